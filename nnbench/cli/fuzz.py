@@ -1,0 +1,104 @@
+"""nnbench fuzz"""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nnbench.cli import SUBCOMMANDS
+from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, make_settings, warn
+from nnbench.cli.run import exit_code
+from nnbench.job import Job
+from nnbench.record import Record
+from nnbench.report.console import Console
+from nnbench.runner.run import run_jobs, usable
+from nnbench.runner.shrink import shrink, with_smallest
+from nnbench.runner.worker import Worker
+from nnbench.script.fuzz import random_jobs
+
+
+def save(path: Path, smallest: Record) -> None:
+    """Appends, so that what an earlier run found is not lost."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"# {smallest.reason}\n# nnbench {smallest.repro}\n{smallest.problem}\n")
+
+
+@click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["fuzz"] + " TOKENS are drivers, and options to hold.")
+@check_options
+@click.option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
+@click.option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
+@click.option(
+    "--elements",
+    default=50_000,
+    type=click.IntRange(1),
+    metavar="N",
+    help="About the largest tensor.",
+    show_default=True,
+)
+@click.option(
+    "--output",
+    default="fuzz-failures",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="The batch file to which failures are added.",
+    show_default=True,
+)
+@click.option(
+    "--shrink",
+    "to_shrink",
+    default=10,
+    type=click.IntRange(0),
+    metavar="N",
+    help="How many failures to shrink.",
+    show_default=True,
+)
+def command(
+    tokens: tuple[str, ...],
+    seconds: float | None,
+    count: int | None,
+    elements: int,
+    output: Path,
+    to_shrink: int,
+    **options: Any,
+) -> int:
+    settings = make_settings(**options)
+    stream = random_jobs(tokens, settings.seed, elements)
+    stream = chain([next(stream)], stream)  # bad options are refused before anything starts
+    drawn: dict[int, Job] = {}
+    statuses: Counter[str] = Counter()
+    saved: set[str] = set()
+
+    def numbered(deadline: float) -> Iterator[tuple[int, Job]]:
+        for index, job in enumerate(islice(stream, count)):
+            drawn[index] = job
+            drawn.pop(index - 1000, None)
+            yield index, job
+            if time.monotonic() > deadline:
+                return
+
+    with ExitStack() as stack:
+        worker, shrinker = Worker(), Worker()
+        stack.callback(worker.stop)
+        stack.callback(shrinker.stop)
+        settings = usable(worker, settings, warn)
+        console = Console(0, timed=False, verbose=0, quiet=True)
+        stack.callback(console.close)
+        deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
+        for record in run_jobs(numbered(deadline), settings, worker):
+            statuses[record.status] += 1
+            if record.failed:
+                smallest = record
+                if statuses["FAILED"] <= to_shrink:
+                    smallest = shrink(drawn[record.index], record, settings, shrinker)
+                if smallest.problem not in saved:
+                    saved.add(smallest.problem)
+                    save(output, smallest)
+                record = with_smallest(record, smallest)
+            console.add(record)
+    if saved:
+        warn(f"added {len(saved)} failing problems to {output}")
+    return exit_code(statuses, ())

@@ -1,0 +1,64 @@
+"""The help of the main command, and of each driver."""
+
+import click
+
+from nnbench.cli import SUBCOMMANDS
+from nnbench.drivers import all_drivers
+from nnbench.drivers.base import Driver
+from nnbench.drivers.options import Option
+from nnbench.paths import SHIPPED
+
+EXAMPLES = ("--mode=P --batch=demo", "--lstm --dir=bi --dt=f16", "--lrn --mode=P --impl=./mine.py,torch mb32ic96ih55")
+GRAMMAR = (
+    ("--NAME=A,B", "Sets a driver option; each problem runs the product of the lists so far. --NAME= restores it."),
+    ("--reset", "Restores the driver's options, --expect and --match."),
+    ("--batch=FILE", "Reads tokens from a file. Shipped: {batches}."),
+    ("--load=FILE.npz", "A problem whose sizes and inputs come from a file."),
+    ("--expect=invalid[:TEXT]", "The problems that follow pass by being rejected, with TEXT in the message."),
+    ("--match=REGEX", "Keeps the problems whose repro line matches."),
+)
+
+
+def option_row(option: Option) -> tuple[str, str]:
+    default = "" if option.default in (None, "", ()) else f" Default: {option.kind.show(option.default)}."
+    return f"{option.flag}={option.kind.synopsis}", option.help + default
+
+
+def write_examples(formatter: click.HelpFormatter, examples: tuple[str, ...]) -> None:
+    with formatter.section("Examples"):
+        formatter.write("".join(f"  nnbench {example}\n" for example in examples))
+
+
+def driver_help(driver: Driver, formatter: click.HelpFormatter) -> None:
+    formatter.write_usage(f"nnbench --{driver.name}", "[OPTIONS] [DESCRIPTOR]...")
+    with formatter.section(driver.summary.removesuffix(".")):
+        formatter.write_text(f"A descriptor has {driver.descriptor_help}. Without one, default shapes run.")
+    with formatter.section("Options (each takes a comma list; nnbench --help has the run options)"):
+        formatter.write_dl([option_row(option) for option in driver.options])
+    write_examples(formatter, driver.examples)
+
+
+def main_help(context: click.Context, formatter: click.HelpFormatter) -> None:
+    formatter.write_usage("nnbench", "[RUN OPTIONS] --DRIVER [OPTIONS] [DESCRIPTOR]...")
+    formatter.write_paragraph()
+    formatter.write_text("Checks kernels against a float64 reference, and times them.")
+    with formatter.section("Drivers (nnbench --DRIVER --help tells more)"):
+        formatter.write_dl([(f"--{name}", driver.summary) for name, driver in all_drivers().items()])
+    batches = ", ".join(sorted(path.name for path in (SHIPPED / "batches").iterdir() if path.is_file()))
+    with formatter.section("Among the problems, in batch files too"):
+        formatter.write_dl([(flag, text.format(batches=batches)) for flag, text in GRAMMAR])
+    with formatter.section("Run options, anywhere on the command line"):
+        formatter.write_dl([row for parameter in context.command.params if (row := parameter.get_help_record(context))])
+    with formatter.section("Commands"):
+        formatter.write_dl(list(SUBCOMMANDS.items()))
+    write_examples(formatter, EXAMPLES)
+
+
+def help_text(context: click.Context, tokens: tuple[str, ...]) -> str:
+    formatter = context.make_formatter()
+    named = [all_drivers()[token[2:].lower()] for token in tokens if token[2:].lower() in all_drivers()]
+    if named:
+        driver_help(named[-1], formatter)
+    else:
+        main_help(context, formatter)
+    return formatter.getvalue().rstrip()

@@ -1,0 +1,112 @@
+"""What every driver provides: a problem, and a grammar that makes problems from text or from a file."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from nnbench.drivers.descriptors import show_name
+from nnbench.drivers.options import Option, Values, declared_options
+from nnbench.errors import Invalid
+from nnbench.tensors.layout import Dims, show_dims
+from nnbench.tensors.spec import Header, TensorSpec
+from nnbench.tensors.types import FLOATS, TYPES
+
+Headers = Mapping[str, Header]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(ABC):
+    """Options and descriptor keys are its fields. `tensors` may be used only once `validate` has passed."""
+
+    driver: ClassVar[str]
+    spare_arrays: ClassVar[tuple[str, ...]] = ()  # a loaded file may hold these though the options leave them out
+    name: str = ""
+
+    @abstractmethod
+    def descriptor(self) -> str:
+        """The canonical descriptor, without the name."""
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Raise Invalid, naming the cause, unless the problem has a meaning."""
+
+    def validate_values(self, read: Callable[[str], Any]) -> None:  # noqa: B027 (most primitives take any values)
+        """Raise Invalid if an array of a loaded file holds values that have no meaning."""
+
+    @abstractmethod
+    def describe_tensors(self) -> dict[str, TensorSpec]: ...
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorSpec]:
+        return self.describe_tensors()
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return {name: spec for name, spec in self.tensors.items() if spec.role != "output"}
+
+    @cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {name: spec for name, spec in self.tensors.items() if spec.role == "output"}
+
+    @property
+    @abstractmethod
+    def trivial(self) -> bool:
+        """Whether zeros or a copy of the input are the right answer whatever the data."""
+
+    @property
+    def flops(self) -> int:
+        """The operations of its matrix products. Without any, a primitive's speed is told in bytes."""
+        return 0
+
+    def option_words(self) -> list[str]:
+        """The driver, and each option that is not at its default."""
+        values = ((option, getattr(self, option.key)) for option in declared_options(type(self)))
+        return [f"--{self.driver}", *(option.spell(value) for option, value in values if value != option.default)]
+
+    def words(self) -> list[str]:
+        return [*self.option_words(), self.descriptor() + show_name(self.name)]
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def __str__(self) -> str:
+        return shlex.join(self.words())
+
+
+@dataclass(frozen=True)
+class Driver:
+    """One grammar, chosen by --NAME. A descriptor runs the product of the options, the last varying fastest."""
+
+    name: str
+    summary: str
+    descriptor_help: str
+    examples: tuple[str, ...]
+    options: tuple[Option, ...]
+    parse: Callable[[Values, str], Problem]  # raises ValueError for a malformed descriptor
+    infer: Callable[[Values, Headers], Problem]  # for --load
+    default_shapes: Callable[[Values], tuple[str, ...]]
+    primitive: str = ""  # the driver that runs its problems, where this is one of benchdnn's spellings
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Invalid(message)
+
+
+def loaded_dims(headers: Headers, name: str, rank: int | None = None) -> Dims:
+    require(name in headers, f"expected an array named {name}, but the file holds {', '.join(headers) or 'none'}")
+    dims = headers[name].dims
+    require(dims, f"{name} is a scalar, but a tensor has at least one axis")
+    require(rank in (None, len(dims)), f"{name} is {show_dims(dims)}, but its shape must have {rank} axes")
+    return dims
+
+
+def loaded_type(headers: Headers, name: str, floats_only: bool = False) -> str:
+    """The type that holds where no option gives one."""
+    type, allowed = headers[name].type, FLOATS if floats_only else tuple(TYPES)
+    hint = "; a type option such as --dt=f32 rounds it" if type == "float64" else ""
+    require(type in allowed, f"{name} has the data type {type}, expected one of {', '.join(allowed)}{hint}")
+    return type

@@ -1,0 +1,1 @@
+"""Concatenation, with conversions of type and layout."""

@@ -1,0 +1,110 @@
+"""A concat problem."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from nnbench.drivers.base import Problem, require
+from nnbench.drivers.options import (
+    DIMS,
+    DST_TAG,
+    INTEGER,
+    TAG,
+    TAG_HELP,
+    TYPE,
+    Kind,
+    joined,
+    option,
+    parse_number,
+    show_number,
+)
+from nnbench.tensors.layout import Dims, make_layout, show_dims, tag_order
+from nnbench.tensors.spec import TensorSpec
+
+
+def parse_scale(text: str) -> tuple[int, float]:
+    found = re.fullmatch("msrc([0-9]{1,9}):common:(.*)", text.lower())
+    if not found:
+        raise ValueError("expected msrcN:common:SCALE, such as msrc0:common:1.5")
+    return int(found[1]), parse_number(found[2])
+
+
+SCALE = Kind("msrcN:common:X", parse_scale, lambda scale: f"msrc{scale[0]}:common:{show_number(scale[1])}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Problem):
+    driver: ClassVar[str] = "concat"
+
+    sdt: str = option("f32", TYPE, "The type of every source.")
+    ddt: str = option("", TYPE, "The type of dst; by default that of the sources.")
+    stag: tuple[str, ...] = option(("abx",), joined(TAG, ":"), f"One layout, or one per source, {TAG_HELP}.")
+    dtag: str | None = option(None, DST_TAG, "The layout of dst; by default it follows the sources.")
+    axis: int = option(1, INTEGER, "The axis to join along; a negative one counts from the end.")
+    attr_scales: tuple[tuple[int, float], ...] = option((), joined(SCALE, "+"), "Multiplies source N by X.")
+    dst_dims: Dims | None = option(None, DIMS, "The shape that dst is expected to have.")
+
+    shapes: tuple[Dims, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ddt", self.ddt or self.sdt)
+        if -len(self.shapes[0]) <= self.axis < 0:
+            object.__setattr__(self, "axis", self.axis + len(self.shapes[0]))
+
+    @property
+    def dims(self) -> Dims:
+        """The shape of dst."""
+        first = self.shapes[0]
+        return (*first[: self.axis], sum(shape[self.axis] for shape in self.shapes), *first[self.axis + 1 :])
+
+    @cached_property
+    def scales(self) -> tuple[float, ...]:
+        """One per source. A kernel takes each as an f32."""
+        given = dict(self.attr_scales)
+        return tuple(given.get(source, 1.0) for source in range(len(self.shapes)))
+
+    @property
+    def source_tags(self) -> tuple[str, ...]:
+        return self.stag * len(self.shapes) if len(self.stag) == 1 else self.stag
+
+    @property
+    def trivial(self) -> bool:
+        return sum(0 not in shape for shape in self.shapes) <= 1 or not any(self.scales)
+
+    def followed_tag(self) -> str:
+        """As in oneDNN: blocks that every source fills, else the first plain source that shows its order."""
+        sources = list(zip(self.source_tags, self.shapes, strict=True))
+        blocked = [tag for tag, shape in sources if tag_order(tag, len(shape))[1]]
+        if blocked and all(make_layout(s, blocked[0]).padded_dims[self.axis] == s[self.axis] for s in self.shapes):
+            return blocked[0]
+        plain = (tag for tag, shape in sources if tag not in blocked and 0 not in shape and shape[self.axis] != 1)
+        return next(plain, self.stag[0] if len(set(self.stag)) == 1 else "abx")
+
+    def option_words(self) -> list[str]:
+        return [word for word in super().option_words() if word != f"--ddt={self.sdt}"]
+
+    def descriptor(self) -> str:
+        return ":".join(map(show_dims, self.shapes))
+
+    def validate(self) -> None:
+        first, count = self.shapes[0], len(self.shapes)
+        require(0 <= self.axis < len(first), f"axis {self.axis} is out of range for rank {len(first)}")
+        for source, shape in enumerate(self.shapes):
+            require(len(shape) == len(first), f"src{source} has rank {len(shape)}, but src0 has rank {len(first)}")
+            if any(a != b for axis, (a, b) in enumerate(zip(first, shape, strict=True)) if axis != self.axis):
+                shown = f"src{source} is {show_dims(shape)} and src0 is {show_dims(first)}"
+                require(False, f"{shown}, but the shapes may differ only on axis {self.axis}")
+        require(len(self.stag) in (1, count), f"--stag gives {len(self.stag)} tags for {count} sources")
+        for source, _ in self.attr_scales:
+            require(source < count, f"--attr-scales names msrc{source}, but there are {count} sources")
+        if self.dst_dims is not None:
+            shown = f"the shape of dst is {show_dims(self.dims)}, not {show_dims(self.dst_dims)}"
+            require(self.dst_dims == self.dims, f"{shown} as --dst-dims states")
+
+    def describe_tensors(self) -> dict[str, TensorSpec]:
+        layouts = map(make_layout, self.shapes, self.source_tags)
+        sources = {f"src{source}": TensorSpec(self.sdt, layout) for source, layout in enumerate(layouts)}
+        return sources | {
+            "dst": TensorSpec(self.ddt, make_layout(self.dims, self.dtag or self.followed_tag()), "output")
+        }

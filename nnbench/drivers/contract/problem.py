@@ -1,0 +1,116 @@
+"""A contract (reduction) problem."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from nnbench.drivers.base import Problem, require
+from nnbench.drivers.options import (
+    BOOLEAN,
+    DIMS,
+    DST_TAG,
+    NUMBER,
+    TAG,
+    TAG_HELP,
+    TYPE,
+    Kind,
+    choice,
+    option,
+    parse_integer,
+)
+from nnbench.tensors.layout import Dims, Layout, make_layout, show_dims
+from nnbench.tensors.spec import TensorSpec
+
+LP_NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
+ALGORITHMS = ("sum", "prod", "max", "min", "mean", "all", "any", "l1", "l2", *LP_NORMS)
+BENCHDNN_NAMES = {f"reduction_{name}": name for name in ALGORITHMS} | {"mul": "prod", "reduction_mul": "prod"}
+
+
+def parse_axes(text: str) -> Dims | None:
+    if text.lower() in ("all", "none"):
+        return None if text.lower() == "all" else ()
+    try:
+        return tuple(map(parse_integer, text.split("+")))
+    except ValueError:
+        raise ValueError("expected axes joined by +, such as 0+2, or all, or none") from None
+
+
+AXES = Kind("N+N...|all|none", parse_axes, lambda axes: "+".join(map(str, axes)) or "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract(Problem):
+    driver: ClassVar[str] = "contract"
+
+    sdt: str = option("f32", TYPE, "The type of src.")
+    ddt: str = option("", TYPE, "The type of dst; by default that of src.")
+    stag: str = option("abx", TAG, f"The layout of src, {TAG_HELP}.")
+    dtag: str | None = option(None, DST_TAG, "The layout of dst; by default that of src.")
+    alg: str = option("sum", choice(*ALGORITHMS, aliases=BENCHDNN_NAMES), "The reduction; mul means prod.")
+    p: float = option(1.0, NUMBER, "The power of the norm_lp algorithms.")
+    eps: float = option(0.0, NUMBER, "The floor or addend of the norm_lp algorithms.")
+    axes: Dims = option(None, AXES, "The axes to reduce; by default all. A negative one counts from the end.")
+    keepdims: bool = option(True, BOOLEAN, "false moves the kept axes to the right, behind axes of size 1.")
+    spad: Dims = option((), DIMS, "A border on both sides of each axis of src.")
+    dpad: Dims = option((), DIMS, "A border on both sides of each axis of dst.")
+
+    dims: Dims
+
+    def __post_init__(self) -> None:
+        rank = len(self.dims)
+        axes = range(rank) if self.axes is None else self.axes
+        object.__setattr__(self, "axes", tuple(sorted(axis + rank if -rank <= axis < 0 else axis for axis in axes)))
+        object.__setattr__(self, "ddt", self.ddt or self.sdt)
+
+    @property
+    def kept_axes(self) -> Dims:
+        return tuple(axis for axis in range(len(self.dims)) if axis not in self.axes)
+
+    @property
+    def length(self) -> int:
+        """How many elements go into each result."""
+        return math.prod(self.dims[axis] for axis in self.axes)
+
+    @property
+    def trivial(self) -> bool:
+        return self.length <= 1
+
+    @property
+    def source_axes(self) -> Dims:
+        """For each axis of dst, the axis of src that it stands for."""
+        return tuple(range(len(self.dims))) if self.keepdims else self.axes + self.kept_axes
+
+    @property
+    def dst_dims(self) -> Dims:
+        return tuple(1 if axis in self.axes else self.dims[axis] for axis in self.source_axes)
+
+    @property
+    def dst_layout_by_source_axes(self) -> Layout:
+        """The layout of dst with its axes numbered as in src, so that kernels need not know of keepdims."""
+        layout = self.tensors["dst"].layout
+        dims = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.dims))
+        return replace(layout, dims=dims, terms=tuple(t._replace(axis=self.source_axes[t.axis]) for t in layout.terms))
+
+    def option_words(self) -> list[str]:
+        implied = (f"--ddt={self.sdt}", f"--axes={AXES.show(range(len(self.dims)))}")
+        return [word for word in super().option_words() if word not in implied]
+
+    def descriptor(self) -> str:
+        return show_dims(self.dims)
+
+    def validate(self) -> None:
+        rank = len(self.dims)
+        require(len(self.axes) <= rank, f"--axes lists {len(self.axes)} axes, more than the rank of {rank}")
+        for axis in self.axes:
+            require(0 <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+            require(self.axes.count(axis) == 1, f"axis {axis} is a duplicate in --axes")
+        require(self.axes or self.keepdims, "the list of axes is empty, which --keepdims=false does not allow")
+        for flag, border in ("--spad", self.spad), ("--dpad", self.dpad):
+            require(len(border) in (0, rank), f"{flag} has {len(border)} sizes for rank {rank}")
+        require(self.alg not in LP_NORMS or (self.p >= 1 and self.eps >= 0), "a norm needs p >= 1 and eps >= 0")
+
+    def describe_tensors(self) -> dict[str, TensorSpec]:
+        return {
+            "src": TensorSpec(self.sdt, make_layout(self.dims, self.stag, self.spad)),
+            "dst": TensorSpec(self.ddt, make_layout(self.dst_dims, self.dtag or self.stag, self.dpad), "output"),
+        }

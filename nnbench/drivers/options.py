@@ -1,0 +1,135 @@
+"""Options, each declared once: parsing, help and repro lines follow from the declaration."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from nnbench.errors import Unsupported, suggestion
+from nnbench.tensors.layout import MAX_RANK, TAG_EXAMPLES, Dims, letter_form, show_dims
+from nnbench.tensors.types import TYPES
+
+Values = Mapping[str, Any]  # the options that were set, by field name
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How one kind of value is read and written. `parse` raises a ValueError that says what would be right."""
+
+    synopsis: str
+    parse: Callable[[str], Any]
+    show: Callable[[Any], str] = str
+
+
+@dataclass(frozen=True)
+class Option:
+    key: str
+    kind: Kind
+    help: str
+    default: Any = None
+    sets: tuple[str, ...] = ()  # a shorthand stores into the first of these options and restores the others
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.rstrip("_").replace("_", "-")
+
+    def spell(self, value: Any) -> str:
+        return f"{self.flag}={self.kind.show(value)}"
+
+
+def option(default: Any, kind: Kind, help: str) -> Any:
+    """Declare a field of a problem as an option."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+@cache
+def declared_options(problem_type: Any) -> tuple[Option, ...]:
+    fields = dataclasses.fields(problem_type)
+    return tuple(Option(f.name, f.metadata["kind"], f.metadata["help"], f.default) for f in fields if f.metadata)
+
+
+def choice(*names: str, aliases: Mapping[str, Any] | None = None) -> Kind:
+    spellings = {name.lower(): name for name in names} | dict(aliases or {})
+
+    def parse(text: str) -> Any:
+        if text.lower() not in spellings:
+            raise ValueError(f"expected one of {', '.join(names)}{suggestion(text, names)}")
+        return spellings[text.lower()]
+
+    return Kind("|".join(names), parse)
+
+
+def members(names: Sequence[str]) -> Kind:
+    """Any of `names`, joined by +, or `none`. The value lists them in the order of `names`."""
+    member = choice(*names).parse
+
+    def parse(text: str) -> tuple[str, ...]:
+        chosen = set() if text.lower() == "none" else set(map(member, text.split("+")))
+        return tuple(name for name in names if name in chosen)
+
+    return Kind("+".join(names), parse, lambda value: "+".join(value) or "none")
+
+
+def parse_integer(text: str) -> int:
+    if not re.fullmatch("-?[0-9]{1,18}", text):
+        raise ValueError("expected a whole number of at most 18 digits")
+    return int(text)
+
+
+def parse_number(text: str) -> float:
+    if not re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) or math.isinf(float(text)):
+        raise ValueError(f"expected a finite number such as 0.5, not {text!r}")
+    return float(text)
+
+
+def show_number(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def parse_dims(text: str) -> Dims:
+    if not re.fullmatch("[0-9]{1,18}(x[0-9]{1,18})*", text.lower()):
+        raise ValueError("expected sizes joined by x, such as 2x16x7x7")
+    dims = tuple(map(int, text.lower().split("x")))
+    if len(dims) > MAX_RANK:
+        raise ValueError(f"rank {len(dims)} is above the limit of {MAX_RANK}")
+    return dims
+
+
+def parse_tag(text: str) -> str:
+    letter_form(text)
+    return text
+
+
+def joined(kind: Kind, separator: str) -> Kind:
+    """One or more values of a kind, as a tuple."""
+    return Kind(
+        f"{kind.synopsis}[{separator}...]",
+        lambda text: tuple(map(kind.parse, text.split(separator))),
+        lambda values: separator.join(map(kind.show, values)),
+    )
+
+
+_truth = choice("true", "false", aliases={"1": "true", "0": "false"})
+BOOLEAN = Kind("true|false", lambda text: _truth.parse(text) == "true", lambda value: str(value).lower())
+INTEGER = Kind("N", parse_integer)
+NUMBER = Kind("X", parse_number, show_number)
+DIMS = Kind("AxB...", parse_dims, show_dims)
+TEXT = Kind("TEXT", str)
+TAG = Kind("TAG", parse_tag)
+# None follows the sources. benchdnn spells that in two ways.
+DST_TAG = Kind("TAG", lambda text: None if text.lower() in ("any", "undef") else parse_tag(text))
+TAG_HELP = f"such as {TAG_EXAMPLES}"
+
+
+def parse_type(text: str) -> str:
+    if text.lower() in ("f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "e8m0", "s4", "u4"):  # benchdnn's other types
+        raise Unsupported(f"data type {text.lower()}")
+    return str(_type.parse(text))
+
+
+_type = choice(*TYPES)
+TYPE = Kind(_type.synopsis, parse_type)
+ALL_TYPES = Option("dt", _type, "The type of every tensor: sets --sdt, and lets --ddt follow.", sets=("sdt", "ddt"))

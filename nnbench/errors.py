@@ -1,0 +1,28 @@
+"""The ways in which nnbench says no."""
+
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or a bad file: one line, and exit code 2."""
+
+
+class Invalid(Exception):
+    """A well-formed problem that has no meaning, such as sources whose shapes disagree."""
+
+
+class Unsupported(Exception):
+    """A valid problem that an implementation, or nnbench itself, declines: the test is SKIPPED."""
+
+
+class Unavailable(Exception):
+    """An implementation that cannot run on this machine. The message gives the remedy."""
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A clause that names the nearest spelling, or nothing."""
+    import difflib
+
+    spellings = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(typed.lower(), spellings, n=1)
+    return f" (did you mean {spellings[nearest[0]]}?)" if nearest else ""

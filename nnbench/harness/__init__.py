@@ -1,0 +1,1 @@
+"""One job becomes one record per implementation: check, explain, measure."""

@@ -1,0 +1,117 @@
+"""One problem on one implementation, round by round."""
+
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from time import perf_counter
+from typing import Any
+
+from nnbench.drivers import part
+from nnbench.drivers.base import Problem
+from nnbench.errors import Unsupported
+from nnbench.harness.compare import Round, worst_share
+from nnbench.harness.explain import explain
+from nnbench.harness.failure import Failure, exception_failure
+from nnbench.harness.implementation import Implementation
+from nnbench.harness.rig import POISONS, Rig
+from nnbench.tensors.arrays import Arrays, convert
+from nnbench.tensors.files import read_array, read_headers
+
+
+@cache
+def call_splitter(primitive: str) -> Callable[..., Arrays]:
+    """A primitive may have a module `calls`, which makes several calls of one problem."""
+    if importlib.util.find_spec(f"nnbench.drivers.{primitive}.calls"):
+        return part(primitive, "calls").run_calls  # type: ignore[no-any-return]
+    return lambda problem, inputs, run: run(0, problem, inputs)
+
+
+class Trial:
+    def __init__(self, problem: Problem, implementation: Implementation, enter: Callable[[str], None]) -> None:
+        self.problem, self.implementation, self.announce = problem, implementation, enter
+        self.rigs: dict[object, Rig] = {}
+        self.stage = "prepare"
+        self.poison: int | None = None
+        self.rounds_passed = 0
+        self.bound_used = self.seconds = 0.0
+        self.failure: Failure | None = None
+        self.declined: str | None = None
+        self.broken = False  # it raised, or wrote where it should not: it is not called again
+        self.outputs: Arrays = {}  # of the latest round
+
+    @property
+    def open(self) -> bool:
+        return self.failure is None and self.declined is None
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+        self.announce(stage)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Whatever the implementation raises ends this test, and no other."""
+        start = perf_counter()
+        try:
+            yield
+        except Unsupported as reason:
+            self.declined = str(reason)
+        except (Exception, SystemExit) as error:
+            failure = error if isinstance(error, Failure) else exception_failure(error, self.stage)
+            self.failure, self.broken = self.failure or Failure(failure.reason, failure.detail), True
+        self.seconds += perf_counter() - start
+
+    def rig(self, key: object, problem: Problem) -> Rig:
+        if key not in self.rigs:
+            self.rigs[key] = Rig(problem, self.implementation, self.enter)
+        return self.rigs[key]
+
+    def produce(self, inputs: Arrays) -> Arrays:
+        poison = self.poison = POISONS[self.poison == POISONS[0]]
+        return self.through_calls(inputs, lambda key, problem, given: self.rig(key, problem).run(given, poison))
+
+    def through_calls(self, inputs: Arrays, run: Callable[[Any, Any, Arrays], Arrays]) -> Arrays:
+        return call_splitter(self.problem.driver)(self.problem, inputs, run)
+
+    def check(self, round: Round, when: str = "") -> bool:
+        with self.guarded():
+            self.outputs = {}
+            self.outputs = self.produce(round.inputs)
+            return self.judge(round, when)
+        return False
+
+    def check_leftovers(self, round: Round, when: str) -> bool:
+        """Judge the buffers as the timed calls left them."""
+        with self.guarded():
+            self.outputs = self.through_calls(round.inputs, lambda key, *_: self.rigs[key].collect())
+            return self.judge(round, when)
+        return False
+
+    def judge(self, round: Round, when: str) -> bool:
+        specs = self.problem.outputs
+        used = {name: worst_share(got, round.expected[name], specs[name].type) for name, got in self.outputs.items()}
+        self.bound_used = max(self.bound_used, *used.values())
+        wrong = [name for name, share in used.items() if share > 1]
+        if wrong and not self.failure:
+            first, *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
+            passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
+            data = "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
+            lines = [first.detail, *(other.reason for other in others), f"with {data}{passed}"]
+            self.failure = Failure(first.reason + when, "\n".join(lines))
+        self.rounds_passed += not wrong
+        return not wrong
+
+
+class FileTrial(Trial):
+    """--impl=file: the outputs were computed elsewhere."""
+
+    load: str | None = None
+
+    def produce(self, inputs: Arrays) -> Arrays:
+        if not self.load:
+            raise Unsupported("--impl=file needs --load")
+        held = read_headers(self.load)
+        specs = {name: spec for name, spec in self.problem.outputs.items() if name in held}
+        if not specs:
+            raise Failure(f"no output: the file holds none of {', '.join(self.problem.outputs)}")
+        return {name: convert(read_array(self.load, name), spec.type).copy() for name, spec in specs.items()}

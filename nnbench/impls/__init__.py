@@ -1,0 +1,1 @@
+"""The built-in implementations: a package each, with a module per primitive."""

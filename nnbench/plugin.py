@@ -1,0 +1,59 @@
+"""What an implementation and nnbench exchange. docs/plugins.md tells how to write one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from time import perf_counter
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The device that --engine asked for. With no kind, the implementation chooses."""
+
+    kind: str | None = None
+    index: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.kind or ''}:{self.index}".removesuffix(":0")
+
+
+@dataclass(frozen=True)
+class Device:
+    """What an implementation's `open_device(engine)` returns. Subclass it to carry a context or a queue."""
+
+    name: str
+    kind: str = "cpu"
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@cache
+def _ballast() -> bytes:
+    return b"\x02" * (256 << 20)
+
+
+class Call:
+    """A prepared kernel. Subclass it where the data lives elsewhere than in the tensors' host memory.
+
+    A check is `upload(); run(); download()`. Only `seconds` is timed.
+    """
+
+    def __init__(self, run: Callable[[], object]) -> None:
+        self.run = run
+
+    def upload(self) -> None:
+        """Take the tensors from host memory. Copy each one's `raw`, and the guards are checked too."""
+
+    def download(self) -> None:
+        """Wait for the kernel, and bring the tensors back to host memory."""
+
+    def evict_caches(self) -> None:
+        """For --cold-cache: push this call's data out of the device's caches."""
+        _ballast().find(1)
+
+    def seconds(self, calls: int) -> float:
+        """Run `calls` times in a row, wait for the last, and return the time that they took together."""
+        run = self.run
+        start = perf_counter()
+        for _ in range(calls):
+            run()
+        return perf_counter() - start

@@ -1,0 +1,51 @@
+"""The result of one test: one problem on one implementation. A .jsonl report holds one per line."""
+
+from typing import Literal
+
+import msgspec
+
+SCHEMA = 1
+Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
+FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    index: int = 0  # the problem's place in the run
+    driver: str
+    problem: str  # the canonical options and descriptor
+    name: str = ""  # the descriptor's nNAME
+    repro: str  # the arguments that run this test again
+    impl: str
+    status: Status
+    reason: str = ""  # one line; for FAILED it starts with the kind, such as "mismatch" or "crash"
+    detail: str = ""  # the whole explanation of a failure
+    shrunk: str | None = None  # the repro of a smallest problem that fails in the same way
+    bound_used: float | None = None  # the worst error over its bound, at most 1e30
+    dump: str | None = None
+    elapsed_ms: float = 0.0  # this test's share of the run's time
+
+    # Mode P. A test that fails only on other fills than the timed one is still timed.
+    median_ms: float | None = None
+    min_ms: float | None = None
+    mean_ms: float | None = None
+    max_ms: float | None = None
+    noise: float | None = None  # half the width of the median's 95% confidence interval, over the median
+    samples: int | None = None
+    prepare_ms: float | None = None
+    limit_share: float | None = None  # the machine's limit over the measured time
+    limit_by: str | None = None  # "compute", "memory" or "launch"
+    peak_flops: float | None = None  # per second, in this problem's type
+    bandwidth: float | None = None  # bytes per second, at this problem's size
+    warnings: tuple[str, ...] = ()
+
+    flops: int = 0
+    input_bytes: int = 0
+    output_bytes: int = 0
+    device: str = ""
+    host: str = ""
+    versions: dict[str, str] = {}
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES

@@ -1,0 +1,1 @@
+"""The maths of each primitive, in float64 on logical axes."""

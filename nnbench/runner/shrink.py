@@ -1,0 +1,59 @@
+"""Reduces a failing problem to a smallest one that fails in the same way."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from nnbench.drivers import part
+from nnbench.drivers.base import Problem
+from nnbench.drivers.options import declared_options
+from nnbench.errors import Invalid
+from nnbench.job import Job
+from nnbench.record import Record
+from nnbench.runner.run import run_jobs
+from nnbench.runner.worker import Worker
+from nnbench.settings import Settings
+
+MOST_TRIES = 2000
+MOST_HANGS = 8  # each costs a whole timeout
+
+
+def candidates(problem: Problem) -> Iterator[Problem]:
+    yield from part(problem.driver, "variety").simpler(problem)
+    for option in declared_options(type(problem)):
+        yield problem.but(**{option.key: option.default})
+
+
+def failure_kind(record: Record) -> str:
+    return record.reason.partition(":")[0] if record.status == "FAILED" else ""
+
+
+def shrink(failed: Job, failure: Record, settings: Settings, worker: Worker) -> Record:
+    """The record of the smallest problem that was found; `failure` itself if there is none."""
+    if failed.settled or failed.load or not failed.problem:
+        return failure
+    impl = next(impl for impl in settings.impls if impl.name == failure.impl)
+    settings = replace(settings, impls=(impl,), dump=None, mode="P" if "after timing" in failure.reason else "C")
+    problem, hangs = failed.problem.but(name=""), 0
+    tried, queue = {problem}, candidates(problem)
+    while (candidate := next(queue, None)) and len(tried) < MOST_TRIES and hangs < MOST_HANGS:
+        if candidate in tried:
+            continue
+        tried.add(candidate)
+        try:
+            job = Job.of(candidate)
+        except Invalid:
+            continue
+        (record,) = run_jobs([(failure.index, job)], settings, worker)
+        hangs += record.reason.startswith("timeout")
+        if failure_kind(record) == failure_kind(failure):
+            failure, queue = record, candidates(candidate)
+    return failure
+
+
+def with_smallest(failure: Record, smallest: Record) -> Record:
+    if smallest is failure:
+        return failure
+    lines = [failure.detail, f"shrunk to: nnbench {smallest.repro}", f"  {smallest.reason}"]
+    return msgspec.structs.replace(failure, detail="\n".join(filter(None, lines)), shrunk=smallest.repro)

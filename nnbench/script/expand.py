@@ -1,0 +1,279 @@
+"""Tokens become jobs: options are state, and each descriptor runs the product of the lists set so far."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnbench.drivers import all_drivers
+from nnbench.drivers.base import Driver, Problem
+from nnbench.drivers.options import Option, Values, parse_integer
+from nnbench.errors import Invalid, Unsupported, UsageError, suggestion
+from nnbench.job import Job
+from nnbench.paths import SHIPPED
+from nnbench.record import Status
+from nnbench.script import benchdnn
+from nnbench.script.tokens import Token, file_tokens
+
+MAX_PROBLEMS = 2_000_000
+MAX_NESTING = 32
+MAX_INCLUDES = 100_000
+SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb")
+
+
+class Choice(NamedTuple):
+    """One member of an option's comma list. A bad one is kept, since --expect=invalid may yet come."""
+
+    key: str
+    word: str
+    value: Any = None  # None leaves the option at its default
+    refusal: UsageError | Unsupported | None = None
+
+
+@cache
+def options_by_flag(driver: str) -> dict[str, Option]:
+    own = {option.flag: option for option in all_drivers()[driver].options}
+    return own | {option.flag: option for option in benchdnn.ATTRIBUTES if option.flag not in own}
+
+
+def parse_choice(option: Option, text: str, token: Token) -> Choice:
+    key, word = option.sets[0] if option.sets else option.key, f"{option.flag}={text}"
+    try:
+        return Choice(key, word, option.kind.parse(text) if text else None)
+    except Unsupported as lack:
+        return Choice(key, word, refusal=lack)
+    except ValueError as error:
+        return Choice(key, word, refusal=token.error(str(error)))
+
+
+class Script:
+    """The state of the grammar while it reads."""
+
+    def __init__(self, run_flags: Iterable[str]) -> None:
+        self.run_flags = tuple(run_flags)
+        self.jobs: list[Job] = []
+        self.driver: Driver | None = None
+        self.lists: dict[str, list[Choice]] = {}
+        self.match: re.Pattern[str] | None = None
+        self.expect: str | None = None  # under --expect=invalid, the text that the message must hold
+        self.repeats = 1
+        self.unused: Token | None = None  # the last driver option, until a problem follows it
+        self.unseen: list[Choice] = []  # bad values that no problem has yet run into
+        self.wants_defaults: Token | None = None  # a driver on the command line, until a problem or batch follows
+        self.open_files: list[Path] = []
+        self.includes = self.expanded = 0
+
+    def read(self, tokens: Iterable[Token]) -> None:
+        for token in tokens:
+            if not token.text.startswith("-"):
+                driver = self.current_driver(token)
+                self.expand(token, token.text, lambda values: driver.parse(values, token.text))  # noqa: B023
+                continue
+            flag, equals, value = token.text.partition("=")
+            flag = flag.lower()
+            if flag[2:] in all_drivers() and not equals:
+                self.switch(all_drivers()[flag[2:]], token)
+            elif flag == "--reset" and not equals:
+                self.lists, self.match, self.expect = {}, None, None
+            elif flag in SCRIPT_FLAGS and equals:
+                self.command(flag, value, token)
+            elif flag not in benchdnn.IGNORED:
+                self.set_option(flag, value if equals else None, token)
+
+    def current_driver(self, token: Token) -> Driver:
+        if not self.driver:
+            raise token.error(f"name a driver first: {', '.join(f'--{name}' for name in all_drivers())}")
+        return self.driver
+
+    def switch(self, driver: Driver, token: Token) -> None:
+        self.end_driver()
+        self.driver, self.lists, self.wants_defaults = driver, {}, None if token.file else token
+
+    def end_driver(self) -> None:
+        if self.driver and (token := self.wants_defaults):
+            driver, lists = self.driver, self.lists
+            for chosen in self.combinations(token):
+                self.lists = {choice.key: [choice] for choice in chosen}
+                shapes = driver.default_shapes({c.key: c.value for c in chosen if c.value is not None})
+                self.read(map(Token, shapes))
+            self.lists = lists
+        self.raise_unseen()
+        if self.unused:
+            raise self.unused.error("no problem follows this option; options go before the problems that they are for")
+
+    def raise_unseen(self) -> None:
+        for choice in self.unseen:
+            if isinstance(choice.refusal, UsageError):
+                raise choice.refusal
+
+    def command(self, flag: str, value: str, token: Token) -> None:
+        if flag == "--batch":
+            self.include(self.find(value, token), token)
+        elif flag == "--load":
+            self.load(self.find(value, token), token)
+        elif flag == "--expect":
+            verdict, _, text = value.partition(":")
+            if verdict.lower() not in ("valid", "invalid", ""):
+                raise token.error("expected valid, invalid or invalid:TEXT")
+            self.expect = text if verdict.lower() == "invalid" else None
+        else:
+            try:
+                if flag == "--match":
+                    self.match = re.compile(value)
+                else:
+                    self.repeats = max(1, parse_integer(value or "1"))
+            except (re.error, ValueError, OverflowError) as error:
+                raise token.error(str(error)) from None
+
+    def set_option(self, flag: str, value: str | None, token: Token) -> None:
+        options = options_by_flag(self.driver.name) if self.driver else {}
+        if flag not in options:
+            raise token.error(self.why_unknown(flag, options))
+        option = options[flag]
+        if value is None:
+            raise token.error(f"expected {flag}={option.kind.synopsis}")
+        for key in option.sets or (option.key,):
+            self.lists.pop(key, None)
+        if value:
+            texts = value.split(",")
+            if "" in texts and not flag.startswith(("--attr", "--flags")):
+                raise token.error("the list has an empty member; a list holds no spaces")
+            choices = [parse_choice(option, text, token) for text in texts]
+            self.lists[choices[0].key], self.unused = choices, token
+            self.unseen += [choice for choice in choices if choice.refusal]
+
+    def why_unknown(self, flag: str, options: Iterable[str]) -> str:
+        if flag in self.run_flags or re.fullmatch("-v[0-9]*", flag):
+            return "a run option belongs on the command line, not in a batch file"
+        if flag in SCRIPT_FLAGS:
+            return "expected --reset alone" if flag == "--reset" else f"expected {flag}=VALUE"
+        drivers = [f"--{name}" for name in all_drivers()]
+        if owners := [driver for driver in drivers if flag in options_by_flag(driver[2:])]:
+            return f"this option goes after {' or '.join(owners)}"
+        return f"unknown option{suggestion(flag, [*options, *drivers, *SCRIPT_FLAGS, *self.run_flags])}; see --help"
+
+    def find(self, name: str, token: Token) -> Path:
+        inputs = SHIPPED / "inputs"
+        folders = [token.file.parent] if token.file else []
+        folders += [Path(), SHIPPED / "batches"]
+        folders += [inputs / (self.driver.primitive or self.driver.name), inputs] if self.driver else [inputs]
+        try:
+            for folder in folders:
+                if (path := folder / Path(name).expanduser()).is_file():
+                    return path
+        except (OSError, ValueError, RuntimeError) as error:
+            raise token.error(f"not a usable file name: {error}") from None
+        near = (path.name for folder in folders if folder.is_dir() for path in folder.iterdir() if path.is_file())
+        raise token.error(f"no such file here, or among the shipped batches and inputs{suggestion(name, near)}")
+
+    def include(self, path: Path, token: Token) -> None:
+        self.includes += 1
+        if path.resolve() in self.open_files:
+            cycle = [*self.open_files[self.open_files.index(path.resolve()) :], path]
+            raise token.error(f"the batch files form a cycle: {' -> '.join(file.name for file in cycle)}")
+        if len(self.open_files) >= MAX_NESTING or self.includes > MAX_INCLUDES:
+            raise token.error(f"past the limit of {MAX_NESTING} levels of nesting, or of {MAX_INCLUDES} batch files")
+        self.wants_defaults = None
+        self.open_files.append(path.resolve())
+        self.read(file_tokens(path))
+        self.open_files.pop()
+
+    def load(self, path: Path, token: Token) -> None:
+        from nnbench.script.loading import LoadedFile  # loads NumPy
+
+        try:
+            file = LoadedFile.open(str(path.absolute()))
+        except UsageError as error:
+            raise token.error(str(error)) from None
+        outer = self.driver, self.lists
+        if file.stored_words:  # a dump's own options hold, except those that are set here
+            stored = Script(self.run_flags)
+            name, *options = (Token(word, path, 1) for word in file.stored_words[:-1] or ["?"])
+            if name.text[2:] not in all_drivers() or any(
+                t.text.partition("=")[0] not in options_by_flag(name.text[2:]) for t in options
+            ):
+                raise token.error("the array named problem is no problem's text")
+            stored.read([name, *options])
+            same = self.driver is stored.driver
+            if not same and self.unused:
+                raise token.error(f"the file holds a problem of {name.text}")
+            self.driver, self.lists = stored.driver, stored.lists | (self.lists if same else {})
+        driver = self.current_driver(token)
+        rounding = bool(self.lists.keys() & {"dt", "sdt", "cfg"})
+        self.expand(
+            token,
+            f"--load={path}",
+            lambda values: file.problem(driver, values),
+            lambda p: file.validate(p, rounding),
+            file.path,
+        )
+        self.driver, self.lists = outer
+
+    def combinations(self, token: Token) -> Iterator[tuple[Choice, ...]]:
+        options = options_by_flag(self.current_driver(token).name).values()
+        lists = [self.lists[option.key] for option in options if option.key in self.lists]
+        if self.expanded + self.repeats * math.prod(map(len, lists)) > MAX_PROBLEMS:
+            raise token.error(f"the run would expand to more than the limit of {MAX_PROBLEMS} problems")
+        return product(*lists)
+
+    def expand(
+        self,
+        token: Token,
+        last_word: str,
+        make: Callable[[Values], Problem],
+        validate_more: Callable[[Problem], None] | None = None,
+        load: str | None = None,
+    ) -> None:
+        driver = self.current_driver(token)
+        if self.expect is None:
+            self.raise_unseen()
+        self.unused, self.unseen, self.wants_defaults = None, [], None
+        for chosen in self.combinations(token):
+            problem, settled, words = None, None, (f"--{driver.name}", *(c.word for c in chosen), last_word)
+            try:
+                for choice in chosen:
+                    if choice.refusal:
+                        raise choice.refusal.with_traceback(None)
+                problem = make({choice.key: choice.value for choice in chosen if choice.value is not None})
+                valid = Job.of(problem)
+                if validate_more:
+                    validate_more(problem)
+            except (Invalid, Unsupported, UsageError, ValueError) as refusal:
+                problem, settled = None, self.verdict_on(refusal, token)
+            else:
+                problem, words = valid.problem, valid.words
+                if self.expect is not None:
+                    settled = "FAILED", "accepted: the problem is valid, but --expect=invalid was given"
+            repro = (*words[:-1], last_word) if load else words
+            if self.expect is not None:
+                repro = (repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *repro[1:])
+            self.expanded += self.repeats
+            if not self.match or self.match.search(shlex.join(repro)):
+                job = Job(driver.primitive or driver.name, words, repro, problem, load, settled)
+                self.jobs += [job] * self.repeats
+
+    def verdict_on(self, refusal: Exception, token: Token) -> tuple[Status, str]:
+        message = str(refusal)
+        if self.expect is not None and (not isinstance(refusal, Unsupported) or message.startswith("invalid case")):
+            if isinstance(refusal, UsageError):  # the text to find is in the message, not in its place
+                message = message[message.index("--") :]
+            if self.expect.lower() in message.lower():
+                return "PASSED", f"rejected: {message}"
+            return "FAILED", f"rejected for another cause than {self.expect!r}: {message}"
+        if isinstance(refusal, Unsupported):
+            return "SKIPPED", message
+        if isinstance(refusal, Invalid):
+            return "INVALID_ARGUMENTS", message
+        raise refusal if isinstance(refusal, UsageError) else token.error(message)
+
+
+def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[Job]:
+    """Every job of a command line. Raises UsageError. `run_flags` are the options that the caller has taken out."""
+    script = Script(run_flags)
+    script.read(map(Token, arguments))
+    script.end_driver()
+    return script.jobs

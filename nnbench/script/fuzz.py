@@ -1,0 +1,40 @@
+"""An endless, seeded stream of problems that favour edges."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from random import Random
+
+from nnbench.drivers import all_drivers, part
+from nnbench.errors import UsageError
+from nnbench.job import Job
+from nnbench.script.expand import parse_jobs
+
+MOST_MISSES = 10_000  # invalid problems in a row
+
+
+def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
+    """For each driver that is named, or else for all, the options that hold in every problem."""
+    primitives = [name for name, driver in all_drivers().items() if not driver.primitive]
+    pinned: dict[str, list[str]] = {}
+    for token in tokens:
+        if token[2:] in primitives:
+            options = pinned.setdefault(token[2:], [])
+        elif pinned and token.startswith("--") and not token.startswith(("--batch", "--load", "--expect")):
+            options.append(token)
+        else:
+            raise UsageError(f"{token}: fuzz takes drivers (--{', --'.join(primitives)}), each with options to hold")
+    return pinned or {name: [] for name in primitives}
+
+
+def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job]:
+    """`elements` is about the most that a problem's largest tensor holds."""
+    pinned, misses = pinned_options(tokens), 0
+    for number in count():
+        rng = Random(f"{seed} {number}")
+        driver = rng.choice(list(pinned))
+        *options, descriptor = part(driver, "variety").draw(rng, max(1, round(elements ** rng.uniform(0.6, 1)))).words()
+        valid = [job for job in parse_jobs([*options, *pinned[driver], descriptor]) if not job.settled]
+        misses = 0 if valid else misses + 1
+        if misses > MOST_MISSES:
+            raise UsageError(f"no valid problem was found with {' '.join(tokens)}")
+        yield from rng.sample(valid, min(1, len(valid)))

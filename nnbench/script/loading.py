@@ -1,0 +1,81 @@
+"""--load: a .npz file stands where a descriptor would."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from nnbench.drivers.base import Driver, Problem, require
+from nnbench.drivers.options import Values
+from nnbench.errors import Invalid, UsageError
+from nnbench.tensors import files
+from nnbench.tensors.layout import show_dims
+from nnbench.tensors.spec import Header, TensorSpec
+from nnbench.tensors.types import FLOATS, TYPES
+
+MAX_PROBLEM_TEXT = 1 << 25  # bits, as NumPy names its string types
+
+
+def listing(specs: Iterable[tuple[str, TensorSpec]]) -> str:
+    return ", ".join(f"{name} ({spec.type} {show_dims(spec.dims)})" for name, spec in specs)
+
+
+def is_float(type: str) -> bool:
+    return type in FLOATS or type.startswith("float")
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    path: str
+    headers: dict[str, Header]
+    stored_words: list[str]  # a dump's problem
+
+    @classmethod
+    def open(cls, path: str) -> "LoadedFile":
+        headers, words = files.read_headers(path), []
+        if text := headers.pop(files.PROBLEM, None):
+            try:
+                if text.dims or not text.type.startswith("str") or int(text.type[3:] or 0) > MAX_PROBLEM_TEXT:
+                    raise ValueError("it is not one short string")
+                words = shlex.split(files.read_array(path, files.PROBLEM).item())
+            except ValueError as error:
+                raise UsageError(f"{path} has an array named problem that is no problem's text: {error}") from None
+        return cls(path, {name: h for name, h in headers.items() if not name.startswith(files.EXPECTED)}, words)
+
+    def problem(self, driver: Driver, values: Values) -> Problem:
+        if self.stored_words:
+            return driver.parse(values, self.stored_words[-1])
+        return driver.infer(values, self.headers)
+
+    def validate(self, problem: Problem, rounding: bool) -> None:
+        """`rounding`: an option gave the type, so that the file's floats may be of another."""
+        missing = [name for name in problem.inputs if name not in self.headers]
+        extra = [name for name in self.headers if name not in problem.tensors and name not in problem.spare_arrays]
+        if missing or extra:
+            faults = [
+                f"{what} {', '.join(names)}" for what, names in (("lacks", missing), ("has the extra", extra)) if names
+            ]
+            raise Invalid(f"the file {' and '.join(faults)}; {self.expectation(problem)}")
+        for name, spec in problem.tensors.items():
+            if header := self.headers.get(name):
+                if header.dims != spec.dims:
+                    shapes = (
+                        f"{name} has the shape {show_dims(header.dims) or 'of a scalar'}, not {show_dims(spec.dims)}"
+                    )
+                    raise Invalid(f"{shapes}; {self.expectation(problem)}")
+                self.validate_type(name, spec, rounding or spec.role == "output")
+        problem.validate_values(partial(files.read_array, self.path))
+
+    def validate_type(self, name: str, spec: TensorSpec, rounding: bool) -> None:
+        held = self.headers[name].type
+        if held == spec.type:
+            return
+        wrong = f"{name} has the data type {held}, expected {spec.type}"
+        if is_float(held):
+            require(rounding and name != "lens", wrong)
+        else:
+            require(spec.type not in FLOATS and (held in TYPES or held.startswith(("int", "uint"))), wrong)
+
+    @staticmethod
+    def expectation(problem: Problem) -> str:
+        return f"expected {listing(problem.inputs.items())}, and may hold {listing(problem.outputs.items())}"

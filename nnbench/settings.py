@@ -1,0 +1,49 @@
+"""The run options that a worker needs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnbench.plugin import Engine
+
+FILLS = {
+    "random": "dense and signed; mode P times this one",
+    "sharp": "made so that the loss of one element shows",
+    "extreme": "saturation, spikes, and sums beyond a 16-bit type",
+    "special": "NaN, infinity and conversion ties",
+}
+
+
+class Impl(NamedTuple):
+    name: str  # as typed, and as the records have it
+    source: str  # the name of a built-in implementation, or the path of a file
+    asked_for: bool = True  # if not, it may be missing on this machine
+
+    @property
+    def word(self) -> str:
+        return f"--impl={self.source}" if self.name == self.source else f"--impl={self.name}={self.source}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    impls: tuple[Impl, ...] = ()
+    mode: str = "C"
+    engine: Engine = Engine()
+    seed: int = 0
+    fills: tuple[str, ...] = tuple(FILLS)
+    dump: str | None = None
+    timeout: float = 60.0
+    max_ms_per_prb: float = 500.0
+    fix_times_per_prb: int = 0
+    cold_cache: str = "none"
+
+    def words(self) -> list[str]:
+        """The options that a repro line needs, apart from --impl."""
+        shown = {
+            "mode": f"--mode={self.mode}",
+            "engine": f"--engine={self.engine}",
+            "seed": f"--seed={self.seed}",
+            "fills": f"--fill={','.join(self.fills)}",
+            "fix_times_per_prb": f"--fix-times-per-prb={self.fix_times_per_prb}",
+            "cold_cache": f"--cold-cache={self.cold_cache}",
+        }
+        return [word for field, word in shown.items() if getattr(self, field) != getattr(Settings, field)]

@@ -1,0 +1,1 @@
+"""Types, layouts, guarded buffers and .npz files."""

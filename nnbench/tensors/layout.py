@@ -1,0 +1,114 @@
+"""Memory tags, and the layouts that they give to a shape."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from nnbench.errors import Invalid
+
+LETTERS = "abcdefghijkl"
+MAX_RANK = len(LETTERS)
+# Named tags rename their letters by the first of these orders that holds them all.
+NAMED_ORDERS = ("ncdhw", "tnc", "ldnc", "ldigo", "oidhw", "goidhw", "bfzyx")
+TAG_EXAMPLES = "abx, axb, aBx16b, nchw, nhwc, nChw8c or bfyx"
+
+Dims = tuple[int, ...]
+
+
+class Term(NamedTuple):
+    """Adds `index[axis] // divisor % extent * stride` elements to an address."""
+
+    axis: int
+    divisor: int
+    extent: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An element lies at `offset` plus the sum of the terms, which are listed from outermost to innermost.
+
+    Places that the terms reach beyond `dims` are padding, which holds zero.
+    Places among the `size` that they never reach are borders, which nobody may touch.
+    """
+
+    dims: Dims
+    terms: tuple[Term, ...]
+    offset: int
+    size: int
+
+    @property
+    def padded_dims(self) -> Dims:
+        return tuple(math.prod(t.extent for t in self.terms if t.axis == axis) for axis in range(len(self.dims)))
+
+    @property
+    def blocked(self) -> bool:
+        return len(self.terms) > len(self.dims)
+
+    @property
+    def bordered(self) -> bool:
+        return self.size > math.prod(term.extent for term in self.terms)
+
+    def address(self, index: Dims) -> int:
+        return self.offset + sum(index[t.axis] // t.divisor % t.extent * t.stride for t in self.terms)
+
+
+def show_dims(dims: Dims) -> str:
+    return "x".join(map(str, dims))
+
+
+@lru_cache(maxsize=1024)
+def letter_form(tag: str) -> str:
+    """Spell a tag with a, b, c...: nChw8c is aBcd8b. Raises ValueError for a malformed one."""
+    parts = re.fullmatch(r"([a-zA-Z]+)((?:[1-9][0-9]{0,3}[a-z])*)", tag)
+    if not parts:
+        raise ValueError(f"a tag looks like {TAG_EXAMPLES}")
+    outer, used = parts[1], set(parts[1].lower())
+    if len(used) < len(outer):
+        raise ValueError("a tag names each axis once")
+    if {letter.lower() for letter in outer if letter.isupper()} != set(re.findall("[a-z]", parts[2])):
+        raise ValueError("in a tag each capital letter has a block, and each block a capital letter, as in nChw8c")
+    if tag == "x" or ("X" not in outer and used - {"x"} == set(LETTERS[: len(used - {"x"})])):
+        return tag
+    for order in NAMED_ORDERS:
+        if set(order[:2]) <= used <= set(order):
+            names = "".join(letter for letter in order if letter in used)
+            letters = LETTERS[: len(names)]
+            return tag.translate(str.maketrans(names + names.upper(), letters + letters.upper()))
+    raise ValueError(f"a tag looks like {TAG_EXAMPLES}")
+
+
+@lru_cache(maxsize=1024)
+def tag_order(tag: str, rank: int) -> tuple[Dims, tuple[tuple[int, int], ...]]:
+    """The outer axes, and the (axis, size) of each block, both from outermost to innermost."""
+    if rank > MAX_RANK:
+        raise Invalid(f"rank {rank} is above the limit of {MAX_RANK}")
+    letters = letter_form(tag)
+    outer = re.split("[0-9]", letters)[0].lower()
+    if "x" in outer:
+        outer = outer.replace("x", "".join(letter for letter in LETTERS if letter not in outer))
+    elif len(outer) != rank:
+        raise Invalid(f"tag {tag} has {len(outer)} axes, but the tensor has {rank}")
+    axes = tuple(axis for axis in map(LETTERS.index, outer) if axis < rank)
+    blocks = ((LETTERS.index(letter), int(size)) for size, letter in re.findall("([0-9]+)([a-z])", letters))
+    return axes, tuple(block for block in blocks if block[0] < rank)
+
+
+@lru_cache(maxsize=4096)
+def make_layout(dims: Dims, tag: str = "abx", border: Dims = (), gap_axis: int | None = None) -> Layout:
+    """`border` lies on both sides of each axis, in whole blocks. `gap_axis` has one element added to its stride."""
+    axes, blocks = tag_order(tag, len(dims))
+    divisors, terms, stride, offset = [1] * len(dims), [], 1, 0
+    for axis, size in reversed(blocks):
+        terms.append(Term(axis, divisors[axis], size, stride))
+        divisors[axis] *= size
+        stride *= size
+    for axis in reversed(axes):
+        extent, margin = -(-dims[axis] // divisors[axis]), border[axis] if border else 0
+        stride += axis == gap_axis
+        terms.append(Term(axis, divisors[axis], extent, stride))
+        offset += margin * stride
+        stride *= extent + 2 * margin
+    return Layout(dims, tuple(reversed(terms)), offset, stride)

@@ -1,0 +1,36 @@
+"""The description of one tensor of a problem."""
+
+import math
+from typing import Literal, NamedTuple
+
+from nnbench.tensors.layout import Dims, Layout
+from nnbench.tensors.types import TYPES
+
+# A fixed input, such as a weight, changes only with a new prepare.
+Role = Literal["input", "fixed", "output"]
+
+
+class TensorSpec(NamedTuple):
+    type: str
+    layout: Layout
+    role: Role = "input"
+    axes: tuple[str, ...] = ()  # what a failure's explanation calls each axis
+
+    @property
+    def dims(self) -> Dims:
+        return self.layout.dims
+
+    @property
+    def logical_bytes(self) -> int:
+        return math.prod(self.dims) * TYPES[self.type].size
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.layout.size * TYPES[self.type].size
+
+
+class Header(NamedTuple):
+    """What a file says of an array, without its data. `type` is nnbench's name where it has one, else NumPy's."""
+
+    type: str
+    dims: Dims

@@ -1,0 +1,64 @@
+"""A tensor as implementations see it: stored elements between two guards."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.layout import show_dims
+from nnbench.tensors.spec import TensorSpec
+
+GUARD = 4096  # bytes on each side; a multiple of every device's sub-buffer alignment
+ALIGNMENT = 128
+
+
+def aligned_bytes(count: int) -> Array:
+    block = np.empty(count + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + count]
+
+
+class Tensor:
+    """`data` is a flat view of the stored elements, padding included. `raw` is its bytes, with both guards."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self.type, self.layout, self.role, self.dims = spec.type, spec.layout, spec.role, spec.dims
+        self.dtype = DTYPES[spec.type]
+        self.raw = aligned_bytes(spec.stored_bytes + 2 * GUARD)
+        self.data: Array = self.raw[GUARD:-GUARD].view(self.dtype)
+
+    def by_terms(self) -> Array:
+        """A view with one axis per term, in logical order. Without blocks, it is the logical tensor itself."""
+        # A block of 1 shares its divisor with the term outside it, which the stable sort keeps first.
+        terms = sorted(self.layout.terms, key=lambda term: (term.axis, -term.divisor))
+        shape, size = [term.extent for term in terms], self.dtype.itemsize
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        strides = [term.stride * size for term in terms]
+        return np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * size, strides)
+
+    def read_padded(self) -> Array:
+        """A copy in logical order that keeps the padding at the end of each blocked axis."""
+        copy = self.by_terms().copy()
+        return copy.reshape(self.layout.padded_dims) if self.layout.blocked else copy
+
+    def read(self) -> Array:
+        """A copy in logical order."""
+        return np.ascontiguousarray(self.read_padded()[tuple(map(slice, self.dims))])
+
+    def write(self, values: ArrayLike) -> None:
+        """Convert an array in logical order, pack it, and zero the padding."""
+        array, view = convert(values, self.type), self.by_terms()
+        if array.shape != self.dims:
+            if array.squeeze().shape != tuple(size for size in self.dims if size != 1):
+                raise ValueError(f"write() got {show_dims(array.shape)} for a tensor of {show_dims(self.dims)}")
+            array = array.reshape(self.dims)
+        if self.layout.blocked and self.layout.padded_dims != self.dims:
+            padded = np.zeros(self.layout.padded_dims, self.dtype)
+            padded[tuple(map(slice, self.dims))] = array
+            array = padded
+        view[...] = array.reshape(view.shape)
+
+
+Tensors = Mapping[str, Tensor]
