@@ -1,0 +1,135 @@
+"""A prepared list of kernel launches, with the device's copies of the tensors."""
+
+import math
+from functools import cache
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.errors import Unsupported
+from nnbench.impls.opencl.device import ClDevice
+from nnbench.plugin import Call
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.tensor import GUARD, Tensors
+
+Sizes = tuple[int, ...]
+MOST_QUEUED = 512  # launches behind one gate; a driver's queue may be finite
+BALLAST = 256 << 20  # bytes; more than any GPU's cache
+
+
+class Launch(NamedTuple):
+    kernel: cl.Kernel
+    items: Sizes
+    group: Sizes | None
+    arguments: tuple[Any, ...]  # a kernel does not keep its buffers alive
+
+
+def as_argument(value: Any) -> Any:
+    """Python's numbers go as int and float. Other types need NumPy's scalars."""
+    if isinstance(value, int):
+        return np.int32(value)
+    return np.float32(value) if type(value) is float else value
+
+
+@cache
+def ballast(context: cl.Context) -> cl.Buffer:
+    return cl.Buffer(context, cl.mem_flags.READ_WRITE, min(BALLAST, context.devices[0].max_mem_alloc_size))
+
+
+class ClCall(Call):
+    """`buffers` holds each tensor's stored elements. The guards lie around them on the device too."""
+
+    def __init__(self, device: ClDevice, tensors: Tensors) -> None:
+        super().__init__(self.enqueue)
+        self.device, self.queue, self.tensors = device, device.queue, tensors
+        self.launches: list[Launch] = []
+        self.held = 0
+        # A CPU works on the host's memory, which makes the transfers free.
+        self.guarded = {
+            name: self.allocate(tensor.raw.nbytes, name, tensor.raw if device.kind == "cpu" else None)
+            for name, tensor in tensors.items()
+        }
+        self.buffers = {
+            name: buffer.get_sub_region(GUARD, max(1, tensors[name].data.nbytes))
+            for name, buffer in self.guarded.items()
+        }
+
+    def allocate(self, size: int, name: str, host: Array | None = None) -> cl.Buffer:
+        handle = self.device.handle
+        self.held += size
+        if size > handle.max_mem_alloc_size or self.held > handle.global_mem_size:
+            room = f"{handle.max_mem_alloc_size / 2**30:.3g} GiB a buffer, {handle.global_mem_size / 2**30:.3g} in all"
+            raise Unsupported(f"the device cannot hold {name} ({size / 2**30:.3g} GiB): it allows {room}")
+        flags = cl.mem_flags.READ_WRITE | (0 if host is None else cl.mem_flags.USE_HOST_PTR)
+        return cl.Buffer(self.device.context, flags, max(1, size), host)
+
+    def scratch(self, size: int) -> cl.Buffer:
+        """`size` bytes, not initialised."""
+        return self.allocate(size, "the scratch space")
+
+    def constant(self, values: Array) -> cl.Buffer:
+        """A buffer that starts with these values, such as packed weights or a table."""
+        buffer = self.allocate(values.nbytes, "the packed constants")
+        if values.size:
+            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        return buffer
+
+    def launch(self, program: cl.Program, name: str, items: Sizes, group: Sizes | None, *arguments: Any) -> None:
+        """Append a launch of at least `items` work-items, in whole groups. An empty one is dropped."""
+        if not math.prod(items):
+            return
+        kernel = cl.Kernel(program, name)
+        for index, value in enumerate(arguments):
+            kernel.set_arg(index, as_argument(value))
+        if group:
+            items = tuple(-(-count // size) * size for count, size in zip(items, group, strict=True))
+        self.launches.append(Launch(kernel, items, group, arguments))
+
+    def enqueue(self) -> list[cl.Event]:
+        queue = self.queue
+        return [cl.enqueue_nd_range_kernel(queue, kernel, items, group) for kernel, items, group, _ in self.launches]
+
+    def upload(self) -> None:
+        self.transfer([(buffer, self.tensors[name].raw) for name, buffer in self.guarded.items()])
+
+    def download(self) -> None:
+        self.transfer([(self.tensors[name].raw, buffer) for name, buffer in self.guarded.items()])
+
+    def transfer(self, pairs: list[tuple[Any, Any]]) -> None:
+        events = [cl.enqueue_copy(self.queue, target, source, is_blocking=False) for target, source in pairs]
+        self.queue.finish()
+        del events  # only now, since dropping a transfer's event waits for it
+
+    def evict_caches(self) -> None:
+        if self.device.kind == "cpu":
+            super().evict_caches()
+        else:
+            buffer = ballast(self.device.context)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(1), 0, buffer.size).wait()
+
+    def seconds(self, calls: int) -> float:
+        if self.device.kind == "cpu" or not self.launches:
+            start = perf_counter()
+            for _ in range(calls):
+                self.run()
+            self.queue.finish()
+            return perf_counter() - start
+        step = max(1, MOST_QUEUED // len(self.launches))
+        return sum(self.device_seconds(min(step, calls - done)) for done in range(0, calls, step))
+
+    def device_seconds(self, calls: int) -> float:
+        """From the first kernel's start to the last one's end. They wait behind a gate until all are queued."""
+        gate = cl.UserEvent(self.device.context)
+        cl.enqueue_barrier(self.queue, wait_for=[gate])
+        try:
+            events = [event for _ in range(calls) for event in self.enqueue()]
+        finally:
+            start = perf_counter()
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        self.queue.finish()
+        wall = perf_counter() - start
+        measured: float = 1e-9 * (events[-1].profile.end - events[0].profile.start)
+        # Some drivers' clocks stand still, run backwards or tick in other units.
+        return measured if max(0, wall / 20 - 5e-3) < measured <= 1.05 * wall else wall

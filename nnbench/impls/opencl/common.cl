@@ -1,0 +1,135 @@
+// What every kernel sees. The host defines PTX (NVIDIA's compute capability, or 0) and ON_CPU.
+//
+// A `type` is one of f32 f16 bf16 s32 s8 u8, and `n` one of 1 2 4 8 16. Either may come from a define.
+// f16 and bf16 are only stored; arithmetic is in float.
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+
+// Vectors of one element, so that a width can be a knob.
+#define float1 float
+#define int1 int
+#define uint1 uint
+#define long1 long
+#define short1 short
+#define ushort1 ushort
+#define char1 char
+#define uchar1 uchar
+#define vload1(i, p) ((p)[i])
+#define vstore1(v, i, p) ((p)[i] = (v))
+#define VECTOR(scalar, n) PASTE(scalar, n)
+#define VLOAD_(n) vload##n  // not by PASTE, since PoCL has a macro named vload
+#define VSTORE_(n) vstore##n
+#define VLOAD(n, p) VLOAD_(n)(0, p)
+#define VSTORE(n, v, p) VSTORE_(n)(v, 0, p)
+#define AS(scalar, n, v) PASTE(as_, VECTOR(scalar, n))(v)
+#define CONVERT(scalar, n, v) PASTE(convert_, VECTOR(scalar, n))(v)
+#define SATURATE(scalar, n, v) PASTE(PASTE(convert_, VECTOR(scalar, n)), _sat)(v)
+
+// STORED(type) is the scalar that memory holds, and SIZE(type) its bytes.
+#define STORED(type) PASTE(stored_, type)
+#define stored_f32 float
+#define stored_f16 ushort
+#define stored_bf16 ushort
+#define stored_s32 int
+#define stored_s8 char
+#define stored_u8 uchar
+#define SIZE(type) PASTE(size_, type)
+#define size_f32 4
+#define size_f16 2
+#define size_bf16 2
+#define size_s32 4
+#define size_s8 1
+#define size_u8 1
+
+#if PTX >= 80
+INLINE float widen_half1(ushort v) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(v));
+    return wide;
+}
+// One instruction rounds two numbers.
+#define NARROW_PAIRS(name, ptx_type) \
+    INLINE ushort2 name##2(float2 v) { \
+        uint pair; \
+        asm("cvt.rn." ptx_type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(v.y), "f"(v.x)); \
+        return as_ushort2(pair); \
+    } \
+    INLINE ushort name##1(float v) { return name##2((float2)(v, 0.0f)).x; }
+NARROW_PAIRS(narrow_half, "f16")
+NARROW_PAIRS(narrow_bfloat, "bf16")
+#define BY_HALVES(name, to, from, n, half_n) \
+    INLINE to##n name##n(from##n v) { return (to##n)(name##half_n(v.lo), name##half_n(v.hi)); }
+#define SHORT_FLOATS(n, half_n) \
+    BY_HALVES(widen_half, float, ushort, n, half_n) \
+    BY_HALVES(narrow_half, ushort, float, n, half_n) \
+    BY_HALVES(narrow_bfloat, ushort, float, n, half_n)
+BY_HALVES(widen_half, float, ushort, 2, 1)
+SHORT_FLOATS(4, 2) SHORT_FLOATS(8, 4) SHORT_FLOATS(16, 8)
+#else
+#define SHORT_FLOATS(n, suffix) \
+    INLINE float##n widen_half##n(ushort##n v) { return vload_half##suffix(0, (const private half *)&v); } \
+    INLINE ushort##n narrow_half##n(float##n v) { \
+        ushort##n bits; \
+        vstore_half##suffix##_rte(v, 0, (private half *)&bits); \
+        return bits; \
+    } \
+    INLINE ushort##n narrow_bfloat##n(float##n v) { \
+        uint##n bits = AS(uint, n, v); \
+        return CONVERT(ushort, n, (v != v ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16); \
+    }
+SHORT_FLOATS(1, ) SHORT_FLOATS(2, 2) SHORT_FLOATS(4, 4) SHORT_FLOATS(8, 8) SHORT_FLOATS(16, 16)
+#endif
+
+// The nearest whole number from least to greatest, ties to even; 0 for NaN.
+#if PTX
+#define ROUND_WITHIN(n) \
+    INLINE int##n round_within##n(float##n v, int least, int greatest) { \
+        return clamp(PASTE(PASTE(convert_, int##n), _sat_rte)(v), least, greatest); \
+    }
+#else
+// Adding 2^23 rounds, in a few vector instructions; convert_int_sat_rte may be a scalar loop.
+#define ROUND_WITHIN(n) \
+    INLINE int##n round_within##n(float##n v, int least, int greatest) { \
+        float##n low = (float)least, high = min((float)greatest, 0x1.fffffep30f); \
+        float##n held = v > high ? high : v >= low ? v : v < low ? low : 0.0f; \
+        float##n shift = AS(float, n, AS(uint, n, held) & 0x80000000u | as_uint(0x1p23f)); \
+        int##n whole = CONVERT(int, n, greatest < 256 || fabs(held) < 0x1p23f ? held + shift - shift : held); \
+        return v > high ? greatest : whole; \
+    }
+#endif
+ROUND_WITHIN(1) ROUND_WITHIN(2) ROUND_WITHIN(4) ROUND_WITHIN(8) ROUND_WITHIN(16)
+
+// WIDEN makes floats of stored values. NARROW rounds floats to nearest even; integers saturate.
+#define WIDEN(type, n, v) PASTE(widen_, type)(n, v)
+#define widen_f32(n, v) (v)
+#define widen_f16(n, v) PASTE(widen_half, n)(v)
+#define widen_bf16(n, v) AS(float, n, CONVERT(uint, n, v) << 16)
+#define widen_s32(n, v) CONVERT(float, n, v)
+#define widen_s8 widen_s32
+#define widen_u8 widen_s32
+#define NARROW(type, n, v) PASTE(narrow_, type)(n, v)
+#define narrow_f32(n, v) (v)
+#define narrow_f16(n, v) PASTE(narrow_half, n)(v)
+#define narrow_bf16(n, v) PASTE(narrow_bfloat, n)(v)
+#define narrow_s32(n, v) PASTE(round_within, n)(v, INT_MIN, INT_MAX)
+#define narrow_s8(n, v) CONVERT(char, n, PASTE(round_within, n)(v, -128, 127))
+#define narrow_u8(n, v) CONVERT(uchar, n, PASTE(round_within, n)(v, 0, 255))
+
+// n floats from or to any element's address, in any address space.
+#define LOAD(type, n, p) WIDEN(type, n, VLOAD(n, p))
+#define STORE(type, n, v, p) VSTORE(n, NARROW(type, n, v), p)
+// The same for a global address that is a multiple of n elements. A GPU makes one access of it.
+#define ALIGNED(type, n, p) (*(global VECTOR(STORED(type), n) *)(p))
+#define LOAD_ALIGNED(type, n, p) WIDEN(type, n, ALIGNED(type, n, p))
+#define STORE_ALIGNED(type, n, v, p) (ALIGNED(type, n, p) = NARROW(type, n, v))
+
+#if PTX
+// The value of the work-item whose lane in the warp differs by these bits. All 32 must call it.
+INLINE uint shuffle_xor(uint v, int bits) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(v) : "r"(bits));
+    return v;
+}
+#endif

@@ -1,0 +1,110 @@
+"""Finds an OpenCL device, and builds programs for it."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from nnbench.errors import Unavailable
+from nnbench.impls.opencl.knobs import Knobs
+from nnbench.machine import thread_count
+from nnbench.plugin import Device, Engine
+
+FOLDER = Path(__file__).parent
+NO_PLATFORM = "no OpenCL platform: install your GPU's OpenCL driver, or for the CPU: pip install 'pyopencl[pocl]'"
+VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+
+Defines = Mapping[str, object]
+
+
+class BuildError(Exception):
+    """The compiler's log."""
+
+
+@cache
+def read_source(path: Path) -> str:
+    """With `#include "x.cl"` resolved here, since drivers' caches miss edits in included files."""
+    lines = [f'#line 1 "{path.name}"']
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        found = re.fullmatch(r'#include "(.+\.cl)"', line)
+        if found and (included := path.parent / found[1]).is_file():
+            line = f'{read_source(included)}\n#line {number + 1} "{path.name}"'
+        lines.append(line)
+    return "\n".join(lines)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ClDevice(Device):
+    handle: cl.Device
+    context: cl.Context
+    queue: cl.CommandQueue
+    knobs: Knobs
+    ptx: int  # the compute capability, such as 90, where inline PTX may be used; else 0
+    programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)
+
+    def build(self, source: str) -> cl.Program:
+        """The source sees everything in common.cl."""
+        facts = f"#define PTX {self.ptx}\n#define ON_CPU {int(self.kind == 'cpu')}\n"
+        program = cl.Program(self.context, f"{facts}{read_source(FOLDER / 'common.cl')}\n{source}\n")
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return program.build(["-w"])
+        except cl.RuntimeError as error:
+            raise BuildError(str(error)) from None
+
+    def program(self, path: Path, defines: Defines) -> cl.Program:
+        """Built once in a process for each set of defines. True and False become 1 and 0."""
+        key = (path, *defines.items())
+        if key not in self.programs:
+            values = {name: int(value) if isinstance(value, bool) else value for name, value in defines.items()}
+            lines = [f"#define {name} {value}" for name, value in values.items()]
+            self.programs[key] = self.build("\n".join([*lines, read_source(path)]))
+        return self.programs[key]
+
+
+def kind_of(handle: cl.Device) -> str:
+    return "gpu" if handle.type & cl.device_type.GPU else "cpu"
+
+
+def devices_best_first() -> list[cl.Device]:
+    for name in "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT":  # its old and its new name
+        os.environ.setdefault(name, str(thread_count()))
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        raise Unavailable(NO_PLATFORM) from None
+    found = [handle for platform in platforms for handle in platform.get_devices() if handle.available]
+    return sorted(found, key=lambda d: (kind_of(d) != "gpu", -d.max_compute_units * d.max_clock_frequency))
+
+
+def choose(engine: Engine) -> cl.Device:
+    found = [handle for handle in devices_best_first() if engine.kind in (None, kind_of(handle))]
+    if engine.index < len(found):
+        return found[engine.index]
+    if found:
+        raise Unavailable(f"no OpenCL device {engine}: the last is {engine.kind}:{len(found) - 1}")
+    raise Unavailable("no OpenCL GPU: install the GPU's OpenCL driver" if engine.kind == "gpu" else NO_PLATFORM)
+
+
+def open_device(engine: Engine) -> ClDevice:
+    handle = choose(engine)
+    name, kind, platform = handle.name.strip(), kind_of(handle), handle.platform
+    vendor = "pocl" if platform.name == "Portable Computing Language" else VENDORS.get(handle.vendor_id, "")
+    if vendor == "pocl" and kind == "cpu" and not shutil.which("ld"):
+        raise Unavailable("PoCL needs the linker ld on PATH: install binutils")
+    ptx = 0
+    if vendor == "nvidia" and "cl_nv_device_attribute_query" in handle.extensions:
+        ptx = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
+    knobs = Knobs(kind, vendor, name)
+    versions = {"pyopencl": cl.VERSION_TEXT, "driver": f"{vendor} {handle.driver_version}".strip(), **knobs.versions}
+    if options := os.environ.get("PYOPENCL_BUILD_OPTIONS"):
+        versions["PYOPENCL_BUILD_OPTIONS"] = options
+    context = cl.Context([handle])
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE if kind == "gpu" else 0)
+    return ClDevice(name, kind, versions, handle=handle, context=context, queue=queue, knobs=knobs, ptx=ptx)

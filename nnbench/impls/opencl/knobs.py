@@ -1,0 +1,84 @@
+"""The settings of each kernel: shipped rules from the knobs.yaml files, then what `nnbench tune` found.
+
+A kernel's entry lists the `choices` that tuning may try for each knob, and `rules`. A rule holds on a `device`
+(cpu, gpu, a vendor or part of a name) `when` the facts of the shape are as it says: a value, or a range
+[least, greatest]. Every rule that holds `set`s its knobs, so general rules come first.
+"""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import yaml
+
+from nnbench.errors import Unavailable
+
+TABLE_VERSION = 1
+
+Facts = dict[str, int | str]
+Values = dict[str, int]
+Rule = dict[str, Any]
+
+
+@cache
+def shipped() -> dict[str, dict[str, Any]]:
+    files = sorted(Path(__file__).parent.rglob("knobs.yaml"))
+    return {kernel: entry for file in files for kernel, entry in yaml.safe_load(file.read_text()).items()}
+
+
+def table_path() -> Path:
+    return Path(os.environ.get("NNBENCH_TUNING") or platformdirs.user_config_path("nnbench") / "tuning.yaml")
+
+
+def is_rule(rule: Any) -> bool:
+    return isinstance(rule, dict) and isinstance(rule.get("set"), dict) and isinstance(rule.get("when", {}), dict)
+
+
+def read_table() -> dict[str, list[Rule]]:
+    """The tuned rules of each kernel."""
+    path = table_path()
+    if not path.is_file():
+        return {}
+    try:
+        table = yaml.safe_load(path.read_text())
+        if table["version"] == TABLE_VERSION and all(all(map(is_rule, rules)) for rules in table["kernels"].values()):
+            return dict(table["kernels"])
+    except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
+        pass
+    raise Unavailable(f"{path} is not a tuning table of version {TABLE_VERSION}: delete it, and run nnbench tune again")
+
+
+def holds(wanted: Any, fact: int | str | None) -> bool:
+    if isinstance(wanted, list):
+        return isinstance(fact, int) and bool(wanted[0] <= fact <= wanted[1])
+    return bool(wanted == fact)
+
+
+class Knobs:
+    def __init__(self, kind: str, vendor: str, name: str) -> None:
+        self.kind, self.vendor, self.name = kind, vendor, name
+        self.tuned = {kernel: list(filter(self.is_for_device, rules)) for kernel, rules in read_table().items()}
+        self.trying: dict[str, Values] = {}  # by kernel, while tuning
+        self.asked: dict[str, tuple[Facts, Values]] = {}  # the last lookup of each kernel
+
+    @property
+    def versions(self) -> dict[str, str]:
+        if not any(self.tuned.values()):
+            return {}
+        return {"tuning": f"{table_path()} {hashlib.blake2b(table_path().read_bytes(), digest_size=4).hexdigest()}"}
+
+    def is_for_device(self, rule: Rule) -> bool:
+        device = str(rule.get("device", self.kind))
+        return device in (self.kind, self.vendor) or (device not in ("cpu", "gpu") and device in self.name)
+
+    def __call__(self, kernel: str, **facts: int | str) -> Values:
+        values: Values = {}
+        for rule in (*filter(self.is_for_device, shipped()[kernel]["rules"]), *self.tuned.get(kernel, ())):
+            if all(holds(wanted, facts.get(name)) for name, wanted in rule.get("when", {}).items()):
+                values |= rule["set"]
+        values |= self.trying.get(kernel, {})
+        self.asked[kernel] = facts, values
+        return dict(values)
