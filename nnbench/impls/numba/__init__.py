@@ -1,0 +1,13 @@
+"""Vectorised, threaded CPU kernels, compiled by Numba. docs/numba.md tells how they work."""
+
+import numba
+
+from nnbench.errors import Unavailable
+from nnbench.machine import processor_name, thread_count
+from nnbench.plugin import Device, Engine
+
+
+def open_device(engine: Engine) -> Device:
+    if engine.kind == "gpu" or engine.index:
+        raise Unavailable("it runs only on --engine=cpu")
+    return Device(processor_name(), "cpu", {"numba": numba.__version__, "threads": str(thread_count())})
