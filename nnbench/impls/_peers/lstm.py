@@ -1,0 +1,40 @@
+"""Which features an LSTM problem uses, and its weights in a library's order."""
+
+from nnbench.drivers.lstm.activations import USUAL
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._peers import decline_if
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.tensor import Tensor
+
+
+def features(problem: Lstm) -> list[str]:
+    """What changes the maths of a plain LSTM. Layouts, gate orders and absent tensors are only packing."""
+    given, two_way = problem.with_, problem.directions == 2
+    used = {
+        f"--part={problem.part}": problem.part != "full",
+        "--out=scratch": "scratch" in problem.out,
+        "--cdt": problem.cdt not in (None, problem.dt),
+        f"--dir={problem.dir}": problem.dir in ("rev", "bisum"),
+        **{f"--with={name}": name in given for name in ("peep", "proj", "projb", "ln", "lens")},
+        "--act": problem.act not in (USUAL, USUAL * 2),
+        f"--couple={problem.couple}": problem.couple != "none",
+        "--clip": problem.clip,
+        "--clip-gates=ifz": problem.clip and problem.clip_gates == "ifz",
+        "--cell-clip": problem.cell_clip,
+        "--proj-clip": problem.proj_clip and "proj" in given,
+        "--stack=split": problem.stack == "split" and two_way and problem.l > 1,
+        "--rev-out=step": problem.rev_out == "step" and problem.dir != "fwd" and problem.t > 1,
+        "sic other than dic": problem.sic != problem.dic,
+        "empty input": not problem.t or not problem.mb,
+    }
+    return [feature for feature, is_used in used.items() if is_used]
+
+
+def require_features(problem: Lstm, library: str, *offered: str) -> None:
+    lacking = [feature for feature in features(problem) if feature not in offered]
+    decline_if(lacking, f"{library}'s LSTM has no {', '.join(lacking)}")
+
+
+def regated(tensor: Tensor, order: str, wanted: str) -> Array:
+    """A weight whose second axis holds the gates in `order`, with them in the `wanted` order."""
+    return tensor.read().take([order.index(gate) for gate in wanted], axis=1)
