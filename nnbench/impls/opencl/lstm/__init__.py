@@ -1,0 +1,30 @@
+"""The LSTM, layer by layer. docs/opencl-lstm.md tells how it works."""
+
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.lstm.layer import Layer, add, new_sequence, tensor_view
+from nnbench.impls.opencl.lstm.vector import VectorLayer
+from nnbench.tensors.tensor import Tensors
+
+
+def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
+    p, call = problem, ClCall(device, tensors)
+    src = tensor_view(call, "src", "time", "row", "channel")
+    dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
+    if not p.mb:
+        return call
+    if p.part == "gemm":  # the gates leave in the order in which they are stored
+        VectorLayer(Layer(call, p.but(gates="ifzo"), 0, src, dst)).run_gemm()
+        return call
+    if p.part == "elt":
+        VectorLayer(Layer(call, p, 0, src, dst)).run_elt()
+        return call
+    summed = p.dir == "bisum" and "dst" in p.out
+    for index in range(p.l):
+        out = new_sequence(call, p) if index < p.l - 1 or summed else dst
+        VectorLayer(Layer(call, p, index, src, out)).run()
+        src = out if p.stack == "split" else out._replace(direction=0)
+    if summed:
+        add(call, dst, out, out._replace(offset=out.direction), (p.t, p.mb, 1, p.dic))
+    return call

@@ -1,0 +1,94 @@
+// The cell update, on WIDTH cells at once. USUAL promises sigmoid, tanh and tanh.
+
+#include "layer.cl"
+
+// In the order of the names in Python.
+enum { SIGMOID, TANH, RELU, SOFTSIGN, SOFTPLUS, LEAKYRELU, ELU, THRESHOLDEDRELU, AFFINE, SCALEDTANH, HARDSIGMOID };
+enum { UNCOUPLED, CIFG, ONNX, CLDNN };
+
+typedef VECTOR(float, WIDTH) Floats;
+typedef struct { Floats i, f, o, c, h; } Cell;
+
+// Unlike clamp, it keeps a NaN.
+INLINE Floats within(Floats x, float least, float greatest) {
+#if PTX >= 80 && WIDTH == 1
+    asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+&f"(x) : "f"(least), "f"(greatest));
+    return x;
+#else
+    return x < least ? (Floats)least : x > greatest ? (Floats)greatest : x;
+#endif
+}
+
+INLINE Floats clipped(Floats x, float limit) { return within(x, -limit, limit); }
+
+// The sigmoid of `slope * x`.
+INLINE Floats logistic(Floats x, float slope) {
+#if PTX && WIDTH == 1
+    x *= -slope * M_LOG2E_F;
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return 1.0f / (1.0f + exp(clipped(-slope * x, 80.0f)));
+#endif
+}
+
+INLINE Floats quick_tanh(Floats x) { return 2.0f * logistic(x, 2.0f) - 1.0f; }
+
+// One copy for all gates keeps the build short.
+static __attribute__((noinline)) void activate_any(int kind, float a, float b, Floats *value) {
+    Floats x = *value, zero = 0.0f;
+    switch (kind) {
+    case SIGMOID: x = logistic(x, 1.0f); break;
+    case TANH: x = quick_tanh(x); break;
+    case RELU: x = x < 0.0f ? zero : x; break;
+    case SOFTSIGN: x = x / (1.0f + fabs(x)); break;
+    case SOFTPLUS: x = (x < 0.0f ? zero : x) + log(1.0f + exp(-fabs(x))); break;
+    case LEAKYRELU: x = x < 0.0f ? a * x : x; break;
+    case ELU: x = x < 0.0f ? a * (exp(x) - 1.0f) : x; break;
+    case THRESHOLDEDRELU: x = x <= a ? zero : x; break;
+    case AFFINE: x = a * x + b; break;
+    case SCALEDTANH: x = a * quick_tanh(b * x); break;
+    case HARDSIGMOID: x = within(a * x + b, 0.0f, 1.0f); break;
+    }
+    *value = x;
+}
+
+INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
+    if (USUAL) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
+    activate_any(activation.kind, activation.alpha, activation.beta, &x);
+    return x;
+}
+
+#define ACTIVATION(which) (direction ? p.second.which : p.first.which)
+
+// The first half of the update: i, f and the new c.
+INLINE Cell remember(const Layer p, int direction, Floats a_i, Floats a_f, Floats a_z, Floats c) {
+    Floats i = activate(ACTIVATION(gates), SIGMOID, clipped(a_i, p.clip));
+    Floats f = activate(ACTIVATION(gates), SIGMOID, clipped(a_f, p.clip));
+    Floats z = activate(ACTIVATION(candidate), TANH, clipped(a_z, p.clip));
+    Cell cell;
+    cell.i = p.couple == CIFG ? 1.0f - f : p.couple == CLDNN ? i * (1.0f - a_f) : i;
+    cell.f = p.couple == ONNX ? 1.0f - i : f;
+    cell.c = clipped(cell.f * c + cell.i * z, p.cell_clip);
+    return cell;
+}
+
+// The second half: o, and h before any projection.
+INLINE Cell reveal(const Layer p, int direction, Cell cell, Floats a_o) {
+    cell.o = activate(ACTIVATION(gates), SIGMOID, clipped(a_o, p.output_gate_clip));
+    cell.h = cell.o * activate(ACTIVATION(cell), TANH, cell.c);
+    return cell;
+}
+
+// Hands one cell of a row's last step to cn and to the scratch buffer.
+INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, float i, float f, float o, float c) {
+    if (cell >= p.cells) return;
+    if (cn) WRITE(cn, 0, row, direction, cell, c);
+    if (!scratch) return;
+    int parts = p.couple == CIFG ? 3 : 4;
+    global STORED(T) *last = (global STORED(T) *)scratch + ((long)row * parts + parts - 1) * p.cells + cell;
+    STORE(T, 1, o, last);
+    STORE(T, 1, f, last - p.cells);
+    STORE(T, 1, c, last - 2 * p.cells);
+    if (parts == 4) STORE(T, 1, i, last - 3 * p.cells);
+}

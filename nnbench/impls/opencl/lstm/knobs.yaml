@@ -1,0 +1,12 @@
+# vector.cl explains WIDTH, GROUP, ROWS and GATES.
+# TILES: tiles of rows that a group takes in the product of the inputs.
+# STEPWISE: groups share the cells, with a launch for each step; else each takes whole rows through all steps.
+# Facts: work (multiplications in a step), lanes (floats in the device's vectors).
+lstm_vector:
+  choices: {ROWS: [4, 6, 8], GATES: [1, 2, 4], TILES: [1, 8], STEPWISE: [0, 1]}
+  rules:
+    - set: {WIDTH: 1, GROUP: 32, ROWS: 4, GATES: 4, TILES: 1, GROUPS_PER_UNIT: 16, STEPWISE: 1}
+    - {when: {work: [0, 65536]}, set: {STEPWISE: 0}}
+    - {device: cpu, set: {WIDTH: 16, GROUP: 1, ROWS: 6, GATES: 1, TILES: 8, GROUPS_PER_UNIT: 1}}
+    - {device: cpu, when: {lanes: 16}, set: {GATES: 4}}
+    - {device: cpu, when: {work: [0, 2000000]}, set: {STEPWISE: 0}}

@@ -1,0 +1,85 @@
+// One layer of an LSTM: its sizes, its options, and where its tensors lie. layer.py fills these structures.
+
+enum { F32, F16, BF16 };
+
+// A tensor by time, row, direction and channel. An axis that it lacks has the stride 0.
+typedef struct { long type, offset, time, row, direction, channel; } View;
+
+typedef struct { int kind; float alpha, beta; } Activation;
+typedef struct { Activation gates, candidate, cell; } Activations;
+
+typedef struct {
+    View src, h0, c0, dst, hn, cn;
+    int steps, rows, directions;
+    int feeds;  // 2 if each direction has an input of its own, else 1
+    int inputs, recurrents, cells, outputs;  // the widths of x, of h going in, of c, and of h coming out
+    int pitch;  // from row to row in what has a value for each cell
+    int reversed;  // a bit for each direction
+    int by_step, zero_empty, couple;
+    float clip, output_gate_clip, cell_clip, proj_clip;  // infinite if off
+    Activations first, second;
+} Layer;
+
+// The arguments that open every kernel's list. What the problem lacks is null.
+#define LAYER_ARGUMENTS \
+    const Layer p, global const int *lens, global const float *bias, global const float *peep, \
+    global const float *proj_bias, global float *cells, global void *dst, global void *hn, global void *cn, \
+    global void *scratch
+#define LAYER p, lens, bias, peep, proj_bias, cells, dst, hn, cn, scratch
+
+INLINE long place_in(const View v, int time, int row, int direction, int channel) {
+    return v.offset + time * v.time + row * v.row + direction * v.direction + channel * v.channel;
+}
+
+// A tensor that is absent holds zeros.
+INLINE float read_at(global const void *tensor, int type, long at) {
+    if (!tensor) return 0.0f;
+    if (type == F32) return ((global const float *)tensor)[at];
+    ushort bits = ((global const ushort *)tensor)[at];
+    return type == F16 ? WIDEN(f16, 1, bits) : WIDEN(bf16, 1, bits);
+}
+
+INLINE void write_at(global void *tensor, int type, long at, float value) {
+    if (type == F32) ((global float *)tensor)[at] = value;
+    else ((global ushort *)tensor)[at] = type == F16 ? NARROW(f16, 1, value) : NARROW(bf16, 1, value);
+}
+
+#define READ(name, time, row, direction, channel) \
+    read_at(name, p.name.type, place_in(p.name, time, row, direction, channel))
+#define WRITE(name, time, row, direction, channel, value) \
+    write_at(name, p.name.type, place_in(p.name, time, row, direction, channel), value)
+
+INLINE int length_of(const Layer p, global const int *lens, int row) {
+    return row >= p.rows ? 0 : lens ? lens[row] : p.steps;
+}
+
+// The time whose input a step takes. Steps past a row's length take the times past it.
+INLINE int time_of(const Layer p, int direction, int step, int length) {
+    return (p.reversed >> direction & 1) && step < length ? length - 1 - step : step;
+}
+
+// Starts the cells of one row, as one of `lanes` work-items. A row of no steps has its final state already.
+INLINE void start_row(LAYER_ARGUMENTS, global const void *h0, global const void *c0, int direction, int row,
+                      int lane, int lanes) {
+    bool empty = !length_of(p, lens, row);
+    for (int cell = lane; cell < p.pitch; cell += lanes) {
+        float c = cell < p.cells ? READ(c0, 0, row, direction, cell) : 0.0f;
+        cells[((long)direction * p.rows + row) * p.pitch + cell] = c;
+        if (empty && cn && cell < p.cells) WRITE(cn, 0, row, direction, cell, p.zero_empty ? 0.0f : c);
+    }
+    for (int channel = lane; empty && hn && channel < p.outputs; channel += lanes)
+        WRITE(hn, 0, row, direction, channel, p.zero_empty ? 0.0f : READ(h0, 0, row, direction, channel));
+}
+
+// Where a step's output for a row starts in dst.
+INLINE long output_place(const Layer p, int direction, int step, int row, int length) {
+    return place_in(p.dst, p.by_step ? step : time_of(p, direction, step, length), row, direction, 0);
+}
+
+// Hands one value of h to dst and hn.
+INLINE void emit_output(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, float h) {
+    if (row >= p.rows || channel >= p.outputs) return;
+    long at = output_place(p, direction, step, row, length) + channel * p.dst.channel;
+    if (dst) STORE(T, 1, step < length ? h : 0.0f, (global STORED(T) *)dst + at);
+    if (hn && step == length - 1) WRITE(hn, 0, row, direction, channel, h);
+}

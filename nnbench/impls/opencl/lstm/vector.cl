@@ -1,0 +1,199 @@
+// The LSTM on vector units: register tiles over packed weights, for any device and any option.
+//
+// WIDTH      cells in a work-item's vector
+// GROUP      work-items in a group; together they hold a block of cells
+// ROWS, GATES  a register tile: that many rows by one vector from each of that many gates
+//
+// Weights are packed as [direction][block][gate][k][cell], so that a tile reads a few plain streams.
+
+#define USUAL 0
+#include "cell.cl"
+
+#define BLOCK (WIDTH * GROUP)
+#define LN_EPS 1e-8f
+#define LOAD_FLOATS(at) LOAD_ALIGNED(f32, WIDTH, at)
+#define STORE_FLOATS(v, at) STORE_ALIGNED(f32, WIDTH, v, at)
+#define FIRST_CELL(block) ((block) * BLOCK + (int)get_local_id(0) * WIDTH)
+
+typedef global const STORED(T) *Weights;
+typedef struct { int first, end; } Range;
+typedef struct { global float *values; long pitch; } Matrix;
+
+INLINE void meet(void) {
+#if GROUP > 1
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+}
+
+// This group's part of `count` things that the groups along an axis share.
+INLINE Range share_of(int count, int axis) {
+    long group = get_group_id(axis), groups = get_num_groups(axis);
+    return (Range){group * count / groups, (group + 1) * count / groups};
+}
+
+INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, int rows, int gate, int gates) {
+    Floats sums[ROWS][4];
+    UNROLL for (int r = 0; r < ROWS; r++)
+        UNROLL for (int g = 0; g < 4; g++) sums[r][g] = 0.0f;
+    for (long k = 0; k < depth; k++)
+        UNROLL for (int g = 0; g < 4; g++) {
+            if (g >= gates) continue;
+            Floats weights = LOAD_ALIGNED(T, WIDTH, w + ((long)(gate + g) * depth + k) * BLOCK);
+            UNROLL for (int r = 0; r < ROWS; r++)
+                if (r < rows) sums[r][g] += weights * x.values[(row + r) * x.pitch + k];
+        }
+    UNROLL for (int r = 0; r < ROWS; r++)
+        UNROLL for (int g = 0; g < 4; g++)
+            if (r < rows && g < gates)
+                STORE_FLOATS(sums[r][g], out.values + (row + r) * out.pitch + (gate + g) * (out.pitch / 4));
+}
+
+// One block's part of each quarter of out = x times the weights.
+static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
+                                               global float *out_values, long out_pitch, int rows) {
+    Matrix x = {x_values, x_pitch}, out = {out_values, out_pitch};
+    int whole = rows / ROWS * ROWS, tiled = whole + (rows - whole >= 4 ? 4 : 0);
+    for (int gate = 0; gate < 4; gate += GATES) {
+        for (int row = 0; row < whole; row += ROWS) multiply_tile(x, w, depth, out, row, ROWS, gate, GATES);
+        if (ROWS > 4 && tiled > whole) multiply_tile(x, w, depth, out, whole, 4, gate, GATES);
+    }
+    for (int row = tiled; row < rows; row++) multiply_tile(x, w, depth, out, row, 1, 0, 4);
+}
+
+INLINE void multiply_block(Matrix x, Weights packed, int depth, Matrix out, int direction, int block, Range rows) {
+    long blocks = out.pitch / 4 / BLOCK;
+    Weights w = packed + (direction * blocks + block) * 4 * depth * BLOCK + FIRST_CELL(0);
+    multiply(x.values + rows.first * x.pitch, x.pitch, w, depth,
+             out.values + rows.first * out.pitch + FIRST_CELL(block), out.pitch, rows.end - rows.first);
+}
+
+// Number `index` of several matrices that follow one another.
+INLINE Matrix nth(global float *values, int index, long rows, long pitch) {
+    return (Matrix){values + index * rows * pitch, pitch};
+}
+
+// Widens src into x, and starts h and the cells. A group takes one row.
+kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0, global const void *c0,
+                  global float *x, int x_pitch, global float *h, int h_pitch) {
+    int lane = get_local_id(0), row = get_group_id(0) % p.rows, time = get_group_id(0) / p.rows;
+    int direction = get_group_id(1);
+    if (time == p.steps) {
+        start_row(LAYER, h0, c0, direction, row, lane, GROUP);
+        for (int k = lane; k < p.recurrents; k += GROUP)
+            h[((long)direction * p.rows + row) * h_pitch + k] = READ(h0, 0, row, direction, k);
+    } else if (src && direction < p.feeds) {
+        x += (((long)direction * p.steps + time) * p.rows + row) * x_pitch;
+        global const STORED(T) *from = (global const STORED(T) *)src + place_in(p.src, time, row, direction, 0);
+        int k = lane * WIDTH, whole = p.src.channel == 1 ? p.inputs / BLOCK * BLOCK : 0;
+        for (; k < whole; k += BLOCK) STORE_FLOATS(LOAD(T, WIDTH, from + k), x + k);
+        for (k = whole + lane; k < p.inputs; k += GROUP) x[k] = LOAD(T, 1, from + k * p.src.channel);
+    }
+}
+
+// W x for all steps.
+kernel void multiply_inputs(const Layer p, global float *x, int x_pitch, Weights w, global float *from_input) {
+    int direction = get_group_id(2), rows = p.steps * p.rows;
+    multiply_block(nth(x, direction % p.feeds, rows, x_pitch), w, p.inputs, nth(from_input, direction, rows, 4 * p.pitch),
+                   direction, get_group_id(1), share_of(rows, 0));
+}
+
+// Layer norm, where the group holds all cells, and the bias.
+static __attribute__((noinline)) void finish_gate(global float *u, global const float *gain, global const float *bias,
+                                                  int cells, int first_block, int end_block) {
+    float mean = 0.0f, squares = 0.0f;
+    if (gain) {
+        meet();
+        for (int cell = 0; cell < cells; cell++) mean += u[cell];
+        mean /= cells;
+        for (int cell = 0; cell < cells; cell++) squares += (u[cell] - mean) * (u[cell] - mean);
+        meet();
+    }
+    for (int cell = FIRST_CELL(first_block); cell < end_block * BLOCK; cell += BLOCK) {
+        Floats a = LOAD_FLOATS(u + cell);
+        if (gain) a = (a - mean) * rsqrt(squares / cells + LN_EPS) * LOAD_FLOATS(gain + cell);
+        STORE_FLOATS(a + LOAD_FLOATS(bias + cell), u + cell);
+    }
+}
+
+INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, global float *h) {
+    if (dst && p.dst.channel == 1 && channel + WIDTH <= p.outputs && step < length - 1) {
+        global STORED(T) *to = (global STORED(T) *)dst + output_place(p, direction, step, row, length);
+        STORE(T, WIDTH, LOAD_FLOATS(h + channel), to + channel);
+    } else {
+        _Pragma("nounroll") for (int lane = channel; lane < channel + WIDTH; lane++)
+            emit_output(LAYER, direction, step, row, length, lane, h[lane]);
+    }
+}
+
+// One row's update, from R h in `sums` to `h`. Layer norm needs all of a gate at once, hence the passes.
+INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction, int step, int row, int length,
+                       Range blocks, global const float *from_input, global float *sums, global float *h) {
+    int pitch = p.pitch, first = FIRST_CELL(blocks.first), end = blocks.end * BLOCK;
+    global float *c = cells + ((long)direction * p.rows + row) * pitch;
+    _Pragma("nounroll") for (int gate = 0; gate < 4; gate++) {
+        for (int cell = first; cell < end; cell += BLOCK) {
+            global float *at = sums + cell;
+            Floats old = LOAD_FLOATS(c + cell);
+            Floats u = LOAD_FLOATS(at + gate * pitch) + LOAD_FLOATS(from_input + gate * pitch + cell);
+            if (gate == 3) {  // its peephole sees the new c
+                Cell new = remember(p, direction, LOAD_FLOATS(at), LOAD_FLOATS(at + pitch), LOAD_FLOATS(at + 2 * pitch), old);
+                STORE_FLOATS(new.i, at);
+                STORE_FLOATS(new.f, at + pitch);
+                STORE_FLOATS(old = new.c, c + cell);
+            }
+            if (peep && gate != 2) u += LOAD_FLOATS(peep + (direction * 3 + min(gate, 2)) * pitch + cell) * old;
+            STORE_FLOATS(u, at + gate * pitch);
+        }
+        int vector = (direction * 4 + gate) * pitch;
+        finish_gate(sums + gate * pitch, gain ? gain + vector : 0, bias + vector, p.cells, blocks.first, blocks.end);
+    }
+    for (int cell = first; cell < end; cell += BLOCK) {
+        Cell new = reveal(p, direction, (Cell){.c = LOAD_FLOATS(c + cell)}, LOAD_FLOATS(sums + 3 * pitch + cell));
+        STORE_FLOATS(new.o, sums + 3 * pitch + cell);
+        STORE_FLOATS(new.h, h + cell);
+        _Pragma("nounroll") for (int at = cell; step == length - 1 && at < cell + WIDTH; at++)
+            emit_cell(LAYER, direction, row, at, sums[at], sums[pitch + at], sums[3 * pitch + at], c[at]);
+    }
+}
+
+enum { PRODUCT, UPDATE, PROJECTION, STAGES };
+
+// Runs the stages from `first` up to `end`, counted through all steps. Groups share the blocks along axis 0 and
+// the rows along axis 1. They never wait for each other: where one needs another's cells, the launch ends.
+kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights proj, global const float *from_input,
+                  global float *all_sums, global float *states, int h_pitch, global float *all_unprojected,
+                  int first, int end) {
+    int direction = get_group_id(2);
+    Range rows = share_of(p.rows, 1), blocks = share_of(p.pitch / BLOCK, 0);
+    Matrix sums = nth(all_sums, direction, p.rows, 4 * p.pitch);
+    Matrix unprojected = nth(all_unprojected, direction, p.rows, p.pitch);
+    for (int stage = first; stage < end; stage++, meet()) {
+        int step = stage / STAGES, kind = stage % STAGES;
+        Matrix h = nth(states, step % 2 * p.directions + direction, p.rows, h_pitch);
+        Matrix next = nth(states, (step + 1) % 2 * p.directions + direction, p.rows, h_pitch);
+        Range outputs = proj ? share_of(h_pitch / 4 / BLOCK, 0) : blocks;
+        // To and fro, so that the weights that were read last are still in the cache.
+        for (int i = blocks.first; kind == PRODUCT && i < blocks.end; i++)
+            multiply_block(h, r, p.recurrents, sums, direction, step % 2 ? blocks.end - 1 - i + blocks.first : i, rows);
+        for (int block = outputs.first; kind == PROJECTION && proj && block < outputs.end; block++)
+            multiply_block(unprojected, proj, p.cells, next, direction, block, rows);
+        for (int row = rows.first; kind != PRODUCT && row < rows.end; row++) {
+            int length = length_of(p, lens, row);
+            global float *new_h = next.values + row * next.pitch;
+            long input_row = ((long)direction * p.steps + time_of(p, direction, step, length)) * p.rows + row;
+            if (kind == UPDATE && step < length)
+                update_row(LAYER, gain, direction, step, row, length, blocks, from_input + input_row * sums.pitch,
+                           sums.values + row * sums.pitch, proj ? unprojected.values + row * p.pitch : new_h);
+            if (kind != (proj ? PROJECTION : UPDATE)) continue;
+            for (int quarter = 0; quarter < (proj ? 4 : 1); quarter++)
+                for (int block = outputs.first; block < outputs.end; block++) {
+                    int channel = quarter * (h_pitch / 4) + FIRST_CELL(block);
+                    if (proj && channel < p.outputs) {
+                        Floats sum = LOAD_FLOATS(new_h + channel) + LOAD_FLOATS(proj_bias + direction * h_pitch + channel);
+                        STORE_FLOATS(clipped(sum, p.proj_clip), new_h + channel);
+                    }
+                    emit_outputs(LAYER, direction, step, row, length, channel, new_h);
+                }
+        }
+    }
+}
