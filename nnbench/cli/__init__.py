@@ -11,8 +11,10 @@ from nnbench.errors import UsageError
 from nnbench.script.tokens import plain_dashes
 
 SUBCOMMANDS = {
+    "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
     "devices": "List the implementations and their devices.",
     "fuzz": "Check random problems that favour edges, shrink those that fail, and save them as a batch.",
+    "report": "Merge .jsonl reports, print their table, and convert them.",
 }
 
 

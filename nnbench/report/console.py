@@ -1,37 +1,91 @@
-"""Results as they arrive, and the summary."""
+"""Results as they arrive, then the table and the summary. Rich loads only for a table or a progress bar."""
 
-from collections import Counter
+import shutil
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from nnbench.record import Record
+from nnbench.record import FAILURES, Record
+from nnbench.report.tally import Tally
+from nnbench.report.template import Defaults, Template
+from nnbench.report.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    from nnbench.report.progress import Bar
+
+MOST_CHECKS_SHOWN = 120  # the table of a longer check shows counts
+
+
+def result_lines(record: Record, number: int, verbose: int) -> list[str]:
+    """benchdnn's result line, then the details of a failure."""
+    reason = f" ({record.reason})" if record.reason else ""
+    used = f" (bound used: {record.bound_used:.2g})" if verbose and record.bound_used is not None else ""
+    line = f"{number}:{record.status}{reason}{used} ({record.elapsed_ms:.0f} ms) __REPRO: {record.repro}"
+    return [printable(line), *(f"    {line}" for line in printable_lines(record.detail))]
 
 
 class Console:
-    def __init__(self, total: int, timed: bool, verbose: int, quiet: bool = False) -> None:
-        self.statuses: Counter[str] = Counter()
-        self.verbose, self.quiet = verbose, quiet
+    def __init__(
+        self,
+        total: int,
+        timed: bool,
+        verbose: int,
+        quiet: bool = False,
+        *,
+        baseline: str | None = None,
+        template: str | None = None,
+        defaults: Defaults | None = None,
+        listing: bool = False,
+        finished: bool = False,
+    ) -> None:
+        """`total` is 0 if unknown. `quiet` prints only failures, and `finished` the failures and the table."""
+        self.timed, self.verbose, self.baseline = timed, verbose, baseline
+        self.template = Template(template, defaults or {}) if template and timed else None
+        live = sys.stdout.isatty() and not (listing or finished or self.template)
+        self.every_line = not (quiet or finished) and (not live or verbose > 0)
+        self.tabled = not (quiet or self.template) and (timed or live or finished)
+        self.tally = Tally()
+        self.records: list[Record] = []
+        self.bar: Bar | None = None
+        if live:
+            from nnbench.report import progress
+
+            self.bar = progress.Bar(total, timed)
+
+    def print(self, lines: Iterable[str], flush: bool = True) -> None:
+        encoding = sys.stdout.encoding or "utf-8"
+        text = "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
+        if self.bar:
+            self.bar.print(text)
+        elif text:
+            print(text, flush=flush)
 
     def add(self, record: Record) -> None:
-        if self.quiet and record.status in ("PASSED", "SKIPPED"):
-            self.statuses[record.status] += 1
-            return
-        reason = f" ({record.reason})" if record.reason else ""
-        used = f" (bound used: {record.bound_used:.2g})" if self.verbose and record.bound_used is not None else ""
-        timed = f" (median {record.median_ms:.4g} ms)" if record.median_ms else ""
-        number = self.statuses.total()
-        print(
-            f"{number}:{record.status}{reason}{used}{timed} ({record.elapsed_ms:.0f} ms) __REPRO: {record.repro}",
-            flush=True,
-        )
-        for line in record.detail.splitlines():
-            print(f"    {line}")
-        self.statuses[record.status] += 1
+        number = self.tally.statuses.total()
+        self.tally.add(record)
+        if self.template and record.status == "PASSED" and record.median_ms:
+            self.print(self.template.lines(record, number))
+        elif self.every_line or record.failed or record.status in ("MISTRUSTED", "LISTED"):
+            self.print(result_lines(record, number, self.verbose), flush=record.status != "LISTED")
+        if self.tabled and record.status != "LISTED" and (self.timed or len(self.records) <= MOST_CHECKS_SHOWN):
+            self.records.append(record)
+        if self.bar:
+            self.bar.advance(failures=sum(self.tally.statuses[status] for status in FAILURES))
+
+    def table_lines(self) -> Iterable[str]:
+        from nnbench.report.columns import count_lines, table_lines
+        from nnbench.report.table import Table
+
+        width = max(40, shutil.get_terminal_size().columns)
+        if self.timed or len(self.records) <= MOST_CHECKS_SHOWN:
+            return table_lines(Table(self.records, self.baseline), width, self.verbose > 0)
+        return count_lines(self.tally, width)
 
     def close(self) -> None:
-        count = self.statuses
-        failed = count["FAILED"] + count["UNIMPLEMENTED"] + count["INVALID_ARGUMENTS"]
-        print(
-            f"tests:{count.total()} passed:{count['PASSED']} skipped:{count['SKIPPED']} "
-            f"mistrusted:{count['MISTRUSTED']} "
-            f"unimplemented:{count['UNIMPLEMENTED']} invalid_arguments:{count['INVALID_ARGUMENTS']} failed:{failed} "
-            f"listed:{count['LISTED']}"
-        )
+        if self.bar:
+            self.bar.close()
+            self.bar = None
+        if self.records:
+            self.print(["", *self.table_lines()])
+        self.print(f"skipped {count}: {reason}" for reason, count in self.tally.skip_reasons())
+        self.print([self.tally.summary()])

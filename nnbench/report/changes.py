@@ -1,0 +1,95 @@
+"""What changed from one run to another."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nnbench.record import Record
+from nnbench.report.table import by_test
+from nnbench.report.text import label, printable, show_time
+
+VERDICTS = ("broken", "slower", "missing", "inconclusive", "faster", "fixed", "added", "same")
+REGRESSIONS = ("broken", "slower")
+LEAST_SAMPLES = 3  # fewer tell nothing of the noise
+
+
+class Change(NamedTuple):
+    verdict: str
+    record: Record  # the new one, unless it is missing
+    figures: str
+    ratio: float | None = None  # the new time over the old
+
+
+def uncertainty(old: Record, new: Record) -> float:
+    """Half the width of the 95% confidence interval of the logarithm of the times' ratio."""
+    if old.noise is None or new.noise is None or min(r.samples or LEAST_SAMPLES for r in (old, new)) < LEAST_SAMPLES:
+        return math.inf
+    return math.hypot(old.noise, new.noise)
+
+
+def judge_times(old: Record, new: Record, threshold: float) -> Change:
+    """A change has to exceed both the noise and the threshold. No change needs noise that would have shown one."""
+    if not (old.median_ms and new.median_ms):
+        one_timed = old.median_ms or new.median_ms
+        return Change("inconclusive", new, "timed in one run only") if one_timed else Change("same", new, new.status)
+    ratio, noise = new.median_ms / old.median_ms, uncertainty(old, new)
+    effect, least = abs(math.log(ratio)), math.log1p(threshold)
+    if effect > max(least, noise):
+        verdict = "slower" if ratio > 1 else "faster"
+    else:
+        verdict = "same" if max(effect, noise) <= least else "inconclusive"
+    spread = f"+-{noise:.1%}" if math.isfinite(noise) else "noise unknown"
+    figures = f"{show_time(old.median_ms):>8} -> {show_time(new.median_ms):>8} {ratio - 1:+7.1%} {spread}"
+    return Change(verdict, new, figures, ratio)
+
+
+def judge(old: Record | None, new: Record, threshold: float) -> Change:
+    status = f"{new.status} ({new.reason})" if new.reason else new.status
+    if old is None:
+        return Change("broken" if new.failed else "added", new, f"absent -> {status}")
+    if old.status != new.status:
+        if old.status == "PASSED" or (new.failed and not old.failed):
+            return Change("broken", new, f"{old.status} -> {status}")
+        return Change("fixed" if new.status == "PASSED" else "same", new, f"{old.status} -> {status}")
+    return Change("same", new, f"still {status}") if new.failed else judge_times(old, new, threshold)
+
+
+def changes(old: Sequence[Record], new: Sequence[Record], threshold: float) -> list[Change]:
+    """The worst first."""
+    before, after = by_test(old), by_test(new)
+    found = [judge(before.get(test), record, threshold) for test, record in after.items()]
+    found += [Change("missing", r, f"{r.status} -> absent") for test, r in before.items() if test not in after]
+    return sorted(found, key=lambda change: VERDICTS.index(change.verdict))
+
+
+def differences(old: Sequence[Record], new: Sequence[Record]) -> Iterator[str]:
+    """What else than the code may explain a change."""
+
+    def setups(records: Sequence[Record]) -> dict[tuple[str, str], set[str]]:
+        found: dict[tuple[str, str], set[str]] = {}
+        for r in records:
+            if r.device:
+                versions = {(f"the versions of {name} differ", "version"): text for name, text in r.versions.items()}
+                machine = {("the machines differ", "host"): r.host, ("the machines differ", f"{r.impl} on"): r.device}
+                for key, value in (machine | versions).items():
+                    found.setdefault(key, set()).add(value)
+        return found
+
+    before, after = setups(old), setups(new)
+    for key, values in before.items():
+        if after.get(key, values) != values:
+            yield printable(f"{key[0]}: {key[1]} {', '.join(sorted(values))}, then {', '.join(sorted(after[key]))}")
+
+
+def change_lines(found: Sequence[Change]) -> Iterator[str]:
+    ratios: dict[tuple[str, str], list[float]] = {}
+    for verdict, record, figures, ratio in found:
+        yield printable(f"{verdict:12} {figures}  {record.impl} --{record.driver} {label(record)}")
+        if ratio:
+            ratios.setdefault((record.driver, record.impl), []).append(math.log(ratio))
+    for (driver, impl), logs in sorted(ratios.items()):
+        mean = math.expm1(sum(logs) / len(logs))
+        yield printable(f"geometric mean of {len(logs)} times, {driver} on {impl}: {mean:+.1%}")
+    counts = Counter(change.verdict for change in found)
+    yield " ".join([f"tests:{len(found)}", *(f"{name}:{counts[name]}" for name in VERDICTS if counts[name])])

@@ -1,0 +1,46 @@
+"""JUnit XML: a suite per driver, and a case per test."""
+
+from collections.abc import Iterable
+from typing import IO
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+
+from nnbench.record import Record
+from nnbench.report.table import by_test
+from nnbench.report.text import printable, printable_lines, show_time
+
+RESULTS = {
+    "FAILED": Failure,
+    "UNIMPLEMENTED": Error,
+    "INVALID_ARGUMENTS": Error,
+    "SKIPPED": Skipped,
+    "LISTED": Skipped,
+}
+
+
+def case_of(record: Record, repeat: int) -> TestCase:
+    name = f"{record.problem} #{repeat + 1}" if repeat else record.problem  # viewers merge cases of one name
+    case = TestCase(printable(name), printable(f"{record.driver}.{record.impl}"), record.elapsed_ms / 1e3)
+    if kind := RESULTS.get(record.status):
+        result = kind(printable(record.reason or record.status), record.status)
+        if record.failed:
+            result.text = "\n".join([*printable_lines(record.detail), printable(f"nnbench {record.repro}")])
+        case.result = [result]
+    elif record.status == "MISTRUSTED":
+        case.system_err = printable(f"MISTRUSTED: {record.reason}")
+    if record.median_ms:
+        case.system_out = f"median {show_time(record.median_ms)}"
+    return case
+
+
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+    cases: dict[str, list[TestCase]] = {}
+    for (_, _, repeat), record in by_test(records).items():
+        cases.setdefault(record.driver, []).append(case_of(record, repeat))
+    document = JUnitXml("nnbench")
+    for driver, members in cases.items():
+        suite = TestSuite(printable(driver))
+        suite.add_testcases(members)
+        document.append(suite)
+    document.update_statistics()
+    stream.write(f'<?xml version="1.0" encoding="utf-8"?>\n{document.tostring().decode()}\n')

@@ -1,0 +1,58 @@
+"""Markdown: the table, for a pull request or a CI summary."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from nnbench.record import Record
+from nnbench.report.table import Cell, Section, Table
+from nnbench.report.tally import Tally
+from nnbench.report.text import printable, printable_lines
+
+
+def escape(text: str) -> str:
+    """Also what GitHub would turn into a link, a mention or a formula."""
+    return re.sub(r"[\\`*_\[\]|~#$@!]|:(?=/)|(?<=www)\.", r"\\\g<0>", html.escape(printable(text), quote=False))
+
+
+def show_figures(figures: dict[str, str], unit: str) -> list[str]:
+    forms = {"time": "{}", "rate": f"{{}} {unit}", "limit": "{} of limit", "ratio": "**{}**"}
+    return [form.format(figures[name]) for name, form in forms.items() if name in figures]
+
+
+def show_cell(cell: Cell | None, unit: str) -> str:
+    return ", ".join([escape(cell.record.status), *show_figures(cell.figures, unit)]) if cell else ""
+
+
+def section_lines(section: Section, impls: list[str]) -> Iterator[str]:
+    rows = [["problem", *map(escape, impls)], ["---"] * (1 + len(impls))]
+    rows += [[escape(row.label), *(show_cell(row.cells.get(i), section.unit) for i in impls)] for row in section.rows]
+    if any(means := [", ".join(show_figures(section.means(impl), section.unit)) for impl in impls]):
+        rows.append(["**geometric mean**", *means])
+    yield f"\n## {escape(section.driver)}\n"
+    yield from (f"| {' | '.join(row)} |" for row in rows)
+
+
+def bullets(title: str, items: Iterable[str]) -> list[str]:
+    lines = [f"- {escape(item)}" for item in items]
+    return [f"\n## {title}\n", *lines] if lines else []
+
+
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+    table = Table(list(records), baseline)
+    tally = Tally(table.records)
+    lines = ["# nnbench report\n", f"`{tally.summary()}`"]
+    if table.timed and table.baselines:
+        lines.append(f"\nTimes are medians. The bold figure is the speed-up over {escape(table.baseline_text)}.")
+    if failures := [record for record in table.records if record.failed]:
+        lines.append("\n## Failures")
+    for record in failures:
+        lines.append(f"\n{escape(f'{record.status} on {record.impl}: {record.reason}')}\n")
+        details = [printable(f"nnbench {record.repro}"), *printable_lines(record.detail)]
+        lines.append(f"<pre>{html.escape(chr(10).join(details), quote=False)}</pre>")
+    for section in table.sections:
+        lines += section_lines(section, table.impls)
+    lines += bullets("Skipped", (f"{count}: {reason}" for reason, count in tally.skip_reasons()))
+    lines += bullets("Warnings", table.warnings()) + bullets("Devices", table.devices())
+    stream.write("\n".join(lines) + "\n")

@@ -1,0 +1,27 @@
+"""CSV: a row per record."""
+
+import csv
+from collections.abc import Iterable
+from typing import IO, Any
+
+import msgspec
+
+from nnbench.record import Record
+from nnbench.report.text import printable_lines
+
+
+def cell(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = tuple(map(" ".join, value.items()))
+    if isinstance(value, tuple):
+        value = ", ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = " | ".join(printable_lines(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # which would start a formula
+
+
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+    writer = csv.writer(stream)
+    writer.writerow(Record.__struct_fields__)
+    writer.writerows(map(cell, msgspec.structs.astuple(record)) for record in records)

@@ -1,0 +1,90 @@
+"""--perf-template: benchdnn's line of figures for each test."""
+
+import re
+from collections.abc import Mapping
+
+from nnbench.errors import UsageError, suggestion
+from nnbench.record import Record
+from nnbench.report.text import printable, problem_words
+
+Defaults = Mapping[str, Mapping[str, str]]  # by driver, the options' values where a problem does not name them
+
+FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
+DEFAULT = f"perf,%engine%,%impl%,%name%,%prb%,{FIGURES}"
+CSV_FIELDS = {
+    "lstm": "%prop%,%cfg%,%stag%,%alg%,%activation%,%direction%",
+    "lrn": "%dir%,%dt%,%tag%,%alg%",
+    "concat": "%sdt%,%ddt%,%stag%,%dtag%,%axis%",
+    "contract": "%sdt%,%ddt%,%stag%,%dtag%,%alg%",
+}
+TOKEN = re.compile("%([-0+=]?)([KMG]?)([^%]*)%")
+STATISTICS = {"-": "min", "0": "avg", "+": "max", "=": "median"}
+UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
+UNMEASURED = ("clocks", "freq", "cpdtime")
+NUMBERS = ("time", "ops", "flops", "ibytes", "obytes", "iobytes", "bw", "cptime", "ctime", *UNMEASURED)
+TEXTS = (
+    *("driver", "engine", "impl", "idx", "name", "desc", "prb", "attr", "alg", "cfg", "dt", "sdt", "ddt", "tag"),
+    *("stag", "dtag", "wtag", "stat_tag", "axis", "dir", "prop", "direction", "activation", "flags", "group", "mb"),
+    *("ctx-init", "ctx-exe"),
+)
+DIRECTIONS = {"fwd": "left2right", "rev": "right2left", "bi": "concat", "bisum": "sum"}
+
+
+def numbers_of(record: Record, statistic: str) -> dict[str, float]:
+    ms = {"0": record.mean_ms, "+": record.max_ms, "=": record.median_ms}.get(statistic, record.min_ms) or 0
+    moved, per_second = record.input_bytes + record.output_bytes, 1e3 / ms if ms else 0
+    return {
+        "time": ms,
+        "ops": record.flops,
+        "flops": record.flops * per_second,
+        "ibytes": record.input_bytes,
+        "obytes": record.output_bytes,
+        "iobytes": moved,
+        "bw": moved * per_second,
+        **dict.fromkeys(("cptime", "ctime"), record.prepare_ms or 0),
+        **dict.fromkeys(UNMEASURED, 0),
+    }
+
+
+def texts_of(record: Record, number: int, defaults: Defaults) -> dict[str, str]:
+    *options, descriptor = problem_words(record) or [""]
+    texts = dict(defaults.get(record.driver, {})) | dict(word[2:].partition("=")[::2] for word in options)
+    if record.driver == "lstm":
+        texts |= {"prop": "FWD_I", "alg": "VANILLA_LSTM", "direction": DIRECTIONS.get(texts.get("dir", ""), "")}
+        texts |= {"cfg": texts.get("dt", "") + texts.get("cdt", ""), "stag": texts.get("tag", "")}
+    return {"ddt": texts.get("sdt", ""), **texts} | {
+        "driver": record.driver,
+        "engine": "gpu" if "--engine=gpu" in record.repro else "cpu",
+        "impl": record.impl,
+        "idx": str(number + 1),
+        "name": record.name,
+        "desc": descriptor,
+        "prb": record.repro,
+        "attr": " ".join(word for word in options if word.startswith("--attr")),
+    }
+
+
+class Template:
+    def __init__(self, text: str, defaults: Defaults) -> None:
+        self.text, self.defaults = DEFAULT if text == "def" else text, defaults
+        self.headed = ""  # the template whose header was the last one printed
+        for _, _, name in TOKEN.findall(self.text):
+            if name not in (*NUMBERS, *TEXTS):
+                hint = suggestion(name, (*NUMBERS, *TEXTS))
+                raise UsageError(f"--perf-template: %{printable(name)}% is not a known field{hint}")
+
+    def lines(self, record: Record, number: int) -> list[str]:
+        """The test's line, after a header if the columns are new."""
+        csv = f"perf,%engine%,%impl%,%name%,{CSV_FIELDS.get(record.driver, '%driver%')},%attr%,%desc%,{FIGURES}"
+        template, texts = csv if self.text == "csv" else self.text, texts_of(record, number, self.defaults)
+
+        def heading(token: re.Match[str]) -> str:
+            return f"{STATISTICS[token[1]]}_{token[2]}{token[3]}" if token[1] else token[2] + token[3]
+
+        def value(token: re.Match[str]) -> str:
+            statistic, unit, name = token.groups()
+            return f"{numbers_of(record, statistic)[name] / UNITS[unit]:g}" if name in NUMBERS else texts.get(name, "")
+
+        header = [] if template == self.headed else [f"Template entries: {template}", TOKEN.sub(heading, template)]
+        self.headed, texts = template, {name: printable(text) for name, text in texts.items()}
+        return [*header, TOKEN.sub(value, template)]
