@@ -3,7 +3,9 @@
 from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.staging import Staging, aligned_zeros
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor
 
 
@@ -38,3 +40,11 @@ def require_features(problem: Lstm, library: str, *offered: str) -> None:
 def regated(tensor: Tensor, order: str, wanted: str) -> Array:
     """A weight whose second axis holds the gates in `order`, with them in the `wanted` order."""
     return tensor.read().take([order.index(gate) for gate in wanted], axis=1)
+
+
+def staged(problem: Lstm, staging: Staging, name: str, order: Dims = ()) -> Array:
+    """A sequence or a state, for a library that wants them all: zeros stand in for one that the problem lacks."""
+    if name in staging.tensors:
+        return staging.dense(name, order)
+    spec = problem.but(with_=(*problem.with_, "h0", "c0"), out=("dst", "hn", "cn")).tensors[name]
+    return aligned_zeros(spec.dims, spec.type, order)

@@ -1,11 +1,12 @@
 """Gives a library each tensor in a layout that it has. Where that takes a copy, the copy is not timed."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from nnbench.plugin import Call
-from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.tensor import Tensor, Tensors, aligned_bytes
 
@@ -19,11 +20,12 @@ def has_tag(tensor: Tensor, tag: str) -> bool:
     return tensor.layout == make_layout(tensor.dims, tag)
 
 
-def aligned_zeros(dims: Dims, type: str) -> Array:
-    """As well aligned as the tensors that other implementations get."""
-    array = aligned_bytes(make_layout(dims).size * DTYPES[type].itemsize).view(DTYPES[type]).reshape(dims)
-    array[...] = 0
-    return array
+def aligned_zeros(dims: Dims, type: str, order: Dims = ()) -> Array:
+    """With the axes in that order in memory, by default row-major, and as well aligned as a tensor."""
+    order = order or tuple(range(len(dims)))
+    stored = aligned_bytes(math.prod(dims) * DTYPES[type].itemsize)
+    stored.fill(0)
+    return stored.view(DTYPES[type]).reshape([dims[axis] for axis in order]).transpose(np.argsort(order))
 
 
 class Staging:
@@ -38,24 +40,21 @@ class Staging:
         tensor = self.tensors[name]
         return self.dense(name, outer_order(tensor)) if tensor.layout.blocked else tensor.by_terms()
 
-    def dense(self, name: str, order: Dims = (), type: str = "") -> Array:
-        """Without gaps, with the axes in that order in memory (by default row-major), and of that type."""
+    def dense(self, name: str, order: Dims = ()) -> Array:
+        """Without gaps, and with the axes in that order in memory; by default row-major."""
         tensor = self.tensors[name]
-        order, type = order or tuple(range(len(tensor.dims))), type or tensor.type
-        if type == tensor.type and not tensor.layout.blocked and tensor.by_terms().transpose(order).flags.c_contiguous:
-            return tensor.by_terms()
-        stored = aligned_zeros(tuple(tensor.dims[axis] for axis in order), type)
-        copy = self.copies[name] = stored.transpose(np.argsort(order))
-        if tensor.role != "output":
-            copy[...] = convert(tensor.read(), type)
+        own = tensor.by_terms()
+        if not tensor.layout.blocked and (own.transpose(order) if order else own).flags.c_contiguous:
+            return own
+        copy = self.copies[name] = aligned_zeros(tensor.dims, tensor.type, order)
+        copy[...] = tensor.read()
         return copy
 
     def upload(self) -> None:
         """Outputs too, so that their poison shows what the library leaves unwritten."""
-        with np.errstate(all="ignore"):
-            for name, copy in self.copies.items():
-                if self.tensors[name].role != "fixed":
-                    copy[...] = self.tensors[name].read()
+        for name, copy in self.copies.items():
+            if self.tensors[name].role != "fixed":
+                copy[...] = self.tensors[name].read()
 
     def download(self) -> None:
         for name, copy in self.copies.items():

@@ -1,0 +1,13 @@
+"""oneDNN on the CPU, through its C API."""
+
+from nnbench.impls._peers import cpu_device, require_cpu
+from nnbench.impls.onednn.library import library, version
+from nnbench.machine import thread_count
+from nnbench.plugin import Device, Engine
+
+
+def open_device(engine: Engine) -> Device:
+    require_cpu(engine)
+    if hasattr(library(), "omp_set_num_threads"):  # of the OpenMP runtime that it links; oneDNN has no such setting
+        library().omp_set_num_threads(thread_count())
+    return cpu_device({"onednn": ".".join(map(str, version()))})

@@ -1,0 +1,10 @@
+"""ONNX Runtime's CPU execution provider."""
+
+from nnbench.impls._peers import cpu_device, installed, require_cpu
+from nnbench.plugin import Device, Engine
+
+
+def open_device(engine: Engine) -> Device:
+    require_cpu(engine)
+    installed("onnx", "onnx")
+    return cpu_device({"onnxruntime": installed("onnxruntime", "onnx").__version__})
