@@ -200,3 +200,20 @@ def switch(number: Any, cases: Sequence[Callable[[], Any]]) -> Any:
 
 def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None) -> Any:
     return switch(condition, [otherwise, then])
+
+
+def repeat(start: Operand, stop: Operand, step: Operand, body: Callable[[Value], None]) -> None:
+    """A loop at run time that carries nothing but its counter."""
+    b = builder()
+    test, inside, after = (b.append_basic_block() for _ in range(3))
+    first, before = constant(start, "s64"), b.block
+    b.branch(test)
+    b.position_at_end(test)
+    counter = Value(b.phi(first.code.type), "s64")
+    counter.code.add_incoming(first.code, before)
+    b.cbranch((counter < stop).code, inside, after)
+    b.position_at_end(inside)
+    body(counter)
+    counter.code.add_incoming((counter + step).code, b.block)
+    b.branch(test)
+    b.position_at_end(after)

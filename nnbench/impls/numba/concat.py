@@ -1,0 +1,22 @@
+"""Concat: each source is copied into its place in dst."""
+
+from collections.abc import Callable
+
+from nnbench.drivers.concat.problem import Concat
+from nnbench.impls.numba.boxes import copy_boxes
+from nnbench.impls.numba.copying import Part, copy_step, zero_padding
+from nnbench.impls.numba.kernel import data_of
+from nnbench.impls.numba.threads import launcher
+from nnbench.plugin import Device
+from nnbench.tensors.tensor import Tensors
+
+
+def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
+    dst, shifts = tensors["dst"], [0] * len(problem.dims)
+    copied, converted = [zero_padding(dst)], []
+    for number, scale in enumerate(problem.scales):
+        src = tensors[f"src{number}"]
+        part = Part(data_of(src), copy_boxes(src.layout, dst.layout, tuple(shifts)), scale)
+        (copied if src.type == dst.type and scale == 1 else converted).append(part)
+        shifts[problem.axis] += src.dims[problem.axis]
+    return launcher([*copy_step(copied, data_of(dst)), *copy_step(converted, data_of(dst), converts=True)])

@@ -1,0 +1,173 @@
+"""The two ways through a reduction, which both read memory in order, and the writing of their results.
+
+A task takes one part of the reduced runs for some of the kept groups. The totals of a group gather on the stack.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from nnbench.impls.numba.contract.operations import Operation, combine, finished, term
+from nnbench.impls.numba.kernel import call_kernel
+from nnbench.impls.numba.simd.arithmetic import keep_first, splat
+from nnbench.impls.numba.simd.conversions import convert
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.memory import address, load, load_some, pointer_to, prefetch, store, store_first
+from nnbench.impls.numba.simd.shuffles import fold, fold_each
+from nnbench.impls.numba.simd.tracing import Constant, stack, traced
+from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
+
+WIDE = 4 * LANES  # four chains of operations hide the latency of one
+MOST_ROWS = 128  # in a group
+MOST_COLUMNS = 4096
+ROWS_AT_ONCE = 8  # that are streamed side by side into the totals of their columns
+
+
+class Writing(NamedTuple):
+    """Finishes totals and stores them. It is a kernel of its own, so that the classes do not multiply."""
+
+    target: Pointer
+    accumulator: Constant[str]
+    kind: int
+    count: int
+    addend: float
+    floor: float
+    exponent: float
+
+
+class Reduction(NamedTuple):
+    source: Pointer
+    groups: Pointer  # for each: offset in the source, how many results, the first result's number
+    runs: Pointer  # for each: offset in the source, count, and for columns what is missing from its last row
+    group_count: int
+    run_count: int
+    parts: int
+    results: int  # of one part
+    stride: int  # between rows
+    folds: int  # short rows that follow one another are taken this many at a time, as one
+    tasks: int
+    p: float
+    writer: int
+    writing: int
+    operation: Constant[Operation]
+
+
+def write_kernel(plan: Writing, totals_address: int, first: int) -> None:
+    """The totals follow a word that holds their number."""
+    count, totals = pointer_to(totals_address, "s64")[-1], pointer_to(totals_address, plan.accumulator)
+    for at in range(0, count, LANES):
+        write_some(plan, totals + at, plan.target + (first + at), count - at)
+
+
+@traced
+def write_some(plan: Writing, totals: Pointer, target: Pointer, count: Any) -> None:
+    if target.element == totals.element != "f32":
+        values = branch(
+            plan.kind == 0,
+            lambda: load(totals, LANES, target.element),
+            lambda: convert(finished(plan, load(totals, LANES, "f64")), target.element),
+        )
+    else:
+        values = finished(plan, load(totals, LANES, "f32" if totals.element == "f32" else "f64"))
+    branch(count >= LANES, lambda: store(target, values), lambda: store_first(target, values, count))
+
+
+@traced
+def new_totals(plan: Reduction) -> Pointer:
+    return stack(plan.operation.accumulator, max(MOST_ROWS * LANES, MOST_COLUMNS) + 2 * WIDE) + WIDE
+
+
+@traced
+def write(plan: Reduction, totals: Pointer, count: Any, first: Any) -> None:
+    pointer_to(address(totals), "s64")[-1] = count
+    call_kernel(plan.writer, plan.writing, address(totals), first)
+
+
+@traced
+def neutral(plan: Reduction, lanes: int) -> Value:
+    return splat(plan.operation.neutral, lanes, plan.operation.accumulator)
+
+
+@traced
+def terms(plan: Reduction, source: Pointer, lanes: int, count: Any = None) -> Value:
+    """With a count, the lanes from there on are neutral."""
+    operation = plan.operation
+    read_as = "f32" if operation.term == "truth" and source.element in ("f32", "f16", "bf16") else operation.accumulator
+    if count is None:
+        return term(operation, load(source, lanes, read_as), plan.p)
+    return keep_first(term(operation, load_some(source, count, lanes, read_as), plan.p), count, operation.neutral)
+
+
+@traced
+def combined(plan: Reduction, total: Value, more: Value) -> Value:
+    return combine(plan.operation, total, fold(more, partial(combine, plan.operation), total.lanes))
+
+
+@traced
+def total_at(plan: Reduction, totals: Pointer, lanes: int) -> Value:
+    return load(totals, lanes, plan.operation.accumulator)
+
+
+@traced
+def fold_rows(plan: Reduction, totals: Pointer, first: Any) -> None:
+    """LANES rows, each of which has a vector of totals, get one total each."""
+    vectors = [total_at(plan, totals + (first + row) * LANES, LANES) for row in range(LANES)]
+    store(totals + first, fold_each(vectors, partial(combine, plan.operation)))
+
+
+def row_kernel(plan: Reduction, task: int, _: int) -> None:
+    """The contiguous axis is reduced."""
+    totals, units = new_totals(plan), plan.parts * plan.group_count
+    for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
+        part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
+        rows, first_run = group[1], part * plan.run_count // plan.parts
+        for number in range(first_run, (part + 1) * plan.run_count // plan.parts):
+            run = plan.runs + number * 3
+            source, length = plan.source + (group[0] + run[0]), run[1]
+            wide, whole = length & -WIDE, length & -LANES
+            for row in range(rows):
+                total = neutral(plan, LANES) if number == first_run else total_at(plan, totals + row * LANES, LANES)
+                if wide:
+                    chains = terms(plan, source, WIDE)
+                    for at in range(WIDE, wide, WIDE):
+                        chains = combined(plan, chains, terms(plan, source + at, WIDE))
+                    total = combined(plan, total, chains)
+                for at in range(wide, whole, LANES):
+                    total = combined(plan, total, terms(plan, source + at, LANES))
+                if whole < length:
+                    total = combined(plan, total, terms(plan, source + whole, LANES, length - whole))
+                store(totals + row * LANES, total)
+                source = source + plan.stride
+        for first in range(0, rows, LANES):
+            fold_rows(plan, totals, first)
+        write(plan, totals, rows, part * plan.results + group[2])
+
+
+def column_kernel(plan: Reduction, task: int, _: int) -> None:
+    """The contiguous axis is kept."""
+    totals, units = new_totals(plan), plan.parts * plan.group_count
+    for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
+        part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
+        columns = group[1]
+        for at in range(0, columns * plan.folds, WIDE):
+            store(totals + at, neutral(plan, WIDE))
+        for number in range(part * plan.run_count // plan.parts, (part + 1) * plan.run_count // plan.parts):
+            run = plan.runs + number * 3
+            width, step = columns * plan.folds - run[2], ROWS_AT_ONCE if columns > WIDE else run[1]
+            for first in range(0, run[1], max(step, 1)):
+                source, rows = plan.source + (group[0] + run[0] + first * plan.stride), min(step, run[1] - first)
+                for at in range(0, width & -WIDE, WIDE):
+                    chains = total_at(plan, totals + at, WIDE)
+                    for row in range(rows):
+                        chains = combined(plan, chains, terms(plan, source + (row * plan.stride + at), WIDE))
+                    store(totals + at, chains)
+                for at in range(width & -WIDE, width, LANES):
+                    total = total_at(plan, totals + at, LANES)
+                    for row in range(rows):
+                        total = combined(plan, total, terms(plan, source + (row * plan.stride + at), LANES, width - at))
+                    store(totals + at, total)
+        for at in range(0, columns if plan.folds > 1 else 0, LANES):
+            total = total_at(plan, totals + at, LANES)
+            for other in range(1, plan.folds):
+                total = combined(plan, total, total_at(plan, totals + (other * columns + at), LANES))
+            store_first(totals + at, total, columns - at)
+        write(plan, totals, columns, part * plan.results + group[2])

@@ -1,0 +1,187 @@
+"""The kernel that copies boxes, converting and scaling on the way if need be.
+
+A box is rows that are contiguous on both sides, or blocks that are transposed in registers. All boxes advance
+together in slabs, so that the parts of a cache line that different boxes fill meet in the cache.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnbench.impls.numba.boxes import Box, Loop, cut, padding_boxes
+from nnbench.impls.numba.kernel import Step, bind, data_of, table, zeros
+from nnbench.impls.numba.simd.arithmetic import at_most
+from nnbench.impls.numba.simd.host import CACHE_LINE, STREAMING_BYTES
+from nnbench.impls.numba.simd.memory import address, finish_streams, load, pointer_to, prefetch, retyped, store, stream
+from nnbench.impls.numba.simd.shuffles import transpose
+from nnbench.impls.numba.simd.tracing import Constant, traced
+from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat, switch
+from nnbench.impls.numba.threads import task_count
+from nnbench.tensors.tensor import Tensor
+from nnbench.tensors.types import TYPES
+
+SLAB = 16 << 10  # bytes of the target
+LONGEST_ROW = 8 << 10  # bytes
+TILE = 8
+BLOCK = 256  # the longest side of a transposed block
+ZEROS = zeros(2 * LONGEST_ROW, "u8")
+RAW = {1: "u8", 2: "s16", 4: "s32"}
+# A box's record. Rows have the length WIDTH. A block is WIDTH along the target by HEIGHT along the source.
+SOURCE, TARGET, WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH, FORM, UNITS, LOOPS = range(9)
+RECORD = 9
+# The forms: rows that two moves of 2^FORM elements cover, up to those that need a loop; and then these.
+LONG, STREAMED, TRANSPOSED = 7, 8, 9
+
+
+class Part(NamedTuple):
+    source: Pointer
+    boxes: Iterable[Box]
+    scale: float = 1.0
+
+
+class Copy(NamedTuple):
+    boxes: Pointer
+    loops: Pointer  # extent and two strides in bytes for each loop, the innermost first
+    scales: Pointer
+    count: int
+    slabs: int
+    tasks: int
+    source_type: Constant[str]
+    target_type: Constant[str]
+    converts: Constant[bool]
+
+
+def moved(plan: Copy, source: Pointer, lanes: int, scale: Value) -> Value:
+    return load(source, lanes) * scale if plan.converts else load(source, lanes, source.element)
+
+
+def move_long_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value, streamed: bool) -> None:
+    lanes = 16 if plan.converts else CACHE_LINE // target.size
+
+    def move(at: Any, write: Callable[[Pointer, Value], None] = store) -> None:
+        write(target + at, moved(plan, source + at, lanes, scale))
+
+    misaligned = (-address(target) & lanes * target.size - 1) // target.size
+    branch(misaligned != 0, lambda: move(0))
+    repeat(misaligned, width - (lanes - 1), lanes, partial(move, write=stream if streamed else store))
+    branch(((width - misaligned) & lanes - 1) != 0, lambda: move(width - lanes))
+
+
+def move_short_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value, lanes: int) -> None:
+    for at in (0, width - lanes)[: min(2, lanes)]:
+        store(target + at, moved(plan, source + at, lanes, scale))
+
+
+def move_block(plan: Copy, source: Pointer, target: Pointer, box: Pointer, scale: Value) -> None:
+    width, height, source_pitch, target_pitch = (box[field] for field in (WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH))
+
+    def tile(down: Value, across: Value) -> None:
+        down, across = at_most(down, height - TILE), at_most(across, width - TILE)  # the last tile overlaps
+        first, corner = source + (across * source_pitch + down), target + (down * target_pitch + across)
+        rows = [moved(plan, first + row * source_pitch, TILE, scale) for row in range(TILE)]
+        for row, values in enumerate(transpose(rows)):
+            store(corner + row * target_pitch, values)
+
+    repeat(0, height, TILE, lambda down: repeat(0, width, TILE, lambda across: tile(down, across)))
+
+
+@traced
+def move_units(
+    plan: Copy, box: Pointer, source: Value, target: Value, loop: Pointer, count: Value, scale: Value
+) -> None:
+    """`count` rows or blocks, along the box's innermost loop."""
+    width, source_step, target_step = box[WIDTH], loop[1], loop[2]
+
+    def each(move: Callable[..., None], extent: Any = width, **how: Any) -> Callable[[], None]:
+        def unit(number: Value) -> None:
+            ends = (
+                pointer_to(source + number * source_step, plan.source_type),
+                pointer_to(target + number * target_step, plan.target_type),
+            )
+            move(plan, *ends, extent, scale, **how)
+
+        return lambda: repeat(0, count, 1, unit)
+
+    widest = form_count(plan.target_type, plan.converts)
+    short = [each(move_short_row, lanes=1 << form) if form < widest else lambda: None for form in range(LONG)]
+    long = [each(move_long_row, streamed=streamed and not plan.converts) for streamed in (False, True)]
+    switch(box[FORM], [*short, long[0], (lambda: None) if plan.converts else long[1], each(move_block, box)])
+
+
+def form_count(target_type: str, converts: bool) -> int:
+    """Of short rows."""
+    return 4 if converts else (CACHE_LINE // Pointer(None, target_type).size).bit_length()
+
+
+def copy_kernel(plan: Copy, task: int, _: int) -> None:
+    for slab in range(task * plan.slabs // plan.tasks, (task + 1) * plan.slabs // plan.tasks):
+        for number in range(plan.count):
+            box = plan.boxes + number * RECORD
+            loops = plan.loops + box[LOOPS]
+            unit, stop = slab * box[UNITS] // plan.slabs, (slab + 1) * box[UNITS] // plan.slabs
+            while unit < stop:
+                source, target, rest, loop = box[SOURCE], box[TARGET], unit, loops
+                while rest:
+                    source += rest % loop[0] * loop[1]
+                    target += rest % loop[0] * loop[2]
+                    rest //= loop[0]
+                    loop = loop + 3
+                count = min(stop - unit, loops[0] - unit % loops[0])
+                move_units(plan, box, source, target, loops, count, plan.scales[number])
+                unit += count
+    finish_streams()
+
+
+def shaped(box: Box, longest: int) -> Iterator[tuple[Box, bool]]:
+    """Boxes whose first loop is a row, or whose first two are a block to transpose; and which it is."""
+    loops = list(box.loops)
+    along_target = loops[0] if loops and loops[0].target == 1 else None
+    along_source = next((loop for loop in loops if loop.source == 1), None)
+    if along_target and along_target.source in (0, 1):  # a source that stands still is ZEROS
+        yield from ((piece, False) for piece in cut(box, 0, longest))
+    elif along_target and along_source and min(along_target.extent, along_source.extent) >= TILE:
+        loops.remove(along_source)
+        block = box._replace(loops=(along_target, along_source, *loops[1:]))
+        yield from ((piece, True) for strip in cut(block, 0, BLOCK) for piece in cut(strip, 1, BLOCK))
+    else:
+        yield box._replace(loops=(Loop(1, 1, 1), *loops)), False
+
+
+def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) -> list[Step]:
+    """Unless it converts, it copies bits. All sources have one type."""
+    records, loop_words, scales, size, parts = [], [0], [], target.size, list(parts)
+    start, forms = target.code.ctypes.data, form_count(target.element, converts)
+    streams, written = not converts and target.code.nbytes >= STREAMING_BYTES, 0
+    for source, boxes, scale in parts:
+        origin = source.code.ctypes.data
+        for box, transposed in (piece for whole in boxes for piece in shaped(whole, LONGEST_ROW // size)):
+            row, column = box.loops[0], box.loops[1] if transposed else Loop(1, 0, 0)
+            outer = sorted(box.loops[1 + transposed :], key=lambda loop: loop.target) or [Loop(1, 0, 0)]
+            if len(outer) > 1 and outer[0].extent * row.extent < TILE < outer[1].extent:
+                outer[:2] = outer[1], outer[0]
+            form = TRANSPOSED if transposed else row.extent.bit_length() - 1
+            if not transposed and form >= forms:
+                form = LONG
+            if streams and not transposed and row.extent * size >= CACHE_LINE:
+                lined_up = not any(n * size % CACHE_LINE for n in (box.target, row.extent, *(l.target for l in outer)))
+                form = STREAMED if lined_up or row.extent * size >= 16 * CACHE_LINE else form
+            units = math.prod(loop.extent for loop in outer)
+            ends = origin + box.source * source.size, start + box.target * size
+            records.append((*ends, row.extent, column.extent, row.source, column.target, form, units, len(loop_words)))
+            loop_words += [n for loop in outer for n in (loop.extent, loop.source * source.size, loop.target * size)]
+            scales.append(scale)
+            written += units * row.extent * column.extent * size
+    if not records:
+        return []
+    slabs = min(-(-written // max(SLAB, 1024 * len(records))), max(record[UNITS] for record in records))
+    tasks = task_count(2 * written, slabs)
+    types = (parts[0].source.element, target.element) if converts else (RAW[size],) * 2
+    plan = Copy(table(records), table(loop_words), table(scales, "f32"), len(records), slabs, tasks, *types, converts)
+    return [bind(copy_kernel, plan, tasks)._replace(plan=(plan, parts, target))]
+
+
+def zero_padding(tensor: Tensor) -> Part:
+    return Part(Pointer(ZEROS.code, tensor.type), padding_boxes(tensor.layout))

@@ -1,0 +1,95 @@
+"""Measures what this processor can do at best, with as many threads as the kernels use."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nnbench.impls.numba.kernel import Step, bind, zeros
+from nnbench.impls.numba.simd.arithmetic import fma, splat
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.memory import copy_bytes, finish_streams, load, store, stream
+from nnbench.impls.numba.simd.tracing import Constant
+from nnbench.impls.numba.simd.values import Pointer
+from nnbench.impls.numba.threads import THREADS, launcher
+from nnbench.limits import WORKING_SETS, Limits
+from nnbench.plugin import Call, Device
+from nnbench.tensors.types import FLOATS
+
+WIDE = 4 * LANES
+CHAINS = 12 * LANES  # as many multiplications as any processor keeps in flight
+STREAMS = (1, 4)  # some prefetchers follow several streams better than one
+PRODUCTS = 100_000
+SECONDS = 0.008  # for each figure, and at least three calls
+
+
+class Sweep(NamedTuple):
+    source: Pointer
+    target: Pointer
+    count: int  # for each task
+    streams: int
+    way: Constant[str]
+
+
+def sweep_kernel(plan: Sweep, task: int, _: int) -> None:
+    source, target, part = plan.source + task * plan.count, plan.target + task * plan.count, plan.count // plan.streams
+    if plan.way == "memcpy":
+        copy_bytes(target, source, 4 * plan.count)
+        return
+    total = splat(0, WIDE)
+    for start in range(0, part, WIDE):
+        for number in range(plan.streams):
+            at = start + number * part
+            values = load(source + at, WIDE)
+            if plan.way == "read":
+                total += values
+            elif plan.way == "store":
+                store(target + at, values)
+            else:
+                stream(target + at, values)
+    store(target, total)
+    finish_streams()
+
+
+def product_kernel(plan: Sweep, task: int, _: int) -> None:
+    totals, factor = load(plan.source, CHAINS), plan.source[0]
+    for _ in range(plan.count):
+        totals = fma(totals, factor, factor)
+    store(plan.target + task * CHAINS, totals)
+
+
+def least_seconds(run: Callable[[], None]) -> float:
+    call = Call(run)
+    calls = max(1, int(1e-4 / min(call.seconds(1), call.seconds(1))))
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < SECONDS:
+        times.append(call.seconds(calls))
+    return min(times) / calls
+
+
+def best(steps: list[Step]) -> float:
+    return min(least_seconds(launcher([step])) for step in steps)
+
+
+def measure(_: Device) -> Limits:
+    memory = zeros(max(WORKING_SETS) // 4 + 1024)
+    floats = memory.code.view(np.float32)
+    floats.reshape(-1, 1024)[:] = np.linspace(0.25, 0.5, 1024)
+
+    def bandwidth(size: int, ways: tuple[str, ...]) -> float:
+        sides = 1 if ways == ("read",) else 2
+        # The two sides do not lie a multiple of a page apart, which would make loads wait for stores.
+        target = Pointer(floats[size // 8 + 512 :], "f32")
+        rates = []
+        for tasks in {THREADS, 1 if size <= 1 << 20 else THREADS}:
+            count = size // 4 // sides // tasks // (WIDE * max(STREAMS)) * WIDE * max(STREAMS)
+            plans = [Sweep(memory, memory if sides == 1 else target, count, n, way) for way in ways for n in STREAMS]
+            rates.append(4 * sides * count * tasks / best([bind(sweep_kernel, plan, tasks) for plan in plans]))
+        return max(rates)
+
+    read = {size: bandwidth(size, ("read",)) for size in WORKING_SETS}
+    copy = {size: bandwidth(size, ("store", "stream", "memcpy")) for size in WORKING_SETS}
+    products = Sweep(Pointer(floats[-1024:], "f32"), zeros(THREADS * CHAINS), PRODUCTS, 1, "")
+    floats[-1024:] = 0.5
+    rate = 2 * CHAINS * PRODUCTS * THREADS / min(best([bind(product_kernel, products, THREADS)]) for _ in range(8))
+    return Limits(read, copy, dict.fromkeys(FLOATS, rate), best([bind(product_kernel, products._replace(count=0))]))

@@ -1,0 +1,42 @@
+"""LRN, forward and backward."""
+
+from collections.abc import Callable
+
+from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls.numba.copying import copy_step, zero_padding
+from nnbench.impls.numba.kernel import bind, data_of, table, zeros
+from nnbench.impls.numba.lrn.kernel import MOST_UNROLLED_TAPS, Plan, lrn_kernel, scratch_arrays
+from nnbench.impls.numba.lrn.tiles import tiling
+from nnbench.impls.numba.threads import THREADS, launcher, task_count
+from nnbench.plugin import Device
+from nnbench.tensors.tensor import Tensors
+
+BYTES_PER_ELEMENT = 16  # that a copy moves in the time that one element takes
+SAFE_K = 1e-3  # with a k of at least this, padding that goes through the formula comes out as 0
+
+
+def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
+    src, result = tensors["src"], tensors["diff_src" if problem.backward else "dst"]
+    if not src.layout.size:
+        return launcher([])
+    tiles, vectors, windows, span, lanes = tiling(src.layout, problem.window_axes, *problem.reach)
+    *early, (stride, below, above) = windows
+    margin = -(-max(stride * max(reach) for stride, *reach in windows) // lanes) * lanes + 2 * lanes
+    area, taps = -(-span // 16) * 16 + 2 * margin, below + above + 1
+    tasks = task_count(src.layout.size * BYTES_PER_ELEMENT, len(tiles) - 1)
+    plan = Plan(
+        data_of(src),
+        data_of(tensors.get("diff_dst", src)),
+        data_of(result),
+        table(tiles),
+        table(vectors),
+        table(early),
+        zeros((THREADS if tasks > 1 else 1) * area * scratch_arrays(problem.backward, len(early))),
+        *(len(tiles) - 1, tasks, len(early), area, margin, stride, below, above),
+        *(problem.k, problem.alpha / problem.divisor, problem.beta),
+        *(lanes, taps if taps in (3, MOST_UNROLLED_TAPS) else 0, problem.beta == 0.75, problem.backward),
+    )
+    steps = [bind(lrn_kernel, plan, tasks)]
+    if problem.k < SAFE_K or problem.beta > 8:
+        steps += copy_step([zero_padding(result)], data_of(result))
+    return launcher(steps)
