@@ -1,6 +1,7 @@
 """What the processor that Numba compiles for can do."""
 
 import platform
+from pathlib import Path
 
 from numba import config
 from numba.core.codegen import get_host_cpu_features
@@ -17,3 +18,11 @@ LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a register; LLVM spreads
 REGISTERS = 32 if AVX512 or not X86 else 16
 CACHE_LINE = 64
 STREAMING_BYTES = 8 << 20  # a larger output would push its own input out of the last cache
+
+
+def _core_cache() -> int:
+    listing = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(listing.read_text().strip().removesuffix("K")) << 10 if listing.exists() else 1 << 20
+
+
+CORE_CACHE = _core_cache()  # bytes in the largest cache that a core has to itself

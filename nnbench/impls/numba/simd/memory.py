@@ -103,3 +103,17 @@ def finish_streams() -> None:
 def prefetch(pointer: Pointer, writing: bool = False, level: int = 1) -> None:
     """Into the cache of that level. Any address will do."""
     call("llvm.prefetch.p0", ir.VoidType(), pointer.code, int32(int(writing)), int32(4 - level), int32(1))
+
+
+class Variable:
+    """A Value that a loop at run time may change. LLVM keeps it in a register."""
+
+    def __init__(self, value: Value) -> None:
+        self.place, self.lanes = stack(value.element, value.lanes), value.lanes
+        self.set(value)
+
+    def get(self) -> Value:
+        return load(self.place, self.lanes, self.place.element)
+
+    def set(self, value: Value) -> None:
+        store(self.place, value)

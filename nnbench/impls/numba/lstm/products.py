@@ -1,0 +1,126 @@
+"""The matrix product of a step, or of a chunk of steps. Each member of a team has its own blocks of columns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nnbench.impls.numba.kernel import call_kernel
+from nnbench.impls.numba.lstm.buffers import BLOCK
+from nnbench.impls.numba.lstm.team import share
+from nnbench.impls.numba.lstm.tiles import Engine, Tile
+from nnbench.impls.numba.simd.arithmetic import at_most
+from nnbench.impls.numba.simd.memory import address, pointer_to, retyped
+from nnbench.impls.numba.simd.tracing import Constant, stack, traced
+from nnbench.impls.numba.simd.values import Pointer, Value, constant, repeat
+from nnbench.impls.numba.threads import LINE
+
+MOST_ROWS = 128  # of a product that is finished block by block
+PATCH_ROWS = 16  # fewer rows are finished several blocks at a time
+SPARE = MOST_ROWS * BLOCK
+
+
+class Product(NamedTuple):
+    operand: Pointer
+    operand_stride: int
+    at: Pointer
+    rows: Pointer
+    weights: Pointer
+    columns: Constant[int]
+    depth: int
+    blocks: int
+    sums: Pointer
+    sums_stride: int  # from block to block; 0 if they go to the finishing kernel instead
+    finish: int
+    finish_plan: int
+    prefetches: int
+    turns: Pointer
+    members: int
+
+
+class Patch(NamedTuple):
+    """Sums that a product hands to its finishing kernel."""
+
+    sums: Pointer  # where block 0 would be
+    block_stride: Value
+    low_row: Value
+    high_row: Value
+    low_block: Value
+    high_block: Value
+
+    def each(self, visit: Callable[[Value, Value, Pointer], None]) -> None:
+        def rows(block: Value) -> None:
+            sums = self.sums + block * self.block_stride
+            repeat(self.low_row, self.high_row, 1, lambda row: visit(row, block, sums + row * BLOCK))
+
+        repeat(self.low_block, self.high_block, 1, rows)
+
+
+@traced
+def patch_address(sums: Pointer, *numbers: Value) -> Value:
+    words = stack("s64", len(Patch._fields))
+    for place, word in enumerate((address(sums), *numbers)):
+        words[place] = word
+    return address(words)
+
+
+@traced
+def patch_at(location: Value) -> Patch:
+    words = pointer_to(location, "s64")
+    return Patch(pointer_to(words[0], "f32"), *(words[place] for place in range(1, len(Patch._fields))))
+
+
+def engine_of(plan: Product) -> Engine:
+    return Engine(plan.operand.element, plan.weights.element, plan.columns)
+
+
+@traced
+def cut_rows(plan: Product, rows: Value) -> tuple[Value, ...]:
+    """The number of tiles, their rows, how many have one more, and the bytes that each turn of one fetches ahead."""
+    engine = engine_of(plan)
+    engine.prepare(rows)
+    tiles = (rows + (engine.rows - 1)) // engine.rows
+    pace = constant(engine.stride * engine.columns * engine.weight_bytes, "s64") * plan.prefetches // tiles
+    if engine.on_vectors:
+        return tiles, rows // tiles, rows % tiles, pace
+    return tiles, constant(engine.rows, "s64"), constant(0, "s64"), pace
+
+
+@traced
+def multiply_panel(
+    plan: Product, operand: Pointer, rows: Value, cut: tuple[Value, ...], panel: Value, upcoming: Value, sums: Pointer
+) -> None:
+    engine, (tiles, height, taller, pace) = engine_of(plan), cut
+    weights, ahead = (plan.weights + number * plan.depth * plan.columns for number in (panel, upcoming))
+
+    def tile(number: Value) -> None:
+        row = number * height + at_most(number, taller)
+        count = at_most(height + (number < taller).cast("s64"), rows - row)
+        share = retyped(ahead, "u8") + number * pace * (plan.depth // engine.stride)
+        own = operand + row * plan.operand_stride
+        Tile(engine, count, own, plan.operand_stride, weights, plan.depth, sums + row * BLOCK, share, pace).multiply()
+
+    repeat(0, tiles, 1, tile)
+
+
+def multiply(plan: Product, step: int, member: int) -> None:
+    rows = plan.rows[step]
+    if rows == 0:
+        return
+    first, last = share(plan.blocks, member, plan.members)
+    # Every other time the blocks are taken backwards, starting with those that are still in the cache.
+    backwards = plan.turns[member * LINE] = 1 - plan.turns[member * LINE]
+    operand, cut = plan.operand + plan.at[step] * plan.operand_stride, cut_rows(plan, rows)
+    panels, onwards = BLOCK // plan.columns, 1 - 2 * backwards
+    span = max(1, PATCH_ROWS // rows)
+    stride, spare = plan.sums_stride or rows * BLOCK, stack("f32", SPARE)
+    for done in range(0, last - first, span):
+        count = min(span, last - first - done)
+        low = last - done - count if backwards else first + done
+        sums = plan.sums if plan.sums_stride else spare - low * stride
+        panel = (low + count) * panels - 1 if backwards else low * panels
+        for _ in range(count * panels):
+            upcoming = min(max(panel + onwards, first * panels), last * panels - 1)
+            place = sums + (panel // panels * stride + panel % panels * plan.columns)
+            multiply_panel(plan, operand, rows, cut, panel, upcoming, place)
+            panel += onwards
+        if not plan.sums_stride:
+            call_kernel(plan.finish, plan.finish_plan, step, patch_address(sums, stride, 0, rows, low, low + count))
