@@ -7,6 +7,7 @@ import numpy as np
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.types import FLOATS, TYPES
 
+POWER_ROUNDINGS = 36  # OpenCL allows pow 16 ulps, each up to two units, and a few products follow
 F64_EXPONENT = np.uint64(0x7FF << 52)
 
 

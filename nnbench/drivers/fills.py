@@ -1,25 +1,42 @@
 """The kinds of data that a check runs, and the random numbers behind them."""
 
+import hashlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.slabs import SLAB, in_slabs
 from nnbench.tensors.types import TYPES
 
-
-class Dice(NamedTuple):
-    fresh: Generator  # differs from fill to fill
-    fixed: Generator  # the same for every fill, so that weights stay and a prepared call is run again
+# Copying is ten times as fast as drawing, so most of a large array repeats stretches of its start. Each stretch is
+# taken from a place of its own, which leaves no period for a wrong address to hide in.
+POOL_USES = 8
 
 
 def generator(seed: int) -> Generator:
     return Generator(np.random.SFC64(seed))
+
+
+class Dice:
+    """The randomness of one problem's data. What a fill gets does not depend on which other fills run."""
+
+    def __init__(self, identity: str) -> None:
+        self.identity = identity
+        self.kept: Arrays | None = None
+
+    def fresh(self, fill: str) -> Generator:
+        return generator(int.from_bytes(hashlib.blake2b(f"{self.identity} {fill}".encode(), digest_size=8).digest()))
+
+    def fixed(self, make: Callable[[Generator], Arrays]) -> Arrays:
+        """The same arrays for every fill, so that a prepared call is run again."""
+        if self.kept is None:
+            self.kept = make(self.fresh("fixed"))
+        return self.kept
 
 
 def draw(rng: Generator, dims: Dims, type: str, sample: Callable[[Generator, int], Array]) -> Array:
@@ -29,10 +46,17 @@ def draw(rng: Generator, dims: Dims, type: str, sample: Callable[[Generator, int
         return convert(sample(rng, count), type).reshape(dims)
     values, seed = np.empty(count, DTYPES[type]), int(rng.integers(1 << 62))
 
-    def fill(part: slice) -> None:
+    def afresh(part: slice) -> None:
         values[part] = convert(sample(generator(seed + part.start), part.stop - part.start), type)
 
-    in_slabs(fill, count)
+    def from_pool(part: slice) -> None:
+        values[pool + part.start : pool + part.stop] = values[starts[part.start // SLAB] :][: part.stop - part.start]
+
+    pool = min(count, max(8 * SLAB, count // POOL_USES))
+    in_slabs(afresh, pool)
+    if count > pool:
+        starts = 1 + rng.choice(pool - SLAB, -(-(count - pool) // SLAB), replace=False)
+        in_slabs(from_pool, count - pool)
     return values.reshape(dims)
 
 
@@ -64,19 +88,26 @@ def integers(rng: Generator, dims: Dims, type: str, low: float, high: float) -> 
     return draw(rng, dims, type, lambda rng, count: rng.integers(low, high, count, DTYPES[type], endpoint=True))
 
 
+@lru_cache(maxsize=256)
+def edges(length: int) -> tuple[int, ...]:
+    """The places on an axis where kernels go wrong: its ends, the seams of vectors and tiles, and every lane."""
+    places = [length - 1, 0, length // 2, length - 2, 1]
+    places += [(length - 1) // width * width - before for width in (16, 64, 8, 256, 4, 1024) for before in (0, 1)]
+    places += [(lane + length // 3) % length for lane in range(32 if length else 0)]
+    return tuple(dict.fromkeys(place for place in places if 0 <= place < length))
+
+
 def landmarks(rng: Generator, length: int, count: int, start: int = 0) -> Array:
-    """`count` places on an axis, from number `start` on: first where kernels go wrong, then evenly all over."""
-    edges = [length - 1, 0, length // 2, length - 2, 1]
-    edges += [(length - 1) // width * width - before for width in (16, 64, 8, 256, 4, 1024) for before in (0, 1)]
-    first = list(dict.fromkeys(place for place in edges if 0 <= place < length))
-    if length <= SLAB:
-        rest = np.ones(length, bool)
-        rest[first] = False
-        others = rng.permutation(np.flatnonzero(rest))
-    else:
-        others = rng.integers(length, size=start + count)
-    places = np.concatenate([first, others])
-    return np.take(places, np.arange(start, start + count) % len(places))
+    """`count` places on an axis, from number `start` on: first the edges, then evenly all over."""
+    places = np.array(edges(length))
+    if len(places) < min(length, start + count):
+        others = (
+            rng.permutation(np.delete(np.arange(length), places))
+            if length <= SLAB
+            else rng.integers(length, size=start + count)
+        )
+        places = np.concatenate([places, others])
+    return places[np.arange(start, start + count) % len(places)]
 
 
 def sprinkle(rng: Generator, array: Array, values: Array, share: float) -> None:

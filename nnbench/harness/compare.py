@@ -6,9 +6,8 @@ import numpy as np
 
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
-from nnbench.harness.rig import same_bytes
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.slabs import in_slabs
+from nnbench.tensors.slabs import in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
@@ -29,14 +28,16 @@ def flattened(expected: Expected, part: slice) -> Expected:
 
 def shares(got: Array, expected: Expected, type: str) -> Array:
     """Each element's error over its bound: above 1 is wrong. Never NaN."""
-    got, want = got.astype(np.float64), expected.value.astype(np.float64, copy=False)
+    want = expected.value.astype(np.float64, copy=False)
     bound = np.zeros_like(want) if expected.bound is None else expected.bound
-    error = np.abs(got - want)
-    share: Array = error / bound
+    share: Array = got.astype(np.float64)
+    share -= want
+    np.abs(share, out=share)
+    share /= bound
     if share.max(initial=0) <= 1:
         return share
-    unsure = ~(share <= 1) | (expected.copied & (error == 0))
-    got, want, bound, facts = got[unsure], want[unsure], bound[unsure], TYPES[type]
+    unsure = np.nonzero(~(share <= 1))
+    got, want, bound, facts = got[unsure].astype(np.float64), want[unsure], bound[unsure], TYPES[type]
     right = (got == want) | (np.isnan(got) & np.isnan(want)) | (np.isinf(bound) & np.isfinite(want))
     if expected.copied:
         right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
@@ -48,9 +49,9 @@ def shares(got: Array, expected: Expected, type: str) -> Array:
 
 
 def worst_share(got: Array, expected: Expected, type: str) -> float:
-    if expected.bound is None and same_bytes(got, np.ascontiguousarray(expected.value)):
-        return 0.0
     flat, whole = got.reshape(-1), flattened(expected, slice(None))
+    if whole.bound is None and same_bytes(flat, whole.value):
+        return 0.0
     worst = in_slabs(lambda part: shares(flat[part], flattened(whole, part), type).max(initial=0), flat.size)
     return min(float(max(worst)), BEYOND_ANY_BOUND)
 

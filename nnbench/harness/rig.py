@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +11,18 @@ from nnbench.harness.failure import Failure
 from nnbench.harness.implementation import Implementation
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.slabs import copied, fill_bytes, same_bytes
 from nnbench.tensors.tensor import GUARD, Tensor
 
-# As floats these bytes are NaN and a huge number; as signed integers, -1 and nearly the greatest.
-POISONS = (0xFF, 0x7B)
-GUARDS = {poison: bytes([poison]) * GUARD for poison in POISONS}
+
+class Poison(NamedTuple):
+    inputs: int  # the byte in their guards and borders
+    outputs: int  # and all through the outputs
 
 
-def same_bytes(a: Array, b: Array) -> bool:
-    if a.nbytes < 1 << 16:
-        return a.tobytes() == b.tobytes()
-    wide = np.uint64 if a.nbytes % 8 == 0 else np.uint8
-    return bool((a.reshape(-1).view(wide) == b.reshape(-1).view(wide)).all())
+# As floats, FF is NaN and 7B a huge number; as signed integers they are -1 and nearly the greatest.
+# Inputs and outputs never get the same byte in one run, or a copy that overran both would leave no trace.
+POISONS = (Poison(0xFF, 0x7B), Poison(0x7B, 0xFF), Poison(0x00, 0x7B), Poison(0xFB, 0xFF))
 
 
 class Rig:
@@ -32,28 +33,38 @@ class Rig:
         self.call: Call | None = None
         self.prepare_seconds = 0.0
         self.poison = POISONS[0]
-        self.fixed: Arrays = {}
-        self.snapshots: Arrays = {}
+        self.given: Arrays = {}
+        self.snapshots: Arrays = {}  # what each input's `data` has to hold after a call
 
-    def run(self, inputs: Arrays, poison: int) -> Arrays:
-        self.poison = poison
+    def place(self, name: str, values: Array) -> None:
+        tensor = self.tensors[name]
+        tensor.raw[:GUARD] = tensor.raw[-GUARD:] = self.poison.inputs
+        if tensor.layout.bordered:
+            fill_bytes(tensor.raw, self.poison.inputs)
+        elif tensor.role == "fixed" and values is self.given.get(name):
+            return
+        tensor.write(values)
+        stored_as_given = values.size == tensor.data.size and values.strides == tensor.by_terms().strides
+        self.snapshots[name] = values if stored_as_given and values.flags.c_contiguous else copied(tensor.data)
+
+    def needs_prepare(self, inputs: Arrays) -> bool:
+        fixed = (name for name, spec in self.problem.inputs.items() if spec.role == "fixed")
+        return self.call is None or not all(
+            inputs[name] is self.given[name] or same_bytes(inputs[name], self.given[name]) for name in fixed
+        )
+
+    def run(self, inputs: Arrays, poison: Poison) -> Arrays:
+        self.poison, fresh = poison, self.needs_prepare(inputs)
         for name in self.problem.inputs:
-            tensor = self.tensors[name]
-            if tensor.layout.bordered:
-                tensor.raw.fill(poison)
-            else:
-                tensor.raw[:GUARD] = tensor.raw[-GUARD:] = poison
-            tensor.write(inputs[name])
-            self.snapshots[name] = tensor.raw.copy()
-        fixed = {name: inputs[name] for name, spec in self.problem.inputs.items() if spec.role == "fixed"}
-        fresh = self.call is None or not all(same_bytes(values, self.fixed[name]) for name, values in fixed.items())
+            self.place(name, inputs[name])
+        self.given = {name: inputs[name] for name, spec in self.problem.inputs.items() if spec.role == "fixed"}
         if fresh or self.call is None:
             self.enter("prepare")
             start = perf_counter()
-            self.call, self.fixed = self.implementation.prepare(self.problem, self.tensors), fixed
+            self.call = self.implementation.prepare(self.problem, self.tensors)
             self.prepare_seconds = perf_counter() - start
         for name in self.problem.outputs:
-            self.tensors[name].raw.fill(poison)
+            fill_bytes(self.tensors[name].raw, poison.outputs)
         # Our own kernels may compile at their first launch.
         self.enter("first run" if fresh and self.implementation.built_in else "run")
         self.call.upload()
@@ -67,37 +78,44 @@ class Rig:
         self.enter("check")
         for name, snapshot in self.snapshots.items():
             tensor = self.tensors[name]
-            if not same_bytes(tensor.raw, snapshot):
-                self.check_guards(name, tensor)
-                changed = np.unique(np.flatnonzero(tensor.raw != snapshot) // tensor.dtype.itemsize)
-                first = changed[0] - GUARD // tensor.dtype.itemsize
+            check_guards(name, tensor, self.poison.inputs)
+            if not same_bytes(tensor.data, snapshot):
+                bits = f"u{tensor.dtype.itemsize}"
+                changed = np.flatnonzero(tensor.data.view(bits) != snapshot.reshape(-1).view(bits))
                 raise Failure(
-                    f"input modified: {len(changed)} stored elements of {name} changed, from number {first} on"
+                    f"input modified: {len(changed)} stored elements of {name} changed, from number {changed[0]} on"
                 )
-        return {name: self.read_output(name, self.tensors[name]) for name in self.problem.outputs}
+        return {name: read_output(name, self.tensors[name], self.poison.outputs) for name in self.problem.outputs}
 
-    def check_guards(self, name: str, tensor: Tensor) -> None:
-        for side, outwards in ("before", tensor.raw[:GUARD][::-1]), ("after", tensor.raw[-GUARD:]):
-            if outwards.tobytes() != GUARDS[self.poison]:
-                hit = np.flatnonzero(outwards != self.poison) // tensor.dtype.itemsize + 1
-                raise Failure(f"out-of-bounds write: elements {hit[0]}..{hit[-1]} {side} {name} were written")
 
-    def read_output(self, name: str, tensor: Tensor) -> Array:
-        self.check_guards(name, tensor)
-        values = tensor.read_padded()
-        if tensor.layout.bordered:
-            border = tensor.raw.copy()
-            tensor.by_terms()[...] = np.full(tensor.dtype.itemsize, self.poison, np.uint8).view(tensor.dtype)[0]
-            touched = np.flatnonzero(tensor.raw != self.poison)
-            tensor.raw[:] = border
-            if touched.size:
-                first = (touched[0] - GUARD) // tensor.dtype.itemsize
-                raise Failure(f"out-of-bounds write: the border of {name} was written, first at stored element {first}")
-        for axis, size in enumerate(tensor.dims):
-            if values.shape[axis] > size:
-                values, padding = np.split(values, [size], axis)
-                if dirty := np.count_nonzero(padding != 0):
-                    raise Failure(
-                        f"padding: {dirty} of {padding.size} padded elements of {name} are not zero, on axis {axis}"
-                    )
-        return np.ascontiguousarray(values)
+def check_guards(name: str, tensor: Tensor, poison: int) -> None:
+    untouched = bytes([poison]) * GUARD
+    for side, guard, outwards in ("before", tensor.raw[:GUARD], -1), ("after", tensor.raw[-GUARD:], 1):
+        if guard.tobytes() != untouched:
+            hit = np.flatnonzero(guard[::outwards] != poison) // tensor.dtype.itemsize + 1
+            raise Failure(f"out-of-bounds write: elements {hit[0]}..{hit[-1]} {side} {name} were written")
+
+
+def check_border(name: str, tensor: Tensor, poison: int) -> None:
+    stored = tensor.raw.copy()
+    tensor.by_terms()[...] = np.full(tensor.dtype.itemsize, poison, np.uint8).view(tensor.dtype)[0]
+    touched = np.flatnonzero(tensor.raw != poison)
+    tensor.raw[:] = stored
+    if touched.size:
+        first = (touched[0] - GUARD) // tensor.dtype.itemsize
+        raise Failure(f"out-of-bounds write: the border of {name} was written, first at stored element {first}")
+
+
+def read_output(name: str, tensor: Tensor, poison: int) -> Array:
+    check_guards(name, tensor, poison)
+    if tensor.layout.bordered:
+        check_border(name, tensor, poison)
+    values = tensor.read_padded()
+    for axis, size in enumerate(tensor.dims):
+        if values.shape[axis] > size:
+            values, padding = np.split(values, [size], axis)
+            if dirty := np.count_nonzero(padding != 0):
+                raise Failure(
+                    f"padding: {dirty} of {padding.size} padded elements of {name} are not zero, on axis {axis}"
+                )
+    return values if values.flags.c_contiguous else copied(values)

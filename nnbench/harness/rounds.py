@@ -1,11 +1,10 @@
 """The data of a check, with the reference's results for it."""
 
-import hashlib
 from collections.abc import Iterator
 
 from nnbench.drivers import part
 from nnbench.drivers.base import Problem
-from nnbench.drivers.fills import Dice, generator
+from nnbench.drivers.fills import Dice
 from nnbench.harness.compare import Round
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
@@ -18,13 +17,8 @@ def make_round(problem: Problem, fill: str, inputs: Arrays) -> Round:
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:
     """They depend on the seed, the problem and the fill alone."""
-    identity = f"{seed} {problem.option_words()} {problem.descriptor()}"
-
-    def seed_for(purpose: str) -> int:
-        return int.from_bytes(hashlib.blake2b(f"{identity} {purpose}".encode(), digest_size=8).digest())
-
+    dice = Dice(f"{seed} {problem.option_words()} {problem.descriptor()}")
     for fill in fills:
-        dice = Dice(generator(seed_for(fill)), generator(seed_for("fixed")))
         for inputs in part(problem.driver, "data").generate(problem, fill, dice):
             yield fill, inputs
 

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import cycle
 from time import perf_counter
 from typing import Any
 
@@ -32,7 +33,8 @@ class Trial:
         self.problem, self.implementation, self.announce = problem, implementation, enter
         self.rigs: dict[object, Rig] = {}
         self.stage = "prepare"
-        self.poison: int | None = None
+        self.poisons = cycle(POISONS)
+        self.poison: int | None = None  # in the outputs, before the latest run
         self.rounds_passed = 0
         self.bound_used = self.seconds = 0.0
         self.failure: Failure | None = None
@@ -67,7 +69,8 @@ class Trial:
         return self.rigs[key]
 
     def produce(self, inputs: Arrays) -> Arrays:
-        poison = self.poison = POISONS[self.poison == POISONS[0]]
+        poison = next(self.poisons)
+        self.poison = poison.outputs
         return self.through_calls(inputs, lambda key, problem, given: self.rig(key, problem).run(given, poison))
 
     def through_calls(self, inputs: Arrays, run: Callable[[Any, Any, Arrays], Arrays]) -> Arrays:

@@ -20,7 +20,7 @@ def terms(problem: Contract, rows: Array) -> Array:
     if problem.alg in ("sum", "mean", "l1"):
         wide = rows.astype(np.float64 if problem.sdt in FLOATS else np.int64)
         return np.abs(wide) if problem.alg == "l1" else wide
-    power: Array = np.abs(rows.astype(np.float64)) ** (2 if problem.alg == "l2" else problem.p)
+    power: Array = np.abs(rows.astype(np.float64)) ** problem.power
     return power
 
 

@@ -23,9 +23,16 @@ def omega(problem: Lrn, x: Array) -> Array:
     return problem.k + problem.alpha / problem.divisor * window_sum(x * x, problem.window_axes, *problem.reach)
 
 
+def inverse_power(base: Array, beta: float) -> Array:
+    if beta == 0.75:  # the usual value, four times as fast
+        root = np.sqrt(base)
+        return 1 / (root * np.sqrt(root))  # type: ignore[no-any-return]
+    return base**-beta
+
+
 def backward_terms(problem: Lrn, x: Array, dy: Array, base: Array) -> tuple[Array, Array]:
     """diff_src is the first of these less `x` times the second's sum over the mirrored window."""
-    direct = dy * base**-problem.beta
+    direct = dy * inverse_power(base, problem.beta)
     return direct, 2 * problem.alpha * problem.beta / problem.divisor * direct * x / base
 
 
@@ -38,6 +45,6 @@ def lrn(problem: Lrn, inputs: Arrays) -> Arrays:
     x = inputs["src"].astype(np.float64)
     base = omega(problem, x)
     if not problem.backward:
-        return {"dst": x * base**-problem.beta}
+        return {"dst": x * inverse_power(base, problem.beta)}
     direct, shared = backward_terms(problem, x, inputs["diff_dst"].astype(np.float64), base)
     return {"diff_src": direct - x * mirrored_sum(problem, shared)}

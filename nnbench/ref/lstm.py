@@ -1,4 +1,4 @@
-"""The LSTM: `Cell` is one step, and `lstm` unrolls it over time, directions, layers and links."""
+"""The LSTM: a `Cell` runs one direction of one layer, and `lstm` joins directions, layers and links."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from nnbench.drivers.lstm.activations import Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays
 
+ROWS_AT_ONCE = 1024  # of the input's product: enough for its speed, and little memory
 FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
     "tanh": lambda x, a, b: np.tanh(x),
@@ -37,11 +38,11 @@ class Step(NamedTuple):
 
 
 class Cell:
-    """One direction of one layer. Subclasses may carry more than the value, on leading axes of their own."""
+    """Subclasses may carry more than the value, on leading axes of their own."""
 
-    def __init__(self, problem: Lstm, weights: Arrays, direction: int) -> None:
-        """`weights` are this direction's, by their bare names, with the gate axis in the order i, f, z, o."""
-        self.problem, self.weights = problem, weights
+    def __init__(self, problem: Lstm, weights: Arrays, layer: int, direction: int) -> None:
+        """`weights` are this cell's, by their bare names, with the gate axis in the order i, f, z, o."""
+        self.problem, self.weights, self.layer, self.direction = problem, weights, layer, direction
         self.F, self.G, self.Q = problem.activations(direction)
 
     @staticmethod
@@ -111,6 +112,20 @@ class Cell:
     def step(self, from_input: Array, h: Array, c: Array) -> Step:
         return self.update(self.add(from_input, self.product(h, "r")), c)
 
+    def run(self, x: Array, h: Array, c: Array, lens: Array) -> tuple[Array, Step]:
+        """The output of each step, and the last step with each row's final state."""
+        p, stretch = self.problem, max(1, ROWS_AT_ONCE // max(1, len(lens)))
+        out, last = np.zeros((*h.shape[:-2], p.t, p.mb, p.dic), h.dtype), Step(h, c, c, c, c)
+        for step in range(p.t):
+            if step % stretch == 0:
+                from_input = self.product(x[..., step : step + stretch, :, :], "w")
+            new, live = self.step(from_input[..., step % stretch, :, :], last.h, last.c), (step < lens)[:, None]
+            np.copyto(out[..., step, :, :], new.h, where=live)
+            last = new if live.all() else new._replace(h=np.where(live, new.h, last.h), c=np.where(live, new.c, last.c))
+        if p.empty_state == "zero":
+            last = Step(*(np.where(lens[:, None] > 0, state, 0) for state in last))
+        return out, last
+
 
 CellType = type[Cell]
 
@@ -125,27 +140,13 @@ def make_cell(cell_type: CellType, problem: Lstm, inputs: Arrays, link: int, lay
         own = inputs[f"{link_prefix(link)}{name}{layer}"][direction]
         ordered = in_gate_order(own, problem.gates, "ifzo", 0) if name in ("w", "r", "b", "ln") else own
         weights[name] = ordered.astype(np.float64)
-    return cell_type(problem, weights, direction)
+    return cell_type(problem, weights, layer, direction)
 
 
-def run_direction(
-    cell: Cell, x: Array, h: Array, c: Array, lens: Array, reverse: bool, by_step: bool
-) -> tuple[Array, Step]:
-    """The output at each time (or step), and the last step with each row's final state."""
-    p, rows = cell.problem, np.arange(len(lens))
-    from_input = cell.product(x, "w")
-    out, last = np.zeros((*h.shape[:-2], p.t, p.mb, p.dic), h.dtype), Step(h, c, c, c, c)
-    for step in range(p.t):
-        live = step < lens
-        time = np.where(live & reverse, lens - 1 - step, step)
-        new = cell.step(from_input[..., time, rows, :], last.h, last.c)
-        if not live.all():
-            new = new._replace(h=np.where(live[:, None], new.h, last.h), c=np.where(live[:, None], new.c, last.c))
-        out[..., step if by_step else time, rows, :] = np.where(live[:, None], new.h, 0)
-        last = new
-    if p.empty_state == "zero":
-        last = Step(*(np.where(lens[:, None] > 0, state, 0) for state in last))
-    return out, last
+def mirrored(sequence: Array, lens: Array) -> Array:
+    """Each row's first `lens` steps in reverse order."""
+    steps = np.arange(sequence.shape[-3])[:, None]
+    return sequence[..., np.where(steps < lens, lens - 1 - steps, steps), np.arange(len(lens)), :]
 
 
 def run_layers(cell_type: CellType, p: Lstm, inputs: Arrays, link: int, h0: Array, c0: Array) -> Arrays:
@@ -154,11 +155,11 @@ def run_layers(cell_type: CellType, p: Lstm, inputs: Arrays, link: int, h0: Arra
     for layer in range(p.l):
         outs = []
         for d in range(p.directions):
-            cell = make_cell(cell_type, p, inputs, link, layer, d)
-            h, c = h0[..., layer, d, :, :], c0[..., layer, d, :, :]
+            cell, reverse = make_cell(cell_type, p, inputs, link, layer, d), p.is_reverse(d)
+            x = mirrored(feeds[d], lens) if reverse else feeds[d]
+            out, last = cell.run(x, h0[..., layer, d, :, :], c0[..., layer, d, :, :], lens)
             by_step = p.rev_out == "step" and layer == p.l - 1
-            out, last = run_direction(cell, feeds[d], h, c, lens, p.is_reverse(d), by_step)
-            outs.append(out)
+            outs.append(mirrored(out, lens) if reverse and not by_step else out)
             finals.append(last)
         feeds = outs if p.stack == "split" else [np.concatenate(outs, -1)] * p.directions
     hn, cn = (np.stack(states, -3) for states in list(zip(*finals, strict=True))[:2])

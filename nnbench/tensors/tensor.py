@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from nnbench.tensors.arrays import DTYPES, Array, convert
 from nnbench.tensors.layout import show_dims
+from nnbench.tensors.slabs import copied, copy_into
 from nnbench.tensors.spec import TensorSpec
 
 GUARD = 4096  # bytes on each side; a multiple of every device's sub-buffer alignment
@@ -40,7 +41,7 @@ class Tensor:
 
     def read_padded(self) -> Array:
         """A copy in logical order that keeps the padding at the end of each blocked axis."""
-        copy = self.by_terms().copy()
+        copy = copied(self.by_terms())
         return copy.reshape(self.layout.padded_dims) if self.layout.blocked else copy
 
     def read(self) -> Array:
@@ -56,9 +57,9 @@ class Tensor:
             array = array.reshape(self.dims)
         if self.layout.blocked and self.layout.padded_dims != self.dims:
             padded = np.zeros(self.layout.padded_dims, self.dtype)
-            padded[tuple(map(slice, self.dims))] = array
+            copy_into(padded[tuple(map(slice, self.dims))], array)
             array = padded
-        view[...] = array.reshape(view.shape)
+        copy_into(view, array.reshape(view.shape))
 
 
 Tensors = Mapping[str, Tensor]

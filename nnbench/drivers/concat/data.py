@@ -46,8 +46,8 @@ def edge_values(problem: Concat) -> Array:
 def generate(problem: Concat, fill: str, dice: Dice) -> Iterator[Arrays]:
     if fill == "sharp":
         return
-    ends = [0, *accumulate(map(math.prod, problem.shapes))]
-    values = (wide if fill == "extreme" else plain)(problem, dice.fresh, ends[-1])
+    rng, ends = dice.fresh(fill), [0, *accumulate(map(math.prod, problem.shapes))]
+    values = (wide if fill == "extreme" else plain)(problem, rng, ends[-1])
     if fill == "special":
-        sprinkle(dice.fresh, values, edge_values(problem), max(1 / 64, min(1, 1024 / max(1, ends[-1]))))
+        sprinkle(rng, values, edge_values(problem), max(1 / 64, min(1, 1024 / max(1, ends[-1]))))
     yield {f"src{n}": values[ends[n] : ends[n + 1]].reshape(shape) for n, shape in enumerate(problem.shapes)}

@@ -1,20 +1,33 @@
 """How far a reduction that accumulates in f32, in any order, may lie from the reference."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nnbench.drivers.contract.problem import Contract
-from nnbench.drivers.expected import Expected, stored
+from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.drivers.expected import POWER_ROUNDINGS, Expected, stored
 from nnbench.ref import contract as ref
-from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
 from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
 
 SHORT = 256  # up to this many terms the worst case is tight enough
-PIECES = 32
-F32_WHOLE_NUMBERS = 2.0**24
-POWER_ROUNDINGS = 32  # OpenCL allows pow 16 ulps, each up to two units
+LANES = 32
+F32_WHOLE_NUMBERS = 2**24
+F32_EXPONENTS = 126
+Result = TypeVar("Result")
+
+
+class Survey(NamedTuple):
+    """What the error of each row's sum depends on."""
+
+    total: Array
+    count: Array  # of the terms that are not 0
+    highest: Array  # how large a partial sum can get
+    roundings: Array  # the error is at most this many units of `highest`
 
 
 def is_exact(problem: Contract) -> bool:
@@ -22,89 +35,116 @@ def is_exact(problem: Contract) -> bool:
     return problem.alg in ("max", "min", "all", "any") or (integer and problem.alg in ("sum", "prod", "mean", "l1"))
 
 
-def peak(terms: Array, mass: Array) -> Array:
-    """How large a partial sum gets. Sums over runs and over lanes show a pattern; without one it is a random walk."""
-    rows, length = terms.shape
-    if length <= SHORT or not rows:
-        return mass
-    grid = terms[:, : length // PIECES * PIECES]
-    runs = np.abs(grid.reshape(rows, PIECES, -1).sum(2)).sum(1)
-    lanes = np.abs(grid.reshape(rows, -1, PIECES).sum(1)).sum(1)
-    walk = 4 * np.sqrt(np.einsum("ij,ij->i", terms, terms))
-    return np.minimum(mass, np.maximum(np.maximum(runs, lanes), walk))  # type: ignore[no-any-return]
+def in_pieces(work: Callable[[Array], Result], rows: Array) -> list[Result]:
+    return in_slabs(lambda columns: work(rows[:, columns]), rows.shape[1])
 
 
-def quantum(terms: Array) -> Array | float:
-    """For each row, the largest power of two that divides every term, if they are whole numbers; else 0."""
-    if (terms[:, :4] != np.rint(terms[:, :4])).any(1).all():
-        return 0.0
-    whole = terms.astype(np.int64)
-    bits = np.bitwise_or.reduce(whole, 1)
-    return np.where((whole == terms).all(1), bits & -bits, 0)
+def survey(rows: Array, to_terms: Callable[[Array], Array]) -> Survey:
+    is_long = rows.shape[1] > SHORT
+
+    def sums(piece: Array) -> list[Array]:
+        terms = to_terms(piece).astype(np.float64, copy=False)
+        found = [np.abs(terms).sum(1), (terms != 0).sum(1, np.int32)]
+        if not is_long:
+            return [terms.sum(1), *found]
+        runs = np.add.reduceat(terms, np.arange(0, terms.shape[1], -(-terms.shape[1] // LANES)), 1)
+        grid = terms[:, : terms.shape[1] // LANES * LANES].reshape(len(terms), terms.shape[1] // LANES, LANES)
+        return [runs, *found, np.einsum("ij,ij->i", terms, terms), np.einsum("ijk->ik", grid)]
+
+    first, *others = zip(*in_pieces(sums, rows), strict=True)
+    mass, count, *patterns = (sum(pieces[1:], pieces[0]) for pieces in others)
+    if not is_long:
+        return Survey(first[0], count, mass, count)
+    # Without a pattern along the row or among its lanes, the partial sums are a random walk.
+    path, walk, lanes = np.cumsum(np.concatenate(first, 1), 1), np.sqrt(patterns[0]), np.abs(patterns[1]).sum(1)
+    climb = path.max(1, initial=0) - path.min(1, initial=0)
+    highest = np.fmin(mass, 3 * walk + np.maximum(2 * climb, lanes))
+    # The roundings of a walk cancel like a walk. Those of a steady climb may all lean one way.
+    leaning = np.fmax((highest / mass) ** 2, np.maximum(climb, lanes) / (7 * walk) - 1)
+    return Survey(path[:, -1], count, highest, np.fmin(count, np.sqrt(count) + leaning * count))
 
 
-def sum_error(terms: Array, scaled: bool) -> Array:
-    """Each addition is off by at most a unit of the partial sum. `scaled`: terms may be scaled first."""
-    mass, count = np.abs(terms).sum(1), np.count_nonzero(terms, 1)
-    highest = peak(terms, mass)
-    roundings = count.astype(np.float64)
-    if terms.shape[1] > SHORT:
-        # Roundings of a walk cancel like a walk. Those of a steady climb may all lean one way.
-        roundings = np.minimum(count, 3 * np.sqrt(count) + 0.5 * count * highest / np.maximum(mass, 1e-300))
-    representable = np.minimum(mass, 2 * highest) <= F32_WHOLE_NUMBERS * quantum(terms)
-    roundings[representable] = np.sqrt(count[representable]) + 2 if scaled else 0
-    error: Array = F32_UNIT * highest * roundings
-    error[highest > TYPES["f32"].greatest] = np.inf
+def least_positive(magnitudes: Array) -> float:
+    bits = (magnitudes.view(np.uint32) - np.uint32(1)).min(initial=0x7F7FFFFF)  # 0 wraps around
+    return float((bits + np.uint32(1)).view(np.float32))
+
+
+def grain(piece: Array) -> tuple[float, float]:
+    """The least magnitude above 0; and a number such that a power of two, no smaller, divides every element."""
+    magnitudes = np.abs(piece.astype(np.float32, copy=False))
+    bits = magnitudes.view(np.uint32)
+    lowest_bits = magnitudes - (bits & (bits - np.uint32(1))).view(np.float32)
+    return least_positive(magnitudes), least_positive(lowest_bits)
+
+
+def sum_error(problem: Contract, rows: Array, found: Survey) -> Array:
+    is_float, power = problem.sdt in FLOATS, problem.power
+    least, quantum = np.min(in_pieces(grain, rows), 0) if is_float else (1, 1)
+    error: Array = F32_UNIT * found.highest * (found.roundings + (problem.sdt == "s32") + (power == 2))
+    # Multiples of one quantum add up without rounding, unless a mean divides each of them first.
+    if power in (1, 2) and not (problem.alg == "mean" and is_float):
+        error[found.highest <= F32_WHOLE_NUMBERS * quantum**power] = 0
+    error[found.highest > TYPES["f32"].greatest] = np.inf
+    if least < (tiny := TYPES[problem.sdt].tiny):
+        error += np.abs(ref.terms(problem, rows) * (np.abs(rows) < tiny)).sum(1)
+    if least**power < TYPES["f32"].tiny * (problem.length if problem.alg == "mean" else 1):
+        error += found.count * TYPES["f32"].tiny * (problem.length if problem.alg == "mean" else 1)
     return error
 
 
 def summed(problem: Contract, rows: Array) -> tuple[Array, Array]:
-    terms = ref.terms(problem, rows).astype(np.float64, copy=False)
-    total, error = terms.sum(1), sum_error(terms, scaled=problem.alg == "mean")
-    if problem.sdt in FLOATS:
-        flushed = np.abs(rows) < TYPES[problem.sdt].tiny
-        if flushed.any():
-            error += np.abs(terms * flushed).sum(1)
+    found = survey(rows, partial(ref.terms, problem))
+    total, error = found.total, sum_error(problem, rows, found)
     if problem.alg in ("sum", "l1"):
         return total, error
     value = ref.finish(problem, total)
     if problem.alg == "mean":
-        return value, error / max(1, problem.length) + 4 * F32_UNIT * np.abs(value)
-    power = 2 if problem.alg == "l2" else problem.p
-    logarithm = np.abs(np.log(np.maximum(total + problem.eps, TYPES["f32"].tiny)))
-    if power not in (1, 2):
-        error += F32_UNIT * total * (POWER_ROUNDINGS + 4 * logarithm)
-    error += F32_UNIT * (total * (error > 0) * 4 + problem.eps * 2) + problem.length * TYPES["f32"].tiny
+        return value, error / max(1, problem.length) + 6 * F32_UNIT * np.abs(value)
+    root_roundings: Array | int = 8
+    if problem.alg in LP_NORMS:  # a power may be the exponential of a logarithm
+        root_roundings = POWER_ROUNDINGS + 4 * np.abs(np.log(np.maximum(total + problem.eps, TYPES["f32"].tiny)))
+        error += F32_UNIT * ((total + problem.eps) * root_roundings)
     low, high = ref.finish(problem, np.maximum(total - error, 0)), ref.finish(problem, total + error)
-    root_roundings = 8 if problem.alg == "l2" else POWER_ROUNDINGS + 4 * logarithm
     return value, np.maximum(high - value, value - low) + F32_UNIT * root_roundings * value
 
 
+def logarithms(piece: Array) -> Array:
+    found: Array = np.log2(np.abs(piece.astype(np.float32, copy=False)))
+    found[np.isinf(found)] = 0
+    return found
+
+
 def multiplied(problem: Contract, rows: Array) -> tuple[Array, Array]:
-    value, factors = ref.reduce_rows(problem, rows), np.abs(rows.astype(np.float64))
-    inexact = np.count_nonzero(np.frexp(factors)[0] > 0.5, 1)
-    error: Array = np.abs(value) * np.expm1(F32_UNIT * inexact * (2 if problem.sdt == "s32" else 1))
-    logarithms = np.log2(factors)
-    logarithms[~np.isfinite(logarithms)] = 0
-    one_way = (np.abs(logarithms).sum(1) + np.abs(logarithms.sum(1))) / 2
+    value, found = reduced(problem, rows), survey(rows, logarithms)
+    error: Array = np.abs(value) * np.expm1(F32_UNIT * found.count * (2 if problem.sdt == "s32" else 1))
     # In some order a partial product would leave f32's range, and anything could follow.
-    error[peak(logarithms, one_way) > 126] = np.inf
+    error[found.highest + np.abs(found.total) > 2 * F32_EXPONENTS] = np.inf
+    if problem.sdt in FLOATS and np.min(in_pieces(grain, rows), 0)[0] < TYPES[problem.sdt].tiny:
+        error += np.abs(value) * ((rows != 0) & (np.abs(rows) < TYPES[problem.sdt].tiny)).any(1)
     return value, error
 
 
+def reduced(problem: Contract, rows: Array) -> Array:
+    """The reference, piece by piece."""
+    if problem.alg in ("sum", "mean", "l1"):
+        totals = in_pieces(lambda piece: ref.terms(problem, piece).sum(1), rows)
+        return ref.finish(problem, sum(totals[1:], totals[0]))
+    pieces = in_pieces(partial(ref.reduce_rows, problem), rows)
+    return pieces[0] if len(pieces) == 1 else ref.reduce_rows(problem, np.stack(pieces, 1))
+
+
 def expected(problem: Contract, inputs: Arrays) -> dict[str, Expected]:
-    rows, dims = ref.as_rows(problem, inputs["src"]), problem.dst_dims
-    value, bound = np.empty(math.prod(dims)), np.empty(math.prod(dims))
+    all_rows, dims, exact = ref.as_rows(problem, inputs["src"]), problem.dst_dims, is_exact(problem)
+    value, bound = np.empty(math.prod(dims), DTYPES[problem.ddt] if exact else np.float64), np.empty(math.prod(dims))
 
     def work(part: slice) -> None:
-        if is_exact(problem):
-            value[part] = ref.reduce_rows(problem, rows[part])
+        rows = np.asfortranarray(all_rows[part]) if problem.length < LANES else all_rows[part]  # for long inner loops
+        if exact:
+            value[part] = convert(reduced(problem, rows), problem.ddt)
         else:
-            result, error = (multiplied if problem.alg == "prod" else summed)(problem, rows[part])
+            result, error = (multiplied if problem.alg == "prod" else summed)(problem, rows)
             error[~np.isfinite(result)] = 0
             value[part], bound[part] = stored(result, error, problem.ddt)
 
-    in_slabs(work, len(rows), problem.length)
-    if is_exact(problem):
-        return {"dst": Expected(convert(value, problem.ddt).reshape(dims))}
-    return {"dst": Expected(value.reshape(dims), bound.reshape(dims))}
+    in_slabs(work, len(all_rows), problem.length)
+    return {"dst": Expected(value.reshape(dims), None if exact else bound.reshape(dims))}

@@ -72,6 +72,11 @@ class Contract(Problem):
         return math.prod(self.dims[axis] for axis in self.axes)
 
     @property
+    def power(self) -> float:
+        """To which a summing algorithm raises each element."""
+        return self.p if self.alg in LP_NORMS else 2 if self.alg == "l2" else 1
+
+    @property
     def trivial(self) -> bool:
         return self.length <= 1
 

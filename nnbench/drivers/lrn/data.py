@@ -7,13 +7,10 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Dice, signed, sprinkle
+from nnbench.drivers.lrn.bound import taps
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import TYPES
-
-
-def taps(problem: Lrn) -> int:
-    return max(1, math.prod(min(problem.ls, problem.dims[axis]) for axis in problem.window_axes))
 
 
 def magnitude(problem: Lrn) -> float:
@@ -42,13 +39,13 @@ def gradient(problem: Lrn, rng: Generator) -> Array:
 
 
 def generate(problem: Lrn, fill: str, dice: Dice) -> Iterator[Arrays]:
-    rng, window = dice.fresh, taps(problem)
+    rng, window = dice.fresh(fill), taps(problem)
     if problem.backward and fill in ("random", "sharp"):
-        src, diff_dst = dense(problem, dice.fixed), gradient(problem, rng)
+        diff_dst = gradient(problem, rng)
         if fill == "sharp":  # beside an impulse, the second term of the gradient stands alone
             diff_dst *= diff_dst.dtype.type(2**-6)
             sprinkle(rng, diff_dst, np.array([64, -48]), 0.5 / window)
-        yield {"src": src, "diff_dst": diff_dst}
+        yield dice.fixed(lambda rng: {"src": dense(problem, rng)}) | {"diff_dst": diff_dst}
         return
     if fill == "random":
         src = dense(problem, rng)

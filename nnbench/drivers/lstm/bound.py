@@ -4,41 +4,67 @@ A worst-case bound explodes along a sequence, so each value carries the square o
 deviations of the rounding noise, which add like variances. Errors that can lean one way are added in full.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.lstm.activations import Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm
-from nnbench.ref.lstm import FUNCTIONS, Cell, clamp, lstm
+from nnbench.ref.lstm import FUNCTIONS, Cell, Step, clamp, lstm
 from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.types import F32_UNIT, TYPES
 
 SIGMAS = 6
 NOISE = SIGMAS**2 / 3  # a rounding is uniform within one unit
 ACTIVATION_ERROR = 10 * F32_UNIT  # of the result, or of 1 if that is more
 SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
+SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # from the result
+NEAR = 0.2  # within this reach r, neither slope grows by more than 1 + 2r
+
+
+class Spreading(NamedTuple):
+    """The squared matrix, which takes the variance of a product's input to that of its output.
+
+    A large one is taken as the largest entry of each row, and a matrix of rank one for the rest.
+    """
+
+    factors: list[Array]
+    peaks: tuple[Array, Array] | None  # their columns and values
+    coherence: float  # 1 for mixed signs; up to the row's length where errors that are alike would add up
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Spreading":
+        rows = matrix.reshape(-1, matrix.shape[-1])
+        squares, sums, every = rows * rows, rows.sum(1), np.arange(len(rows))
+        coherence = max(1, sums @ sums / max(squares.sum(), 1e-300))
+        if rows.size <= SMALL_MATRIX:
+            return cls([squares.T], None, coherence)
+        columns = squares.argmax(1)
+        peaks, squares[every, columns] = squares[every, columns], 0
+        by_column, by_row = squares.sum(0), squares.sum(1)
+        return cls([by_column[:, None] / max(by_row.sum(), 1e-300), by_row[None]], (columns, peaks), coherence)
+
+    def __call__(self, variance: Array) -> Array:
+        if self.peaks is None:
+            return variance @ self.factors[0]  # type: ignore[no-any-return]
+        spread: Array = variance.take(self.peaks[0], 1) * self.peaks[1]
+        spread += np.einsum("ij,jk->ik", variance, self.factors[0]) * self.factors[1]
+        return spread
 
 
 class BoundedCell(Cell):
     """Carries [value, bound^2]. Every result may be rounded to the problem's type, and sums are kept in f32."""
 
-    def __init__(self, problem: Lstm, weights: Arrays, direction: int) -> None:
-        super().__init__(problem, weights, direction)
+    def __init__(self, problem: Lstm, weights: Arrays, layer: int, direction: int) -> None:
+        super().__init__(problem, weights, layer, direction)
         types = TYPES[problem.dt], TYPES[problem.cdt or problem.dt]
         self.unit, self.tiny = max(t.unit for t in types), max(t.tiny for t in types)
-        self.noise, self.floor = NOISE * self.unit**2, self.tiny**2
-        self.squares = {name: self.square(weights[name]) for name in weights.keys() & {"w", "r", "proj"}}
+        self.noise, self.floor = NOISE * self.unit**2, self.tiny**2  # a subnormal may be flushed
+        self.spreading = {name: Spreading.of(weights[name]) for name in weights.keys() & {"w", "r", "proj"}}
         # The error of c comes back through the gates, in step with itself: much so for few cells or a peephole.
         self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights))
-
-    @staticmethod
-    def square(matrix: Array) -> list[Array]:
-        """The squared matrix, transposed; for a large one, the two factors of its rank-one likeness."""
-        rows = matrix.reshape(-1, matrix.shape[-1])
-        if rows.size <= SMALL_MATRIX:
-            return [(rows * rows).T]
-        by_column, by_row = np.einsum("ij,ij->j", rows, rows), np.einsum("ij,ij->i", rows, rows)
-        return [by_column[:, None] / max(by_column.sum(), 1e-300), by_row[None]]
 
     @staticmethod
     def lift(values: Array) -> Array:
@@ -46,32 +72,45 @@ class BoundedCell(Cell):
         pair[0] = values
         return pair
 
-    def rounded(self, value: Array, variance: Array) -> Array:
-        pair = np.empty((2, *value.shape))
-        pair[0] = value
-        np.multiply(value, value, out=pair[1])
-        pair[1] *= self.noise
-        pair[1] += variance
-        pair[1] += self.floor
+    def round(self, pair: Array) -> Array:
+        noise = pair[0] * pair[0]
+        noise *= self.noise
+        noise += self.floor
+        pair[1] += noise
         return pair
 
+    def rounded(self, value: Array, variance: Array) -> Array:
+        return self.round(np.array([value, variance]))
+
     def product(self, values: Array, matrix: str) -> Array:
-        x, variance = values
-        value = super().product(x, matrix)
+        rows, spreading = self.weights[matrix].reshape(-1, values.shape[-1]), self.spreading[matrix]
+        x, variance = values.reshape(2, -1, values.shape[-1])
         length = x.shape[-1] if matrix == "proj" else self.weights["w"].shape[-1] + self.problem.sic
-        serial = NOISE * F32_UNIT**2 * length  # each of that many partial sums is rounded
-        spread = variance + serial / 2 * x * x
-        for factor in self.squares[matrix]:
-            spread = spread @ factor
-        spread += serial / 2 * value * value
+        # Each of that many partial sums is rounded; where the terms are alike, those roundings are too.
+        serial = NOISE * F32_UNIT**2 * length / 2 * (1 + (spreading.coherence - 1) / 16)
         bias = self.weights.get({"w": "b", "proj": "projb"}.get(matrix, ""))
-        return self.rounded(value, spread if bias is None else spread + serial * bias.ravel() ** 2)
+        floor = self.floor + (0 if bias is None else 2 * serial * bias.ravel() ** 2)
+        pair = np.empty((2, len(x), len(rows)))
+        np.matmul(x, rows.T, out=pair[0])
+
+        def spread(part: slice) -> None:
+            own = np.square(pair[0, part], out=pair[1, part])
+            own *= serial + self.noise
+            own += floor
+            own += spreading(variance[part] * spreading.coherence + serial * x[part] ** 2)
+
+        in_slabs(spread, len(x), len(rows))
+        return pair.reshape(*values.shape[:-1], len(rows))
 
     def activate(self, activation: Activation, values: Array, clip: float = 0) -> Array:
         """The secant over the whole bound, which unlike a slope holds at kinks and jumps."""
-        reach = np.sqrt(values[1])
-        probes = clamp(np.stack([values[0], values[0] - reach, values[0] + reach]), clip)
-        value, low, high = FUNCTIONS[activation.name](probes, activation.alpha, activation.beta)
+        function, reach = FUNCTIONS[activation.name], np.sqrt(values[1])
+        if activation.name in SLOPES and not clip and reach.max(initial=0) < NEAR:
+            value = function(values[0], 0, 0)
+            error = SLOPES[activation.name](value) * reach * (1 + 2 * reach)  # type: ignore[no-untyped-call]
+            return self.rounded(value, error * error + ACTIVATION_ERROR**2)
+        probes = clamp(np.array([values[0], values[0] - reach, values[0] + reach]), clip)
+        value, low, high = function(probes, activation.alpha, activation.beta)
         error = np.maximum(np.abs(high - value), np.abs(value - low))
         if activation.name == "thresholdedrelu":  # a jump is no noise: it comes whole, and may not be averaged away
             error *= np.where((probes[1] <= activation.alpha) & (probes[2] > activation.alpha), SIGMAS / 2, 1)
@@ -79,10 +118,13 @@ class BoundedCell(Cell):
         return self.rounded(value, error * error + own * own)
 
     def add(self, a: Array, b: Array) -> Array:
-        return self.rounded(a[0] + b[0], a[1] + b[1])
+        return self.round(a + b)
 
     def multiply(self, a: Array, b: Array) -> Array:
-        return self.rounded(a[0] * b[0], a[0] * a[0] * b[1] + (b[0] * b[0] + b[1]) * a[1])
+        pair = a * b
+        pair[1] += a[0] * a[0] * b[1]
+        pair[1] += b[0] * b[0] * a[1]
+        return self.round(pair)
 
     def complement(self, values: Array) -> Array:
         return self.rounded(1 - values[0], values[1])
@@ -110,7 +152,16 @@ class BoundedCell(Cell):
         noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
         # Where c hardly moves, its rounding and that of f repeat themselves step after step.
         drift = (self.unit + ACTIVATION_ERROR / 2) * np.abs(f[0] * c[0]) + ACTIVATION_ERROR / 2 * np.abs(z[0])
-        return np.stack([value, (noise + drift) ** 2])
+        return np.array([value, (noise + drift) ** 2])
+
+    def step(self, from_input: Array, h: Array, c: Array) -> Step:
+        from_state = self.product(h, "r")
+
+        def update(rows: slice) -> Step:
+            return self.update(self.add(from_input[:, rows], from_state[:, rows]), c[:, rows])
+
+        steps = in_slabs(update, c.shape[1], 4 * c.shape[2])
+        return steps[0] if len(steps) == 1 else Step(*(np.concatenate(parts, 1) for parts in zip(*steps, strict=True)))
 
 
 def expected(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:

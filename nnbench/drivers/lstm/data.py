@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -9,9 +10,12 @@ from numpy.random import Generator
 from nnbench.drivers.fills import Dice, landmarks, signed, uniform
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.spec import TensorSpec
 
 BOUNDED = ("sigmoid", "tanh", "softsign", "hardsigmoid", "scaledtanh")
 FRACTIONS = ("sigmoid", "hardsigmoid")  # gates from 0 to 1
+TWINS = [1, -3]  # channels of src
+FAINT = 2**-7
 
 
 def calm(problem: Lstm) -> float:
@@ -28,32 +32,79 @@ def is_tame(problem: Lstm) -> bool:
     return calm(problem) == 1 and all(a.name in BOUNDED for a in problem.act) and problem.couple != "cldnn"
 
 
-def layer_weights(problem: Lstm, layer: int, rng: Generator) -> Arrays:
-    p, specs = problem, problem.weights(layer)
-    # Under a small clip, much of what enters the gates must still stay below it.
-    gain = calm(p) * min(1, p.clip or 1)
-    recurrence = (1 if is_tame(p) else 0.4) * min(1, 0.4 + p.dhc / 16) * (0.6 if "ln" in specs else 1)
-    # A projection fills half of its clip, and the matrices that read it make up for that.
-    output = min(2, p.proj_clip or 0.4) / 0.4 if "proj" in specs else 1
-    deviations = {
-        "w": gain * (1 if layer == 0 else (2.5 if is_tame(p) else 1.5) / output) / math.sqrt(p.input_width(layer)),
-        "r": gain * recurrence / output / math.sqrt(p.sic),
-        "b": gain * 0.5,
-        "peep": gain * (0.5 if is_tame(p) else 0.15) / min(1, 2 * p.cell_clip or 1),
+def gain(problem: Lstm) -> float:
+    """The size of what enters the gates. Under a small clip, much of it must still stay below the clip."""
+    return calm(problem) * min(1, problem.clip or 1)
+
+
+def output_size(problem: Lstm) -> float:
+    """Of h, beside its usual size: a projection fills half of its clip."""
+    return min(2, problem.proj_clip or 0.4) / 0.4 if "proj" in problem.with_ else 1
+
+
+def deviations(p: Lstm, layer: int) -> dict[str, float]:
+    tame, output = is_tame(p), output_size(p)
+    recurrence = (1 if tame else 0.4) * min(1, 0.4 + p.dhc / 16) * (0.6 if "ln" in p.with_ else 1)
+    return {
+        "w": gain(p) * (1 if layer == 0 else (2.5 if tame else 1.5) / output) / math.sqrt(p.input_width(layer)),
+        "r": gain(p) * recurrence / output / math.sqrt(p.sic),
+        "b": gain(p) * 0.5,
+        "peep": gain(p) * (0.5 if tame else 0.15) / min(1, 2 * p.cell_clip or 1),
         "proj": output / math.sqrt(p.dhc),
         "projb": output * 0.15,
     }
-    weights = {}
+
+
+def set_bias(problem: Lstm, bias: Array, gate: str, cells: slice, values: Array | float) -> None:
+    bias[:, problem.gates.index(gate), cells] = values
+
+
+def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> Arrays:
+    p, specs, sizes, weights = problem, problem.weights(layer), deviations(problem, layer), {}
     for name, spec in specs.items():
         if name == "ln":
-            weights[name] = uniform(rng, spec.dims, spec.type, 0.5 * gain, 1.3 * gain)
+            weights[name] = uniform(rng, spec.dims, spec.type, 0.5 * gain(p), 1.3 * gain(p))
+        elif special and name in ("w", "r", "proj"):
+            weights[name] = peaky(p, rng, spec, sizes[name])
         else:
-            weights[name] = signed(rng, spec.dims, spec.type, 0.4 * deviations[name], 1.5 * deviations[name])
-    if "b" in weights and is_tame(p):  # every fourth cell remembers for long
-        gate, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
-        remembering = weights["b"][:, p.gates.index(gate), 1::4]
-        remembering[...] = convert(sign * rng.uniform(1.5, 3, remembering.shape), specs["b"].type)
+            weights[name] = signed(rng, spec.dims, spec.type, 0.4 * sizes[name], 1.5 * sizes[name])
+    if "b" in weights and is_tame(p):
+        bias, long = weights["b"], slice(1, None, 4)
+        if special:  # these cells hold what a strong input puts in, to the end; and a few gates are far out
+            set_bias(p, bias, "f", long, 5)
+            set_bias(p, bias, "i", long, -5)
+            for number, gate in enumerate("ifzo" * 2):
+                set_bias(p, bias, gate, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
+        else:  # these cells remember for long
+            gate, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
+            set_bias(p, bias, gate, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
+    if special and layer == 0 and has_twins(p):
+        weights["w"][..., TWINS] = convert(2 * sizes["w"] * rng.uniform(-1, 1, (*specs["w"].dims[:-1], 1)), p.dt)
     return weights
+
+
+def all_weights(problem: Lstm, rng: Generator, special: bool = False) -> Arrays:
+    return {
+        f"{link_prefix(link)}{name}{layer}": values
+        for link in range(problem.chain if problem.part != "elt" else 0)
+        for layer in range(problem.l)
+        for name, values in layer_weights(problem, layer, rng, special).items()
+    }
+
+
+def has_twins(problem: Lstm) -> bool:
+    """Whether two large inputs with equal weights cancel, which a 16-bit accumulator does not survive."""
+    return problem.dt != "f32" and problem.slc >= 8 and problem.part != "elt"
+
+
+def peaky(problem: Lstm, rng: Generator, spec: TensorSpec, size: float) -> Array:
+    """Each row has most of its weight in one column, so that the loss of a column shows in a wide layer."""
+    values, width = signed(rng, spec.dims, spec.type, 0.2 * size, 0.7 * size), spec.dims[-1]
+    for matrix in values.reshape(spec.dims[0], -1, width):
+        first = problem.gates.index("z") * problem.dhc if len(spec.dims) == 4 else 0  # the gate that shows the most
+        rows = (first + np.arange(len(matrix))) % len(matrix)
+        matrix[rows, landmarks(rng, width, len(rows))] = size * math.sqrt(width) * rng.choice([-0.9, 0.8], len(rows))
+    return values
 
 
 def spiky(rng: Generator, dims: tuple[int, ...], type: str, size: float) -> Array:
@@ -69,53 +120,70 @@ def spiky(rng: Generator, dims: tuple[int, ...], type: str, size: float) -> Arra
 def lengths(problem: Lstm, fill: str, rng: Generator) -> Array:
     """Unsorted, with the whole sequence, one step and none among them. The timed fill has no empty row."""
     t, n = problem.t, problem.mb
-    wanted = {"random": [t, t // 2, 1], "sharp": [t - 1, 0, t, 1], "extreme": [t, 1, 0], "special": [t // 2, t - 1, 0]}[
-        fill
-    ]
+    wanted = {
+        "random": [t, t // 2, 1],
+        "sharp": [t - 1, 0, t, 1],
+        "extreme": [t, 1, 0] if n > 1 else [0],
+        "special": [(t + 1) // 2, t - 1, 0],
+    }[fill]
     lens = np.append(wanted, rng.integers(min(1, t), t + 1, n))[:n]
     return convert(rng.permutation(np.clip(lens, min(t, fill == "random"), t)), "s32")
 
 
 def changing_inputs(problem: Lstm, fill: str, rng: Generator) -> Arrays:
-    p, specs = problem, problem.inputs
-    gain = calm(p) * min(1, p.clip or 1)
-    sizes = {"src": 1.0, "h0": 0.5, "c0": min(0.8, 2 * p.cell_clip or 1), "gates": 1.2 * gain}
-    if "proj" in p.with_:
-        sizes["h0"] *= min(2, p.proj_clip or 0.4) / 0.4
-    inputs = {}
+    p, specs, inputs = problem, problem.inputs, {}
+    sizes = {"src": 1.0, "h0": 0.5 * output_size(p), "c0": min(0.8, 2 * p.cell_clip or 1), "gates": 1.2 * gain(p)}
     for name in (name for name in sizes if name in specs):
         dims, type, size = specs[name].dims, specs[name].type, sizes[name]
         if fill == "sharp" and name in ("src", "h0"):
             inputs[name] = spiky(rng, dims, type, size)
         else:
             inputs[name] = signed(rng, dims, type, 0.2 * size, 1.6 * size)
-    if fill == "extreme":
-        saturate(p, inputs)
     if "lens" in specs:
         inputs["lens"] = lengths(p, fill, rng)
-        if fill == "special":  # nothing may read past a row's length
-            inputs["src"][np.arange(p.t)[:, None] >= inputs["lens"]] = np.nan
+    if fill == "extreme":
+        saturate(p, inputs)
+    if fill == "special" and "src" in inputs:
+        unsettle(p, inputs)
     return inputs
+
+
+def scale(values: Array, factors: Array | float) -> None:
+    values[...] = values.astype(np.float32) * np.float32(factors)
 
 
 def saturate(problem: Lstm, inputs: Arrays) -> None:
     """Gates far into saturation, where a ratio of exponentials overflows, and cells beyond any clip."""
     tame = is_tame(problem)
+    strong, mild = (200, 5) if tame else (max(2, min(8, 2 * problem.clip)), 1.5)
     for name in inputs.keys() & {"src", "gates"}:
-        rows = inputs[name].reshape(problem.t * problem.mb, -1) if inputs[name].size else inputs[name]
-        strong, mild = (80, 5) if tame else (max(2, min(8, problem.clip)), 1.5)
-        rows[:] = convert(rows * np.resize([strong, mild, 1], len(rows))[:, None], problem.dt) if rows.size else 0
+        turns = np.add.outer(np.arange(problem.t), np.arange(problem.mb)) % 3
+        factors = np.array([strong, mild, 1])[turns, None]
+        scale(inputs[name], factors if name == "src" else factors[0, :, None])
     if "c0" in inputs:
-        cells = inputs["c0"][..., ::2]
-        cells *= cells.dtype.type(max(64 if tame else 2, min(4 * problem.cell_clip, 64)))
+        scale(inputs["c0"][..., ::2], max(64 if tame else 2, min(4 * problem.cell_clip, 64)))
+
+
+def unsettle(problem: Lstm, inputs: Arrays) -> None:
+    src, lens = inputs["src"], inputs.get("lens", np.full(problem.mb, problem.t))
+    times = np.arange(problem.t)[:, None]
+    starts = (times == 0) * (problem.dir != "rev") | (times == lens - 1) * (problem.dir != "fwd")
+    factors = np.where(starts & (lens > 2), 6.0 if is_tame(problem) else 1.0, 1.0)
+    if "h0" in inputs and is_tame(problem) and problem.t > 2:
+        scale(inputs["h0"], 12)
+    if "ln" in problem.with_:  # so faint that the epsilon of the normalisation counts
+        factors[:, -1:][starts[:, -1:]] = FAINT
+        for name in inputs.keys() & {"h0", "c0"}:
+            scale(inputs[name][0, :, -1:], FAINT / (12 if name == "h0" and is_tame(problem) and problem.t > 2 else 1))
+    if has_twins(problem):
+        src[..., TWINS] = 64 * math.sqrt(problem.slc) * np.array([1, -1]) / factors.max(initial=1)
+    scale(src, factors[..., None])
+    src[times >= lens] = np.nan  # nothing may read past a row's length
 
 
 def generate(problem: Lstm, fill: str, dice: Dice) -> Iterator[Arrays]:
-    if fill == "special" and "lens" not in problem.with_:
-        return
-    inputs = changing_inputs(problem, fill, dice.fresh)
-    for link in range(problem.chain if problem.part != "elt" else 0):
-        for layer in range(problem.l):
-            weights = layer_weights(problem, layer, dice.fixed)
-            inputs |= {f"{link_prefix(link)}{name}{layer}": values for name, values in weights.items()}
-    yield inputs
+    rng = dice.fresh(fill)
+    if fill == "special":
+        yield changing_inputs(problem, fill, rng) | all_weights(problem, rng, special=True)
+    else:
+        yield changing_inputs(problem, fill, rng) | dice.fixed(partial(all_weights, problem))

@@ -1,0 +1,96 @@
+"""Contract data is made as one row per result. These are the ways to fill rows, and to mark elements in them."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from nnbench.drivers.contract.problem import Contract
+from nnbench.drivers.fills import draw, integers, landmarks, signed, spread, uniform
+from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.slabs import SLAB, copy_into
+from nnbench.tensors.types import FLOATS, TYPES
+
+FEW = 8  # in rows up to this length, every place of every row gets its turn
+
+
+class Rows:
+    def __init__(self, problem: Contract, rng: Generator, count: int) -> None:
+        self.problem, self.rng, self.type = problem, rng, problem.sdt
+        self.count, self.length = self.shape = count, problem.length
+        self.source, self.target = TYPES[problem.sdt], TYPES[problem.ddt]
+        self.is_float, self.has_sign = problem.sdt in FLOATS, problem.sdt != "u8"
+        self.is_small = math.prod(problem.dims) <= SLAB  # so that more runs cost little
+        # Whole numbers up to this are exact in the source's type.
+        self.most_whole = int(1 / self.source.unit if self.is_float else self.source.greatest)
+
+    def full(self, value: float) -> Array:
+        return np.full(self.shape, convert(value, self.type)) if value else np.zeros(self.shape, DTYPES[self.type])
+
+    def between(self, low: float, high: float) -> Array:
+        return (uniform if self.is_float else integers)(self.rng, self.shape, self.type, low, high)
+
+    def nonzero(self, low: float, high: float) -> Array:
+        """Of either sign, with all the bits of the type."""
+        return signed(self.rng, self.shape, self.type, low, high) if self.is_float else self.whole(high)
+
+    def whole(self, most: float, quantum: float = 1, share: float = 1, otherwise: float = 0) -> Array:
+        """From 1 to `most` times `quantum`, of either sign, in about a `share` of the places."""
+        top = max(1, int(min(most, self.most_whole)))
+
+        def sample(rng: Generator, count: int) -> Array:
+            values = rng.integers(-top if self.has_sign else 0, top, count, np.int32)
+            values += values >= 0
+            scaled = values * (np.float32 if self.is_float else np.int32)(quantum)
+            return scaled if share >= 1 else np.where(spread(rng, count, 0, 1) < share, scaled, otherwise)
+
+        return draw(self.rng, self.shape, self.type, sample)
+
+    def anywhere(self) -> Array:
+        return self.rng.integers(self.length, size=self.count)
+
+    def turns(self, most: int) -> Iterator[Array]:
+        """A place in each row: the last, and then in turn the others that matter, about `most` of them."""
+        yield np.full(self.count, self.length - 1)
+        if self.length <= FEW and self.is_small:
+            yield from ((np.arange(self.count) + turn) % (self.length - 1) for turn in range(self.length - 1))
+            return
+        budget = most if self.is_small else max(1, 8 * SLAB // (self.count * self.length))
+        turns = min(budget, -(-min(self.length - 1, most) // self.count))
+        yield from landmarks(self.rng, self.length, turns * self.count, start=1).reshape(turns, self.count)
+
+    def mark(self, rows: Array, places: Array, values: Array | float) -> Array:
+        rows[np.arange(self.count), places] = convert(values, self.type)
+        return rows
+
+    def embed(self, stretch: Array) -> Array:
+        """Rows of zeros around shorter ones."""
+        if stretch.shape[1] == self.length:
+            return convert(stretch, self.type)
+        rows, start = self.full(0), self.rng.integers(self.length - stretch.shape[1] + 1)
+        rows[:, start : start + stretch.shape[1]] = convert(stretch, self.type)
+        return rows
+
+    def alternate(self, *makers: Callable[["Rows"], Array]) -> Iterator[Array]:
+        """Rows take turns at several kinds of data, in as many runs as that needs."""
+        for first in range(0, len(makers), self.count):
+            kinds = makers[first : first + self.count]
+            if len(kinds) == 1:
+                yield kinds[0](self)
+                continue
+            rows = np.empty(self.shape, DTYPES[self.type])
+            for number, make in enumerate(kinds):
+                own = rows[number :: len(kinds)]
+                copy_into(own, make(Rows(self.problem, self.rng, len(own))))
+            yield rows
+
+    def nonfinite(self, make: Callable[["Rows"], Array], kinds: tuple[float, ...]) -> Iterator[Array]:
+        """Rows take turns at holding each kind of value, at each of the places that matter."""
+        if not self.is_float or self.problem.ddt not in FLOATS:
+            return
+        wanted = min(self.length, 3) * len(kinds) if self.is_small else min(2, len(kinds))
+        numbers = np.arange(-(-wanted // self.count) * self.count).reshape(-1, self.count)
+        places = landmarks(self.rng, self.length, numbers.size)
+        for turn in numbers:
+            yield self.mark(make(self), places[turn // len(kinds)], np.array(kinds)[turn % len(kinds)])
