@@ -63,7 +63,7 @@ def read_records(path: Path) -> list[Record]:
         for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
             line = raw.removeprefix(codecs.BOM_UTF8)
             try:
-                records += [decode(line)] if line.strip() else []
+                records += [decode(line)] if line.strip() or len(raw) > MAX_LINE_BYTES else []
             except (ValueError, RecursionError) as error:
                 if not is_cut_off(line):
                     cause = printable(str(error))[:200]

@@ -1,0 +1,93 @@
+"""The references against PyTorch, both in float64."""
+
+import numpy as np
+import pytest
+
+from nnbench.ref.concat import concat
+from nnbench.ref.contract import contract
+from nnbench.ref.lrn import lrn
+from nnbench.ref.lstm import lstm
+from nnbench.script.expand import parse_jobs
+
+torch = pytest.importorskip("torch")
+
+
+def problems(text):
+    return pytest.mark.parametrize("problem", [job.problem for job in parse_jobs(text.split())], ids=str)
+
+
+def random_inputs(problem):
+    random = np.random.default_rng(0)
+    arrays = {name: random.uniform(-1, 1, spec.dims) for name, spec in problem.inputs.items()}
+    if "lens" in arrays:
+        arrays["lens"] = random.permutation(np.linspace(1, problem.t, problem.mb).astype(int))
+    return arrays, {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def assert_same(got, want):
+    np.testing.assert_allclose(got, want.detach().numpy().reshape(got.shape), rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@problems(
+    "--lstm --like=torch --dir=fwd,bi --with=none,bias+h0+c0,bias+h0+c0+lens l1t1mb1sic3 l3t6mb4slc5sic7"
+    " --with=bias+h0+c0+proj,proj+lens l2t5mb3slc4sic3dhc6dic3"
+)
+def test_lstm(problem):
+    p, (arrays, tensors) = problem, random_inputs(problem)
+    options = {"bidirectional": p.directions == 2, "proj_size": p.dic * ("proj" in p.with_), "dtype": torch.float64}
+    module = torch.nn.LSTM(p.slc, p.dhc, p.l, **options)
+    ours = {"weight_ih": "w", "weight_hh": "r", "bias_ih": "b", "weight_hr": "proj"}
+    for name, parameter in module.named_parameters():
+        kind, _, place = name.partition("_l")
+        source = tensors.get(f"{ours.get(kind)}{place[0]}")
+        values = torch.zeros_like(parameter) if source is None else source[int(place.endswith("reverse"))]
+        parameter.data = values.reshape(parameter.shape)
+    state = (tensors["h0"].flatten(0, 1), tensors["c0"].flatten(0, 1)) if "h0" in tensors else None
+    if "lens" in tensors:
+        packed = torch.nn.utils.rnn.pack_padded_sequence(tensors["src"], tensors["lens"], enforce_sorted=False)
+        packed, (hn, cn) = module(packed, state)
+        dst, _ = torch.nn.utils.rnn.pad_packed_sequence(packed, total_length=p.t)
+    else:
+        dst, (hn, cn) = module(tensors["src"], state)
+    results = lstm(p, arrays)
+    for name, want in {"dst": dst, "hn": hn, "cn": cn}.items():
+        assert_same(results[name], want)
+
+
+@problems(
+    "--lrn --like=torch --dir=FWD_D,BWD_D"
+    " ic7iw3alpha1 ic9ih3iw4ls4alpha2beta0.6k1.5 ic3id2ih3iw4ls7alpha3 ic5ih2ls2alpha1beta1"
+    " --alg=within ic2ih6iw7ls3alpha2 ic2ih6iw5ls4alpha1k2"
+)
+def test_lrn(problem):
+    p, (arrays, tensors) = problem, random_inputs(problem)
+    src, functional = tensors["src"].requires_grad_(), torch.nn.functional
+    if p.alg == "across":
+        dst = functional.local_response_norm(src, p.ls, p.alpha, p.beta, p.k)
+    else:
+        squares = functional.pad(src * src, (p.ls // 2, (p.ls - 1) // 2) * 2)
+        dst = src / (p.k + p.alpha * functional.avg_pool2d(squares, p.ls, stride=1)) ** p.beta
+    [got] = lrn(p, arrays).values()
+    assert_same(got, torch.autograd.grad(dst, src, tensors["diff_dst"])[0] if p.backward else dst)
+
+
+@problems("--concat --axis=0 3:0:4 --axis=1 2x3x4:2x1x4:2x5x4 --axis=-1 2x3x1:2x3x4")
+def test_concat(problem):
+    arrays, tensors = random_inputs(problem)
+    assert_same(concat(problem, arrays)["dst"], torch.cat(list(tensors.values()), problem.axis))
+
+
+@problems("--contract --alg=sum,prod,max,min,mean,all,any,l1,l2,norm_lp_sum --p=1.5 --axes=1,0+2 2x3x4")
+def test_contract(problem):
+    arrays, tensors = random_inputs(problem)
+    src, axes = tensors["src"], problem.axes
+    if problem.alg in ("all", "any"):
+        src.relu_()  # the array shares its memory
+    if order := {"l1": 1, "l2": 2, "norm_lp_sum": 1.5}.get(problem.alg):
+        want = torch.linalg.vector_norm(src, order, axes)
+    else:
+        want = src
+        for axis in axes:
+            want = getattr(torch, {"max": "amax", "min": "amin"}.get(problem.alg, problem.alg))(want, axis, True)
+    assert_same(contract(problem, arrays)["dst"], want.double())
