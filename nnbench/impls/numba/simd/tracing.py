@@ -7,7 +7,6 @@ from typing import Annotated, Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing import signature
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
@@ -175,7 +174,8 @@ def lower_field(context: Any, target: Any, type: PlanType, code: Any, name: str)
 
 @traced
 def stack(element: str, count: int) -> Pointer:
-    """Memory on the thread's stack, aligned to a cache line."""
-    block = cgutils.alloca_once(builder(), ir.ArrayType(llvm_type(element, 1), count))
+    """Memory on the thread's stack, aligned to a cache line. It starts with anything in it."""
+    with builder().goto_entry_block():
+        block = builder().alloca(ir.ArrayType(llvm_type(element, 1), count))
     block.align = 64
     return Pointer(builder().bitcast(block, BYTE_POINTER), element)
