@@ -114,8 +114,7 @@ def test_the_table_fits_80_columns(count, name):
 
 
 def test_perf_template(capsys):
-    records = [record(ms=2, shape="--tag=nhwc ic4", name="x y", mean_ms=3)]
-    records = [msgspec.structs.replace(records[0], problem="--lrn --tag=nhwc 'ic4_nx y'")]
+    records = [msgspec.structs.replace(record(ms=2, name="x y", mean_ms=3), problem="--lrn --tag=nhwc 'ic4_nx y'")]
     template = "%idx%,%name%,%desc%,%tag%,%dt%,%axis%,%-time%,%0time%,%=time%,%Mibytes%,%-Gbw%"
     assert shown(capsys, records, timed=True, template=template, defaults={"lrn": {"dt": "f32"}})[1:3] == [
         "idx,name,desc,tag,dt,axis,min_time,avg_time,median_time,Mibytes,min_Gbw",
@@ -294,8 +293,9 @@ def test_a_report_saved_on_windows_reads(tmp_path):
         (files.encode(record(ms=-1)), "median_ms is out of range"),
         (b'{"schema":1,"x":' + b"[" * 5000 + b"\n", "not a record"),
         (b" " * 20_000 + files.encode(record()), "longer than"),
+        (files.encode(record()).replace(b"\n", b"\r") * 2, "not a record"),
     ],
-    ids=["cut", "binary", "newer", "incomplete", "negative", "deep", "long"],
+    ids=["cut", "binary", "newer", "incomplete", "negative", "deep", "long", "carriage-returns"],
 )
 def test_a_damaged_report_gets_one_line(line, cause, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE_BYTES", 10_000)

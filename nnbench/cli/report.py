@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from nnbench.cli import SUBCOMMANDS
+from nnbench.cli.options import warn
 from nnbench.drivers import all_drivers
 from nnbench.errors import UsageError, suggestion
+from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.files import check_report_paths, open_reports, read_records
 from nnbench.report.template import Defaults
@@ -49,7 +51,12 @@ def command(
     runs: tuple[Path, ...], report_paths: tuple[Path, ...], baseline: str | None, template: str | None, verbose: bool
 ) -> int:
     check_report_paths(report_paths)
-    records = sorted((record for run in runs for record in read_records(run)), key=lambda record: record.index)
+    records: list[Record] = []
+    for run in runs:
+        if not (found := read_records(run)):
+            warn(f"{run} holds no records")
+        records += found
+    records.sort(key=lambda record: record.index)
     for path in report_paths:
         if path.exists() and any(map(path.samefile, runs)):
             raise UsageError(f"--report={path}: that is one of the files to read; name a new one")

@@ -24,6 +24,7 @@ FIGURES = (
     *("median_ms", "min_ms", "mean_ms", "max_ms", "noise", "limit_share"),
     *("peak_flops", "bandwidth", "flops", "input_bytes", "output_bytes"),
 )
+RECORD_START = b'{"schema"'
 DECODER = msgspec.json.Decoder(Record)
 
 
@@ -46,7 +47,9 @@ def decode(line: bytes) -> Record:
 
 def is_cut_off(line: bytes) -> bool:
     """Whether this is the start of a record whose writer was killed."""
-    if line.endswith(b"\n") or not line.startswith(b'{"schema"'[: len(line)]) or len(line) > MAX_LINE_BYTES:
+    if line.endswith(b"\n") or len(line) > MAX_LINE_BYTES or RECORD_START in line[1:]:
+        return False
+    if not line.startswith(RECORD_START[: len(line)]):
         return False
     try:
         msgspec.json.decode(line)
