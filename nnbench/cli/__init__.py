@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -14,14 +15,21 @@ SUBCOMMANDS = {
     "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
     "devices": "List the implementations and their devices.",
     "fuzz": "Check random problems that favour edges, shrink those that fail, and save them as a batch.",
+    "import": "Print a batch file with the layers of an ONNX model, or of a oneDNN log.",
     "report": "Merge .jsonl reports, print their table, and convert them.",
+    "completion": "Print the script with which a shell completes drivers, options and batches.",
 }
+
+
+def command_named(name: str) -> click.Command:
+    return importlib.import_module(f"nnbench.cli.{name}").command  # type: ignore[no-any-return]
 
 
 def main() -> NoReturn:
     arguments = [plain_dashes(argument) for argument in sys.argv[1:]]
     name = arguments.pop(0) if arguments and arguments[0] in SUBCOMMANDS else ""
-    command = importlib.import_module(f"nnbench.cli.{name or 'run'}").command
+    command = command_named(name or "run")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that reports are closed, as after Ctrl-C
     try:
         sys.exit(command.main(arguments, f"nnbench {name}".strip(), standalone_mode=False))
     except (UsageError, click.ClickException) as error:

@@ -17,6 +17,7 @@ from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.tensor import Tensors
 
 LSTM_MODE = 2  # in both cuDNN and PyTorch's binding of oneDNN
+SMALL_CELL = 192
 Cells = dict[tuple[int, int], list[torch.Tensor]]  # the weights, by layer and direction
 Network = Callable[..., tuple[torch.Tensor, ...]]  # from the input and the start states to dst, hn and cn
 
@@ -42,6 +43,12 @@ def runs_on_onednn(problem: Lstm) -> bool:
     return bool(
         {"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}[problem.dt]
     )
+
+
+def runs_packed(problem: Lstm, device: TorchDevice) -> bool:
+    """For a small cell PyTorch picks a cuDNN algorithm that is short of f32's accuracy, unless the input is packed."""
+    small = problem.dhc <= SMALL_CELL and "proj" not in problem.with_
+    return "lens" in problem.with_ or (device.kind == "gpu" and problem.dt == "f32" and small)
 
 
 def by_layers(problem: Lstm, cells: Cells) -> Network:
@@ -78,33 +85,36 @@ def by_layers(problem: Lstm, cells: Cells) -> Network:
     return network
 
 
-def at_once(problem: Lstm, cells: Cells) -> Network:
+def at_once(problem: Lstm, cells: Cells, packed: bool) -> Network:
     weights, two_way = [weight for cell in cells.values() for weight in cell], problem.directions == 2
     if weights[0].is_cuda:  # nn.LSTM.flatten_parameters would leave bf16 out
         sizes = problem.dhc, problem.dic if "proj" in problem.with_ else 0, problem.l
         torch._cudnn_rnn_flatten_weight(weights, len(cells[0, 0]), problem.slc, LSTM_MODE, *sizes, False, two_way)
     settings = {"has_biases": "bias" in problem.with_, "num_layers": problem.l, "bidirectional": two_way}
-    padded = {} if "lens" in problem.with_ else {"batch_first": False}
+    padded = {} if packed else {"batch_first": False}
     return partial(torch.lstm, params=weights, dropout=0.0, train=False, **settings, **padded)
 
 
 class Sequences(Operands):
-    """With lens, src and dst are packed sequences: step by step, the rows that still run, longest first."""
+    """The inputs and results in PyTorch's form. A packed sequence holds, step by step, the rows that still run."""
 
     def __init__(self, problem: Lstm, tensors: Tensors, device: TorchDevice) -> None:
         super().__init__(tensors, device)
-        self.problem = problem
+        self.problem, self.packed = problem, runs_packed(problem, device)
 
     def upload(self) -> None:
         problem, tensors, take = self.problem, self.tensors, self.device.take
-        src, lens = tensors["src"].read(), tensors["lens"].read() if "lens" in tensors else None
+        src, lens = (
+            tensors["src"].read(),
+            tensors["lens"].read() if "lens" in tensors else np.full(problem.mb, problem.t),
+        )
         self.states = [
             tensors[name].read()
             if name in tensors
             else np.zeros((problem.l, problem.directions, problem.mb, width), DTYPES[problem.dt])
             for name, width in (("h0", problem.dic), ("c0", problem.dhc))
         ]
-        if lens is None:
+        if not self.packed:
             self.rows, self.inputs = np.arange(problem.mb), [take(src)]
         else:
             self.rows = np.argsort(-lens, kind="stable")[: np.count_nonzero(lens)]
@@ -114,7 +124,7 @@ class Sequences(Operands):
         self.start = [take(state.take(self.rows, axis=2)).flatten(0, 1) for state in self.states]
 
     def store(self, made: Mapping[str, torch.Tensor]) -> None:
-        if "lens" not in self.tensors:
+        if not self.packed:
             return super().store(made)
         problem, kept = self.problem, self.problem.empty_state == "keep"
         hn, cn = (state.copy() if kept else np.zeros_like(state) for state in self.states)
@@ -132,7 +142,8 @@ def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> TorchCall:
     with device.scope():
         places = product(range(problem.l), range(problem.directions))
         cells = {place: list(map(device.take, cell_weights(problem, tensors, *place))) for place in places}
-        network = (by_layers if device.kind == "cpu" and runs_on_onednn(problem) else at_once)(problem, cells)
+        layered = device.kind == "cpu" and runs_on_onednn(problem)
+        network = by_layers(problem, cells) if layered else at_once(problem, cells, runs_packed(problem, device))
     sequences = Sequences(problem, tensors, device)
 
     def compute() -> dict[str, torch.Tensor]:

@@ -1,0 +1,1 @@
+"""ONNX models and oneDNN logs become batch text."""

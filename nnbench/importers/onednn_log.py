@@ -1,0 +1,154 @@
+"""The primitives that an ONEDNN_VERBOSE log shows being executed, in the spellings from MKL-DNN 0.x on.
+
+The columns have changed from version to version, so each fact is found by its own pattern.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from nnbench.drivers import all_drivers
+from nnbench.drivers.base import Problem
+from nnbench.drivers.descriptors import parse_shapes
+from nnbench.drivers.lstm.benchdnn import DIRECTIONS
+from nnbench.errors import Unsupported, UsageError
+from nnbench.importers.batch import Layer, translated
+from nnbench.script.expand import options_by_flag
+
+MAX_LOG_BYTES = 1 << 30
+LONGEST_LINE = 1 << 18
+MARKER = re.compile(r"(?:onednn|dnnl|mkldnn)_verbose,")
+EXECUTION = re.compile(
+    r"(?:v\d+,)?(?:[\d.]+,)?(?:primitive,)?exec(?::external)?,(?:[cg]pu[:\d]*,)?(rnn|lrn|concat|reduction),([^,]*)(.*)"
+)
+DESCRIPTOR = re.compile(r",((?:l|mb)?\d[\w.:+ -]*),\d")  # the time that follows shows that it is whole
+# Version 1.0 has no space between some of these. An absent tensor has the type undef, which does not match.
+MEMORY = re.compile(r"(?<![a-z_])([a-z][a-z_]{0,30})[_:]([a-z]{1,2}\d\w{0,9}):[ap0]*:\w+:(\w*)")
+OMITTED = {"scales": "scales:", "post-ops": "post[-_]ops:", "strides": r":blocked:\w+:\d+x"}
+
+
+class Memory(NamedTuple):
+    role: str
+    type: str
+    tag: str
+
+
+class Execution(NamedTuple):
+    primitive: str
+    facts: str  # the columns between the implementation and the descriptor
+    descriptor: str
+
+    def find(self, pattern: str) -> str:
+        found = re.search(pattern, self.facts)
+        return found[1] if found else ""
+
+    def memories(self, *roles: str) -> list[Memory]:
+        found = map(Memory._make, MEMORY.findall(self.facts))
+        return [memory for memory in found if memory.role in roles]
+
+    def memory(self, *roles: str) -> Memory:
+        if found := self.memories(*roles):
+            return found[0]
+        raise Unsupported(f"the line does not describe {roles[0]}")
+
+    def problem(self, driver: str, descriptor: str = "", **options: str) -> Problem:
+        """From options as one would type them. An empty one is left at its default."""
+        declared = {option.key: option for option in options_by_flag(driver).values()}
+        values = {key: declared[key].kind.parse(text) for key, text in options.items() if text}
+        return all_drivers()[driver].parse(values, descriptor or self.descriptor)
+
+    def omissions(self) -> str:
+        names = [name for name, pattern in OMITTED.items() if re.search(pattern, self.facts)]
+        return f"without its {' and '.join(names)}" if names else ""
+
+
+def lstm(line: Execution) -> tuple[Problem, str]:
+    if not (cell := line.find(r"alg:(\w+)")).startswith("vanilla_lstm"):
+        raise Unsupported(f"cell type {cell or 'unknown'}")
+    if line.find(r",(backward)"):
+        raise Unsupported("backward LSTM")
+    src, dst = line.memory("src_layer"), line.memory("dst_layer")
+    if {"u8", "s8"} & {src.type, line.memory("wei_layer").type}:
+        raise Unsupported("int8 LSTM")
+    roles = {"bias": "bias", "h0": "src_iter", "c0": "src_iter", "peep": "wei_peephole", "proj": "wei_proj"}
+    tags = dict.fromkeys("ntc" if memory.tag == "bac" else "tnc" for memory in (src, dst))
+    if not (direction := line.find(rf"directional_({'|'.join(DIRECTIONS)})")):
+        raise Unsupported("the line does not give the direction")
+    # Before there were projections, the cells were called dic, and the width of dst dlc.
+    descriptor = re.sub(r"dic(\d+)dlc\d+", r"dhc\1", line.descriptor)
+    optional = "+".join(name for name, role in roles.items() if line.memories(role)) or "none"
+    outputs = "dst+hn+cn" if line.memories("dst_iter") else "dst"
+    options = {"dt": src.type, "dir": DIRECTIONS[direction], "with_": optional, "out": outputs, "tag": ":".join(tags)}
+    return line.problem("lstm", descriptor, like="onednn", **options), ""
+
+
+def lrn(line: Execution) -> tuple[Problem, str]:
+    untyped = line.find(r"fdata:(\w+)")  # MKL-DNN 0.x
+    data = Memory("data", "f32", untyped) if untyped else line.memory("data", "src")
+    direction = "BWD_D" if line.find(",(backward)") else "FWD_D" if line.find(",(forward_training)") else "FWD_I"
+    alg = line.find("alg:lrn_(across|within)")
+    unknown = "alpha and k" if "ls" in line.descriptor else "ls, alpha, beta and k"
+    problem = line.problem("lrn", like="onednn", dir=direction, dt=data.type, tag=data.tag, alg=alg)
+    return problem, f"the log does not give {unknown}"
+
+
+def concat(line: Execution) -> tuple[Problem, str]:
+    sources, axis = line.memories("src"), line.find(r"axis:(\d+)")
+    descriptor = line.descriptor.partition(" ")[0]  # older versions add the shape of dst
+    if not axis or len(sources) != len(parse_shapes(descriptor)[0]):
+        raise Unsupported("the line does not give the axis and each source")
+    if len({source.type for source in sources}) > 1:
+        raise Unsupported("sources of several types")
+    dst, tags = line.memory("dst"), [source.tag for source in sources]
+    options = {"sdt": sources[0].type, "ddt": dst.type, "stag": ":".join(tags[:1] if len(set(tags)) == 1 else tags)}
+    return line.problem("concat", descriptor, dtag=dst.tag, axis=axis, **options), line.omissions()
+
+
+def contract(line: Execution) -> tuple[Problem, str]:
+    src, dst, alg = line.memory("src"), line.memory("dst"), line.find(r"alg:(\w+)")
+    if not alg or ":" not in line.descriptor:
+        raise Unsupported("the line does not give the algorithm and both shapes")
+    norm = {key: line.find(rf"\b{key}:([^ ,]+)") for key in ("p", "eps") if "norm" in alg}
+    options = {"sdt": src.type, "ddt": dst.type, "stag": src.tag, "dtag": dst.tag if dst.tag != src.tag else ""}
+    return line.problem("contract", alg=alg, **options, **norm), line.omissions()
+
+
+TRANSLATORS: dict[str, Callable[[Execution], tuple[Problem, str]]] = {
+    "rnn": lstm,
+    "lrn": lrn,
+    "concat": concat,
+    "reduction": contract,
+}
+
+
+def translate(line: Execution) -> tuple[Problem, str]:
+    if not line.descriptor:
+        raise Unsupported("the line is cut short")
+    return TRANSLATORS[line.primitive](line)
+
+
+def executions(path: Path) -> Counter[tuple[str, Execution]]:
+    """How often each one ran, with the name of oneDNN's kernel."""
+    counts: Counter[tuple[str, Execution]] = Counter()
+    size, marked = 0, False
+    with path.open(encoding="utf-8", errors="replace") as log:
+        for line in iter(partial(log.readline, LONGEST_LINE), ""):
+            size += len(line)  # a pipe has no size to ask for
+            if size > MAX_LOG_BYTES or (size == len(line) and path.stat().st_size > MAX_LOG_BYTES):
+                raise UsageError(f"{path} is larger than the limit of 1 GiB for a log; keep a part of it")
+            for entry in MARKER.split(line)[1:]:
+                marked = True
+                if found := EXECUTION.match(entry):
+                    primitive, kernel, rest = found.groups()
+                    facts, descriptor, *_ = *DESCRIPTOR.split(rest, 1), ""
+                    counts[f"{primitive}:{kernel}", Execution(primitive, facts, descriptor)] += 1
+    if not marked:
+        raise UsageError(f"{path} has no ONEDNN_VERBOSE line in UTF-8 text, and its name does not end in .onnx")
+    return counts
+
+
+def import_log(path: Path) -> list[Layer]:
+    return [translated(name, partial(translate, line), count) for (name, line), count in executions(path).items()]

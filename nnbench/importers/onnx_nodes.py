@@ -1,0 +1,160 @@
+"""ONNX's LSTM, LRN, Concat and Reduce nodes as problems."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, helper
+
+from nnbench.drivers import all_drivers
+from nnbench.drivers.base import Problem, require
+from nnbench.drivers.concat.problem import Concat
+from nnbench.drivers.contract.problem import Contract
+from nnbench.drivers.lstm.activations import NAME, PARAMETERS, USUAL, Activation, parse_activations
+from nnbench.drivers.lstm.grammar import CONVENTIONS
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.errors import Unsupported
+from nnbench.importers.onnx_values import STANDARD_DOMAINS, Values
+from nnbench.tensors.layout import Dims
+from nnbench.tensors.spec import Header
+
+TYPES = {
+    "float": "f32",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "int32": "s32",
+    "int8": "s8",
+    "uint8": "u8",
+    "bool": "u8",
+}
+DIRECTIONS = {"forward": "fwd", "reverse": "rev", "bidirectional": "bi"}
+LSTM_INPUTS = "src", "w", "r", "bias", "lens", "h0", "c0", "peep"
+REDUCTIONS: dict[str, dict[str, Any]] = {
+    **{f"Reduce{alg.title()}": {"alg": alg} for alg in ("sum", "prod", "max", "min", "mean", "l1", "l2")},
+    "ReduceSumSquare": {"alg": "norm_lp_power_p_sum", "p": 2.0},
+}
+OF_TRUTHS = {"ReduceMax": {"alg": "any"}, "ReduceMin": {"alg": "all"}}
+
+
+def plain(value: Any) -> Any:
+    """Text for bytes, and for an f32 the shortest decimal that gives it."""
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return float(str(np.float32(value))) if isinstance(value, float) else value
+
+
+class Node:
+    def __init__(self, proto: NodeProto, values: Values) -> None:
+        self.proto, self.values, self.operator = proto, values, plain(proto.op_type)
+        self.name: str = plain(proto.name or next(filter(None, proto.output), self.operator))
+
+    def attribute(self, name: str, kind: int, default: Any = None) -> Any:
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                require(attribute.type == kind, f"the attribute {name} has the wrong type")
+                return plain(helper.get_attribute_value(attribute))
+        require(default is not None, f"the attribute {name} is missing")
+        return default
+
+    def input(self, position: int) -> str:
+        return self.proto.input[position] if position < len(self.proto.input) else ""
+
+    def dims(self, position: int = 0, rank: int | None = None) -> Dims:
+        require(self.input(position), f"input {position} is missing")
+        dims = self.values.dims(self.input(position))
+        require(dims, "the input is a scalar")
+        require(rank in (None, len(dims)), f"input {position} has {len(dims)} axes, not {rank}")
+        return dims
+
+    def type(self) -> str:
+        name = self.values.element_type(self.input(0))
+        if name not in TYPES:
+            raise Unsupported("the type of an input cannot be inferred" if name == "undefined" else f"data type {name}")
+        return TYPES[name]
+
+
+def activations(node: Node) -> tuple[Activation, ...]:
+    """Each takes, from the two lists, as many parameters as it has."""
+    lists = [iter(node.attribute(f"activation_{name}", AttributeProto.FLOATS, [])) for name in ("alpha", "beta")]
+    texts = []
+    for name in map(NAME.parse, node.attribute("activations", AttributeProto.STRINGS, [])):
+        given = [next(numbers, default) for numbers, default in zip(lists, PARAMETERS[name], strict=False)]
+        require(None not in given, f"{name} lacks its alpha or beta")
+        texts.append(":".join(map(str, [name, *given])))
+    parsed = parse_activations("+".join(texts)) if texts else USUAL
+    return parsed[:3] if parsed[:3] == parsed[3:] else parsed
+
+
+def lstm(node: Node) -> Problem:
+    dt, rows_first = node.type(), node.attribute("layout", AttributeProto.INT, 0)
+    *steps_and_rows, slc = node.dims(0, 3)
+    t, mb = reversed(steps_and_rows) if rows_first else steps_and_rows
+    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(2, 3)[2]
+    direction = node.attribute("direction", AttributeProto.STRING, "forward")
+    require(direction in DIRECTIONS, f"the direction {direction} is unknown")
+    given = {name for position, name in enumerate(LSTM_INPUTS) if node.input(position)}
+    return Lstm(
+        **CONVENTIONS["onnx"],
+        dt=dt,
+        dir=DIRECTIONS[direction],
+        with_=tuple(name for name in ("bias", "h0", "c0", "peep", "lens") if name in given),
+        out=tuple(name for name, output in zip(Lstm.out, node.proto.output, strict=False) if output),
+        act=activations(node),
+        couple="onnx" if node.attribute("input_forget", AttributeProto.INT, 0) else "none",
+        clip=node.attribute("clip", AttributeProto.FLOAT, 0.0),
+        tag=("ntc" if rows_first else "tnc",),
+        t=t,
+        mb=mb,
+        sic=cells,
+        slc=slc,
+        dhc=cells,
+        dic=cells,
+    )
+
+
+def lrn(node: Node) -> Problem:
+    values = {
+        "like": "onnx",
+        "dir": "FWD_I",
+        "ls": node.attribute("size", AttributeProto.INT),
+        "alpha": node.attribute("alpha", AttributeProto.FLOAT, 1e-4),
+        "beta": node.attribute("beta", AttributeProto.FLOAT, 0.75),
+        "k": node.attribute("bias", AttributeProto.FLOAT, 1.0),
+    }
+    return all_drivers()["lrn"].infer(values, {"src": Header(node.type(), node.dims())})
+
+
+def concat(node: Node) -> Problem:
+    sdt, shapes = node.type(), tuple(map(node.dims, range(len(node.proto.input))))
+    problem = Concat(sdt=sdt, shapes=shapes, axis=node.attribute("axis", AttributeProto.INT, 1))
+    problem.validate()  # as text, a source of a lower rank would be filled up with ones
+    return problem
+
+
+def contract(node: Node) -> Problem:
+    algorithm = (OF_TRUTHS if node.values.element_type(node.input(0)) == "bool" else REDUCTIONS).get(node.operator)
+    if algorithm is None:
+        raise Unsupported(f"nnbench has no {node.operator}")
+    sdt, dims, axes = node.type(), node.dims(), node.attribute("axes", AttributeProto.INTS, [])
+    if node.input(1):
+        axes = node.values.array(node.input(1)).astype(int).ravel().tolist()
+    if not axes and not node.attribute("noop_with_empty_axes", AttributeProto.INT, 0):
+        axes = range(len(dims))
+    keepdims = bool(node.attribute("keepdims", AttributeProto.INT, 1) or not axes)
+    return Contract(**algorithm, sdt=sdt, dims=dims, axes=tuple(axes), keepdims=keepdims)
+
+
+TRANSLATORS: dict[str, Callable[[Node], Problem]] = {"LSTM": lstm, "LRN": lrn, "Concat": concat}
+
+
+def is_wanted(node: Node) -> bool:
+    """Variants of other domains, such as DynamicQuantizeLSTM, are wanted so as to be listed."""
+    return node.operator.startswith("Reduce") or node.operator.endswith(tuple(TRANSLATORS))
+
+
+def translate(node: Node) -> tuple[Problem, str]:
+    if node.proto.domain not in STANDARD_DOMAINS:
+        raise Unsupported(f"{node.operator} of the domain {plain(node.proto.domain)}")
+    return TRANSLATORS.get(node.operator, contract)(node), ""
