@@ -69,18 +69,31 @@ NARROW_PAIRS(narrow_bfloat, "bf16")
 BY_HALVES(widen_half, float, ushort, 2, 1)
 SHORT_FLOATS(4, 2) SHORT_FLOATS(8, 4) SHORT_FLOATS(16, 8)
 #else
-#define SHORT_FLOATS(n, suffix) \
+#ifdef __F16C__  // PoCL's own conversions are four times slower, and go wrong on private memory in a group
+INLINE float8 widen_half8(ushort8 v) { return __builtin_ia32_vcvtph2ps256(as_short8(v)); }
+INLINE ushort8 narrow_half8(float8 v) { return as_ushort8(__builtin_ia32_vcvtps2ph256(v, 0)); }
+#define HALVES(name, to, from) \
+    INLINE to##16 name##16(from##16 v) { return (to##16)(name##8(v.lo), name##8(v.hi)); } \
+    INLINE to##4 name##4(from##4 v) { return name##8((from##8)(v, v)).lo; } \
+    INLINE to##2 name##2(from##2 v) { return name##4((from##4)(v, v)).lo; } \
+    INLINE to name##1(from v) { return name##8((from##8)v).s0; }
+HALVES(widen_half, float, ushort) HALVES(narrow_half, ushort, float)
+#else
+#define HALVES(n, suffix) \
     INLINE float##n widen_half##n(ushort##n v) { return vload_half##suffix(0, (const private half *)&v); } \
     INLINE ushort##n narrow_half##n(float##n v) { \
         ushort##n bits; \
         vstore_half##suffix##_rte(v, 0, (private half *)&bits); \
         return bits; \
-    } \
+    }
+HALVES(1, ) HALVES(2, 2) HALVES(4, 4) HALVES(8, 8) HALVES(16, 16)
+#endif
+#define BFLOATS(n) \
     INLINE ushort##n narrow_bfloat##n(float##n v) { \
         uint##n bits = AS(uint, n, v); \
         return CONVERT(ushort, n, (v != v ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16); \
     }
-SHORT_FLOATS(1, ) SHORT_FLOATS(2, 2) SHORT_FLOATS(4, 4) SHORT_FLOATS(8, 8) SHORT_FLOATS(16, 16)
+BFLOATS(1) BFLOATS(2) BFLOATS(4) BFLOATS(8) BFLOATS(16)
 #endif
 
 // The nearest whole number from least to greatest, ties to even; 0 for NaN.
