@@ -1,6 +1,7 @@
 """The ways in which nnbench says no."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UsageError(Exception):
@@ -17,6 +18,14 @@ class Unsupported(Exception):
 
 class Unavailable(Exception):
     """An implementation that cannot run on this machine. The message gives the remedy."""
+
+
+@contextmanager
+def complaining(action: str, path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot {action} {path}: {error.strerror or error}") from None
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """One problem of a run, as the parser hands it on."""
 
+import math
 import platform
 import shlex
 from dataclasses import dataclass
@@ -18,23 +19,28 @@ class Job:
     problem: Problem | None = None
     load: str | None = None
     settled: tuple[Status, str] | None = None  # the status and reason, where no implementation is needed
+    elements: int = 0  # of all tensors
+    stored_bytes: int = 0
 
     @classmethod
     def of(cls, problem: Problem) -> "Job":
         """Raises Invalid."""
         problem.validate()
-        _ = problem.tensors  # a tag may not fit the rank
-        words = tuple(problem.words())
-        return cls(problem.driver, words, words, problem.but())  # a copy: a million jobs should not keep their tensors
+        # Not problem.tensors, which a million jobs would each keep.
+        words, specs = tuple(problem.words()), problem.describe_tensors().values()
+        sizes = sum(math.prod(spec.dims) for spec in specs), sum(spec.stored_bytes for spec in specs)
+        return cls(problem.driver, words, words, problem, None, None, *sizes)
+
+    def repro_line(self, impl: Impl | None, settings: Settings) -> str:
+        return shlex.join([*settings.words(), *([impl.word] if impl else []), *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
-        run_words = [*settings.words(), *([impl.word] if impl else [])]
         return Record(
             index=index,
             driver=self.driver,
             problem=shlex.join(self.words),
             name=self.problem.name if self.problem else "",
-            repro=shlex.join([*run_words, *self.repro]),
+            repro=self.repro_line(impl, settings),
             impl=impl.name if impl else "",
             host=platform.node(),
             **fields,

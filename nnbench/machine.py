@@ -2,6 +2,8 @@
 
 import os
 import platform
+import resource
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -18,3 +20,16 @@ def thread_count() -> int:
     """How many threads every CPU implementation uses: NNBENCH_THREADS, else the cores that this process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, int(os.environ.get("NNBENCH_THREADS") or cores))
+
+
+def available_memory() -> int:
+    """In bytes, within the limits of a container and of ulimit."""
+    import psutil
+
+    caps = [psutil.virtual_memory().available]
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        caps.append(address_space)
+    for limit in "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):  # no such controller, or no limit
+            caps.append(int(Path(limit).read_text()))
+    return min(caps)

@@ -42,6 +42,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     flops: int = 0
     input_bytes: int = 0
     output_bytes: int = 0
+    engine: str = ""  # the kind of device: cpu or gpu
     device: str = ""
     host: str = ""
     versions: dict[str, str] = {}

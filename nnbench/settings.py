@@ -1,8 +1,11 @@
 """The run options that a worker needs."""
 
+import pkgutil
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
+from nnbench.paths import PACKAGE
 from nnbench.plugin import Engine
 
 FILLS = {
@@ -13,10 +16,29 @@ FILLS = {
 }
 
 
+@cache
+def built_in_names() -> list[str]:
+    modules = pkgutil.iter_modules([str(PACKAGE / "impls")])
+    return [found.name for found in modules if found.ispkg and not found.name.startswith("_")]
+
+
+@cache
+def installed_plug_ins() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="nnbench.impls")}
+
+
 class Impl(NamedTuple):
     name: str  # as typed, and as the records have it
-    source: str  # the name of a built-in implementation, or the path of a file
+    source: str  # a name that nnbench knows, or a path as typed
     asked_for: bool = True  # if not, it may be missing on this machine
+    path: str = ""  # where the worker finds its file
+    version: int = 0  # of that file
+
+    @property
+    def location(self) -> str:
+        return self.path or self.source
 
     @property
     def word(self) -> str:

@@ -1,7 +1,6 @@
 """nnbench fuzz"""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -11,25 +10,28 @@ from typing import Any
 import click
 
 from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, make_settings, warn
+from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, jobs_option, make_settings, warn
 from nnbench.cli.run import exit_code
+from nnbench.errors import complaining
 from nnbench.job import Job
 from nnbench.record import Record
 from nnbench.report.console import Console
-from nnbench.runner.run import run_jobs, usable
+from nnbench.runner.run import MOST_OPEN, local_lanes, run_tickets, usable
 from nnbench.runner.shrink import shrink, with_smallest
+from nnbench.runner.ticket import Ticket
 from nnbench.runner.worker import Worker
 from nnbench.script.fuzz import random_jobs
 
 
 def save(path: Path, smallest: Record) -> None:
     """Appends, so that what an earlier run found is not lost."""
-    with path.open("a", encoding="utf-8") as file:
+    with complaining("write", path), path.open("a", encoding="utf-8") as file:
         file.write(f"# {smallest.reason}\n# nnbench {smallest.repro}\n{smallest.problem}\n")
 
 
 @click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["fuzz"] + " TOKENS are drivers, and options to hold.")
 @check_options
+@jobs_option
 @click.option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
 @click.option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
 @click.option(
@@ -63,36 +65,33 @@ def command(
     elements: int,
     output: Path,
     to_shrink: int,
+    jobs: int,
     **options: Any,
 ) -> int:
     settings = make_settings(**options)
     stream = random_jobs(tokens, settings.seed, elements)
     stream = chain([next(stream)], stream)  # bad options are refused before anything starts
     drawn: dict[int, Job] = {}
-    statuses: Counter[str] = Counter()
     saved: set[str] = set()
 
-    def numbered(deadline: float) -> Iterator[tuple[int, Job]]:
+    def numbered(deadline: float) -> Iterator[Ticket]:
         for index, job in enumerate(islice(stream, count)):
             drawn[index] = job
-            drawn.pop(index - 1000, None)
-            yield index, job
+            drawn.pop(index - 2 * MOST_OPEN, None)
+            yield Ticket(index, job, settings)
             if time.monotonic() > deadline:
                 return
 
     with ExitStack() as stack:
-        worker, shrinker = Worker(), Worker()
-        stack.callback(worker.stop)
-        stack.callback(shrinker.stop)
-        settings = usable(worker, settings, warn)
+        lanes, shrinker = local_lanes(jobs, settings, stack), stack.enter_context(Worker())
+        settings = usable(lanes[0], settings, warn)
         console = Console(0, timed=False, verbose=0, quiet=True)
         stack.callback(console.close)
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
-        for record in run_jobs(numbered(deadline), settings, worker):
-            statuses[record.status] += 1
+        for record in run_tickets(numbered(deadline), lanes):
             if record.failed:
                 smallest = record
-                if statuses["FAILED"] <= to_shrink:
+                if console.tally.statuses["FAILED"] < to_shrink:
                     smallest = shrink(drawn[record.index], record, settings, shrinker)
                 if smallest.problem not in saved:
                     saved.add(smallest.problem)
@@ -101,4 +100,4 @@ def command(
             console.add(record)
     if saved:
         warn(f"added {len(saved)} failing problems to {output}")
-    return exit_code(statuses, ())
+    return exit_code(console.tally.statuses, ())

@@ -1,35 +1,37 @@
 """The run options that several commands share, and the settings that they make."""
 
-import pkgutil
+import os
 import re
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nnbench.errors import UsageError, suggestion
-from nnbench.paths import PACKAGE
+from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.plugin import Engine
-from nnbench.settings import FILLS, Impl, Settings
+from nnbench.settings import FILLS, Impl, Settings, built_in_names, installed_plug_ins
 
 # Tokens that click does not know go to the grammar, in order. A short option would take letters out of them.
 GRAMMAR_CONTEXT = {"ignore_unknown_options": True, "token_normalize_func": str.lower}
 
 
-def built_in_names() -> list[str]:
-    return [found.name for found in pkgutil.iter_modules([str(PACKAGE / "impls")]) if found.ispkg]
+jobs_option = click.option(
+    "--jobs", default=1, type=click.IntRange(1, 1024), metavar="N", help="Checks in N processes. Timing uses one."
+)
 
 
 def parse_impl(text: str) -> Impl:
-    name, _, source = text.partition("=") if "=" in text and not Path(text).is_file() else (text, "", text)
-    known = [*built_in_names(), "file"]
-    if source.lower() in known:
+    name, _, source = text.partition("=") if "=" in text and not os.path.isfile(text) else (text, "", text)  # noqa: PTH113
+    if source.lower() in (*built_in_names(), "file"):
         return Impl(source.lower() if name == source else name, source.lower())
-    if not source.endswith(".py"):
-        raise UsageError(f"--impl={text}: expected {', '.join(known)}, or a .py file{suggestion(source, known)}")
-    if not Path(source).is_file():
-        raise UsageError(f"--impl={text}: no such file")
+    if source.lower().endswith((".py", ".cl")):
+        with complaining("read", source), (path := Path(source).expanduser().absolute()).open("rb") as file:
+            return Impl(name, source, path=str(path), version=zlib.crc32(file.read()))
+    if source not in installed_plug_ins():
+        known = [*built_in_names(), *installed_plug_ins(), "file"]
+        raise UsageError(f"--impl={text}: expected {', '.join(known)}, or a .py or .cl file{suggestion(source, known)}")
     return Impl(name, source)
 
 
@@ -37,7 +39,10 @@ def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:
     if not text:
         opencl = Impl("opencl", "opencl", asked_for=engine.kind == "gpu")
         return (opencl,) if engine.kind == "gpu" else (opencl, Impl("numba", "numba", asked_for=False))
-    return tuple(map(parse_impl, text.split(",")))
+    impls = tuple(map(parse_impl, text.split(",")))
+    if len({impl.name for impl in impls}) < len(impls):
+        raise UsageError(f"--impl={text}: a name stands twice; NAME=PATH gives an implementation another")
+    return impls
 
 
 def parse_engine(text: str) -> Engine:

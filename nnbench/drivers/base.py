@@ -61,6 +61,14 @@ class Problem(ABC):
         """The operations of its matrix products. Without any, a primitive's speed is told in bytes."""
         return 0
 
+    @property
+    def input_bytes(self) -> int:
+        return sum(spec.logical_bytes for spec in self.inputs.values())
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(spec.logical_bytes for spec in self.outputs.values())
+
     def option_words(self) -> list[str]:
         """The driver, and each option that is not at its default."""
         values = ((option, getattr(self, option.key)) for option in declared_options(type(self)))

@@ -90,6 +90,8 @@ def show_number(value: float) -> str:
 
 
 def parse_dims(text: str) -> Dims:
+    if re.search("(^|x)-[0-9]", text):
+        raise ValueError("a size may not be negative")
     if not re.fullmatch("[0-9]{1,18}(x[0-9]{1,18})*", text.lower()):
         raise ValueError("expected sizes joined by x, such as 2x16x7x7")
     dims = tuple(map(int, text.lower().split("x")))

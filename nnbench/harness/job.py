@@ -1,7 +1,6 @@
 """One job becomes one record per implementation. The reference is computed once for them all."""
 
 import hashlib
-import math
 import platform
 import re
 import statistics
@@ -13,13 +12,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
 from nnbench import __version__
-from nnbench.drivers.base import Problem
-from nnbench.errors import UsageError
+from nnbench.errors import complaining
 from nnbench.harness.compare import Round, mistrust
 from nnbench.harness.implementation import Implementation, open_implementation
+from nnbench.harness.limits import limit_fields
 from nnbench.harness.measure import Timing, measure
 from nnbench.harness.rounds import rounds
 from nnbench.harness.trial import FileTrial, Trial
@@ -34,20 +32,6 @@ NOISY = 0.05
 VERSIONS = {"nnbench": __version__, "python": platform.python_version(), "numpy": np.__version__}
 
 
-def needed_bytes(problem: Problem, implementations: int) -> int:
-    """Each implementation has buffers and a copy to compare with; the reference works in float64."""
-    stored = sum(spec.stored_bytes for spec in problem.tensors.values())
-    elements = sum(math.prod(spec.dims) for spec in problem.tensors.values())
-    return stored * (1 + 2 * implementations) + 24 * elements
-
-
-def lack_of_memory(problem: Problem, implementations: int) -> str:
-    needed = needed_bytes(problem, implementations)
-    if needed < 1 << 26 or needed <= (free := psutil.virtual_memory().available):
-        return ""
-    return f"not enough memory: about {needed / 2**30:.3g} GiB needed, {free / 2**30:.3g} GiB available"
-
-
 def start_trial(job: Job, impl: Impl, settings: Settings, enter: Callable[[str], None]) -> Trial:
     assert job.problem
     if impl.source == "file":
@@ -55,7 +39,7 @@ def start_trial(job: Job, impl: Impl, settings: Settings, enter: Callable[[str],
         trial.load = job.load
         return trial
     enter("load")
-    return Trial(job.problem, open_implementation(impl.source, settings.engine), enter)
+    return Trial(job.problem, open_implementation(impl.location, settings.engine, impl.version), enter)
 
 
 def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str:
@@ -65,16 +49,16 @@ def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str
         folder, f"{index}-{problem.driver}-{re.sub('[^A-Za-z0-9]+', '_', Path(impl.name).stem)[:40]}-{digest}.npz"
     )
     expected = {files.EXPECTED + name: result.value for name, result in round.expected.items()}
-    try:
+    with complaining("write", path):
         files.write_arrays(path, {files.PROBLEM: np.array(str(problem)), **round.inputs, **trial.outputs, **expected})
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
     return str(path)
 
 
 def timing_fields(timing: Timing) -> dict[str, Any]:
-    samples, noise = timing.samples, timing.noise
-    return {
+    samples, noise, trial = timing.samples, timing.noise, timing.trial
+    return limit_fields(
+        trial.problem, trial.implementation.device, timing.settings.engine, statistics.median(samples)
+    ) | {
         "median_ms": 1e3 * statistics.median(samples),
         "min_ms": 1e3 * min(samples),
         "mean_ms": 1e3 * statistics.fmean(samples),
@@ -86,20 +70,24 @@ def timing_fields(timing: Timing) -> dict[str, Any]:
     }
 
 
-def time_trials(trials: list[Trial], round: Round, settings: Settings) -> dict[Trial, dict[str, Any]]:
-    """The figures of those that are right on this data before, during and after the timing."""
+def time_trials(trials: list[Trial], round: Round, settings: Settings) -> list[Timing]:
+    """Of those that are right on this data before, during and after the timing."""
     fit = [trial for trial in trials if trial.rigs and not trial.broken and trial.check(round)]
     timings, after = measure(fit, settings), " (after timing)"
-    return {
-        timing.trial: timing_fields(timing)
+    return [
+        timing
         for timing in timings
         if not timing.trial.broken and timing.trial.check_leftovers(round, after) and timing.trial.check(round, after)
-    }
+    ]
 
 
 def verdict(trial: Trial, doubt: str) -> dict[str, Any]:
     device = trial.implementation.device
-    fields: dict[str, Any] = {"device": device.name, "versions": VERSIONS | dict(device.versions)}
+    fields: dict[str, Any] = {
+        "engine": device.kind,
+        "device": device.name,
+        "versions": VERSIONS | dict(device.versions),
+    }
     if trial.declined is not None and not trial.failure:
         return fields | {"status": "SKIPPED", "reason": trial.declined}
     if trial.failure:
@@ -114,11 +102,9 @@ def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: 
     problem, start = job.problem, perf_counter()
     assert problem
     impls = [settings.impls[number] for number in chosen]
-    if lack := lack_of_memory(problem, len(impls)):
-        return [job.record(index, impl, settings, status="SKIPPED", reason=lack) for impl in impls]
     trials = [start_trial(job, impl, settings, partial(enter, n)) for n, impl in zip(chosen, impls, strict=True)]
     dumps: dict[Trial, str] = {}
-    doubt, timed, timings = None, None, {}
+    doubt, timed, timings = None, None, []
     with np.errstate(all="ignore"):
         enter(None, "reference")
         for number, round in enumerate(rounds(problem, job.load, settings)):
@@ -136,19 +122,16 @@ def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: 
                 break
         if timed:
             timings = time_trials([trial for trial in trials if trial.rounds_passed], timed, settings)
-    enter(None, "reference")
+    enter(None, "limits" if timings else "reference")
+    figures = {timing.trial: timing_fields(timing) for timing in timings}
     shared = (perf_counter() - start - sum(trial.seconds for trial in trials)) / len(trials)
-    sizes = {
-        "flops": problem.flops,
-        "input_bytes": sum(spec.logical_bytes for spec in problem.inputs.values()),
-        "output_bytes": sum(spec.logical_bytes for spec in problem.outputs.values()),
-    }
+    sizes = {"flops": problem.flops, "input_bytes": problem.input_bytes, "output_bytes": problem.output_bytes}
     return [
         job.record(
             index,
             impl,
             settings,
-            **verdict(trial, doubt or "") | sizes | timings.get(trial, {}),
+            **verdict(trial, doubt or "") | sizes | figures.get(trial, {}),
             dump=dumps.get(trial),
             elapsed_ms=1e3 * (trial.seconds + shared),
         )

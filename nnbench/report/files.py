@@ -12,7 +12,7 @@ from typing import IO
 
 import msgspec
 
-from nnbench.errors import UsageError, suggestion
+from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.record import SCHEMA, Record
 from nnbench.report.text import printable
 
@@ -73,14 +73,6 @@ def read_records(path: Path) -> list[Record]:
                     raise UsageError(f"{path}:{number}: not a record of a UTF-8 .jsonl report: {cause}") from None
                 print(f"nnbench: {path}:{number}: the last record was cut off, and is left out", file=sys.stderr)
     return records
-
-
-@contextmanager
-def complaining(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot {action} {path}: {error.strerror or error}") from None
 
 
 def is_jsonl(path: Path) -> bool:

@@ -1,36 +1,36 @@
 """Jobs go in, and records come out in the same order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack
+from dataclasses import replace
 
 from nnbench.errors import UsageError
 from nnbench.job import Job
+from nnbench.machine import available_memory
 from nnbench.plugin import Device
 from nnbench.record import Record
-from nnbench.runner import tasks
-from nnbench.runner.worker import Worker, WorkerLost
+from nnbench.runner.lanes import Lane, LocalLane
+from nnbench.runner.ticket import Ticket
+from nnbench.runner.worker import POLL_SECONDS, Worker
 from nnbench.settings import Settings
 
-AHEAD = 4  # jobs queued in a worker, so that it never waits for the runner
+MOST_OPEN = 4096  # tickets that may wait for an earlier one
+WORKER_BYTES = 400 << 20  # a worker with its compilers loaded
 
 
-def find_device(worker: Worker, settings: Settings, number: int) -> Device | str:
-    """An implementation's device, or why it cannot run."""
-    if settings.impls[number].source == "file":
-        return Device("file")
-    try:
-        return worker.result(worker.submit(tasks.open_device, number, settings), settings.timeout)
-    except WorkerLost as loss:
-        return str(loss)
+def local_lanes(count: int, settings: Settings, stack: ExitStack) -> list[Lane]:
+    """As many as the memory allows; one in mode P, where nothing else of ours may run."""
+    count = 1 if settings.mode == "P" else max(1, min(count, available_memory() // 2 // WORKER_BYTES))
+    return [LocalLane(stack.enter_context(Worker(sharing=count))) for _ in range(count)]
 
 
-def usable(worker: Worker, settings: Settings, warn: Callable[[str], None]) -> Settings:
+def usable(lane: Lane, settings: Settings, warn: Callable[[str], None]) -> Settings:
     """Without the default implementations that cannot run here. One that was asked for has to."""
     kept = []
     for number, impl in enumerate(settings.impls):
-        if isinstance(found := find_device(worker, settings, number), Device):
+        if isinstance(found := lane.find_device(settings, number), Device):
             kept.append(impl)
         elif impl.asked_for:
             raise UsageError(f"cannot use {impl.name}: {found}")
@@ -41,53 +41,39 @@ def usable(worker: Worker, settings: Settings, warn: Callable[[str], None]) -> S
     return replace(settings, impls=tuple(kept))
 
 
-@dataclass
-class Ticket:
-    """A job on its way, with the records that are known so far, by the number of the implementation."""
+def run_tickets(tickets: Iterable[Ticket], lanes: Sequence[Lane]) -> Iterator[Record]:
+    local = isinstance(lanes[0], LocalLane)
+    memory, open_tickets = available_memory() - len(lanes) * WORKER_BYTES // 2, deque[Ticket]()
 
-    index: int
-    job: Job
-    settings: Settings
-    records: dict[int, Record] = field(default_factory=dict)
-    future: Future[list[Record]] | None = None
+    def lane_for(ticket: Ticket) -> Lane | None:
+        lane = max(lanes, key=lambda lane: lane.room(ticket.settings))
+        elsewhere = sum(other.needed_bytes for other in lanes if other is not lane)
+        fits = not elsewhere or elsewhere + ticket.needed_bytes <= memory
+        return lane if lane.room(ticket.settings) > 0 and fits else None
 
-    @property
-    def remaining(self) -> list[int]:
-        return [number for number in range(len(self.settings.impls)) if number not in self.records]
+    def finished(block: bool) -> Iterator[Record]:
+        if block:
+            wait([future for lane in lanes for future in lane.awaited], POLL_SECONDS, FIRST_COMPLETED)
+        for lane in lanes:
+            lane.poll()
+        while open_tickets and not open_tickets[0].remaining:
+            yield from (record for _, record in sorted(open_tickets.popleft().records.items()))
 
-    def settle(self, numbers: Iterable[int], status: str, reason: str) -> None:
-        for number in numbers:
-            impl = self.settings.impls[number]
-            self.records[number] = self.job.record(self.index, impl, self.settings, status=status, reason=reason)
-
-    def submit(self, worker: Worker) -> None:
-        if self.remaining:
-            self.future = worker.submit(tasks.run, self.index, self.job, self.settings, self.remaining)
-
-
-def finish_first(worker: Worker, tickets: deque[Ticket]) -> list[Record]:
-    first = tickets[0]
-    while first.remaining and first.future:
-        try:
-            first.records.update(zip(first.remaining, worker.result(first.future, first.settings.timeout), strict=True))
-        except WorkerLost as loss:
-            culprit = next((ticket for ticket in tickets if ticket.index == loss.stage.job and ticket.remaining), first)
-            blamed = [loss.stage.impl] if loss.stage.impl in culprit.remaining else culprit.remaining
-            culprit.settle(blamed, "FAILED", str(loss))
-            for ticket in tickets:
-                ticket.submit(worker)
-    return [record for _, record in sorted(tickets.popleft().records.items())]
+    for ticket in tickets:
+        if ticket.job.settled:
+            ticket.settle(ticket.remaining, *ticket.job.settled)
+        elif local and ticket.needed_bytes > max(memory, WORKER_BYTES):
+            sizes = f"about {ticket.needed_bytes / 2**30:.3g} GiB needed, {memory / 2**30:.2g} GiB available"
+            ticket.settle(ticket.remaining, "SKIPPED", f"not enough memory: {sizes}")
+        if ticket.remaining:
+            while len(open_tickets) >= MOST_OPEN or not (lane := lane_for(ticket)):
+                yield from finished(block=True)
+            lane.add(ticket)
+        open_tickets.append(ticket)
+        yield from finished(block=False)
+    while open_tickets:
+        yield from finished(block=True)
 
 
 def run_jobs(jobs: Iterable[tuple[int, Job]], settings: Settings, worker: Worker) -> Iterator[Record]:
-    tickets: deque[Ticket] = deque()
-    for index, job in jobs:
-        tickets.append(ticket := Ticket(index, job, settings))
-        if job.settled:
-            ticket.settle(ticket.remaining, *job.settled)
-        ticket.submit(worker)
-        # While one job is timed, the runner should not be busy with the records of another.
-        if len(tickets) >= (1 if settings.mode == "P" else AHEAD):
-            yield from finish_first(worker, tickets)
-    while tickets:
-        yield from finish_first(worker, tickets)
+    return run_tickets((Ticket(index, job, settings) for index, job in jobs), [LocalLane(worker)])

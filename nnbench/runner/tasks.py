@@ -1,14 +1,15 @@
 """What runs inside a worker. The harness is imported there, and never by the runner."""
 
 import ctypes
-import faulthandler
 import os
 import signal
 import sys
+import traceback
 from functools import partial
 
-from nnbench.errors import Unavailable
+from nnbench.errors import Unavailable, UsageError
 from nnbench.job import Job
+from nnbench.limits import Limits
 from nnbench.plugin import Device
 from nnbench.record import Record
 from nnbench.runner.stage import StageBoard
@@ -22,7 +23,6 @@ def start(board_path: str) -> None:
     global board
     board = StageBoard(board_path)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the runner decides what Ctrl-C does
-    faulthandler.disable()
     if sys.platform == "linux":  # a hung kernel must not outlive a killed runner
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.dup2(2, 1)  # what a kernel prints stays out of the results
@@ -35,8 +35,9 @@ def open_device(number: int, settings: Settings) -> Device | str:
     from nnbench.harness.failure import exception_failure
     from nnbench.harness.implementation import open_implementation
 
+    impl = settings.impls[number]
     try:
-        device = open_implementation(settings.impls[number].source, settings.engine).device
+        device = open_implementation(impl.location, settings.engine, impl.version).device
     except Unavailable as remedy:
         return str(remedy)
     except (Exception, SystemExit) as error:
@@ -51,4 +52,23 @@ def run(index: int, job: Job, settings: Settings, chosen: list[int]) -> list[Rec
     board.post(index, None, "reference")
     from nnbench.harness.job import run_job
 
-    return run_job(index, job, settings, chosen, partial(board.post, index))
+    def outcome(status: str, reason: str, detail: str = "") -> list[Record]:
+        impls = (settings.impls[number] for number in chosen)
+        return [job.record(index, impl, settings, status=status, reason=reason, detail=detail) for impl in impls]
+
+    try:
+        return run_job(index, job, settings, chosen, partial(board.post, index))
+    except UsageError:
+        raise
+    except MemoryError:
+        return outcome("SKIPPED", "not enough memory: the data or the reference could not be allocated")
+    except Exception as error:  # one problem's trouble must not cost the run
+        return outcome("FAILED", f"exception in {board.read().name}: {error!r}", traceback.format_exc().rstrip())
+    finally:
+        board.post(index, None, "idle")
+
+
+def limits(device: Device, index: int, again: bool) -> Limits | None:
+    from nnbench.harness.limits import limits_of
+
+    return limits_of(device.kind, device.name, index, again)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import loky
 
+from nnbench.machine import thread_count
 from nnbench.runner import tasks
 from nnbench.runner.stage import Stage, StageBoard
 
@@ -17,8 +18,11 @@ Result = TypeVar("Result")
 POLL_SECONDS = 0.1
 KERNEL_STAGES = ("run", "timing")
 COMPILING_STAGES = ("load", "prepare", "first run")
-# Idle BLAS threads would spin after each product of the reference, beside the kernels.
-ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "12"}
+ENVIRONMENT = {
+    "OPENBLAS_THREAD_TIMEOUT": "12",  # or its threads spin beside the kernels after each product of the reference
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # compiled kernels add up, and are no leak
+    "PYTHONFAULTHANDLER": "",
+}
 
 
 class WorkerLost(Exception):
@@ -35,16 +39,24 @@ def allowance(stage: str, timeout: float) -> float:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, sharing: int = 1) -> None:
+        """`sharing`: how many workers share the cores."""
+        self.environment = ENVIRONMENT | {"OPENBLAS_NUM_THREADS": str(max(1, thread_count() // sharing))}
         self.board_file = tempfile.NamedTemporaryFile(prefix="nnbench-")  # noqa: SIM115 (it lives as long as the worker)
         self.board = StageBoard(self.board_file.name)
         self.executor: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
         if self.executor is None:
             self.board.post(-1, None, "start")
             self.executor = loky.ProcessPoolExecutor(
-                1, initializer=tasks.start, initargs=(self.board_file.name,), env=ENVIRONMENT
+                1, initializer=tasks.start, initargs=(self.board_file.name,), env=self.environment
             )
         try:
             return self.executor.submit(task, *arguments)  # type: ignore[no-any-return]
@@ -53,13 +65,18 @@ class Worker:
             failed.set_exception(error)
             return failed
 
+    def has_ended(self, future: Future[Any], timeout: float) -> bool:
+        """Raises WorkerLost if the worker has been in one stage for too long."""
+        stage = self.board.read()
+        if not future.done() and time.monotonic() - stage.since > (limit := allowance(stage.name, timeout)):
+            self.stop()
+            raise WorkerLost(f"timeout in {stage.name}: no answer within {limit:g} s", stage)
+        return future.done()
+
     def result(self, future: Future[Result], timeout: float) -> Result:
         """Raises WorkerLost, after which every other task that was submitted is lost too."""
-        while not future.done() and not wait([future], POLL_SECONDS).done:
-            stage = self.board.read()
-            if time.monotonic() - stage.since > (limit := allowance(stage.name, timeout)):
-                self.stop()
-                raise WorkerLost(f"timeout in {stage.name}: no answer within {limit:g} s", stage)
+        while not self.has_ended(future, timeout):
+            wait([future], POLL_SECONDS)
         try:
             return future.result()
         except BrokenProcessPool as error:

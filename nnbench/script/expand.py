@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -233,27 +234,24 @@ class Script:
             self.raise_unseen()
         self.unused, self.unseen, self.wants_defaults = None, [], None
         for chosen in self.combinations(token):
-            problem, settled, words = None, None, (f"--{driver.name}", *(c.word for c in chosen), last_word)
             try:
                 for choice in chosen:
                     if choice.refusal:
                         raise choice.refusal.with_traceback(None)
                 problem = make({choice.key: choice.value for choice in chosen if choice.value is not None})
-                valid = Job.of(problem)
+                job = Job.of(problem)
                 if validate_more:
                     validate_more(problem)
+                    job = replace(job, repro=(*job.words[:-1], last_word), load=load)
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
-                problem, settled = None, self.verdict_on(refusal, token)
-            else:
-                problem, words = valid.problem, valid.words
-                if self.expect is not None:
-                    settled = "FAILED", "accepted: the problem is valid, but --expect=invalid was given"
-            repro = (*words[:-1], last_word) if load else words
+                typed = (f"--{driver.name}", *(choice.word for choice in chosen), last_word)
+                job = Job(driver.primitive or driver.name, typed, typed, settled=self.verdict_on(refusal, token))
             if self.expect is not None:
-                repro = (repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *repro[1:])
+                repro = (job.repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *job.repro[1:])
+                accepted = "accepted: the problem is valid, but --expect=invalid was given"
+                job = replace(job, repro=repro, settled=job.settled or ("FAILED", accepted))
             self.expanded += self.repeats
-            if not self.match or self.match.search(shlex.join(repro)):
-                job = Job(driver.primitive or driver.name, words, repro, problem, load, settled)
+            if not self.match or self.match.search(shlex.join(job.repro)):
                 self.jobs += [job] * self.repeats
 
     def verdict_on(self, refusal: Exception, token: Token) -> tuple[Status, str]:

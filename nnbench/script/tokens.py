@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.errors import UsageError
+from nnbench.errors import UsageError, complaining
 
 MAX_FILE_BYTES = 256 << 20
 WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|[^\s"']+)+|["']""")
@@ -39,13 +39,12 @@ def plain_dashes(text: str) -> str:
 
 def read_lines(path: Path) -> list[str]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a batch file")
-        return path.read_text(encoding="utf-8-sig").translate(PLAIN_QUOTES).split("\n")
+        with complaining("read", path):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a batch file")
+            return path.read_text(encoding="utf-8-sig").translate(PLAIN_QUOTES).split("\n")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def file_tokens(path: Path) -> Iterator[Token]:

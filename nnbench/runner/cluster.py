@@ -1,0 +1,166 @@
+"""--cluster: Dask hands each ticket to one of its workers, which runs it in a worker process of ours."""
+
+import ast
+import hashlib
+import multiprocessing
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from filelock import FileLock
+
+from nnbench import __version__
+from nnbench.errors import UsageError, complaining
+from nnbench.plugin import Device
+from nnbench.record import Record
+from nnbench.runner.lanes import AHEAD, LocalLane
+from nnbench.runner.run import run_tickets
+from nnbench.runner.ticket import Ticket
+from nnbench.runner.worker import Worker
+from nnbench.settings import Impl, Settings
+
+CONNECT_SECONDS = 10
+MOST_IN_FLIGHT = 256
+Files = dict[str, bytes]  # by name; the first is the one that is meant, and the others go with it
+_remote = threading.local()
+
+
+class Parcel(NamedTuple):
+    version: str
+    settings: Settings
+    plug_ins: list[Files]  # for each implementation
+
+
+def with_companions(path: Path) -> Files:
+    """A plug-in, the files of the same stem, and the modules beside it that it imports."""
+    files, waiting = {}, [path, *(other for other in path.parent.iterdir() if other.stem == path.stem)]
+    for file in waiting:
+        if file.name not in files and file.is_file():
+            files[file.name] = file.read_bytes()
+            waiting += [path.with_name(f"{name}.py") for name in imported_names(file, files[file.name])]
+    return files
+
+
+def imported_names(file: Path, text: bytes) -> Iterator[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(text))) if file.suffix == ".py" else []
+    except (SyntaxError, ValueError):  # it is reported when the plug-in is loaded
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+
+
+def unpacked(impl: Impl, files: Files) -> Impl:
+    if not files:
+        return impl
+    folder = Path(_remote.folder.name, hashlib.sha256(repr(files).encode()).hexdigest()[:16])
+    if not folder.exists():
+        folder.mkdir()
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    return impl._replace(path=str(folder / next(iter(files))))
+
+
+@contextmanager
+def remote_lane(parcel: Parcel) -> Iterator[tuple[LocalLane, Settings]]:
+    if parcel.version != __version__:
+        raise UsageError(f"a worker of the cluster has nnbench {__version__}, not {parcel.version}")
+    if not hasattr(_remote, "worker"):
+        multiprocessing.current_process().daemon = False  # as Dask starts it, it could have no children
+        _remote.worker, _remote.folder = Worker(), tempfile.TemporaryDirectory(prefix="nnbench-")
+    settings = replace(parcel.settings, impls=tuple(map(unpacked, parcel.settings.impls, parcel.plug_ins)))
+    with ExitStack() as stack:
+        if settings.mode == "P":  # one at a time on each machine, however many workers it has
+            stack.enter_context(FileLock(Path(tempfile.gettempdir(), "nnbench-timing.lock"), mode=0o666))
+        yield LocalLane(_remote.worker), settings
+
+
+def find_remotely(parcel: Parcel, number: int) -> Device | str:
+    with remote_lane(parcel) as (lane, settings):
+        return lane.find_device(settings, number)
+
+
+def run_remotely(parcel: Parcel, ticket: Ticket, loaded: bytes | None) -> tuple[list[Record], Files]:
+    """The records that the ticket lacked, and their dumps."""
+    with remote_lane(parcel) as (lane, settings), tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
+        job, wanted = ticket.job, ticket.remaining
+        if loaded is not None:
+            job = replace(job, load=str(Path(folder, "loaded.npz")))
+            Path(folder, "loaded.npz").write_bytes(loaded)
+        here = Ticket(ticket.index, job, replace(settings, dump=settings.dump and folder), dict(ticket.records))
+        records = [record for number, record in enumerate(run_tickets([here], [lane])) if number in wanted]
+        return records, {record.dump: Path(record.dump).read_bytes() for record in records if record.dump}
+
+
+class ClusterLane:
+    needed_bytes = 0
+
+    def __init__(self, address: str, settings: Settings, stack: ExitStack) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError("--cluster needs Dask: pip install distributed") from None
+        self.lost = distributed.KilledWorker
+        try:
+            self.client: Any = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS))  # type: ignore[no-untyped-call]
+            self.client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
+        except (OSError, ValueError, TypeError) as error:
+            raise UsageError(f"--cluster={address}: {str(error).splitlines()[0]}") from None
+        self.capacity = min(MOST_IN_FLIGHT, AHEAD * sum(self.client.nthreads().values()))
+        self.executor = self.client.get_executor(pure=False)
+        self.plug_ins = {impl: with_companions(Path(impl.path)) if impl.path else {} for impl in settings.impls}
+        self.tickets: dict[Future[Any], Ticket] = {}
+
+    @property
+    def awaited(self) -> list[Future[Any]]:
+        return list(self.tickets)
+
+    def parcel(self, settings: Settings) -> Parcel:
+        return Parcel(__version__, settings, [self.plug_ins[impl] for impl in settings.impls])
+
+    def room(self, settings: Settings) -> int:
+        return self.capacity - len(self.tickets)
+
+    def add(self, ticket: Ticket) -> None:
+        loaded = Path(ticket.job.load).read_bytes() if ticket.job.load else None
+        self.tickets[self.executor.submit(partial(run_remotely, self.parcel(ticket.settings), ticket, loaded))] = ticket
+
+    def poll(self) -> None:
+        for future in [future for future in self.tickets if future.done()]:
+            ticket = self.tickets.pop(future)
+            try:
+                records, dumps = self.outcome(future)
+            except self.lost:
+                ticket.settle(
+                    ticket.remaining, "FAILED", "crash: several workers of the cluster died while they held it"
+                )
+            else:
+                ticket.accept([bring_home(record, dumps, ticket.settings) for record in records])
+
+    def outcome(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except (CancelledError, OSError, ImportError) as error:
+            raise UsageError(f"the cluster failed; --resume goes on from here: {error!r}") from None
+
+    def find_device(self, settings: Settings, number: int) -> Device | str:
+        return self.outcome(self.executor.submit(partial(find_remotely, self.parcel(settings), number)))  # type: ignore[no-any-return]
+
+
+def bring_home(record: Record, dumps: Files, settings: Settings) -> Record:
+    if not (record.dump and settings.dump):
+        return record
+    path = Path(settings.dump, Path(record.dump).name)
+    with complaining("write", path):
+        path.write_bytes(dumps[record.dump])
+    return msgspec.structs.replace(record, dump=str(path))

@@ -1,0 +1,35 @@
+"""A job on its way through a run."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from nnbench.job import Job
+from nnbench.record import Record, Status
+from nnbench.settings import Settings
+
+
+@dataclass(eq=False)
+class Ticket:
+    index: int
+    job: Job
+    settings: Settings
+    records: dict[int, Record] = field(default_factory=dict)  # those known so far, by the implementation's number
+    future: Future[list[Record]] | None = None
+
+    @property
+    def remaining(self) -> list[int]:
+        return [number for number in range(len(self.settings.impls)) if number not in self.records]
+
+    @property
+    def needed_bytes(self) -> int:
+        """Each implementation has buffers and a copy to compare with; the reference works in float64."""
+        return self.job.stored_bytes * (1 + 2 * len(self.settings.impls)) + 24 * self.job.elements
+
+    def settle(self, numbers: Iterable[int], status: Status, reason: str) -> None:
+        for number in numbers:
+            impl = self.settings.impls[number]
+            self.records[number] = self.job.record(self.index, impl, self.settings, status=status, reason=reason)
+
+    def accept(self, records: list[Record]) -> None:
+        self.records.update(zip(self.remaining, records, strict=True))
