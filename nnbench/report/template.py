@@ -54,7 +54,7 @@ def texts_of(record: Record, number: int, defaults: Defaults) -> dict[str, str]:
         texts |= {"cfg": texts.get("dt", "") + texts.get("cdt", ""), "stag": texts.get("tag", "")}
     return {"ddt": texts.get("sdt", ""), **texts} | {
         "driver": record.driver,
-        "engine": "gpu" if "--engine=gpu" in record.repro else "cpu",
+        "engine": record.engine,
         "impl": record.impl,
         "idx": str(number + 1),
         "name": record.name,
