@@ -4,12 +4,13 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.lstm.layer import Layer, add, new_sequence, tensor_view
+from nnbench.impls.opencl.lstm.tensor import TensorLayer, WaitingCall, suits_tensor_cores
 from nnbench.impls.opencl.lstm.vector import VectorLayer
 from nnbench.tensors.tensor import Tensors
 
 
 def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
-    p, call = problem, ClCall(device, tensors)
+    p, call = problem, WaitingCall(device, tensors)
     src = tensor_view(call, "src", "time", "row", "channel")
     dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
     if not p.mb:
@@ -23,7 +24,8 @@ def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
     summed = p.dir == "bisum" and "dst" in p.out
     for index in range(p.l):
         out = new_sequence(call, p) if index < p.l - 1 or summed else dst
-        VectorLayer(Layer(call, p, index, src, out)).run()
+        layer = Layer(call, p, index, src, out)
+        (TensorLayer(layer, call) if suits_tensor_cores(layer) else VectorLayer(layer)).run()
         src = out if p.stack == "split" else out._replace(direction=0)
     if summed:
         add(call, dst, out, out._replace(offset=out.direction), (p.t, p.mb, 1, p.dic))

@@ -10,3 +10,22 @@ lstm_vector:
     - {device: cpu, set: {WIDTH: 16, GROUP: 1, ROWS: 6, GATES: 1, TILES: 8, GROUPS_PER_UNIT: 1}}
     - {device: cpu, when: {lanes: 16}, set: {GATES: 4}}
     - {device: cpu, when: {work: [0, 2000000]}, set: {STEPWISE: 0}}
+
+# TENSOR: use the tensor cores' kernels where they suit the problem. Off Hopper they run in their slow plain form.
+lstm:
+  choices: {}
+  rules:
+    - set: {TENSOR: 0}
+    - {when: {ptx: 90}, set: {TENSOR: 1}}
+
+# tiles.cl and resident.cl explain the rest. 0 leaves the choice to the estimates in plans.py.
+# Facts: type, batch, cells.
+lstm_inputs:
+  choices: {TEAMS: [1, 2], COLUMNS: [64, 128, 256]}
+  rules:
+    - set: {TEAMS: 0, COLUMNS: 0}
+
+lstm_recurrence:
+  choices: {CELLS: [8, 16, 32], TILES: [1, 2], WARPS: [4, 8], RESIDENT: [0, 1], STREAMED: [0, 1]}
+  rules:
+    - set: {RESIDENT: 1, STREAMED: 1, CELLS: 0, TILES: 0, WARPS: 0, TEAMS: 0, COLUMNS: 0}

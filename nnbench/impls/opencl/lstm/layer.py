@@ -15,7 +15,7 @@ from nnbench.tensors.types import FLOATS, TYPES
 
 FOLDER = Path(__file__).parent
 COUPLINGS = ("none", "cifg", "onnx", "cldnn")
-VIEW = np.dtype([("fields", np.int64, 6)])
+VIEW = np.dtype([("fields", np.int64, 6)], align=True)
 ACTIVATION = np.dtype("i4, f4, f4")
 LAYER = np.dtype([("views", VIEW, 6), ("sizes", "i4", 13), ("clips", "f4", 4), ("acts", ACTIVATION, 6)], align=True)
 

@@ -1,0 +1,48 @@
+// How the tensor cores' operands are stored.
+//
+// They are 16-bit numbers. An f32 is scaled by a power of two and split into two f16 planes, high and low: three
+// of their four products keep 22 bits. Scales undo that, and are 1 for the 16-bit types.
+
+#define SPLIT (SIZE(T) == 4)
+#define PLANES (1 + SPLIT)
+#define LOW_SCALE 2048.0f  // keeps the low plane clear of f16's subnormals
+#define OPERAND PASTE(operand_, T)
+#define operand_f32 f16
+#define operand_f16 f16
+#define operand_bf16 bf16
+
+typedef struct { float r, proj, h, unprojected; } Scales;
+
+// Eight values at an aligned address. NVIDIA's compiler would move a ushort8 in two halves.
+#if SPLIT
+typedef float8 Eight;
+#define WIDEN_EIGHT(v) (v)
+#else
+typedef uint4 Eight;
+#define WIDEN_EIGHT(v) WIDEN(T, 8, as_ushort8(v))
+#endif
+#define LOAD_EIGHT(at) (*(global const Eight *)(at))
+#define STORE_16_BYTES(v, at) (*(global uint4 *)(at) = as_uint4(v))
+
+#define PLANE_OF(n, plane, v) NARROW(OPERAND, n, (plane) ? ((v) - WIDEN(f16, n, NARROW(f16, n, v))) * LOW_SCALE : (v))
+
+// The sum of the high planes' products, and that of the two mixed ones. An infinity has no low plane.
+INLINE float join_planes(float high, float mixed) {
+    return !SPLIT || isinf(high) ? high : high + mixed * (1.0f / LOW_SCALE);
+}
+
+// Lines: a row is cut into lines of 128 bytes, with the planes side by side. A tile of rows has each line in one
+// piece, with the 16-byte parts of a row permuted as the tensor cores expect to find them in local memory.
+#define LINE (64 / PLANES)
+
+INLINE long place_in_lines(long row, int k, int plane, int tile_rows, int width) {
+    uint within = (uint)row & (tile_rows - 1), line = (uint)k / LINE, part = (uint)k % LINE / 8 + 4 * plane;
+    return (row - within) * width * PLANES + (line * tile_rows + within) * 64 + (part ^ within % 8) * 8 + k % 8;
+}
+
+// Chunks: eight rows by 32 values, of which each lane of a warp takes 16 bytes.
+#define CHUNK 32
+
+INLINE long place_in_chunks(long row, int k, int plane, int width) {
+    return (row & -8) * width * PLANES + (((uint)k / CHUNK * PLANES + plane) * 8 + (row & 7)) * CHUNK + (uint)k % CHUNK;
+}

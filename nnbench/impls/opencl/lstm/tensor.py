@@ -1,0 +1,163 @@
+"""Plans a layer's launches on tensor cores: stage, multiply the inputs, recur."""
+
+import math
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.drivers.lstm.activations import USUAL, Activation
+from nnbench.errors import Unsupported
+from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.device import Defines
+from nnbench.impls.opencl.lstm import plans
+from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, padded
+from nnbench.impls.opencl.lstm.operands import as_fragments, as_gates, as_lines, line_length, plane_count, scale_for, split
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.types import TYPES
+
+HOPPER = 90
+LONGEST_SPLIT_SUM = 8192  # the tensor cores round towards zero, which in a longer sum would show in f32
+STAGE_GROUP = 128
+COUNTER_BYTES = 128
+SCALES = np.dtype("f4, f4, f4, f4")
+
+
+class WaitingCall(ClCall):
+    """A call whose groups may wait for each other, and give up."""
+
+    @cached_property
+    def gave_up(self) -> cl.Buffer:
+        return self.constant(np.zeros(1, np.int32))
+
+    def download(self) -> None:
+        super().download()
+        if "gave_up" in vars(self):
+            cl.enqueue_copy(self.queue, flag := np.zeros(1, np.int32), self.gave_up)
+            if flag[0]:
+                raise RuntimeError("the LSTM's groups did not all run at once: is the GPU shared with other work?")
+
+
+@cache
+def retargeted(program: cl.Program) -> cl.Program:
+    """NVIDIA's binaries are PTX. hopper.cl hides in comments what only the target sm_90a may hold."""
+    ptx = program.binaries[0].replace(b"//sm_90a ", b"").replace(b".target sm_90", b".target sm_90a")
+    return cl.Program(program.context, program.devices, [ptx]).build()
+
+
+def reach(activation: Activation) -> float:
+    """Its greatest magnitude."""
+    if activation.name == "scaledtanh":
+        return abs(activation.alpha)
+    return 1 if activation.name in ("sigmoid", "tanh", "softsign", "hardsigmoid") else math.inf
+
+
+def unprojected_reach(layer: Layer) -> float:
+    activations = map(layer.problem.activations, range(layer.problem.directions))
+    return max(reach(gates) * reach(cell) for gates, _, cell in activations)
+
+
+def suits_tensor_cores(layer: Layer) -> bool:
+    """Layer norm needs whole rows in one group. Split f32 needs to know how large h may grow."""
+    p, device = layer.problem, layer.call.device
+    splits = math.isfinite(unprojected_reach(layer)) and max(layer.inputs, p.sic, p.dhc) <= LONGEST_SPLIT_SUM
+    wanted = device.knobs("lstm", ptx=device.ptx)["TENSOR"]
+    return bool(wanted and p.t and "ln" not in p.with_ and (p.dt != "f32" or splits))
+
+
+class TensorLayer:
+    def __init__(self, layer: Layer, call: WaitingCall) -> None:
+        self.layer, self.call, self.problem, self.device = layer, call, layer.problem, call.device
+        p, knobs = self.problem, self.device.knobs
+        # Without Hopper's promise that the groups run together, each stage is a launch, and any number will do.
+        self.persistent = self.device.ptx == HOPPER
+        units = self.device.handle.max_compute_units if self.persistent else 132
+        facts: dict[str, Any] = {"type": p.dt, "batch": p.mb, "cells": p.dhc}
+        inputs = plans.best(plans.input_plans(p, layer.inputs, units), knobs("lstm_inputs", **facts))
+        self.choice = choice = knobs("lstm_recurrence", **facts)
+        candidates = [plans.resident_plans(p, units)] * choice["RESIDENT"] + [plans.streamed_plans(p, units)] * choice["STREAMED"]
+        recurrence = plans.best((plan for kind in candidates for plan in kind), choice)
+        if not inputs or not recurrence:
+            raise Unsupported("no tile agrees with the knobs")
+        self.inputs, self.plan, self.resident = inputs, recurrence, "CELLS" in recurrence.defines
+        self.arguments = layer.arguments(recurrence.cells, recurrence.width)
+        self.x = call.scratch(self.operand_bytes(layer.feeds * inputs.rows * inputs.width))
+        self.x_scales = call.scratch(4 * layer.feeds * inputs.rows)
+        self.from_input = call.scratch(TYPES[p.dt].size * p.directions * p.t * p.mb * 4 * recurrence.cells)
+        rows = p.directions * recurrence.rows
+        self.h_bytes = self.operand_bytes(rows * recurrence.width)
+        unprojected = self.operand_bytes(rows * recurrence.cells) * layer.projects
+        self.h = call.scratch(p.t * (self.h_bytes + unprojected) if self.resident else 2 * self.h_bytes + unprojected)
+        self.h_scales = call.scratch(4 * rows)
+        self.counters = call.scratch(COUNTER_BYTES * plans.ceil_div(rows, 64))
+
+    def operand_bytes(self, values: int) -> int:
+        return 2 * plane_count(self.problem.dt) * values
+
+    def launch(self, file: str, kernel: str, plan: plans.Plan, defines: Defines, *arguments: Any) -> None:
+        program = self.device.program(FOLDER / file, {"T": self.problem.dt, **plan.defines, **defines})
+        if self.persistent and "TEAMS" in plan.defines:
+            program = retargeted(program)
+        items = (plan.groups[0] * plan.items, *plan.groups[1:])
+        self.call.launch(program, kernel, items, (plan.items, 1, 1), *arguments)
+
+    def stage(self) -> None:
+        p, inputs, plan = self.problem, self.inputs, self.plan
+        x = self.x, self.x_scales, inputs.rows, inputs.width, 64 * inputs.defines["TEAMS"]
+        h = self.h, self.h_scales, plan.rows, plan.width, 64 * plan.defines.get("TEAMS", 0)
+        signals, first, silence = (self.h, self.h_bytes, -1) if self.resident else (self.counters, 0, 0)
+        fill = signals, np.int64(first // 16), np.int64(signals.size // 16), silence
+        program = self.device.program(FOLDER / "stage.cl", {"T": p.dt})
+        items = (p.t + 1) * p.mb * STAGE_GROUP, p.directions
+        self.call.launch(program, "stage", items, (STAGE_GROUP, 1), *self.arguments, *self.layer.sources, *x, *h, *fill)
+
+    def multiply_inputs(self) -> None:
+        p, plan, call = self.problem, self.inputs, self.call
+        w, columns = split(self.layer.weights("w")), plan.defines["COLUMNS"]
+        packed = call.constant(as_lines(w.bits, plan.cells, plan.width, columns, run=4 // TYPES[p.dt].size))
+        bias = self.layer.weights("b") if "bias" in p.with_ else np.zeros((p.directions, 4, p.dhc))
+        by_cell = call.constant(padded(bias.astype(np.float32), plan.cells).swapaxes(1, 2))
+        x = self.x, self.x_scales, plan.rows // (64 * plan.defines["TEAMS"]), plan.width // line_length(p.dt)
+        weights = packed, w.scale, 4 * plan.cells // columns, by_cell
+        self.launch("inputs.cl", "multiply_inputs", plan, {}, self.arguments[0], *x, *weights, self.from_input)
+
+    def pack(self, bits: Array, cells: int, depth: int, own_cells: int) -> cl.Buffer:
+        defines = self.plan.defines
+        if not self.resident:
+            return self.call.constant(as_lines(bits, cells, depth, defines["COLUMNS"], run=4))
+        chunks = plans.ceil_div(depth, 32 * defines["WARPS"])
+        return self.call.constant(as_fragments(bits, cells, chunks, own_cells or defines["CELLS"], defines["WARPS"]))
+
+    def state_scales(self) -> tuple[float, float]:
+        """Of h and of what the projection takes, from the most that they can be."""
+        p, layer = self.problem, self.layer
+        if p.dt != "f32":
+            return 1, 1
+        most = unprojected = unprojected_reach(layer)
+        if layer.projects:
+            sums = unprojected * np.abs(layer.weights("proj")).sum(-1, np.float64)
+            sums += np.abs(layer.weights("projb")) if "projb" in p.with_ else 0
+            most = min(sums.max(where=np.isfinite(sums), initial=0), p.proj_clip or math.inf)
+        return scale_for(most), scale_for(unprojected)
+
+    def recur(self) -> None:
+        p, layer, plan = self.problem, self.layer, self.plan
+        r = split(layer.weights("r"))
+        weights, proj_scale = [self.pack(r.bits, plan.cells, plan.width, 0), None], 1.0
+        if layer.projects:
+            bits, proj_scale = split(as_gates(layer.weights("proj")))
+            weights[1] = self.pack(bits, plan.width // 4, plan.cells, 8)
+        scales = np.array((r.scale, proj_scale, *self.state_scales()), SCALES)[()]
+        state = scales, self.h_scales, self.h, plan.width, plan.rows, self.call.gave_up
+        arguments = *self.arguments, self.from_input, *weights, *state
+        file, counters = ("resident.cl", ()) if self.resident else ("streamed.cl", (self.counters,))
+        usual = {"USUAL": p.activations(0) == p.activations(1) == USUAL, "MEET": self.choice.get("MEET", 0)}
+        stages = p.t * (1 + layer.projects)
+        for first in range(0, stages, stages if self.persistent else 1):
+            self.launch(file, "recur", plan, usual, *arguments, first, stages if self.persistent else first + 1, *counters)
+
+    def run(self) -> None:
+        self.stage()
+        self.multiply_inputs()
+        self.recur()
