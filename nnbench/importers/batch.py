@@ -57,6 +57,6 @@ def batch_lines(source: str, layers: Iterable[Layer]) -> Iterator[str]:
             yield comment(f"Not translated ({count}): {remark}: {', '.join([first, *others])}")
             continue
         text = str(problem.but(name=first if count == 1 else f"{first}*{count}"))
-        notes = "; ".join(filter(None, [load and text, remark, others and f"also {', '.join(others)}"]))
+        notes = "; ".join(filter(None, [text if load else "", remark, f"also {', '.join(others)}" if others else ""]))
         line = shlex.join([f"--{problem.driver}", f"--load={load}"]) if load else text
         yield f"{line}  {comment(notes)}" if notes else line

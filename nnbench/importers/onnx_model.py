@@ -59,7 +59,8 @@ def with_weights(layer: Layer, node: Node, problem: Lstm, stem: Path) -> Layer:
 
 
 def import_model(path: Path, sizes: Mapping[str, int], weights: Path | None) -> list[Layer]:
-    model, layers = read_model(path, sizes), []
+    model = read_model(path, sizes)
+    layers: list[Layer] = []
     for proto, values in Values.of(model, path.absolute().parent.resolve()).walk(model.graph):
         if is_wanted(node := Node(proto, values)):
             layer = translated(node.name, partial(translate, node))

@@ -47,7 +47,8 @@ def plain(value: Any) -> Any:
 
 class Node:
     def __init__(self, proto: NodeProto, values: Values) -> None:
-        self.proto, self.values, self.operator = proto, values, plain(proto.op_type)
+        self.proto, self.values = proto, values
+        self.operator: str = plain(proto.op_type)
         self.name: str = plain(proto.name or next(filter(None, proto.output), self.operator))
 
     def attribute(self, name: str, kind: int, default: Any = None) -> Any:

@@ -26,7 +26,7 @@ def reduction(problem: Contract, src: Array) -> Callable[..., Array]:
             np.float32 if problem.sdt in FLOATS else np.float64,
         )
         norm = partial(np.linalg.vector_norm, axis=problem.axes, keepdims=True, ord=power)
-        return lambda: norm(src.astype(wide, copy=False))
+        return lambda: np.asarray(norm(src.astype(wide, copy=False)))
     reduce = partial(getattr(np, problem.alg), src, problem.axes, keepdims=True)
     if problem.alg in ("sum", "prod", "mean"):
         exact = np.int64 if problem.alg == "sum" else np.float64

@@ -6,7 +6,7 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine
-from nnbench.impls.onednn.primitive import INFERENCE, TRAINING, Arg, Primitive, tensor_memory, wanted_by
+from nnbench.impls.onednn.primitive import INFERENCE, TRAINING, Arg, Arguments, Primitive, tensor_memory, wanted_by
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
 
@@ -24,6 +24,6 @@ def lrn(problem: Lrn, tensors: Tensors, device: Device) -> Call:
     if not problem.backward:
         return StagedCall(Primitive(forward, {Arg.SRC: src, Arg.DST: others[0]}), staging)
     backward = create("lrn_backward_primitive_desc_create", engine(), alg, shape, shape, shape, *window, forward, None)
-    shared = {Arg.SRC: src, Arg.WORKSPACE: wanted_by(forward, Arg.WORKSPACE)}
+    shared: Arguments = {Arg.SRC: src, Arg.WORKSPACE: wanted_by(forward, Arg.WORKSPACE)}
     Primitive(forward, {**shared, Arg.DST: wanted_by(forward, Arg.DST)})()
     return StagedCall(Primitive(backward, {**shared, Arg.DIFF_DST: others[0], Arg.DIFF_SRC: others[1]}), staging)

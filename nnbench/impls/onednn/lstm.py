@@ -7,7 +7,17 @@ from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.lstm import features, regated, require_features, staged
 from nnbench.impls._peers.staging import StagedCall, Staging, aligned_zeros, outer_order
 from nnbench.impls.onednn.library import create, engine
-from nnbench.impls.onednn.primitive import INFERENCE, Arg, Memory, Primitive, describe, memory, reorder, wanted_by
+from nnbench.impls.onednn.primitive import (
+    INFERENCE,
+    Arg,
+    Arguments,
+    Memory,
+    Primitive,
+    describe,
+    memory,
+    reorder,
+    wanted_by,
+)
 from nnbench.plugin import Call, Device
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
@@ -25,16 +35,14 @@ PARAMETERS = (
 )
 
 
-def weights(problem: Lstm, tensors: Tensors, layers: range) -> dict[int, Memory]:
+def weights(problem: Lstm, tensors: Tensors, layers: range) -> Arguments:
     """The matrices have their input axis first (ldigo, ldio). The vectors are f32, which every type accepts."""
 
     def stacked(name: str) -> Array:
         each = [tensors[f"{name}{layer}"] for layer in layers]
         return np.stack([t.read() if name in ("peep", "proj") else regated(t, problem.gates, "ifzo") for t in each])
 
-    found: dict[int, Memory] = {
-        Arg.BIAS: memory(np.zeros((len(layers), problem.directions, 4, problem.dhc), np.float32))
-    }
+    found: Arguments = {Arg.BIAS: memory(np.zeros((len(layers), problem.directions, 4, problem.dhc), np.float32))}
     for argument, name in (MATRICES | VECTORS).items():
         if f"{name}0" in tensors:
             values = stacked(name).astype(np.float32) if argument in VECTORS else np.moveaxis(stacked(name), -1, 2)
@@ -42,7 +50,7 @@ def weights(problem: Lstm, tensors: Tensors, layers: range) -> dict[int, Memory]
     return found
 
 
-def primitive(direction: str, arguments: dict[int, Memory]) -> Primitive:
+def primitive(direction: str, arguments: Arguments) -> Primitive:
     descriptors = {
         argument: describe(data, "any") if argument in MATRICES else descriptor
         for argument, (descriptor, data) in arguments.items()
@@ -51,7 +59,9 @@ def primitive(direction: str, arguments: dict[int, Memory]) -> Primitive:
     description = create(
         "lstm_forward_primitive_desc_create", engine(), INFERENCE, DIRECTIONS[direction], *given, 0, None
     )
-    packed = {arg: reorder(arguments[arg], wanted_by(description, arg)) for arg in MATRICES if arg in arguments}
+    packed: Arguments = {
+        arg: reorder(arguments[arg], wanted_by(description, arg)) for arg in MATRICES if arg in arguments
+    }
     return Primitive(description, {**arguments, **packed})
 
 
@@ -79,4 +89,9 @@ def lstm(problem: Lstm, tensors: Tensors, device: Device) -> Call:
         arguments |= {argument: memory(state[first : first + depth]) for argument, state in states.items()}
         primitives.append(primitive(direction, arguments))
         src = dst
-    return StagedCall(lambda: [run() for run in primitives], staging)
+
+    def run() -> None:
+        for layers in primitives:
+            layers()
+
+    return StagedCall(run, staging)

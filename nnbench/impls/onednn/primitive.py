@@ -1,6 +1,5 @@
 """oneDNN's memory objects and primitives."""
 
-from collections.abc import Mapping
 from ctypes import Structure, c_int, c_int64, c_void_p
 from enum import IntEnum
 from typing import NamedTuple
@@ -44,6 +43,9 @@ class Memory(NamedTuple):
     data: Array
 
 
+Arguments = dict[int, Memory]
+
+
 def describe(array: Array, tag: str = "", dims: Dims = ()) -> c_void_p:
     """By default row-major, and of the array's shape."""
     dims = dims or array.shape
@@ -80,13 +82,13 @@ def wanted_by(description: c_void_p, argument: Arg) -> Memory:
 class Primitive:
     """Bound to its arguments, which it keeps alive."""
 
-    def __init__(self, description: c_void_p, arguments: Mapping[int, Memory]) -> None:
+    def __init__(self, description: c_void_p, arguments: Arguments) -> None:
         self.arguments, self.handle = arguments, create("primitive_create", description)
         self.memories = [
             create("memory_create", descriptor, engine(), c_void_p(data.ctypes.data))
             for descriptor, data in arguments.values()
         ]
-        self.table = (ExecArg * len(arguments))(*zip(arguments, self.memories, strict=True))
+        self.table = (ExecArg * len(arguments))(*map(ExecArg, arguments, self.memories))
 
     def __call__(self) -> None:
         invoke("primitive_execute", self.handle, stream(), len(self.table), self.table)

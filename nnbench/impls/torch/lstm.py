@@ -4,16 +4,18 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.lstm import regated, require_features
+from nnbench.impls._peers.lstm import regated, require_features, staged
+from nnbench.impls._peers.staging import Staging
 from nnbench.impls.torch.call import Operands, TorchCall
 from nnbench.impls.torch.device import TorchDevice, shared, to_numpy
-from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 
 LSTM_MODE = 2  # in both cuDNN and PyTorch's binding of oneDNN
@@ -36,13 +38,13 @@ def cell_weights(problem: Lstm, tensors: Tensors, layer: int, direction: int) ->
     return weights
 
 
-def runs_on_onednn(problem: Lstm) -> bool:
+def native_types(problem: Lstm) -> list[str]:
+    """Those in which PyTorch hands this problem to oneDNN on this processor."""
     if not torch.backends.mkldnn.is_available() or {"proj", "lens"} & set(problem.with_):  # type: ignore[no-untyped-call]
-        return False
+        return []
     ops = torch.ops.mkldnn
-    return bool(
-        {"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}[problem.dt]
-    )
+    supported = {"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}
+    return [type for type in supported if supported[type]]
 
 
 def runs_packed(problem: Lstm, device: TorchDevice) -> bool:
@@ -58,7 +60,7 @@ def by_layers(problem: Lstm, cells: Cells) -> Network:
         shape = problem.t, problem.mb, problem.input_width(layer)
         pair = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight(w, r, problem.dhc, direction == 1, bias, False, shape)
         packed[layer, direction] = *pair, *(biases or (w, r))  # without biases their places are ignored
-    cell = partial(
+    cell: Network = partial(
         torch.mkldnn_rnn_layer,
         batch_sizes=(),
         mode=LSTM_MODE,
@@ -95,28 +97,36 @@ def at_once(problem: Lstm, cells: Cells, packed: bool) -> Network:
     return partial(torch.lstm, params=weights, dropout=0.0, train=False, **settings, **padded)
 
 
+def on_cpu(problem: Lstm, cells: Cells) -> Network:
+    """Without oneDNN a 16-bit LSTM is several times slower than one in f32 between two casts, which are timed."""
+    native = native_types(problem)
+    if problem.dt in ("f32", *native):
+        return by_layers(problem, cells) if native else at_once(problem, cells, "lens" in problem.with_)
+    wide = on_cpu(problem.but(dt="f32"), {place: [weight.float() for weight in cell] for place, cell in cells.items()})
+
+    def network(sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
+        *batch_sizes, start = rest
+        results = wide(sequence.float(), *batch_sizes, [state.float() for state in start])
+        return tuple(result.to(sequence.dtype) for result in results)
+
+    return network
+
+
 class Sequences(Operands):
     """The inputs and results in PyTorch's form. A packed sequence holds, step by step, the rows that still run."""
 
-    def __init__(self, problem: Lstm, tensors: Tensors, device: TorchDevice) -> None:
+    def __init__(self, problem: Lstm, tensors: Tensors, device: TorchDevice, packed: bool) -> None:
         super().__init__(tensors, device)
-        self.problem, self.packed = problem, runs_packed(problem, device)
+        self.problem, self.packed = problem, packed
 
     def upload(self) -> None:
         problem, tensors, take = self.problem, self.tensors, self.device.take
-        src, lens = (
-            tensors["src"].read(),
-            tensors["lens"].read() if "lens" in tensors else np.full(problem.mb, problem.t),
-        )
-        self.states = [
-            tensors[name].read()
-            if name in tensors
-            else np.zeros((problem.l, problem.directions, problem.mb, width), DTYPES[problem.dt])
-            for name, width in (("h0", problem.dic), ("c0", problem.dhc))
-        ]
+        src = tensors["src"].read()
+        self.states = [staged(problem, Staging(tensors), name) for name in ("h0", "c0")]
         if not self.packed:
             self.rows, self.inputs = np.arange(problem.mb), [take(src)]
         else:
+            lens = tensors["lens"].read() if "lens" in tensors else np.full(problem.mb, problem.t)
             self.rows = np.argsort(-lens, kind="stable")[: np.count_nonzero(lens)]
             steps, ranks = np.nonzero(np.arange(problem.t)[:, None] < lens[self.rows])
             self.places = steps, self.rows[ranks]
@@ -132,7 +142,7 @@ class Sequences(Operands):
         if made:
             dst[self.places] = to_numpy(made["dst"])
             for state, name in (hn, "hn"), (cn, "cn"):
-                state[:, :, self.rows] = to_numpy(made[name].unflatten(0, state.shape[:2]))
+                state[:, :, self.rows] = to_numpy(made[name]).reshape(*state.shape[:2], len(self.rows), -1)
         return super().store({"dst": shared(dst), "hn": shared(hn), "cn": shared(cn)})
 
 
@@ -142,9 +152,9 @@ def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> TorchCall:
     with device.scope():
         places = product(range(problem.l), range(problem.directions))
         cells = {place: list(map(device.take, cell_weights(problem, tensors, *place))) for place in places}
-        layered = device.kind == "cpu" and runs_on_onednn(problem)
-        network = by_layers(problem, cells) if layered else at_once(problem, cells, runs_packed(problem, device))
-    sequences = Sequences(problem, tensors, device)
+        packed = runs_packed(problem, device)
+        network = on_cpu(problem, cells) if device.kind == "cpu" else at_once(problem, cells, packed)
+    sequences = Sequences(problem, tensors, device, packed)
 
     def compute() -> dict[str, torch.Tensor]:
         results = network(*sequences.inputs, sequences.start) if len(sequences.rows) else ()
