@@ -1,7 +1,9 @@
 """A prepared list of kernel launches, with the device's copies of the tensors."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.tensor import GUARD, Tensors
+from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
 Sizes = tuple[int, ...]
 MOST_QUEUED = 512  # launches behind one gate; a driver's queue may be finite
@@ -39,22 +41,27 @@ def ballast(context: cl.Context) -> cl.Buffer:
 
 
 class ClCall(Call):
-    """`buffers` holds each tensor's stored elements. The guards lie around them on the device too."""
+    """`buffers` holds each tensor's stored elements. The guards lie around them on the device too.
 
-    def __init__(self, device: ClDevice, tensors: Tensors) -> None:
+    A kernel has room for few arguments, so the tensors named in `pooled` share the buffer `pool` instead.
+    Their elements begin at the bytes in `pool_starts`.
+    """
+
+    def __init__(self, device: ClDevice, tensors: Tensors, pooled: Sequence[str] = ()) -> None:
         super().__init__(self.enqueue)
         self.device, self.queue, self.tensors = device, device.queue, tensors
         self.launches: list[Launch] = []
         self.held = 0
-        # A CPU works on the host's memory, which makes the transfers free.
-        self.guarded = {
-            name: self.allocate(tensor.raw.nbytes, name, tensor.raw if device.kind == "cpu" else None)
-            for name, tensor in tensors.items()
-        }
-        self.buffers = {
-            name: buffer.get_sub_region(GUARD, max(1, tensors[name].data.nbytes))
-            for name, buffer in self.guarded.items()
-        }
+        self.buffers: dict[str, cl.Buffer] = {}
+        starts = [0, *accumulate(-(-tensors[name].raw.nbytes // ALIGNMENT) * ALIGNMENT for name in pooled)]
+        self.pool = self.allocate(starts.pop(), "the sources")
+        self.pool_starts = [start + GUARD for start in starts]
+        # The buffer and the byte at which each tensor's `raw` lies.
+        self.homes = {name: (self.pool, start) for name, start in zip(pooled, starts, strict=True)}
+        for name, tensor in tensors.items():
+            if name not in self.homes:
+                self.homes[name] = self.allocate(tensor.raw.nbytes, name, tensor.raw), 0
+                self.buffers[name] = self.homes[name][0].get_sub_region(GUARD, max(1, tensor.data.nbytes))
 
     def allocate(self, size: int, name: str, host: Array | None = None) -> cl.Buffer:
         handle = self.device.handle
@@ -62,8 +69,12 @@ class ClCall(Call):
         if size > handle.max_mem_alloc_size or self.held > handle.global_mem_size:
             room = f"{handle.max_mem_alloc_size / 2**30:.3g} GiB a buffer, {handle.global_mem_size / 2**30:.3g} in all"
             raise Unsupported(f"the device cannot hold {name} ({size / 2**30:.3g} GiB): it allows {room}")
-        flags = cl.mem_flags.READ_WRITE | (0 if host is None else cl.mem_flags.USE_HOST_PTR)
-        return cl.Buffer(self.device.context, flags, max(1, size), host)
+        size, flags = max(1, size), cl.mem_flags.READ_WRITE
+        if self.device.kind == "gpu":
+            return cl.Buffer(self.device.context, flags, size)
+        # A CPU works on the host's memory, which makes the transfers free.
+        host = aligned_bytes(size) if host is None else host
+        return cl.Buffer(self.device.context, flags | cl.mem_flags.USE_HOST_PTR, size, host)
 
     def scratch(self, size: int) -> cl.Buffer:
         """`size` bytes, not initialised."""
@@ -92,13 +103,17 @@ class ClCall(Call):
         return [cl.enqueue_nd_range_kernel(queue, kernel, items, group) for kernel, items, group, _ in self.launches]
 
     def upload(self) -> None:
-        self.transfer([(buffer, self.tensors[name].raw) for name, buffer in self.guarded.items()])
+        self.transfer(
+            lambda raw, buffer, at: cl.enqueue_copy(self.queue, buffer, raw, dst_offset=at, is_blocking=False)
+        )
 
     def download(self) -> None:
-        self.transfer([(self.tensors[name].raw, buffer) for name, buffer in self.guarded.items()])
+        self.transfer(
+            lambda raw, buffer, at: cl.enqueue_copy(self.queue, raw, buffer, src_offset=at, is_blocking=False)
+        )
 
-    def transfer(self, pairs: list[tuple[Any, Any]]) -> None:
-        events = [cl.enqueue_copy(self.queue, target, source, is_blocking=False) for target, source in pairs]
+    def transfer(self, copy: Callable[[Array, cl.Buffer, int], cl.Event]) -> None:
+        events = [copy(self.tensors[name].raw, *home) for name, home in self.homes.items()]
         self.queue.finish()
         del events  # only now, since dropping a transfer's event waits for it
 

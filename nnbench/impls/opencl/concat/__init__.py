@@ -1,0 +1,24 @@
+"""Concat: one launch, whatever the number of sources."""
+
+from nnbench.drivers.concat.problem import Concat
+from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.concat.copy import Copy, Part
+from nnbench.impls.opencl.concat.lines import copy_lines
+from nnbench.impls.opencl.concat.rows import copy_rows
+from nnbench.impls.opencl.device import ClDevice
+from nnbench.tensors.tensor import Tensors
+
+
+def concat(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
+    names, dst = list(problem.inputs), tensors["dst"]
+    call = ClCall(device, tensors, pooled=names)
+    parts = [
+        Part(tensors[name].layout, start // tensors[name].dtype.itemsize, scale)
+        for name, start, scale in zip(names, call.pool_starts, problem.scales, strict=True)
+        if tensors[name].data.size
+    ]
+    if parts:
+        copy = Copy(call.pool, problem.sdt, parts, call.buffers["dst"], problem.ddt, dst.layout, problem.axis)
+        if not copy_rows(call, copy):
+            copy_lines(call, copy)
+    return call

@@ -1,0 +1,14 @@
+// From SRC to DST. PLAIN: the bits are copied, and scales are ignored.
+#include "../indexing.cl"
+
+typedef STORED(DST) Dst;
+typedef VECTOR(STORED(DST), WIDTH) DstVector;
+
+#define SCALED(n, v, scale) NARROW(DST, n, WIDEN(SRC, n, v) * (scale))
+#if PLAIN
+#define CONVERTED(n, v, scale) (v)
+#elif BOTH_S32  // a float would lose the low bits of a source that has no scale
+#define CONVERTED(n, v, scale) ((scale) == 1.0f ? (v) : SCALED(n, v, scale))
+#else
+#define CONVERTED SCALED
+#endif

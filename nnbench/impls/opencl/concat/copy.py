@@ -1,0 +1,55 @@
+"""What both concat kernels are asked to do."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.impls.opencl.indexing import Indexing
+from nnbench.tensors.layout import Layout
+from nnbench.tensors.types import TYPES
+
+BITS_AS = {4: "s32", 2: "bf16", 1: "u8"}  # a plain copy is compiled once for each size
+
+
+class Part(NamedTuple):
+    layout: Layout
+    start: int = 0  # its first element in the buffer
+    scale: float = 1.0
+
+
+class Copy(NamedTuple):
+    """The parts, none of them empty, go one after another along `axis`."""
+
+    src: cl.Buffer
+    sdt: str
+    parts: list[Part]
+    dst: cl.Buffer
+    ddt: str
+    layout: Layout
+    axis: int = 0
+
+    @property
+    def positions(self) -> list[int]:
+        """Where each part begins on the axis."""
+        return [0, *accumulate(part.layout.dims[self.axis] for part in self.parts[:-1])]
+
+    @property
+    def scales(self) -> "np.ndarray[tuple[int], np.dtype[np.float32]]":
+        return np.array([part.scale for part in self.parts], np.float32)
+
+    @property
+    def indexing(self) -> Indexing:
+        return Indexing(self.layout.size, self.parts[-1].start + self.parts[-1].layout.size)
+
+    @property
+    def element_size(self) -> int:
+        return max(TYPES[self.sdt].size, TYPES[self.ddt].size)
+
+    @property
+    def defines(self) -> dict[str, object]:
+        plain = self.sdt == self.ddt and all(part.scale == 1 for part in self.parts)
+        sdt, ddt = (BITS_AS[self.element_size],) * 2 if plain else (self.sdt, self.ddt)
+        types = {"SRC": sdt, "DST": ddt, "PLAIN": plain, "BOTH_S32": self.sdt == self.ddt == "s32"}
+        return types | self.indexing.defines

@@ -1,0 +1,18 @@
+# GROUP 1 selects a kernel's serial form. `size` is that of the larger of the two types.
+
+concat_rows:  # BYTES in a vector, VECTORS for each item; segments shorter than SHORTEST go to concat_lines
+  choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8]}
+  cpu_choices: {BYTES: [16, 32, 64], VECTORS: [256, 1024, 4096]}
+  rules:
+    - {set: {GROUP: 128, BYTES: 16, VECTORS: 2, SHORTEST: 2}}
+    - {device: cpu, set: {GROUP: 1, BYTES: 32, VECTORS: 1024, SHORTEST: 5}}
+    - {device: cpu, when: {size: 1}, set: {BYTES: 16}}
+
+concat_lines:  # a tile is SPAN elements of each of LINES lines
+  choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32, 64], SPAN: [64, 128, 256, 512]}
+  cpu_choices: {LINES: [16, 64, 256], SPAN: [64, 256, 1024]}
+  rules:
+    - {set: {GROUP: 256, LINES: 32, SPAN: 128}}
+    - {when: {lines: [1, 16]}, set: {LINES: 16, SPAN: 256}}
+    - {when: {lines: [1, 8]}, set: {LINES: 4, SPAN: 512}}
+    - {device: cpu, set: {GROUP: 1, LINES: 256, SPAN: 256}}

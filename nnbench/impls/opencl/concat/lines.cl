@@ -1,0 +1,177 @@
+// Copies lines, each with its own addresses and source stride. A group takes a tile: SPAN elements of each of
+// LINES neighbouring lines. Each side is then contiguous either along the lines or across them.
+//
+// Knobs: GROUP, LINES, SPAN.
+#define WIDTH 8
+#include "convert.cl"
+
+typedef struct { Index src, step, batch_step, dst; } Line;  // src is -1 for padding, which becomes zero
+typedef struct { Index lines, length, dst_step, dst_batch_step; Divisor across, spans; } Shape;
+typedef struct {
+    const global Line *lines;
+    const global float *scales;
+    Index batch, first;
+    int count, length;
+} Tile;
+
+INLINE Tile tile_of_group(const global Line *lines, const global float *scales, Shape shape) {
+    Index batch = get_group_id(0);
+    Index line = take_digit(&batch, shape.across) * LINES, first = take_digit(&batch, shape.spans) * SPAN;
+    Tile tile = {lines + line, scales + line, batch, first, LEAST(shape.lines - line, LINES),
+                 LEAST(shape.length - first, SPAN)};
+    return tile;
+}
+
+// With the addresses of its first element in the tile. Lines beyond the tile repeat its last.
+INLINE Line line_of(Tile tile, int number, Shape shape) {
+    union { VECTOR(INDEX, 4) fields; Line line; } entry;
+    entry.fields = ((const global VECTOR(INDEX, 4) *)tile.lines)[LEAST(number, tile.count - 1)];
+    Line line = entry.line;
+    line.src += tile.batch * line.batch_step + tile.first * line.step;
+    line.dst += tile.batch * shape.dst_batch_step + tile.first * shape.dst_step;
+    return line;
+}
+
+#if SERIAL
+
+// Each of these moves WIDTH x WIDTH blocks, and transposes them in registers where the sides disagree.
+typedef struct { DstVector row[WIDTH]; } Block;
+
+INLINE Block transposed(Block block) {
+    UNROLL for (int round = 1; round < WIDTH; round *= 2) {
+        Block next;
+        UNROLL for (int j = 0; j < WIDTH / 2; j++) {
+            DstVector a = block.row[j], b = block.row[j + WIDTH / 2];
+            next.row[2 * j] = (DstVector)(a.s0, b.s0, a.s1, b.s1, a.s2, b.s2, a.s3, b.s3);
+            next.row[2 * j + 1] = (DstVector)(a.s4, b.s4, a.s5, b.s5, a.s6, b.s6, a.s7, b.s7);
+        }
+        block = next;
+    }
+    return block;
+}
+
+INLINE void copy_one_line(const global Src *src, global Dst *dst, Line line, float scale, Index dst_step, int length) {
+    _Pragma("unroll 4") for (int at = 0; at < length; at++)
+        dst[line.dst + at * dst_step] = line.src < 0 ? 0 : CONVERTED(1, src[line.src + at * line.step], scale);
+}
+
+// Copies WIDTH lines from number `first` on, if each side is contiguous one way or the other.
+INLINE bool copy_blocks(const global Src *src, global Dst *dst, Tile tile, int first, Shape shape) {
+    Line lines[WIDTH];
+    bool src_along = true, src_across = true, dst_along = shape.dst_step == 1, dst_across = true;
+    UNROLL for (int j = 0; j < WIDTH; j++) {
+        lines[j] = line_of(tile, first + j, shape);
+        src_along &= lines[j].step == 1;
+        src_across &= lines[0].src >= 0 && lines[j].src == lines[0].src + j && lines[j].step == lines[0].step;
+        dst_across &= lines[j].dst == lines[0].dst + j;
+    }
+    if (!(src_along || src_across) || !(dst_along || dst_across)) return false;
+    const global float *scales = tile.scales + first;
+    for (int next = 0; next < tile.length; next += WIDTH) {
+        int at = LEAST(next, tile.length - WIDTH);
+        Block block;
+        if (src_along) {
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                block.row[j] = CONVERTED(WIDTH, VLOAD(WIDTH, src + lines[j].src + at), scales[j]);
+        } else {
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                block.row[j] = CONVERTED(WIDTH, VLOAD(WIDTH, src + lines[0].src + (at + j) * lines[0].step), *scales);
+        }
+        if (src_along != dst_along) block = transposed(block);
+        if (dst_along) {
+            UNROLL for (int j = 0; j < WIDTH; j++) VSTORE(WIDTH, block.row[j], dst + lines[j].dst + at);
+        } else {
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                VSTORE(WIDTH, block.row[j], dst + lines[0].dst + (at + j) * shape.dst_step);
+        }
+    }
+    return true;
+}
+
+KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines,
+                  const global float *restrict scales, Shape shape) {
+    Tile tile = tile_of_group(lines, scales, shape);
+    for (int number = 0; number < tile.count;) {
+        if (number + WIDTH <= tile.count && tile.length >= WIDTH && copy_blocks(src, dst, tile, number, shape)) {
+            number += WIDTH;
+        } else {
+            copy_one_line(src, dst, line_of(tile, number, shape), tile.scales[number], shape.dst_step, tile.length);
+            number++;
+        }
+    }
+}
+
+#else
+
+#define PITCH (SPAN + 4 / SIZE(DST))  // one bank more, so that columns are as fast as rows
+#define SHARE (LINES * SPAN / GROUP)
+
+// The elements of the tile that an item moves: `each` from each of `lines` lines.
+typedef struct { int lines, line, line_step, each, at, step; } Share;
+
+INLINE Share share_along(void) {
+    const int team = MOST(32, GROUP / LINES), item = get_local_id(0);
+    Share share = {LINES * team / GROUP, item / team, GROUP / team, SPAN / team, item % team, team};
+    return share;
+}
+
+INLINE Share share_across(void) {
+    const int item = get_local_id(0);
+    Share share = {1, item % LINES, 0, SHARE, item / LINES, GROUP / LINES};
+    return share;
+}
+
+// Loads those lines whose source is contiguous, or else the others. All loads are in flight at once.
+INLINE void load_lines(const global Src *src, local Dst *held, Tile tile, Shape shape, bool contiguous) {
+    const Share share = contiguous ? share_along() : share_across();
+    Src values[SHARE];
+    bool mine[SHARE], any = false;
+    UNROLL for (int n = 0; n < share.lines; n++)
+        any |= mine[n] = (line_of(tile, share.line + n * share.line_step, shape).step == 1) == contiguous;
+    if (!any) return;
+    UNROLL for (int n = 0; n < share.lines; n++) {
+        int number = share.line + n * share.line_step;
+        Line line = line_of(tile, number, shape);
+        Index step = contiguous ? 1 : line.step;
+        const global Src *from = src + (line.src + share.at * step);
+        int left = mine[n] && line.src >= 0 && number < tile.count ? tile.length - share.at : 0;
+        UNROLL for (int j = 0; j < share.each; j++)
+            values[n * share.each + j] = j * share.step < left ? from[j * share.step * step] : 0;
+    }
+    UNROLL for (int n = 0; n < share.lines; n++) {
+        int number = share.line + n * share.line_step;
+        float scale = tile.scales[LEAST(number, tile.count - 1)];
+        if (mine[n]) {
+            UNROLL for (int j = 0; j < share.each; j++)
+                held[number * PITCH + share.at + j * share.step] = CONVERTED(1, values[n * share.each + j], scale);
+        }
+    }
+}
+
+INLINE void store_lines(global Dst *dst, const local Dst *held, Tile tile, Shape shape, bool contiguous) {
+    const Share share = contiguous ? share_along() : share_across();
+    Index step = contiguous ? 1 : shape.dst_step;
+    UNROLL for (int n = 0; n < share.lines; n++) {
+        int number = share.line + n * share.line_step, left = number < tile.count ? tile.length - share.at : 0;
+        global Dst *to = dst + (line_of(tile, number, shape).dst + share.at * step);
+        UNROLL for (int j = 0; j < share.each; j++) {
+            Dst value = held[number * PITCH + share.at + j * share.step];
+            if (j * share.step < left) to[j * share.step * step] = value;
+        }
+    }
+}
+
+KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines,
+                  const global float *restrict scales, Shape shape) {
+    local Dst held[LINES * PITCH];
+    Tile tile = tile_of_group(lines, scales, shape);
+    load_lines(src, held, tile, shape, true);
+    load_lines(src, held, tile, shape, false);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (shape.dst_step == 1)
+        store_lines(dst, held, tile, shape, true);
+    else
+        store_lines(dst, held, tile, shape, false);
+}
+
+#endif

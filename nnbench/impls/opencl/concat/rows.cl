@@ -1,0 +1,128 @@
+// Each row of dst is one segment from each source. Work is divided by dst, so that every store is a whole
+// vector, however the segments fall.
+//
+// Knobs: GROUP, WIDTH (elements in a vector), VECTORS (for each item).
+// ALL_ALIGNED: every segment is made of whole vectors.
+#include "convert.cl"
+
+typedef struct {
+    Index begin, end;  // columns of dst
+    Index start, size;  // of the source, in the buffer
+} Segment;
+typedef struct { Index size, sources; Divisor row; } Shape;
+typedef struct { Index row, column; int source; } Place;
+
+INLINE Place place_of(Index at, const global Segment *segments, Shape shape) {
+    Place place = {at};
+    place.column = take_digit(&place.row, shape.row);
+    for (int left = shape.sources; left > 1; left -= left / 2)
+        if (segments[place.source + left / 2].begin <= place.column) place.source += left / 2;
+    return place;
+}
+
+INLINE Place next_segment(Place place, Segment segment, Shape shape) {
+    bool last = place.source + 1 == shape.sources;
+    Place next = {place.row + last, last ? 0 : segment.end, last ? 0 : place.source + 1};
+    return next;
+}
+
+INLINE Index in_source(Place place, Segment segment) {
+    return place.row * (segment.end - segment.begin) + place.column - segment.begin;
+}
+
+#if SERIAL
+
+KERNEL copy_rows(const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments,
+                 const global float *restrict scales, Shape shape) {
+    Index at = ITEM * (VECTORS * WIDTH), end = LEAST(at + VECTORS * WIDTH, shape.size);
+    for (Place place = place_of(at, segments, shape); at < end;) {
+        Segment segment = segments[place.source];
+        const global Src *src = pool + segment.start;
+        float scale = scales[place.source];
+        Index from = in_source(place, segment), count = LEAST(segment.end - place.column, end - at), done = 0;
+        // The last vector may run over into the next segment, which is written afterwards.
+        Index room = LEAST(end - at, segment.size - from), last = LEAST(count - 1, room - WIDTH);
+        for (; done <= last; done += WIDTH)
+            VSTORE(WIDTH, CONVERTED(WIDTH, VLOAD(WIDTH, src + from + done), scale), dst + at + done);
+        _Pragma("unroll 1") for (; done < count; done++) dst[at + done] = CONVERTED(1, src[from + done], scale);
+        at += count;
+        place = next_segment(place, segment, shape);
+    }
+}
+
+#else
+
+#define SRC_WORDS (WIDTH * SIZE(SRC) / 4)
+#define DST_WORDS (WIDTH * SIZE(DST) / 4)
+
+// A vector from any address, as 32-bit words. `shift` bits of the first word lie before it.
+typedef struct { uint word[SRC_WORDS + 1]; uint shift; } Window;
+typedef union { SrcVector all; uint word[SRC_WORDS]; } SrcWords;
+typedef union { DstVector all; uint word[DST_WORDS]; } DstWords;
+
+INLINE Window load_window(const global Src *pool, Segment segment, Index at) {
+    const global Src *src = pool + segment.start;
+    const int per_word = 4 / SIZE(SRC);
+    Window window = {{0}};
+    if (!ALL_ALIGNED && at >= 0 && at + WIDTH + per_word <= segment.size) {
+        const global uint *words = (const global uint *)(src + (at & -per_word));
+        UNROLL for (int j = 0; j < SRC_WORDS + (per_word > 1); j++) window.word[j] = words[j];
+        window.shift = (at & (per_word - 1)) * 8 * SIZE(SRC);
+    } else {
+        SrcWords v = {ALL_ALIGNED ? VECTOR_AT(SRC, src + at) : gather_at_edge(src, at, 1, segment.size)};
+        UNROLL for (int j = 0; j < SRC_WORDS; j++) window.word[j] = v.word[j];
+    }
+    return window;
+}
+
+INLINE DstWords converted(Window window, float scale) {
+    SrcWords v;
+    UNROLL for (int j = 0; j < SRC_WORDS; j++)
+        v.word[j] = ((ulong)window.word[j + 1] << 32 | window.word[j]) >> window.shift;
+    DstWords result = {CONVERTED(WIDTH, v.all, scale)};
+    return result;
+}
+
+// `kept` with the lanes of `later` from number `first` on.
+INLINE DstWords blend(DstWords kept, DstWords later, int first) {
+    UNROLL for (int j = 0; j < DST_WORDS; j++) {
+        uint mask = 0xfffffffful << clamp(8 * SIZE(DST) * first - 32 * j, 0, 32);
+        kept.word[j] = later.word[j] & mask | kept.word[j] & ~mask;
+    }
+    return kept;
+}
+
+// All of an item's vectors are requested before the first is used. Where a vector crosses into further
+// segments, each is loaded so that its lanes line up, mostly from the cache, and blended in.
+KERNEL copy_rows(const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments,
+                 const global float *restrict scales, Shape shape) {
+    Index first = ((Index)get_group_id(0) * (GROUP * VECTORS) + (Index)get_local_id(0)) * WIDTH;
+    if (first >= shape.size) return;
+    Place places[VECTORS];
+    Window windows[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+        Index at = first + v * GROUP * WIDTH;
+        places[v] = place_of(at < shape.size ? at : first, segments, shape);
+        Segment segment = segments[places[v].source];
+        windows[v] = load_window(pool, segment, in_source(places[v], segment));
+    }
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+        Index at = first + v * GROUP * WIDTH;
+        if (at >= shape.size) return;
+        Place place = places[v];
+        DstWords result = converted(windows[v], scales[place.source]);
+        int count = ALL_ALIGNED ? WIDTH : LEAST(shape.size - at, WIDTH);
+#if !ALL_ALIGNED
+        Segment segment = segments[place.source];
+        for (Index done = segment.end - place.column; done < count; done += segment.end - segment.begin) {
+            place = next_segment(place, segment, shape);
+            segment = segments[place.source];
+            Window window = load_window(pool, segment, in_source(place, segment) - done);
+            result = blend(result, converted(window, scales[place.source]), done);
+        }
+#endif
+        PUT_LANES(DST, WIDTH, result.all, dst + at, count);
+    }
+}
+
+#endif

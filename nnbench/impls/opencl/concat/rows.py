@@ -1,0 +1,50 @@
+"""Concat where all layouts agree: each row of dst is one contiguous segment from each source."""
+
+import math
+from pathlib import Path
+
+from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.concat.copy import Copy
+from nnbench.impls.opencl.indexing import ceil_div, divisor, real_terms
+from nnbench.tensors.layout import Layout, Term
+
+
+def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
+    """The real terms that the layout would have with another size on the axis of its term `joined`."""
+    extent, split = ceil_div(size, joined.divisor), layout.terms.index(joined)
+    outer = [term._replace(stride=term.stride // joined.extent * extent) for term in layout.terms[:split]]
+    return [term for term in (*outer, joined._replace(extent=extent), *layout.terms[split + 1 :]) if term.extent != 1]
+
+
+def copy_rows(call: ClCall, copy: Copy) -> bool:
+    """False, with nothing launched, where the layouts differ or the segments are too short to pay."""
+    layout, parts, indexing = copy.layout, copy.parts, copy.indexing
+    joined = next(term for term in layout.terms if term.axis == copy.axis)
+    if any(position % joined.divisor for position in copy.positions) or any(
+        real_terms(part.layout) != resized(layout, joined, part.layout.dims[copy.axis]) for part in parts
+    ):
+        return False
+    row = joined.extent * joined.stride
+    knobs = call.device.knobs("concat_rows", size=copy.element_size)
+    if row < knobs.pop("SHORTEST") * len(parts) and row < layout.size:
+        return False
+    width = knobs.pop("BYTES") // copy.element_size
+    begins = [position // joined.divisor * joined.stride for position in copy.positions]
+    segments = [
+        (begin, end, part.start, part.layout.size)
+        for begin, end, part in zip(begins, [*begins[1:], row], parts, strict=True)
+    ]
+    aligned = knobs["GROUP"] > 1 and math.gcd(row, *begins) % width == 0
+    defines = copy.defines | knobs | {"WIDTH": width, "ALL_ALIGNED": aligned}
+    call.launch(
+        call.device.program(Path(__file__).with_suffix(".cl"), defines),
+        "copy_rows",
+        (ceil_div(layout.size, width * knobs["VECTORS"]),),
+        (knobs["GROUP"],),
+        copy.src,
+        copy.dst,
+        call.constant(indexing.table(segments)),
+        call.constant(copy.scales),
+        indexing.struct(layout.size, len(parts), divisor(row)),
+    )
+    return True

@@ -1,0 +1,84 @@
+// A reduction is finish(COMBINATION of MAP of each element), in the type ACC: float, or if EXACT int or long.
+// A slot is a vector of RESULTS results.
+
+typedef VECTOR(ACC, WIDTH) Terms;
+typedef VECTOR(ACC, RESULTS) Slot;
+typedef VECTOR(STORED(DST), RESULTS) DstVector;
+typedef struct { float power, floor, addend, root; } Norm;
+
+#define POWER_WIDTH WIDTH
+#include "../power.cl"
+
+#define add(a, b) ((a) + (b))
+#define start_add 0
+#define start_multiply 1
+#if EXACT
+// Beyond 2^31 a product can only saturate or become 0.
+#define multiply(a, b) clamp((a) * (b), -0x80000000l, 0x80000000l)
+#define greater(a, b) MOST(a, b)
+#define lesser(a, b) LEAST(a, b)
+#define start_greater INT_MIN
+#define start_lesser INT_MAX
+#else
+#define multiply(a, b) ((a) * (b))
+#define greater(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define lesser(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+#define start_greater -INFINITY
+#define start_lesser INFINITY
+#endif
+#define START_(combination) start_##combination
+#define START_OF(combination) START_(combination)
+#define START ((ACC)(START_OF(COMBINATION)))
+#define COMBINE(a, b) COMBINATION(a, b)
+
+INLINE Terms terms_of(SrcVector stored, Norm norm) {
+#if EXACT
+    Terms v = CONVERT(ACC, WIDTH, stored), size = v < 0 ? -v : v;
+#else
+    Terms v = WIDEN(SRC, WIDTH, stored), size = AS(float, WIDTH, AS(uint, WIDTH, v) & 0x7fffffffu);
+#endif
+#define same v
+#define magnitude size
+#define square v * v
+#define raised power(size, norm.power)
+#define truth v != 0 ? (Terms)1 : (Terms)0
+    return MAP;
+#undef square
+}
+
+// Those terms count whose place, from `first` on, is within `length`.
+INLINE Terms terms_within(Terms terms, Index first, Index length) {
+    int low = clamp(-first, (Index)0, (Index)WIDTH), high = clamp(length - first, (Index)0, (Index)WIDTH);
+    Terms lanes = CONVERT(ACC, WIDTH, LANE_NUMBERS(WIDTH));
+    return lanes >= (ACC)low && lanes < (ACC)high ? terms : START;
+}
+
+#define FOLD(n, half_n) \
+    INLINE ACC fold##n(VECTOR(ACC, n) v) { return fold##half_n(COMBINE(v.lo, v.hi)); }
+#define fold1(v) (v)
+FOLD(2, 1) FOLD(4, 2) FOLD(8, 4) FOLD(16, 8)
+
+// `count` is 1, or that of a mean.
+INLINE DstVector finish(Slot total, Index count, Norm norm) {
+#if EXACT && WHOLE_DST
+    if (count != 1) {  // to the nearest, ties to even
+        Slot whole = total / (ACC)count, rest = total - whole * (ACC)count, one = total < 0 ? (Slot)-1 : (Slot)1;
+        total = rest * one + (whole & 1) > (ACC)count - rest * one ? whole + one : whole;
+    }
+    return SATURATE(STORED(DST), RESULTS, total);
+#else
+    VECTOR(float, RESULTS) value = CONVERT(float, RESULTS, total);
+    if (count != 1) value /= (float)count;
+#if NORM
+    value = (value < norm.floor ? norm.floor : value) + norm.addend;
+    if (norm.root == 0.5f) {
+        value = sqrt(value);
+    } else if (norm.root != 1.0f) {
+        union { Powers all; VECTOR(float, RESULTS) first; } root = {(Powers)(value)};
+        root.all = power(root.all, norm.root);
+        value = root.first;
+    }
+#endif
+    return NARROW(DST, RESULTS, value);
+#endif
+}

@@ -1,0 +1,79 @@
+// Addresses and bounded loads. Needs WIDE (64-bit indices), GROUP (work-items in a group),
+// and SRC and WIDTH (the type and the length of the vectors that are loaded).
+
+#if WIDE
+#define INDEX long
+#else
+#define INDEX int
+#endif
+typedef INDEX Index;
+typedef struct { Index by, magic, shift; } Divisor;
+typedef STORED(SRC) Src;
+typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
+
+// With groups of one item, a kernel takes its serial form: long loops over vectors, which suit a CPU.
+#define SERIAL (GROUP == 1)
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define ITEM ((Index)get_group_id(0) * GROUP + (Index)get_local_id(0))
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+#define MOST(a, b) ((a) > (b) ? (a) : (b))
+
+// The numbers of a vector's lanes, and a way to reach the lanes by number.
+#define LANE_NUMBERS(n) PASTE(lane_numbers_, n)
+#define lane_numbers_1 0
+#define lane_numbers_2 (int2)(0, 1)
+#define lane_numbers_4 (int4)(0, 1, 2, 3)
+#define lane_numbers_8 (int8)(0, 1, 2, 3, 4, 5, 6, 7)
+#define lane_numbers_16 (int16)(lane_numbers_8, lane_numbers_8 + 8)
+#define LANES(scalar, n) union { VECTOR(scalar, n) all; scalar lane[n]; }
+
+// Takes the lowest digit off `*number`.
+INLINE Index take_digit(Index *number, Divisor base) {
+#if WIDE
+    Index rest = *number / base.by;
+#else
+    Index rest = (mul_hi((uint)*number, (uint)base.magic) + (uint)*number) >> base.shift;
+#endif
+    Index digit = *number - rest * base.by;
+    *number = rest;
+    return digit;
+}
+
+INLINE bool is_within(Index at, Index size) { return (PASTE(u, INDEX))at < (PASTE(u, INDEX))size; }
+
+INLINE SrcVector gather(const global Src *p, Index stride) {
+    LANES(STORED(SRC), WIDTH) v;
+    UNROLL for (int j = 0; j < WIDTH; j++) v.lane[j] = p[j * stride];
+    return v.all;
+}
+
+// For the few vectors that hang over an end of a tensor: lanes outside it are 0.
+INLINE SrcVector gather_at_edge(const global Src *src, Index at, Index stride, Index size) {
+    LANES(STORED(SRC), WIDTH) v;
+    _Pragma("unroll 1") for (int j = 0; j < WIDTH; j++, at += stride) v.lane[j] = is_within(at, size) ? src[at] : 0;
+    return v.all;
+}
+
+// A group's items load vectors from aligned addresses only; the serial form loads from any.
+#if SERIAL
+#define VECTOR_AT(type, p) VLOAD(WIDTH, p)
+#define PUT_VECTOR(type, n, v, p) VSTORE(n, v, p)
+#else
+#define VECTOR_AT(type, p) ALIGNED(type, WIDTH, p)
+#define PUT_VECTOR(type, n, v, p) (ALIGNED(type, n, p) = (v))
+#endif
+
+INLINE SrcVector vector_near_edge(const global Src *src, Index at, Index size) {
+    return at >= 0 && at + WIDTH <= size ? VECTOR_AT(SRC, src + at) : gather_at_edge(src, at, 1, size);
+}
+
+// Stores the first `count` of n lanes.
+#define PUT_LANES(type, n, v, p, count) \
+    do { \
+        if ((count) >= n) { \
+            PUT_VECTOR(type, n, v, p); \
+        } else { \
+            LANES(STORED(type), n) partial = {v}; \
+            _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++)(p)[lane] = partial.lane[lane]; \
+        } \
+    } while (0)

@@ -1,0 +1,94 @@
+// LRN with a window of any size. An item takes ROWS rows of the window's outermost axis, which share the sums
+// over the two other axes. The backward pass has two stages: GRADIENT leaves its two terms in f32, and MIRROR
+// sums one of them over the mirrored window.
+//
+// `taps` is what the window runs over, of type SRC; the tensors are of type TYPE. Knobs: GROUP, WIDTH, ROWS.
+#include "formula.cl"
+
+#define FORWARD 0
+#define GRADIENT 1
+#define MIRROR 2
+
+typedef struct { Divisor stride, extent; Index below, above; } Axis;
+typedef struct { Index size, items; Divisor columns, chunks; Axis rows, outer, inner; } Shape;
+typedef VECTOR(uint, WIDTH) Places;
+
+// Each lane's index on the axis.
+INLINE Places places_on(Axis axis, Index first) {
+    if (axis.extent.by == 1) return 0;
+    LANES(uint, WIDTH) places;
+    Index number = first, rest = take_digit(&number, axis.stride), place = take_digit(&number, axis.extent);
+    UNROLL for (int j = 0; j < WIDTH; j++) {
+        places.lane[j] = place;
+        if (++rest == axis.stride.by) rest = 0, place = place + 1 == axis.extent.by ? 0 : place + 1;
+    }
+    return places.all;
+}
+
+INLINE Floats cross_sum(const global Src *taps, Index at, Places outer, Places inner, Shape shape) {
+    Floats sum = 0.0f;
+    for (Index o = -shape.outer.below; o <= shape.outer.above; o++) {
+        Places length = outer + (uint)o < (uint)shape.outer.extent.by ? (Places)shape.inner.extent.by : (Places)0;
+        for (Index i = -shape.inner.below; i <= shape.inner.above; i++) {
+            Index from = at + o * shape.outer.stride.by + i * shape.inner.stride.by;
+#if WIDTH == 1
+            Floats tap = inner + (uint)i < length ? WIDEN(SRC, 1, taps[from]) : 0.0f;
+#else
+            SrcVector stored = vector_near_edge(taps, from, shape.size);
+            Floats tap = inner + (uint)i < length ? WIDEN(SRC, WIDTH, stored) : 0.0f;
+#endif
+            sum += STAGE == MIRROR ? tap : tap * tap;
+        }
+    }
+    return sum;
+}
+
+// The first `count` lanes, as floats.
+#define GET_LANES(type, p, count, into) \
+    do { \
+        LANES(STORED(type), WIDTH) got = {0}; \
+        if ((count) >= WIDTH) got.all = VECTOR_AT(type, p); \
+        else _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++) got.lane[lane] = (p)[lane]; \
+        into = WIDEN(type, WIDTH, got.all); \
+    } while (0)
+
+// `other` is diff_dst in GRADIENT, and src in MIRROR.
+KERNEL box(const global Src *restrict taps, const global STORED(TYPE) *restrict other, global STORED(TYPE) *restrict dst,
+           global float *restrict direct, global float *restrict shared, Formula formula, Shape shape) {
+    Index number = ITEM, pitch = shape.rows.stride.by, rows = shape.rows.extent.by;
+    if (number >= shape.items) return;
+    Index column = take_digit(&number, shape.columns) * WIDTH, first = take_digit(&number, shape.chunks) * ROWS;
+    Index origin = number * rows * pitch + column, count = WIDTH == 1 ? 1 : pitch - column;
+    Places outer = places_on(shape.outer, origin), inner = places_on(shape.inner, origin);
+
+    Floats sums[ROWS] = {0.0f};
+    for (Index row = MOST(first - shape.rows.below, 0); row < LEAST(first + ROWS + shape.rows.above, rows); row++) {
+        Floats sum = cross_sum(taps, origin + row * pitch, outer, inner, shape);
+        UNROLL for (int r = 0; r < ROWS; r++)
+            if (is_within(row - first - r + shape.rows.below, shape.rows.below + shape.rows.above + 1)) sums[r] += sum;
+    }
+
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        if (first + r >= rows) return;
+        Index at = origin + (first + r) * pitch;
+        Floats x, second;
+#if STAGE == GRADIENT
+        GET_LANES(TYPE, taps + at, count, x);
+        GET_LANES(TYPE, other + at, count, second);
+        Gradient gradient = gradient_of(x, second, omega_of(sums[r], formula), formula);
+        PUT_LANES(f32, WIDTH, gradient.direct, direct + at, count);
+        PUT_LANES(f32, WIDTH, gradient.shared, shared + at, count);
+#else
+#if STAGE == FORWARD
+        GET_LANES(TYPE, taps + at, count, x);
+        Floats result = x * factor_of(omega_of(sums[r], formula), formula);
+#else
+        GET_LANES(TYPE, other + at, count, x);
+        GET_LANES(f32, direct + at, count, second);
+        Floats result = second - x * sums[r];
+#endif
+        VECTOR(STORED(TYPE), WIDTH) stored = NARROW(TYPE, WIDTH, result);
+        PUT_LANES(TYPE, WIDTH, stored, dst + at, count);
+#endif
+    }
+}

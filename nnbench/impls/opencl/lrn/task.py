@@ -1,0 +1,24 @@
+"""What both LRN kernels are asked to do."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls.opencl.call import ClCall
+from nnbench.tensors.arrays import Array
+
+
+class Task(NamedTuple):
+    problem: Lrn
+    call: ClCall
+    buffers: list[cl.Buffer]  # src, backward diff_dst, and the output
+
+    @property
+    def formula(self) -> Array:
+        """struct Formula. With beta 0 the window must not count, whatever it holds."""
+        problem = self.problem
+        scale = problem.alpha / problem.divisor
+        k, scale = (problem.k, scale) if problem.beta else (1, 0)
+        return np.array([k, scale, -problem.beta, 2 * scale * problem.beta], np.float32)

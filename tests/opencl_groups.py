@@ -1,0 +1,15 @@
+"""A plug-in that runs the OpenCL kernels with a GPU's knobs on any device, so that a CPU tests their group forms."""
+
+from dataclasses import replace
+
+from nnbench.impls import opencl
+from nnbench.impls.opencl.concat import concat
+from nnbench.impls.opencl.contract import contract
+from nnbench.impls.opencl.knobs import Knobs
+from nnbench.impls.opencl.lrn import lrn
+
+__all__ = ["concat", "contract", "lrn", "open_device"]
+
+
+def open_device(engine):
+    return replace(opencl.open_device(engine), knobs=Knobs("gpu", "", ""))
