@@ -54,17 +54,39 @@ INLINE SrcVector gather_at_edge(const global Src *src, Index at, Index stride, I
     return v.all;
 }
 
-// A group's items load vectors from aligned addresses only; the serial form loads from any.
+// A group's items move vectors at aligned addresses only; the serial form, at any.
 #if SERIAL
-#define VECTOR_AT(type, p) VLOAD(WIDTH, p)
+#define VECTOR_AT(p) VLOAD(WIDTH, p)
 #define PUT_VECTOR(type, n, v, p) VSTORE(n, v, p)
 #else
-#define VECTOR_AT(type, p) ALIGNED(type, WIDTH, p)
-#define PUT_VECTOR(type, n, v, p) (ALIGNED(type, n, p) = (v))
+#define VECTOR_AT(p) aligned_vector(p)
+#define PUT_VECTOR(type, n, v, p) \
+    do { \
+        union { VECTOR(STORED(type), n) all; uint4 words; } put = {v}; \
+        if (PTX && n > 4 && SIZE(type) * n == 16) put_words(put.words, p); \
+        else ALIGNED(type, n, p) = put.all; \
+    } while (0)
 #endif
 
+// NVIDIA's compiler would cut 16 bytes of short elements into several accesses.
+INLINE SrcVector aligned_vector(const global Src *p) {
+#if PTX && WIDTH > 4 && SIZE(SRC) * WIDTH == 16
+    uint a, b, c, d;
+    asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
+    return AS(STORED(SRC), WIDTH, (uint4)(a, b, c, d));
+#else
+    return ALIGNED(SRC, WIDTH, p);
+#endif
+}
+
+INLINE void put_words(uint4 v, global void *p) {
+#if PTX
+    asm volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
+#endif
+}
+
 INLINE SrcVector vector_near_edge(const global Src *src, Index at, Index size) {
-    return at >= 0 && at + WIDTH <= size ? VECTOR_AT(SRC, src + at) : gather_at_edge(src, at, 1, size);
+    return at >= 0 && at + WIDTH <= size ? VECTOR_AT(src + at) : gather_at_edge(src, at, 1, size);
 }
 
 // Stores the first `count` of n lanes.

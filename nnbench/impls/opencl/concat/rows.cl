@@ -69,7 +69,7 @@ INLINE Window load_window(const global Src *pool, Segment segment, Index at) {
         UNROLL for (int j = 0; j < SRC_WORDS + (per_word > 1); j++) window.word[j] = words[j];
         window.shift = (at & (per_word - 1)) * 8 * SIZE(SRC);
     } else {
-        SrcWords v = {ALL_ALIGNED ? VECTOR_AT(SRC, src + at) : gather_at_edge(src, at, 1, segment.size)};
+        SrcWords v = {ALL_ALIGNED ? VECTOR_AT(src + at) : gather_at_edge(src, at, 1, segment.size)};
         UNROLL for (int j = 0; j < SRC_WORDS; j++) window.word[j] = v.word[j];
     }
     return window;

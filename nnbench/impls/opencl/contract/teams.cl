@@ -76,7 +76,7 @@ KERNEL reduce(OUTPUTS, INPUTS) {
             steps[n] = step = step_of_slot(step, offsets[n % SLOTS]);
             loaded[n] = 0;
             if (step.place < step.length)
-                loaded[n] = RAGGED ? vector_near_edge(src, step.at, shape.size) : VECTOR_AT(SRC, src + step.at);
+                loaded[n] = RAGGED ? vector_near_edge(src, step.at, shape.size) : VECTOR_AT(src + step.at);
         }
         UNROLL for (int n = 0; n < SLOTS * STEPS; n++) {
             Terms terms = terms_of(loaded[n], norm);

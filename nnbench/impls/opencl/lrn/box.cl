@@ -47,7 +47,7 @@ INLINE Floats cross_sum(const global Src *taps, Index at, Places outer, Places i
 #define GET_LANES(type, p, count, into) \
     do { \
         LANES(STORED(type), WIDTH) got = {0}; \
-        if ((count) >= WIDTH) got.all = VECTOR_AT(type, p); \
+        if ((count) >= WIDTH) got.all = VLOAD(WIDTH, p); \
         else _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++) got.lane[lane] = (p)[lane]; \
         into = WIDEN(type, WIDTH, got.all); \
     } while (0)

@@ -75,7 +75,7 @@ INLINE Index offset_of(Index step, Shape shape) {
 
 INLINE SrcVector load_step(const global Src *line, Index step, Index end, Shape shape) {
     if (!is_within(step, end)) return 0;
-    return RAGGED ? vector_near_edge(line, step * WIDTH, shape.size) : VECTOR_AT(SRC, line + offset_of(step, shape));
+    return RAGGED ? vector_near_edge(line, step * WIDTH, shape.size) : VECTOR_AT(line + offset_of(step, shape));
 }
 
 INLINE void store_step(global Src *line, Index step, Floats value, Shape shape) {
