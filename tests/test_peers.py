@@ -24,6 +24,7 @@ OFFERED = [
     ("torch", "--lstm --with=bias+proj,proj+lens l2t4mb3sic5slc6dhc9dic5"),
     ("torch", "--lrn --dir=FWD_I,BWD_D --dt=f32,f16 --even=low --tag=abx,axb mb2ic9ih3ls4 ic7 ic5id2"),
     ("torch", "--contract --dt=f32,bf16,s8 --alg=sum,max,all,any --axes=1,0+2 7x33x5"),
+    ("torch", "--contract --dt=f16,bf16 --alg=sum,prod 300x300"),
     ("torch", "--concat --sdt=s8,f32 --ddt=f32,bf16 3x4:3x0:3x5"),
     ("onnxruntime", "--lstm --like=onnx --dir=rev,bi --with=bias+h0+c0+peep+lens --couple=onnx --clip=0.5 t5mb4sic7"),
     ("onnxruntime", "--lstm --dir=bi --act=hardsigmoid+elu:0.5+affine:0.5:0.25+softsign+leakyrelu+tanh t3sic7"),

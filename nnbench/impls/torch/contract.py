@@ -20,7 +20,9 @@ def sum_type(problem: Contract, src: torch.Tensor) -> torch.dtype:
     """The narrowest type in which PyTorch keeps the accuracy of an f32 sum, or the exactness of an integer one."""
     if problem.sdt not in FLOATS:
         return torch.int64 if problem.alg == "sum" else torch.float64
-    return src.dtype if problem.ddt == problem.sdt and (src.is_cuda or problem.alg != "prod") else torch.float32
+    # On the CPU it would keep a product, and each thread's part of a lone sum, in the source's type.
+    lossy = not src.is_cuda and (problem.alg == "prod" or (problem.alg == "sum" and problem.length == src.numel()))
+    return src.dtype if problem.ddt == problem.sdt and not lossy else torch.float32
 
 
 def reduction(problem: Contract, src: torch.Tensor) -> Callable[..., torch.Tensor]:
