@@ -12,6 +12,7 @@ from nnbench.errors import UsageError
 from nnbench.script.tokens import plain_dashes
 
 SUBCOMMANDS = {
+    "audit": "Plant faults, and tell which of them these problems would catch.",
     "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
     "devices": "List the implementations and their devices.",
     "fuzz": "Check random problems that favour edges, shrink those that fail, and save them as a batch.",

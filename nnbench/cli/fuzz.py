@@ -20,7 +20,7 @@ from nnbench.runner.run import MOST_OPEN, local_lanes, run_tickets, usable
 from nnbench.runner.shrink import shrink, with_smallest
 from nnbench.runner.ticket import Ticket
 from nnbench.runner.worker import Worker
-from nnbench.script.fuzz import random_jobs
+from nnbench.script.fuzz import ELEMENTS, random_jobs
 
 
 def save(path: Path, smallest: Record) -> None:
@@ -36,7 +36,7 @@ def save(path: Path, smallest: Record) -> None:
 @click.option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
 @click.option(
     "--elements",
-    default=50_000,
+    default=ELEMENTS,
     type=click.IntRange(1),
     metavar="N",
     help="About the largest tensor.",

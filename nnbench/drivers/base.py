@@ -56,6 +56,10 @@ class Problem(ABC):
     def trivial(self) -> bool:
         """Whether zeros or a copy of the input are the right answer whatever the data."""
 
+    def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
+        """Some inputs are sizes rather than data."""
+        return self.trivial
+
     @property
     def flops(self) -> int:
         """The operations of its matrix products. Without any, a primitive's speed is told in bytes."""

@@ -111,8 +111,12 @@ def landmarks(rng: Generator, length: int, count: int, start: int = 0) -> Array:
 
 
 def sprinkle(rng: Generator, array: Array, values: Array, share: float) -> None:
-    """Put `values` in turn on both ends of a contiguous array, and on a share of its other places."""
+    """Put `values` in turn on a share of a contiguous array's places, and on both of its ends."""
     if array.size:
         count = min(array.size, 1 + int(array.size * share))
-        places = np.append(rng.integers(array.size, size=count), np.array([0, array.size - 1])[: array.size // 8])
-        array.reshape(-1)[places] = np.resize(rng.permutation(values), len(places))
+        places = (
+            rng.choice(array.size, count, replace=False) if array.size <= SLAB else rng.integers(array.size, size=count)
+        )
+        ends = np.array([0, array.size - 1])[: array.size // 8]
+        array.reshape(-1)[ends] = rng.choice(values, len(ends))
+        array.reshape(-1)[places] = np.resize(values, count)

@@ -19,6 +19,7 @@ class Round(NamedTuple):
     fill: str
     inputs: Arrays
     expected: dict[str, Expected]
+    repeats: int = 0  # further calls on the same inputs, for a race or a leak of state to show in
 
 
 def flattened(expected: Expected, part: slice) -> Expected:
@@ -61,7 +62,7 @@ def mistrust(problem: Problem, round: Round) -> str:
     outputs = [
         (round.expected[name], spec) for name, spec in problem.outputs.items() if round.expected[name].value.size
     ]
-    if problem.trivial or not outputs:
+    if problem.is_trivial_with(round.inputs) or not outputs:
         return ""
 
     def would_pass(guess: Array, expected: Expected, type: str) -> bool:

@@ -71,6 +71,16 @@ class Rig:
         self.call.run()
         return self.collect()
 
+    def repeats_itself(self) -> bool:
+        """Whether one more call leaves the same bytes in the outputs."""
+        assert self.call
+        outputs = [self.tensors[name].raw for name in self.problem.outputs]
+        before = [raw.tobytes() for raw in outputs]
+        self.enter("run")
+        self.call.run()
+        self.call.download()
+        return before == [raw.tobytes() for raw in outputs]
+
     def collect(self) -> Arrays:
         """The outputs as the last call left them. Raises Failure if it touched other memory."""
         assert self.call

@@ -1,5 +1,6 @@
 """The data of a check, with the reference's results for it."""
 
+import math
 from collections.abc import Iterator
 
 from nnbench.drivers import part
@@ -10,9 +11,14 @@ from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array
 
+REPEATS = 10
+FEW_ELEMENTS, FEW_FLOPS = 1 << 18, 1 << 27  # beyond these, repeats would be a large part of a check's cost
+
 
 def make_round(problem: Problem, fill: str, inputs: Arrays) -> Round:
-    return Round(fill, inputs, part(problem.driver, "bound").expected(problem, inputs))
+    bound = part(problem.driver, "bound")
+    expected = getattr(bound, "expected_if_loaded", bound.expected) if fill == "loaded" else bound.expected
+    return Round(fill, inputs, expected(problem, inputs))
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:
@@ -28,9 +34,12 @@ def rounds(problem: Problem, load: str | None, settings: Settings) -> Iterator[R
         inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
         yield from [make_round(problem, "loaded", inputs)] * 2  # once for each poison
         return
-    none = True
+    cheap = (
+        sum(math.prod(spec.dims) for spec in problem.tensors.values()) <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
+    )
+    repeats, none = REPEATS if cheap and len(settings.fills) > 1 and settings.mode == "C" else 0, True
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
+        yield make_round(problem, fill, inputs)._replace(repeats=repeats if none else 0)
         none = False
-        yield make_round(problem, fill, inputs)
     if none:  # the chosen fills have nothing for this problem
         yield make_round(problem, *next(generated_inputs(problem, settings.seed, ("random",))))

@@ -1,31 +1,22 @@
 """One problem on one implementation, round by round."""
 
-import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from itertools import cycle
 from time import perf_counter
 from typing import Any
 
-from nnbench.drivers import part
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unsupported
+from nnbench.harness.calls import call_splitter
 from nnbench.harness.compare import Round, worst_share
+from nnbench.harness.diagnose import diagnose
 from nnbench.harness.explain import explain
 from nnbench.harness.failure import Failure, exception_failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.rig import POISONS, Rig
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array, read_headers
-
-
-@cache
-def call_splitter(primitive: str) -> Callable[..., Arrays]:
-    """A primitive may have a module `calls`, which makes several calls of one problem."""
-    if importlib.util.find_spec(f"nnbench.drivers.{primitive}.calls"):
-        return part(primitive, "calls").run_calls  # type: ignore[no-any-return]
-    return lambda problem, inputs, run: run(0, problem, inputs)
 
 
 class Trial:
@@ -80,8 +71,13 @@ class Trial:
         with self.guarded():
             self.outputs = {}
             self.outputs = self.produce(round.inputs)
-            return self.judge(round, when)
+            return self.judge(round, when) and all(self.repeat(round, call) for call in range(2, 2 + round.repeats))
         return False
+
+    def repeat(self, round: Round, call: int) -> bool:
+        """Outputs that differ from those of the call before are judged anew."""
+        unchanged = [rig.repeats_itself() for rig in self.rigs.values()]
+        return all(unchanged) or self.check_leftovers(round, f" (in call {call} on the same data)")
 
     def check_leftovers(self, round: Round, when: str) -> bool:
         """Judge the buffers as the timed calls left them."""
@@ -96,13 +92,18 @@ class Trial:
         self.bound_used = max(self.bound_used, *used.values())
         wrong = [name for name, share in used.items() if share > 1]
         if wrong and not self.failure:
-            first, *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
-            passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
-            data = "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
-            lines = [first.detail, *(other.reason for other in others), f"with {data}{passed}"]
-            self.failure = Failure(first.reason + when, "\n".join(lines))
+            self.failure = self.mismatch(round, wrong, when)
         self.rounds_passed += not wrong
         return not wrong
+
+    def mismatch(self, round: Round, wrong: list[str], when: str) -> Failure:
+        specs = self.problem.outputs
+        first, *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
+        reason = "; ".join(filter(None, [first.reason, diagnose(self.problem, round, self.outputs)]))
+        passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
+        data = "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
+        lines = [first.detail, *(other.reason for other in others), f"with {data}{passed}"]
+        return Failure(reason + when, "\n".join(lines))
 
 
 class FileTrial(Trial):

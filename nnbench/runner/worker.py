@@ -21,6 +21,9 @@ COMPILING_STAGES = ("load", "prepare", "first run")
 ENVIRONMENT = {
     "OPENBLAS_THREAD_TIMEOUT": "12",  # or its threads spin beside the kernels after each product of the reference
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # compiled kernels add up, and are no leak
+    # Or glibc hands each of NumPy's temporaries back to the system, and page faults double the time of a check.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "PYTHONFAULTHANDLER": "",
 }
 

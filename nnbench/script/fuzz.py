@@ -9,6 +9,7 @@ from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.script.expand import parse_jobs
 
+ELEMENTS = 50_000  # by default, about the most that a problem's largest tensor holds
 MOST_MISSES = 10_000  # invalid problems in a row
 
 
@@ -26,6 +27,13 @@ def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
     return pinned or {name: [] for name in primitives}
 
 
+def is_usable(job: Job, elements: int) -> bool:
+    """Blocks and borders on many axes can make a small problem take gigabytes."""
+    if job.settled or not job.problem:
+        return False
+    return max(spec.layout.size for spec in job.problem.but().tensors.values()) <= max(16 * elements, 1 << 20)
+
+
 def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job]:
     """`elements` is about the most that a problem's largest tensor holds."""
     pinned, misses = pinned_options(tokens), 0
@@ -33,7 +41,7 @@ def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job
         rng = Random(f"{seed} {number}")
         driver = rng.choice(list(pinned))
         *options, descriptor = part(driver, "variety").draw(rng, max(1, round(elements ** rng.uniform(0.6, 1)))).words()
-        valid = [job for job in parse_jobs([*options, *pinned[driver], descriptor]) if not job.settled]
+        valid = [job for job in parse_jobs([*options, *pinned[driver], descriptor]) if is_usable(job, elements)]
         misses = 0 if valid else misses + 1
         if misses > MOST_MISSES:
             raise UsageError(f"no valid problem was found with {' '.join(tokens)}")

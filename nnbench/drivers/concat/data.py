@@ -30,17 +30,19 @@ def wide(problem: Concat, rng: Generator, count: int) -> Array:
 
 
 def edge_values(problem: Concat) -> Array:
+    """The most telling first, for a problem that has no room for all."""
     source, target = TYPES[problem.sdt], TYPES[problem.ddt]
-    values = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 256, 257, 259, 2049, 2051, 65519, 65520, 0.49999997]
-    values += [2**24 + 1, 2**24 + 3, 2**31 - 128, 2**31, 2**32, source.greatest, target.greatest, 0]
-    values += [1 + odd * unit + nudge for unit in (2**-8, 2**-11) for odd in (1, 3) for nudge in (0, 2**-23, -(2**-23))]
-    if problem.sdt in FLOATS:
-        values = [min(value, source.greatest) for value in values] + [np.inf]
-        if problem.ddt in FLOATS:
-            values.append(np.nan)
-        if problem.sdt == problem.ddt and not problem.attr_scales:
-            values.append(source.tiny / 4)
-    return convert(np.outer([1.0, -1.0], values).ravel(), problem.sdt)
+    ties = [1 + odd * target.unit for odd in (1, 3)] if problem.ddt in FLOATS else [2.5, 1.5, 0.5]
+    values = [*ties, source.greatest, 0, target.greatest, 126.5, 127.5, 128.5, 254.5, 255.5, 256, 257, 259, 2049, 2051]
+    values += [65519, 65520, 0.49999997, 2**24 + 1, 2**24 + 3, 2**31 - 128, 2**31, 2**32]
+    values += [tie + nudge for tie in ties for nudge in (2**-23, -(2**-23))]
+    if problem.sdt not in FLOATS:
+        return convert(np.outer(values, [1.0, -1.0]).ravel(), problem.sdt)
+    first = [np.nan] * (problem.ddt in FLOATS) + [np.inf]
+    if problem.sdt == problem.ddt and not problem.attr_scales:
+        first += [-0.0, source.tiny / 4]
+    finite = np.minimum(values, source.greatest)
+    return convert([*first, *np.outer(finite, [1.0, -1.0]).ravel(), *np.negative(first)], problem.sdt)
 
 
 def generate(problem: Concat, fill: str, dice: Dice) -> Iterator[Arrays]:

@@ -50,7 +50,7 @@ def generate(problem: Lrn, fill: str, dice: Dice) -> Iterator[Arrays]:
     if fill == "random":
         src = dense(problem, rng)
     elif fill == "extreme":
-        src = impulses(problem, rng, 1000 if problem.beta <= 1 else 30, 0.2 / window)
+        src = impulses(problem, rng, 2000 if problem.beta <= 3 else 30, 0.2 / window)
     else:
         src = impulses(problem, rng, 2 * math.sqrt(window), 0.5 / window)
     inputs = {"src": src, "diff_dst": gradient(problem, rng)} if problem.backward else {"src": src}

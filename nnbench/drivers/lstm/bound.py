@@ -11,6 +11,7 @@ import numpy as np
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.lstm.activations import Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm
+from nnbench.drivers.lstm.variants import SHADOWS
 from nnbench.ref.lstm import FUNCTIONS, Cell, Step, clamp, lstm
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.slabs import in_slabs
@@ -18,7 +19,9 @@ from nnbench.tensors.types import F32_UNIT, TYPES
 
 SIGMAS = 6
 NOISE = SIGMAS**2 / 3  # a rounding is uniform within one unit
-ACTIVATION_ERROR = 10 * F32_UNIT  # of the result, or of 1 if that is more
+ACTIVATION_ERROR = 24 * F32_UNIT  # of the result, or of 1 if that is more
+LEANING_ERROR = 12 * F32_UNIT  # the part of it that may have one sign throughout
+SHADOW_SHARE = 0.7  # of the bound, which correct LSTMs use at most on calm data
 SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # from the result
 NEAR = 0.2  # within this reach r, neither slope grows by more than 1 + 2r
@@ -61,10 +64,11 @@ class BoundedCell(Cell):
         super().__init__(problem, weights, layer, direction)
         types = TYPES[problem.dt], TYPES[problem.cdt or problem.dt]
         self.unit, self.tiny = max(t.unit for t in types), max(t.tiny for t in types)
-        self.noise, self.floor = NOISE * self.unit**2, self.tiny**2  # a subnormal may be flushed
+        self.noise, self.floor = NOISE * self.unit**2, 2 * self.tiny**2  # a subnormal may be flushed
         self.spreading = {name: Spreading.of(weights[name]) for name in weights.keys() & {"w", "r", "proj"}}
         # The error of c comes back through the gates, in step with itself: much so for few cells or a peephole.
-        self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights))
+        self.least_feedback = self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights))
+        self.glimpse: Array | float = np.nan  # of the step before's input
 
     @staticmethod
     def lift(values: Array) -> Array:
@@ -151,11 +155,15 @@ class BoundedCell(Cell):
             fresh *= 2
         noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
         # Where c hardly moves, its rounding and that of f repeat themselves step after step.
-        drift = (self.unit + ACTIVATION_ERROR / 2) * np.abs(f[0] * c[0]) + ACTIVATION_ERROR / 2 * np.abs(z[0])
+        drift = (self.unit + LEANING_ERROR) * np.abs(f[0] * c[0]) + (self.tiny + LEANING_ERROR) * np.abs(z[0])
+        drift += 2 * LEANING_ERROR * np.abs(i[0])  # and so does what leaning activations put into z through h
         return np.array([value, (noise + drift) ** 2])
 
     def step(self, from_input: Array, h: Array, c: Array) -> Step:
-        from_state = self.product(h, "r")
+        # Where the input hardly moves, each step's errors repeat those of the step before.
+        before, self.glimpse = self.glimpse, from_input[0, :, :16]
+        still = (np.abs(self.glimpse - before).sum(1) <= 0.1 * np.abs(self.glimpse).sum(1)).any()
+        self.feedback, from_state = 1 if still else self.least_feedback, self.product(h, "r")
 
         def update(rows: slice) -> Step:
             return self.update(self.add(from_input[:, rows], from_state[:, rows]), c[:, rows])
@@ -171,3 +179,14 @@ def expected(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
         name: Expected(value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
         for name, (value, variance) in results.items()
     }
+
+
+def expected_if_loaded(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
+    """Data near chaos amplifies errors in ways that variances miss. A few correct LSTMs show by how much."""
+    results, used = expected(problem, inputs), 0.0
+    for shadow in SHADOWS:
+        for name, values in shadow(problem, inputs).items():
+            shares = np.abs(values - results[name].value) / results[name].bound
+            used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
+    widening = min(max(1, (used / SHADOW_SHARE) ** 4), max(1, 20 * used))
+    return {name: Expected(value, widening * bound) for name, (value, bound, _) in results.items()}

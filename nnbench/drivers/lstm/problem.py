@@ -1,6 +1,6 @@
 """An LSTM problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -94,7 +94,11 @@ class Lstm(Problem):
 
     @property
     def trivial(self) -> bool:
-        return self.t == 0
+        """With no step; or with a single cell, whose normalisation leaves nothing of the input."""
+        return self.t == 0 or ("ln" in self.with_ and self.dhc == 1)
+
+    def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
+        return self.trivial or ("lens" in inputs and not inputs["lens"].any())
 
     @property
     def flops(self) -> int:

@@ -61,6 +61,8 @@ def draw(rng: Random, elements: int) -> Lstm:
         | rarely(0.05, "chain", 2, 3)
         | rarely(0.1, "chunks", 2, 3),
     )
+    if rng.random() < 0.02 and problem.sic == dic:  # errors add up along a sequence
+        return problem.but(l=1, t=rng.choice((50, 100, 257, 1000)), mb=min(problem.mb, 3))
     if rng.random() < 0.06:
         basic = tuple(name for name in optional if name in ("bias", "h0", "c0"))
         return problem.but(part=rng.choice(("gemm", "elt")), with_=basic, l=1, t=1, sic=dhc, dic=dhc, dir="fwd")

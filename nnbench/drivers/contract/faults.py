@@ -1,0 +1,315 @@
+"""Wrong reductions."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
+from nnbench.drivers.contract.variants import Order, in_blocks, in_f32, serial
+from nnbench.drivers.faults import (
+    Compute,
+    Fault,
+    Probe,
+    Rule,
+    as_if_plain,
+    normal_inputs,
+    rounded,
+    shortened,
+    truncated,
+    wrapped,
+)
+from nnbench.ref import contract as ref
+from nnbench.tensors.arrays import DTYPES, Array, Arrays
+from nnbench.tensors.types import FLOATS, TYPES
+
+reference = ref.contract
+RowFunction = Callable[[Contract, Array], Array]
+EXTREMES, TRUTHS, SUMS = ("max", "min"), ("all", "any"), ("sum", "mean", "l1")
+
+
+def probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
+    """A sum shows which elements go into which result."""
+    yield problem.but(alg="sum", sdt="f32", ddt="f32"), normal_inputs(problem, rng)
+
+
+def conventions(problem: Contract) -> Iterator[Contract]:
+    return (problem.but(alg=alg) for alg in ALGORITHMS if alg not in LP_NORMS or problem.alg in LP_NORMS)
+
+
+def from_rows(reduce: RowFunction) -> Compute:
+    return lambda p, x: {"dst": reduce(p, ref.as_rows(p, x["src"]).astype(np.float64)).reshape(p.dst_dims)}
+
+
+def reading(edit: RowFunction) -> Compute:
+    """The right reduction of the wrong elements."""
+    return from_rows(lambda p, rows: ref.reduce_rows(p, edit(p, rows)))
+
+
+def storing(edit: RowFunction) -> Compute:
+    return from_rows(lambda p, rows: edit(p, ref.reduce_rows(p, rows)))
+
+
+def dropping(where: Callable[[int], int | slice]) -> Compute:
+    return reading(lambda p, rows: np.delete(rows, where(p.length), 1))
+
+
+def appending(value: Callable[[Contract], float]) -> Compute:
+    return reading(lambda p, rows: np.pad(rows, ((0, 0), (0, 1)), constant_values=value(p)))
+
+
+def last_row_short(p: Contract, rows: Array) -> Array:
+    return np.append(ref.reduce_rows(p, rows[:-1]), ref.reduce_rows(p, rows[-1:, :-1]))
+
+
+def by_blocks(p: Contract, rows: Array) -> Array:
+    """The finished result of each block of 32."""
+    blocks = np.split(rows, range(32, p.length, 32), 1)
+    return np.stack([block.mean(1) if p.alg == "mean" else ref.reduce_rows(p, block) for block in blocks], 1)
+
+
+def narrow_partials(type: Callable[[Contract], str], size: int) -> Compute:
+    def compute(p: Contract, inputs: Arrays) -> Arrays:
+        order: Order = lambda add, terms: serial(add, rounded(serial(add, in_blocks(add, terms, size)), type(p)))  # noqa: E731
+        return in_f32(order)(p, inputs)
+
+    return compute
+
+
+def narrow_accumulator(p: Contract, inputs: Arrays) -> Arrays:
+    return in_f32(lambda add, terms: serial(add, terms.astype(DTYPES[p.sdt])).astype(np.float32))(p, inputs)
+
+
+def nan_lost(where: slice) -> Compute:
+    def edit(p: Contract, rows: Array) -> Array:
+        rows[:, where][np.isnan(rows[:, where])] = {"max": -np.inf, "min": np.inf, "prod": 1}.get(p.alg, 0)
+        return rows
+
+    return reading(edit)
+
+
+def padded_length(p: Contract) -> int:
+    return math.prod(p.inputs["src"].layout.padded_dims[axis] for axis in p.axes)
+
+
+def longer_than(length: int, *algs: str) -> Rule:
+    return lambda p: p.length > length and p.alg in (algs or ALGORITHMS)
+
+
+def counts_each(p: Contract) -> bool:
+    """Whether it matters how often an element is taken."""
+    return p.alg not in (*EXTREMES, *TRUTHS) and p.length > 0
+
+
+def adds(p: Contract) -> bool:
+    return counts_each(p) and p.alg != "prod"
+
+
+def floats(p: Contract) -> bool:
+    return p.sdt in FLOATS and p.ddt in FLOATS and p.length > 0
+
+
+def zero_can_win(p: Contract) -> bool:
+    return p.length > 0 and (p.alg == "min" or (p.alg == "max" and "u8" not in (p.sdt, p.ddt)))
+
+
+def has_negatives(p: Contract) -> bool:
+    return p.sdt != "u8" and p.length > 0
+
+
+def can_overflow(p: Contract) -> bool:
+    return (
+        p.alg in ("sum", "l1", "prod")
+        and p.ddt not in FLOATS
+        and p.length > 1
+        and TYPES[p.sdt].greatest >= TYPES[p.ddt].greatest
+    )
+
+
+def wrong(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
+    return Fault(kind, name, compute, when, probed=False)
+
+
+FAULTS = [
+    wrong("TAIL", "the last element is dropped", dropping(lambda n: n - 1), longer_than(0)),
+    wrong("TAIL", "the first element is dropped", dropping(lambda n: 0), longer_than(1)),
+    wrong("TAIL", "the middle element is dropped", dropping(lambda n: n // 2), longer_than(2)),
+    wrong("TAIL", "an element at no special place is dropped", dropping(lambda n: n * 5 // 7), longer_than(4)),
+    wrong(
+        "TAIL", "the last partial vector is dropped", dropping(lambda n: np.s_[n // 16 * 16 :]), lambda p: p.length % 16
+    ),
+    wrong("TAIL", "lane 5 of 16 is dropped", dropping(lambda n: np.s_[5::16]), longer_than(5)),
+    wrong("TAIL", "the last result lacks its last element", from_rows(last_row_short), longer_than(0)),
+    wrong("TAIL", "the last element counts twice", reading(lambda p, x: np.hstack([x, x[:, -1:]])), counts_each),
+    wrong(
+        "TAIL",
+        "the last vector overlaps the one before",
+        reading(lambda p, x: np.hstack([x[:, : p.length // 8 * 8], x[:, -8:]])),
+        lambda p: counts_each(p) and p.length > 8 and p.length % 8,
+    ),
+    wrong("LIMIT", "only the first 1024 elements count", dropping(lambda n: np.s_[1024:]), longer_than(1024)),
+    Fault(
+        "DIM",
+        "the last axes are reduced instead",
+        lambda p, x: {"dst": ref.reduce_rows(p, x["src"].reshape(math.prod(p.dst_dims), p.length)).reshape(p.dst_dims)},
+    ),
+    Fault(
+        "LAYOUT", "src is read as if plain", lambda p, x: reference(p, {"src": as_if_plain(x["src"], p.inputs["src"])})
+    ),
+    wrong("INIT", "max and min start from 0", appending(lambda p: 0), zero_can_win),
+    wrong(
+        "INIT",
+        "max and min start from a finite number",
+        appending(lambda p: TYPES[p.ddt].least if p.alg == "max" else TYPES[p.ddt].greatest),
+        lambda p: floats(p) and p.alg in EXTREMES,
+    ),
+    wrong(
+        "INIT",
+        "the accumulator is not reset between results",
+        from_rows(lambda p, rows: ref.finish(p, np.cumsum(ref.terms(p, rows).sum(1)))),
+        lambda p: adds(p) and math.prod(p.dst_dims) > 1,
+    ),
+    wrong(
+        "PAD-IN",
+        "the lanes of padding are reduced too",
+        appending(lambda p: 0),
+        lambda p: padded_length(p) > p.length and (zero_can_win(p) or p.alg in ("prod", "all")),
+    ),
+    wrong(
+        "PAD-IN",
+        "a mean is divided by the padded count",
+        storing(lambda p, mean: mean * p.length / padded_length(p)),
+        lambda p: p.alg == "mean" and padded_length(p) > p.length,
+    ),
+    wrong(
+        "EMPTY",
+        "an empty reduction gives 0",
+        storing(lambda p, result: np.zeros_like(result)),
+        lambda p: p.length == 0 and (p.alg in ("prod", "min", "all") or (p.alg in ("max", "mean") and p.ddt in FLOATS)),
+    ),
+    wrong(
+        "STAGE",
+        "a mean is the mean of its blocks' means",
+        from_rows(lambda p, rows: by_blocks(p, rows).mean(1)),
+        lambda p: p.alg == "mean" and p.length > 32 and p.length % 32,
+    ),
+    wrong("STAGE", "l2 adds its blocks' roots", from_rows(lambda p, x: by_blocks(p, x).sum(1)), longer_than(32, "l2")),
+    wrong(
+        "STAGE",
+        "a single element is only copied",
+        from_rows(lambda p, rows: rows[:, 0]),
+        lambda p: p.length == 1 and (p.alg in TRUTHS or (p.alg in ("l1", "l2") and has_negatives(p))),
+    ),
+    wrong(
+        "ATTR",
+        "a mean is divided by n + 1",
+        storing(lambda p, x: x * p.length / (p.length + 1)),
+        longer_than(0, "mean"),
+    ),
+    wrong("ATTR", "l1 keeps the signs", from_rows(lambda p, x: x.sum(1)), lambda p: p.alg == "l1" and has_negatives(p)),
+    wrong("ATTR", "l2 lacks its root", storing(lambda p, norm: norm * norm), longer_than(0, "l2")),
+    wrong(
+        "ATTR",
+        "eps is ignored",
+        lambda p, x: reference(p.but(eps=0), x),
+        lambda p: p.alg in LP_NORMS and p.eps and p.ddt in FLOATS,
+    ),
+    wrong(
+        "ATTR",
+        "p is cut to a whole number",
+        lambda p, x: reference(p.but(p=float(int(p.p))), x),
+        lambda p: p.alg in LP_NORMS and p.p % 1 and p.length > 1,
+    ),
+    wrong(
+        "ATTR",
+        "only positive values are true",
+        reading(lambda p, x: x > 0),
+        lambda p: p.alg in TRUTHS and has_negatives(p),
+    ),
+    wrong(
+        "ATTR",
+        "any tests the sum",
+        from_rows(lambda p, x: x.sum(1) != 0),
+        lambda p: p.alg == "any" and has_negatives(p) and p.length > 1,
+    ),
+    wrong(
+        "NARROW",
+        "truth is tested on 8 bits",
+        reading(lambda p, x: wrapped(x, "u8")),
+        lambda p: p.alg in TRUTHS and TYPES[p.sdt].size > 1 and p.length > 0,
+    ),
+    wrong(
+        "NARROW",
+        "the accumulator has 16 bits",
+        narrow_accumulator,
+        lambda p: counts_each(p) and floats(p) and p.sdt != "f32" and p.length > 3,
+    ),
+    wrong(
+        "NARROW",
+        "sums of blocks are kept in 16 bits",
+        narrow_partials(lambda p: "f16" if p.sdt == "f32" else p.sdt, 32),
+        lambda p: p.alg in ("sum", "mean") and floats(p) and p.length > 32,
+    ),
+    wrong(
+        "NARROW",
+        "f32 is loaded with 11 bits",
+        reading(lambda p, x: shortened(x, 11)),
+        lambda p: p.sdt == p.ddt == "f32" and p.alg not in TRUTHS and p.length > 0,
+    ),
+    wrong(
+        "NARROW",
+        "squares are taken in f16",
+        from_rows(lambda p, x: np.sqrt(rounded(x * x, "f16").sum(1))),
+        lambda p: p.alg == "l2" and floats(p),
+    ),
+    wrong(
+        "NARROW",
+        "s32 goes through f32",
+        reading(lambda p, x: rounded(x, "f32")),
+        lambda p: p.sdt == p.ddt == "s32" and p.alg in (*SUMS, *EXTREMES) and p.length > 0,
+    ),
+    wrong(
+        "NARROW",
+        "8-bit sums are kept in 16 bits",
+        from_rows(lambda p, x: ref.finish(p, ref.terms(p, x).sum(1).astype(np.int16))),
+        lambda p: p.alg in SUMS and TYPES[p.sdt].size == 1 and p.length > 300,
+    ),
+    wrong(
+        "NARROW",
+        "the result is truncated, not rounded",
+        storing(lambda p, result: truncated(result, p.ddt)),
+        lambda p: p.alg in ("mean", "l2") and p.length > 1 and p.ddt != "f32",
+    ),
+    wrong("SATURATE", "integers wrap around", storing(lambda p, result: wrapped(result, p.ddt)), can_overflow),
+    wrong(
+        "SATURATE",
+        "each partial sum saturates",
+        from_rows(
+            lambda p, x: (
+                np.clip(x[:, : p.length // 2].sum(1), TYPES[p.ddt].least, TYPES[p.ddt].greatest)
+                + x[:, p.length // 2 :].sum(1)
+            )
+        ),
+        lambda p: p.alg == "sum" and can_overflow(p) and has_negatives(p) and p.length > 3,
+    ),
+    wrong("NAN", "NaN is skipped", nan_lost(np.s_[:]), floats),
+    wrong(
+        "NAN",
+        "max and min lose a NaN in the first place",
+        nan_lost(np.s_[:1]),
+        lambda p: floats(p) and p.alg in EXTREMES,
+    ),
+    wrong(
+        "NAN",
+        "max and min lose a NaN in the last place",
+        nan_lost(np.s_[-1:]),
+        lambda p: floats(p) and p.alg in EXTREMES,
+    ),
+    wrong(
+        "NAN",
+        "infinity becomes NaN, as in a compensated sum",
+        reading(lambda p, x: x + 0 * x),
+        lambda p: floats(p) and p.alg not in TRUTHS,
+    ),
+]

@@ -1,0 +1,125 @@
+"""Planted faults and correct variants go through the real check of one problem."""
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import tee
+from random import Random
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from nnbench.drivers import part
+from nnbench.drivers.base import Problem
+from nnbench.drivers.faults import Compute, Fault
+from nnbench.drivers.fills import Dice
+from nnbench.errors import Invalid
+from nnbench.findings import CORRECT, Finding, Subject
+from nnbench.harness.calls import in_calls
+from nnbench.harness.compare import Round
+from nnbench.harness.failure import Failure
+from nnbench.harness.implementation import Implementation
+from nnbench.harness.job import time_trials
+from nnbench.harness.planted import MEMORY_FAULTS, Kernel, Tamper, filled
+from nnbench.harness.rounds import rounds
+from nnbench.harness.trial import Trial
+from nnbench.job import Job
+from nnbench.plugin import Device
+from nnbench.settings import Settings
+from nnbench.tensors.arrays import Arrays
+from nnbench.tensors.tensor import Tensors
+
+VISIBLE = 1e-6  # a probe's result has changed if an element has moved by more than this
+TIMED_CALLS = 20
+SAMPLE, SAMPLE_ELEMENTS = 200, 1 << 20
+
+
+class Plant(NamedTuple):
+    subject: Subject
+    applies: Callable[[Problem], object]
+    compute: Compute
+    call: Tamper = Kernel.run
+
+
+class TerseTrial(Trial):
+    """Explaining and diagnosing would take most of an audit's time."""
+
+    def mismatch(self, round: Round, wrong: list[str], when: str) -> Failure:
+        return Failure(f"mismatch: {wrong[0]}, with --fill={round.fill}{when}")
+
+
+def plants(driver: str) -> list[Plant]:
+    """What applies to a problem is decided by rules and probes, without a look at the check's data or verdict."""
+    module, known = part(driver, "faults"), list[tuple[Problem, Arrays, Arrays]]()
+
+    def changes_the_maths(fault: Fault, problem: Problem) -> bool:
+        if not fault.when(problem) or not fault.probed:
+            return bool(fault.when(problem))
+        if not known:
+            probes = module.probes(problem, Dice(str(problem)).fresh("probe"))
+            known.extend((probe, inputs, module.reference(probe, inputs)) for probe, inputs in probes)
+        return not all(
+            np.allclose(values, right[name], VISIBLE, VISIBLE, equal_nan=True)
+            for probe, inputs, right in known
+            for name, values in in_calls(fault.compute, probe, inputs).items()
+        )
+
+    return [
+        *(Plant(Subject(driver, f.kind, f.name), partial(changes_the_maths, f), f.compute) for f in module.FAULTS),
+        *(Plant(Subject(driver, f.kind, f.name), f.when, module.reference, f.call) for f in MEMORY_FAULTS),
+        Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, module.reference),
+        *(Plant(Subject(driver, CORRECT, v.name), v.when, v.compute) for v in part(driver, "variants").VARIANTS),
+    ]
+
+
+def subjects(driver: str) -> list[Subject]:
+    """Without those faults of memory that no problem of this primitive can have, as a sample of them shows."""
+    sample = []
+    for seed in range(SAMPLE):
+        with suppress(Invalid):
+            sample.append(Job.of(part(driver, "variety").draw(Random(seed), SAMPLE_ELEMENTS)).problem)
+    sample = [problem for problem in sample if problem and filled(problem.tensors, "output")]
+    return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
+
+
+def as_implementation(plant: Plant) -> Implementation:
+    lasting: dict[Problem, Arrays] = {}
+
+    def prepare(problem: Problem, tensors: Tensors) -> Callable[[], None]:
+        kernel = Kernel(plant.compute, problem, tensors, lasting)
+
+        def run() -> None:
+            kernel.calls += 1
+            if filled(problem.tensors, "output"):
+                plant.call(kernel)
+
+        return run
+
+    return Implementation(SimpleNamespace(**{plant.subject.driver: prepare}), Device("audit"), built_in=False)
+
+
+def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Settings) -> Finding:
+    trial = TerseTrial(problem, as_implementation(plant), lambda _: None)
+    first = next(data)
+    if trial.check(first) and all(map(trial.check, data)) and settings.mode == "P":
+        time_trials([trial], first, replace(settings, fix_times_per_prb=TIMED_CALLS))
+    if trial.failure and trial.failure.reason.startswith("exception"):  # which must not count as a catch
+        raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{trial.failure.detail}")
+    return Finding(plant.subject, trial.failure.reason if trial.failure else "", trial.bound_used)
+
+
+def audit_job(job: Job, settings: Settings, settled: Container[str], variants: bool) -> list[Finding]:
+    """Of the faults that apply, apart from those whose names are `settled`; and if wanted, of the correct variants."""
+    problem = job.problem
+    assert problem
+    with np.errstate(all="ignore"):
+        chosen = [
+            plant
+            for plant in (plants(job.driver) if filled(problem.tensors, "output") else ())
+            if (variants if plant.subject.kind == CORRECT else plant.subject.name not in settled)
+            and plant.applies(problem)
+        ]
+        copies = tee(rounds(problem, job.load, settings), len(chosen))
+        return [check(plant, problem, data, settings) for plant, data in zip(chosen, copies, strict=True)]

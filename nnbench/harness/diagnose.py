@@ -1,0 +1,79 @@
+"""Which other convention, or which known fault, gives the output that a kernel gave."""
+
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from nnbench.drivers import part
+from nnbench.drivers.base import Problem
+from nnbench.drivers.expected import Expected
+from nnbench.drivers.faults import Compute
+from nnbench.drivers.options import declared_options
+from nnbench.errors import Invalid
+from nnbench.harness.calls import in_calls
+from nnbench.harness.compare import Round, shares
+from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.slabs import SLAB
+from nnbench.tensors.types import TYPES
+
+BUDGET_SECONDS = 2.0
+MOST_NAMED = 3
+
+
+def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
+    module, seen = part(problem.driver, "faults"), {problem}
+    for other in module.conventions(problem):
+        try:
+            other.validate()
+        except Invalid:
+            continue
+        if other not in seen and other.tensors == problem.tensors:
+            seen.add(other)
+            values = ((option, getattr(other, option.key)) for option in declared_options(type(problem)))
+            words = (option.spell(value) for option, value in values if value != getattr(problem, option.key))
+            yield " ".join(words), partial(lambda other, _, inputs: module.reference(other, inputs), other)
+    for fault in module.FAULTS:
+        if fault.when(problem):
+            yield f'the fault "{fault.name}"', partial(in_calls, fault.compute)
+
+
+class Evidence:
+    """Of one output: a sample of its wrong elements, and one of all."""
+
+    def __init__(self, got: Array, expected: Expected, type: str) -> None:
+        wrong = np.flatnonzero(shares(got, expected, type) > 1)
+        wrong = wrong[:: len(wrong) // SLAB + 1]
+        self.places = np.concatenate([wrong, np.arange(0, got.size, got.size // SLAB | 1)])
+        self.wrong, self.type, self.got = len(wrong), type, got.flat[self.places].astype(np.float64)
+        self.error = np.abs(self.got - expected.value.flat[self.places])
+        bound = np.zeros(len(self.places)) if expected.bound is None else expected.bound.flat[self.places]
+        known = bound[np.isfinite(bound)]
+        self.exact, self.leeway = expected.bound is None, 2 * np.fmax(bound, known.mean() if known.size else 0)
+
+    def explained_by(self, other: Array) -> int | None:
+        """How many of the wrong elements it accounts for; None if it differs from the output."""
+        value = convert(other.flat[self.places], self.type).astype(np.float64)
+        distance = np.where((value == self.got) | (np.isnan(value) & np.isnan(self.got)), 0, np.abs(self.got - value))
+        leeway = 0 if self.exact else self.leeway + 16 * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
+        if not (distance <= leeway).all():
+            return None
+        return np.count_nonzero(((distance == 0) | (4 * distance < self.error))[: self.wrong])
+
+
+def diagnose(problem: Problem, round: Round, outputs: Arrays) -> str:
+    """A clause such as "matches --gates=iofz", or nothing. Conventions go first, and the search is cut off in time."""
+    evidence = {name: Evidence(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
+    wrong, matches = sum(item.wrong for item in evidence.values()), []
+    if not any(np.nan_to_num(item.got).any() for item in evidence.values()):
+        return ""  # too many things give nothing but zeros or NaN
+    deadline = perf_counter() + BUDGET_SECONDS
+    for name, compute in candidates(problem):
+        other = compute(problem, round.inputs)
+        counts = [item.explained_by(other[output]) for output, item in evidence.items()]
+        if None not in counts and sum(filter(None, counts)) >= 0.9 * wrong:
+            matches.append(name)
+        if perf_counter() > deadline or len(matches) == MOST_NAMED:
+            break
+    return f"matches {' or '.join(matches)}" if matches else ""
