@@ -4,7 +4,8 @@ import math
 from bisect import bisect
 from dataclasses import dataclass
 
-WORKING_SETS = tuple(1 << power for power in range(14, 30))  # bytes touched; 16 KiB to 512 MiB
+WORKING_SETS = tuple(sorted([*(1 << power for power in range(14, 30)), *(3 << power for power in range(20, 26))]))
+# The bytes touched: 16 KiB to 512 MiB, in finer steps where the last cache ends.
 
 
 @dataclass(frozen=True)

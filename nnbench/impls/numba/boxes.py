@@ -11,6 +11,8 @@ import numpy as np
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term
 
+MOST_WRITTEN_OUT = 16  # runs of one axis
+
 
 class Loop(NamedTuple):
     extent: int
@@ -57,15 +59,18 @@ def axis_boxes(source: list[Term], target: list[Term], length: int, shift: int) 
     def starts_block(terms: list[Term], index: int) -> bool:
         return len(terms) > 1 and index % terms[-1].extent == 0
 
-    for start, stop, times in (0, period * (whole > 0), whole), (whole * period, length, 1):
-        cuts = [
+    def cuts(start: int, stop: int) -> list[int]:
+        return [
             i for i in range(start, stop) if i == start or starts_block(source, i) or starts_block(target, i + shift)
         ]
-        for first, end in pairwise([*cuts, stop]):
-            run, periods = (
-                Loop(end - first, source[-1].stride, target[-1].stride),
-                Loop(times, place(source, period), place(target, period)),
-            )
+
+    # Several runs share each block. Written out, all boxes have the same loops, and so pass a block together.
+    if whole and 1 < len(cuts(0, period)) <= MOST_WRITTEN_OUT // whole:
+        whole = 0
+    for start, stop, times in (0, period * (whole > 0), whole), (whole * period, length, 1):
+        for first, end in pairwise([*cuts(start, stop), stop]):
+            run = Loop(end - first, source[-1].stride, target[-1].stride)
+            periods = Loop(times, place(source, period), place(target, period))
             yield Box(place(source, first), place(target, first + shift), (run, periods))
 
 

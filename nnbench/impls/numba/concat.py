@@ -7,6 +7,7 @@ from nnbench.impls.numba.boxes import copy_boxes
 from nnbench.impls.numba.copying import Part, copy_step, zero_padding
 from nnbench.impls.numba.kernel import data_of
 from nnbench.impls.numba.threads import launcher
+from nnbench.impls.numba.weaving import weave
 from nnbench.plugin import Device
 from nnbench.tensors.tensor import Tensors
 
@@ -19,4 +20,5 @@ def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
         part = Part(data_of(src), copy_boxes(src.layout, dst.layout, tuple(shifts)), scale)
         (copied if src.type == dst.type and scale == 1 else converted).append(part)
         shifts[problem.axis] += src.dims[problem.axis]
-    return launcher([*copy_step(copied, data_of(dst)), *copy_step(converted, data_of(dst), converts=True)])
+    moves = weave(copied, data_of(dst)) or copy_step(copied, data_of(dst))
+    return launcher([*moves, *copy_step(converted, data_of(dst), converts=True)])

@@ -5,26 +5,24 @@ together in slabs, so that the parts of a cache line that different boxes fill m
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nnbench.impls.numba.boxes import Box, Loop, cut, padding_boxes
-from nnbench.impls.numba.kernel import Step, bind, data_of, table, zeros
+from nnbench.impls.numba.kernel import Step, bind, table, zeros
 from nnbench.impls.numba.simd.arithmetic import at_most
-from nnbench.impls.numba.simd.host import CACHE_LINE, STREAMING_BYTES
-from nnbench.impls.numba.simd.memory import address, finish_streams, load, pointer_to, prefetch, retyped, store, stream
+from nnbench.impls.numba.simd.host import CACHE_LINE
+from nnbench.impls.numba.simd.memory import copy_bytes, load, pointer_to, store
 from nnbench.impls.numba.simd.shuffles import transpose
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat, switch
 from nnbench.impls.numba.threads import task_count
 from nnbench.tensors.tensor import Tensor
-from nnbench.tensors.types import TYPES
 
-SLAB = 16 << 10  # bytes of the target
-LONGEST_ROW = 8 << 10  # bytes
+SLAB = 32 << 10  # bytes of the target
+HUGE_ROW = 2 << 10  # bytes
+LONGEST_ROW = 128 << 10
 TILE = 8
 BLOCK = 256  # the longest side of a transposed block
 ZEROS = zeros(2 * LONGEST_ROW, "u8")
@@ -33,12 +31,12 @@ RAW = {1: "u8", 2: "s16", 4: "s32"}
 SOURCE, TARGET, WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH, FORM, UNITS, LOOPS = range(9)
 RECORD = 9
 # The forms: rows that two moves of 2^FORM elements cover, up to those that need a loop; and then these.
-LONG, STREAMED, TRANSPOSED = 7, 8, 9
+LONG, HUGE, TRANSPOSED = 7, 8, 9
 
 
 class Part(NamedTuple):
     source: Pointer
-    boxes: Iterable[Box]
+    boxes: Sequence[Box]
     scale: float = 1.0
 
 
@@ -58,20 +56,20 @@ def moved(plan: Copy, source: Pointer, lanes: int, scale: Value) -> Value:
     return load(source, lanes) * scale if plan.converts else load(source, lanes, source.element)
 
 
-def move_long_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value, streamed: bool) -> None:
+def move_long_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value) -> None:
     lanes = 16 if plan.converts else CACHE_LINE // target.size
+    repeat(0, width - lanes, lanes, lambda at: store(target + at, moved(plan, source + at, lanes, scale)))
+    store(target + (width - lanes), moved(plan, source + (width - lanes), lanes, scale))
 
-    def move(at: Any, write: Callable[[Pointer, Value], None] = store) -> None:
-        write(target + at, moved(plan, source + at, lanes, scale))
 
-    misaligned = (-address(target) & lanes * target.size - 1) // target.size
-    branch(misaligned != 0, lambda: move(0))
-    repeat(misaligned, width - (lanes - 1), lanes, partial(move, write=stream if streamed else store))
-    branch(((width - misaligned) & lanes - 1) != 0, lambda: move(width - lanes))
+def move_huge_row(plan: Copy, source: Pointer, target: Pointer, width: Any, _: Value) -> None:
+    """The C library knows this processor's fastest way."""
+    if not plan.converts:
+        copy_bytes(target, source, width * target.size)
 
 
 def move_short_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value, lanes: int) -> None:
-    for at in (0, width - lanes)[: min(2, lanes)]:
+    for at in [0] if isinstance(width, int) else [0, width - lanes]:
         store(target + at, moved(plan, source + at, lanes, scale))
 
 
@@ -79,13 +77,16 @@ def move_block(plan: Copy, source: Pointer, target: Pointer, box: Pointer, scale
     width, height, source_pitch, target_pitch = (box[field] for field in (WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH))
 
     def tile(down: Value, across: Value) -> None:
-        down, across = at_most(down, height - TILE), at_most(across, width - TILE)  # the last tile overlaps
+        across = at_most(across, width - TILE)  # the last tile overlaps
         first, corner = source + (across * source_pitch + down), target + (down * target_pitch + across)
         rows = [moved(plan, first + row * source_pitch, TILE, scale) for row in range(TILE)]
         for row, values in enumerate(transpose(rows)):
             store(corner + row * target_pitch, values)
 
-    repeat(0, height, TILE, lambda down: repeat(0, width, TILE, lambda across: tile(down, across)))
+    def strip(down: Value) -> None:
+        repeat(0, width, TILE, partial(tile, at_most(down, height - TILE)))
+
+    repeat(0, height, TILE, strip)
 
 
 @traced
@@ -105,10 +106,13 @@ def move_units(
 
         return lambda: repeat(0, count, 1, unit)
 
-    widest = form_count(plan.target_type, plan.converts)
-    short = [each(move_short_row, lanes=1 << form) if form < widest else lambda: None for form in range(LONG)]
-    long = [each(move_long_row, streamed=streamed and not plan.converts) for streamed in (False, True)]
-    switch(box[FORM], [*short, long[0], (lambda: None) if plan.converts else long[1], each(move_block, box)])
+    def short(form: int) -> None:
+        if form < form_count(plan.target_type, plan.converts):
+            lanes = 1 << form
+            branch(width == lanes, each(move_short_row, lanes, lanes=lanes), each(move_short_row, lanes=lanes))
+
+    others = [each(move_long_row), each(move_huge_row), each(move_block, box)]
+    switch(box[FORM], [*(partial(short, form) for form in range(LONG)), *others])
 
 
 def form_count(target_type: str, converts: bool) -> int:
@@ -132,7 +136,6 @@ def copy_kernel(plan: Copy, task: int, _: int) -> None:
                 count = min(stop - unit, loops[0] - unit % loops[0])
                 move_units(plan, box, source, target, loops, count, plan.scales[number])
                 unit += count
-    finish_streams()
 
 
 def shaped(box: Box, longest: int) -> Iterator[tuple[Box, bool]]:
@@ -154,10 +157,10 @@ def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) ->
     """Unless it converts, it copies bits. All sources have one type."""
     records, loop_words, scales, size, parts = [], [0], [], target.size, list(parts)
     start, forms = target.code.ctypes.data, form_count(target.element, converts)
-    streams, written = not converts and target.code.nbytes >= STREAMING_BYTES, 0
+    longest, written = min(max(target.code.nbytes // 32, SLAB // 2), LONGEST_ROW) // size, 0
     for source, boxes, scale in parts:
         origin = source.code.ctypes.data
-        for box, transposed in (piece for whole in boxes for piece in shaped(whole, LONGEST_ROW // size)):
+        for box, transposed in (piece for whole in boxes for piece in shaped(whole, longest)):
             row, column = box.loops[0], box.loops[1] if transposed else Loop(1, 0, 0)
             outer = sorted(box.loops[1 + transposed :], key=lambda loop: loop.target) or [Loop(1, 0, 0)]
             if len(outer) > 1 and outer[0].extent * row.extent < TILE < outer[1].extent:
@@ -165,9 +168,8 @@ def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) ->
             form = TRANSPOSED if transposed else row.extent.bit_length() - 1
             if not transposed and form >= forms:
                 form = LONG
-            if streams and not transposed and row.extent * size >= CACHE_LINE:
-                lined_up = not any(n * size % CACHE_LINE for n in (box.target, row.extent, *(l.target for l in outer)))
-                form = STREAMED if lined_up or row.extent * size >= 16 * CACHE_LINE else form
+            if form == LONG and not converts and row.extent * size >= HUGE_ROW:
+                form = HUGE
             units = math.prod(loop.extent for loop in outer)
             ends = origin + box.source * source.size, start + box.target * size
             records.append((*ends, row.extent, column.extent, row.source, column.target, form, units, len(loop_words)))
@@ -184,4 +186,4 @@ def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) ->
 
 
 def zero_padding(tensor: Tensor) -> Part:
-    return Part(Pointer(ZEROS.code, tensor.type), padding_boxes(tensor.layout))
+    return Part(Pointer(ZEROS.code, tensor.type), list(padding_boxes(tensor.layout)))

@@ -9,16 +9,16 @@ from nnbench.impls.numba.kernel import Step, bind, zeros
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import copy_bytes, finish_streams, load, store, stream
-from nnbench.impls.numba.simd.tracing import Constant
-from nnbench.impls.numba.simd.values import Pointer
+from nnbench.impls.numba.simd.tracing import Constant, traced
+from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import THREADS, launcher
 from nnbench.limits import WORKING_SETS, Limits
 from nnbench.plugin import Call, Device
 from nnbench.tensors.types import FLOATS
 
 WIDE = 4 * LANES
-CHAINS = 12 * LANES  # as many multiplications as any processor keeps in flight
-STREAMS = (1, 4)  # some prefetchers follow several streams better than one
+CHAINS = 12  # as many multiplications as any processor keeps in flight
+STREAMS = (1, 8)  # some prefetchers follow several streams better than one
 PRODUCTS = 100_000
 SECONDS = 0.008  # for each figure, and at least three calls
 
@@ -51,11 +51,22 @@ def sweep_kernel(plan: Sweep, task: int, _: int) -> None:
     finish_streams()
 
 
+@traced
+def load_chains(source: Pointer) -> list[Value]:
+    return [load(source + chain * LANES, LANES) for chain in range(CHAINS)]
+
+
+@traced
+def advance_chains(totals: list[Value], factor: float) -> list[Value]:
+    return [fma(total, factor, factor) for total in totals]
+
+
 def product_kernel(plan: Sweep, task: int, _: int) -> None:
-    totals, factor = load(plan.source, CHAINS), plan.source[0]
+    totals, factor = load_chains(plan.source), plan.source[0]
     for _ in range(plan.count):
-        totals = fma(totals, factor, factor)
-    store(plan.target + task * CHAINS, totals)
+        totals = advance_chains(totals, factor)
+    for chain in range(CHAINS):
+        store(plan.target + (task * CHAINS + chain) * LANES, totals[chain])
 
 
 def least_seconds(run: Callable[[], None]) -> float:
@@ -89,7 +100,9 @@ def measure(_: Device) -> Limits:
 
     read = {size: bandwidth(size, ("read",)) for size in WORKING_SETS}
     copy = {size: bandwidth(size, ("store", "stream", "memcpy")) for size in WORKING_SETS}
-    products = Sweep(Pointer(floats[-1024:], "f32"), zeros(THREADS * CHAINS), PRODUCTS, 1, "")
+    products = Sweep(Pointer(floats[-1024:], "f32"), zeros(THREADS * CHAINS * LANES), PRODUCTS, 1, "")
     floats[-1024:] = 0.5
-    rate = 2 * CHAINS * PRODUCTS * THREADS / min(best([bind(product_kernel, products, THREADS)]) for _ in range(8))
+    rate = (
+        2 * CHAINS * LANES * PRODUCTS * THREADS / min(best([bind(product_kernel, products, THREADS)]) for _ in range(8))
+    )
     return Limits(read, copy, dict.fromkeys(FLOATS, rate), best([bind(product_kernel, products._replace(count=0))]))

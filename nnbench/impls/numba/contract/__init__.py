@@ -41,7 +41,7 @@ def in_order(runs: list[Array]) -> Array:
 
 def row_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
     kept, runs = kept or (Loop(1, 0, 0),), in_order([pieces(b.source, led_by(1, b.loops), LONGEST_RUN) for b in boxes])
-    most = min(kernels.MOST_ROWS, max(1, LONGEST_RUN // max(1, runs[0, 1])))
+    most = min(kernels.MOST_ROWS, -(-LONGEST_RUN // (16 * max(1, runs[0, 1]))) * 16)
     return pieces(0, kept, most), runs, kept[0].source, 1
 
 
@@ -49,7 +49,11 @@ def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Arra
     columns, stride = kept[0].extent, boxes[0].loops[0].source if boxes and boxes[0].loops else 0
     nests = [led_by(stride, box.loops) for box in boxes]
     folds = kernels.WIDE // math.gcd(columns, kernels.WIDE) if stride == columns < 2 * kernels.WIDE else 1
-    while folds > 1 and (folds * columns > kernels.MOST_COLUMNS or 2 * folds > nests[0][0].extent):
+    while folds > 1 and (
+        folds * columns > kernels.MOST_COLUMNS
+        or 16 * folds > nests[0][0].extent
+        or (columns % 16 == 0 and nests[0][0].extent < 256)
+    ):
         folds //= 2
     most = folds * max(4 * kernels.ROWS_AT_ONCE, LONGEST_RUN // (folds * columns))
     runs = in_order([pieces(box.source, nest, most) for box, nest in zip(boxes, nests, strict=True)])
@@ -82,7 +86,7 @@ def reduce_steps(
         then = reduce_steps(partial, make_layout((parts, results)), (0,), again, p, finish, target)
         finish, target = Finish(), partial
     writer = bind(kernels.write_kernel, kernels.Writing(target, operation.accumulator, *finish))
-    sizes = len(groups), len(runs), parts, results, stride, folds, tasks
+    sizes = layout.size, len(groups), len(runs), parts, results, stride, folds, tasks
     plan = kernels.Reduction(source, table(groups), table(runs), *sizes, p, *writer.addresses, operation)
     step = bind(kernels.column_kernel if by_columns else kernels.row_kernel, plan, tasks)
     return [step._replace(plan=(plan, writer)), *then]

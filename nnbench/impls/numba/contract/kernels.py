@@ -3,6 +3,7 @@
 A task takes one part of the reduced runs for some of the kept groups. The totals of a group gather on the stack.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,15 +12,15 @@ from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.simd.arithmetic import keep_first, splat
 from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import address, load, load_some, pointer_to, prefetch, store, store_first
-from nnbench.impls.numba.simd.shuffles import fold, fold_each
+from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, pointer_to, store, store_first
+from nnbench.impls.numba.simd.shuffles import fold, fold_each, join
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
 
 WIDE = 4 * LANES  # four chains of operations hide the latency of one
-MOST_ROWS = 128  # in a group
+MOST_ROWS = 256  # in a group
 MOST_COLUMNS = 4096
-ROWS_AT_ONCE = 8  # that are streamed side by side into the totals of their columns
+ROWS_AT_ONCE = 8  # memory delivers several streams faster than one
 
 
 class Writing(NamedTuple):
@@ -38,6 +39,7 @@ class Reduction(NamedTuple):
     source: Pointer
     groups: Pointer  # for each: offset in the source, how many results, the first result's number
     runs: Pointer  # for each: offset in the source, count, and for columns what is missing from its last row
+    size: int  # of the source
     group_count: int
     run_count: int
     parts: int
@@ -114,32 +116,100 @@ def fold_rows(plan: Reduction, totals: Pointer, first: Any) -> None:
     store(totals + first, fold_each(vectors, partial(combine, plan.operation)))
 
 
+def accumulate(
+    plan: Reduction, totals: Pointer, lanes: int, count: Any, step: Any, more: Callable[[Any], Value]
+) -> None:
+    """Combines `more` of 0, `step`, and so on below `count` into `lanes` totals."""
+    total = Variable(total_at(plan, totals, lanes))
+    repeat(0, count, step, lambda at: total.set(combined(plan, total.get(), more(at))))
+    store(totals, total.get())
+
+
+@traced
+def add_row(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
+    wide, chains = length & -WIDE, stack(plan.operation.accumulator, WIDE)
+    store(chains, neutral(plan, WIDE))
+    accumulate(plan, chains, WIDE, wide, WIDE, lambda at: terms(plan, source + at, WIDE))
+    store(totals, combined(plan, total_at(plan, totals, LANES), total_at(plan, chains, WIDE)))
+    accumulate(
+        plan,
+        totals,
+        LANES,
+        length - wide,
+        LANES,
+        lambda at: terms(plan, source + (wide + at), LANES, length - wide - at),
+    )
+
+
+@traced
+def add_rows(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
+    """ROWS_AT_ONCE rows side by side. The last vector of each reaches beyond its row."""
+    whole, lanes = length & -LANES, ROWS_AT_ONCE * LANES
+
+    def vectors(at: Any) -> list[Value]:
+        return [terms(plan, source + (row * plan.stride + at), LANES) for row in range(ROWS_AT_ONCE)]
+
+    def add_tails() -> None:
+        tails = join([keep_first(tail, length - whole, plan.operation.neutral) for tail in vectors(whole)])
+        store(totals, combined(plan, total_at(plan, totals, lanes), tails))
+
+    accumulate(plan, totals, lanes, whole, LANES, lambda at: join(vectors(at)))
+    branch(whole < length, add_tails)
+
+
+@traced
+def add_short_rows(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
+    """LANES whole rows of at most a vector each, straight to their results."""
+    rows = [
+        keep_first(terms(plan, source + row * plan.stride, LANES), length, plan.operation.neutral)
+        for row in range(LANES)
+    ]
+    store(totals, fold_each(rows, partial(combine, plan.operation)))
+
+
 def row_kernel(plan: Reduction, task: int, _: int) -> None:
     """The contiguous axis is reduced."""
     totals, units = new_totals(plan), plan.parts * plan.group_count
     for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
         part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
-        rows, first_run = group[1], part * plan.run_count // plan.parts
-        for number in range(first_run, (part + 1) * plan.run_count // plan.parts):
-            run = plan.runs + number * 3
-            source, length = plan.source + (group[0] + run[0]), run[1]
-            wide, whole = length & -WIDE, length & -LANES
-            for row in range(rows):
-                total = neutral(plan, LANES) if number == first_run else total_at(plan, totals + row * LANES, LANES)
-                if wide:
-                    chains = terms(plan, source, WIDE)
-                    for at in range(WIDE, wide, WIDE):
-                        chains = combined(plan, chains, terms(plan, source + at, WIDE))
-                    total = combined(plan, total, chains)
-                for at in range(wide, whole, LANES):
-                    total = combined(plan, total, terms(plan, source + at, LANES))
-                if whole < length:
-                    total = combined(plan, total, terms(plan, source + whole, LANES, length - whole))
-                store(totals + row * LANES, total)
-                source = source + plan.stride
+        rows, result, runs = group[1], part * plan.results + group[2], plan.runs
+        padded = (rows + LANES - 1) & -LANES
+        if plan.run_count == 1 and runs[1] <= LANES and group[0] + runs[0] + padded * plan.stride + LANES <= plan.size:
+            for row in range(0, rows, LANES):
+                add_short_rows(plan, totals + row, plan.source + (group[0] + runs[0] + row * plan.stride), runs[1])
+            write(plan, totals, rows, result)
+            continue
+        for row in range(rows):
+            store(totals + row * LANES, neutral(plan, LANES))
+        for number in range(part * plan.run_count // plan.parts, (part + 1) * plan.run_count // plan.parts):
+            offset, length, row = group[0] + runs[3 * number], runs[3 * number + 1], 0
+            while row < rows:
+                reach = offset + (ROWS_AT_ONCE - 1) * plan.stride + length + LANES
+                if row + ROWS_AT_ONCE <= rows and reach <= plan.size:
+                    add_rows(plan, totals + row * LANES, plan.source + offset, length)
+                    row, offset = row + ROWS_AT_ONCE, offset + ROWS_AT_ONCE * plan.stride
+                else:
+                    add_row(plan, totals + row * LANES, plan.source + offset, length)
+                    row, offset = row + 1, offset + plan.stride
         for first in range(0, rows, LANES):
             fold_rows(plan, totals, first)
-        write(plan, totals, rows, part * plan.results + group[2])
+        write(plan, totals, rows, result)
+
+
+@traced
+def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, width: Any) -> None:
+    def strips(start: Any, stop: Any, lanes: int, masked: bool) -> None:
+        def strip(at: Value) -> None:
+            def row_terms(row: Value) -> Value:
+                return terms(plan, source + (row * plan.stride + at), lanes, width - at if masked else None)
+
+            accumulate(plan, totals + at, lanes, rows, 1, row_terms)
+
+        repeat(start, stop, lanes, strip)
+
+    strips(0, width & -WIDE, WIDE, masked=False)
+    strips(width & -WIDE, width & -16, 16, masked=False)
+    strips(width & -16, width, LANES, masked=True)
 
 
 def column_kernel(plan: Reduction, task: int, _: int) -> None:
@@ -154,17 +224,8 @@ def column_kernel(plan: Reduction, task: int, _: int) -> None:
             run = plan.runs + number * 3
             width, step = columns * plan.folds - run[2], ROWS_AT_ONCE if columns > WIDE else run[1]
             for first in range(0, run[1], max(step, 1)):
-                source, rows = plan.source + (group[0] + run[0] + first * plan.stride), min(step, run[1] - first)
-                for at in range(0, width & -WIDE, WIDE):
-                    chains = total_at(plan, totals + at, WIDE)
-                    for row in range(rows):
-                        chains = combined(plan, chains, terms(plan, source + (row * plan.stride + at), WIDE))
-                    store(totals + at, chains)
-                for at in range(width & -WIDE, width, LANES):
-                    total = total_at(plan, totals + at, LANES)
-                    for row in range(rows):
-                        total = combined(plan, total, terms(plan, source + (row * plan.stride + at), LANES, width - at))
-                    store(totals + at, total)
+                source = plan.source + (group[0] + run[0] + first * plan.stride)
+                add_columns(plan, totals, source, min(step, run[1] - first), width)
         for at in range(0, columns if plan.folds > 1 else 0, LANES):
             total = total_at(plan, totals + at, LANES)
             for other in range(1, plan.folds):

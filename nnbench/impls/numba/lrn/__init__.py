@@ -5,7 +5,7 @@ from collections.abc import Callable
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.numba.copying import copy_step, zero_padding
 from nnbench.impls.numba.kernel import bind, data_of, table, zeros
-from nnbench.impls.numba.lrn.kernel import MOST_UNROLLED_TAPS, Plan, lrn_kernel, scratch_arrays
+from nnbench.impls.numba.lrn.kernel import UNROLLED_TAPS, Plan, lrn_kernel, scratch_arrays
 from nnbench.impls.numba.lrn.tiles import tiling
 from nnbench.impls.numba.threads import THREADS, launcher, task_count
 from nnbench.plugin import Device
@@ -19,7 +19,7 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
     src, result = tensors["src"], tensors["diff_src" if problem.backward else "dst"]
     if not src.layout.size:
         return launcher([])
-    tiles, vectors, windows, span, lanes = tiling(src.layout, problem.window_axes, *problem.reach)
+    tiles, runs, windows, span, lanes = tiling(src.layout, problem.window_axes, *problem.reach)
     *early, (stride, below, above) = windows
     margin = -(-max(stride * max(reach) for stride, *reach in windows) // lanes) * lanes + 2 * lanes
     area, taps = -(-span // 16) * 16 + 2 * margin, below + above + 1
@@ -29,12 +29,12 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
         data_of(tensors.get("diff_dst", src)),
         data_of(result),
         table(tiles),
-        table(vectors),
+        table(runs),
         table(early),
         zeros((THREADS if tasks > 1 else 1) * area * scratch_arrays(problem.backward, len(early))),
         *(len(tiles) - 1, tasks, len(early), area, margin, stride, below, above),
         *(problem.k, problem.alpha / problem.divisor, problem.beta),
-        *(lanes, taps if taps in (3, MOST_UNROLLED_TAPS) else 0, problem.beta == 0.75, problem.backward),
+        *(lanes, taps if taps in UNROLLED_TAPS else 0, problem.beta == 0.75, problem.backward),
     )
     steps = [bind(lrn_kernel, plan, tasks)]
     if problem.k < SAFE_K or problem.beta > 8:

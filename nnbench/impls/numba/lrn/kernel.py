@@ -2,29 +2,29 @@
 
 A tile's squares go to a scratch array with zeros around the window's axes. There a window is a few loads at a fixed
 stride whatever the layout, and no sum is carried from one element to the next, so that a spike cannot spoil its
-neighbours. A table lists the tile's vectors, which keeps the loops flat. The next tile is fetched meanwhile.
+neighbours. A table lists the tile's runs of vectors. The next tile is fetched meanwhile.
 """
 
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.simd.arithmetic import estimate, fma, keep_first, power, select, sqrt
-from nnbench.impls.numba.simd.memory import address, load, load_first, prefetch, store, store_first
-from nnbench.impls.numba.simd.tracing import Constant, stack, traced
+from nnbench.impls.numba.simd.arithmetic import fma, inverse_powers, keep_first, power, select
+from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, prefetch, store, store_first
+from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
 
-# A vector's record: its offsets in the tensors and in scratch, how many lanes count, and how many may be stored.
-MEMORY, SCRATCH, VALID, ROOM = range(4)
-RECORD = 4
-MOST_UNROLLED_TAPS = 5
+# The record of a run of vectors: where it starts and how it goes on, in the tensors and in scratch; how many lanes
+# of each vector count, and how many may be stored; and how many vectors it has.
+RECORD = 7
+UNROLLED_TAPS = (3, 5)
 
 
 class Plan(NamedTuple):
     src: Pointer
     diff_dst: Pointer
     result: Pointer
-    tiles: Pointer  # for each, and once more at the end: offset in the tensors, first vector, end of its vectors
-    vectors: Pointer
+    tiles: Pointer  # for each, and once more at the end: offset in the tensors, first run, end of its runs
+    runs: Pointer
     windows: Pointer  # for each axis but the last: stride in scratch, taps below, taps above
     scratch: Pointer
     tile_count: int
@@ -47,11 +47,10 @@ class Plan(NamedTuple):
 def window_sum(plan: Plan, first: Pointer, stride: Any, count: Any) -> Value:
     if isinstance(count, int):
         taps = [load(first + tap * stride, plan.lanes) for tap in range(count)]
-        return sum(taps[2::2], taps[0]) + sum(taps[3::2], taps[1]) if count > 1 else taps[0]
-    total = stack("f32", plan.lanes)
-    store(total, load(first, plan.lanes))
-    repeat(1, count, 1, lambda tap: store(total, load(total, plan.lanes) + load(first + tap * stride, plan.lanes)))
-    return load(total, plan.lanes)
+        return sum(taps[2::2], taps[0]) + sum(taps[3::2], taps[1])
+    total = Variable(load(first, plan.lanes))
+    repeat(1, count, 1, lambda tap: total.set(total.get() + load(first + tap * stride, plan.lanes)))
+    return total.get()
 
 
 def last_sum(plan: Plan, centre: Pointer, before: Any) -> Value:
@@ -60,67 +59,53 @@ def last_sum(plan: Plan, centre: Pointer, before: Any) -> Value:
 
 def scale_and_reciprocal(plan: Plan, omega: Value) -> tuple[Value, Value]:
     """omega^-beta and 1 / omega."""
-    if not plan.three_quarters:
-        return select(plan.beta == 0, 1, power(omega, -plan.beta)), 1 / omega
-    if (half := estimate("rsqrt", omega)) is None or (eighth := estimate("rsqrt", half)) is None:
-        root = sqrt(omega)
-        return 1 / (root * sqrt(root)), 1 / omega
-    # Estimates give q, near omega^-1/4. With e = 1 - omega q^4, the series of (1 - e)^-3/4 corrects q^3.
-    q = half * eighth
-    cube = q * q * q
-    e = fma(-(omega * q), cube, 1)
-    scale = fma(cube * e, fma(e, 21 / 32, 3 / 4), cube)
-    fourth = cube * q
-    return select(omega == math.inf, 0, scale), fma(fourth, fma(e, e, e), fourth)
+    if plan.three_quarters:
+        return inverse_powers(omega)
+    return select(plan.beta == 0, 1, power(omega, -plan.beta)), 1 / omega
 
 
-def fetch(plan: Plan, tensor: Pointer, offset: Any, vector: Pointer) -> Value:
-    """Lanes that do not count hold anything."""
-    place = tensor + (offset + vector[MEMORY])
-    return branch(
-        vector[ROOM] >= plan.lanes, lambda: load(place, plan.lanes), lambda: load_first(place, vector[ROOM], plan.lanes)
-    )  # type: ignore[no-any-return]
+class Vector(NamedTuple):
+    """One vector of a tile. Unless it is whole, `valid` and `room` limit what is used and what is touched."""
+
+    place: Value
+    scratch: Value
+    lanes: int
+    valid: Value | None = None
+    room: Value | None = None
+
+    def read(self, tensor: Pointer) -> Value:
+        if self.room is None:
+            return load(tensor + self.place, self.lanes)
+        return load_some(tensor + self.place, self.room, self.lanes)
+
+    def masked(self, values: Value) -> Value:
+        return values if self.valid is None else keep_first(values, self.valid)
+
+    def write(self, tensor: Pointer, values: Value) -> None:
+        if self.room is None:
+            store(tensor + self.place, self.masked(values))
+        else:
+            store_first(tensor + self.place, self.masked(values), self.room)
 
 
-def each_vector(plan: Plan, tile: Pointer, body: Any) -> None:
-    """`body` gets the record, a way to load from a tensor, a way to zero lanes that do not count, and a way to store."""
-    offset = tile[0]
-
+def each_vector(plan: Plan, tile: Pointer, body: Callable[[Vector], None]) -> None:
     def visit(at: Value) -> None:
-        vector = plan.vectors + at
-        place = offset + vector[MEMORY]
+        memory, scratch, memory_step, scratch_step, valid, room, count = (plan.runs[at + n] for n in range(RECORD))
+        first = tile[0] + memory
 
-        def whole() -> None:
-            body(
-                vector,
-                lambda tensor: load(tensor + place, plan.lanes),
-                lambda values: values,
-                lambda values: store(plan.result + place, values),
-            )
+        def loop(*limits: Value) -> Callable[[], None]:
+            def turn(n: Value) -> None:
+                body(Vector(first + n * memory_step, scratch + n * scratch_step, plan.lanes, *limits))
 
-        def put(values: Value) -> None:
-            target, values = plan.result + place, keep_first(values, vector[VALID])
-            branch(
-                vector[ROOM] >= plan.lanes,
-                lambda: store(target, values),
-                lambda: store_first(target, values, vector[ROOM]),
-            )
+            return lambda: repeat(0, count, 1, turn)
 
-        def partial() -> None:
-            body(
-                vector,
-                lambda tensor: fetch(plan, tensor, offset, vector),
-                lambda values: keep_first(values, vector[VALID]),
-                put,
-            )
-
-        branch(vector[VALID] == plan.lanes, whole, partial)
+        branch(valid == plan.lanes, loop(), lambda: branch(room == plan.lanes, loop(valid), loop(valid, room)))
 
     repeat(tile[1] * RECORD, tile[2] * RECORD, RECORD, visit)
 
 
 def early_sums(plan: Plan, values: Pointer, spare: Pointer, mirrored: bool) -> Pointer:
-    """Sums along each window axis but the last, into the two arrays at `spare` in turn. Gives the last result."""
+    """Sums along each window axis but the last, each into the next array at `spare`. Gives the last result."""
 
     def result_of(count: Any) -> Pointer:
         return values + select(count == 0, 0 * count, (address(spare) - address(values)) // 4 + (count - 1) * plan.area)
@@ -141,31 +126,34 @@ def early_sums(plan: Plan, values: Pointer, spare: Pointer, mirrored: bool) -> P
 @traced
 def run_tile(plan: Plan, tile: Pointer, scratch: Pointer) -> None:
     squares, shared, direct, spare = (scratch + number * plan.area for number in (0, 1, 2, 3 if plan.backward else 1))
-    following = tile[3]
+    ahead = tile[3] - tile[0]
 
-    def fetch_next(vector: Pointer, tensor: Pointer) -> None:
-        prefetch(tensor + (following + vector[MEMORY]), False, 2)
+    def fetch_next(vector: Vector, tensor: Pointer) -> None:
+        prefetch(tensor + ahead + vector.place, False, 2)
 
-    def square(vector: Pointer, read: Any, masked: Any, _: Any) -> None:
-        x = read(plan.src)
-        store(squares + vector[SCRATCH], masked(x * x))
+    def square(vector: Vector) -> None:
+        x = vector.read(plan.src)
+        store(squares + vector.scratch, vector.masked(x * x))
 
-    def normalise(vector: Pointer, read: Any, masked: Any, write: Any) -> None:
+    def normalise(vector: Vector) -> None:
         fetch_next(vector, plan.src)
         fetch_next(vector, plan.diff_dst if plan.backward else plan.result)
-        at = vector[SCRATCH]
-        scale, reciprocal = scale_and_reciprocal(plan, fma(last_sum(plan, sums + at, plan.below), plan.alpha, plan.k))
+        omega = fma(last_sum(plan, sums + vector.scratch, plan.below), plan.alpha, plan.k)
+        x, (scale, reciprocal) = vector.read(plan.src), scale_and_reciprocal(plan, omega)
         if plan.backward:
-            gradient = read(plan.diff_dst) * scale
-            store(direct + at, gradient)
-            store(shared + at, masked(gradient * (read(plan.src) * reciprocal)))
+            gradient = vector.read(plan.diff_dst) * scale
+            store(direct + vector.scratch, gradient)
+            store(shared + vector.scratch, vector.masked(gradient * (x * reciprocal)))
         else:
-            write(read(plan.src) * scale)
+            vector.write(plan.result, x * scale)
 
-    def gather(vector: Pointer, read: Any, _: Any, write: Any) -> None:
+    def gather(vector: Vector) -> None:
         fetch_next(vector, plan.result)
-        at, factor = vector[SCRATCH], read(plan.src) * (plan.alpha * plan.beta * -2)
-        write(fma(factor, last_sum(plan, sums + at, plan.above), load(direct + at, plan.lanes)))
+        factor, total = (
+            vector.read(plan.src) * (plan.alpha * plan.beta * -2),
+            last_sum(plan, sums + vector.scratch, plan.above),
+        )
+        vector.write(plan.result, fma(factor, total, load(direct + vector.scratch, plan.lanes)))
 
     each_vector(plan, tile, square)
     sums = early_sums(plan, squares, spare, mirrored=False)

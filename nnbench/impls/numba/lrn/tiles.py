@@ -10,7 +10,7 @@ from nnbench.impls.numba.boxes import Loop, axis_terms, merged, pieces
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
 
-TILE = 3072  # elements; with its scratch arrays, a tile should stay in the first cache
+TILE = 1024  # elements; with its scratch arrays, a tile should stay in the first cache
 SHORTEST_RUN = 128  # contiguous elements, below which memory is slow to fetch
 
 
@@ -26,7 +26,7 @@ class Side(NamedTuple):
 
 class Tiling(NamedTuple):
     tiles: Array
-    vectors: Array
+    runs: Array
     windows: list[tuple[int, int, int]]  # stride in scratch, taps below and above; the innermost last
     span: int  # of a tile in scratch
     lanes: int
@@ -50,8 +50,22 @@ def scratch_strides(sides: list[Side], lanes: int, padded: bool) -> list[int]:
     return strides
 
 
+def as_runs(vectors: Array) -> Array:
+    """Neighbours that are alike and evenly spaced share a record."""
+    runs: list[list[int]] = []
+    for memory, scratch, *limits in vectors.tolist():
+        if runs and (run := runs[-1])[4:6] == limits:
+            if run[6] == 1:
+                run[2:4] = memory - run[0], scratch - run[1]
+            if (memory, scratch) == (run[0] + run[6] * run[2], run[1] + run[6] * run[3]):
+                run[6] += 1
+                continue
+        runs.append([memory, scratch, 0, 0, *limits, 1])
+    return np.array(runs)
+
+
 def list_vectors(sides: list[Side], strides: list[int], lanes: int) -> Array:
-    """In the order of memory, so that what a vector stores beyond its own lanes is overwritten by later ones."""
+    """Those that are not whole come first, in the order of memory: what they store beyond is then overwritten."""
     memory, scratch, valid = np.zeros(1, int), np.zeros(1, int), np.ones(1, bool)
     for side, stride in zip(sides, strides, strict=False):
         index = np.arange(len(side.offsets))[:, None]
@@ -70,9 +84,10 @@ def list_vectors(sides: list[Side], strides: list[int], lanes: int) -> Array:
     firsts = np.flatnonzero((np.arange(len(memory)) - starts) % lanes == 0)
     counted = np.concatenate([[0], np.cumsum(valid)])
     lanes_valid = counted[np.minimum(firsts + lanes, stops[firsts])] - counted[firsts]
-    return np.stack(
-        [memory[firsts], scratch[firsts], lanes_valid, np.minimum(lanes, ends(gaps)[1][firsts] - firsts)], 1
-    )
+    room = np.minimum(lanes, ends(gaps)[1][firsts] - firsts)
+    column = (firsts - starts[firsts]) // lanes  # short rows make longer runs when they are taken by columns
+    order = np.argsort(np.where(lanes_valid < lanes, -1, column * (column.max() < 3)), kind="stable")
+    return np.stack([memory[firsts], scratch[firsts], lanes_valid, room], 1)[order]
 
 
 @lru_cache(maxsize=64)
@@ -104,9 +119,12 @@ def tiling(layout: Layout, axes: tuple[int, ...], below: int, above: int) -> Til
     innermost = full[0].offsets
     contiguous = int(np.argmax(np.append(innermost != np.arange(len(innermost)), True)))
     blocked = any(len(axis_terms(layout, axis)) > 1 for axis in axes)
-    lanes = 8 if contiguous <= 8 and (blocked or full[0].below or full[0].above) else 16
+    ragged = contiguous < 32 and 0 < contiguous % 16 <= 8
+    lanes = 8 if ragged and (blocked or full[0].below or full[0].above) else 16
     strides = scratch_strides(full, lanes, padded=blocked and contiguous % lanes > 0)
-    lists = [list_vectors(with_turns(turns), strides, lanes) for turns in (taken, loop.extent % taken) if turns]
+    lists = [
+        as_runs(list_vectors(with_turns(turns), strides, lanes)) for turns in (taken, loop.extent % taken) if turns
+    ]
     last = tiles[:, 1] < taken
     tiles[:, 1], tiles[:, 2] = last * len(lists[0]), len(lists[0]) + last * len(lists[-1])
     reaches = [(stride, s.below, s.above) for s, stride in zip(full, strides, strict=False) if s.below or s.above]

@@ -110,3 +110,18 @@ def power(base: Value, exponent: Operand) -> Value:
     """For a base that is not negative, and an exponent that is not 0."""
     ordinary = (base > 0) & (base < float("inf"))
     return exp2(select(ordinary, log2(base), (base - 1) * float("inf")) * exponent)
+
+
+def inverse_powers(x: Value) -> tuple[Value, Value]:
+    """x^-3/4 and 1 / x, to 6 ulps, without a division. Where t = x r^2 is near 1, t^-p is near 1 + p - p t."""
+    r, finite = estimate("rsqrt", x), at_most(x, 3e38)
+    if r is None:
+        root = sqrt(x)
+        return 1 / (root * sqrt(root)), 1 / x
+    if AVX512 and x.lanes >= LANES and (inverse := estimate("rsqrt", r)):  # its square root is slow
+        root = r * at_most(inverse, 1e30)
+        r = root * root
+    else:
+        root = sqrt(r)
+    t = finite * r * r
+    return r * fma(t, -0.75, 1.75) * root, r * r * (2 - t)

@@ -17,7 +17,6 @@ CONVERTS_F16 = not X86 or "f16c" in FEATURES
 LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a register; LLVM spreads a wider Value over several
 REGISTERS = 32 if AVX512 or not X86 else 16
 CACHE_LINE = 64
-STREAMING_BYTES = 8 << 20  # a larger output would push its own input out of the last cache
 
 
 def _core_cache() -> int:

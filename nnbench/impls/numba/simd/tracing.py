@@ -55,10 +55,12 @@ class Model(models.PrimitiveModel):
 
 
 class TracedPlan:
-    """A plan as traced code sees it."""
+    """A plan as traced code sees it. Its fields are loaded ahead of that code's loops and branches."""
 
     def __init__(self, code: Any, type: PlanType) -> None:
-        self._code, self._type = code, type
+        self._code, self._type, self._ahead = code, type, builder().block
+        builder().branch(body := builder().append_basic_block())
+        builder().position_at_end(body)
 
     def __getattr__(self, name: str) -> Any:
         for number, (field, kind, detail) in enumerate(self._type.fields):
@@ -66,9 +68,11 @@ class TracedPlan:
                 return detail
             if field == name:
                 lowered = BYTE_POINTER if kind == "pointer" else llvm_type(detail, 1)
-                code = builder().load((Pointer(self._code, "s64") + number).to(lowered))
-                code.set_metadata("invariant.load", builder().module.add_metadata([]))  # so it leaves the loops
-                return Pointer(code, detail) if kind == "pointer" else Value(code, detail)
+                with builder().goto_block(self._ahead):
+                    code = builder().load((Pointer(self._code, "s64") + number).to(lowered))
+                code.set_metadata("invariant.load", builder().module.add_metadata([]))  # so it leaves Numba's loops
+                vars(self)[name] = Pointer(code, detail) if kind == "pointer" else Value(code, detail)
+                return vars(self)[name]
         raise AttributeError(name)
 
 
