@@ -1,4 +1,7 @@
-// The cell update, on WIDTH cells at once. USUAL promises sigmoid, tanh and tanh.
+// The cell update, on WIDTH cells at once.
+//
+// EXTRAS is what the code must allow for: 0 is the textbook cell, 1 adds peepholes, clips and couplings, and 2 adds
+// other activations. Their branches would keep a GPU from working on several cells at a time.
 
 #include "layer.cl"
 
@@ -19,7 +22,7 @@ INLINE Floats within(Floats x, float least, float greatest) {
 #endif
 }
 
-INLINE Floats clipped(Floats x, float limit) { return within(x, -limit, limit); }
+INLINE Floats clipped(Floats x, float limit) { return EXTRAS ? within(x, -limit, limit) : x; }
 
 // The sigmoid of `slope * x`.
 INLINE Floats logistic(Floats x, float slope) {
@@ -28,7 +31,7 @@ INLINE Floats logistic(Floats x, float slope) {
     asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 #else
-    return 1.0f / (1.0f + exp(clipped(-slope * x, 80.0f)));
+    return 1.0f / (1.0f + exp(within(-slope * x, -80.0f, 80.0f)));
 #endif
 }
 
@@ -54,7 +57,7 @@ static __attribute__((noinline)) void activate_any(int kind, float a, float b, F
 }
 
 INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
-    if (USUAL) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
+    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
     activate_any(activation.kind, activation.alpha, activation.beta, &x);
     return x;
 }
@@ -66,9 +69,10 @@ INLINE Cell remember(const Layer p, int direction, Floats a_i, Floats a_f, Float
     Floats i = activate(ACTIVATION(gates), SIGMOID, clipped(a_i, p.clip));
     Floats f = activate(ACTIVATION(gates), SIGMOID, clipped(a_f, p.clip));
     Floats z = activate(ACTIVATION(candidate), TANH, clipped(a_z, p.clip));
+    int couple = EXTRAS ? p.couple : UNCOUPLED;
     Cell cell;
-    cell.i = p.couple == CIFG ? 1.0f - f : p.couple == CLDNN ? i * (1.0f - a_f) : i;
-    cell.f = p.couple == ONNX ? 1.0f - i : f;
+    cell.i = couple == CIFG ? 1.0f - f : couple == CLDNN ? i * (1.0f - a_f) : i;
+    cell.f = couple == ONNX ? 1.0f - i : f;
     cell.c = clipped(cell.f * c + cell.i * z, p.cell_clip);
     return cell;
 }

@@ -18,14 +18,12 @@ lstm:
     - set: {TENSOR: 0}
     - {when: {ptx: 90}, set: {TENSOR: 1}}
 
-# tiles.cl and resident.cl explain the rest. 0 leaves the choice to the estimates in plans.py.
-# Facts: type, batch, cells.
+# The kernels explain the rest. What is not set is left to the estimates in plans.py, and a kernel's name set to 0
+# rules that kernel out. Facts: type, batch, cells.
 lstm_inputs:
   choices: {TEAMS: [1, 2], COLUMNS: [64, 128, 256]}
-  rules:
-    - set: {TEAMS: 0, COLUMNS: 0}
+  rules: []
 
 lstm_recurrence:
   choices: {CELLS: [8, 16, 32], TILES: [1, 2], WARPS: [4, 8], RESIDENT: [0, 1], STREAMED: [0, 1]}
-  rules:
-    - set: {RESIDENT: 1, STREAMED: 1, CELLS: 0, TILES: 0, WARPS: 0, TEAMS: 0, COLUMNS: 0}
+  rules: []

@@ -3,7 +3,7 @@
 enum { F32, F16, BF16 };
 
 // A tensor by time, row, direction and channel. An axis that it lacks has the stride 0.
-typedef struct { long type, offset, time, row, direction, channel; } View;
+typedef struct { ulong offset; uint type, time, row, direction, channel; } View;
 
 typedef struct { int kind; float alpha, beta; } Activation;
 typedef struct { Activation gates, candidate, cell; } Activations;
@@ -27,8 +27,11 @@ typedef struct {
     global void *scratch
 #define LAYER p, lens, bias, peep, proj_bias, cells, dst, hn, cn, scratch
 
-INLINE long place_in(const View v, int time, int row, int direction, int channel) {
-    return v.offset + time * v.time + row * v.row + direction * v.direction + channel * v.channel;
+// One instruction on a GPU, where a product of two longs takes five.
+INLINE ulong times(uint a, uint b) { return (ulong)a * b; }
+
+INLINE ulong place_in(const View v, int time, int row, int direction, int channel) {
+    return v.offset + times(direction, v.direction) + times(channel, v.channel) + times(row, v.row) + times(time, v.time);
 }
 
 // A tensor that is absent holds zeros.
@@ -71,15 +74,15 @@ INLINE void start_row(LAYER_ARGUMENTS, global const void *h0, global const void 
         WRITE(hn, 0, row, direction, channel, p.zero_empty ? 0.0f : READ(h0, 0, row, direction, channel));
 }
 
-// Where a step's output for a row starts in dst.
-INLINE long output_place(const Layer p, int direction, int step, int row, int length) {
-    return place_in(p.dst, p.by_step ? step : time_of(p, direction, step, length), row, direction, 0);
+INLINE global STORED(T) *output_at(const Layer p, global void *dst, int direction, int step, int row, int length,
+                                   int channel) {
+    int time = p.by_step ? step : time_of(p, direction, step, length);
+    return (global STORED(T) *)dst + place_in(p.dst, time, row, direction, channel);
 }
 
 // Hands one value of h to dst and hn.
 INLINE void emit_output(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, float h) {
     if (row >= p.rows || channel >= p.outputs) return;
-    long at = output_place(p, direction, step, row, length) + channel * p.dst.channel;
-    if (dst) STORE(T, 1, step < length ? h : 0.0f, (global STORED(T) *)dst + at);
-    if (hn && step == length - 1) WRITE(hn, 0, row, direction, channel, h);
+    if (dst) STORE(T, 1, step < length ? h : 0.0f, output_at(p, dst, direction, step, row, length, channel));
+    if (step == length - 1 && hn) WRITE(hn, 0, row, direction, channel, h);
 }

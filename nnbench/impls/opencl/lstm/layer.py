@@ -9,13 +9,14 @@ import pyopencl as cl
 
 from nnbench.drivers.lstm.activations import PARAMETERS
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import FLOATS, TYPES
 
 FOLDER = Path(__file__).parent
 COUPLINGS = ("none", "cifg", "onnx", "cldnn")
-VIEW = np.dtype([("fields", np.int64, 6)], align=True)
+VIEW = np.dtype([("offset", "u8"), ("type", "u4"), ("strides", "u4", 4)], align=True)
 ACTIVATION = np.dtype("i4, f4, f4")
 LAYER = np.dtype([("views", VIEW, 6), ("sizes", "i4", 13), ("clips", "f4", 4), ("acts", ACTIVATION, 6)], align=True)
 
@@ -47,7 +48,9 @@ class View(NamedTuple):
 
     @property
     def struct(self) -> Any:
-        return np.array(((FLOATS.index(self.type), *self[2:]),), VIEW)[()]
+        if max(strides := self[3:]) >= 1 << 32:
+            raise Unsupported("a stride of 2^32 elements or more")
+        return np.array((self.offset, FLOATS.index(self.type), strides), VIEW)[()]
 
 
 def tensor_view(call: ClCall, name: str, *axes: str) -> View:

@@ -11,14 +11,18 @@
 #define operand_f16 f16
 #define operand_bf16 bf16
 
-typedef struct { float r, proj, h, unprojected; } Scales;
+typedef struct { float r, proj, h, unprojected, to_h, to_unprojected; } Scales;  // the last two are reciprocals
 
-// Eight values at an aligned address. NVIDIA's compiler would move a ushort8 in two halves.
+// Values as they are loaded. NVIDIA's compiler would move a ushort8 in halves, and wait to unpack it at once.
 #if SPLIT
+typedef float4 Four;
 typedef float8 Eight;
+#define WIDEN_FOUR(v) (v)
 #define WIDEN_EIGHT(v) (v)
 #else
+typedef uint2 Four;
 typedef uint4 Eight;
+#define WIDEN_FOUR(v) WIDEN(T, 4, as_ushort4(v))
 #define WIDEN_EIGHT(v) WIDEN(T, 8, as_ushort8(v))
 #endif
 #define LOAD_EIGHT(at) (*(global const Eight *)(at))
@@ -35,14 +39,14 @@ INLINE float join_planes(float high, float mixed) {
 // piece, with the 16-byte parts of a row permuted as the tensor cores expect to find them in local memory.
 #define LINE (64 / PLANES)
 
-INLINE long place_in_lines(long row, int k, int plane, int tile_rows, int width) {
-    uint within = (uint)row & (tile_rows - 1), line = (uint)k / LINE, part = (uint)k % LINE / 8 + 4 * plane;
-    return (row - within) * width * PLANES + (line * tile_rows + within) * 64 + (part ^ within % 8) * 8 + k % 8;
+INLINE ulong place_in_lines(uint row, uint k, int plane, int tile_rows, int width) {
+    uint within = row & (tile_rows - 1), part = k % LINE / 8 + 4 * plane;
+    return times(row - within, width * PLANES) + ((k / LINE * tile_rows + within) * 64 + (part ^ within % 8) * 8 + k % 8);
 }
 
 // Chunks: eight rows by 32 values, of which each lane of a warp takes 16 bytes.
 #define CHUNK 32
 
-INLINE long place_in_chunks(long row, int k, int plane, int width) {
-    return (row & -8) * width * PLANES + (((uint)k / CHUNK * PLANES + plane) * 8 + (row & 7)) * CHUNK + (uint)k % CHUNK;
+INLINE uint place_in_chunks(uint row, uint k, int plane, int width) {
+    return (row & -8) * width * PLANES + row % 8 * CHUNK + (k / CHUNK * PLANES + plane) * 8 * CHUNK + k % CHUNK;
 }

@@ -44,7 +44,7 @@ kernel void stage(LAYER_ARGUMENTS, global const STORED(T) *src, global const STO
     global const STORED(T) *from = !state ? src + place_in(p.src, time, row, direction, 0)
                                    : h0   ? h0 + place_in(p.h0, 0, row, direction, 0) : 0;
     long stride = state ? p.h0.channel : p.src.channel;
-    long to = state ? (long)direction * h_rows + row : (long)direction * x_rows + get_group_id(0);
+    uint to = state ? direction * h_rows + row : direction * x_rows + get_group_id(0);
     int count = state ? p.recurrents : p.inputs, width = state ? h_width : x_width;
     int tile_rows = state ? h_tile_rows : x_tile_rows;
     int exponent = SPLIT ? exponent_for(from, stride, count, &greatest) : 0;

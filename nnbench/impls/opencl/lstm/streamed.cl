@@ -1,117 +1,132 @@
 // The recurrence for large batches and large layers: a tiled product whose sums go straight into the cell update.
 //
-// One launch runs all steps. A tile of rows has a counter of the tiles of columns that are finished, and the next
-// stage starts on these rows when the count is full. h alternates between two places.
+// One launch runs all steps. A tile of rows has a counter of the work-items that have finished their columns, and
+// the next stage starts on these rows when the count is full. h alternates between two places.
 
 #define RUN 4
-#include "tiles.cl"
 #include "recurrence.cl"
+#include "tiles.cl"
 
 #define COUNTER_SPACING 32  // a cache line each
+#define FOR_RUNS UNROLL for (int which = 0; which < 2; which++) UNROLL for (int run = 0; run < RUNS; run++)
+#define FOR_FOUR UNROLL for (int i = 0; i < 4; i++)
+#define FOUR(values) (float4)(values[0], values[1], values[2], values[3])
 
-INLINE void publish(global ushort *values, int width, long row, int k, float4 value) {
+// A work-item's part of a tile.
+typedef struct { int direction, step, rows[2], lengths[2], first_cell; } Part;
+
+INLINE void publish(global ushort *values, int width, uint row, int k, float4 value) {
     UNROLL for (int plane = 0; plane < PLANES; plane++)
         ALIGNED(f16, 4, values + place_in_lines(row, k, plane, TILE_ROWS, width)) = PLANE_OF(4, plane, value);
 }
 
-INLINE void await_count(global uint *counter, uint count, int *patience, global int *gave_up) {
-    if (!get_local_id(0)) {
-        while (read_count(counter) < count && keep_waiting(patience, gave_up)) {}
-        if (*patience) *patience = PATIENCE;
-        order_copies();
+INLINE void emit_four(LAYER_ARGUMENTS, Part part, int which, int channel, float4 h) {
+    int row = part.rows[which], length = part.lengths[which];
+    global STORED(T) *to = output_at(p, dst, part.direction, part.step, row, length, channel);
+    if (part.step < length - 1 && p.dst.channel == 1 && channel + 4 <= p.outputs && (size_t)to % sizeof(Four) == 0) {
+        if (dst) STORE_ALIGNED(T, 4, h, to);
+        return;
     }
-#if !HOPPER  // there the one who waited also starts the copies
-    barrier(CLK_GLOBAL_MEM_FENCE);
-#endif
+    _Pragma("nounroll") for (int i = 0; i < 4; i++, h = h.yzwx)
+        emit_output(LAYER, part.direction, part.step, row, length, channel + i, h.x);
 }
 
-INLINE void announce(global uint *counter) {
-    order_copies();
-    barrier(CLK_GLOBAL_MEM_FENCE);
-    if (!get_local_id(0)) count_up(counter);
+INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part, global ushort *out,
+                         global uint *counter) {
+    int direction = part.direction, step = part.step;
+    // What the update needs is on its way during the product.
+    Eight inputs[2][RUNS][2];
+    float4 c[2][RUNS], new_h[2][RUNS];
+    float h_scales[2];
+    FOR_RUNS {
+        int row = min(part.rows[which], p.rows - 1), cell = part.first_cell + 16 * run;
+        global const Four *at = input_gates(p, from_input, direction, step, row, part.lengths[which], cell);
+        UNROLL for (int pair = 0; pair < 2; pair++) inputs[which][run][pair] = LOAD_EIGHT(at + 2 * pair);
+        c[which][run] = ALIGNED(f32, 4, cell_state(p, cells, direction, row, cell));
+        h_scales[which] = SPLIT && !step ? h0_scales[direction * padded_rows + row] : scales.h;
+    }
+    Sums sums = {0};
+    multiply_tile(ring, tile, &sums);
+    float gates[2][RUNS][3][4];
+    FOR_RUNS {
+        int cell = part.first_cell + 16 * run;
+        float hs[4], cs[4] = {c[which][run].x, c[which][run].y, c[which][run].z, c[which][run].w};
+        FOR_FOUR {
+            float4 sum = own_sums(&sums, which, run, i);
+            float8 input = WIDEN_EIGHT(inputs[which][run][i / 2]);
+            float4 a = (SPLIT ? sum * scales.r * h_scales[which] : sum) + (i % 2 ? input.hi : input.lo);
+            Cell new = advance(p, peep, direction, cell + i, a, cs[i]);
+            hs[i] = cell + i < p.cells ? new.h : 0.0f;
+            cs[i] = new.c;
+            gates[which][run][0][i] = new.i, gates[which][run][1][i] = new.f, gates[which][run][2][i] = new.o;
+        }
+        c[which][run] = FOUR(cs), new_h[which][run] = FOUR(hs);
+        float4 value = SPLIT ? FOUR(hs) * (PROJECTS ? scales.to_unprojected : scales.to_h) : FOUR(hs);
+        publish(out, PROJECTS ? p.pitch : h_width, direction * padded_rows + part.rows[which], cell, value);
+    }
+    count_in(counter, CREW, CREW_ITEMS);
+    FOR_RUNS {  // nobody waits for these
+        int row = part.rows[which], cell = part.first_cell + 16 * run;
+        if (step < part.lengths[which]) ALIGNED(f32, 4, cell_state(p, cells, direction, row, cell)) = c[which][run];
+        if (!PROJECTS) emit_four(LAYER, part, which, cell, new_h[which][run]);
+        if (step != part.lengths[which] - 1) continue;
+        float4 i = FOUR(gates[which][run][0]), f = FOUR(gates[which][run][1]), o = FOUR(gates[which][run][2]), last = c[which][run];
+        _Pragma("nounroll") for (int at = cell; at < cell + 4; at++, i = i.yzwx, f = f.yzwx, o = o.yzwx, last = last.yzwx)
+            emit_cell(LAYER, direction, row, at, i.x, f.x, o.x, last.x);
+    }
 }
 
-#define FOR_RUNS UNROLL for (int which = 0; which < 2; which++) UNROLL for (int run = 0; run < RUNS; run++)
-#define FOUR(values) (float4)(values[0], values[1], values[2], values[3])
+INLINE void project_outputs(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part, global ushort *out,
+                            global uint *counter) {
+    Sums sums = {0};
+    multiply_tile(ring, tile, &sums);
+    float4 new_h[2][RUNS][RUN];
+    FOR_RUNS UNROLL for (int cell = 0; cell < RUN; cell++) {
+        int channel = 4 * (part.first_cell + 16 * run + cell);
+        float4 sum = own_sums(&sums, which, run, cell);
+        float values[4] = {sum.x, sum.y, sum.z, sum.w};
+        FOR_FOUR values[i] = project(p, proj_bias + part.direction * h_width, scales, channel + i, values[i]);
+        new_h[which][run][cell] = FOUR(values);
+        publish(out, h_width, part.direction * padded_rows + part.rows[which], channel, FOUR(values) * scales.to_h);
+    }
+    count_in(counter, CREW, CREW_ITEMS);
+    FOR_RUNS UNROLL for (int cell = 0; cell < RUN; cell++)
+        emit_four(LAYER, part, which, 4 * (part.first_cell + 16 * run + cell), new_h[which][run][cell]);
+}
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS, global uint *counters) {
     OPEN_RING(ring);
     uint row_tiles = padded_rows / TILE_ROWS, cell_tiles = p.pitch / (COLUMNS / 4);
     uint output_tiles = PROJECTS ? h_width / COLUMNS : 0;
-    long h_size = (long)p.directions * padded_rows * h_width * PLANES;
+    ulong h_size = times(p.directions * padded_rows, h_width * PLANES);
     global ushort *unprojected = h + 2 * h_size;
-    float to_operand = 1.0f / (PROJECTS ? scales.unprojected : scales.h), to_h = 1.0f / scales.h;
     int patience = PATIENCE;
     for (int stage = first; stage < end; stage++) {
         int step = PROJECTS ? stage / 2 : stage;
         bool projecting = PROJECTS && stage % 2;
-        global ushort *old_h = h + step % 2 * h_size, *new_h = h + (step + 1) % 2 * h_size;
-        uint column_tiles = projecting ? output_tiles : cell_tiles;
-        for (uint index = get_group_id(0); index < p.directions * row_tiles * column_tiles; index += get_num_groups(0)) {
-            uint column = index % column_tiles, row_tile = index / column_tiles, direction = row_tile >= row_tiles;
-            int lines = (projecting ? p.pitch : h_width) / LINE, first_row = (row_tile - direction * row_tiles) * TILE_ROWS;
-            global const ushort *weights = (projecting ? proj : r) + (long)(direction * column_tiles + column) * lines * WEIGHTS_SIZE;
-            Tile tile = {(projecting ? unprojected : old_h) + (long)row_tile * lines * ROWS_SIZE, KEPT && stage > first ? 0 : weights, lines};
-            global uint *counter = counters + row_tile * COUNTER_SPACING;
-            await_count(counter, step * (cell_tiles + output_tiles) + projecting * cell_tiles, &patience, gave_up);
-            fetch_first_lines(ring, tile);
-
-            // What the update needs is on its way during the product.
-            int lengths[2] = {length_of(p, lens, first_row + own_row(0)), length_of(p, lens, first_row + own_row(1))};
-            Eight inputs[2][RUNS][2];
-            float4 old_c[2][RUNS];
-            float row_scales[2];
-#define ROW (first_row + own_row(which))
-#define CELL (column * (COLUMNS / 4) + own_run(run))
-#define PADDED_ROW ((long)direction * padded_rows + ROW)
-#define CELL_STATE ALIGNED(f32, 4, cells + ((long)direction * p.rows + ROW) * p.pitch + CELL)
-            FOR_RUNS {
-                bool live = !projecting && step < lengths[which];
-                global const STORED(T) *at = input_gates(p, from_input, direction, step, ROW, lengths[which], CELL);
-                UNROLL for (int pair = 0; pair < 2; pair++) inputs[which][run][pair] = live ? LOAD_EIGHT(at + 8 * pair) : (Eight)0;
-                old_c[which][run] = live ? CELL_STATE : 0.0f;
-                row_scales[which] = SPLIT && live && !step ? h0_scales[PADDED_ROW] : scales.h;
-            }
-            Sums sums;
-            multiply_tile(&ring, tile, &sums);
-
-            if (projecting) {
-                FOR_RUNS UNROLL for (int i = 0; i < RUN; i++) {
-                    int channel = 4 * (CELL + i);
-                    float4 sum = own_sums(&sums, which, run, i) * scales.proj * scales.unprojected;
-                    float values[4] = {sum.x, sum.y, sum.z, sum.w};
-                    UNROLL for (int j = 0; j < 4; j++) {
-                        values[j] = channel + j < p.outputs ? project(p, proj_bias, direction * h_width + channel + j, values[j]) : 0.0f;
-                        emit_output(LAYER, direction, step, ROW, lengths[which], channel + j, values[j]);
+        global ushort *old_h = h + (step & 1 ? h_size : 0), *new_h = h + (step & 1 ? 0 : h_size);
+        uint columns = projecting ? output_tiles : cell_tiles, lines = (uint)(projecting ? p.pitch : h_width) / LINE;
+        uint finished = (step * (cell_tiles + output_tiles) + projecting * cell_tiles) * CREW_ITEMS;
+        // A group takes CREWS tiles at a time, one below the other. So a cell has the same crew in every step.
+        for (uint set = get_group_id(0); set < p.directions * row_tiles / CREWS * columns; set += get_num_groups(0))
+            _Pragma("nounroll") for (uint turn = 0; turn < CREWS; turn++) {
+                uint column = set % columns, row_tile = set / columns * CREWS + turn, direction = row_tile >= row_tiles;
+                Tile tile = {(projecting ? unprojected : old_h) + times(row_tile, lines * ROWS_SIZE),
+                             (projecting ? proj : r) + times(direction * columns + column, lines * WEIGHTS_SIZE), lines};
+                global uint *counter = counters + row_tile * COUNTER_SPACING;
+                if (FEEDS) {
+                    while ((int)(read_count(counter) - finished) < 0 && keep_waiting(&patience, gave_up)) {}
+                    renew(&patience);
+                    feed_tile(&ring, tile);
+                } else if (is_own_turn(&ring, tile)) {
+                    Part part = {direction, step, .first_cell = column * (COLUMNS / 4) + own_run(0)};
+                    UNROLL for (int which = 0; which < 2; which++) {
+                        part.rows[which] = (row_tile - direction * row_tiles) * TILE_ROWS + own_row(which);
+                        part.lengths[which] = length_of(p, lens, part.rows[which]);
                     }
-                    publish(new_h, h_width, PADDED_ROW, channel, FOUR(values) * to_h);
+                    if (projecting) project_outputs(RECURRENCE, &ring, tile, part, new_h, counter);
+                    else update_cells(RECURRENCE, &ring, tile, part, PROJECTS ? unprojected : new_h, counter);
                 }
             }
-            float new_hs[2][RUNS][RUN], new_cs[2][RUNS][RUN];
-            if (!projecting) FOR_RUNS {
-                float4 c = old_c[which][run];
-                Cell new[RUN];
-                UNROLL for (int i = 0; i < RUN; i++) {
-                    float4 sum = own_sums(&sums, which, run, i);
-                    float8 input = WIDEN_EIGHT(inputs[which][run][i / 2]);
-                    float4 a = (SPLIT ? sum * scales.r * row_scales[which] : sum) + (i % 2 ? input.hi : input.lo);
-                    new[i] = advance(p, peep, direction, CELL + i, a, i == 0 ? c.x : i == 1 ? c.y : i == 2 ? c.z : c.w);
-                    new_hs[which][run][i] = step < lengths[which] && CELL + i < p.cells ? new[i].h : 0.0f;
-                    new_cs[which][run][i] = new[i].c;
-                }
-                float4 value = FOUR(new_hs[which][run]);
-                publish(PROJECTS ? unprojected : new_h, PROJECTS ? p.pitch : h_width, PADDED_ROW, CELL, SPLIT ? value * to_operand : value);
-                if (step == lengths[which] - 1)
-                    UNROLL for (int i = 0; i < RUN; i++)
-                        emit_cell(LAYER, direction, ROW, CELL + i, new[i].i, new[i].f, new[i].o, new[i].c);
-            }
-            announce(counter);
-            // Nobody waits for the rest.
-            if (!projecting) FOR_RUNS {
-                if (step < lengths[which]) CELL_STATE = FOUR(new_cs[which][run]);
-                UNROLL for (int i = 0; i < RUN * !PROJECTS; i++)
-                    emit_output(LAYER, direction, step, ROW, lengths[which], CELL + i, new_hs[which][run][i]);
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.drivers.lstm.activations import USUAL, Activation
-from nnbench.errors import Unsupported
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import Defines
 from nnbench.impls.opencl.lstm import plans
@@ -21,7 +21,7 @@ HOPPER = 90
 LONGEST_SPLIT_SUM = 8192  # the tensor cores round towards zero, which in a longer sum would show in f32
 STAGE_GROUP = 128
 COUNTER_BYTES = 128
-SCALES = np.dtype("f4, f4, f4, f4")
+SCALES = np.dtype("f4, f4, f4, f4, f4, f4")
 
 
 class WaitingCall(ClCall):
@@ -58,6 +58,13 @@ def unprojected_reach(layer: Layer) -> float:
     return max(reach(gates) * reach(cell) for gates, _, cell in activations)
 
 
+def extras(p: Lstm) -> int:
+    """cell.cl's EXTRAS."""
+    if not p.activations(0) == p.activations(1) == USUAL:
+        return 2
+    return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
+
+
 def suits_tensor_cores(layer: Layer) -> bool:
     """Layer norm needs whole rows in one group. Split f32 needs to know how large h may grow."""
     p, device = layer.problem, layer.call.device
@@ -76,11 +83,8 @@ class TensorLayer:
         facts: dict[str, Any] = {"type": p.dt, "batch": p.mb, "cells": p.dhc}
         inputs = plans.best(plans.input_plans(p, layer.inputs, units), knobs("lstm_inputs", **facts))
         self.choice = choice = knobs("lstm_recurrence", **facts)
-        candidates = [plans.resident_plans(p, units)] * choice["RESIDENT"] + [plans.streamed_plans(p, units)] * choice["STREAMED"]
-        recurrence = plans.best((plan for kind in candidates for plan in kind), choice)
-        if not inputs or not recurrence:
-            raise Unsupported("no tile agrees with the knobs")
-        self.inputs, self.plan, self.resident = inputs, recurrence, "CELLS" in recurrence.defines
+        recurrence = plans.best(plans.recurrence_plans(p, units), choice)
+        self.inputs, self.plan, self.resident = inputs, recurrence, recurrence.kernel == "resident"
         self.arguments = layer.arguments(recurrence.cells, recurrence.width)
         self.x = call.scratch(self.operand_bytes(layer.feeds * inputs.rows * inputs.width))
         self.x_scales = call.scratch(4 * layer.feeds * inputs.rows)
@@ -88,15 +92,15 @@ class TensorLayer:
         rows = p.directions * recurrence.rows
         self.h_bytes = self.operand_bytes(rows * recurrence.width)
         unprojected = self.operand_bytes(rows * recurrence.cells) * layer.projects
-        self.h = call.scratch(p.t * (self.h_bytes + unprojected) if self.resident else 2 * self.h_bytes + unprojected)
+        self.h = call.scratch((p.t + 1) * (self.h_bytes + unprojected) if self.resident else 2 * self.h_bytes + unprojected)
         self.h_scales = call.scratch(4 * rows)
         self.counters = call.scratch(COUNTER_BYTES * plans.ceil_div(rows, 64))
 
     def operand_bytes(self, values: int) -> int:
         return 2 * plane_count(self.problem.dt) * values
 
-    def launch(self, file: str, kernel: str, plan: plans.Plan, defines: Defines, *arguments: Any) -> None:
-        program = self.device.program(FOLDER / file, {"T": self.problem.dt, **plan.defines, **defines})
+    def launch(self, kernel: str, plan: plans.Plan, defines: Defines, *arguments: Any) -> None:
+        program = self.device.program(FOLDER / f"{plan.kernel}.cl", {"T": self.problem.dt, **plan.defines, **defines})
         if self.persistent and "TEAMS" in plan.defines:
             program = retargeted(program)
         items = (plan.groups[0] * plan.items, *plan.groups[1:])
@@ -120,10 +124,12 @@ class TensorLayer:
         by_cell = call.constant(padded(bias.astype(np.float32), plan.cells).swapaxes(1, 2))
         x = self.x, self.x_scales, plan.rows // (64 * plan.defines["TEAMS"]), plan.width // line_length(p.dt)
         weights = packed, w.scale, 4 * plan.cells // columns, by_cell
-        self.launch("inputs.cl", "multiply_inputs", plan, {}, self.arguments[0], *x, *weights, self.from_input)
+        self.launch("multiply_inputs", plan, {}, self.arguments[0], *x, *weights, self.from_input)
 
     def pack(self, bits: Array, cells: int, depth: int, own_cells: int) -> cl.Buffer:
         defines = self.plan.defines
+        if self.plan.kernel == "solo":
+            return self.call.constant(as_fragments(bits, cells, defines["CHUNKS"], 16, 1))
         if not self.resident:
             return self.call.constant(as_lines(bits, cells, depth, defines["COLUMNS"], run=4))
         chunks = plans.ceil_div(depth, 32 * defines["WARPS"])
@@ -148,14 +154,16 @@ class TensorLayer:
         if layer.projects:
             bits, proj_scale = split(as_gates(layer.weights("proj")))
             weights[1] = self.pack(bits, plan.width // 4, plan.cells, 8)
-        scales = np.array((r.scale, proj_scale, *self.state_scales()), SCALES)[()]
+        h, unprojected = self.state_scales()
+        scales = np.array((r.scale, proj_scale, h, unprojected, 1 / h, 1 / unprojected), SCALES)[()]
         state = scales, self.h_scales, self.h, plan.width, plan.rows, self.call.gave_up
         arguments = *self.arguments, self.from_input, *weights, *state
-        file, counters = ("resident.cl", ()) if self.resident else ("streamed.cl", (self.counters,))
-        usual = {"USUAL": p.activations(0) == p.activations(1) == USUAL, "MEET": self.choice.get("MEET", 0)}
+        counters = (self.counters,) if plan.kernel == "streamed" else ()
+        usual = {"EXTRAS": extras(p), "MEET": self.choice.get("MEET", 0), "PREFETCH": self.choice.get("PREFETCH", 0)}
         stages = p.t * (1 + layer.projects)
-        for first in range(0, stages, stages if self.persistent else 1):
-            self.launch(file, "recur", plan, usual, *arguments, first, stages if self.persistent else first + 1, *counters)
+        at_once = stages if self.persistent or plan.kernel == "solo" else 1
+        for first in range(0, stages, at_once):
+            self.launch("recur", plan, usual, *arguments, first, first + at_once, *counters)
 
     def run(self) -> None:
         self.stage()

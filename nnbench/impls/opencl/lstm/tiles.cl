@@ -1,79 +1,60 @@
-// A group's product of a tile of rows with a tile of weights, both stored as lines.
+// The product of a tile of rows with a tile of weights, both stored as lines.
 //
-// TEAMS     teams of four warps; each takes 64 rows
+// TEAMS     teams of four warps in a crew; each takes 64 rows of the crew's tile
+// CREWS     crews in a group; they take its tiles in turns, so that one multiplies while another stores
 // COLUMNS   columns of a tile; column 4 * cell + gate
-// STAGES    lines that local memory holds: the copy engine fills them while the tensor cores work
-// KEPT      0, or the weights' lines, which then stay in local memory from tile to tile
 //
 // The weights' columns are packed so that a work-item's sums are runs of RUN whole cells.
 
-#include "hopper.cl"
-
-#define ITEMS (128 * TEAMS)
+#define CREW_ITEMS (128 * TEAMS)
+#define CREW ((uint)get_local_id(0) / CREW_ITEMS)
+#define FEEDS (CREW == CREWS)
+#define ITEMS (CREWS * CREW_ITEMS + 1)
 #define TILE_ROWS (64 * TEAMS)
 #define RUNS (COLUMNS / 16 / RUN)
 #define ROWS_SIZE (TILE_ROWS * 64)
 #define WEIGHTS_SIZE (COLUMNS * 64)
 
-typedef struct { float planes[PLANES][COLUMNS / 2]; } Sums;
-typedef struct { global const ushort *rows, *weights; int lines; } Tile;  // no weights: they are kept
-typedef struct { local ushort *rows, *weights; local ulong *arrivals; uint done; } Ring;
+typedef struct { float planes[PLANES][COLUMNS / 2]; } Sums;  // of the high planes, and of the mixed ones
+typedef struct { global const ushort *rows, *weights; int lines; } Tile;
 
-#define OPEN_RING(name) \
-    local ushort name##_lines[STAGES * ROWS_SIZE + (KEPT ? KEPT : STAGES) * WEIGHTS_SIZE] __attribute__((aligned(1024))); \
-    local ulong name##_arrivals[STAGES]; \
-    Ring name = {name##_lines, name##_lines + STAGES * ROWS_SIZE, name##_arrivals, 0}; \
-    for (int stage = 0; stage < STAGES; stage++) open_arrival(name.arrivals + stage); \
-    order_copies(); \
-    barrier(CLK_LOCAL_MEM_FENCE)
-
-INLINE local ushort *weights_line(Ring ring, int line) {
-    return ring.weights + (KEPT ? line : (ring.done + line) % STAGES) * WEIGHTS_SIZE;
-}
-
-INLINE void fetch_line(Ring ring, Tile tile, int line) {
-    uint stage = (ring.done + line) % STAGES;
-    local ulong *arrival = ring.arrivals + stage;
-    bool weights = !KEPT || tile.weights;
-    expect_bytes(arrival, 2 * (ROWS_SIZE + weights * WEIGHTS_SIZE));
-    start_copy(ring.rows + stage * ROWS_SIZE, tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, arrival);
-    if (weights) start_copy(weights_line(ring, line), tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, arrival);
-}
-
-INLINE void fetch_first_lines(Ring ring, Tile tile) {
-    for (int line = 0; line < min(STAGES, tile.lines); line++) fetch_line(ring, tile, line);
-}
-
-// Follows fetch_first_lines.
-INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
-    float *high = sums->planes[0], *mixed = sums->planes[PLANES - 1];
-    UNROLL for (int i = 0; i < COLUMNS / 2; i++) high[i] = mixed[i] = 0.0f;
-    UNROLL for (int plane = 0; plane < PLANES; plane++) pin_sums(sums->planes[plane]);
-    _Pragma("nounroll") for (int line = 0; line < tile.lines; line++) {
-        uint stage = (ring->done + line) % STAGES;
-        local ushort *a = ring->rows + stage * ROWS_SIZE + (uint)get_local_id(0) / 128 * 64 * 64;
-        local ushort *b = weights_line(*ring, line);
-        await_bytes(ring->arrivals + stage, (ring->done + line) / STAGES);
-        BEGIN_PRODUCTS();
-        UNROLL for (int quarter = 0; quarter < 4 / PLANES; quarter++) {
-            if (SPLIT) team_product(mixed, a, quarter, b, quarter + 2);
-            team_product(high, a, quarter, b, quarter);
-            if (SPLIT) team_product(mixed, a, quarter + 2, b, quarter);
-        }
-        END_PRODUCTS();
-        AWAIT_PRODUCTS(1);
-        barrier(CLK_LOCAL_MEM_FENCE);  // the line before is now free
-        if (line && line - 1 + STAGES < tile.lines) fetch_line(*ring, tile, line - 1 + STAGES);
+// team_product takes a quarter of a line from each side. A split line has two quarters for each plane.
+#define MULTIPLY_LINE(sums, a, b) \
+    UNROLL for (int quarter = 0; quarter < 4 / PLANES; quarter++) { \
+        if (SPLIT) team_product(sums->planes[SPLIT], a, quarter, b, quarter + 2); \
+        team_product(sums->planes[0], a, quarter, b, quarter); \
+        if (SPLIT) team_product(sums->planes[SPLIT], a, quarter + 2, b, quarter); \
     }
-    AWAIT_PRODUCTS(0);
-    UNROLL for (int plane = 0; plane < PLANES; plane++) pin_sums(sums->planes[plane]);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    ring->done = (ring->done + tile.lines) % (2 * STAGES);
+
+#if HOPPER
+#include "ring.cl"
+#else
+typedef uint Ring;  // the plain form only counts the tiles
+#define OPEN_RING(name) Ring name = 0
+INLINE void feed_tile(Ring *ring, Tile tile) {}
+INLINE bool is_own_turn(Ring *ring, Tile tile) { return (*ring)++ % CREWS == CREW; }
+
+// Each warp takes 16 rows, and its lanes have four sums for every eight columns.
+static __attribute__((noinline)) void team_product(float *sums, global const ushort *a, int a_quarter,
+                                                   global const ushort *b, int b_quarter) {
+    int item = get_local_id(0) % CREW_ITEMS;
+    for (int i = 0; i < COLUMNS; i++) {
+        int row = item / 32 * 16 + item % 32 / 4 + (i & 4) * 2, column = i / 8 * 8 + item % 4 * 2 + i / 2 % 2;
+        float8 x = LOAD(OPERAND, 8, a + row * 64 + ((2 * a_quarter + i % 2) ^ row % 8) * 8);
+        x *= LOAD(OPERAND, 8, b + column * 64 + ((2 * b_quarter + i % 2) ^ column % 8) * 8);
+        sums[i / 2] += dot(x.lo + x.hi, (float4)1.0f);
+    }
 }
+
+INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
+    for (int line = 0; line < tile.lines; line++)
+        MULTIPLY_LINE(sums, tile.rows + line * ROWS_SIZE, tile.weights + line * WEIGHTS_SIZE);
+}
+#endif
 
 // A work-item has two rows of a tile, and RUNS runs in each.
 INLINE int own_row(int which) {
-    uint item = get_local_id(0);
+    uint item = (uint)get_local_id(0) % CREW_ITEMS;
     return item / 32 * 16 + item % 32 / 4 + 8 * which;
 }
 

@@ -6,7 +6,7 @@
 //
 // Weights are packed as [direction][block][gate][k][cell], so that a tile reads a few plain streams.
 
-#define USUAL 0
+#define EXTRAS 2
 #include "cell.cl"
 
 #define BLOCK (WIDTH * GROUP)
@@ -117,8 +117,7 @@ static __attribute__((noinline)) void finish_gate(global float *u, global const 
 
 INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, global float *h) {
     if (dst && p.dst.channel == 1 && channel + WIDTH <= p.outputs && step < length - 1) {
-        global STORED(T) *to = (global STORED(T) *)dst + output_place(p, direction, step, row, length);
-        STORE(T, WIDTH, LOAD_FLOATS(h + channel), to + channel);
+        STORE(T, WIDTH, LOAD_FLOATS(h + channel), output_at(p, dst, direction, step, row, length, channel));
     } else {
         _Pragma("nounroll") for (int lane = channel; lane < channel + WIDTH; lane++)
             emit_output(LAYER, direction, step, row, length, lane, h[lane]);
