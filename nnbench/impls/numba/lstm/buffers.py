@@ -1,11 +1,13 @@
 """The memory that the kernels keep for themselves, and the formats of a product's left operand."""
 
-from typing import Any, NamedTuple
+from functools import reduce
+from math import inf
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.impls.numba.simd.arithmetic import select
-from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address, load, pointer_to, store
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
@@ -13,8 +15,11 @@ from nnbench.tensors.arrays import Array
 
 BLOCK = 4 * LANES  # columns of a product: the four gates of one vector of cells
 HUGE_PAGE = 2 << 20
-# Not a number format: each 128 bytes hold the upper bf16 halves of 32 numbers, and then what those left over.
-HALVES = "s32"
+# The matrix unit knows only bf16, but an f16 is exactly two of those and an f32 three. In its operands the element
+# type only tells the room that a number takes: that of RUN numbers holds their first pieces, then their second ones.
+IN_PIECES = {"bf16": "bf16", "f16": "s32", "f32": "s64"}
+PIECES = {"bf16": 1, "s32": 2, "s64": 3}
+RUN = 32
 
 
 def round_up(count: int, unit: int) -> int:
@@ -24,7 +29,7 @@ def round_up(count: int, unit: int) -> int:
 def allocate(count: int, element: str = "f32") -> Pointer:
     """Zeros. Large ones lie in huge pages, which NumPy asks for from 4 MiB on: they fill a cache evenly."""
     size = count * BITS[element] // 8
-    alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 128
+    alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 256
     block = np.zeros(round_up(size + 1, alignment) + alignment, np.uint8)
     return Pointer(block[-block.ctypes.data % alignment :][: size + 1], element)
 
@@ -51,8 +56,8 @@ class Buffer(NamedTuple):
 
 
 def row_buffer(rows: int, width: int, element: str = "f32") -> Buffer:
-    """An odd number of cache lines to a row, or of pairs of them, spreads the rows over the cache's sets."""
-    unit = 16 if element == "f32" else 32
+    """An odd number of cache lines or of runs to a row spreads the rows over the cache's sets."""
+    unit = 16 if element == "f32" else RUN
     stride = (round_up(width, unit) // unit | 1) * unit
     return Buffer(allocate(rows * stride, element), stride)
 
@@ -63,21 +68,23 @@ def cell_buffer(rows: int, cells: int, vectors: int) -> Buffer:
     return Buffer(allocate((rows | 1) * vectors * round_up(cells, LANES)), row_stride, (rows | 1) * row_stride)
 
 
-def upper_halves(pointer: Pointer) -> Pointer:
+def piece_places(pointer: Pointer) -> list[Pointer]:
     location = address(pointer)
-    return pointer_to(location - ((location & 127) >> 1), "bf16")
+    offset = location & (RUN * pointer.size - 1)
+    first = pointer_to(location - offset + offset // (pointer.size // 2), "bf16")
+    return [first + RUN * piece for piece in range(PIECES[pointer.element])]
 
 
 def put(pointer: Pointer, value: Value) -> None:
-    if pointer.element != HALVES:
-        return store(pointer, value)
-    upper = convert(value, "bf16")
-    rest = value - convert(upper, "f32")
-    store(upper_halves(pointer), upper)
-    return store(upper_halves(pointer) + 32, select(rest == rest, rest, 0))  # infinity leaves nothing over
+    if PIECES.get(pointer.element, 1) == 1:
+        store(pointer, value)
+        return
+    for place in piece_places(pointer):
+        bits = value.view("s32")
+        store(place, (bits >> 16).cast("bf16"))
+        value = select(abs(value) == inf, 0, value - (bits & -0x10000).view("f32"))
 
 
-def get(pointer: Pointer) -> Any:
-    if pointer.element != HALVES:
-        return load(pointer, LANES)
-    return load(upper_halves(pointer), LANES) + load(upper_halves(pointer) + 32, LANES)
+def get(pointer: Pointer) -> Value:
+    places = [pointer] if PIECES.get(pointer.element, 1) == 1 else piece_places(pointer)
+    return reduce(add, (load(place, LANES) for place in places))

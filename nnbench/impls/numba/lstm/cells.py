@@ -3,16 +3,17 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from math import inf
+from typing import Any, NamedTuple
 
 from nnbench.drivers.lstm.problem import LN_EPS
-from nnbench.impls.numba.lstm.activations import FUNCTIONS, sigmoid, tanh
+from nnbench.impls.numba.lstm.activations import FUNCTIONS, clamp, sigmoid, tanh
 from nnbench.impls.numba.lstm.buffers import BLOCK, put
 from nnbench.impls.numba.lstm.products import Patch, patch_at
 from nnbench.impls.numba.lstm.team import share
-from nnbench.impls.numba.simd.arithmetic import at_least, at_most, fma, keep_first, splat, sqrt
+from nnbench.impls.numba.simd.arithmetic import at_most, fma, keep_first, splat, sqrt
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import Variable, load, store
+from nnbench.impls.numba.simd.memory import Variable, load, prefetch, store
 from nnbench.impls.numba.simd.shuffles import fold
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value, branch, repeat, switch
@@ -59,10 +60,6 @@ class Cells(NamedTuple):
     members: int
 
 
-def clamp(value: Value, limit: Operand) -> Value:
-    return at_most(at_least(value, -limit), limit)
-
-
 class Spot(NamedTuple):
     """One vector of cells of one row."""
 
@@ -71,6 +68,7 @@ class Spot(NamedTuple):
     block: Value
     sums: Pointer
     inputs: Pointer
+    next_inputs: Pointer  # those of the next patch, to be fetched meanwhile
     c: Pointer
     output: Pointer
 
@@ -84,7 +82,8 @@ class Spot(NamedTuple):
     def stored(self, gate: int) -> Value:
         return load(self.sums + gate * LANES, LANES)
 
-    def total(self, gate: int) -> Value:
+    def total(self, gate: int) -> Any:
+        prefetch(self.next_inputs + gate * LANES, level=2)
         total = self.stored(gate) + load(self.inputs + gate * LANES, LANES)
 
         def peeping() -> Value:
@@ -93,34 +92,37 @@ class Spot(NamedTuple):
         return total if gate == Z else branch(self.plan.has_peepholes != 0, peeping, lambda: total)
 
     def preactivation(self, gate: int) -> Value:
-        return (self.stored(gate) if self.plan.normed else self.total(gate)) + self.weight(self.plan.bias, gate)
+        total: Value = self.stored(gate) if self.plan.normed else self.total(gate)
+        return total + self.weight(self.plan.bias, gate)
 
-    def activate(self, which: int, value: Value, clip: Operand | None = None) -> Value:
+    def activate(self, which: int, value: Value, clip: Operand = inf) -> Any:
         plan = self.plan
-        if plan.usual:
-            return sigmoid(value) if which == GATE else tanh(value)
-        arguments = value if clip is None else clamp(value, clip), *(plan.parameters[2 * which + n] for n in (0, 1))
+        arguments = clamp(value, clip), *(plan.parameters[2 * which + n] for n in (0, 1))
         return switch(plan.functions[which], [partial(function, *arguments) for function in FUNCTIONS.values()])
 
     def keep(self, gate: int, value: Value) -> None:
-        if not self.plan.usual:
-            place = self.plan.gates + (self.block * self.plan.gates_block_stride + self.row * BLOCK + gate * LANES)
-            branch(self.plan.keeps_gates != 0, lambda: store(place, value))
+        place = self.plan.gates + (self.block * self.plan.gates_block_stride + self.row * BLOCK + gate * LANES)
+        branch(self.plan.keeps_gates != 0, lambda: store(place, value))
 
     def new_cell(self) -> None:
-        plan = self.plan
+        plan, c = self.plan, load(self.c, LANES)
         raw_i, raw_f, raw_z = map(self.preactivation, (I, F, Z))
+        if plan.usual:
+            store(self.c, fma(sigmoid(raw_f).value, c, sigmoid(raw_i).times(tanh(raw_z))))
+            return
         i, f = self.activate(GATE, raw_i, plan.clip), self.activate(GATE, raw_f, plan.clip)
-        if not plan.usual:
-            i, f = switch(plan.coupling, [partial(couple, i, f, raw_f) for couple in COUPLINGS.values()])
-        c = fma(f, load(self.c, LANES), i * self.activate(CANDIDATE, raw_z, plan.clip))
-        store(self.c, c if plan.usual else clamp(c, plan.cell_clip))
+        i, f = switch(plan.coupling, [partial(couple, i, f, raw_f) for couple in COUPLINGS.values()])
+        store(self.c, clamp(fma(f, c, i * self.activate(CANDIDATE, raw_z, plan.clip)), plan.cell_clip))
         self.keep(I, i)
         self.keep(F, f)
 
     def new_output(self) -> None:
-        o = self.activate(GATE, self.preactivation(O), self.plan.output_clip)
-        put(self.output, self.real(o * self.activate(CELL, load(self.c, LANES))))
+        raw_o, c = self.preactivation(O), load(self.c, LANES)
+        if self.plan.usual:
+            put(self.output, self.real(sigmoid(raw_o).times(tanh(c))))
+            return
+        o = self.activate(GATE, raw_o, self.plan.output_clip)
+        put(self.output, self.real(o * self.activate(CELL, c)))
         self.keep(O, o)
 
 
@@ -128,11 +130,13 @@ def sweep(plan: Cells, step: Value, patch: Patch, action: Callable[[Spot], None]
     """An update is several short sweeps, so that the processor can overlap the long chains of several spots."""
     inputs = plan.inputs + plan.input_at[step] * plan.input_row_stride
     output = plan.output + plan.output_at[step] * plan.output_stride
+    onwards = patch.onwards * plan.input_block_stride
 
     def visit(row: Value, block: Value, sums: Pointer) -> None:
         own_inputs = inputs + (block * plan.input_block_stride + row * plan.input_row_stride)
         c = plan.c + (block * plan.c_block_stride + row * LANES)
-        action(Spot(plan, row, block, sums, own_inputs, c, output + (row * plan.output_stride + block * LANES)))
+        own_output = output + (row * plan.output_stride + block * LANES)
+        action(Spot(plan, row, block, sums, own_inputs, own_inputs + onwards, c, own_output))
 
     patch.each(visit)
 
@@ -169,7 +173,7 @@ def normalise(plan: Cells, step: Value, row: Patch, gates: tuple[int, ...]) -> N
 
 
 @traced
-def update_patch(plan: Cells, step: Value, patch: Patch) -> None:
+def update_patch(plan: Cells, step: Any, patch: tuple[Any, ...]) -> None:
     for gates, action in ((I, F, Z), Spot.new_cell), ((O,), Spot.new_output):
         if plan.normed:
             normalise(plan, step, Patch(*patch), gates)
@@ -184,7 +188,7 @@ def update_rows(plan: Cells, step: int, member: int) -> None:
     """A norm needs a whole row's sums, so this is a phase of its own."""
     low, high = share(plan.live[step], member, plan.members)
     for row in range(low, high):
-        update_patch(plan, step, (plan.gates, plan.gates_block_stride, row, row + 1, 0, -(-plan.cells // LANES)))
+        update_patch(plan, step, (plan.gates, plan.gates_block_stride, row, row + 1, 0, -(-plan.cells // LANES), 0))
 
 
 class Affine(NamedTuple):
@@ -197,7 +201,7 @@ class Affine(NamedTuple):
 
 
 @traced
-def finish_patch(plan: Affine, step: Value, patch: Patch) -> None:
+def finish_patch(plan: Affine, step: Operand, patch: Patch) -> None:
     output = plan.output + plan.output_at[step] * plan.output_stride
 
     def visit(row: Value, block: Value, sums: Pointer) -> None:

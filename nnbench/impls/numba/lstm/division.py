@@ -29,7 +29,8 @@ def product_cycles(engine: Engine, rows: int, weights: float) -> float:
     size = weights * engine.weight_bytes
     near = min(size, CORE_CACHE * 3 / 4)
     arithmetic = weights * rows / (2 * LANES) if engine.on_vectors else size * -(-rows // TILE_ROWS) / TILE_BYTES
-    return max(arithmetic, near / NEAR_BYTES + (size - near) / FAR_BYTES)
+    reading = near / NEAR_BYTES + (size - near) / FAR_BYTES
+    return max(arithmetic, reading) + min(arithmetic, reading) / 4  # they overlap, but not wholly
 
 
 def cycles(p: Lstm, division: Division) -> float:
@@ -61,7 +62,9 @@ def fits_cache(size: int) -> bool:
 
 def chunk_steps(p: Lstm, rows: int) -> int:
     """Enough that W is read seldom, and few enough that their inputs stay in the cache. Two, for a ring of states."""
-    row_bytes = max(p.slc, p.input_width(p.l - 1)) * (2 if engine_for(p.dt, CHUNK_ROWS).operand == "bf16" else 4)
+    engine = engine_for(p.dt, CHUNK_ROWS)
+    operand_bytes = 4 if engine.on_vectors else engine.weight_bytes
+    row_bytes = max(p.slc, p.input_width(p.l - 1)) * operand_bytes
     wanted = min(max(CORE_CACHE // 3 // row_bytes, 64), CHUNK_ROWS)
     chunks = max(1, round(p.t * rows / wanted))
     return max(2, -(-p.t // chunks))

@@ -1,6 +1,6 @@
 """Between the problem's tensors, in any layout and by time, and the buffers, by sorted row and by step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnbench.impls.numba.lstm.buffers import get, put
 from nnbench.impls.numba.lstm.team import share
@@ -8,7 +8,7 @@ from nnbench.impls.numba.simd.arithmetic import at_most, keep_first
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, load_first, store, store_first
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
-from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value, branch, repeat
 
 
 class Move(NamedTuple):
@@ -36,7 +36,7 @@ class Move(NamedTuple):
     members: int
 
 
-def read_loose(plan: Move, place: Pointer, count: Value) -> Value:
+def read_loose(plan: Move, place: Pointer, count: Value) -> Any:
     def one_by_one() -> Value:
         spare = stack("f32", LANES)
         repeat(0, count, 1, lambda lane: store(spare + lane, load(place + lane * plan.channel_stride, 1)))
@@ -55,12 +55,16 @@ def write_loose(plan: Move, place: Pointer, count: Value, value: Value) -> None:
 
 
 @traced
-def move_row(plan: Move, tensor: Pointer, buffer: Pointer, whole: Value) -> None:
+def move_row(plan: Move, tensor: Pointer, buffer: Pointer, whole: Operand) -> None:
     """The first `whole` vectors need no care. The buffer gets zeros beyond the width."""
 
     def plain(vector: Value) -> None:
         place, kept = tensor + vector * LANES, buffer + vector * plan.vector_stride
-        put(kept, load(place, LANES)) if plan.inward else store(place, get(kept))
+        source, target = (place, kept) if plan.inward else (kept, place)
+        if source.element == target.element:
+            store(target, load(source, LANES, source.element))
+        else:
+            put(target, get(source))
 
     def loose(vector: Value) -> None:
         place, kept = tensor + vector * LANES * plan.channel_stride, buffer + vector * plan.vector_stride

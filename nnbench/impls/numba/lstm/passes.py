@@ -26,7 +26,7 @@ class Pass:
     def __init__(self, binder: Binder, views: Arrays) -> None:
         p, group = binder.p, binder.group
         self.bind, self.views, self.p, self.group = binder, views, p, group
-        self.engine = engine_for(p.dt, group.rows, exact=p.part == "gemm")
+        self.engine = engine_for(p.dt, group.rows)
         self.reverse, self.ragged = p.is_reverse(binder.direction), "lens" in p.with_ or p.t == 0
         self.after = advanced(group.at, 1)  # where each step leaves its h
         self.every_row = Rows(group.none, group.none, group.every)

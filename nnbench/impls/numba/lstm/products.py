@@ -1,20 +1,22 @@
 """The matrix product of a step, or of a chunk of steps. Each member of a team has its own blocks of columns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.lstm.buffers import BLOCK
 from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.lstm.tiles import Engine, Tile
-from nnbench.impls.numba.simd.arithmetic import at_most
-from nnbench.impls.numba.simd.memory import address, pointer_to, retyped
+from nnbench.impls.numba.simd.arithmetic import at_most, select
+from nnbench.impls.numba.simd.host import CACHE_LINE
+from nnbench.impls.numba.simd.memory import address, pointer_to, prefetch, retyped
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
-from nnbench.impls.numba.simd.values import Pointer, Value, constant, repeat
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value, constant, repeat
 from nnbench.impls.numba.threads import LINE
 
 MOST_ROWS = 128  # of a product that is finished block by block
 PATCH_ROWS = 16  # fewer rows are finished several blocks at a time
+FEW_NUMBERS = 4096  # of an operand, which then fits the first cache
 SPARE = MOST_ROWS * BLOCK
 
 
@@ -31,7 +33,7 @@ class Product(NamedTuple):
     sums_stride: int  # from block to block; 0 if they go to the finishing kernel instead
     finish: int
     finish_plan: int
-    prefetches: int
+    far: int  # whether the weights come from beyond the core's cache
     turns: Pointer
     members: int
 
@@ -45,6 +47,7 @@ class Patch(NamedTuple):
     high_row: Value
     low_block: Value
     high_block: Value
+    onwards: Value  # in blocks, to the next patch
 
     def each(self, visit: Callable[[Value, Value, Pointer], None]) -> None:
         def rows(block: Value) -> None:
@@ -55,7 +58,7 @@ class Patch(NamedTuple):
 
 
 @traced
-def patch_address(sums: Pointer, *numbers: Value) -> Value:
+def patch_address(sums: Pointer, *numbers: Operand) -> Value:
     words = stack("s64", len(Patch._fields))
     for place, word in enumerate((address(sums), *numbers)):
         words[place] = word
@@ -63,7 +66,7 @@ def patch_address(sums: Pointer, *numbers: Value) -> Value:
 
 
 @traced
-def patch_at(location: Value) -> Patch:
+def patch_at(location: Any) -> Patch:
     words = pointer_to(location, "s64")
     return Patch(pointer_to(words[0], "f32"), *(words[place] for place in range(1, len(Patch._fields))))
 
@@ -73,12 +76,14 @@ def engine_of(plan: Product) -> Engine:
 
 
 @traced
-def cut_rows(plan: Product, rows: Value) -> tuple[Value, ...]:
+def cut_rows(plan: Product, rows: Any) -> tuple[Value, ...]:
     """The number of tiles, their rows, how many have one more, and the bytes that each turn of one fetches ahead."""
     engine = engine_of(plan)
     engine.prepare(rows)
     tiles = (rows + (engine.rows - 1)) // engine.rows
-    pace = constant(engine.stride * engine.columns * engine.weight_bytes, "s64") * plan.prefetches // tiles
+    turn_bytes = constant(engine.stride * engine.columns * engine.weight_bytes, "s64")
+    # A lone tile reads at an even rate, which the processor's own prefetcher follows better.
+    pace = select(tiles > 1, turn_bytes * plan.far // tiles, 0)
     if engine.on_vectors:
         return tiles, rows // tiles, rows % tiles, pace
     return tiles, constant(engine.rows, "s64"), constant(0, "s64"), pace
@@ -86,19 +91,25 @@ def cut_rows(plan: Product, rows: Value) -> tuple[Value, ...]:
 
 @traced
 def multiply_panel(
-    plan: Product, operand: Pointer, rows: Value, cut: tuple[Value, ...], panel: Value, upcoming: Value, sums: Pointer
+    plan: Product, operand: Pointer, rows: Any, cut: tuple[Value, ...], panel: Any, upcoming: Any, sums: Pointer
 ) -> None:
     engine, (tiles, height, taller, pace) = engine_of(plan), cut
-    weights, ahead = (plan.weights + number * plan.depth * plan.columns for number in (panel, upcoming))
+    weights, ahead = (engine.skip(plan.weights, number * plan.depth) for number in (panel, upcoming))
 
     def tile(number: Value) -> None:
         row = number * height + at_most(number, taller)
         count = at_most(height + (number < taller).cast("s64"), rows - row)
-        share = retyped(ahead, "u8") + number * pace * (plan.depth // engine.stride)
+        part = retyped(ahead, "u8") + number * pace * (plan.depth // engine.stride)
         own = operand + row * plan.operand_stride
-        Tile(engine, count, own, plan.operand_stride, weights, plan.depth, sums + row * BLOCK, share, pace).multiply()
+        Tile(engine, count, own, plan.operand_stride, weights, plan.depth, sums + row * BLOCK, part, pace).multiply()
 
     repeat(0, tiles, 1, tile)
+
+
+@traced
+def fetch_rows(plan: Product, operand: Pointer, rows: Operand) -> None:
+    """Other cores have just written them. Asking for all lines at once spares waiting for one after another."""
+    repeat(0, rows * plan.operand_stride, CACHE_LINE // operand.size, lambda column: prefetch(operand + column))
 
 
 def multiply(plan: Product, step: int, member: int) -> None:
@@ -109,6 +120,8 @@ def multiply(plan: Product, step: int, member: int) -> None:
     # Every other time the blocks are taken backwards, starting with those that are still in the cache.
     backwards = plan.turns[member * LINE] = 1 - plan.turns[member * LINE]
     operand, cut = plan.operand + plan.at[step] * plan.operand_stride, cut_rows(plan, rows)
+    if plan.members > 1 and rows * plan.depth <= FEW_NUMBERS:
+        fetch_rows(plan, operand, rows)
     panels, onwards = BLOCK // plan.columns, 1 - 2 * backwards
     span = max(1, PATCH_ROWS // rows)
     stride, spare = plan.sums_stride or rows * BLOCK, stack("f32", SPARE)
@@ -123,4 +136,9 @@ def multiply(plan: Product, step: int, member: int) -> None:
             multiply_panel(plan, operand, rows, cut, panel, upcoming, place)
             panel += onwards
         if not plan.sums_stride:
-            call_kernel(plan.finish, plan.finish_plan, step, patch_address(sums, stride, 0, rows, low, low + count))
+            call_kernel(
+                plan.finish,
+                plan.finish_plan,
+                step,
+                patch_address(sums, stride, 0, rows, low, low + count, onwards * count),
+            )

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table
-from nnbench.impls.numba.simd.atomics import atomic, atomic_load, relax
+from nnbench.impls.numba.simd.atomics import atomic, atomic_load, publish, relax
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import LINE
 
@@ -30,7 +30,7 @@ def try_part(phase: Pointer, number: int, member: int, begun: Pointer) -> bool:
     if atomic_load(begun) >= number or atomic("max", begun, number) >= number:
         return False
     call_kernel(phase[0], phase[1], phase[2], member)
-    atomic("xchg", begun + LINE, number)
+    publish(begun + LINE, number)
     return True
 
 

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.lstm.buffers import BLOCK, HALVES, holding
+from nnbench.impls.numba.lstm.buffers import BLOCK, IN_PIECES, PIECES, RUN, holding
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, REGISTERS
 from nnbench.impls.numba.simd.memory import Variable, load, prefetch, retyped, store
-from nnbench.impls.numba.simd.values import BITS, Pointer, Value, branch, repeat, switch
-from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, Value, branch, repeat, switch
+from nnbench.tensors.arrays import Array
 
-ACCUMULATORS = REGISTERS * 3 // 4
 CHAINS = 8  # independent sums that keep the multipliers busy
-HALVES_FROM = 8  # rows; for fewer, reading f16 weights as two halves costs more than the matrix unit saves
+TILES_FROM = {"bf16": 1, "f16": 8, "f32": 24}  # rows; for fewer, pieces cost more than the matrix unit saves
+# Which pieces of the operand and of the weights meet, changing one at a time. f32 leaves out what is below its ulp.
+MEETINGS = {1: ((0, 0),), 2: ((1, 1), (1, 0), (0, 0), (0, 1)), 3: ((2, 0), (1, 0), (1, 1), (0, 1), (0, 2), (0, 0))}
 
 
 class Engine(NamedTuple):
@@ -36,16 +37,22 @@ class Engine(NamedTuple):
     @property
     def stride(self) -> int:
         """How far along the sums one turn of the inner loop gets."""
-        return 4 if self.on_vectors else 32
+        return 4 if self.on_vectors else RUN
 
     @property
     def rows(self) -> int:
         """The most that one tile has."""
-        return ACCUMULATORS * LANES // self.columns if self.on_vectors else 4 * TILE_ROWS**2 // self.columns
+        if self.on_vectors:
+            return (REGISTERS - 2) * LANES // self.columns - 1  # the weights take as many registers as a row
+        return 4 * TILE_ROWS**2 // self.columns
 
     @property
     def weight_bytes(self) -> int:
-        return BITS[self.weights] // 8
+        return BITS[self.weights] // 8 * PIECES.get(self.operand, 1)
+
+    def skip(self, weights: Pointer, depth: Operand) -> Pointer:
+        """Panels follow one another, so this also goes from one to the next."""
+        return weights + depth * (self.columns * PIECES.get(self.operand, 1))
 
     def prepare(self, rows: Value) -> None:
         """Before a product. Loading and storing a tile cost by the row, so a lone one is cut to size."""
@@ -53,12 +60,12 @@ class Engine(NamedTuple):
             amx.shape_tiles([at_most(rows, TILE_ROWS)] * 6 + [TILE_ROWS] * 2)
 
 
-def engine_for(type: str, rows: int, exact: bool = False) -> Engine:
-    """Few rows take wide panels. Unless `exact`, f16 may leave out the product of two lower halves, 2^-15 at most."""
-    if amx.has_tiles() and (type == "bf16" or (type == "f16" and rows >= HALVES_FROM and not exact)):
-        element = "bf16" if type == "bf16" else HALVES
-        return Engine(element, element, BLOCK if rows <= TILE_ROWS else BLOCK // 2)
-    return Engine("f32", type, BLOCK if rows <= ACCUMULATORS // 4 or REGISTERS >= 32 else BLOCK // 2)
+def engine_for(type: str, rows: int) -> Engine:
+    """Few rows take wide panels."""
+    if amx.has_tiles() and rows >= TILES_FROM[type]:
+        return Engine(IN_PIECES[type], "bf16", BLOCK if rows <= TILE_ROWS else BLOCK // 2)
+    wide = Engine("f32", type, BLOCK)
+    return wide if wide.rows >= min(rows, 6) else wide._replace(columns=BLOCK // 2)
 
 
 def pack(engine: Engine, matrix: Array) -> Pointer:
@@ -68,26 +75,30 @@ def pack(engine: Engine, matrix: Array) -> Pointer:
         paired = 2 if engine.weights == "bf16" else 1
         runs = matrix.reshape(panels, engine.columns // LANES // paired, paired, LANES, depth)
         return holding(runs.transpose(0, 4, 1, 3, 2), engine.weights)
-    halves = split_in_halves(matrix) if engine.weights == HALVES else matrix[None]
-    pairs = halves.view(np.uint32).reshape(len(halves), panels, engine.columns // 16, 16, depth // 32, 16)
-    packed = holding(pairs.transpose(1, 4, 0, 2, 5, 3), "s32")
-    return Pointer(packed.code, engine.weights)
+    pieces = in_pieces(matrix, PIECES[engine.operand])
+    pairs = pieces.view(np.uint32).reshape(len(pieces), panels, engine.columns // 16, 16, depth // RUN, RUN // 2)
+    return Pointer(holding(pairs.transpose(1, 4, 0, 2, 5, 3), "s32").code, "bf16")
 
 
-def split_in_halves(matrix: Array) -> Array:
-    """Both halves have the weight's sign, and neither is zero, so that an infinite input gives infinity."""
-    whole = matrix.astype(np.float32)
-    upper = (whole.view(np.uint32) & 0xFFFF0000).view(np.float32)
-    return np.stack([upper, whole - upper + whole * np.float32(2.0**-40)]).astype(DTYPES["bf16"])
+def in_pieces(matrix: Array, count: int) -> Array:
+    """All pieces have their weight's sign, and none is zero, so that an infinite input gives infinity."""
+    if count == 1:
+        return matrix[None]
+    rest = matrix.astype(np.float32)
+    pieces, trace = np.empty((count, *matrix.shape), np.uint16), rest * np.float32(2.0**-40)
+    for piece in pieces:
+        piece[...] = (rest + trace).view(np.uint32) >> 16
+        rest -= (rest.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    return pieces
 
 
 class Tile(NamedTuple):
     engine: Engine
     rows: Value
     operand: Pointer
-    operand_stride: Value
+    operand_stride: Operand
     weights: Pointer
-    depth: Value
+    depth: Operand
     sums: Pointer  # BLOCK to a row
     ahead: Pointer  # bytes to fetch meanwhile
     pace: Value  # so many in each turn
@@ -100,7 +111,7 @@ class Tile(NamedTuple):
             start = ahead.get()
             repeat(0, self.pace, CACHE_LINE, lambda line: prefetch(self.ahead + start + line, level=2))
             ahead.set(start + self.pace)
-            turn(self.operand + k, self.weights + k * self.engine.columns)
+            turn(self.operand + k, self.engine.skip(self.weights, k))
 
         repeat(0, self.depth, self.engine.stride, fetch_and_turn)
 
@@ -132,19 +143,17 @@ class Tile(NamedTuple):
 
     def in_tiles(self, tall: int) -> None:
         """Tiles 0 to 3 hold sums, 4 and 5 the operand, and 6 and 7 weights."""
-        wide, halved = self.engine.columns // 16, self.engine.operand == HALVES
-        stride = self.operand_stride * (1 + halved)
-        # Which halves of the operand and of the weights meet, in an order that changes only one at a time.
-        meetings = ((1, 0), (0, 0), (0, 1)) if halved else ((0, 0),)
+        wide, pieces = self.engine.columns // 16, PIECES[self.engine.operand]
+        stride = self.operand_stride * (self.operand.size // 2)
 
         def turn(operand: Pointer, weights: Pointer) -> None:
             held: dict[int, tuple[int, int]] = {}
-            for pair, (left, right), b, row in product(range(0, wide, 2), meetings, (6, 7), range(tall)):
-                a, column = 4 + (row if tall > 1 else left), pair + b - 6
+            for pair, (left, right), b, row in product(range(0, wide, 2), MEETINGS[pieces], (6, 7), range(tall)):
+                a, column = 4 + (row if tall > 1 else left % 2), pair + b - 6
                 if held.get(b) != (right, column):
-                    amx.load_tile(b, retyped(weights, "bf16") + (right * wide + column) * 512, 32)
+                    amx.load_tile(b, weights + (right * wide + column) * 16 * RUN, RUN, once=pieces == 1)
                 if held.get(a) != (left, row):
-                    amx.load_tile(a, retyped(operand, "bf16") + (stride * (row * TILE_ROWS) + left * 32), stride)
+                    amx.load_tile(a, retyped(operand, "bf16") + (stride * (row * TILE_ROWS) + left * RUN), stride)
                 held |= {a: (left, row), b: (right, column)}
                 amx.multiply_tiles(row * wide + column, a, b)
 

@@ -22,6 +22,12 @@ def atomic(operation: str, pointer: Pointer, operand: Operand) -> Value:
 
 
 @traced
+def publish(pointer: Pointer, value: Operand) -> None:
+    """A store that is seen after all earlier ones. The thread does not wait for it."""
+    builder().store_atomic(constant(value, "s64").code, pointer.to(WORD), "release", 8)
+
+
+@traced
 def relax(spins: Operand) -> None:
     """One turn of a waiting loop. Now and then it offers the core to whoever is being waited for."""
 
