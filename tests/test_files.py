@@ -1,0 +1,81 @@
+"""--load, --dump and --impl=file."""
+
+import io
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+import nnbench
+
+PLUG_IN = ROOT / "examples/lrn_numpy.py"
+SRC = np.linspace(-200, 300, 48, dtype=np.float32).reshape(2, 6, 4)
+
+
+def loaded(tmp_path, options, impl=PLUG_IN, **arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    (record,) = nnbench.run([*options.split(), f"--load={tmp_path / 'a.npz'}"], impl)
+    return record
+
+
+def test_a_dump_replays_and_its_outputs_can_be_judged(tmp_path):
+    (first,) = nnbench.run([f"--dump={tmp_path}", "--lrn", "--dt=bf16", "--tag=nChw8c", "ic11ih3ls3nmine"], PLUG_IN)
+    arrays = dict(np.load(first.dump))
+    assert arrays.keys() == {"problem", "src", "dst", "expected_dst"}
+    assert (arrays["src"].dtype, arrays["src"].shape) == (np.float32, (2, 11, 3, 3))
+    again = nnbench.check([f"--load={first.dump}"], [PLUG_IN, "file"])
+    assert [record.problem for record in again] == [first.problem] * 2
+    arrays["dst"][1, 10, 2, 2] *= 1.02
+    assert "1 of 198 elements of dst" in loaded(tmp_path, "", "file", **arrays).reason
+
+
+def test_sizes_and_type_come_from_the_file_and_an_option_rounds(tmp_path):
+    assert loaded(tmp_path, "--lrn --ls=3", src=SRC.astype(np.float16)).problem == "--lrn --dt=f16 mb2ic6iw4ls3"
+    assert loaded(tmp_path, "--lrn --dt=bf16", src=SRC.astype(float)).status == "PASSED"
+
+
+@pytest.mark.parametrize(
+    ("options", "arrays", "cause"),
+    [
+        ("--lrn", {"x": SRC}, "expected an array named src"),
+        ("--lrn --dir=BWD_D", {"src": SRC}, "lacks diff_dst; expected src (f32 2x6x4), diff_dst"),
+        ("--lrn", {"src": SRC, "bias": SRC}, "has the extra bias; expected src"),
+        ("--lrn", {"src": SRC, "dst": SRC[0]}, "dst has the shape 6x4, not 2x6x4"),
+        ("--lrn --dt=f32", {"src": SRC.astype(np.int32)}, "data type s32"),
+        ("--lrn", {"src": SRC.astype(float)}, "--dt=f32 rounds it"),
+        (
+            "--lstm",
+            {"src": SRC, "w0": np.ones((1, 4, 1, 4), "f"), "r0": np.ones((1, 4, 1, 1), "f"), "lens": np.arange(6)},
+            "0..2",
+        ),
+    ],
+)
+def test_wrong_arrays_are_named(tmp_path, options, arrays, cause):
+    record = loaded(tmp_path, options, **arrays)
+    assert record.status == "INVALID_ARGUMENTS"
+    assert cause in record.reason
+
+
+def test_pickles_and_lying_headers_are_refused(tmp_path):
+    with pytest.raises(nnbench.UsageError, match="pickled"):
+        loaded(tmp_path, "--lrn", src=np.array([{}]))
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
+        archive.writestr("src.npy", header.getvalue())
+    with pytest.raises(nnbench.UsageError, match="does not fit its shape"):
+        nnbench.run(["--lrn", f"--load={tmp_path / 'huge.npz'}"], PLUG_IN)
+
+
+def test_a_damaged_file_gives_a_message_or_the_clean_result(tmp_path):
+    np.savez_compressed(tmp_path / "clean.npz", src=SRC)
+    clean, rng, refused = (tmp_path / "clean.npz").read_bytes(), np.random.default_rng(0), 0
+    for place in rng.permutation(len(clean))[:150]:
+        (tmp_path / "a.npz").write_bytes(clean[:place] + bytes([clean[place] ^ 0x55]) + clean[place + 1 :])
+        try:
+            (record,) = nnbench.run(["--lrn", f"--load={tmp_path / 'a.npz'}"], PLUG_IN)
+            assert record.status in ("PASSED", "INVALID_ARGUMENTS"), record.reason
+        except nnbench.UsageError:
+            refused += 1
+    assert refused > 50

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from helpers import nnbench as command
+
+import nnbench
+
+HOSTS = {
+    "generic": {"NUMBA_CPU_NAME": "generic"},
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"},
+}
+# Large enough for threads, and for each way through the kernels.
+PATHS = (
+    "--concat --dt=f32,s8 --stag=ab 5000x3:5000x1 --stag=nChw8c:nhwc --dtag=nchw,nChw16c 3x25x30x31:3x45x30x31 "
+    "--concat --ddt=f16,bf16 --stag=nchw --dtag=nhwc 2x19x30x31:2x8x30x31 "
+    "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
+    "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23"
+)
+
+
+@pytest.mark.parametrize("driver", ["lrn", "concat", "contract"])
+def test_random_problems_pass(driver, tmp_path):
+    result = command("fuzz", "--impl=numba", f"--{driver}", "--count=60", "--seed=5", cwd=tmp_path)
+    assert result.stdout.splitlines()[-1].startswith("tests:60 passed:60"), result.stdout
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_other_instruction_sets(host):
+    from nnbench.impls.numba.simd.host import AVX2
+
+    if host == "avx2" and not AVX2:
+        pytest.skip("this processor has no AVX2")
+    arguments = "--impl=numba", "--fail-on=skipped,mistrusted", "--batch=smoke", *PATHS.split()
+    result = command(*arguments, env=os.environ | HOSTS[host])
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_any_number_of_threads(threads):
+    result = command("--impl=numba", *PATHS.split(), env=os.environ | {"NNBENCH_THREADS": str(threads)})
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_first_example_passes_as_typed():
+    assert {record.impl for record in nnbench.check("--lstm --dir=bi --dt=f16 --fail-on=skipped")} == {
+        "numba",
+        "opencl",
+    }

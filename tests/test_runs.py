@@ -1,0 +1,228 @@
+"""Faults, interruptions and parallel runs, through the command."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import ROOT, nnbench
+
+# The number of channels says how it misbehaves.
+PLUG_IN = """
+import ctypes, os, pathlib, signal, time
+from lrn_numpy import lrn as right
+
+spoiled = False
+
+def lrn(problem, tensors):
+    run, ic = right(problem, tensors), problem.ic
+    with open(os.environ["SEEN"], "a") as seen:
+        print(ic, os.getpid(), file=seen)
+    if ic == 106:
+        os.abort()
+    if ic == 107:
+        time.sleep(1.5)
+
+    def misbehave():
+        global spoiled
+        print("chatter")
+        spoiled |= ic == 105
+        if spoiled:
+            raise RuntimeError("the context is lost")
+        if ic == 101:
+            ctypes.string_at(0)
+        if ic == 102:
+            os.kill(os.getpid(), signal.SIGKILL)
+        while ic == 103 or (ic == 104 and not pathlib.Path(os.environ["SEEN"] + ".go").exists()):
+            time.sleep(0.01)
+        run()
+
+    return misbehave
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "moody.py").write_text(PLUG_IN)
+    shutil.copy(ROOT / "examples/lrn_numpy.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SEEN", str(tmp_path / "seen"))
+    return tmp_path
+
+
+def records(path="r.jsonl"):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def outcomes(path="r.jsonl"):
+    return [(r["index"], r["repro"], r["status"], r["reason"], r["bound_used"]) for r in records(path)]
+
+
+def seen():
+    return [tuple(map(int, line.split())) for line in Path("seen").read_text().splitlines()]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def started(*arguments):
+    """A run that has reached the problem that waits."""
+    command = [sys.executable, "-m", "nnbench", "--impl=moody.py", "--report=r.jsonl", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            wait_until(lambda: Path("seen").exists() and 104 in dict(seen()))
+            yield process
+        finally:
+            process.kill()
+
+
+def gone(processes):
+    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_fault_costs_one_test_and_names_its_stage(jobs):
+    problems = ["ic101", "ic102", "ic103", "ic105", "ic106", "ic107", "ic5"]
+    result = nnbench(
+        "--impl=lrn_numpy.py,moody.py", "--timeout=1", f"--jobs={jobs}", "--report=r.jsonl", "--lrn", *problems
+    )
+    assert result.returncode == 1
+    assert "chatter" not in result.stdout
+    assert {record["status"] for record in records()[::2]} == {"PASSED"}
+    reasons = [record["reason"] for record in records()[1::2]]
+    kinds = ["crash in run", "crash in run", "timeout in run", "exception in run", "crash in prepare", "", ""]
+    assert [reason.partition(":")[0] for reason in reasons] == kinds
+    assert "SIGSEGV" in reasons[0]
+    assert "SIGKILL" in reasons[1]
+
+
+def test_ctrl_c_prints_the_summary_and_leaves_no_process():
+    with started("--lrn", "ic4", "ic104", "ic5") as process:
+        wait_until(lambda: Path("r.jsonl").exists() and records())
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate()[0].splitlines()[-1].startswith("tests:1 passed:1")
+    assert process.returncode == 130
+    wait_until(lambda: gone(children))
+
+
+def test_after_a_kill_resume_runs_only_the_rest():
+    problems = ["--lrn", "ic4", "ic4", "ic104", "ic4", "ic5"]
+    with started(*problems) as process:
+        wait_until(lambda: Path("r.jsonl").exists() and len(records()) == 2)
+        children = psutil.Process(process.pid).children(recursive=True)
+    wait_until(lambda: gone(children))
+    Path("seen").unlink()
+    Path("seen.go").touch()
+    with Path("r.jsonl").open("a") as report:
+        report.write('{"schema":1,"index":2,"dri')
+    result = nnbench("--impl=moody.py", "--report=r.jsonl", "--resume", *problems)
+    assert result.stdout.splitlines()[-1].startswith("tests:5 passed:5")
+    assert [ic for ic, _ in seen()] == [104, 4, 5]
+    assert [record["index"] for record in records()] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "mistake", ["--dt=f33", "--impl=broken.py", "--perf-template=%nothing%", "--cluster=nonsense://x"]
+)
+def test_a_failed_start_keeps_an_existing_report(mistake):
+    Path("broken.py").write_text("import no_such_module")
+    Path("r.jsonl").write_text("precious")
+    result = nnbench("--impl=lrn_numpy.py", "--mode=P", "--report=r.jsonl", "--lrn", mistake, "ic4")
+    assert result.returncode == 2
+    assert "nnbench/runner" not in result.stderr
+    assert Path("r.jsonl").read_text() == "precious"
+
+
+MANY = ["--impl=lrn_numpy.py", "--lrn", "--dt=f32,f16", "--ls=3,4,5", "ic64ih30", "ic3", "--dir=BWD_D", "ic5"]
+
+
+def test_jobs_and_merged_shards_give_the_same_records_in_the_same_order():
+    nnbench(*MANY, "--report=one.jsonl")
+    nnbench(*MANY, "--jobs=3", "--report=three.jsonl")
+    for shard in 1, 2:
+        nnbench(*MANY, f"--shard={shard}/2", f"--report=part{shard}.jsonl")
+    nnbench("report", "part2.jsonl", "part1.jsonl", "--report=merged.jsonl")
+    assert len(records("one.jsonl")) == 2 * len(records("part1.jsonl")) == 18
+    assert outcomes("one.jsonl") == outcomes("three.jsonl") == outcomes("merged.jsonl")
+
+
+def test_a_cluster_gets_the_files_and_outlives_a_worker(tmp_path_factory, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    np.savez("mine.npz", src=np.linspace(50, 200, 24, dtype=np.float32).reshape(2, 6, 2))
+    problems = ["--lrn", "ic4", "ic101", "ic104", *(f"ic{ic}" for ic in range(5, 15)), "--load=mine.npz"]
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir(tmp_path_factory.mktemp("remote"))
+        cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster, started(f"--cluster={cluster.scheduler_address}", "--dump=dumps", *problems) as process:
+        Path("moody.py").unlink()
+        psutil.Process(dict(seen())[104]).parent().kill()
+        Path("seen.go").touch()
+        process.communicate()
+    assert [record["status"] for record in records()] == ["PASSED", "FAILED", *["PASSED"] * 12]
+    assert [record["index"] for record in records()] == list(range(14))
+    assert all(record["host"] for record in records())
+    assert np.array_equal(np.load(records()[-1]["dump"])["src"], np.load("mine.npz")["src"])
+
+
+def test_tensors_beyond_memory_are_skipped_by_name():
+    result = nnbench("--impl=lrn_numpy.py", "--lrn", "mb99999ic99999ih9999", "mb1ic4")
+    assert "SKIPPED (not enough memory" in result.stdout
+    assert result.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        (["ic4"], 0),
+        (["--dir=BWD_D", "ic4"], 1),
+        (["--dir=FWD_D,BWD_D", "ic4", "--fail-on=skipped"], 1),
+        (["ic4ls0"], 1),
+        (["ic4", "--mode=X"], 2),
+    ],
+)
+def test_exit_codes(arguments, code):
+    assert nnbench("--impl=lrn_numpy.py", "--lrn", *arguments).returncode == code
+
+
+def test_a_full_disk_gives_one_line():
+    Path("full.jsonl").symlink_to("/dev/full")
+    result = nnbench("--impl=lrn_numpy.py", "--report=full.jsonl", "--lrn", "ic4")
+    assert (result.returncode, result.stderr) == (2, "nnbench: cannot write full.jsonl: No space left on device\n")
+
+
+def test_a_shared_damaged_or_unwritable_cache_costs_only_time(monkeypatch):
+    arguments = ["--impl=numba", "--concat", "2x3:2x4"]
+    monkeypatch.setenv("NNBENCH_CACHE", "cache")
+    both = [subprocess.Popen([sys.executable, "-m", "nnbench", *arguments]) for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    cached = [path for path in Path("cache").rglob("*.nb?") if path.is_file()]
+    assert cached
+    for path in cached:
+        path.write_bytes(path.read_bytes()[:100])
+    assert nnbench(*arguments).returncode == 0
+    monkeypatch.setenv("NNBENCH_CACHE", "/dev/null/cache")
+    assert nnbench(*arguments).returncode == 0
+
+
+def test_without_a_linker_the_default_run_goes_on_with_numba(monkeypatch):
+    if "gpu" in nnbench("devices").stdout:
+        pytest.skip("OpenCL needs no linker for this machine's GPU")
+    monkeypatch.setenv("PATH", "/nonexistent")
+    result = nnbench("--concat", "2x3:2x4")
+    assert result.stdout.splitlines()[-1].startswith("tests:1 passed:1")
+    assert result.stderr.count("going on without opencl") == 1
+    assert nnbench("--impl=opencl", "--concat").returncode == nnbench("--engine=gpu", "--concat").returncode == 2
