@@ -1,6 +1,7 @@
 """The memory that the kernels keep for themselves, and the formats of a product's left operand."""
 
-from functools import reduce
+from collections.abc import Hashable
+from functools import cache, reduce
 from math import inf
 from operator import add
 from typing import NamedTuple
@@ -55,17 +56,22 @@ class Buffer(NamedTuple):
         return self._replace(data=advanced(self.data, column))
 
 
-def row_buffer(rows: int, width: int, element: str = "f32") -> Buffer:
-    """An odd number of cache lines or of runs to a row spreads the rows over the cache's sets."""
-    unit = 16 if element == "f32" else RUN
-    stride = (round_up(width, unit) // unit | 1) * unit
-    return Buffer(allocate(rows * stride, element), stride)
+class Workspace:
+    """A team's buffers. Its passes follow one another, so those that ask for the same purpose and size share one."""
 
+    def __init__(self) -> None:
+        self.memory = cache(lambda key, count, element: allocate(count, element))
 
-def cell_buffer(rows: int, cells: int, vectors: int) -> Buffer:
-    """So many vectors for each vector of cells. All rows of those lie together, since one thread has them all."""
-    row_stride = vectors * LANES
-    return Buffer(allocate((rows | 1) * vectors * round_up(cells, LANES)), row_stride, (rows | 1) * row_stride)
+    def rows(self, purpose: Hashable, rows: int, width: int, element: str = "f32") -> Buffer:
+        """An odd number of cache lines or of runs to a row spreads the rows over the cache's sets."""
+        unit = 16 if element == "f32" else RUN
+        stride = (round_up(width, unit) // unit | 1) * unit
+        return Buffer(self.memory((purpose, width), rows * stride, element), stride)
+
+    def cells(self, purpose: Hashable, rows: int, cells: int, vectors: int) -> Buffer:
+        """So many vectors for each vector of cells. All rows of those lie together, since one thread has them all."""
+        data = self.memory(purpose, (rows | 1) * vectors * round_up(cells, LANES), "f32")
+        return Buffer(data, vectors * LANES, (rows | 1) * vectors * LANES)
 
 
 def piece_places(pointer: Pointer) -> list[Pointer]:

@@ -11,9 +11,9 @@ from nnbench.impls.numba.threads import THREADS
 
 # Rough costs in cycles, which only have to rank the ways of dividing.
 NEAR_BYTES, FAR_BYTES = 32, 12  # read per cycle from a core's own cache, and from beyond it
-MEETING = 700  # of a team, after a phase
+MEETING = 700  # of a team after a phase, for each doubling of its size
 HANDING_OVER = 5000  # to the pool's other threads
-UPDATE = 80  # of a vector of cells
+UPDATE = 60  # of a vector of cells
 CHUNK_ROWS = 256
 
 
@@ -39,7 +39,8 @@ def cycles(p: Lstm, division: Division) -> float:
     engine, projects = engine_for(p.dt, rows), "proj" in p.with_
     step = product_cycles(engine, rows, vectors * LANES * (4 * p.sic + projects * p.dic)) + UPDATE * vectors * rows
     if members > 1:
-        step += (1 + projects + ("ln" in p.with_)) * (MEETING + rows * p.dhc * engine.weight_bytes / FAR_BYTES)
+        meeting = MEETING * members.bit_length() + rows * p.dhc * engine.weight_bytes / FAR_BYTES
+        step += (1 + projects + ("ln" in p.with_)) * meeting
     inputs = product_cycles(engine_for(p.dt, rows * p.t), rows * p.t, vectors * LANES * 4 * p.slc)
     rounds = -(-groups * (2 if p.dir == "bi" else 1) // teams)
     return rounds * (p.t * step + inputs) + HANDING_OVER * (teams * members > 1)

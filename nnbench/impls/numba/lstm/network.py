@@ -7,11 +7,11 @@ import numpy as np
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.kernel import data_of, table
 from nnbench.impls.numba.lstm.binder import Binder
-from nnbench.impls.numba.lstm.buffers import advanced, allocate
+from nnbench.impls.numba.lstm.buffers import Workspace
 from nnbench.impls.numba.lstm.division import chunk_steps, divide
 from nnbench.impls.numba.lstm.passes import Pass
 from nnbench.impls.numba.lstm.schedule import schedule
-from nnbench.impls.numba.lstm.team import PROGRESS_WORDS, Phase, teamwork
+from nnbench.impls.numba.lstm.team import Phase, teamwork
 from nnbench.impls.numba.lstm.weights import Weights
 from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Device
@@ -43,11 +43,12 @@ def lstm(problem: Lstm, tensors: Tensors, device: Device) -> Callable[[], None]:
     whole = {name: tensor.by_terms() for name, tensor in tensors.items() if tensor.role != "fixed"}
     whole |= {f"between{n}": np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for n in range(min(2, p.l - 1))}
     groups, teams, members = divide(p)
-    chunk, words = chunk_steps(p, -(-p.mb // groups)), teams * members * PROGRESS_WORDS
+    chunk = chunk_steps(p, -(-p.mb // groups))
     lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
-    progress = allocate(p.l * words, "s64")
-    first, row_groups = schedule(lens, p.mb, p.t, chunk, groups, progress)
-    steps = [first]
+    arranging, row_groups = schedule(lens, p.mb, p.t, chunk, groups)
+    steps, workspaces = [arranging], [Workspace() for _ in range(teams)]
+    if "lens" not in tensors:  # then no input can change the schedule
+        launcher([steps.pop()])()
     for layer in range(p.l):
         programs: list[list[Phase]] = [[] for _ in range(teams)]
         for direction in range(p.directions):
@@ -55,6 +56,7 @@ def lstm(problem: Lstm, tensors: Tensors, device: Device) -> Callable[[], None]:
             for number, group in enumerate(row_groups):
                 # The two terms of a sum stay with one team, which adds the second to the first.
                 team = (number + direction * groups * (p.dir == "bi")) % teams
-                programs[team] += Pass(Binder(p, layer, direction, weights, group, members, chunk), views).phases()
-        steps.append(teamwork(programs, members, advanced(progress, layer * words)))
+                binder = Binder(p, layer, direction, weights, group, members, chunk)
+                programs[team] += Pass(binder, views, workspaces[team]).phases()
+        steps += teamwork(programs, members)
     return launcher(steps)

@@ -4,7 +4,7 @@ import numpy as np
 
 from nnbench.impls.numba.kernel import Step
 from nnbench.impls.numba.lstm.binder import ZEROS, Binder, Rows
-from nnbench.impls.numba.lstm.buffers import advanced, cell_buffer, row_buffer
+from nnbench.impls.numba.lstm.buffers import Workspace, advanced
 from nnbench.impls.numba.lstm.cells import F, I, O
 from nnbench.impls.numba.lstm.division import fuses
 from nnbench.impls.numba.lstm.team import Phase
@@ -23,26 +23,28 @@ def with_overhang(rows: int) -> int:
 class Pass:
     """`views` holds what the pass has of the tensors: src and dst as [T,N,C], and the states as [N,C]."""
 
-    def __init__(self, binder: Binder, views: Arrays) -> None:
+    def __init__(self, binder: Binder, views: Arrays, space: Workspace) -> None:
         p, group = binder.p, binder.group
-        self.bind, self.views, self.p, self.group = binder, views, p, group
+        self.bind, self.views, self.space, self.p, self.group = binder, views, space, p, group
         self.engine = engine_for(p.dt, group.rows)
         self.reverse, self.ragged = p.is_reverse(binder.direction), "lens" in p.with_ or p.t == 0
         self.after = advanced(group.at, 1)  # where each step leaves its h
         self.every_row = Rows(group.none, group.none, group.every)
-        self.c = cell_buffer(group.rows, p.dhc, 1)
+        self.c = space.cells("c", group.rows, p.dhc, 1)
         needs_gates = "ln" in p.with_ or "scratch" in views
-        self.gates = cell_buffer(with_overhang(group.rows), p.dhc, 4) if needs_gates else ZEROS
+        self.gates = space.cells("gates", with_overhang(group.rows), p.dhc, 4) if needs_gates else ZEROS
         self.fused = fuses(p, binder.layer, group.rows, binder.members)
         width, steps = p.input_width(binder.layer), min(binder.chunk, p.t)
         room, h_width = with_overhang((steps + 1) * group.rows), max(p.sic, p.dic)
         if self.fused:
-            self.x = row_buffer(room, padded_width(width, self.engine) + h_width, self.engine.operand)
-            self.h, self.inputs = self.x.from_column(padded_width(width, self.engine)), ZEROS
+            h_column = padded_width(width, self.engine)
+            self.x = space.rows(("x and h", width), room, h_column + h_width, self.engine.operand)
+            self.h, self.inputs = self.x.from_column(h_column), ZEROS
         else:
             self.input_engine = engine_for(p.dt, steps * group.rows)
-            self.x = row_buffer(room, width, self.input_engine.operand)
-            self.h, self.inputs = row_buffer(room, h_width, self.engine.operand), cell_buffer(room, p.dhc, 4)
+            self.x = space.rows("x", room, width, self.input_engine.operand)
+            self.h = space.rows("h", room, h_width, self.engine.operand)
+            self.inputs = space.cells("inputs", room, p.dhc, 4)
 
     def phases(self) -> list[Phase]:
         if self.p.part == "gemm":
@@ -78,9 +80,8 @@ class Pass:
         kernels = [self.load_h(), self.load_c()]
         if self.ragged and "hn" in self.views:
             empty_rows = Rows(self.group.none, self.group.live, self.group.every)
-            kernels += [
-                self.bind.mover(self.views["hn"], self.h if self.p.empty_state == "keep" else ZEROS, empty_rows)
-            ]
+            state = self.h if self.p.empty_state == "keep" else ZEROS
+            kernels += [self.bind.mover(self.views["hn"], state, empty_rows)]
         return kernels
 
     def entering_chunk(self) -> list[Step]:
@@ -93,7 +94,8 @@ class Pass:
         p, group, bind = self.p, self.group, self.bind
         output, output_at, projection = self.h, self.after, []
         if "proj" in p.with_:
-            output, output_at = row_buffer(with_overhang(group.rows), p.dhc, self.engine.operand), group.none
+            output = self.space.rows("unprojected", with_overhang(group.rows), p.dhc, self.engine.operand)
+            output_at = group.none
             finish = bind.affine("projb", p.dic, p.proj_clip, self.h, self.after)
             projection = [bind.product(bind.weights.matrix(self.engine, "proj"), output, output_at, group.live, finish)]
         update = bind.cells(self.inputs, self.c, output, output_at, self.gates)
@@ -133,7 +135,7 @@ class Pass:
 
     def gemm_half(self) -> list[Step]:
         p, group, bind = self.p, self.group, self.bind
-        gates = row_buffer(group.rows, 4 * p.dhc)
+        gates = self.space.rows("gates", group.rows, 4 * p.dhc)
         finish = bind.affine("b", 4 * p.dhc, 0, gates, group.none)
         product = bind.product(bind.weights.matrix(self.engine, "w", "r"), self.x, group.at, group.live, finish)
         return [self.load_h(), self.load_x(), product, bind.mover(self.views["gates"], gates, self.every_row)]
@@ -141,14 +143,11 @@ class Pass:
     def elementwise_half(self) -> tuple[list[Step], list[Step], list[Step]]:
         """The given gates stand in for W x, and a product of no depth for R h."""
         p, group, bind = self.p, self.group, self.bind
-        inputs = cell_buffer(group.rows, p.dhc, 4)
+        inputs = self.space.cells("inputs", group.rows, p.dhc, 4)
         loads = [
             bind.mover(gate, inputs.from_column("ifzo".index(name) * LANES), self.every_row, inward=True)
             for name, gate in zip(p.gates, np.split(self.views["gates"], 4, 1), strict=True)
         ]
         update = bind.cells(inputs, self.c, self.h, self.after, self.gates)
-        return (
-            [self.load_c()],
-            loads,
-            [bind.product(bind.weights.matrix(self.engine), self.h, group.at, group.live, update)],
-        )
+        product = bind.product(bind.weights.matrix(self.engine), self.h, group.at, group.live, update)
+        return [self.load_c()], loads, [product]

@@ -136,9 +136,5 @@ def multiply(plan: Product, step: int, member: int) -> None:
             multiply_panel(plan, operand, rows, cut, panel, upcoming, place)
             panel += onwards
         if not plan.sums_stride:
-            call_kernel(
-                plan.finish,
-                plan.finish_plan,
-                step,
-                patch_address(sums, stride, 0, rows, low, low + count, onwards * count),
-            )
+            patch = patch_address(sums, stride, 0, rows, low, low + count, onwards * count)
+            call_kernel(plan.finish, plan.finish_plan, step, patch)

@@ -19,18 +19,15 @@ class Schedule(NamedTuple):
     steps: int
     chunk: int
     groups: int
+    ties: Pointer  # the order of rows that are equally long
     longer: Pointer  # for each length, how many rows exceed it
     order: Pointer  # the rows, longest first
     sorted_lens: Pointer
     tables: Pointer  # for each group `live`, `at` and `filled`
-    progress: Pointer  # the teams', to be cleared
-    progress_words: int
 
 
 def arrange(plan: Schedule, _: int, __: int) -> None:
     entries = plan.steps + 1
-    for word in range(plan.progress_words):
-        plan.progress[word] = 0
     for length in range(entries):
         plan.longer[length] = 0
     for row in range(plan.rows):
@@ -39,7 +36,8 @@ def arrange(plan: Schedule, _: int, __: int) -> None:
     for length in range(plan.steps, -1, -1):
         total += plan.longer[length]
         plan.longer[length] = total
-    for row in range(plan.rows - 1, -1, -1):
+    for tie in range(plan.rows - 1, -1, -1):
+        row = plan.ties[tie]
         length = plan.lens[row]
         plan.longer[length] -= 1
         plan.order[plan.longer[length]], plan.sorted_lens[plan.longer[length]] = row, length
@@ -71,15 +69,15 @@ class Group(NamedTuple):
     every: Pointer  # `rows`
 
 
-def schedule(
-    lens: Pointer, rows: int, steps: int, chunk: int, groups: int, progress: Pointer
-) -> tuple[Step, list[Group]]:
+def schedule(lens: Pointer, rows: int, steps: int, chunk: int, groups: int) -> tuple[Step, list[Group]]:
+    """The kernel that fills the groups' tables, and the groups."""
     entries = steps + 1
     longer, none, order, sorted_lens, tables = (
         allocate(count, "s64") for count in (entries, entries, rows, rows, 3 * groups * entries)
     )
-    words = progress.code.size // 8
-    plan = Schedule(lens, rows, steps, chunk, groups, longer, order, sorted_lens, tables, progress, words)
+    # Where it can, dealing gives each group neighbouring rows, so that threads do not write to the same cache lines.
+    ties = table(np.argsort(np.argsort(np.arange(rows) % groups, kind="stable")))
+    plan = Schedule(lens, rows, steps, chunk, groups, ties, longer, order, sorted_lens, tables)
 
     def group(number: int) -> Group:
         size = len(range(number, rows, groups))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table
+from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
 from nnbench.impls.numba.simd.atomics import atomic, atomic_load, publish, relax
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import LINE
@@ -21,6 +21,7 @@ PATIENCE = 200  # spins, some microseconds
 class Teams(NamedTuple):
     phases: Pointer  # a function, a plan and a step for each
     starts: Pointer  # each team's first phase
+    teams: int
     members: int
     progress: Pointer
 
@@ -55,13 +56,19 @@ def work(plan: Teams, task: int, _: int) -> None:
         patience = 0 if stood_in else PATIENCE
 
 
-def teamwork(programs: Sequence[Sequence[Phase]], members: int, progress: Pointer) -> Step:
-    """One team for each list of phases. `progress` must be zero at every start."""
+def clear_progress(plan: Teams, _: int, __: int) -> None:
+    for member in range(plan.teams * plan.members):
+        plan.progress[member * PROGRESS_WORDS] = plan.progress[member * PROGRESS_WORDS + LINE] = 0
+
+
+def teamwork(programs: Sequence[Sequence[Phase]], members: int) -> list[Step]:
+    """One team for each list of phases."""
     kernels = {id(kernel): kernel for program in programs for kernel, _ in program}
     addresses = {key: kernel.addresses for key, kernel in kernels.items()}
     phases = table([(*addresses[id(kernel)], step) for program in programs for kernel, step in program])
-    plan = Teams(phases, table([0, *accumulate(map(len, programs))]), members, progress)
-    return bind(work, plan, len(programs) * members)._replace(plan=(plan, kernels))
+    starts, teams = table([0, *accumulate(map(len, programs))]), len(programs)
+    plan = Teams(phases, starts, teams, members, zeros(teams * members * PROGRESS_WORDS, "s64"))
+    return [bind(clear_progress, plan), bind(work, plan, teams * members)._replace(plan=(plan, kernels))]
 
 
 @subroutine

@@ -101,7 +101,7 @@ class Tile(NamedTuple):
     depth: Operand
     sums: Pointer  # BLOCK to a row
     ahead: Pointer  # bytes to fetch meanwhile
-    pace: Value  # so many in each turn
+    pace: Operand  # so many in each turn
 
     def along(self, turn: Callable[[Pointer, Pointer], None]) -> None:
         """The inner loop."""
@@ -136,7 +136,8 @@ class Tile(NamedTuple):
                     for factor, totals in zip(factors, sums[row], strict=True):
                         totals[k % chains].set(fma(x, factor, totals[k % chains].get()))
 
-        self.along(turn)
+        # So few rows are a lone tile, with nothing to fetch, and even asking would slow its short turns.
+        (self._replace(pace=0) if rows <= 2 else self).along(turn)
         for row in range(rows):
             for vector, totals in enumerate(sums[row]):
                 store(self.sums + (row * BLOCK + vector * LANES), reduce(add, map(Variable.get, totals)))
