@@ -22,7 +22,7 @@ from nnbench.script.tokens import Token, file_tokens
 
 MAX_PROBLEMS = 2_000_000
 MAX_NESTING = 32
-MAX_INCLUDES = 100_000
+MAX_INCLUDES = 20_000
 SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb")
 
 

@@ -12,7 +12,7 @@ WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|[^\s"']+)+|["']""")
 QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 # What word processors put in place of dashes and quotes.
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
-PLAIN_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
+PLAIN_QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d\u201e", '"'))
 PATH_OPTIONS = ("--batch", "--load", "--impl", "--report", "--dump", "--match", "--expect", "--perf-template")
 
 
@@ -42,7 +42,7 @@ def read_lines(path: Path) -> list[str]:
         with complaining("read", path):
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a batch file")
-            return path.read_text(encoding="utf-8-sig").translate(PLAIN_QUOTES).split("\n")
+            return path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
 
@@ -51,7 +51,7 @@ def file_tokens(path: Path) -> Iterator[Token]:
     """Quotes keep spaces, # starts a comment, and a word that ends in a backslash goes on with the next."""
     started: Token | None = None
     for number, line in enumerate(read_lines(path), 1):
-        for word in WORD.findall(line):
+        for word in WORD.findall(line if line.isascii() or QUOTED.search(line) else line.translate(PLAIN_QUOTES)):
             if word in "\"'":
                 raise Token(line.strip(), path, number).error("a quote is not closed")
             if word.startswith("#") or word == "\\":
