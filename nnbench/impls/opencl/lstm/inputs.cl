@@ -20,8 +20,8 @@ void multiply_inputs(const Layer p, global const ushort *x, global const float *
         uint row_tile = down ? within % side : within / side, column = down ? within / side : within % side;
         uint x_tile = (direction & p.feeds - 1) * row_tiles + row_tile, w_tile = direction * column_tiles + column;
         Tile tile = {x + times(x_tile, lines * ROWS_SIZE), w + times(w_tile, lines * WEIGHTS_SIZE), lines};
-        if (FEEDS) feed_tile(&ring, tile);
-        if (FEEDS || !is_own_turn(&ring, tile)) continue;
+        if (FEEDS(&ring)) feed_tile(&ring, tile);
+        if (FEEDS(&ring) || !is_own_turn(&ring, tile)) continue;
 
         global const float4 *own_bias = bias + w_tile * (COLUMNS / 4) + own_run(0);
         float scales[2];
@@ -42,7 +42,7 @@ void multiply_inputs(const Layer p, global const ushort *x, global const float *
 #else
                 ushort8 values = NARROW(T, 8, (float8)(first, last));
 #endif
-                if (row < rows && cell + 4 * RUN * run < p.pitch) STORE_16_BYTES(values, to + 16 * RUN * run);
+                if (row < rows && cell + 4 * RUN * run < p.pitch) store_16_bytes(as_uint4(values), to + 16 * RUN * run);
             }
         }
     }

@@ -61,16 +61,18 @@ INLINE int time_of(const Layer p, int direction, int step, int length) {
     return (p.reversed >> direction & 1) && step < length ? length - 1 - step : step;
 }
 
-// Starts the cells of one row, as one of `lanes` work-items. A row of no steps has its final state already.
-INLINE void start_row(LAYER_ARGUMENTS, global const void *h0, global const void *c0, int direction, int row,
-                      int lane, int lanes) {
+INLINE global float *cell_state(const Layer p, global float *cells, int direction, int row, int cell) {
+    return cells + cell + times(direction * p.rows + row, p.pitch);
+}
+
+// Starts one channel of a row's cells. A row of no steps has its final state already.
+INLINE void start_channel(LAYER_ARGUMENTS, global const void *h0, global const void *c0, int direction, int row,
+                          int channel) {
     bool empty = !length_of(p, lens, row);
-    for (int cell = lane; cell < p.pitch; cell += lanes) {
-        float c = cell < p.cells ? READ(c0, 0, row, direction, cell) : 0.0f;
-        cells[((long)direction * p.rows + row) * p.pitch + cell] = c;
-        if (empty && cn && cell < p.cells) WRITE(cn, 0, row, direction, cell, p.zero_empty ? 0.0f : c);
-    }
-    for (int channel = lane; empty && hn && channel < p.outputs; channel += lanes)
+    float c = channel < p.cells ? READ(c0, 0, row, direction, channel) : 0.0f;
+    if (channel < p.pitch) *cell_state(p, cells, direction, row, channel) = c;
+    if (empty && cn && channel < p.cells) WRITE(cn, 0, row, direction, channel, p.zero_empty ? 0.0f : c);
+    if (empty && hn && channel < p.outputs)
         WRITE(hn, 0, row, direction, channel, p.zero_empty ? 0.0f : READ(h0, 0, row, direction, channel));
 }
 

@@ -25,8 +25,25 @@ typedef uint4 Eight;
 #define WIDEN_FOUR(v) WIDEN(T, 4, as_ushort4(v))
 #define WIDEN_EIGHT(v) WIDEN(T, 8, as_ushort8(v))
 #endif
-#define LOAD_EIGHT(at) (*(global const Eight *)(at))
-#define STORE_16_BYTES(v, at) (*(global uint4 *)(at) = as_uint4(v))
+
+// Aligned, and not written during this launch.
+INLINE Eight load_aligned_eight(global const void *at) {
+#if PTX && !SPLIT
+    uint a, b, c, d;
+    asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(at));
+    return (uint4)(a, b, c, d);
+#else
+    return *(global const Eight *)at;
+#endif
+}
+
+INLINE void store_16_bytes(uint4 v, global void *at) {
+#if PTX
+    asm volatile("st.global.v4.u32 [%0], {%1,%2,%3,%4};" : : "l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+#else
+    *(global uint4 *)at = v;
+#endif
+}
 
 #define PLANE_OF(n, plane, v) NARROW(OPERAND, n, (plane) ? ((v) - WIDEN(f16, n, NARROW(f16, n, v))) * LOW_SCALE : (v))
 

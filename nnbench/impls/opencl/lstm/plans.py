@@ -63,21 +63,13 @@ def input_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
         stages = min(MOST_STAGES, LOCAL_LINES // (64 * teams + columns))
         defines = {"TEAMS": teams, "COLUMNS": columns, "CREWS": crews, "STAGES": stages}
         groups = min(tiles, units), 1, 1
-        yield Plan("inputs", ceil_div(tiles, units) * each, defines, groups, 128 * teams * crews + 1, rows, cells, width)
-
-
-def solo_plans(p: Lstm, units: int) -> Iterator[Plan]:
-    cells, groups = round_up(p.dhc, CHUNK), ceil_div(p.mb, 2)
-    if p.dt != "f32" and "proj" not in p.with_ and p.sic == p.dhc <= 128:
-        cycles = ceil_div(groups * p.directions, units) * (400 + cells * cells / 32)
-        defines = {"WARPS": cells // 16, "CHUNKS": cells // CHUNK}
-        yield Plan("solo", cycles, defines, (groups, 1, p.directions), 2 * cells, round_up(p.mb, 8), cells, cells)
+        yield Plan("inputs", ceil_div(tiles, units) * each, defines, groups, 128 * teams * crews + 32, rows, cells, width)
 
 
 def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
     planes, projects = plane_count(p.dt), "proj" in p.with_
     cells, width = round_up(p.dhc, CHUNK), round_up(max(p.sic, p.dic), CHUNK)
-    for own, tiles, warps, ahead in product((8, 16, 32), (1, 2), (4, 8), (0, 1, 2)):
+    for own, tiles, warps in product((8, 16, 32), (1, 2), (4, 8)):
         band, across = 8 * tiles, cells // own
         chunks, proj_chunks = ceil_div(width, warps * CHUNK), ceil_div(cells, warps * CHUNK) * projects
         registers = SPARE_REGISTERS - planes * tiles * (4 * max(chunks, proj_chunks) + own)
@@ -89,8 +81,7 @@ def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
         bands = ceil_div(p.mb, band)
         down = min(bands, units // (across * p.directions))
         turns = ceil_div(bands, down)
-        if bool(ahead) != (turns > 1 and not projects):
-            continue
+        ahead = turns > 1 and not projects
         products = 7 * (2 * planes - 1) * tiles * (chunks * own + proj_chunks * 8) / 2 * 2
         loads = 2 * planes * min(band, p.mb) * (width + cells * projects) / BYTES_PER_CYCLE
         each = products + stored / 128 + 500 + own * band + 4 * warps
@@ -116,8 +107,8 @@ def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:
         cycles = 2500 + ceil_div(sets, units) * (crews * each + 14 * teams * columns) + 1000 / stages
         defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "STAGES": stages, "KEPT": kept}
         defines |= {"ALL_KEPT": all_kept, "PROJECTS": projects}
-        yield Plan("streamed", cycles, defines, (min(sets, units), 1, 1), 128 * teams * crews + 1, rows, cells, width)
+        yield Plan("streamed", cycles, defines, (min(sets, units), 1, 1), 128 * teams * crews + 32, rows, cells, width)
 
 
 def recurrence_plans(p: Lstm, units: int) -> list[Plan]:
-    return [*solo_plans(p, units), *resident_plans(p, units), *streamed_plans(p, units)]
+    return [*resident_plans(p, units), *streamed_plans(p, units)]

@@ -30,10 +30,6 @@ INLINE global const Four *input_gates(const Layer p, global const Four *from_inp
     return from_input + times(time_of(p, direction, step, length) * p.rows + row, p.pitch);
 }
 
-INLINE global float *cell_state(const Layer p, global float *cells, int direction, int row, int cell) {
-    return cells + cell + times(direction * p.rows + row, p.pitch);
-}
-
 // `a` holds the gates i, f, z and o, with their bias.
 INLINE Cell advance(const Layer p, global const float *peep, int direction, int cell, float4 a, float c) {
     float o_peep = 0.0f;

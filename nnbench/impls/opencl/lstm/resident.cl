@@ -37,12 +37,10 @@ INLINE void aim(Operand *operand, global const ushort *values, int first_row, in
 }
 
 // A chunk past the width stays zero.
-INLINE void request_chunk(Operand *operand, int chunk) {
-    if (chunk < operand->chunks - 1 || chunk * ITEMS + (int)get_local_id(0) < operand->width)
+INLINE void request(Operand *operand) {
+    FOR_CHUNKS(operand->chunks) if (chunk < operand->chunks - 1 || chunk * ITEMS + (int)get_local_id(0) < operand->width)
         FOR_PIECES operand->pieces[chunk][tile][plane] = load_fresh(operand->tiles[tile] + chunk * PLANES * ITEMS + plane * 32);
 }
-
-INLINE void request(Operand *operand) { FOR_CHUNKS(operand->chunks) request_chunk(operand, chunk); }
 
 INLINE bool is_complete(const Operand *operand) {
     uint greatest[2] = {0};
@@ -79,9 +77,8 @@ INLINE void multiply(Operand *operand, int octets, const uint4 *held, int held_c
                 warp_product(sums[low + plane][tile][octet] + 4 * gates, a, later ? b.hi : b.lo, lanes);
             }
         }
-        if (AHEAD == 2) request_chunk(operand, chunk);
     }
-    if (AHEAD == 1) request(operand);
+    if (AHEAD) request(operand);
     parts += (item / 32 * BAND + item % 4 * 2) * (CELLS + 1) + item % 32 / 4;
     UNROLL for (int row = 0; row < 2 * TILES; row++)
         UNROLL for (int octet = 0; octet < OCTETS; octet++) {
@@ -141,7 +138,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
         bool projecting = PROJ_CHUNKS && stage % 2;
         global ushort *new_h = old_h + step_size, *unprojected = old_h + to_unprojected;
         for (int band = first_row; !projecting && band < end_row; band += BAND, turn ^= PARTS_SIZE) {
-            if (!AHEAD) aim(&operand, old_h, band, p.rows), request(&operand);
             // What the update needs is on its way during the product.
             int row = band + item / CELLS;
             bool updates = item < BAND * CELLS && row < p.rows;
@@ -155,10 +151,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
                 input = *input_gates(p, from_input, direction, step, row, length, cell);
                 old_c = *c;
                 if (SPLIT && !step) h_scale = h0_scales[direction * padded_rows + row];
-                if (PREFETCH && step + PREFETCH < p.steps)
-                    prefetch_to_cache(input_gates(p, from_input, direction, step + PREFETCH, row, length, cell));
+                if (AHEAD && step + 1 < p.steps)
+                    prefetch_to_cache(input_gates(p, from_input, direction, step + 1, row, length, cell));
             }
 
+            if (!AHEAD) aim(&operand, old_h, band, p.rows), request(&operand);
             await(&operand, &patience, gave_up);
             if (AHEAD) aim(&operand, band + BAND < end_row ? old_h : new_h, band + BAND < end_row ? band + BAND : first_row, p.rows);
             multiply(&operand, OCTETS, held, HELD, stored, both_parts + turn, lanes);
@@ -170,13 +167,12 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
                 float value = cell < p.cells ? new.h : 0.0f;
                 publish(out, SPLIT ? value * (PROJ_CHUNKS ? scales.to_unprojected : scales.to_h) : value);
             }
-            if (MEET == 1) barrier(CLK_LOCAL_MEM_FENCE);
+            if (!AHEAD) barrier(CLK_LOCAL_MEM_FENCE);  // idle warps would only crowd the cache with their asking
             if (updates) {
                 *c = new.c;
                 if (!PROJ_CHUNKS) emit_output(LAYER, direction, step, row, length, cell, new.h);
                 if (step == length - 1) emit_cell(LAYER, direction, row, cell, new.i, new.f, new.o, new.c);
             }
-            if (MEET == 2) barrier(CLK_LOCAL_MEM_FENCE);
         }
 #if PROJ_CHUNKS
         for (int band = first_row; projecting && projects && band < end_row; band += BAND, turn ^= PARTS_SIZE) {

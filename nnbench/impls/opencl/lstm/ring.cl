@@ -1,4 +1,4 @@
-// Hopper's form of a tile's product. One more work-item, the feeder, has the copy engine fill a ring of lines in
+// Hopper's form of a tile's product. One more warp, the feeder, has the copy engine fill a ring of lines in
 // local memory, from where the tensor cores read them.
 //
 // STAGES    lines in the ring
@@ -16,17 +16,20 @@
 #define RING_BYTES (KEPT_AT + 2 * KEPT * WEIGHTS_SIZE + 8 * (1 + CREWS) * STAGES)
 
 typedef struct {
-    uint base, stage;
+    uint team, base, stage;
     uint phases;  // a bit for each stage, which flips whenever this work-item has waited for it
     uint tiles;  // so far
 } Ring;
 
 #define OPEN_RING(name) \
     local uchar name##_bytes[RING_BYTES] __attribute__((aligned(1024))); \
-    Ring name = {(uint)(size_t)name##_bytes, 0, FEEDS ? ~0u : 0, 0}; \
-    open_signals(&name)
+    Ring name = {.base = (size_t)name##_bytes}; \
+    open_ring(&name)
 
-INLINE void open_signals(const Ring *ring) {
+INLINE void open_ring(Ring *ring) {
+    // From lane 0, so that the compiler knows it, and all that follows from it, to be the same in the whole warp.
+    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(ring->team) : "r"((uint)get_local_id(0) / 128));
+    ring->phases = FEEDS(ring) ? ~0u : 0;  // all stages start free
     uint signal = get_local_id(0), arrivals = signal < STAGES ? 4 * TEAMS : 1;
     if (signal < (1 + CREWS) * STAGES)
         asm volatile("mbarrier.init.shared.b64 [%0], %1;" : : "r"(FREE(signal)), "r"(arrivals) : "memory");
@@ -44,8 +47,15 @@ INLINE void take_stage(Ring *ring, uint signal) {
     ring->stage = ring->stage == STAGES - 1 ? 0 : ring->stage + 1;
 }
 
+// True in one lane of the warp.
+INLINE bool is_elected(void) {
+    uint elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 INLINE void free_stage(const Ring *ring, uint stage) {
-    if (get_local_id(0) % 32 == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" : : "r"(FREE(stage)) : "memory");
+    if (is_elected()) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" : : "r"(FREE(stage)) : "memory");
 }
 
 INLINE uint weights_at(const Ring *ring, uint stage, int line) {
@@ -64,6 +74,7 @@ INLINE void feed_tile(Ring *ring, Tile tile) {
         uint stage = ring->stage, full = FULL(stage, ring->tiles % CREWS);
         bool weights = ring->tiles < CREWS || (!ALL_KEPT && line >= KEPT);
         take_stage(ring, FREE(stage));
+        if (!is_elected()) continue;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      : : "r"(full), "r"(2 * (ROWS_SIZE + weights * WEIGHTS_SIZE)) : "memory");
         start_copy(ring->base + stage * STAGE_BYTES, tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full);
@@ -74,7 +85,7 @@ INLINE void feed_tile(Ring *ring, Tile tile) {
 
 // The others call this for every tile of the group, and multiply_tile if it says so.
 INLINE bool is_own_turn(Ring *ring, Tile tile) {
-    bool own = CREWS == 1 || ring->tiles++ % CREWS == CREW;
+    bool own = CREWS == 1 || ring->tiles++ % CREWS == CREW(ring);
     if (!own) ring->stage = (ring->stage + tile.lines) % STAGES;
     return own;
 }
@@ -124,15 +135,13 @@ INLINE void pin(Sums *all) {
 }
 
 INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
-    uint team, previous;
-    // From lane 0, so that the compiler knows it to be the same in the whole warp.
-    asm("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(team) : "r"((uint)get_local_id(0) / 128));
+    uint previous;
     pin(sums);
     _Pragma("nounroll") for (int line = 0; line < tile.lines; line++) {
         uint stage = ring->stage;
-        take_stage(ring, FULL(stage, team / TEAMS));
+        take_stage(ring, FULL(stage, CREW(ring)));
         INSTRUCTION(SM_90A "wgmma.fence.sync.aligned;");
-        MULTIPLY_LINE(sums, ring->base + stage * STAGE_BYTES + team % TEAMS * 64 * 128, weights_at(ring, stage, line));
+        MULTIPLY_LINE(sums, ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128, weights_at(ring, stage, line));
         INSTRUCTION(SM_90A "wgmma.commit_group.sync.aligned;");
         INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 1;");
         if (line) free_stage(ring, previous);

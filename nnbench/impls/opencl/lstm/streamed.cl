@@ -41,7 +41,7 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part,
     FOR_RUNS {
         int row = min(part.rows[which], p.rows - 1), cell = part.first_cell + 16 * run;
         global const Four *at = input_gates(p, from_input, direction, step, row, part.lengths[which], cell);
-        UNROLL for (int pair = 0; pair < 2; pair++) inputs[which][run][pair] = LOAD_EIGHT(at + 2 * pair);
+        UNROLL for (int pair = 0; pair < 2; pair++) inputs[which][run][pair] = load_aligned_eight(at + 2 * pair);
         c[which][run] = ALIGNED(f32, 4, cell_state(p, cells, direction, row, cell));
         h_scales[which] = SPLIT && !step ? h0_scales[direction * padded_rows + row] : scales.h;
     }
@@ -64,7 +64,7 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part,
         float4 value = SPLIT ? FOUR(hs) * (PROJECTS ? scales.to_unprojected : scales.to_h) : FOUR(hs);
         publish(out, PROJECTS ? p.pitch : h_width, direction * padded_rows + part.rows[which], cell, value);
     }
-    count_in(counter, CREW, CREW_ITEMS);
+    count_in(counter, CREW(ring), CREW_ITEMS);
     FOR_RUNS {  // nobody waits for these
         int row = part.rows[which], cell = part.first_cell + 16 * run;
         if (step < part.lengths[which]) ALIGNED(f32, 4, cell_state(p, cells, direction, row, cell)) = c[which][run];
@@ -89,7 +89,7 @@ INLINE void project_outputs(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part pa
         new_h[which][run][cell] = FOUR(values);
         publish(out, h_width, part.direction * padded_rows + part.rows[which], channel, FOUR(values) * scales.to_h);
     }
-    count_in(counter, CREW, CREW_ITEMS);
+    count_in(counter, CREW(ring), CREW_ITEMS);
     FOR_RUNS UNROLL for (int cell = 0; cell < RUN; cell++)
         emit_four(LAYER, part, which, 4 * (part.first_cell + 16 * run + cell), new_h[which][run][cell]);
 }
@@ -114,7 +114,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
                 Tile tile = {(projecting ? unprojected : old_h) + times(row_tile, lines * ROWS_SIZE),
                              (projecting ? proj : r) + times(direction * columns + column, lines * WEIGHTS_SIZE), lines};
                 global uint *counter = counters + row_tile * COUNTER_SPACING;
-                if (FEEDS) {
+                if (FEEDS(&ring)) {
                     while ((int)(read_count(counter) - finished) < 0 && keep_waiting(&patience, gave_up)) {}
                     renew(&patience);
                     feed_tile(&ring, tile);

@@ -19,7 +19,7 @@ from nnbench.tensors.types import TYPES
 
 HOPPER = 90
 LONGEST_SPLIT_SUM = 8192  # the tensor cores round towards zero, which in a longer sum would show in f32
-STAGE_GROUP = 128
+STAGE_GROUP = 64
 COUNTER_BYTES = 128
 SCALES = np.dtype("f4, f4, f4, f4, f4, f4")
 
@@ -113,7 +113,7 @@ class TensorLayer:
         signals, first, silence = (self.h, self.h_bytes, -1) if self.resident else (self.counters, 0, 0)
         fill = signals, np.int64(first // 16), np.int64(signals.size // 16), silence
         program = self.device.program(FOLDER / "stage.cl", {"T": p.dt})
-        items = (p.t + 1) * p.mb * STAGE_GROUP, p.directions
+        items = p.mb * ((p.t + 1) * STAGE_GROUP + max(plan.cells, p.dic)), p.directions
         self.call.launch(program, "stage", items, (STAGE_GROUP, 1), *self.arguments, *self.layer.sources, *x, *h, *fill)
 
     def multiply_inputs(self) -> None:
@@ -128,8 +128,6 @@ class TensorLayer:
 
     def pack(self, bits: Array, cells: int, depth: int, own_cells: int) -> cl.Buffer:
         defines = self.plan.defines
-        if self.plan.kernel == "solo":
-            return self.call.constant(as_fragments(bits, cells, defines["CHUNKS"], 16, 1))
         if not self.resident:
             return self.call.constant(as_lines(bits, cells, depth, defines["COLUMNS"], run=4))
         chunks = plans.ceil_div(depth, 32 * defines["WARPS"])
@@ -159,9 +157,9 @@ class TensorLayer:
         state = scales, self.h_scales, self.h, plan.width, plan.rows, self.call.gave_up
         arguments = *self.arguments, self.from_input, *weights, *state
         counters = (self.counters,) if plan.kernel == "streamed" else ()
-        usual = {"EXTRAS": extras(p), "MEET": self.choice.get("MEET", 0), "PREFETCH": self.choice.get("PREFETCH", 0)}
+        usual = {"EXTRAS": extras(p)}
         stages = p.t * (1 + layer.projects)
-        at_once = stages if self.persistent or plan.kernel == "solo" else 1
+        at_once = stages if self.persistent else 1
         for first in range(0, stages, at_once):
             self.launch("recur", plan, usual, *arguments, first, first + at_once, *counters)
 

@@ -7,9 +7,9 @@
 // The weights' columns are packed so that a work-item's sums are runs of RUN whole cells.
 
 #define CREW_ITEMS (128 * TEAMS)
-#define CREW ((uint)get_local_id(0) / CREW_ITEMS)
-#define FEEDS (CREW == CREWS)
-#define ITEMS (CREWS * CREW_ITEMS + 1)
+#define CREW(ring) ((ring)->team / TEAMS)
+#define FEEDS(ring) (CREW(ring) == CREWS)
+#define ITEMS (CREWS * CREW_ITEMS + 32)
 #define TILE_ROWS (64 * TEAMS)
 #define RUNS (COLUMNS / 16 / RUN)
 #define ROWS_SIZE (TILE_ROWS * 64)
@@ -29,10 +29,10 @@ typedef struct { global const ushort *rows, *weights; int lines; } Tile;
 #if HOPPER
 #include "ring.cl"
 #else
-typedef uint Ring;  // the plain form only counts the tiles
-#define OPEN_RING(name) Ring name = 0
+typedef struct { uint team, tiles; } Ring;
+#define OPEN_RING(name) Ring name = {get_local_id(0) / 128, 0}
 INLINE void feed_tile(Ring *ring, Tile tile) {}
-INLINE bool is_own_turn(Ring *ring, Tile tile) { return (*ring)++ % CREWS == CREW; }
+INLINE bool is_own_turn(Ring *ring, Tile tile) { return ring->tiles++ % CREWS == CREW(ring); }
 
 // Each warp takes 16 rows, and its lanes have four sums for every eight columns.
 static __attribute__((noinline)) void team_product(float *sums, global const ushort *a, int a_quarter,

@@ -78,7 +78,7 @@ kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0
     int lane = get_local_id(0), row = get_group_id(0) % p.rows, time = get_group_id(0) / p.rows;
     int direction = get_group_id(1);
     if (time == p.steps) {
-        start_row(LAYER, h0, c0, direction, row, lane, GROUP);
+        for (int k = lane; k < max(p.pitch, p.outputs); k += GROUP) start_channel(LAYER, h0, c0, direction, row, k);
         for (int k = lane; k < p.recurrents; k += GROUP)
             h[((long)direction * p.rows + row) * h_pitch + k] = READ(h0, 0, row, direction, k);
     } else if (src && direction < p.feeds) {
@@ -128,7 +128,7 @@ INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int 
 INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction, int step, int row, int length,
                        Range blocks, global const float *from_input, global float *sums, global float *h) {
     int pitch = p.pitch, first = FIRST_CELL(blocks.first), end = blocks.end * BLOCK;
-    global float *c = cells + ((long)direction * p.rows + row) * pitch;
+    global float *c = cell_state(p, cells, direction, row, 0);
     _Pragma("nounroll") for (int gate = 0; gate < 4; gate++) {
         for (int cell = first; cell < end; cell += BLOCK) {
             global float *at = sums + cell;
