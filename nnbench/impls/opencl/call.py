@@ -11,13 +11,15 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.errors import Unsupported
-from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.device import FOLDER, ClDevice
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
 Sizes = tuple[int, ...]
-MOST_QUEUED = 512  # launches behind one gate; a driver's queue may be finite
+MOST_QUEUED = 256  # launches behind one delay; a driver's queue may be finite
+DELAY_ROUNDS = 4096  # for each launch, at first
+MOST_PATIENCE = 16
 BALLAST = 256 << 20  # bytes; more than any GPU's cache
 
 
@@ -40,6 +42,13 @@ def ballast(context: cl.Context) -> cl.Buffer:
     return cl.Buffer(context, cl.mem_flags.READ_WRITE, min(BALLAST, context.devices[0].max_mem_alloc_size))
 
 
+@cache
+def delay_kernel(device: ClDevice) -> Launch:
+    call = ClCall(device, {})
+    call.launch(device.program(FOLDER / "delay.cl", {}), "delay", (1,), (1,), call.scratch(4), 0)
+    return call.launches[0]
+
+
 class ClCall(Call):
     """`buffers` holds each tensor's stored elements. The guards lie around them on the device too.
 
@@ -51,7 +60,8 @@ class ClCall(Call):
         super().__init__(self.enqueue)
         self.device, self.queue, self.tensors = device, device.queue, tensors
         self.launches: list[Launch] = []
-        self.held = 0
+        self.held = 0  # bytes
+        self.patience = 1  # grows while the delay ends before the host has queued everything
         self.buffers: dict[str, cl.Buffer] = {}
         starts = [0, *accumulate(-(-tensors[name].raw.nbytes // ALIGNMENT) * ALIGNMENT for name in pooled)]
         self.pool = self.allocate(starts.pop(), "the sources")
@@ -135,16 +145,21 @@ class ClCall(Call):
         return sum(self.device_seconds(min(step, calls - done)) for done in range(0, calls, step))
 
     def device_seconds(self, calls: int) -> float:
-        """From the first kernel's start to the last one's end. They wait behind a gate until all are queued."""
-        gate = cl.UserEvent(self.device.context)
-        cl.enqueue_barrier(self.queue, wait_for=[gate])
-        try:
-            events = [event for _ in range(calls) for event in self.enqueue()]
-        finally:
-            start = perf_counter()
-            gate.set_status(cl.command_execution_status.COMPLETE)
+        """From the first kernel's start to the last one's end.
+
+        A kernel that only waits goes first, so that all are queued before any starts. A user event would not do:
+        NVIDIA's driver hands the launches behind it to the GPU one by one, each taking some 15 microseconds.
+        """
+        start, delay = perf_counter(), delay_kernel(self.device)
+        delay.kernel.set_arg(1, np.int32(self.patience * DELAY_ROUNDS * (4 + calls * len(self.launches))))
+        waiting = cl.enqueue_nd_range_kernel(self.queue, delay.kernel, delay.items, delay.group)
+        events = [event for _ in range(calls) for event in self.enqueue()]
+        self.queue.flush()
+        if waiting.command_execution_status == cl.command_execution_status.COMPLETE:
+            self.patience = min(MOST_PATIENCE, 2 * self.patience)
         self.queue.finish()
         wall = perf_counter() - start
         measured: float = 1e-9 * (events[-1].profile.end - events[0].profile.start)
+        whole: float = 1e-9 * (events[-1].profile.end - waiting.profile.start)
         # Some drivers' clocks stand still, run backwards or tick in other units.
-        return measured if max(0, wall / 20 - 5e-3) < measured <= 1.05 * wall else wall
+        return measured if measured > 0 and wall / 20 - 5e-3 < whole <= 1.05 * wall else wall

@@ -48,6 +48,8 @@ class ClDevice(Device):
     ptx: int  # the compute capability, such as 90, where inline PTX may be used; else 0
     programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)
 
+    __hash__ = object.__hash__
+
     def build(self, source: str) -> cl.Program:
         """The source sees everything in common.cl."""
         facts = f"#define PTX {self.ptx}\n#define ON_CPU {int(self.kind == 'cpu')}\n"

@@ -7,6 +7,7 @@
 #define INDEX int
 #endif
 typedef INDEX Index;
+typedef PASTE(u, INDEX) Offset;  // unsigned sums stay in 32 bits until they are added to a pointer
 typedef struct { Index by, magic, shift; } Divisor;
 typedef STORED(SRC) Src;
 typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
@@ -39,7 +40,7 @@ INLINE Index take_digit(Index *number, Divisor base) {
     return digit;
 }
 
-INLINE bool is_within(Index at, Index size) { return (PASTE(u, INDEX))at < (PASTE(u, INDEX))size; }
+INLINE bool is_within(Index at, Index size) { return (Offset)at < (Offset)size; }
 
 INLINE SrcVector gather(const global Src *p, Index stride) {
     LANES(STORED(SRC), WIDTH) v;

@@ -36,24 +36,27 @@ kernel void multiply_add(global float *out, float factor, int rounds) {
 }
 
 #if PTX == 90
-#include "lstm/hopper.cl"
+#define ONLY_90A "\n//sm_90a "  // a comment until the host retargets the program
+#define PRODUCT \
+    ONLY_90A "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" \
+    "d0,d1,d2,d3,d4,d5,d6,d7,d8,d9,d10,d11,d12,d13,d14,d15,d16,d17,d18,d19,d20,d21,d22,d23,d24,d25,d26,d27,d28," \
+    "d29,d30,d31,d32,d33,d34,d35,d36,d37,d38,d39,d40,d41,d42,d43,d44,d45,d46,d47,d48,d49,d50,d51,d52,d53,d54," \
+    "d55,d56,d57,d58,d59,d60,d61,d62,d63}, %1, %1, begun, 1, 1, 0, 0;\n"
 
-// In a round, each team of 128 items adds a product of 64 x 64 and 64 x COLUMNS numbers of either sign.
+// In a round, each 128 items add four products of 64 x 16 and 16 x 128 numbers of either sign.
 kernel __attribute__((reqd_work_group_size(256, 1, 1))) void tensor_product(global float *out, int rounds) {
-    local ushort lines[(64 + COLUMNS) * 64] __attribute__((aligned(1024)));
-    for (int i = get_local_id(0); i < (64 + COLUMNS) * 64; i += 256) lines[i] = i * 2654435761u >> 16 & 0x83ff | 0x3800;
-    order_copies();
+    local ushort numbers[128 * 64] __attribute__((aligned(1024)));
+    for (int i = get_local_id(0); i < 128 * 64; i += 256) numbers[i] = i * 2654435761u >> 16 & 0x83ff | 0x3800;
+    asm volatile("fence.proxy.async;" : : : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
-    float sums[COLUMNS / 2] = {0.0f}, total = 0.0f;
-    for (int round = 0; round < rounds; round++) {
-        BEGIN_PRODUCTS();
-        UNROLL for (int quarter = 0; quarter < 4; quarter++) team_product(sums, lines, quarter, lines + 64 * 64, quarter);
-        END_PRODUCTS();
-        AWAIT_PRODUCTS(1);
-    }
-    AWAIT_PRODUCTS(0);
-    pin_sums(sums);
-    UNROLL for (int j = 0; j < COLUMNS / 2; j++) total += sums[j];
-    out[get_global_id(0)] = total;
+    ulong descriptor = 1ul << 62 | 64ul << 32 | 1ul << 16 | ((uint)(size_t)numbers & 0x3ffff) >> 4;
+    float first;
+    asm volatile("{ .reg .f32 d<64>; .reg .s32 round; .reg .pred begun, more; mov.s32 round, 0;"
+                 "AGAIN: setp.ne.s32 begun, round, 0;" ONLY_90A "wgmma.fence.sync.aligned;"
+                 PRODUCT PRODUCT PRODUCT PRODUCT ONLY_90A "wgmma.commit_group.sync.aligned;"
+                 ONLY_90A "wgmma.wait_group.sync.aligned 0;\n"
+                 "add.s32 round, round, 1; setp.lt.s32 more, round, %2; @more bra.uni AGAIN; mov.f32 %0, d0; }"
+                 : "=f"(first) : "l"(descriptor), "r"(rounds) : "memory");
+    out[get_global_id(0)] = first;
 }
 #endif

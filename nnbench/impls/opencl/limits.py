@@ -15,7 +15,7 @@ SAMPLE = 300e-6  # seconds
 MOST_CALLS = 32  # in a sample
 SHAPES = {"gpu": ((256, 1), (128, 4), (256, 8)), "cpu": ((1, 128),)}  # items in a group, and vectors for each
 CHUNK = {"gpu": 16, "cpu": 64}  # bytes in a vector
-CHAINS, COLUMNS, ROUNDS = 12, 256, 1024
+CHAINS, ROUNDS = 12, 1024
 
 
 def seconds(device: ClDevice, program: cl.Program, name: str, items: int, group: int, *arguments: Any) -> float:
@@ -29,7 +29,7 @@ def seconds(device: ClDevice, program: cl.Program, name: str, items: int, group:
 def measure(device: ClDevice) -> Limits:
     handle, chunk = device.handle, CHUNK[device.kind]
     lanes, units = handle.native_vector_width_float if device.kind == "cpu" else 1, handle.max_compute_units
-    defines = {"LANES": lanes, "CHAINS": CHAINS, "COLUMNS": COLUMNS, "OPERAND": "f16"}
+    defines = {"LANES": lanes, "CHAINS": CHAINS}
     programs = {
         (group, vectors): device.program(
             Path(__file__).with_suffix(".cl"), defines | {"GROUP": group, "VECTORS": vectors}
@@ -58,8 +58,9 @@ def measure(device: ClDevice) -> Limits:
     )
     tensor = 0.0
     if device.ptx == 90:
-        operations = 2 * 64 * 64 * COLUMNS * ROUNDS * 2 * units
-        tensor = operations / seconds(device, retargeted(program), "tensor_product", 256 * units, 256, dst, ROUNDS)
+        items = 512 * units
+        operations = items // 128 * ROUNDS * 4 * (2 * 64 * 128 * 16)
+        tensor = operations / seconds(device, retargeted(program), "tensor_product", items, 256, dst, ROUNDS)
     # Three products of 16-bit halves are as accurate as one in f32.
     peak = {"f32": max(plain, tensor / 3), "f16": max(plain, tensor), "bf16": max(plain, tensor)}
     return Limits(read, copy, peak, seconds(device, program, "nothing", group, group))

@@ -8,11 +8,14 @@ concat_rows:  # BYTES in a vector, VECTORS for each item; segments shorter than 
     - {device: cpu, set: {GROUP: 1, BYTES: 32, VECTORS: 1024, SHORTEST: 5}}
     - {device: cpu, when: {size: 1}, set: {BYTES: 16}}
 
-concat_lines:  # a tile is SPAN elements of each of LINES lines
+# A tile is SPAN elements of each of LINES lines. The facts: `lines`, their count; `multiple`, the power of two
+# up to 32 that divides it; `across`, 1 if dst is not contiguous along them.
+concat_lines:
   choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32, 64], SPAN: [64, 128, 256, 512]}
   cpu_choices: {LINES: [16, 64, 256], SPAN: [64, 256, 1024]}
   rules:
-    - {set: {GROUP: 256, LINES: 32, SPAN: 128}}
-    - {when: {lines: [1, 16]}, set: {LINES: 16, SPAN: 256}}
+    - {set: {GROUP: 128, LINES: 16, SPAN: 128}}
+    - {when: {size: [1, 2]}, set: {SPAN: 256}}
+    - {when: {across: 1, multiple: 32}, set: {GROUP: 256, LINES: 32, SPAN: 128}}
     - {when: {lines: [1, 8]}, set: {LINES: 4, SPAN: 512}}
     - {device: cpu, set: {GROUP: 1, LINES: 256, SPAN: 256}}

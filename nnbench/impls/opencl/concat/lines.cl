@@ -106,6 +106,9 @@ KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, cons
 #define PITCH (SPAN + 4 / SIZE(DST))  // one bank more, so that columns are as fast as rows
 #define SHARE (LINES * SPAN / GROUP)
 
+// A loop that unrolls before its count is known, which keeps the arrays that it indexes in registers.
+#define FOR_FIRST(i, count) UNROLL for (int i = 0; i < SHARE; i++) if (i < (count))
+
 // The elements of the tile that an item moves: `each` from each of `lines` lines.
 typedef struct { int lines, line, line_step, each, at, step; } Share;
 
@@ -122,56 +125,63 @@ INLINE Share share_across(void) {
 }
 
 // Loads those lines whose source is contiguous, or else the others. All loads are in flight at once.
-INLINE void load_lines(const global Src *src, local Dst *held, Tile tile, Shape shape, bool contiguous) {
+// A `whole` tile, the usual kind, needs no test for each element.
+INLINE void load_lines(const global Src *src, local Dst *held, Tile tile, Shape shape, bool contiguous, bool whole) {
     const Share share = contiguous ? share_along() : share_across();
     Src values[SHARE];
-    bool mine[SHARE], any = false;
-    UNROLL for (int n = 0; n < share.lines; n++)
-        any |= mine[n] = (line_of(tile, share.line + n * share.line_step, shape).step == 1) == contiguous;
-    if (!any) return;
-    UNROLL for (int n = 0; n < share.lines; n++) {
+    uint mine = 0;
+    FOR_FIRST(n, share.lines) {
         int number = share.line + n * share.line_step;
         Line line = line_of(tile, number, shape);
-        Index step = contiguous ? 1 : line.step;
-        const global Src *from = src + (line.src + share.at * step);
-        int left = mine[n] && line.src >= 0 && number < tile.count ? tile.length - share.at : 0;
-        UNROLL for (int j = 0; j < share.each; j++)
-            values[n * share.each + j] = j * share.step < left ? from[j * share.step * step] : 0;
+        if ((line.step == 1) != contiguous || number >= tile.count) continue;
+        mine |= 1 << n;
+        FOR_FIRST(j, share.each) values[n * share.each + j] = 0;
+        if (line.src < 0) continue;
+        const global Src *from = src + (Offset)(line.src + share.at * line.step);
+        FOR_FIRST(j, share.each) {
+            if (whole || j * share.step < tile.length - share.at)
+                values[n * share.each + j] = from[(Offset)j * share.step * (contiguous ? 1 : line.step)];
+        }
     }
-    UNROLL for (int n = 0; n < share.lines; n++) {
+    FOR_FIRST(n, share.lines) {
         int number = share.line + n * share.line_step;
-        float scale = tile.scales[LEAST(number, tile.count - 1)];
-        if (mine[n]) {
-            UNROLL for (int j = 0; j < share.each; j++)
-                held[number * PITCH + share.at + j * share.step] = CONVERTED(1, values[n * share.each + j], scale);
+        if (!(mine >> n & 1)) continue;
+        float scale = tile.scales[number];
+        FOR_FIRST(j, share.each)
+            held[number * PITCH + share.at + j * share.step] = CONVERTED(1, values[n * share.each + j], scale);
+    }
+}
+
+INLINE void store_lines(global Dst *dst, const local Dst *held, Tile tile, Shape shape, bool contiguous, bool whole) {
+    const Share share = contiguous ? share_along() : share_across();
+    Offset step = contiguous ? 1 : shape.dst_step;
+    FOR_FIRST(n, share.lines) {
+        int number = share.line + n * share.line_step;
+        if (number >= tile.count) return;
+        global Dst *to = dst + (line_of(tile, number, shape).dst + share.at * step);
+        FOR_FIRST(j, share.each) {
+            Dst value = held[number * PITCH + share.at + j * share.step];
+            if (whole || j * share.step < tile.length - share.at) to[j * share.step * step] = value;
         }
     }
 }
 
-INLINE void store_lines(global Dst *dst, const local Dst *held, Tile tile, Shape shape, bool contiguous) {
-    const Share share = contiguous ? share_along() : share_across();
-    Index step = contiguous ? 1 : shape.dst_step;
-    UNROLL for (int n = 0; n < share.lines; n++) {
-        int number = share.line + n * share.line_step, left = number < tile.count ? tile.length - share.at : 0;
-        global Dst *to = dst + (line_of(tile, number, shape).dst + share.at * step);
-        UNROLL for (int j = 0; j < share.each; j++) {
-            Dst value = held[number * PITCH + share.at + j * share.step];
-            if (j * share.step < left) to[j * share.step * step] = value;
-        }
-    }
-}
+#define EACH_WAY(function, buffer, contiguous) \
+    if (tile.length == SPAN) function(buffer, held, tile, shape, contiguous, true); \
+    else function(buffer, held, tile, shape, contiguous, false)
 
 KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines,
                   const global float *restrict scales, Shape shape) {
     local Dst held[LINES * PITCH];
     Tile tile = tile_of_group(lines, scales, shape);
-    load_lines(src, held, tile, shape, true);
-    load_lines(src, held, tile, shape, false);
+    EACH_WAY(load_lines, src, true);
+    EACH_WAY(load_lines, src, false);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (shape.dst_step == 1)
-        store_lines(dst, held, tile, shape, true);
-    else
-        store_lines(dst, held, tile, shape, false);
+    if (shape.dst_step == 1) {
+        EACH_WAY(store_lines, dst, true);
+    } else {
+        EACH_WAY(store_lines, dst, false);
+    }
 }
 
 #endif

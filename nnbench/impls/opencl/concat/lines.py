@@ -4,6 +4,7 @@ Two dimensions on which every tensor has a constant stride become loops: one alo
 Everything else, blocks and padding included, is enumerated in the table.
 """
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,7 +85,8 @@ def line_table(copy: Copy, along: Loop, batch: Loop) -> tuple[Array, Array]:
 def copy_lines(call: ClCall, copy: Copy) -> None:
     along, batch = choose_loops(copy)
     table, owners = line_table(copy, along, batch)
-    knobs = call.device.knobs("concat_lines", size=copy.element_size, lines=len(table))
+    facts = {"lines": len(table), "multiple": math.gcd(len(table), 32), "across": bool(along.strides[-1] != 1)}
+    knobs = call.device.knobs("concat_lines", size=copy.element_size, **facts)
     across, spans = ceil_div(len(table), knobs["LINES"]), ceil_div(along.extent, knobs["SPAN"])
     indexing, dst_steps = copy.indexing, (along.strides[-1], batch.strides[-1])
     call.launch(

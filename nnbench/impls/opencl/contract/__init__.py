@@ -32,7 +32,11 @@ def algebra(problem: Contract) -> dict[str, object]:
         elif problem.ddt not in FLOATS:
             accumulator = "long"
     types = {"SRC": problem.sdt, "DST": problem.ddt, "ACC": accumulator}
-    flags = {"EXACT": accumulator != "float", "WHOLE_DST": problem.ddt not in FLOATS, "NORM": power > 0}
+    flags = {
+        "EXACT": accumulator != "float",
+        "WHOLE_DST": problem.ddt not in FLOATS,
+        "NORM": {0: 0, 1: 1, 2: 2}.get(power, 3),
+    }
     return types | flags | {"MAP": mapping, "COMBINATION": combination}
 
 
@@ -76,9 +80,10 @@ def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
         call.buffers["src"],
         call.constant(indexing.table(folded.runs)),
         call.constant(indexing.table(kept)),
-        indexing.struct(src.layout.size, len(kept), folded.runs[0], *plan.shape),
+        call.constant(np.zeros(plan.groups, np.uint32)) if plan.defines.get("TICKETS") else None,
+        indexing.struct(src.layout.size, len(kept), plan.kept[-1][1], folded.runs[0], *plan.shape),
     )
-    if plan.splits > 1:
+    if plan.splits > 1 and not plan.defines.get("TICKETS"):
         items = plan.slots * plan.last_team.members
         call.launch(
             program, "combine", (items,), (knobs["GROUP"],), *output, finish(problem), indexing.struct(plan.last_team)

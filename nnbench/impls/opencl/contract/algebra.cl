@@ -1,6 +1,11 @@
 // A reduction is finish(COMBINATION of MAP of each element), in the type ACC: float, or if EXACT int or long.
-// A slot is a vector of RESULTS results.
+// NORM is 0 for no norm, 1 or 2 for those powers, and 3 for any other. A slot is a vector of RESULTS results.
 
+#if EXACT
+#define MASK ACC
+#else
+#define MASK int
+#endif
 typedef VECTOR(ACC, WIDTH) Terms;
 typedef VECTOR(ACC, RESULTS) Slot;
 typedef VECTOR(STORED(DST), RESULTS) DstVector;
@@ -48,9 +53,8 @@ INLINE Terms terms_of(SrcVector stored, Norm norm) {
 
 // Those terms count whose place, from `first` on, is within `length`.
 INLINE Terms terms_within(Terms terms, Index first, Index length) {
-    int low = clamp(-first, (Index)0, (Index)WIDTH), high = clamp(length - first, (Index)0, (Index)WIDTH);
-    Terms lanes = CONVERT(ACC, WIDTH, LANE_NUMBERS(WIDTH));
-    return lanes >= (ACC)low && lanes < (ACC)high ? terms : START;
+    int low = LEAST(MOST(-first, 0), WIDTH), high = LEAST(MOST(length - first, 0), WIDTH);
+    return CONVERT(MASK, WIDTH, (-1 << low & ~(-1 << high)) & (VECTOR(int, WIDTH))1 << LANE_NUMBERS(WIDTH)) != 0 ? terms : START;
 }
 
 #define FOLD(n, half_n) \
@@ -71,9 +75,8 @@ INLINE DstVector finish(Slot total, Index count, Norm norm) {
     if (count != 1) value /= (float)count;
 #if NORM
     value = (value < norm.floor ? norm.floor : value) + norm.addend;
-    if (norm.root == 0.5f) {
-        value = sqrt(value);
-    } else if (norm.root != 1.0f) {
+    if (NORM == 2 && norm.root != 1.0f) value = sqrt(value);
+    if (NORM == 3 && norm.root != 1.0f) {
         union { Powers all; VECTOR(float, RESULTS) first; } root = {(Powers)(value)};
         root.all = power(root.all, norm.root);
         value = root.first;

@@ -81,28 +81,31 @@ def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> P
     width, ragged = vector_width(folded, 16 // size)
     longest, lanes = int(folded.runs[:, 1].max()), 1 if folded.rows else width
     kept, slots = in_vectors(folded.kept, lanes), folded.result.size // lanes
-    per_run = max(1, ceil_div(longest + ragged * (width - 1), width) if folded.rows else longest)
+    per_run = ceil_div(longest + ragged * (width - 1), width) if folded.rows else longest
     steps = per_run * len(folded.runs)
-    loads = min(16, loads * max(1, 8 // (width * size)))
+    loads = loads * (2 if width * size < 8 else 1)
 
     # Each item takes about DEPTH steps, unless the device would stand idle. Members that are needed for
-    # coalescing come first, and splits, which cost a second launch, last.
+    # coalescing come first, and splits, which must be joined through memory, last.
     resident = knobs["ITEMS_PER_UNIT"] * device.handle.max_compute_units
     depth = min(knobs["DEPTH"], max(loads, slots * steps // resident))
-    abreast = 1 if folded.rows else min(knobs["ABREAST"], power_of_two_from(kept[0][0]))
+    abreast = 1 if folded.rows else min(group, knobs["ABREAST"] // (width * size), power_of_two_from(kept[0][0]))
     adjacent = (folded.rows or folded.stride == kept[0][0] * width) and abreast * width * size < knobs["PIECE"]
     coalescing = min(power_of_two_from(per_run), knobs["PIECE"] // (abreast * width * size)) if adjacent else 1
+    coalescing = 1 if per_run * abreast * width * size <= 16 else coalescing
     members = min(group // abreast, max(coalescing, power_of_two_from(ceil_div(steps, depth))))
     splits = 1 if 2 * slots * members >= resident or steps <= 4 * members * depth else ceil_div(steps, members * depth)
+    splits = min(splits, ceil_div(2 * resident, slots * members))
     unrolled = min(loads, power_of_two_from(ceil_div(steps, members)))
-    share = ceil_div(steps, splits * members * unrolled) * members * unrolled
+    share = max(1, ceil_div(steps, splits * members * unrolled)) * members * unrolled
     board = members > 1 and (abreast * members > WARP or not device.ptx)
     each = loads // unrolled if slots * members >= resident and not board else 1
-    groups, splits = ceil_div(slots * members, group * each), ceil_div(steps, share)
+    groups, splits = ceil_div(slots * members, group * each), max(1, ceil_div(steps, share))
 
     last_abreast = min(WARP // 4, power_of_two_from(slots))
     defines: dict[str, object] = {"GROUP": group, "WIDTH": width, "ROWS": folded.rows, "RAGGED": ragged}
     defines |= {"ONE_RUN": len(folded.runs) == 1, "STEPS": unrolled, "SLOTS": each, "BOARD": board}
+    defines |= {"TICKETS": splits > 1 and device.ptx >= 70}
     stride = width if folded.rows else folded.stride
     shape = (steps, share, stride, divisor(per_run), divisor(groups), Team(abreast, members))
     last_team = Team(last_abreast, min(group // last_abreast, power_of_two_from(ceil_div(splits, 4))))

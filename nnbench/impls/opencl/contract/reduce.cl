@@ -15,7 +15,7 @@ typedef struct { Divisor extent; Index stride; } Dimension;
 typedef struct { Index abreast, members; } Team;
 typedef struct { Index slots, splits, count, line; Divisor slots_in_line; } Output;
 typedef struct {
-    Index size, dimensions;
+    Index size, dimensions, outermost_stride;
     Run first_run;
     Index steps, share, stride;  // a split takes `share` steps
     Divisor steps_in_run, groups;
@@ -26,11 +26,11 @@ typedef struct {
 #endif
 } Shape;
 
-INLINE Index kept_offset(Index number, constant Dimension *kept, int dimensions) {
+INLINE Index kept_offset(Index number, constant Dimension *kept, Shape shape) {
     Index offset = 0;
-    _Pragma("unroll 1") for (; dimensions > 1; dimensions--, kept++)
+    _Pragma("unroll 1") for (int left = shape.dimensions; left > 1; left--, kept++)
         offset += take_digit(&number, kept->extent) * kept->stride;
-    return offset + number * kept->stride;
+    return offset + number * shape.outermost_stride;
 }
 
 INLINE void write_results(global STORED(DST) *dst, Index slot, Slot total, Output output, Norm norm) {
@@ -44,7 +44,9 @@ INLINE void write_results(global STORED(DST) *dst, Index slot, Slot total, Outpu
 }
 
 #define OUTPUTS global STORED(DST) *restrict dst, global Slot *restrict partials, Output output, Norm norm
-#define INPUTS const global Src *restrict src, const global Run *restrict runs, constant Dimension *kept, Shape shape
+#define INPUTS \
+    const global Src *restrict src, const global Run *restrict runs, constant Dimension *kept, global uint *tickets, \
+        Shape shape
 
 INLINE void deliver(OUTPUTS, Index split, Index slot, Slot total) {
     if (output.splits == 1)

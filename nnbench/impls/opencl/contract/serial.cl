@@ -59,7 +59,7 @@ KERNEL reduce(OUTPUTS, INPUTS) {
     for (int n = 0; n < count; n++, left--, offset += kept->stride) {
         if (!left) {
             Index number = first * per_slot + n;
-            offset = kept_offset(number, kept, shape.dimensions);
+            offset = kept_offset(number, kept, shape);
             left = kept->extent.by - take_digit(&number, kept->extent);
         }
         offsets[n] = offset;

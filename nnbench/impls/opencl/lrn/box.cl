@@ -13,6 +13,17 @@ typedef struct { Divisor stride, extent; Index below, above; } Axis;
 typedef struct { Index size, items; Divisor columns, chunks; Axis rows, outer, inner; } Shape;
 typedef VECTOR(uint, WIDTH) Places;
 
+// A SHORT window is compiled in, as the defines rows_below, rows_above and so on, and its loops are unrolled.
+#if SHORT
+#define BELOW(axis) axis##_below
+#define ABOVE(axis) axis##_above
+#define TAPS UNROLL
+#else
+#define BELOW(axis) shape.axis.below
+#define ABOVE(axis) shape.axis.above
+#define TAPS
+#endif
+
 // Each lane's index on the axis.
 INLINE Places places_on(Axis axis, Index first) {
     if (axis.extent.by == 1) return 0;
@@ -25,18 +36,18 @@ INLINE Places places_on(Axis axis, Index first) {
     return places.all;
 }
 
-INLINE Floats cross_sum(const global Src *taps, Index at, Places outer, Places inner, Shape shape) {
+INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places outer, Places inner, Shape shape) {
     Floats sum = 0.0f;
-    for (Index o = -shape.outer.below; o <= shape.outer.above; o++) {
+    TAPS for (Index o = -BELOW(outer); o <= ABOVE(outer); o++) {
         Places length = outer + (uint)o < (uint)shape.outer.extent.by ? (Places)shape.inner.extent.by : (Places)0;
-        for (Index i = -shape.inner.below; i <= shape.inner.above; i++) {
+        TAPS for (Index i = -BELOW(inner); i <= ABOVE(inner); i++) {
             Index from = at + o * shape.outer.stride.by + i * shape.inner.stride.by;
-#if WIDTH == 1
-            Floats tap = inner + (uint)i < length ? WIDEN(SRC, 1, taps[from]) : 0.0f;
-#else
-            SrcVector stored = vector_near_edge(taps, from, shape.size);
-            Floats tap = inner + (uint)i < length ? WIDEN(SRC, WIDTH, stored) : 0.0f;
+#if SERIAL
+            SrcVector stored = inside ? VECTOR_AT(taps + from) : gather_at_edge(taps, from, 1, shape.size);
+#else  // a branch would make one load wait for another
+            SrcVector stored = taps[LEAST((Offset)from, shape.size - 1)];
 #endif
+            Floats tap = inner + (uint)i < length ? WIDEN(SRC, WIDTH, stored) : 0.0f;
             sum += STAGE == MIRROR ? tap : tap * tap;
         }
     }
@@ -62,10 +73,18 @@ KERNEL box(const global Src *restrict taps, const global STORED(TYPE) *restrict 
     Places outer = places_on(shape.outer, origin), inner = places_on(shape.inner, origin);
 
     Floats sums[ROWS] = {0.0f};
-    for (Index row = MOST(first - shape.rows.below, 0); row < LEAST(first + ROWS + shape.rows.above, rows); row++) {
-        Floats sum = cross_sum(taps, origin + row * pitch, outer, inner, shape);
+    Index behind = BELOW(outer) * shape.outer.stride.by + BELOW(inner) * shape.inner.stride.by;
+    Index ahead = ABOVE(outer) * shape.outer.stride.by + ABOVE(inner) * shape.inner.stride.by + WIDTH;
+#if !SERIAL
+    TAPS
+#endif
+    for (Index row = -BELOW(rows); row < ROWS + ABOVE(rows); row++) {
+        Index at = origin + (first + row) * pitch;
+        bool counts = is_within(first + row, rows);
+        if (!counts && (SERIAL || !SHORT)) continue;
+        Floats sum = cross_sum(taps, at, at >= behind && at + ahead <= shape.size, outer, inner, shape);
         UNROLL for (int r = 0; r < ROWS; r++)
-            if (is_within(row - first - r + shape.rows.below, shape.rows.below + shape.rows.above + 1)) sums[r] += sum;
+            if (is_within(row - r + BELOW(rows), BELOW(rows) + ABOVE(rows) + 1)) sums[r] += counts ? sum : 0.0f;
     }
 
     UNROLL for (int r = 0; r < ROWS; r++) {

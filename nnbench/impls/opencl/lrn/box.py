@@ -8,6 +8,7 @@ from nnbench.impls.opencl.indexing import Indexing, ceil_div, divisor, real_term
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout, Term
 
+MOST_UNROLLED = 49  # taps in a window
 NARROWEST = 32  # elements in a row; neighbouring items take neighbouring ones
 
 
@@ -30,6 +31,10 @@ def launch_box(task: Task, layout: Layout) -> bool:
             return [min(side, term.extent - 1) for side in reach]
 
         defines = {"STAGE": stage, "SRC": taps_type, "TYPE": problem.dt, **knobs, **indexing.defines}
+        defines["SHORT"] = short = problem.divisor <= MOST_UNROLLED
+        for name, term in zip(("rows", "outer", "inner"), (rows, *crosses), strict=True):
+            below, above = reach if short and term.extent > 1 else (0, 0)
+            defines |= {f"{name}_below": below, f"{name}_above": above}
         axes = [(*divisor(term.stride), *divisor(term.extent), *within(term)) for term in (rows, *crosses)]
         shape = indexing.struct(layout.size, items, divisor(columns), divisor(chunks), *axes)
         program = call.device.program(Path(__file__).with_suffix(".cl"), defines)

@@ -4,7 +4,11 @@
 // Without ALONG a vector holds neighbouring pixels, and a step is one channel. With ALONG it holds neighbouring
 // channels, PARTS vectors make a block, and the window is shifted out of the vectors on either side.
 // RAGGED: vectors run on from one pixel's channels into the next one's, so each lane has its own borders.
-// BELOW and ABOVE are the window's reach. Knobs: GROUP, WIDTH, BATCH (loads in flight), TOGETHER (walks of an item).
+// PADDED: the last block has lanes beyond the channels. BELOW and ABOVE are the window's reach.
+//
+// A walk has LENGTH results. In a group that is a constant: all loads are in flight at once, and the compiler
+// drops what is computed for lanes and steps beside the walk but not needed. TILE neighbouring pixels go through
+// all their channels before the next ones begin, so that the caches still hold a walk's neighbours.
 #include "formula.cl"
 
 // The window's reach in steps.
@@ -14,13 +18,10 @@
 // A result is ready LAG steps after its own, and a walk starts LEAD steps before its first result.
 #define LAG (BACKWARD ? BEHIND + AHEAD : AHEAD)
 #define LEAD (BACKWARD ? BEHIND + AHEAD : BEHIND)
-// Neighbouring items take neighbouring vectors of channels, one each. The compiler drops the lanes that are not used.
-#define SINGLE (ALONG && !SERIAL)
-#define LOADS (SINGLE ? LEAD + 1 + LAG : BATCH)
 
 typedef struct {
-    Index size, walks, channels, line, steps, step, column_step, length;
-    Divisor columns, chunks, padded_channels;
+    Index size, pixels, channels, line, steps, step, column_step, length;
+    Divisor abreast, columns, chunks, padded_channels;
 } Shape;
 typedef struct { Floats at[RING]; } Ring;
 
@@ -38,7 +39,7 @@ INLINE Floats shifted(Floats a, Floats b, int by) {
 #else
     float16 v = (float16)(a, b);
     return by == 0 ? a : by == 1 ? v.s12345678 : by == 2 ? v.s23456789 : by == 3 ? v.s3456789a
-        : by == 4 ? v.s456789ab : by == 5 ? v.s56789abc : by == 6 ? v.s6789abcd : v.s789abcde;
+        : by == 4 ? v.s456789ab : by == 5 ? v.s56789abc : by == 6 ? v.s6789abcd : by == 7 ? v.s789abcde : b;
 #endif
 }
 
@@ -69,64 +70,105 @@ INLINE Ints channels_at(Index step, Shape shape) {
     return channel >= (int)shape.channels ? channel - (int)shape.channels : channel;
 }
 
-INLINE Index offset_of(Index step, Shape shape) {
-    return (step >> (31 - clz(PARTS))) * shape.step + (step & (PARTS - 1)) * WIDTH;
+INLINE Offset offset_of(Index origin, Offset step, Shape shape) {
+    return origin + step / PARTS * (RAGGED ? WIDTH : shape.step) + step % PARTS * WIDTH;
 }
 
-INLINE SrcVector load_step(const global Src *line, Index step, Index end, Shape shape) {
-    if (!is_within(step, end)) return 0;
-    return RAGGED ? vector_near_edge(line, step * WIDTH, shape.size) : VECTOR_AT(line + offset_of(step, shape));
+// A step outside the tensor loads a valid one, since a branch here would make one load wait for another.
+INLINE SrcVector load_step(const global Src *src, Index origin, Index step, bool inside, Shape shape) {
+    if (RAGGED) return VECTOR_AT(src + (Offset)LEAST(MOST(step, 0) * WIDTH, (shape.size & -WIDTH) - WIDTH));
+    return VECTOR_AT(src + offset_of(origin, inside ? step : LEAST(MOST(step, 0), shape.steps - 1), shape));
 }
 
-INLINE void store_step(global Src *line, Index step, Floats value, Shape shape) {
-    if (ALONG && !RAGGED) value = channels_at(step, shape) < (int)shape.channels ? value : 0.0f;
-    SrcVector stored = NARROW(SRC, WIDTH, value);
-    PUT_LANES(SRC, WIDTH, stored, line + offset_of(step, shape), RAGGED ? shape.size - step * WIDTH : WIDTH);
+INLINE Floats values_of(SrcVector loaded, const global Src *src, Index step, bool inside, Shape shape) {
+    Floats values = WIDEN(SRC, WIDTH, loaded);
+    if (!RAGGED) return inside || is_within(step, shape.steps) ? values : 0.0f;
+    if (step == shape.size / WIDTH) values = WIDEN(SRC, WIDTH, gather_at_edge(src, step * WIDTH, 1, shape.size));
+    return values;  // window_sum leaves out the steps beyond the ends
 }
 
-INLINE void walk_one(Index number, const global Src *src, const global Src *diff_dst, global Src *dst, Formula formula,
-                     Shape shape) {
-    const int abreast = SINGLE ? PARTS : 1;
-    int part = number & (abreast - 1);
-    number >>= 31 - clz(abreast);
-    Index column = take_digit(&number, shape.columns) * shape.column_step;
+INLINE Floats without_padding(Floats values, Index step, Shape shape) {
+    return PADDED ? (channels_at(step, shape) < (int)shape.channels ? values : 0.0f) : values;
+}
+
+typedef struct { Ring x, squares, direct, shared; } Window;
+
+// Takes in x at `step`, and dy at AHEAD steps before it, which may be known to lie `inside` the tensor.
+// Returns the result at LAG steps before it.
+INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool inside, Formula formula, Shape shape) {
+    Index centre = step - AHEAD;
+    push(&window->x, x);
+    push(&window->squares, x * x);
+    Floats omega = omega_of(window_sum(window->squares, BELOW, ABOVE, channels_at(centre, shape), shape), formula);
+    if (!BACKWARD) return window->x.at[BEHIND] * factor_of(omega, formula);
+    Gradient gradient = {0.0f, 0.0f};
+    bool counts = RAGGED || inside || is_within(centre, shape.steps);
+    if (!SERIAL || counts) gradient = gradient_of(window->x.at[BEHIND], dy, omega, formula);
+    push(&window->direct, gradient.direct);
+    push(&window->shared, counts ? without_padding(gradient.shared, centre, shape) : 0.0f);
+    Floats sum = window_sum(window->shared, ABOVE, BELOW, channels_at(step - LAG, shape), shape);
+    return window->direct.at[AHEAD] - window->x.at[0] * sum;
+}
+
+INLINE void store_step(global Src *dst, Index origin, Index step, Floats result, Shape shape) {
+    SrcVector stored = NARROW(SRC, WIDTH, without_padding(result, step, shape));
+    PUT_LANES(SRC, WIDTH, stored, dst + offset_of(origin, step, shape), RAGGED ? shape.size - step * WIDTH : WIDTH);
+}
+
+#define TENSORS const global Src *restrict src, const global Src *restrict diff_dst, global Src *restrict dst
+
+INLINE Index origin_of(Index pixel, Shape shape) {
+    Index column = take_digit(&pixel, shape.columns) * shape.column_step;
     if (SERIAL && !ALONG) column = LEAST(column, shape.step - WIDTH);  // the last vector overlaps its neighbour
-    Index first = take_digit(&number, shape.chunks) * (SINGLE ? abreast : shape.length) + part;
-    Index length = SINGLE ? 1 : LEAST(shape.length, shape.steps - first), origin = number * shape.line + column;
-    Index end = SINGLE ? shape.steps : LEAST(first + length + LAG, shape.steps);
-    src += origin, diff_dst += origin, dst += origin;
+    return pixel * shape.line + column;
+}
 
-    Ring x = {{0}}, squares = {{0}}, direct = {{0}}, shared = {{0}};
-    for (Index done = SINGLE ? -LEAD : -LEAST(first, LEAD); done < length + LAG; done += LOADS) {
-        SrcVector xs[LOADS], dys[LOADS];
-        UNROLL for (int j = 0; j < LOADS; j++) {
-            xs[j] = load_step(src, first + done + j, end, shape);
-            if (BACKWARD) dys[j] = load_step(diff_dst, first + done + j - AHEAD, end, shape);
-        }
-        UNROLL for (int j = 0; j < LOADS; j++) {
-            Index centre = first + done + j - AHEAD, ready = done + j - LAG;
-            Floats newest = WIDEN(SRC, WIDTH, xs[j]);
-            push(&x, newest);
-            push(&squares, newest * newest);
-            Floats omega = omega_of(window_sum(squares, BELOW, ABOVE, channels_at(centre, shape), shape), formula);
-#if BACKWARD
-            Gradient gradient = {0.0f, 0.0f};
-            if (!SERIAL || is_within(centre, shape.steps))
-                gradient = gradient_of(x.at[BEHIND], WIDEN(SRC, WIDTH, dys[j]), omega, formula);
-            if (ALONG && !RAGGED) gradient.shared = channels_at(centre, shape) < (int)shape.channels ? gradient.shared : 0.0f;
-            push(&direct, gradient.direct);
-            push(&shared, is_within(centre, shape.steps) ? gradient.shared : 0.0f);
-            Floats sum = window_sum(shared, ABOVE, BELOW, channels_at(first + ready, shape), shape);
-            if (is_within(ready, length)) store_step(dst, first + ready, direct.at[AHEAD] - x.at[0] * sum, shape);
-#else
-            if (is_within(ready, length)) store_step(dst, centre, x.at[BEHIND] * factor_of(omega, formula), shape);
-#endif
+#if SERIAL
+
+INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape shape) {
+    if (!is_within(step, shape.steps)) return 0.0f;
+    return values_of(load_step(src, origin, step, true, shape), src, step, true, shape);
+}
+
+KERNEL walk(TENSORS, Formula formula, Shape shape) {
+    Index tile = ITEM, first = take_digit(&tile, shape.chunks) * LENGTH, end = LEAST(first + LENGTH, shape.steps);
+    for (Index pixel = tile * TILE; pixel < LEAST((tile + 1) * TILE, shape.pixels); pixel++) {
+        Index origin = origin_of(pixel, shape);
+        Window window = {{{0}}};
+        for (Index step = MOST(first - LEAD, 0); step < end + LAG; step++) {
+            Floats dy = BACKWARD ? read_step(diff_dst, origin, step - AHEAD, shape) : 0.0f;
+            Floats result = advance(&window, read_step(src, origin, step, shape), dy, step, false, formula, shape);
+            if (step - LAG >= first) store_step(dst, origin, step - LAG, result, shape);
         }
     }
 }
 
-KERNEL walk(const global Src *restrict src, const global Src *restrict diff_dst, global Src *restrict dst,
-            Formula formula, Shape shape) {
-    for (int n = 0; n < TOGETHER && ITEM * TOGETHER + n < shape.walks; n++)
-        walk_one(ITEM * TOGETHER + n, src, diff_dst, dst, formula, shape);
+#else
+
+#define STEPS (LEAD + LENGTH + LAG)
+
+KERNEL walk(TENSORS, Formula formula, Shape shape) {
+    Index number = ITEM, part = PARTS > LENGTH ? take_digit(&number, shape.abreast) : 0;
+    Index pixel = (Offset)number % TILE, tile = (Offset)number / TILE;
+    Index first = (take_digit(&tile, shape.chunks) * shape.abreast.by + part) * LENGTH;
+    first = LEAST(first, shape.steps - LENGTH);  // the last walk overlaps its neighbour
+    pixel += tile * TILE;
+    if (pixel >= shape.pixels) return;
+    Index origin = origin_of(pixel, shape);
+
+    SrcVector xs[STEPS], dys[STEPS];
+    UNROLL for (int j = -LEAD; j < LENGTH + LAG; j++) {
+        xs[LEAD + j] = load_step(src, origin, first + j, is_within(j, LENGTH), shape);
+        if (BACKWARD && j >= 0)
+            dys[LEAD + j] = load_step(diff_dst, origin, first + j - AHEAD, is_within(j - AHEAD, LENGTH), shape);
+    }
+    Window window = {{{0}}};
+    UNROLL for (int j = -LEAD; j < LENGTH + LAG; j++) {
+        Floats x = values_of(xs[LEAD + j], src, first + j, is_within(j, LENGTH), shape), dy = 0.0f;
+        if (BACKWARD && j >= 0) dy = values_of(dys[LEAD + j], diff_dst, first + j - AHEAD, true, shape);
+        Floats result = advance(&window, x, dy, first + j, is_within(j - AHEAD, LENGTH), formula, shape);
+        if (j >= LAG) store_step(dst, origin, first + j - LAG, result, shape);
+    }
 }
+
+#endif

@@ -8,59 +8,57 @@ from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.types import TYPES
 
-LONGEST_REACH = 4  # a window is compiled in, and may not span more than a neighbouring vector
+LONGEST_REACH = 8  # a window is compiled in, and may not span more than a neighbouring vector
+BLOCKS = (4, 8, 16, 32, 64)
 
 
 def launch_walk(task: Task, layout: Layout) -> bool:
     """False, with nothing launched, for other windows and for blocks that are not whole vectors."""
     problem, call = task.problem, task.call
-    terms = [term for term in real_terms(layout) if term.axis == 1]
-    if problem.alg != "across" or max(problem.reach) > LONGEST_REACH or len(terms) > 2:
+    outer, *blocks = (term for term in layout.terms if term.axis == 1)
+    blocks = [term for term in blocks if term in real_terms(layout)]
+    block, channels, stride = math.prod(term.extent for term in blocks), layout.padded_dims[1], outer.stride
+    followed = not blocks or (len(blocks) == 1 and blocks[0].stride == 1 and block in BLOCKS)
+    if (
+        problem.alg != "across"
+        or max(problem.reach) > min(LONGEST_REACH, block if blocks else math.inf)
+        or not followed
+    ):
         return False
-    channels, size = layout.padded_dims[1], TYPES[problem.dt].size
-    stride = terms[0].stride if terms else layout.size
-    block = terms[1].extent if len(terms) == 2 else 1
-    if block > 1 and (terms[1].stride > 1 or block not in (4, 8, 16, 32, 64)):
-        return False
-    along = block > 1 or (stride == 1 and channels >= 8)
-    knobs = call.device.knobs("lrn_walk", size=size, along=along, backward=problem.backward)
-    serial, width = knobs["GROUP"] == 1, knobs["WIDTH"]
+    order = "blocks" if blocks else "channels" if stride == 1 and channels >= 8 else "pixels"
+    knobs = call.device.knobs("lrn_walk", size=TYPES[problem.dt].size, order=order, backward=problem.backward)
+    serial, width, tile = knobs["GROUP"] == 1, knobs["WIDTH"], knobs["TILE"]
 
-    if not along:
+    narrowest = 4 if max(problem.reach) <= 4 else 8  # a vector of channels
+    line, ragged, parts = outer.extent * stride, False, 1
+    if order == "pixels":
         width = (width if stride >= width else 1) if serial else math.gcd(width, stride)
-        ragged, parts, steps, columns = False, 1, channels, ceil_div(stride, width)
-        line, step, column_step = channels * stride, stride, width
-    elif block > 1:
-        width = min(width, block)
-        ragged, parts, steps, columns = False, block // width, channels // width, stride // block
-        line, step, column_step = terms[0].extent * stride, stride, block
+        steps, step, columns, column_step = channels, stride, ceil_div(stride, width), width
+    elif order == "blocks":
+        width = min(max(narrowest, width), block)
+        parts, steps, step, columns, column_step = block // width, channels // width, stride, stride // block, block
     else:  # rows that are not whole vectors are walked as one long row
-        ragged, parts, columns, step, column_step = channels % width > 0, 1, 1, width, 0
-        line = layout.size if ragged else channels
-        steps = ceil_div(line, width)
+        width = max(narrowest, width)
+        ragged = channels % width > 0
+        line = layout.size if ragged else line
+        steps, step, columns, column_step = ceil_div(line, width), width, 1, 0
 
-    lines = layout.size // line
-    fixed = along and not serial
-    wanted = knobs["ITEMS_PER_UNIT"] * call.device.handle.max_compute_units
-    chunks = min(ceil_div(wanted, lines * columns), steps // knobs["SHORTEST"])
-    length = 1 if fixed else ceil_div(steps, max(chunks, ceil_div(steps, knobs["LONGEST"])))
-    abreast = parts if fixed else 1
-    chunks = ceil_div(steps, length * abreast)
-    items = lines * chunks * columns * abreast
-    together = knobs["TOGETHER"] if serial else 1
+    length = ceil_div(steps, ceil_div(steps, knobs["LONGEST"]))
+    abreast = 1 if serial else max(1, parts // length)
+    chunks, pixels = ceil_div(steps, length * abreast), layout.size // line * columns
     indexing = Indexing(layout.size)
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
-    defines |= {"GROUP": knobs["GROUP"], "WIDTH": width, "ALONG": along, "RAGGED": ragged, "PARTS": parts}
-    defines |= {"BATCH": knobs["BATCH"], "TOGETHER": together, **indexing.defines}
-    walk = (layout.size, items, problem.ic, line, steps, step, column_step, length)
+    defines |= {"ALONG": order != "pixels", "RAGGED": ragged, "PADDED": channels > problem.ic, "PARTS": parts}
+    defines |= {"GROUP": knobs["GROUP"], "WIDTH": width, "TILE": tile, "LENGTH": "shape.length" if serial else length}
+    walk = (layout.size, pixels, problem.ic, line, steps, step, column_step, length)
     call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), defines),
+        call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
         "walk",
-        (ceil_div(items, together),),
+        (ceil_div(pixels, tile) * chunks * (1 if serial else tile * abreast),),
         (knobs["GROUP"],),
         task.buffers[0],
         *task.buffers[-2:],
         task.formula,
-        indexing.struct(walk, divisor(columns), divisor(chunks), divisor(channels)),
+        indexing.struct(walk, *map(divisor, (abreast, columns, chunks, channels))),
     )
     return True
