@@ -15,7 +15,7 @@ from nnbench.impls.numba.simd.arithmetic import at_most
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.memory import copy_bytes, load, pointer_to, store
 from nnbench.impls.numba.simd.shuffles import transpose
-from nnbench.impls.numba.simd.tracing import Constant, traced
+from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat, switch
 from nnbench.impls.numba.threads import task_count
 from nnbench.tensors.tensor import Tensor
@@ -23,13 +23,15 @@ from nnbench.tensors.tensor import Tensor
 SLAB = 32 << 10  # bytes of the target
 HUGE_ROW = 2 << 10  # bytes
 LONGEST_ROW = 128 << 10
-TILE = 8
+TILES = (4, 8)
+FEW_ELEMENTS = 32  # for one run of the innermost loops
+MOST_LOOPS = 64  # of a box; all but a few have two turns or more
 BLOCK = 256  # the longest side of a transposed block
 ZEROS = zeros(2 * LONGEST_ROW, "u8")
 RAW = {1: "u8", 2: "s16", 4: "s32"}
 # A box's record. Rows have the length WIDTH. A block is WIDTH along the target by HEIGHT along the source.
-SOURCE, TARGET, WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH, FORM, UNITS, LOOPS = range(9)
-RECORD = 9
+SOURCE, TARGET, WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH, FORM, UNITS, LOOPS, DEPTH = range(10)
+RECORD = 10
 # The forms: rows that two moves of 2^FORM elements cover, up to those that need a loop; and then these.
 LONG, HUGE, TRANSPOSED = 7, 8, 9
 
@@ -73,20 +75,17 @@ def move_short_row(plan: Copy, source: Pointer, target: Pointer, width: Any, sca
         store(target + at, moved(plan, source + at, lanes, scale))
 
 
-def move_block(plan: Copy, source: Pointer, target: Pointer, box: Pointer, scale: Value) -> None:
+def move_block(plan: Copy, source: Pointer, target: Pointer, box: Pointer, scale: Value, side: int) -> None:
     width, height, source_pitch, target_pitch = (box[field] for field in (WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH))
 
     def tile(down: Value, across: Value) -> None:
-        across = at_most(across, width - TILE)  # the last tile overlaps
+        across = at_most(across, width - side)  # the last tile overlaps
         first, corner = source + (across * source_pitch + down), target + (down * target_pitch + across)
-        rows = [moved(plan, first + row * source_pitch, TILE, scale) for row in range(TILE)]
+        rows = [moved(plan, first + row * source_pitch, side, scale) for row in range(side)]
         for row, values in enumerate(transpose(rows)):
             store(corner + row * target_pitch, values)
 
-    def strip(down: Value) -> None:
-        repeat(0, width, TILE, partial(tile, at_most(down, height - TILE)))
-
-    repeat(0, height, TILE, strip)
+    repeat(0, height, side, lambda down: repeat(0, width, side, partial(tile, at_most(down, height - side))))
 
 
 @traced
@@ -111,7 +110,7 @@ def move_units(
             lanes = 1 << form
             branch(width == lanes, each(move_short_row, lanes, lanes=lanes), each(move_short_row, lanes=lanes))
 
-    others = [each(move_long_row), each(move_huge_row), each(move_block, box)]
+    others = [each(move_long_row), each(move_huge_row), *(each(move_block, box, side=side) for side in TILES)]
     switch(box[FORM], [*(partial(short, form) for form in range(LONG)), *others])
 
 
@@ -121,21 +120,36 @@ def form_count(target_type: str, converts: bool) -> int:
 
 
 def copy_kernel(plan: Copy, task: int, _: int) -> None:
+    turns = stack("s64", MOST_LOOPS)
     for slab in range(task * plan.slabs // plan.tasks, (task + 1) * plan.slabs // plan.tasks):
         for number in range(plan.count):
             box = plan.boxes + number * RECORD
-            loops = plan.loops + box[LOOPS]
-            unit, stop = slab * box[UNITS] // plan.slabs, (slab + 1) * box[UNITS] // plan.slabs
-            while unit < stop:
-                source, target, rest, loop = box[SOURCE], box[TARGET], unit, loops
-                while rest:
-                    source += rest % loop[0] * loop[1]
-                    target += rest % loop[0] * loop[2]
-                    rest //= loop[0]
-                    loop = loop + 3
-                count = min(stop - unit, loops[0] - unit % loops[0])
+            loops, source, target = plan.loops + box[LOOPS], box[SOURCE], box[TARGET]
+            rest = slab * box[UNITS] // plan.slabs
+            left = (slab + 1) * box[UNITS] // plan.slabs - rest
+            for depth in range(box[DEPTH] if left else 0):
+                loop = loops + 3 * depth
+                turns[depth], rest = rest % loop[0], rest // loop[0]
+                source, target = source + turns[depth] * loop[1], target + turns[depth] * loop[2]
+            while left:
+                count = min(left, loops[0] - turns[0])
                 move_units(plan, box, source, target, loops, count, plan.scales[number])
-                unit += count
+                left, depth, loop = left - count, 0, loops
+                while left and turns[depth] + count == loop[0]:  # carry, as an odometer does
+                    source, target = source - turns[depth] * loop[1], target - turns[depth] * loop[2]
+                    turns[depth], depth, loop, count = 0, depth + 1, loop + 3, 1
+                turns[depth] += count
+                source, target = source + count * loop[1], target + count * loop[2]
+
+
+def with_long_inner_loop(box: Box, inner: int) -> list[Box]:
+    """The loops after the `inner` ones follow the target, except that the first should have many turns."""
+    outer = sorted(box.loops[inner:], key=lambda loop: loop.target) or [Loop(1, 0, 0)]
+    enough = FEW_ELEMENTS // math.prod(loop.extent for loop in box.loops[:inner])
+    if outer[0].extent >= enough:
+        return [box._replace(loops=(*box.loops[:inner], *outer))]
+    outer.insert(0, outer.pop(outer.index(max(outer, key=lambda loop: min(loop.extent, enough)))))
+    return cut(box._replace(loops=(*box.loops[:inner], *outer)), inner, BLOCK)
 
 
 def shaped(box: Box, longest: int) -> Iterator[tuple[Box, bool]]:
@@ -145,7 +159,7 @@ def shaped(box: Box, longest: int) -> Iterator[tuple[Box, bool]]:
     along_source = next((loop for loop in loops if loop.source == 1), None)
     if along_target and along_target.source in (0, 1):  # a source that stands still is ZEROS
         yield from ((piece, False) for piece in cut(box, 0, longest))
-    elif along_target and along_source and min(along_target.extent, along_source.extent) >= TILE:
+    elif along_target and along_source and min(along_target.extent, along_source.extent) >= TILES[0]:
         loops.remove(along_source)
         block = box._replace(loops=(along_target, along_source, *loops[1:]))
         yield from ((piece, True) for strip in cut(block, 0, BLOCK) for piece in cut(strip, 1, BLOCK))
@@ -153,26 +167,31 @@ def shaped(box: Box, longest: int) -> Iterator[tuple[Box, bool]]:
         yield box._replace(loops=(Loop(1, 1, 1), *loops)), False
 
 
+def form_of(row: Loop, column: Loop | None, target: Pointer, converts: bool) -> int:
+    if column:
+        return TRANSPOSED + (min(row.extent, column.extent) >= TILES[1])
+    if (short := row.extent.bit_length() - 1) < form_count(target.element, converts):
+        return short
+    return HUGE if not converts and row.extent * target.size >= HUGE_ROW else LONG
+
+
 def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) -> list[Step]:
     """Unless it converts, it copies bits. All sources have one type."""
     records, loop_words, scales, size, parts = [], [0], [], target.size, list(parts)
-    start, forms = target.code.ctypes.data, form_count(target.element, converts)
+    start = target.code.ctypes.data
     longest, written = min(max(target.code.nbytes // 32, SLAB // 2), LONGEST_ROW) // size, 0
     for source, boxes, scale in parts:
         origin = source.code.ctypes.data
-        for box, transposed in (piece for whole in boxes for piece in shaped(whole, longest)):
-            row, column = box.loops[0], box.loops[1] if transposed else Loop(1, 0, 0)
-            outer = sorted(box.loops[1 + transposed :], key=lambda loop: loop.target) or [Loop(1, 0, 0)]
-            if len(outer) > 1 and outer[0].extent * row.extent < TILE < outer[1].extent:
-                outer[:2] = outer[1], outer[0]
-            form = TRANSPOSED if transposed else row.extent.bit_length() - 1
-            if not transposed and form >= forms:
-                form = LONG
-            if form == LONG and not converts and row.extent * size >= HUGE_ROW:
-                form = HUGE
+        shapes = (piece for whole in boxes for piece in shaped(whole, longest))
+        for box, transposed in ((box, flag) for shape, flag in shapes for box in with_long_inner_loop(shape, 1 + flag)):
+            row, *outer = box.loops
+            column = outer.pop(0) if transposed else Loop(1, 0, 0)
+            form = form_of(row, column if transposed else None, target, converts)
             units = math.prod(loop.extent for loop in outer)
             ends = origin + box.source * source.size, start + box.target * size
-            records.append((*ends, row.extent, column.extent, row.source, column.target, form, units, len(loop_words)))
+            records.append(
+                (*ends, row.extent, column.extent, row.source, column.target, form, units, len(loop_words), len(outer))
+            )
             loop_words += [n for loop in outer for n in (loop.extent, loop.source * source.size, loop.target * size)]
             scales.append(scale)
             written += units * row.extent * column.extent * size

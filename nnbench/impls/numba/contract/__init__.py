@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.drivers.contract.problem import Contract
-from nnbench.impls.numba.boxes import Box, Loop, copy_boxes, merged, pieces
+from nnbench.impls.numba.boxes import Box, Loop, axis_terms, copy_boxes, merged, pieces
 from nnbench.impls.numba.contract import kernels
 from nnbench.impls.numba.contract.operations import Finish, Operation, finish_of, operation_of
 from nnbench.impls.numba.copying import Part, copy_step, zero_padding
@@ -20,6 +20,7 @@ from nnbench.tensors.layout import Dims, Layout, Term, make_layout
 from nnbench.tensors.tensor import Tensors
 
 LONGEST_RUN = 1 << 14  # elements
+CRUMB = 16  # contiguous elements
 
 
 def reduced_boxes(layout: Layout, axes: Dims) -> list[Box]:
@@ -69,23 +70,41 @@ def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Arra
     return pieces(0, kept, even), runs, stride * folds, folds
 
 
+def kept_loops(layout: Layout, axes: Dims) -> tuple[Loop, ...]:
+    return merged(Loop(t.extent, t.stride, t.stride) for t in reversed(layout.terms) if t.axis not in axes)
+
+
+def early_axes(layout: Layout, axes: Dims, boxes: list[Box]) -> Dims:
+    """Where the innermost axes come in crumbs, the outer ones are best reduced first, over whole vectors."""
+    kept = kept_loops(layout, axes)
+    contiguous = kept[:1] if kept and kept[0].source == 1 else [led_by(1, box.loops)[0] for box in boxes]
+    if all(loop.extent > CRUMB for loop in contiguous) or all(len(box.loops) < 2 for box in boxes):
+        return ()
+    early = tuple(axis for axis in axes if min(term.stride for term in axis_terms(layout, axis)) >= CRUMB)
+    return early if math.prod(layout.dims[axis] for axis in early) >= 4 and len(early) < len(axes) else ()
+
+
 def reduce_steps(
     source: Pointer, layout: Layout, axes: Dims, operation: Operation, p: float, finish: Finish, target: Pointer
 ) -> list[Step]:
     """`target` gets the results without gaps, in the order in which the source holds their elements."""
-    kept = merged(Loop(t.extent, t.stride, t.stride) for t in reversed(layout.terms) if t.axis not in axes)
-    results, boxes = math.prod(loop.extent for loop in kept), reduced_boxes(layout, axes)
-    by_columns = bool(kept) and kept[0].source == 1
-    groups, runs, stride, folds = (column_tables if by_columns else row_tables)(kept, boxes)
+
+    def second_stage(totals: Layout, left: Dims) -> tuple[Pointer, list[Step]]:
+        partial = zeros(totals.size, operation.accumulator)
+        return partial, reduce_steps(partial, totals, left, operation._replace(term="itself"), p, finish, target)
+
+    kept, boxes = kept_loops(layout, axes), reduced_boxes(layout, axes)
+    if early := early_axes(layout, axes, boxes):
+        partial, then = second_stage(result_layout(layout, early), tuple(set(axes) - set(early)))
+        return reduce_steps(source, layout, early, operation, p, Finish(), partial) + then
+    results = math.prod(loop.extent for loop in kept)
+    by_columns = not any(loop.source == 1 for box in boxes for loop in box.loops)
+    groups, runs, stride, folds = column_tables(led_by(1, kept), boxes) if by_columns else row_tables(kept, boxes)
     tasks = task_count(layout.size * source.size, len(groups) * len(runs))
+    # With too few groups to share out, each part of the runs has totals of its own.
     parts = 1 if len(groups) >= tasks else min(len(runs), tasks // math.gcd(tasks, len(groups)))
-    then: list[Step] = []
-    if parts > 1:  # too few groups to share out: each part has totals of its own, which are then reduced in turn
-        partial = zeros(parts * results, operation.accumulator)
-        again = operation._replace(term="itself")
-        then = reduce_steps(partial, make_layout((parts, results)), (0,), again, p, finish, target)
-        finish, target = Finish(), partial
-    writer = bind(kernels.write_kernel, kernels.Writing(target, operation.accumulator, *finish))
+    totals, then = second_stage(make_layout((parts, results)), (0,)) if parts > 1 else (target, [])
+    writer = bind(kernels.write_kernel, kernels.Writing(totals, operation.accumulator, *(Finish() if then else finish)))
     sizes = layout.size, len(groups), len(runs), parts, results, stride, folds, tasks
     plan = kernels.Reduction(source, table(groups), table(runs), *sizes, p, *writer.addresses, operation)
     step = bind(kernels.column_kernel if by_columns else kernels.row_kernel, plan, tasks)
