@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind, zeros
+from nnbench.impls.numba.lstm.peak import peak_rates
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import copy_bytes, finish_streams, load, store, stream
@@ -14,7 +15,6 @@ from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import THREADS, launcher
 from nnbench.limits import WORKING_SETS, Limits
 from nnbench.plugin import Call, Device
-from nnbench.tensors.types import FLOATS
 
 WIDE = 4 * LANES
 CHAINS = 12  # as many multiplications as any processor keeps in flight
@@ -105,4 +105,4 @@ def measure(_: Device) -> Limits:
     rate = (
         2 * CHAINS * LANES * PRODUCTS * THREADS / min(best([bind(product_kernel, products, THREADS)]) for _ in range(8))
     )
-    return Limits(read, copy, dict.fromkeys(FLOATS, rate), best([bind(product_kernel, products._replace(count=0))]))
+    return Limits(read, copy, peak_rates(rate, best), best([bind(product_kernel, products._replace(count=0))]))

@@ -41,7 +41,9 @@ def cycles(p: Lstm, division: Division) -> float:
     if members > 1:
         meeting = MEETING * members.bit_length() + rows * p.dhc * engine.weight_bytes / FAR_BYTES
         step += (1 + projects + ("ln" in p.with_)) * meeting
-    inputs = product_cycles(engine_for(p.dt, rows * p.t), rows * p.t, vectors * LANES * 4 * p.slc)
+    width = (p.slc + (p.l - 1) * p.input_width(1)) / p.l
+    inputs = product_cycles(engine_for(p.dt, rows * p.t), rows * p.t, vectors * LANES * 4 * width)
+    inputs += p.t * rows * width * engine.weight_bytes / FAR_BYTES  # every member reads them all
     rounds = -(-groups * (2 if p.dir == "bi" else 1) // teams)
     return rounds * (p.t * step + inputs) + HANDING_OVER * (teams * members > 1)
 

@@ -18,7 +18,7 @@ from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, Value, branc
 from nnbench.tensors.arrays import Array
 
 CHAINS = 8  # independent sums that keep the multipliers busy
-TILES_FROM = {"bf16": 1, "f16": 8, "f32": 24}  # rows; for fewer, pieces cost more than the matrix unit saves
+TILES_FROM = {"bf16": 1, "f16": 8, "f32": 64}  # rows; for fewer, pieces cost more than the matrix unit saves
 # Which pieces of the operand and of the weights meet, changing one at a time. f32 leaves out what is below its ulp.
 MEETINGS = {1: ((0, 0),), 2: ((1, 1), (1, 0), (0, 0), (0, 1)), 3: ((2, 0), (1, 0), (1, 1), (0, 1), (0, 2), (0, 0))}
 

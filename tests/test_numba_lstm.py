@@ -1,0 +1,74 @@
+import os
+
+import numpy as np
+import pytest
+from helpers import ROOT, nnbench
+
+# With several threads these share out cells, rows and directions, and take more than one chunk of steps.
+SHARED = (
+    "l1t3mb1sic300 l1t300mb1sic24 l1t5mb150sic33 --dir=bi,bisum --with=bias+lens+h0 l2t40mb9slc7sic40 "
+    "--dir=rev --with=bias+c0+lens+peep+proj+projb,ln+proj l1t4mb2sic200slc5dhc330dic200"
+)
+WITHOUT_POOL = """
+import threading
+from unittest.mock import patch
+
+from nnbench.impls.numba import open_device, threads
+from nnbench.impls.numba.lstm import lstm
+
+with patch.object(threading.Thread, "start"):
+    threads.started_pool()
+"""
+
+
+def passes(*arguments, impl="numba", **variables):
+    result = nnbench(f"--impl={impl}", "--fail-on=skipped", "--lstm", *arguments, env=os.environ | variables)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def with_infinities(path, rows):
+    """An infinite input saturates its gates. A product in pieces must not turn it into NaN."""
+    rng = np.random.default_rng(0)
+    shapes = {"src": (1, rows, 9), "w0": (1, 4, 5, 9), "r0": (1, 4, 5, 5)}
+    tensors = {name: rng.choice([-0.5, 0.25, 0.3, -0.7], shape).astype(np.float32) for name, shape in shapes.items()}
+    tensors["src"][0, :2, 3] = np.inf, -np.inf
+    np.savez(path, **tensors)
+    return f"--load={path}"
+
+
+def test_random_problems_pass(tmp_path):
+    result = nnbench("fuzz", "--impl=numba", "--lstm", "--count=120", "--seed=5", cwd=tmp_path)
+    assert result.stdout.splitlines()[-1].startswith("tests:120 passed:120"), result.stdout
+
+
+def test_the_edges_of_tiles_and_vectors():
+    rows = [f"t2mb{mb}sic19" for mb in (*range(1, 14), 16, 17, 32, 33, 128, 129)]
+    widths = [f"t2mb2sic{cells}slc{cells + 1}" for cells in (1, 3, 4, 7, 8, 15, 16, 31, 32, 33, 64, 65)]
+    passes("--fill=random", "--dt=f32,f16,bf16", *rows, *widths, "t0mb2sic3", "t2mb0sic3")
+
+
+@pytest.mark.parametrize("threads", ["1", "2", "7"])
+def test_any_number_of_threads(threads):
+    passes(*SHARED.split(), NNBENCH_THREADS=threads)
+
+
+def test_threads_that_never_come_change_no_bit(tmp_path):
+    plugin = tmp_path / "without_pool.py"
+    plugin.write_text(WITHOUT_POOL)
+    for folder, impl in ("with", "numba"), ("without", plugin):
+        passes(f"--dump={tmp_path / folder}", "--fill=random", *SHARED.split(), impl=impl, NNBENCH_THREADS="4")
+    first, second = (sorted((tmp_path / folder).iterdir()) for folder in ("with", "without"))
+    assert first
+    for one, other in zip(first, second, strict=True):
+        for name in "dst", "hn", "cn":
+            assert np.load(one)[name].tobytes() == np.load(other)[name].tobytes()
+
+
+def test_the_matrix_unit_in_emulation(tmp_path):
+    sizes = "t3mb1sic40", "t1mb9sic33slc70", "t3mb16sic70", "t2mb33sic65slc31", "t2mb65sic35"
+    ragged = "--with=lens+proj+h0", "--dir=bi", "t6mb81sic20dhc50dic20"
+    impl, cache = ROOT / "tests" / "emulated_tiles.py", str(tmp_path / "cache")
+    passes("--dt=f32,f16,bf16", *sizes, *ragged, impl=impl, NNBENCH_CACHE=cache)
+    infinite = with_infinities(tmp_path / "infinite.npz", rows=64)
+    passes(f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite, impl=impl, NNBENCH_CACHE=cache)
+    assert [np.isfinite(np.load(dump)["dst"]).all() for dump in (tmp_path / "dumps").iterdir()] == [True, True]
