@@ -22,11 +22,29 @@
 #define VECTOR(scalar, n) PASTE(scalar, n)
 #define VLOAD_(n) vload##n  // not by PASTE, since PoCL has a macro named vload
 #define VSTORE_(n) vstore##n
+#define AS(scalar, n, v) PASTE(as_, VECTOR(scalar, n))(v)
+#define SATURATE(scalar, n, v) PASTE(PASTE(convert_, VECTOR(scalar, n)), _sat)(v)
+#if ON_CPU && defined(__clang__)  // PoCL's library would move and convert the lanes one by one
+#define SCALAR_OR_VECTOR(n, name) PASTE(name, PASTE(lanes_, n))
+#define lanes_1 _scalar
+#define lanes_2 _vector
+#define lanes_4 _vector
+#define lanes_8 _vector
+#define lanes_16 _vector
+#define VLOAD(n, p) SCALAR_OR_VECTOR(n, fetch)(n, p)
+#define fetch_scalar(n, p) (*(p))
+#define fetch_vector(n, p) ({ __typeof__(VLOAD_(n)(0, p)) v_; __builtin_memcpy(&v_, p, sizeof(v_)); v_; })
+#define VSTORE(n, v, p) SCALAR_OR_VECTOR(n, put)(n, v, p)
+#define put_scalar(n, v, p) (*(p) = (v))
+#define put_vector(n, v, p) ({ __typeof__(VLOAD_(n)(0, p)) w_ = (v); __builtin_memcpy(p, &w_, sizeof(w_)); })
+#define CONVERT(scalar, n, v) SCALAR_OR_VECTOR(n, cast)(v, VECTOR(scalar, n))
+#define cast_scalar(v, type) ((type)(v))
+#define cast_vector __builtin_convertvector
+#else
 #define VLOAD(n, p) VLOAD_(n)(0, p)
 #define VSTORE(n, v, p) VSTORE_(n)(v, 0, p)
-#define AS(scalar, n, v) PASTE(as_, VECTOR(scalar, n))(v)
 #define CONVERT(scalar, n, v) PASTE(convert_, VECTOR(scalar, n))(v)
-#define SATURATE(scalar, n, v) PASTE(PASTE(convert_, VECTOR(scalar, n)), _sat)(v)
+#endif
 
 // STORED(type) is the scalar that memory holds, and SIZE(type) its bytes.
 #define STORED(type) PASTE(stored_, type)

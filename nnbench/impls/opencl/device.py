@@ -77,6 +77,9 @@ def kind_of(handle: cl.Device) -> str:
 def devices_best_first() -> list[cl.Device]:
     for name in "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT":  # its old and its new name
         os.environ.setdefault(name, str(thread_count()))
+    # PoCL's threads sleep between launches, and often wake on one core. It can pin them only to cores 0, 1, ...
+    if hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(thread_count())):
+        os.environ.setdefault("POCL_AFFINITY", "1")
     try:
         platforms = cl.get_platforms()
     except cl.Error:

@@ -32,6 +32,8 @@ typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 INLINE Index take_digit(Index *number, Divisor base) {
 #if WIDE
     Index rest = *number / base.by;
+#elif ON_CPU  // where mul_hi is a call
+    Index rest = ((ulong)*number * (uint)base.magic >> 32) + *number >> base.shift;
 #else
     Index rest = (mul_hi((uint)*number, (uint)base.magic) + (uint)*number) >> base.shift;
 #endif
@@ -46,6 +48,13 @@ INLINE SrcVector gather(const global Src *p, Index stride) {
     LANES(STORED(SRC), WIDTH) v;
     UNROLL for (int j = 0; j < WIDTH; j++) v.lane[j] = p[j * stride];
     return v.all;
+}
+
+// A CPU's own prefetcher follows only a few streams.
+INLINE void prefetch_line(const global void *p) {
+#if ON_CPU && defined(__clang__)
+    __builtin_prefetch((const void *)(size_t)p);
+#endif
 }
 
 // For the few vectors that hang over an end of a tensor: lanes outside it are 0.

@@ -32,14 +32,20 @@ INLINE void push(Ring *ring, Floats newest) {
 
 #if ALONG
 // The lanes of `a` from number `by` on, and then those of `b`.
-INLINE Floats shifted(Floats a, Floats b, int by) {
-#if WIDTH == 4
-    float8 v = (float8)(a, b);
-    return by == 0 ? a : by == 1 ? v.s1234 : by == 2 ? v.s2345 : by == 3 ? v.s3456 : b;
-#else
+INLINE float8 shifted8(float8 a, float8 b, int by) {
     float16 v = (float16)(a, b);
     return by == 0 ? a : by == 1 ? v.s12345678 : by == 2 ? v.s23456789 : by == 3 ? v.s3456789a
         : by == 4 ? v.s456789ab : by == 5 ? v.s56789abc : by == 6 ? v.s6789abcd : by == 7 ? v.s789abcde : b;
+}
+
+INLINE Floats shifted(Floats a, Floats b, int by) {
+#if WIDTH == 4
+    return shifted8((float8)(a, b), 0.0f, by).lo;
+#elif WIDTH == 8
+    return shifted8(a, b, by);
+#else
+    if (by < 8) return (float16)(shifted8(a.lo, a.hi, by), shifted8(a.hi, b.lo, by));
+    return (float16)(shifted8(a.hi, b.lo, by - 8), shifted8(b.lo, b.hi, by - 8));
 #endif
 }
 
@@ -123,10 +129,11 @@ INLINE Index origin_of(Index pixel, Shape shape) {
     return pixel * shape.line + column;
 }
 
-#if SERIAL
+#if SERIAL  // which prefetches PREFETCH bytes beyond each access
 
 INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape shape) {
     if (!is_within(step, shape.steps)) return 0.0f;
+    if (PREFETCH) prefetch_line((const global char *)(src + offset_of(origin, step, shape)) + PREFETCH);
     return values_of(load_step(src, origin, step, true, shape), src, step, true, shape);
 }
 
@@ -138,7 +145,9 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
         for (Index step = MOST(first - LEAD, 0); step < end + LAG; step++) {
             Floats dy = BACKWARD ? read_step(diff_dst, origin, step - AHEAD, shape) : 0.0f;
             Floats result = advance(&window, read_step(src, origin, step, shape), dy, step, false, formula, shape);
-            if (step - LAG >= first) store_step(dst, origin, step - LAG, result, shape);
+            if (step - LAG < first) continue;
+            if (PREFETCH) prefetch_line((global char *)(dst + offset_of(origin, step - LAG, shape)) + PREFETCH);
+            store_step(dst, origin, step - LAG, result, shape);
         }
     }
 }

@@ -32,13 +32,13 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     narrowest = 4 if max(problem.reach) <= 4 else 8  # a vector of channels
     line, ragged, parts = outer.extent * stride, False, 1
     if order == "pixels":
-        width = (width if stride >= width else 1) if serial else math.gcd(width, stride)
+        width = next(n for n in (width, 8, 1) if n <= min(width, stride)) if serial else math.gcd(width, stride)
         steps, step, columns, column_step = channels, stride, ceil_div(stride, width), width
     elif order == "blocks":
         width = min(max(narrowest, width), block)
         parts, steps, step, columns, column_step = block // width, channels // width, stride, stride // block, block
     else:  # rows that are not whole vectors are walked as one long row
-        width = max(narrowest, width)
+        width = max(narrowest, min(width, 8) if channels < width or channels % width == 8 else width)
         ragged = channels % width > 0
         line = layout.size if ragged else line
         steps, step, columns, column_step = ceil_div(line, width), width, 1, 0
@@ -50,6 +50,7 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
     defines |= {"ALONG": order != "pixels", "RAGGED": ragged, "PADDED": channels > problem.ic, "PARTS": parts}
     defines |= {"GROUP": knobs["GROUP"], "WIDTH": width, "TILE": tile, "LENGTH": "shape.length" if serial else length}
+    defines |= {"PREFETCH": knobs.get("PREFETCH", 0)}
     walk = (layout.size, pixels, problem.ic, line, steps, step, column_step, length)
     call.launch(
         call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
