@@ -29,7 +29,7 @@ def stored(value: Array, error: Array, type: str) -> tuple[Array, Array]:
     """The value and bound of a float64 result that is off by `error` and then rounded once to its type."""
     bound = error + rounding_error(np.abs(value) + error, type)
     if type not in FLOATS:
-        value = np.clip(np.nan_to_num(value), TYPES[type].least - error, TYPES[type].greatest + error)
+        value = np.clip(np.where(np.isnan(value), 0, value), TYPES[type].least - error, TYPES[type].greatest + error)
         bound[(value == TYPES[type].least - error) | (value == TYPES[type].greatest + error)] = 0
         value = np.clip(value, TYPES[type].least, TYPES[type].greatest)
     if not error.all():

@@ -11,6 +11,7 @@ from nnbench.tensors.slabs import in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
+SAMPLE = 1024  # elements that tell how good the data is
 
 
 class Round(NamedTuple):
@@ -45,7 +46,7 @@ def shares(got: Array, expected: Expected, type: str) -> Array:
     elif type in FLOATS:
         right |= (got == 0) & (np.abs(want) - bound < facts.tiny)  # a subnormal was flushed
         right |= np.isinf(got) & (np.sign(got) * want + bound > facts.greatest) & (bound > 0)  # it may overflow
-    share[unsure] = np.where(right, 0, np.nan_to_num(share[unsure], nan=BEYOND_ANY_BOUND, posinf=BEYOND_ANY_BOUND))
+    share[unsure] = np.where(right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))
     return share
 
 
@@ -57,31 +58,41 @@ def worst_share(got: Array, expected: Expected, type: str) -> float:
     return min(float(max(worst)), BEYOND_ANY_BOUND)
 
 
+def sampled(expected: Expected) -> tuple[Array, Array | float, slice]:
+    """Values and bounds from all over an output, and where they are from."""
+    places = slice(None, None, expected.value.size // SAMPLE | 1)
+    value, bound, _ = flattened(expected, places)
+    return value.astype(np.float64, copy=False), 0.0 if bound is None else bound, places
+
+
+def would_pass(guess: Array | None, expected: Expected, type: str) -> bool:
+    """None stands for zeros."""
+    value, bound, places = sampled(expected)
+    distance = np.abs(value if guess is None else guess.flat[places] - value)
+    if np.count_nonzero(distance > bound + TYPES[type].tiny):  # as a rule this settles it
+        return False
+    whole = np.zeros_like(expected.value) if guess is None else np.ascontiguousarray(guess, expected.value.dtype)
+    return worst_share(whole, expected, type) <= 1
+
+
+def loose_share(expected: Expected) -> float:
+    """Of the elements, those whose bound exceeds both their own value and a typical one."""
+    value, bound, _ = sampled(expected)
+    sizes = np.abs(value)
+    if not np.count_nonzero(bound > sizes):
+        return 0
+    finite = sizes[np.isfinite(sizes)]
+    return np.count_nonzero(bound > np.maximum(sizes, finite.sum() / max(1, finite.size))) / sizes.size
+
+
 def mistrust(problem: Problem, round: Round) -> str:
     """Why a pass on this data would mean little, or nothing."""
-    outputs = [
-        (round.expected[name], spec) for name, spec in problem.outputs.items() if round.expected[name].value.size
-    ]
-    if problem.is_trivial_with(round.inputs) or not outputs:
+    outputs = [(round.expected[name], spec) for name, spec in problem.outputs.items() if 0 not in spec.dims]
+    if not outputs or problem.is_trivial_with(round.inputs):
         return ""
-
-    def would_pass(guess: Array, expected: Expected, type: str) -> bool:
-        glance = slice(64)  # as a rule this settles it
-        if shares(guess.flat[glance], flattened(expected, glance), type).max() > 1:
-            return False
-        return worst_share(np.ascontiguousarray(guess).astype(expected.value.dtype), expected, type) <= 1
-
-    bounded = [(e.value, e.bound) for e, _ in outputs if e.bound is not None]
-    loose = total = 0
-    for value, bound in bounded:
-        sample = slice(None, None, value.size // 4096 | 1)
-        sizes = np.abs(value.reshape(-1)[sample])
-        typical = np.mean(sizes, where=np.isfinite(sizes)) if np.isfinite(sizes).any() else np.inf
-        loose += np.mean(bound.reshape(-1)[sample] > np.maximum(sizes, typical)) * value.size
-        total += value.size
-    if loose > total / 2:
+    if sum((loose_share(expected) - 0.5) * expected.value.size for expected, _ in outputs) > 0:
         return "the data is ill-conditioned: for most elements the bound is larger than the value"
-    if all(would_pass(np.broadcast_to(0.0, spec.dims), expected, spec.type) for expected, spec in outputs):
+    if all(would_pass(None, expected, spec.type) for expected, spec in outputs):
         return "zeros would pass too"
     for name, values in round.inputs.items():
         if all(values.shape == spec.dims and would_pass(values, expected, spec.type) for expected, spec in outputs):

@@ -52,6 +52,12 @@ class Evidence:
         known = bound[np.isfinite(bound)]
         self.exact, self.leeway = expected.bound is None, 2 * np.fmax(bound, known.mean() if known.size else 0)
 
+    @property
+    def is_telling(self) -> bool:
+        """Many faults give nothing but zeros or NaN, or turn one truth value."""
+        plain = np.isin(np.nan_to_num(self.got, posinf=0, neginf=0), (0,) if self.wrong > 3 else (-1, 0, 1))
+        return self.wrong > 0 and not plain.all()
+
     def explained_by(self, other: Array) -> int | None:
         """How many of the wrong elements it accounts for; None if it differs from the output."""
         value = convert(other.flat[self.places], self.type).astype(np.float64)
@@ -59,15 +65,15 @@ class Evidence:
         leeway = 0 if self.exact else self.leeway + 16 * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
         if not (distance <= leeway).all():
             return None
-        return np.count_nonzero(((distance == 0) | (4 * distance < self.error))[: self.wrong])
+        return np.count_nonzero(((self.error != 0) & ((distance == 0) | (4 * distance < self.error)))[: self.wrong])
 
 
 def diagnose(problem: Problem, round: Round, outputs: Arrays) -> str:
     """A clause such as "matches --gates=iofz", or nothing. Conventions go first, and the search is cut off in time."""
     evidence = {name: Evidence(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
     wrong, matches = sum(item.wrong for item in evidence.values()), []
-    if not any(np.nan_to_num(item.got).any() for item in evidence.values()):
-        return ""  # too many things give nothing but zeros or NaN
+    if not any(item.is_telling for item in evidence.values()):
+        return ""
     deadline = perf_counter() + BUDGET_SECONDS
     for name, compute in candidates(problem):
         other = compute(problem, round.inputs)

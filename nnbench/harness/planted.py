@@ -256,7 +256,7 @@ MEMORY_FAULTS = [
     MemoryFault(
         "INDEX32", "offsets overflow at 16 bits", wrapping_offsets, lambda p: math.prod(main_output(p).dims) > 1 << 15
     ),
-    MemoryFault("STATE", "the result is added to the output", accumulating),
+    MemoryFault("STATE", "the result is added to the output", accumulating, follows_input),
     MemoryFault("STATE", "the first result is cached", lambda k: k.run(k.first_inputs), follows_input),
     MemoryFault("STATE", "each call gives the result of the one before", one_call_late, follows_input),
     MemoryFault("STATE", "the last input is read only at prepare", last_input_stale, follows_input),

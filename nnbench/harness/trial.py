@@ -99,7 +99,7 @@ class Trial:
     def mismatch(self, round: Round, wrong: list[str], when: str) -> Failure:
         specs = self.problem.outputs
         first, *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
-        reason = "; ".join(filter(None, [first.reason, diagnose(self.problem, round, self.outputs)]))
+        reason = "; ".join(filter(None, [first.reason, "" if when else diagnose(self.problem, round, self.outputs)]))
         passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
         data = "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
         lines = [first.detail, *(other.reason for other in others), f"with {data}{passed}"]

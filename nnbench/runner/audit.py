@@ -4,13 +4,14 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from itertools import cycle
 
 from nnbench.findings import CORRECT, Finding, Subject
 from nnbench.job import Job
 from nnbench.runner.worker import Worker
 from nnbench.settings import Settings
 
-VARIANT_PROBLEMS = 400  # unless every pair is asked for, the variants run on about this many
+VARIANT_PROBLEMS = 24  # unless every pair is asked for, the variants run on this many for each driver and type
 
 
 def subjects_task(drivers: list[str]) -> list[Subject]:
@@ -42,10 +43,12 @@ def work(job: Job) -> int:
 def audit_jobs(
     jobs: Sequence[Job], settings: Settings, workers: Sequence[Worker], every_pair: bool
 ) -> Iterator[tuple[Job, list[Finding]]]:
-    """The cheapest problem first."""
+    """For each driver and type, the cheapest problem first."""
+    groups = defaultdict[tuple[str, str], list[Job]](list)
+    for job in sorted(jobs, key=work):
+        groups[job.driver, source_type(job)].append(job)
     caught = defaultdict[tuple[str, str], set[str]](set)
-    running = deque[tuple[Job, Worker, Future[list[Finding]]]]()
-    stride = 1 if every_pair else math.ceil(len(jobs) / VARIANT_PROBLEMS)
+    running, turns = deque[tuple[Job, Worker, Future[list[Finding]]]](), cycle(workers)
 
     def finish() -> tuple[Job, list[Finding]]:
         job, worker, future = running.popleft()
@@ -54,10 +57,12 @@ def audit_jobs(
         caught[job.driver, source_type(job)].update(() if every_pair else names)
         return job, findings
 
-    for number, job in enumerate(sorted(jobs, key=work)):
-        worker, settled = workers[number % len(workers)], frozenset(caught[job.driver, source_type(job)])
-        running.append((job, worker, worker.submit(audit_task, job, settings, settled, number % stride == 0)))
-        if len(running) >= len(workers) * (8 if every_pair else 1):
-            yield finish()
+    for key, group in groups.items():
+        stride = 1 if every_pair else math.ceil(len(group) / VARIANT_PROBLEMS)
+        for number, (job, worker) in enumerate(zip(group, turns, strict=False)):
+            future = worker.submit(audit_task, job, settings, frozenset(caught[key]), number % stride == 0)
+            running.append((job, worker, future))
+            if len(running) >= len(workers) * (8 if every_pair else 1):
+                yield finish()
     while running:
         yield finish()

@@ -39,28 +39,42 @@ def in_pieces(work: Callable[[Array], Result], rows: Array) -> list[Result]:
     return in_slabs(lambda columns: work(rows[:, columns]), rows.shape[1])
 
 
+class Tally(NamedTuple):
+    """Of a piece of some long rows."""
+
+    runs: Array  # the sums of consecutive stretches
+    masses: Array  # the same of the magnitudes
+    lanes: Array  # the sums of every LANES-th term
+    squares: Array
+    count: Array
+
+    @classmethod
+    def of(cls, terms: Array) -> "Tally":
+        (rows, length), width = terms.shape, terms.shape[1] // LANES
+        starts = np.arange(0, length, -(-length // LANES))
+        return cls(
+            np.add.reduceat(terms, starts, 1),
+            np.add.reduceat(np.abs(terms), starts, 1),
+            np.einsum("ijk->ik", terms[:, : width * LANES].reshape(rows, width, LANES)),
+            np.einsum("ij,ij->i", terms, terms),
+            (terms != 0).sum(1, np.int32),
+        )
+
+
 def survey(rows: Array, to_terms: Callable[[Array], Array]) -> Survey:
-    is_long = rows.shape[1] > SHORT
-
-    def sums(piece: Array) -> list[Array]:
-        terms = to_terms(piece).astype(np.float64, copy=False)
-        found = [np.abs(terms).sum(1), (terms != 0).sum(1, np.int32)]
-        if not is_long:
-            return [terms.sum(1), *found]
-        runs = np.add.reduceat(terms, np.arange(0, terms.shape[1], -(-terms.shape[1] // LANES)), 1)
-        grid = terms[:, : terms.shape[1] // LANES * LANES].reshape(len(terms), terms.shape[1] // LANES, LANES)
-        return [runs, *found, np.einsum("ij,ij->i", terms, terms), np.einsum("ijk->ik", grid)]
-
-    first, *others = zip(*in_pieces(sums, rows), strict=True)
-    mass, count, *patterns = (sum(pieces[1:], pieces[0]) for pieces in others)
-    if not is_long:
-        return Survey(first[0], count, mass, count)
-    # Without a pattern along the row or among its lanes, the partial sums are a random walk.
-    path, walk, lanes = np.cumsum(np.concatenate(first, 1), 1), np.sqrt(patterns[0]), np.abs(patterns[1]).sum(1)
-    climb = path.max(1, initial=0) - path.min(1, initial=0)
-    highest = np.fmin(mass, 3 * walk + np.maximum(2 * climb, lanes))
+    if rows.shape[1] <= SHORT:
+        terms = to_terms(rows).astype(np.float64, copy=False)
+        count = (terms != 0).sum(1, np.int32)
+        return Survey(terms.sum(1), count, np.abs(terms).sum(1), count)
+    pieces = in_pieces(lambda piece: Tally.of(to_terms(piece).astype(np.float64, copy=False)), rows)
+    runs, masses, lanes, squares, counts = zip(*pieces, strict=True)
+    path, run_masses, count = np.hstack(runs).cumsum(1), np.hstack(masses), np.sum(counts, 0)
+    mass, walk, across = run_masses.sum(1), np.sqrt(sum(squares)), np.abs(sum(lanes)).sum(1)
+    # Without a pattern along the row or across its lanes, the partial sums are a random walk.
+    along = path.max(1, initial=0) - path.min(1, initial=0)
+    highest = np.fmin(mass, np.maximum(3 * walk, run_masses.max(1)) + np.maximum(2 * along, across))
     # The roundings of a walk cancel like a walk. Those of a steady climb may all lean one way.
-    leaning = np.fmax((highest / mass) ** 2, np.maximum(climb, lanes) / (7 * walk) - 1)
+    leaning = np.fmax((highest / mass) ** 2, np.maximum(along, across) / (7 * walk) - 1)
     return Survey(path[:, -1], count, highest, np.fmin(count, np.sqrt(count) + leaning * count))
 
 

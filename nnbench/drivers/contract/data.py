@@ -42,7 +42,7 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
         makers = (farthest, lambda some: some.nonzero(0, rows.source.greatest / 2), far)
         yield from rows.alternate(*makers[: 2 + rows.is_small])
     else:
-        yield from rows.nonfinite(lambda some: some.between(least, top), (np.nan, sign * np.inf))
+        yield from rows.nonfinite(lambda some: some.between(least, top))
 
 
 def truths(rows: Rows, fill: str) -> Iterator[Array]:
@@ -112,9 +112,12 @@ def products(rows: Rows, fill: str) -> Iterator[Array]:
         )
 
     def huge(some: Rows) -> Array:
-        """Beyond the range of dst; or in floats, beyond that of f16 and back."""
-        factors = [1024, 768, 2**-10, 2**-9] if some.is_float else [min(some.source.greatest, 46341)] * 5
-        return with_factors(some, factors[: 3 if some.type == "s32" else None], some.anywhere())
+        """Beyond the range of an integer dst; else beyond that of f16, and back."""
+        if some.is_float and some.problem.ddt in FLOATS:
+            return with_factors(some, [1024, 768, 2**-10, 2**-9], some.anywhere())
+        return with_factors(
+            some, [min(some.source.greatest - 2, 49152)] * (3 if some.source.size > 1 else 5), some.anywhere()
+        )
 
     if fill == "random":
         yield near_one(rows) if rows.is_float and rows.problem.ddt in FLOATS else small(rows)
@@ -124,7 +127,7 @@ def products(rows: Rows, fill: str) -> Iterator[Array]:
     elif fill == "extreme":
         yield from rows.alternate(huge, lambda some: some.mark(huge(some), np.full(some.count, some.length - 1), 0))
     else:
-        yield from rows.nonfinite(lambda some: some.whole(1), (np.nan, np.inf))
+        yield from rows.nonfinite(lambda some: some.whole(1))
 
 
 MAKERS = {

@@ -56,8 +56,10 @@ class Rows:
         if self.length <= FEW and self.is_small:
             yield from ((np.arange(self.count) + turn) % (self.length - 1) for turn in range(self.length - 1))
             return
-        budget = most if self.is_small else max(1, 8 * SLAB // (self.count * self.length))
-        turns = min(budget, -(-min(self.length - 1, most) // self.count))
+        turns = -(-(self.length - 1) // self.count)
+        if turns > most // 2:  # too many to cover every place
+            turns = min(turns, -(-most // self.count))
+        turns = min(turns, most if self.is_small else max(1, 8 * SLAB // (self.count * self.length)))
         yield from landmarks(self.rng, self.length, turns * self.count, start=1).reshape(turns, self.count)
 
     def mark(self, rows: Array, places: Array, values: Array | float) -> Array:
@@ -85,12 +87,12 @@ class Rows:
                 copy_into(own, make(Rows(self.problem, self.rng, len(own))))
             yield rows
 
-    def nonfinite(self, make: Callable[["Rows"], Array], kinds: tuple[float, ...]) -> Iterator[Array]:
-        """Rows take turns at holding each kind of value, at each of the places that matter."""
+    def nonfinite(self, make: Callable[["Rows"], Array]) -> Iterator[Array]:
+        """Rows take turns at holding NaN and the infinities, at the places that matter."""
         if not self.is_float or self.problem.ddt not in FLOATS:
             return
-        wanted = min(self.length, 3) * len(kinds) if self.is_small else min(2, len(kinds))
-        numbers = np.arange(-(-wanted // self.count) * self.count).reshape(-1, self.count)
+        kinds = np.array([np.nan, np.inf, np.nan, -np.inf, np.nan])
+        numbers = np.arange(-(-(len(kinds) if self.is_small else 2) // self.count) * self.count)
         places = landmarks(self.rng, self.length, numbers.size)
-        for turn in numbers:
-            yield self.mark(make(self), places[turn // len(kinds)], np.array(kinds)[turn % len(kinds)])
+        for turn in numbers.reshape(-1, self.count):
+            yield self.mark(make(self), places[(turn + 1) // 2], kinds[turn % len(kinds)])

@@ -5,12 +5,13 @@ long the row is, and the loss of one element shows.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from nnbench.drivers.contract.bound import F32_WHOLE_NUMBERS, SHORT
+from nnbench.drivers.contract.bound import F32_WHOLE_NUMBERS, SHORT, is_exact
 from nnbench.drivers.contract.rows import Rows
 from nnbench.ref import contract as ref
 from nnbench.tensors.arrays import Array, convert
@@ -98,9 +99,13 @@ def brink(rows: Rows) -> Iterator[Array]:
     if rows.is_float:
         sizes *= max(finest(rows), min(1, power_of_two_below((room(rows) / n) ** (1 / p.power) / sizes[0, 1])))
     small, large = ref.terms(p, sizes)[0]
-    results = convert(ref.finish(p, n * small + np.arange(n + 1.0) * (large - small)), p.ddt)
-    tips = np.flatnonzero(results[1:] != results[:-1])
-    for above in (1, 0)[: 1 + rows.is_small] if len(tips) else ():
+    results = ref.finish(p, n * small + np.arange(n + 1.0) * (large - small))
+    margin = 0 if is_exact(p) or p.alg in ("sum", "l1") else 0.2 / n / p.power  # within its bound, either side is right
+    for above in (1, 0)[: 1 + rows.is_small]:
+        rounded = convert(results * (1 - margin if above else 1 + margin), p.ddt)
+        tips = np.flatnonzero(rounded[1:] != rounded[:-1])
+        if not len(tips):
+            return
         row = np.where(rows.rng.permutation(n) < tips[len(tips) // 2] + above, sizes[0, 1], sizes[0, 0])
         if rows.has_sign and p.alg not in ("sum", "mean"):
             row *= rows.rng.choice([-1, 1], n)
@@ -114,9 +119,9 @@ def lone(rows: Rows, places: Array) -> Array:
     return rows.mark(rows.whole(1, share=min(4, top / 8) / rows.length), places, sizes)
 
 
-def burst(rows: Rows, sign: int = 1, undone: bool = False) -> Array:
+def burst(rows: Rows, sign: int = 1, undone: bool = False, longest: int = BURST) -> Array:
     """Large terms of one sign, which overflow or stall a narrow accumulator; `undone` by as many of the other sign."""
-    count, power = min(rows.length, BURST), rows.problem.power
+    count, power = min(rows.length, longest), rows.problem.power
     most = int(min(rows.most_whole - rows.is_float, greatest(rows)))
     most = max(2, min(most, int((QUANTA / count) ** (1 / power)))) if rows.is_float else most
     values = rows.rng.integers(most // 2 + 1, most, (rows.count, count), endpoint=True).astype(np.float64)
@@ -132,6 +137,13 @@ def precise(rows: Rows) -> Array:
     """So few terms that the bound is tight although they have all their bits."""
     high = min((room(rows) / 4) ** (1 / rows.problem.power), greatest(rows), 1000 if rows.is_float else math.inf)
     return rows.embed(rows.rng.uniform(high / 2, high, (rows.count, min(rows.length, 3))))
+
+
+def for_narrowing(rows: Rows) -> list[Callable[[Rows], Array]]:
+    """Wide sources must keep all their bits; and sums of bytes must not turn negative beyond 15 bits."""
+    if rows.source.size == 1 and rows.length > SHORT:
+        return [partial(burst, longest=int(2**16 / rows.source.greatest))]
+    return [precise] if rows.source.size == 4 else []
 
 
 def halves(rows: Rows) -> Array:
@@ -153,15 +165,17 @@ def sums(rows: Rows, fill: str) -> Iterator[Array]:
         # A mean's quantum grows with the row, so that one element still moves dst by a normal number.
         quantum = power_of_two_below(min(max(1, 8 * n * rows.target.tiny * is_mean), rows.source.greatest / 4))
         yield cancelling(rows, min(QUANTA / n / (32 if is_mean else 1), rows.source.greatest / quantum, 64), quantum)
+        if is_mean and rows.is_small and rows.target.size == 2:  # a divisor that is off by one
+            yield from islice(brink(rows), 1)
     elif fill == "sharp":
         yield from one_by_one(rows)
     elif fill == "extreme":
         signed = (partial(burst, undone=True), partial(burst, sign=-1))[: 1 + rows.is_small] if rows.has_sign else ()
-        yield from rows.alternate(burst, *signed, *(precise,) * (rows.source.size == 4 and (is_mean or rows.is_small)))
+        yield from rows.alternate(burst, *signed, *for_narrowing(rows)[: is_mean or rows.is_small])
     elif rows.is_float and not floats:
         yield halves(rows)
     elif floats:
-        yield from rows.nonfinite(walking, (np.nan, np.inf, -np.inf))
+        yield from rows.nonfinite(walking)
         if rows.is_float and rows.is_small and n > 1:
             yield rows.mark(rows.mark(walking(rows), rows.anywhere(), np.inf), rows.anywhere(), -np.inf)
 
@@ -185,6 +199,6 @@ def norms(rows: Rows, fill: str) -> Iterator[Array]:
         yield from one_by_one(rows)
     elif fill == "extreme":  # in rows of zeros, eps decides
         nothing = (lambda some: some.full(0),) * (rows.is_small or bool(rows.problem.eps))
-        yield from rows.alternate(burst, precise, *nothing)
+        yield from rows.alternate(burst, *for_narrowing(rows), *nothing)
     else:
-        yield from rows.nonfinite(climbing, (np.nan, -np.inf))
+        yield from rows.nonfinite(climbing)

@@ -1,6 +1,7 @@
 """An LRN problem."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from nnbench.drivers.base import Problem, require
@@ -36,7 +37,7 @@ class Lrn(Problem):
     beta: float = 0.75
     k: float = 1.0
 
-    @property
+    @cached_property
     def dims(self) -> Dims:
         return (self.mb, self.ic, *(size for size in (self.id, self.ih, self.iw) if size is not None))
 

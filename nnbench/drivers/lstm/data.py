@@ -71,8 +71,8 @@ def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> A
     if "b" in weights and is_tame(p):
         bias, long = weights["b"], slice(1, None, 4)
         if special:  # these cells hold what a strong input puts in, to the end; and a few gates are far out
-            set_bias(p, bias, "f", long, 5)
-            set_bias(p, bias, "i", long, -5)
+            set_bias(p, bias, "f", long, 4)
+            set_bias(p, bias, "i", long, -4)
             for number, gate in enumerate("ifzo" * 2):
                 set_bias(p, bias, gate, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
         else:  # these cells remember for long
