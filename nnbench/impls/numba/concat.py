@@ -14,7 +14,7 @@ from nnbench.tensors.tensor import Tensors
 
 def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
     dst, shifts = tensors["dst"], [0] * len(problem.dims)
-    copied, converted = [zero_padding(dst)], []
+    copied, converted = [zero_padding(dst)], list[Part]()
     for number, scale in enumerate(problem.scales):
         src = tensors[f"src{number}"]
         part = Part(data_of(src), copy_boxes(src.layout, dst.layout, tuple(shifts)), scale)

@@ -46,7 +46,7 @@ class Copy(NamedTuple):
     boxes: Pointer
     loops: Pointer  # extent and two strides in bytes for each loop, the innermost first
     scales: Pointer
-    count: int
+    box_count: int
     slabs: int
     tasks: int
     source_type: Constant[str]
@@ -122,7 +122,7 @@ def form_count(target_type: str, converts: bool) -> int:
 def copy_kernel(plan: Copy, task: int, _: int) -> None:
     turns = stack("s64", MOST_LOOPS)
     for slab in range(task * plan.slabs // plan.tasks, (task + 1) * plan.slabs // plan.tasks):
-        for number in range(plan.count):
+        for number in range(plan.box_count):
             box = plan.boxes + number * RECORD
             loops, source, target = plan.loops + box[LOOPS], box[SOURCE], box[TARGET]
             rest = slab * box[UNITS] // plan.slabs

@@ -26,15 +26,19 @@ SECONDS = 0.008  # for each figure, and at least three calls
 class Sweep(NamedTuple):
     source: Pointer
     target: Pointer
-    count: int  # for each task
+    length: int  # for each task
     streams: int
     way: Constant[str]
 
 
 def sweep_kernel(plan: Sweep, task: int, _: int) -> None:
-    source, target, part = plan.source + task * plan.count, plan.target + task * plan.count, plan.count // plan.streams
+    source, target, part = (
+        plan.source + task * plan.length,
+        plan.target + task * plan.length,
+        plan.length // plan.streams,
+    )
     if plan.way == "memcpy":
-        copy_bytes(target, source, 4 * plan.count)
+        copy_bytes(target, source, 4 * plan.length)
         return
     total = splat(0, WIDE)
     for start in range(0, part, WIDE):
@@ -63,7 +67,7 @@ def advance_chains(totals: list[Value], factor: float) -> list[Value]:
 
 def product_kernel(plan: Sweep, task: int, _: int) -> None:
     totals, factor = load_chains(plan.source), plan.source[0]
-    for _ in range(plan.count):
+    for _ in range(plan.length):
         totals = advance_chains(totals, factor)
     for chain in range(CHAINS):
         store(plan.target + (task * CHAINS + chain) * LANES, totals[chain])
@@ -105,4 +109,4 @@ def measure(_: Device) -> Limits:
     rate = (
         2 * CHAINS * LANES * PRODUCTS * THREADS / min(best([bind(product_kernel, products, THREADS)]) for _ in range(8))
     )
-    return Limits(read, copy, peak_rates(rate, best), best([bind(product_kernel, products._replace(count=0))]))
+    return Limits(read, copy, peak_rates(rate, best), best([bind(product_kernel, products._replace(length=0))]))

@@ -22,12 +22,15 @@ from nnbench.machine import thread_count
 THREADS = thread_count()
 MOST_TASKS = 16 * THREADS
 IDLE_SPINS = 20_000  # some hundreds of microseconds, after which a thread sleeps
+PATIENCE = 100  # spins before the leader looks for tasks that nobody took, which slows their owners
 LINE = 16  # s64s between words that different threads write
 # The words of `Pool.control`. ROUND holds a count of the steps so far, above the number of tasks of this one.
-ROUND, FUNCTION, PLAN, FINISHED = 0, 1, 2, LINE
+# FINISHED counts all tasks so far, and reaches GOAL when the step is done.
+ROUND, FUNCTION, PLAN, GOAL, FINISHED = 0, 1, 2, 3, LINE
 TASK_BITS = 20
 NATIVE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
-WORK_PER_TASK = 1 << 16  # bytes; for less, handing over costs more than it gains
+WORK_PER_THREAD = 1 << 16  # bytes; for less, handing over costs more than it gains
+WORK_PER_TASK = 2 << 20  # each further task sends a cache line between the cores, which may be far apart
 
 
 class Pool(NamedTuple):
@@ -49,10 +52,11 @@ def wake(lock: Value) -> None:
 
 
 @subroutine
-def take_tasks(pool: Pool, round: int, thread: int) -> None:
+def take_tasks(pool: Pool, round: int, thread: int, helping: bool) -> None:
+    """The thread's own share, and if it is `helping`, whatever the others have left."""
     tasks = round & ((1 << TASK_BITS) - 1)
     first, own, finished = thread * tasks // pool.threads, -(-tasks // pool.threads), 0
-    for turn in range(tasks):
+    for turn in range(tasks if helping else own):
         # Others' tasks are taken from the far end, where their owners would come last.
         task = (first + (turn if turn < own else tasks - 1 - turn + own)) % tasks
         claim = pool.claims + task * LINE
@@ -68,7 +72,7 @@ def serve(pool: Pool, _: int, thread: int) -> None:
     while True:
         round = atomic_load(pool.control + ROUND)
         if round != seen:
-            take_tasks(pool, round, thread)
+            take_tasks(pool, round, thread, round & ((1 << TASK_BITS) - 1) > pool.threads)
             seen, spins = round, 0
         elif spins < IDLE_SPINS:
             relax(spins)
@@ -88,15 +92,17 @@ def lead(pool: Pool, steps_address: int, count: int) -> None:
         if tasks == 1:
             call_kernel(function, plan, 0, 0)
             continue
-        control[FUNCTION], control[PLAN], control[FINISHED] = function, plan, 0
+        control[FUNCTION], control[PLAN], control[GOAL] = function, plan, control[GOAL] + tasks
         round = ((control[ROUND] >> TASK_BITS) + 1 << TASK_BITS) + tasks
         atomic("xchg", control + ROUND, round)
         for thread in range(1, pool.threads):
             if atomic_load(pool.sleeping + thread * LINE) and atomic("xchg", pool.sleeping + thread * LINE, 0):
                 wake(pool.locks[thread])
-        take_tasks(pool, round, 0)
+        take_tasks(pool, round, 0, tasks > pool.threads)
         spins = 0
-        while atomic_load(control + FINISHED) < tasks:
+        while atomic_load(control + FINISHED) < control[GOAL]:
+            if spins == PATIENCE:
+                take_tasks(pool, round, 0, spins > 0)
             relax(spins)
             spins += 1
 
@@ -107,8 +113,8 @@ def started_pool() -> tuple[Step, Step]:
     locks = [allocate() for _ in range(THREADS)]
     for lock in locks:
         ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
-    words = (zeros(count * LINE, "s64") for count in (2, MOST_TASKS, THREADS))
-    pool = Pool(*words, table(locks), THREADS)  # type: ignore[call-arg]
+    control, claims, sleeping = (zeros(count * LINE, "s64") for count in (2, MOST_TASKS, THREADS))
+    pool = Pool(control, claims, sleeping, table(locks), THREADS)
     leader, server = bind(lead, pool), bind(serve, pool)
     for thread in range(1, THREADS):
         threading.Thread(target=NATIVE(server.function), args=(server.addresses[1], 0, thread), daemon=True).start()
@@ -117,7 +123,8 @@ def started_pool() -> tuple[Step, Step]:
 
 def task_count(moved_bytes: float, pieces: int) -> int:
     """Into how many tasks to cut work of that size which comes in so many pieces."""
-    wanted = min(int(moved_bytes // WORK_PER_TASK), MOST_TASKS // 2, pieces)
+    shares = max(min(moved_bytes // WORK_PER_THREAD, THREADS), moved_bytes // WORK_PER_TASK)
+    wanted = min(int(shares), MOST_TASKS // 2, pieces)
     return 1 if THREADS == 1 else max(1, wanted if wanted < THREADS else wanted // THREADS * THREADS)
 
 

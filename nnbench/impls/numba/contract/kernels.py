@@ -29,7 +29,7 @@ class Writing(NamedTuple):
     target: Pointer
     accumulator: Constant[str]
     kind: int
-    count: int
+    divisor: int
     addend: float
     floor: float
     exponent: float

@@ -71,7 +71,7 @@ class Finish(NamedTuple):
     """A norm is max(total + addend, floor) to the power `exponent`."""
 
     kind: int = UNCHANGED
-    count: int = 1
+    divisor: int = 1
     addend: float = 0.0
     floor: float = 0.0
     exponent: float = 1.0
@@ -91,5 +91,5 @@ def finished(plan: Any, total: Value) -> Value:
         base = at_least(total + plan.addend, plan.floor)
         return select(plan.exponent == 1, base, power(base, plan.exponent))
 
-    cases = [lambda: total, lambda: total / plan.count, lambda: sqrt(total), norm]
+    cases = [lambda: total, lambda: total / plan.divisor, lambda: sqrt(total), norm]
     return switch(plan.kind, cases if total.element == "f32" else cases[:2])  # type: ignore[no-any-return]

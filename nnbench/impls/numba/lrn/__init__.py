@@ -25,16 +25,28 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
     area, taps = -(-span // 16) * 16 + 2 * margin, below + above + 1
     tasks = task_count(src.layout.size * BYTES_PER_ELEMENT, len(tiles) - 1)
     plan = Plan(
-        data_of(src),
-        data_of(tensors.get("diff_dst", src)),
-        data_of(result),
-        table(tiles),
-        table(runs),
-        table(early),
-        zeros((THREADS if tasks > 1 else 1) * area * scratch_arrays(problem.backward, len(early))),
-        *(len(tiles) - 1, tasks, len(early), area, margin, stride, below, above),
-        *(problem.k, problem.alpha / problem.divisor, problem.beta),
-        *(lanes, taps if taps in UNROLLED_TAPS else 0, problem.beta == 0.75, problem.backward),
+        src=data_of(src),
+        diff_dst=data_of(tensors.get("diff_dst", src)),
+        result=data_of(result),
+        tiles=table(tiles),
+        runs=table(runs),
+        windows=table(early),
+        scratch=zeros((THREADS if tasks > 1 else 1) * area * scratch_arrays(problem.backward, len(early))),
+        tile_count=len(tiles) - 1,
+        tasks=tasks,
+        early_axes=len(early),
+        area=area,
+        margin=margin,
+        stride=stride,
+        below=below,
+        above=above,
+        k=problem.k,
+        alpha=problem.alpha / problem.divisor,
+        beta=problem.beta,
+        lanes=lanes,
+        taps=taps if taps in UNROLLED_TAPS else 0,
+        three_quarters=problem.beta == 0.75,
+        backward=problem.backward,
     )
     steps = [bind(lrn_kernel, plan, tasks)]
     if problem.k < SAFE_K or problem.beta > 8:

@@ -1,5 +1,7 @@
 """What threads need to meet: sequentially consistent operations on an s64, and ways to wait."""
 
+from typing import Any
+
 from llvmlite import ir
 
 from nnbench.impls.numba.simd.host import X86
@@ -11,7 +13,7 @@ SPINS_PER_YIELD = 256
 
 
 @traced
-def atomic_load(pointer: Pointer) -> Value:
+def atomic_load(pointer: Pointer) -> Any:
     return Value(builder().load_atomic(pointer.to(WORD), "seq_cst", 8), "s64")
 
 

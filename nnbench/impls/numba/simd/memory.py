@@ -28,8 +28,8 @@ def retyped(pointer: Pointer, element: str) -> Pointer:
 
 
 @traced
-def pointer_to(location: Value, element: str) -> Pointer:
-    return Pointer(builder().inttoptr(location.code, ir.IntType(8).as_pointer()), element)
+def pointer_to(location: Operand, element: str) -> Pointer:
+    return Pointer(builder().inttoptr(constant(location, "s64").code, ir.IntType(8).as_pointer()), element)
 
 
 @traced
