@@ -59,7 +59,7 @@ def shortened(values: Array, bits: int) -> Array:
 def truncated(values: Array, type: str) -> Array:
     """Rounded toward 0."""
     if type not in FLOATS:
-        return np.trunc(values)  # type: ignore[no-any-return]
+        return np.trunc(values)
     nearest = np.array(convert(values, type))
     nearest.view(f"u{nearest.itemsize}")[np.abs(nearest.astype(np.float64)) > np.abs(values)] -= 1
     return nearest
@@ -75,7 +75,7 @@ def nudged(values: Array, ulps: int) -> Array:
 
 def wrapped(values: Array, type: str) -> Array:
     """Into an integer type, without saturation."""
-    return np.fmod(np.rint(np.nan_to_num(values)), 2.0**32).astype(np.int64).astype(TYPES[type].numpy_name)
+    return np.fmod(np.rint(np.nan_to_num(values)), 2.0**32).astype(np.int64).astype(TYPES[type].numpy_name)  # type: ignore[no-any-return]
 
 
 def as_if_plain(values: Array, spec: TensorSpec) -> Array:
@@ -83,4 +83,4 @@ def as_if_plain(values: Array, spec: TensorSpec) -> Array:
     tensor = Tensor(spec._replace(type="s32"))
     tensor.data.fill(0)
     tensor.write(np.arange(1, values.size + 1, dtype=np.int32).reshape(spec.dims))
-    return np.append(values.dtype.type(0), values)[tensor.data[: math.prod(spec.dims)]].reshape(spec.dims)  # type: ignore[no-any-return]
+    return np.append(values.dtype.type(0), values)[tensor.data[: math.prod(spec.dims)]].reshape(spec.dims)

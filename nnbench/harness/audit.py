@@ -76,11 +76,12 @@ def plants(driver: str) -> list[Plant]:
 
 def subjects(driver: str) -> list[Subject]:
     """Without those faults of memory that no problem of this primitive can have, as a sample of them shows."""
-    sample = []
+    sample: list[Problem] = []
     for seed in range(SAMPLE):
         with suppress(Invalid):
-            sample.append(Job.of(part(driver, "variety").draw(Random(seed), SAMPLE_ELEMENTS)).problem)
-    sample = [problem for problem in sample if problem and filled(problem.tensors, "output")]
+            problem = part(driver, "variety").draw(Random(seed), SAMPLE_ELEMENTS)
+            problem.validate()
+            sample += [problem] if filled(problem.tensors, "output") else []
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
 
 

@@ -1,5 +1,6 @@
 """Which other convention, or which known fault, gives the output that a kernel gave."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
@@ -14,12 +15,14 @@ from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
 from nnbench.harness.compare import Round, shares
+from nnbench.harness.explain import Place
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.slabs import SLAB
 from nnbench.tensors.types import TYPES
 
 BUDGET_SECONDS = 2.0
 MOST_NAMED = 3
+SMALL, TOO_LARGE = 1 << 19, 1 << 26  # elements
 
 
 def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
@@ -65,11 +68,38 @@ class Evidence:
         leeway = 0 if self.exact else self.leeway + 16 * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
         if not (distance <= leeway).all():
             return None
-        return np.count_nonzero(((self.error != 0) & ((distance == 0) | (4 * distance < self.error)))[: self.wrong])
+        explained = (self.error != 0) & ((distance == 0) | (4 * distance < self.error))
+        return int(explained[: self.wrong].sum())
 
 
-def diagnose(problem: Problem, round: Round, outputs: Arrays) -> str:
+def elements(problem: Problem) -> int:
+    return sum(math.prod(spec.dims) for spec in problem.tensors.values())
+
+
+def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Problem, Round, Arrays]:
+    """Of a large problem whose batch members are independent, the member with the worst element."""
+    axis = getattr(part(problem.driver, "faults"), "BATCH_AXIS", None)
+    if not axis or elements(problem) + problem.flops // 64 < SMALL:
+        return problem, round, outputs
+    member = worst.indices[problem.tensors[worst.tensor].axes.index(axis)]
+
+    def cut(name: str, values: Array) -> Array:
+        axes = problem.tensors[name].axes
+        return values.take([member], axes.index(axis)) if axis in axes else values
+
+    inputs = {name: cut(name, values) for name, values in round.inputs.items()}
+    expected = {
+        name: Expected(cut(name, value), None if bound is None else cut(name, bound), copied)
+        for name, (value, bound, copied) in round.expected.items()
+    }
+    return problem.but(mb=1), Round(round.fill, inputs, expected), {n: cut(n, got) for n, got in outputs.items()}
+
+
+def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> str:
     """A clause such as "matches --gates=iofz", or nothing. Conventions go first, and the search is cut off in time."""
+    problem, round, outputs = excerpt(problem, round, outputs, worst)
+    if elements(problem) > TOO_LARGE:
+        return ""
     evidence = {name: Evidence(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
     wrong, matches = sum(item.wrong for item in evidence.values()), []
     if not any(item.is_telling for item in evidence.values()):
@@ -80,6 +110,7 @@ def diagnose(problem: Problem, round: Round, outputs: Arrays) -> str:
         counts = [item.explained_by(other[output]) for output, item in evidence.items()]
         if None not in counts and sum(filter(None, counts)) >= 0.9 * wrong:
             matches.append(name)
+            deadline = min(deadline, perf_counter() + BUDGET_SECONDS / 10)
         if perf_counter() > deadline or len(matches) == MOST_NAMED:
             break
     return f"matches {' or '.join(matches)}" if matches else ""

@@ -1,14 +1,22 @@
 """Where and how an output is wrong."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.harness.compare import shares
+from nnbench.harness.compare import flattened, shares
 from nnbench.harness.failure import Failure
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.slabs import SLAB, in_slabs
 from nnbench.tensors.spec import TensorSpec
 
 WORST_SHOWN = 5
+
+
+class Place(NamedTuple):
+    tensor: str
+    indices: tuple[int, ...]
 
 
 def ranges(places: Array) -> str:
@@ -44,23 +52,37 @@ def value_pattern(got: Array, want: Array, poison: int | None) -> str:
     if not got.any():
         return "all zero"
     ratios = got / want
-    if len(got) > 3 and np.isfinite(ratios).all() and np.ptp(ratios) < 0.05 * abs(ratios[0] - 1):
-        return f"all {np.median(ratios):.4g} times the expected value"
+    if len(got) > 3 and np.isfinite(ratios).all() and max(np.ptp(ratios), 5e-7) < 0.05 * abs(ratios[0] - 1):
+        return f"all {np.median(ratios):.6g} times the expected value"
     return ""
 
 
-def explain(name: str, spec: TensorSpec, got: Array, expected: Expected, poison: int | None) -> Failure:
-    share = shares(got, expected, spec.type)
-    wrong = share > 1
+def all_shares(got: Array, expected: Expected, type: str) -> Array:
+    flat, whole, share = got.reshape(-1), flattened(expected, slice(None)), np.empty(got.size)
+
+    def work(part: slice) -> None:
+        share[part] = shares(flat[part], flattened(whole, part), type)
+
+    in_slabs(work, got.size)
+    return share
+
+
+def explain(name: str, spec: TensorSpec, got: Array, expected: Expected, poison: int | None) -> tuple[Failure, Place]:
+    """With the place of the worst element."""
+    share = all_shares(got, expected, spec.type)
+    places = np.flatnonzero(share > 1)
+    sample = places[:: len(places) // SLAB + 1]
     axes = spec.axes or tuple(f"axis-{axis} position" for axis in range(got.ndim))
-    patterns = [axis_pattern(wrong, axis, axes[axis]) for axis in range(got.ndim)]
-    patterns.append(value_pattern(got[wrong], expected.value[wrong], poison))
-    count = f"{np.count_nonzero(wrong)} of {got.size} elements of {name} are wrong"
-    lines, places = [], np.flatnonzero(wrong)
-    for place in places[np.argsort(-share.reshape(-1)[places], kind="stable")[:WORST_SHOWN]]:
-        index = np.unravel_index(place, got.shape)
+    patterns = [axis_pattern((share > 1).reshape(got.shape), axis, axes[axis]) for axis in range(got.ndim)]
+    patterns.append(value_pattern(got.flat[sample], expected.value.flat[sample], poison))
+    count = f"{len(places)} of {got.size} elements of {name} are wrong"
+    worst, lines = [], []
+    for _ in range(min(WORST_SHOWN, len(places))):
+        index = tuple(map(int, np.unravel_index(place := share.argmax(), got.shape)))
+        share[place] = 0
         have, want = float(got[index]), float(expected.value[index])
         bound = 0 if expected.bound is None else expected.bound[index]
         where = f"{name}[{','.join(map(str, index))}]"
+        worst.append(Place(name, index))
         lines.append(f"{where}: got {have:.9g}, expected {want:.9g}, error {abs(have - want):.3g}, bound {bound:.3g}")
-    return Failure("mismatch: " + "; ".join(filter(None, [count, *patterns])), "\n".join(lines))
+    return Failure("mismatch: " + "; ".join(filter(None, [count, *patterns])), "\n".join(lines)), worst[0]

@@ -24,7 +24,7 @@ def results_of(compute: Compute, problem: Problem, contents: tuple[bytes, ...]) 
 
 
 def filled(specs: dict[str, TensorSpec], role: str) -> list[str]:
-    return [name for name, spec in specs.items() if spec.role == role and math.prod(spec.dims)]
+    return [name for name, spec in specs.items() if spec.role == role and 0 not in spec.dims]
 
 
 class Kernel:

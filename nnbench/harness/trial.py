@@ -98,12 +98,13 @@ class Trial:
 
     def mismatch(self, round: Round, wrong: list[str], when: str) -> Failure:
         specs = self.problem.outputs
-        first, *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
-        reason = "; ".join(filter(None, [first.reason, "" if when else diagnose(self.problem, round, self.outputs)]))
+        (first, worst), *others = (explain(n, specs[n], self.outputs[n], round.expected[n], self.poison) for n in wrong)
+        # What goes wrong only on a later call with the same data is no matter of the formula.
+        cause = "" if when else diagnose(self.problem, round, self.outputs, worst)
         passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
         data = "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
-        lines = [first.detail, *(other.reason for other in others), f"with {data}{passed}"]
-        return Failure(reason + when, "\n".join(lines))
+        lines = [first.detail, *(other.reason for other, _ in others), f"with {data}{passed}"]
+        return Failure("; ".join(filter(None, [first.reason, cause])) + when, "\n".join(lines))
 
 
 class FileTrial(Trial):

@@ -25,7 +25,7 @@ class Survey(NamedTuple):
     """What the error of each row's sum depends on."""
 
     total: Array
-    count: Array  # of the terms that are not 0
+    terms: Array  # how many are not 0
     highest: Array  # how large a partial sum can get
     roundings: Array  # the error is at most this many units of `highest`
 
@@ -46,7 +46,7 @@ class Tally(NamedTuple):
     masses: Array  # the same of the magnitudes
     lanes: Array  # the sums of every LANES-th term
     squares: Array
-    count: Array
+    nonzero: Array
 
     @classmethod
     def of(cls, terms: Array) -> "Tally":
@@ -102,7 +102,7 @@ def sum_error(problem: Contract, rows: Array, found: Survey) -> Array:
     if least < (tiny := TYPES[problem.sdt].tiny):
         error += np.abs(ref.terms(problem, rows) * (np.abs(rows) < tiny)).sum(1)
     if least**power < TYPES["f32"].tiny * (problem.length if problem.alg == "mean" else 1):
-        error += found.count * TYPES["f32"].tiny * (problem.length if problem.alg == "mean" else 1)
+        error += found.terms * TYPES["f32"].tiny * (problem.length if problem.alg == "mean" else 1)
     return error
 
 
@@ -130,7 +130,7 @@ def logarithms(piece: Array) -> Array:
 
 def multiplied(problem: Contract, rows: Array) -> tuple[Array, Array]:
     value, found = reduced(problem, rows), survey(rows, logarithms)
-    error: Array = np.abs(value) * np.expm1(F32_UNIT * found.count * (2 if problem.sdt == "s32" else 1))
+    error: Array = np.abs(value) * np.expm1(F32_UNIT * found.terms * (2 if problem.sdt == "s32" else 1))
     # In some order a partial product would leave f32's range, and anything could follow.
     error[found.highest + np.abs(found.total) > 2 * F32_EXPONENTS] = np.inf
     if problem.sdt in FLOATS and np.min(in_pieces(grain, rows), 0)[0] < TYPES[problem.sdt].tiny:

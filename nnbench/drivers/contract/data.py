@@ -73,7 +73,7 @@ def truths(rows: Rows, fill: str) -> Iterator[Array]:
         yield from (decided(rows, places) for places in rows.turns(PLACES))
     elif fill == "extreme":
         kinds = true if rows.is_small else true[:1]
-        yield from rows.alternate(*(lambda some, v=v: some.mark(undecided(some), some.anywhere(), v) for v in kinds))  # type: ignore[misc]
+        yield from rows.alternate(*(lambda some, v=v: some.mark(undecided(some), some.anywhere(), v) for v in kinds))
     else:
         yield -undecided(rows) if rows.is_float else undecided(rows)
         yield crowded(rows)
@@ -106,7 +106,7 @@ def with_factors(rows: Rows, factors: list[float], first: Array, units: Array | 
 
 def products(rows: Rows, fill: str) -> Iterator[Array]:
     def small(some: Rows) -> Array:
-        factors = [1.25, 2.5, 1.5, 3] if some.is_float else [2, 3, 2]
+        factors = [1.25, 2.5, 1.5, 3] if some.is_float else [2.0, 3.0, 2.0]
         return some.mark(
             with_factors(some, factors, some.anywhere()), some.anywhere(), some.rng.integers(2, 9, some.count)
         )

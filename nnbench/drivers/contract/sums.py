@@ -74,7 +74,7 @@ def cancelling(rows: Rows, most: float, quantum: float, remainder: float = 50) -
     values, half = rows.whole(most, quantum), (rows.length - 1) // 2
     order = rows.rng.permutation(half) if 4 < half <= SLAB else slice(None, None, -1)
     copy_into(values[:, half : 2 * half], -values[:, :half][:, order])
-    left = rows.rng.integers(1, max(1, min(most, remainder)), (rows.count, rows.length - 2 * half), endpoint=True)
+    left = rows.rng.integers(1, max(1, int(min(most, remainder))), (rows.count, rows.length - 2 * half), endpoint=True)
     signs = 1 if rows.problem.ddt == "u8" else rows.rng.choice([-1, 1], (rows.count, 1))
     values[:, 2 * half :] = convert(left * signs * quantum, rows.type)
     return values
@@ -87,7 +87,7 @@ def centred(rows: Rows) -> Array:
     if rows.has_sign and rows.problem.ddt != "u8":
         centres[1::2] *= -1
     noise = rows.whole(reach // 4)
-    return noise + centres.astype(noise.dtype)
+    return noise + centres.astype(noise.dtype)  # type: ignore[no-any-return]
 
 
 def brink(rows: Rows) -> Iterator[Array]:

@@ -39,7 +39,7 @@ def by_lanes(operation: np.ufunc, terms: Array) -> Array:
 
 
 def magnitudes(p: Contract, x: Array) -> Array:
-    return x if p.alg in ("sum", "mean", "prod") else np.abs(x) ** p.power  # type: ignore[no-any-return]
+    return x if p.alg in ("sum", "mean", "prod") else np.abs(x) ** p.power
 
 
 def in_f32(order: Order, to_terms: Callable[[Contract, Array], Array] = magnitudes) -> Compute:

@@ -29,7 +29,7 @@ def relative_error(problem: Lrn, base: Array, power: float) -> Array:
 
 
 def flushable(values: Array, type: str) -> Array:
-    return np.abs(values) < TYPES[type].tiny  # type: ignore[no-any-return]
+    return np.abs(values) < TYPES[type].tiny
 
 
 def forward(problem: Lrn, x: Array) -> tuple[Array, Array]:

@@ -14,6 +14,8 @@ from nnbench.ref.lrn import lrn as reference
 from nnbench.ref.lrn import window_sum
 from nnbench.tensors.arrays import Array, Arrays
 
+BATCH_AXIS = "image"
+
 
 def probes(problem: Lrn, rng: Generator) -> Iterator[Probe]:
     return ((problem, normal_inputs(problem, rng, scale)) for scale in (100, 1))
@@ -57,7 +59,7 @@ def across_images(p: Lrn, values: Array, below: int, above: int) -> Array:
 
 
 def shrinking_divisor(p: Lrn, values: Array, below: int, above: int) -> Array:
-    return separable(p, values, below, above) / separable(p, np.ones_like(values), below, above) * p.divisor  # type: ignore[no-any-return]
+    return separable(p, values, below, above) / separable(p, np.ones_like(values), below, above) * p.divisor
 
 
 def running(p: Lrn, values: Array, below: int, above: int) -> Array:

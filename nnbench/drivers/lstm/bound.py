@@ -51,7 +51,7 @@ class Spreading(NamedTuple):
 
     def __call__(self, variance: Array) -> Array:
         if self.peaks is None:
-            return variance @ self.factors[0]  # type: ignore[no-any-return]
+            return variance @ self.factors[0]
         spread: Array = variance.take(self.peaks[0], 1) * self.peaks[1]
         spread += np.einsum("ij,jk->ik", variance, self.factors[0]) * self.factors[1]
         return spread
@@ -111,8 +111,9 @@ class BoundedCell(Cell):
         function, reach = FUNCTIONS[activation.name], np.sqrt(values[1])
         if activation.name in SLOPES and not clip and reach.max(initial=0) < NEAR:
             value = function(values[0], 0, 0)
-            error = SLOPES[activation.name](value) * reach * (1 + 2 * reach)  # type: ignore[no-untyped-call]
+            error = SLOPES[activation.name](value) * reach * (1 + 2 * reach)
             return self.rounded(value, error * error + ACTIVATION_ERROR**2)
+        reach[np.isinf(values[0])] = 0  # an infinite input saturates the gate for certain
         probes = clamp(np.array([values[0], values[0] - reach, values[0] + reach]), clip)
         value, low, high = function(probes, activation.alpha, activation.beta)
         error = np.maximum(np.abs(high - value), np.abs(value - low))
@@ -172,21 +173,24 @@ class BoundedCell(Cell):
         return steps[0] if len(steps) == 1 else Step(*(np.concatenate(parts, 1) for parts in zip(*steps, strict=True)))
 
 
-def expected(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
-    results = lstm(problem, inputs, BoundedCell)
+def bounded(problem: Lstm, inputs: Arrays) -> dict[str, tuple[Array, Array]]:
     # A variance that overflowed may have become NaN; either way the bound says nothing.
     return {
-        name: Expected(value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
-        for name, (value, variance) in results.items()
+        name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
+        for name, (value, variance) in lstm(problem, inputs, BoundedCell).items()
     }
+
+
+def expected(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
+    return {name: Expected(*pair) for name, pair in bounded(problem, inputs).items()}
 
 
 def expected_if_loaded(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
     """Data near chaos amplifies errors in ways that variances miss. A few correct LSTMs show by how much."""
-    results, used = expected(problem, inputs), 0.0
+    results, used = bounded(problem, inputs), 0.0
     for shadow in SHADOWS:
         for name, values in shadow(problem, inputs).items():
-            shares = np.abs(values - results[name].value) / results[name].bound
+            shares = np.abs(values - results[name][0]) / results[name][1]
             used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
-    widening = min(max(1, (used / SHADOW_SHARE) ** 4), max(1, 20 * used))
-    return {name: Expected(value, widening * bound) for name, (value, bound, _) in results.items()}
+    widening = max(1, min((used / SHADOW_SHARE) ** 4, 20 * used))
+    return {name: Expected(value, widening * bound) for name, (value, bound) in results.items()}

@@ -18,6 +18,7 @@ from nnbench.ref.lstm import lstm as reference
 from nnbench.ref.lstm import mirrored
 from nnbench.tensors.arrays import Array, Arrays
 
+BATCH_AXIS = "row"
 CHOICES: dict[str, tuple[Any, ...]] = {
     "gates": ("ifzo", "iofz", "ifoz"),
     "dir": ("fwd", "rev"),

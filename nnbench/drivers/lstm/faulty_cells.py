@@ -27,7 +27,7 @@ class ClippedCell(Cell):
 
 class ClippedFromAbove(Cell):
     def clamp(self, values: Array, limit: float) -> Array:
-        return np.minimum(values, limit or np.inf)  # type: ignore[no-any-return]
+        return np.minimum(values, limit or np.inf)
 
 
 class BiasInsideNorm(Cell):
@@ -117,7 +117,7 @@ class ShortOperands(Cell):
 
     def product(self, values: Array, matrix: str) -> Array:
         bits = 11 if self.problem.dt == "f32" else 8
-        return shortened(values, bits) @ shortened(self.weights[matrix].reshape(-1, values.shape[-1]).T, bits)  # type: ignore[no-any-return]
+        return shortened(values, bits) @ shortened(self.weights[matrix].reshape(-1, values.shape[-1]).T, bits)
 
 
 class ShortRecurrence(Cell):
@@ -141,4 +141,4 @@ class NarrowAccumulator(Cell):
 
 def ratio_of_exponentials(activation: Activation, x: Array, right: Array) -> Array:
     up, down = np.exp(x.astype(np.float32)), np.exp(-x.astype(np.float32))
-    return {"tanh": (up - down) / (up + down), "sigmoid": up / (1 + up)}.get(activation.name, right)
+    return {"tanh": (up - down) / (up + down), "sigmoid": up / (1 + up)}.get(activation.name, right)  # type: ignore[no-any-return]

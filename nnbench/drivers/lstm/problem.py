@@ -179,7 +179,7 @@ class Lstm(Problem):
         optional = {
             "h0": state(self.sic, self.dt, "input"),
             "c0": state(h, cdt, "input"),
-            "lens": TensorSpec("s32", make_layout((n,))),
+            "lens": TensorSpec("s32", make_layout((n,)), axes=("row",)),
         }
         inputs |= {name: spec for name, spec in optional.items() if name in self.with_}
         scratch = make_layout((n, (3 if self.couple == "cifg" else 4) * h))

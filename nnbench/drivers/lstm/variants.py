@@ -95,7 +95,7 @@ class OnePass(Single):
 
     def activate(self, activation: Activation, values: Array, clip: float = 0) -> Array:
         if activation.name == "tanh":
-            return 2 * FUNCTIONS["sigmoid"](2 * clamp(values, clip), 0, 0) - 1
+            return 2 * FUNCTIONS["sigmoid"](2 * clamp(values, clip), 0, 0) - 1  # type: ignore[no-any-return]
         return super().activate(activation, values, clip)
 
 
