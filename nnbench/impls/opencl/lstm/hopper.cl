@@ -4,6 +4,10 @@
 #include "operands.cl"
 
 #define HOPPER (PTX == 90)
+#if !HOPPER  // unrolled, the plain forms take minutes to build
+#undef UNROLL
+#define UNROLL _Pragma("nounroll")
+#endif
 #define QUOTE_(text) #text
 #define QUOTE(text) QUOTE_(text)
 #define OPERAND_TYPES "." QUOTE(OPERAND) "." QUOTE(OPERAND)
@@ -68,37 +72,26 @@ INLINE uint read_count(global uint *counter) {
 #endif
 }
 
-// ---- Products. Lane 4g + q of a warp holds the columns 2q and 2q + 1 of the rows g and g + 8 of a 16 x 8 result.
+// ---- Products
 
-INLINE float dot_pairs(uint a, uint b) {
-    return dot(WIDEN(OPERAND, 2, as_ushort2(a)), WIDEN(OPERAND, 2, as_ushort2(b)));
-}
-
-INLINE void rejoin_warp(void) {
+// sums += a (16 x 16) times b (16 x 8). Lane 4g + q of a warp holds columns 2q and 2q + 1 of the result's rows g and
+// g + 8. It gives four values each of a's rows g (x, z) and g + 8 (y, w), and the matching four of b's column g.
 #if HOPPER
-    asm volatile("bar.warp.sync -1;");
-#endif
-}
-
-// sums += a (16 x 16) times b (16 x 8). Lane 4g + q gives four values each of a's rows g (x, z) and g + 8 (y, w),
-// and the matching four of b's column g. The plain form passes them through `lanes`, one for each work-item.
-INLINE void warp_product(float *sums, uint4 a, uint2 b, local uint8 *lanes) {
-#if HOPPER
+INLINE void warp_product(float *sums, uint4 a, uint2 b) {
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32" OPERAND_TYPES
                  ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-#else
-    int item = get_local_id(0);
-    lanes[item] = (uint8)(a, b, b);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (int q = 0; q < 4; q++)
-        for (int column = 0; column < 2; column++) {
-            uint4 rows = lanes[item / 4 * 4 + q].lo, other = lanes[item / 32 * 32 + (item % 4 * 2 + column) * 4 + q].hi;
-            sums[column] += dot_pairs(rows.x, other.x) + dot_pairs(rows.z, other.y);
-            sums[2 + column] += dot_pairs(rows.y, other.x) + dot_pairs(rows.w, other.y);
-        }
-    barrier(CLK_LOCAL_MEM_FENCE);
-#endif
 }
-
+#else
+// Here all work-items' parts lie side by side in local memory, those of b with every other one skipped.
+static __attribute__((noinline)) void warp_product(float *sums, local const uint4 *a, local const uint2 *b) {
+    int item = get_local_id(0);
+    for (int q = 0; q < 4; q++)
+        for (int i = 0; i < 4; i++) {
+            uint4 rows = a[item / 4 * 4 + q];
+            uint2 column = b[2 * (item / 32 * 32 + (item % 4 * 2 + i % 2) * 4 + q)];
+            sums[i] += dot(WIDEN(OPERAND, 4, as_ushort4(i < 2 ? rows.xz : rows.yw)), WIDEN(OPERAND, 4, as_ushort4(column)));
+        }
+}
+#endif

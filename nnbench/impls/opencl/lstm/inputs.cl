@@ -34,16 +34,18 @@ void multiply_inputs(const Layer p, global const ushort *x, global const float *
 
         UNROLL for (int which = 0; which < 2; which++) {
             uint row = row_tile * TILE_ROWS + own_row(which), cell = column * (COLUMNS / 4) + own_run(0);
-            global STORED(T) *to = from_input + (times(direction * rows + row, p.pitch) + cell) * 4;
+            if (row >= rows) continue;
+            uint4 results[RUNS];
             UNROLL for (int run = 0; run < RUNS; run++) {
-                float4 first = own_sums(&sums, which, run, 0), last = own_sums(&sums, which, run, RUN - 1);
+                float4 first = own_sums(&sums, which, run, 0);
 #if SPLIT
-                float4 values = first * w_scale * scales[which] + own_bias[4 * run];
+                results[run] = as_uint4(first * w_scale * scales[which] + own_bias[4 * run]);
 #else
-                ushort8 values = NARROW(T, 8, (float8)(first, last));
+                results[run] = as_uint4(NARROW(T, 8, (float8)(first, own_sums(&sums, which, run, 1))));
 #endif
-                if (row < rows && cell + 4 * RUN * run < p.pitch) store_16_bytes(as_uint4(values), to + 16 * RUN * run);
             }
+            global STORED(T) *to = from_input + (times(direction * rows + row, p.pitch) + cell) * 4;
+            UNROLL for (int run = 0; run < RUNS; run++) store_16_bytes(results[run], to + 16 * RUN * run);
         }
     }
 }

@@ -52,12 +52,12 @@ def line_cycles(p: Lstm, rows: int, columns: int, fetched: float) -> float:
     return max(products, fetched * LINE_BYTES / BYTES_PER_CYCLE)
 
 
-def input_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
+def input_plans(p: Lstm, inputs: int, cells: int, units: int) -> Iterator[Plan]:
     width = round_up(inputs, line_length(p.dt))
-    for teams, columns, crews in (1, 64, 1), (1, 128, 1), (2, 128, 1), (2, 128, 2), (2, 256, 1):
+    for teams, columns, crews in (1, 64, 1), (1, 128, 1), (2, 128, 1), (2, 128, 2):
         if columns * plane_count(p.dt) * crews > 256:  # the sums would not fit the registers
             continue
-        rows, cells = round_up(p.t * p.mb, 64 * teams), round_up(p.dhc, 64)
+        rows = round_up(p.t * p.mb, 64 * teams)
         tiles = p.directions * rows // (64 * teams) * 4 * cells // columns
         each = width // line_length(p.dt) * line_cycles(p, 64 * teams, columns, 64 * teams + columns) + 6 * columns
         stages = min(MOST_STAGES, LOCAL_LINES // (64 * teams + columns))
@@ -81,6 +81,7 @@ def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
         bands = ceil_div(p.mb, band)
         down = min(bands, units // (across * p.directions))
         turns = ceil_div(bands, down)
+        down = ceil_div(bands, turns)
         ahead = turns > 1 and not projects
         products = 7 * (2 * planes - 1) * tiles * (chunks * own + proj_chunks * 8) / 2 * 2
         loads = 2 * planes * min(band, p.mb) * (width + cells * projects) / BYTES_PER_CYCLE
@@ -88,7 +89,7 @@ def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
         cycles = max(1000 + loads + each, turns * max(each + 200, loads)) if ahead else turns * (1000 + loads + each)
         defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "CHUNKS": chunks, "HELD": held}
         defines |= {"PROJ_CHUNKS": proj_chunks, "AHEAD": ahead}
-        yield Plan("resident", cycles, defines, (across, down, p.directions), 32 * warps, bands * band, cells, width)
+        yield Plan("resident", cycles, defines, (across, down, p.directions), 32 * warps, down * turns * band, cells, width)
 
 
 def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:

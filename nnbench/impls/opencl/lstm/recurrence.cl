@@ -13,10 +13,11 @@
 #define RECURRENCE LAYER, from_input, r, proj, scales, h0_scales, h, h_width, padded_rows, gave_up, first, end
 
 // How often a group looks for another's result, for a second or so. Then it gives up, and never waits again.
-#define PATIENCE (1 << 21)
+// Off Hopper every stage is a launch, and there is nothing to wait for.
+#define PATIENCE (HOPPER << 21)
 
 INLINE bool keep_waiting(int *patience, global int *gave_up) {
-    if (*patience > 1) return --*patience;
+    if (HOPPER && *patience > 1) return --*patience;
     *patience = 0;
     *gave_up = 1;
     return false;

@@ -96,11 +96,6 @@ INLINE bool is_own_turn(Ring *ring, Tile tile) {
 #define REGISTERS_64 REGISTERS_32 \
     ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
     ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define REGISTERS_128 REGISTERS_64 \
-    ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-    ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95" \
-    ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-    ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
@@ -108,12 +103,9 @@ INLINE bool is_own_turn(Ring *ring, Tile tile) {
 #if COLUMNS == 64
 #define TEAM_OPERANDS "{" REGISTERS_32 "}, %32, %33"
 #define TEAM_SUMS SUMS_32(0)
-#elif COLUMNS == 128
+#else
 #define TEAM_OPERANDS "{" REGISTERS_64 "}, %64, %65"
 #define TEAM_SUMS SUMS_64(0)
-#else
-#define TEAM_OPERANDS "{" REGISTERS_128 "}, %128, %129"
-#define TEAM_SUMS SUMS_64(0), SUMS_64(64)
 #endif
 
 // Lines that are permuted within 128 bytes, with 1024 bytes to every eight rows.
@@ -128,7 +120,7 @@ INLINE void team_product(float *sums, uint a, int a_quarter, uint b, int b_quart
 
 // The products run in the background, so the compiler must not move a use of the sums across this point.
 INLINE void pin(Sums *all) {
-    UNROLL for (int plane = 0; plane < PLANES; plane++) {
+    UNROLL for (int plane = 0; plane < SETS; plane++) {
         float *sums = all->planes[plane];
         asm volatile("" : TEAM_SUMS : : "memory");
     }

@@ -81,9 +81,9 @@ class TensorLayer:
         self.persistent = self.device.ptx == HOPPER
         units = self.device.handle.max_compute_units if self.persistent else 132
         facts: dict[str, Any] = {"type": p.dt, "batch": p.mb, "cells": p.dhc}
-        inputs = plans.best(plans.input_plans(p, layer.inputs, units), knobs("lstm_inputs", **facts))
         self.choice = choice = knobs("lstm_recurrence", **facts)
         recurrence = plans.best(plans.recurrence_plans(p, units), choice)
+        inputs = plans.best(plans.input_plans(p, layer.inputs, recurrence.cells, units), knobs("lstm_inputs", **facts))
         self.inputs, self.plan, self.resident = inputs, recurrence, recurrence.kernel == "resident"
         self.arguments = layer.arguments(recurrence.cells, recurrence.width)
         self.x = call.scratch(self.operand_bytes(layer.feeds * inputs.rows * inputs.width))
@@ -124,7 +124,7 @@ class TensorLayer:
         by_cell = call.constant(padded(bias.astype(np.float32), plan.cells).swapaxes(1, 2))
         x = self.x, self.x_scales, plan.rows // (64 * plan.defines["TEAMS"]), plan.width // line_length(p.dt)
         weights = packed, w.scale, 4 * plan.cells // columns, by_cell
-        self.launch("multiply_inputs", plan, {}, self.arguments[0], *x, *weights, self.from_input)
+        self.launch("multiply_inputs", plan, {"CHAINS": 1}, self.arguments[0], *x, *weights, self.from_input)
 
     def pack(self, bits: Array, cells: int, depth: int, own_cells: int) -> cl.Buffer:
         defines = self.plan.defines
@@ -157,7 +157,7 @@ class TensorLayer:
         state = scales, self.h_scales, self.h, plan.width, plan.rows, self.call.gave_up
         arguments = *self.arguments, self.from_input, *weights, *state
         counters = (self.counters,) if plan.kernel == "streamed" else ()
-        usual = {"EXTRAS": extras(p)}
+        usual = {"EXTRAS": extras(p), "CHAINS": self.choice.get("CHAINS", 1)}
         stages = p.t * (1 + layer.projects)
         at_once = stages if self.persistent else 1
         for first in range(0, stages, at_once):
