@@ -18,6 +18,7 @@ SUBCOMMANDS = {
     "fuzz": "Check random problems that favour edges, shrink those that fail, and save them as a batch.",
     "import": "Print a batch file with the layers of an ONNX model, or of a oneDNN log.",
     "report": "Merge .jsonl reports, print their table, and convert them.",
+    "tune": "Search the OpenCL kernels' knobs on this device, and save the winners for later runs.",
     "completion": "Print the script with which a shell completes drivers, options and batches.",
 }
 

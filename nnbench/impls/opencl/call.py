@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -30,6 +30,10 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]  # a kernel does not keep its buffers alive
 
 
+def is_buffer(value: Any) -> bool:
+    return value is None or isinstance(value, cl.MemoryObjectHolder | cl.LocalMemory)
+
+
 def as_argument(value: Any) -> Any:
     """Python's numbers go as int and float. Other types need NumPy's scalars."""
     if isinstance(value, int):
@@ -40,13 +44,6 @@ def as_argument(value: Any) -> Any:
 @cache
 def ballast(context: cl.Context) -> cl.Buffer:
     return cl.Buffer(context, cl.mem_flags.READ_WRITE, min(BALLAST, context.devices[0].max_mem_alloc_size))
-
-
-@cache
-def delay_kernel(device: ClDevice) -> Launch:
-    call = ClCall(device, {})
-    call.launch(device.program(FOLDER / "delay.cl", {}), "delay", (1,), (1,), call.scratch(4), 0)
-    return call.launches[0]
 
 
 class ClCall(Call):
@@ -108,6 +105,13 @@ class ClCall(Call):
             items = tuple(-(-count // size) * size for count, size in zip(items, group, strict=True))
         self.launches.append(Launch(kernel, items, group, arguments))
 
+    def fingerprint(self) -> list[object]:
+        """Equal for calls that launch the same work."""
+        return [
+            (kernel.program.int_ptr, items, [np.asarray(a).tobytes() for a in arguments if not is_buffer(a)])
+            for kernel, items, _, arguments in self.launches
+        ]
+
     def enqueue(self) -> list[cl.Event]:
         queue = self.queue
         return [cl.enqueue_nd_range_kernel(queue, kernel, items, group) for kernel, items, group, _ in self.launches]
@@ -132,7 +136,7 @@ class ClCall(Call):
             super().evict_caches()
         else:
             buffer = ballast(self.device.context)
-            cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(1), 0, buffer.size).wait()
+            cl.enqueue_fill_buffer(self.queue, buffer, np.ones(1, np.uint32), 0, buffer.size).wait()
 
     def seconds(self, calls: int) -> float:
         if self.device.kind == "cpu" or not self.launches:
@@ -144,13 +148,19 @@ class ClCall(Call):
         step = max(1, MOST_QUEUED // len(self.launches))
         return sum(self.device_seconds(min(step, calls - done)) for done in range(0, calls, step))
 
+    @cached_property
+    def delay(self) -> Launch:
+        call = ClCall(self.device, {})
+        call.launch(self.device.program(FOLDER / "delay.cl", {}), "delay", (1,), (1,), call.scratch(4), 0)
+        return call.launches[0]
+
     def device_seconds(self, calls: int) -> float:
         """From the first kernel's start to the last one's end.
 
         A kernel that only waits goes first, so that all are queued before any starts. A user event would not do:
         NVIDIA's driver hands the launches behind it to the GPU one by one, each taking some 15 microseconds.
         """
-        start, delay = perf_counter(), delay_kernel(self.device)
+        start, delay = perf_counter(), self.delay
         delay.kernel.set_arg(1, np.int32(self.patience * DELAY_ROUNDS * (4 + calls * len(self.launches))))
         waiting = cl.enqueue_nd_range_kernel(self.queue, delay.kernel, delay.items, delay.group)
         events = [event for _ in range(calls) for event in self.enqueue()]

@@ -5,16 +5,18 @@ import re
 import shutil
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import pyopencl as cl
 
 from nnbench.errors import Unavailable
-from nnbench.impls.opencl.knobs import Knobs
+from nnbench.impls.opencl.knobs import Knobs, Values
 from nnbench.machine import thread_count
 from nnbench.plugin import Device, Engine
+from nnbench.tuning import Setting
 
 FOLDER = Path(__file__).parent
 NO_PLATFORM = "no OpenCL platform: install your GPU's OpenCL driver, or for the CPU: pip install 'pyopencl[pocl]'"
@@ -27,16 +29,26 @@ class BuildError(Exception):
     """The compiler's log."""
 
 
-@cache
-def read_source(path: Path) -> str:
-    """With `#include "x.cl"` resolved here, since drivers' caches miss edits in included files."""
-    lines = [f'#line 1 "{path.name}"']
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        found = re.fullmatch(r'#include "(.+\.cl)"', line)
+def expand_includes(path: Path, within: tuple[Path, ...] = ()) -> str:
+    """Resolves `#include "x"` here, since drivers' caches miss edits in included files. Line numbers are kept."""
+    lines, within = [f'#line 1 "{path.name}"'], (*within, path.resolve())
+    for number, line in enumerate(path.read_text(errors="replace").split("\n"), 1):
+        found = re.match(r'\s*#\s*include\s*"([^"]+)"', line)
         if found and (included := path.parent / found[1]).is_file():
-            line = f'{read_source(included)}\n#line {number + 1} "{path.name}"'
+            text = "" if included.resolve() in within else expand_includes(included, within)
+            line = f'{text}\n#line {number + 1} "{path.name}"'
         lines.append(line)
     return "\n".join(lines)
+
+
+read_source = cache(expand_includes)
+
+
+def build_log(error: cl.Error) -> str:
+    """The compiler's own lines from pyopencl's message, with the first error on top."""
+    log = re.sub(r"^.*?Build on [^\n]*\n|\(options: .*", "", str(error), flags=re.DOTALL).strip()
+    lines = [re.sub(" <Spelling=.*>:", ":", line) for line in log.splitlines()]
+    return "\n".join(lines[next((number for number, line in enumerate(lines) if "error" in line), 0) :])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +60,12 @@ class ClDevice(Device):
     ptx: int  # the compute capability, such as 90, where inline PTX may be used; else 0
     programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)
 
-    __hash__ = object.__hash__
+    def trying(self, setting: Setting) -> Self:
+        """The same device, with some knobs set otherwise."""
+        trial: dict[str, Values] = {}
+        for kernel, knob, value in setting:
+            trial.setdefault(kernel, {})[knob] = value
+        return replace(self, knobs=Knobs(self.knobs.kind, self.knobs.vendor, self.name, trial))
 
     def build(self, source: str) -> cl.Program:
         """The source sees everything in common.cl."""
@@ -56,9 +73,10 @@ class ClDevice(Device):
         program = cl.Program(self.context, f"{facts}{read_source(FOLDER / 'common.cl')}\n{source}\n")
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return program.build(["-w"])
+                program.build(["-w"])
         except cl.RuntimeError as error:
-            raise BuildError(str(error)) from None
+            raise BuildError(build_log(error)) from None
+        return program
 
     def program(self, path: Path, defines: Defines) -> cl.Program:
         """Built once in a process for each set of defines. True and False become 1 and 0."""
@@ -111,5 +129,6 @@ def open_device(engine: Engine) -> ClDevice:
     if options := os.environ.get("PYOPENCL_BUILD_OPTIONS"):
         versions["PYOPENCL_BUILD_OPTIONS"] = options
     context = cl.Context([handle])
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE if kind == "gpu" else 0)
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    queue = cl.CommandQueue(context, properties=profiling) if kind == "gpu" else cl.CommandQueue(context)
     return ClDevice(name, kind, versions, handle=handle, context=context, queue=queue, knobs=knobs, ptx=ptx)

@@ -1,8 +1,8 @@
 """The settings of each kernel: shipped rules from the knobs.yaml files, then what `nnbench tune` found.
 
-A kernel's entry lists the `choices` that tuning may try for each knob, and `rules`. A rule holds on a `device`
-(cpu, gpu, a vendor or part of a name) `when` the facts of the shape are as it says: a value, or a range
-[least, greatest]. Every rule that holds `set`s its knobs, so general rules come first.
+A kernel's entry lists the `choices` that tuning may try for each knob (on a CPU `cpu_choices`, if given), and
+`rules`. A rule holds on a `device` (cpu, gpu, a vendor or part of a name) `when` the facts of the shape are as
+it says: a value, or a range [least, greatest]. Every rule that holds `set`s its knobs, so general rules come first.
 """
 
 import hashlib
@@ -14,9 +14,10 @@ from typing import Any
 import platformdirs
 import yaml
 
-from nnbench.errors import Unavailable
+from nnbench.errors import Unavailable, complaining
 
 TABLE_VERSION = 1
+HEADING = "# Written by nnbench tune. Delete this file to return to the shipped defaults.\n"
 
 Facts = dict[str, int | str]
 Values = dict[str, int]
@@ -33,8 +34,10 @@ def table_path() -> Path:
     return Path(os.environ.get("NNBENCH_TUNING") or platformdirs.user_config_path("nnbench") / "tuning.yaml")
 
 
-def is_rule(rule: Any) -> bool:
-    return isinstance(rule, dict) and isinstance(rule.get("set"), dict) and isinstance(rule.get("when", {}), dict)
+def is_rule(rule: Rule) -> bool:
+    ranges = (wanted for wanted in rule.get("when", {}).values() if isinstance(wanted, list))
+    numbers = [*rule["set"].values(), *(end for least, greatest in ranges for end in (least, greatest))]
+    return all(isinstance(number, int) for number in numbers)
 
 
 def read_table() -> dict[str, list[Rule]]:
@@ -57,11 +60,20 @@ def holds(wanted: Any, fact: int | str | None) -> bool:
     return bool(wanted == fact)
 
 
+def class_of(fact: int | str) -> int | str | list[int]:
+    """What is found for a number holds up to the next power of two."""
+    if isinstance(fact, str):
+        return fact
+    least = 1 << int(fact).bit_length() >> 1
+    return [least, 2 * least - 1] if fact > 8 else int(fact)
+
+
 class Knobs:
-    def __init__(self, kind: str, vendor: str, name: str) -> None:
-        self.kind, self.vendor, self.name = kind, vendor, name
+    """`trial` overrides the rules, by kernel."""
+
+    def __init__(self, kind: str, vendor: str, name: str, trial: dict[str, Values] | None = None) -> None:
+        self.kind, self.vendor, self.name, self.trial = kind, vendor, name, trial or {}
         self.tuned = {kernel: list(filter(self.is_for_device, rules)) for kernel, rules in read_table().items()}
-        self.trying: dict[str, Values] = {}  # by kernel, while tuning
         self.asked: dict[str, tuple[Facts, Values]] = {}  # the last lookup of each kernel
 
     @property
@@ -79,6 +91,34 @@ class Knobs:
         for rule in (*filter(self.is_for_device, shipped()[kernel]["rules"]), *self.tuned.get(kernel, ())):
             if all(holds(wanted, facts.get(name)) for name, wanted in rule.get("when", {}).items()):
                 values |= rule["set"]
-        values |= self.trying.get(kernel, {})
+        values |= self.trial.get(kernel, {})
         self.asked[kernel] = facts, values
         return dict(values)
+
+    def alternatives(self) -> list[tuple[str, str, int]]:
+        """Each kernel that was looked up, with each knob's other choices."""
+        found = []
+        for kernel, (_, values) in self.asked.items():
+            entry = shipped()[kernel]
+            for knob, choices in entry.get(f"{self.kind}_choices", entry["choices"]).items():
+                found += [(kernel, knob, choice) for choice in choices if choice != values.get(knob)]
+        return found
+
+    def save_trial(self) -> Path:
+        """As rules for this device and for shapes like those that were looked up."""
+        table, path = read_table(), table_path()
+        for kernel, values in self.trial.items():
+            if kernel not in self.asked:
+                continue
+            when = {name: class_of(fact) for name, fact in self.asked[kernel][0].items()}
+            rules = table.setdefault(kernel, [])
+            same = next((rule for rule in rules if (rule.get("device"), rule.get("when")) == (self.name, when)), None)
+            if same:
+                same["set"] |= values
+            else:
+                rules.append({"device": self.name, "when": when, "set": dict(values)})
+        text = yaml.safe_dump({"version": TABLE_VERSION, "kernels": table}, default_flow_style=None, sort_keys=False)
+        with complaining("write", path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(HEADING + text)
+        return path

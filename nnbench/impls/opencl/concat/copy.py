@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.impls.opencl.indexing import Indexing
+from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.types import TYPES
 
@@ -36,7 +37,7 @@ class Copy(NamedTuple):
         return [0, *accumulate(part.layout.dims[self.axis] for part in self.parts[:-1])]
 
     @property
-    def scales(self) -> "np.ndarray[tuple[int], np.dtype[np.float32]]":
+    def scales(self) -> Array:
         return np.array([part.scale for part in self.parts], np.float32)
 
     @property

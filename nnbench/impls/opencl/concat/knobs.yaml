@@ -1,4 +1,4 @@
-# GROUP 1 selects a kernel's serial form. `size` is that of the larger of the two types.
+# GROUP 1 selects a kernel's serial form. `elements` are those of dst, and `size` is that of the larger type.
 
 concat_rows:  # BYTES in a vector, VECTORS for each item; segments shorter than SHORTEST go to concat_lines
   choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8]}
@@ -11,7 +11,7 @@ concat_rows:  # BYTES in a vector, VECTORS for each item; segments shorter than 
 # A tile is SPAN elements of each of LINES lines. The facts: `lines`, their count; `multiple`, the power of two
 # up to 32 that divides it; `across`, 1 if dst is not contiguous along them.
 concat_lines:
-  choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32, 64], SPAN: [64, 128, 256, 512]}
+  choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32], SPAN: [64, 128, 256, 512]}
   cpu_choices: {LINES: [16, 64, 256], SPAN: [64, 256, 1024]}
   rules:
     - {set: {GROUP: 128, LINES: 16, SPAN: 128}}

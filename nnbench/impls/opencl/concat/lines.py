@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy, Part
 from nnbench.impls.opencl.indexing import ceil_div, divisor
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
 
+MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 LONG = 16  # elements that make a line worth its entry, or a stride too wide to matter to coalescing
 
 
@@ -86,7 +88,9 @@ def copy_lines(call: ClCall, copy: Copy) -> None:
     along, batch = choose_loops(copy)
     table, owners = line_table(copy, along, batch)
     facts = {"lines": len(table), "multiple": math.gcd(len(table), 32), "across": bool(along.strides[-1] != 1)}
-    knobs = call.device.knobs("concat_lines", size=copy.element_size, **facts)
+    knobs = call.device.knobs("concat_lines", elements=copy.layout.size, size=copy.element_size, **facts)
+    if knobs["GROUP"] > 1 and knobs["LINES"] * knobs["SPAN"] * copy.element_size > MOST_TILE_BYTES:
+        raise Unsupported("the tile does not fit in local memory")
     across, spans = ceil_div(len(table), knobs["LINES"]), ceil_div(along.extent, knobs["SPAN"])
     indexing, dst_steps = copy.indexing, (along.strides[-1], batch.strides[-1])
     call.launch(

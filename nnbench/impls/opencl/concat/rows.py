@@ -25,7 +25,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     ):
         return False
     row = joined.extent * joined.stride
-    knobs = call.device.knobs("concat_rows", size=copy.element_size)
+    knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
     if row < knobs.pop("SHORTEST") * len(parts) and row < layout.size:
         return False
     width = knobs.pop("BYTES") // copy.element_size

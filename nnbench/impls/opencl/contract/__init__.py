@@ -5,17 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyopencl as cl
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
-from nnbench.impls.opencl.contract.fold import fold
+from nnbench.impls.opencl.contract.fold import Folded, fold
 from nnbench.impls.opencl.contract.plan import plan_groups, plan_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
+from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
+WIDEST_ACCUMULATOR = 8  # bytes
 COMBINATIONS = {"prod": "multiply", "max": "greater", "any": "greater", "min": "lesser", "all": "lesser"}
 
 
@@ -23,7 +26,8 @@ def algebra(problem: Contract) -> dict[str, object]:
     """The defines of algebra.cl."""
     alg, source = problem.alg, TYPES[problem.sdt]
     combination, power = COMBINATIONS.get(alg, "add"), exponent(problem)
-    mapping = "truth" if alg in ("all", "any") else {0: "same", 1: "magnitude", 2: "square"}.get(power, "raised")
+    norm = int(power) if power in (0, 1, 2) else 3
+    mapping = "truth" if alg in ("all", "any") else ("same", "magnitude", "square", "raised")[norm]
     accumulator = "float"
     if problem.sdt not in FLOATS and problem.length and alg not in ("l2", *LP_NORMS):
         if alg != "prod":
@@ -35,7 +39,7 @@ def algebra(problem: Contract) -> dict[str, object]:
     flags = {
         "EXACT": accumulator != "float",
         "WHOLE_DST": problem.ddt not in FLOATS,
-        "NORM": {0: 0, 1: 1, 2: 2}.get(power, 3),
+        "NORM": norm,
     }
     return types | flags | {"MAP": mapping, "COMBINATION": combination}
 
@@ -45,7 +49,7 @@ def exponent(problem: Contract) -> float:
     return problem.p if problem.alg in LP_NORMS else {"l1": 1, "l2": 2}.get(problem.alg, 0)
 
 
-def finish(problem: Contract) -> "np.ndarray[tuple[int], np.dtype[np.float32]]":
+def norm_of(problem: Contract) -> Array:
     """struct Norm."""
     alg, power = problem.alg, exponent(problem) or 1
     eps = problem.eps if alg in LP_NORMS else 0
@@ -53,41 +57,40 @@ def finish(problem: Contract) -> "np.ndarray[tuple[int], np.dtype[np.float32]]":
     return np.array([power, floor, addend, 1 if "power" in alg else 1 / power], np.float32)
 
 
+def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -> None:
+    device, src = call.device, call.tensors["src"]
+    facts = {"elements": src.layout.size, "size": src.dtype.itemsize, "rows": folded.rows, "length": problem.length}
+    knobs = device.knobs("contract", **facts)
+    group = knobs["GROUP"]
+    plan = plan_serial(folded, knobs, device) if group == 1 else plan_groups(folded, src.dtype.itemsize, knobs, device)
+    indexing = Indexing(src.layout.size, folded.result.size)
+    program = device.program(Path(__file__).with_name("reduce.cl"), algebra(problem) | indexing.defines | plan.defines)
+
+    partials = call.scratch(WIDEST_ACCUMULATOR * plan.splits * plan.slots * plan.lanes) if plan.splits > 1 else None
+    tickets = call.constant(np.zeros(plan.groups, np.uint32)) if plan.defines.get("TICKETS") else None
+    count = problem.length if problem.alg == "mean" else 1
+    output = indexing.struct(plan.slots, plan.splits, count, plan.line, plan.slots_in_line)
+    outputs = (result, partials, output, norm_of(problem))
+    kept = [(*divisor(extent), stride) for extent, stride in plan.kept]
+    tables = (call.constant(indexing.table(table)) for table in (folded.runs, kept))
+    shape = indexing.struct(src.layout.size, len(kept), plan.kept[-1][1], folded.runs[0], *plan.shape)
+    items = plan.groups * plan.splits * group
+    call.launch(program, "reduce", (items,), (group,), *outputs, call.buffers["src"], *tables, tickets, shape)
+    if partials and not tickets:
+        items = plan.slots * plan.last_team.members
+        call.launch(program, "combine", (items,), (group,), *outputs, indexing.struct(plan.last_team))
+
+
 def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
     call, layout = ClCall(device, tensors), problem.dst_layout_by_source_axes
     if not math.prod(layout.dims):
         return call
-    src, folded = tensors["src"], fold(tensors["src"].layout, problem.axes)
+    folded, dst = fold(tensors["src"].layout, problem.axes), call.buffers["dst"]
     dense = replace(folded.result, dims=layout.dims)
-    in_place = real_terms(dense) == real_terms(layout) and layout.size == math.prod(layout.dims)
-    result = call.buffers["dst"] if in_place else call.scratch(dense.size * TYPES[problem.ddt].size)
-
-    knobs = device.knobs("contract", size=src.dtype.itemsize, rows=folded.rows, length=problem.length)
-    plan = (plan_serial if knobs["GROUP"] == 1 else plan_groups)(folded, src.dtype.itemsize, knobs, device)
-    indexing = Indexing(src.layout.size, dense.size)
-    program = device.program(Path(__file__).with_name("reduce.cl"), algebra(problem) | indexing.defines | plan.defines)
-    partials = call.scratch(8 * plan.splits * plan.slots * plan.lanes if plan.splits > 1 else 0)
-    count = problem.length if problem.alg == "mean" else 1
-    output = (result, partials, indexing.struct(plan.slots, plan.splits, count, plan.line, plan.slots_in_line))
-    kept = [(*divisor(extent), stride) for extent, stride in plan.kept]
-    call.launch(
-        program,
-        "reduce",
-        (plan.groups * plan.splits * knobs["GROUP"],),
-        (knobs["GROUP"],),
-        *output,
-        finish(problem),
-        call.buffers["src"],
-        call.constant(indexing.table(folded.runs)),
-        call.constant(indexing.table(kept)),
-        call.constant(np.zeros(plan.groups, np.uint32)) if plan.defines.get("TICKETS") else None,
-        indexing.struct(src.layout.size, len(kept), plan.kept[-1][1], folded.runs[0], *plan.shape),
-    )
-    if plan.splits > 1 and not plan.defines.get("TICKETS"):
-        items = plan.slots * plan.last_team.members
-        call.launch(
-            program, "combine", (items,), (knobs["GROUP"],), *output, finish(problem), indexing.struct(plan.last_team)
-        )
-    if not in_place:
-        reorder(call, problem.ddt, result, dense, call.buffers["dst"], layout)
+    if real_terms(dense) == real_terms(layout) and layout.size == math.prod(layout.dims):
+        launch(call, problem, folded, dst)
+    else:
+        result = call.scratch(dense.size * TYPES[problem.ddt].size)
+        launch(call, problem, folded, result)
+        reorder(call, problem.ddt, result, dense, dst, layout)
     return call

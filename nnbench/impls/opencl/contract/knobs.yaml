@@ -1,4 +1,4 @@
-# GROUP 1 selects the serial form. The facts: `size` of an element, `rows` (1 if the innermost axis is reduced),
+# GROUP 1 selects the serial form. The facts: `elements`, `size` of an element, `rows` (1 if the innermost axis is reduced),
 # and `length`, the elements in a result.
 #
 # Groups: an item has LOADS vectors in flight, and takes about DEPTH steps. Neighbouring items read

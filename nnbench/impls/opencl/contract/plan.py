@@ -42,7 +42,7 @@ def in_vectors(kept: list[tuple[int, int]], width: int) -> list[tuple[int, int]]
     return [(ceil_div(extent, width), stride * width), *outer]
 
 
-def plan_serial(folded: Folded, size: int, knobs: Values, device: ClDevice) -> Plan:
+def plan_serial(folded: Folded, knobs: Values, device: ClDevice) -> Plan:
     """Short rows are read as columns, by gathering."""
     width, longest = SERIAL_WIDTH, int(folded.runs[:, 1].max())
     line, results = folded.kept[0][0], folded.result.size

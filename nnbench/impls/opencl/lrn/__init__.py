@@ -2,7 +2,6 @@
 
 import math
 
-
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder

@@ -21,12 +21,12 @@ def launch_box(task: Task, layout: Layout) -> bool:
     slides = len(terms) == 3 or (terms and terms[0].stride >= NARROWEST)
     rows = terms.pop(0) if slides else Term(0, 1, 1, layout.size)
     crosses = [*[Term(0, 1, 1, 1)] * (2 - len(terms)), *terms]
-    knobs = call.device.knobs("lrn_box")
+    knobs = call.device.knobs("lrn_box", elements=layout.size, taps=problem.divisor)
     columns, chunks = ceil_div(rows.stride, knobs["WIDTH"]), ceil_div(rows.extent, knobs["ROWS"])
     items = layout.size // (rows.extent * rows.stride) * chunks * columns
     indexing = Indexing(layout.size)
 
-    def launch(stage: str, taps_type: str, reach: tuple[int, int], taps: cl.Buffer, *buffers: cl.Buffer) -> None:
+    def launch(stage: str, taps_type: str, reach: tuple[int, int], taps: cl.Buffer, *buffers: cl.Buffer | None) -> None:
         def within(term: Term) -> list[int]:
             return [min(side, term.extent - 1) for side in reach]
 

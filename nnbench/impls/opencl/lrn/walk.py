@@ -26,7 +26,8 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     ):
         return False
     order = "blocks" if blocks else "channels" if stride == 1 and channels >= 8 else "pixels"
-    knobs = call.device.knobs("lrn_walk", size=TYPES[problem.dt].size, order=order, backward=problem.backward)
+    size = TYPES[problem.dt].size
+    knobs = call.device.knobs("lrn_walk", elements=layout.size, size=size, order=order, backward=problem.backward)
     serial, width, tile = knobs["GROUP"] == 1, knobs["WIDTH"], knobs["TILE"]
 
     narrowest = 4 if max(problem.reach) <= 4 else 8  # a vector of channels

@@ -1,0 +1,103 @@
+"""The OpenCL kernels of LRN, concat and contract in both their forms, and the runtime beneath them."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, nnbench
+
+import nnbench as api
+
+GROUPS, WIDE = ROOT / "tests/opencl_groups.py", ROOT / "tests/opencl_wide.py"
+# Each line takes another pattern of its kernel. The sizes lie beside multiples of vectors and tiles.
+PATTERNS = {
+    "pixels": "--lrn --dir=BWD_D --even=low --dt=f16 mb2ic35ih3iw7ls4beta0.7",
+    "channels": "--lrn --tag=nhwc mb2ic32ih3",
+    "ragged channels": "--lrn --dir=BWD_D --tag=nhwc --dt=bf16 mb2ic19ih3",
+    "padded blocks": "--lrn --dir=BWD_D --tag=nChw16c mb2ic37ih3 ic3ih2",
+    "box": "--lrn --dir=BWD_D --alg=within mb2ic2ih11iw37ls3",
+    "reordered": "--lrn --tag=aBx3b mb2ic25ih3ls19",
+    "rows": "--concat --dt=s8 9x25:9x0:9x45:9x3 3x4099:3x17",
+    "converted rows": "--concat --ddt=s8 --attr-scales=msrc1:common:1.5 7x32:7x64",
+    "lines": "--concat --dt=f16 --stag=nchw:nhwc --dtag=nchw,nChw16c 2x9x17x17:2x20x17x17",
+    "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7",
+    "columns": "--contract --alg=l2 --axes=0 300x36",
+    "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 40x2x1027",
+    "padded runs": "--contract --alg=max --stag=nChw8c --dtag=nhwc --axes=1 --spad=0x0x1x1 --dpad=0x0x1x0 2x19x3x5",
+    "empty": "--contract --alg=min --dt=s32 --axes=1 3x0x2",
+}
+
+
+def assert_all_pass(arguments, impl):
+    records = api.check(arguments, impl)
+    assert records and {record.status for record in records} == {"PASSED"}
+
+
+@pytest.mark.parametrize("impl", ["opencl", GROUPS], ids=["as chosen", "groups"])
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_pattern(pattern, impl):
+    assert_all_pass(PATTERNS[pattern], impl)
+
+
+@pytest.mark.parametrize("pattern", ["pixels", "rows", "lines", "splits"])
+def test_wide_indices(pattern):
+    assert_all_pass(PATTERNS[pattern], WIDE)
+
+
+def test_hundreds_of_sources():
+    assert_all_pass("--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300)), "opencl")
+
+
+def under_oclgrind(*arguments):
+    """Oclgrind's device is a GPU, so the kernels take the form for groups. It reports on the standard error."""
+    if not shutil.which("oclgrind"):
+        pytest.skip("Oclgrind is not installed")
+    command = ["oclgrind", "--data-races", sys.executable, "-m", "nnbench", "--fill=random", "--engine=gpu"]
+    return subprocess.run([*command, *arguments], capture_output=True, text=True)
+
+
+def test_oclgrind_finds_nothing_in_our_kernels():
+    batch = " --reset ".join([*PATTERNS.values(), "--lstm --dir=bi l1t3mb2sic9"]).split()
+    result = under_oclgrind("--impl=opencl", "--fail-on=skipped", *batch)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_oclgrind_finds_a_planted_race(tmp_path):
+    (tmp_path / "race.cl").write_text(
+        "/* nnbench\ncontract: {items: [SRC_COUNT]}\n*/\n"
+        "kernel void contract(TENSORS) { dst[0] += src[get_global_id(0)]; }"
+    )
+    assert "data race" in under_oclgrind(f"--impl={tmp_path / 'race.cl'}", "--contract", "8").stderr
+
+
+def test_a_missing_device_is_named():
+    result = nnbench("--impl=opencl", "--engine=cpu:63", "--lrn", "ic4")
+    assert result.returncode == 2 and "no OpenCL device cpu:63" in result.stderr
+
+
+def test_pocl_without_a_linker_gives_the_remedy(tmp_path):
+    result = nnbench("--impl=opencl", "--engine=cpu", "--lrn", "ic4", env=os.environ | {"PATH": str(tmp_path)})
+    assert result.returncode == 2 and "install binutils" in result.stderr
+
+
+def test_what_the_device_cannot_hold_is_declined_by_name():
+    def lrn(problem, tensors):
+        from nnbench.impls.opencl import open_device
+        from nnbench.impls.opencl.call import ClCall
+
+        ClCall(open_device(api.Engine()), tensors).scratch(1 << 50)
+
+    (record,) = api.run("--lrn ic4", lrn)
+    assert record.status == "SKIPPED" and "cannot hold the scratch space" in record.reason
+
+
+def test_limits_cover_every_working_set():
+    program = (
+        "from nnbench import Engine; from nnbench.impls.opencl import limits, open_device\n"
+        "limits.WORKING_SETS = (1 << 14, 1 << 20); found = limits.measure(open_device(Engine()))\n"
+        "assert list(found.read) == list(found.copy) == [1 << 14, 1 << 20]\n"
+        "assert min(*found.read.values(), *found.copy.values(), *found.peak.values(), found.launch) > 0"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,82 @@
+"""nnbench tune, and the rules that set the kernels' knobs."""
+
+import json
+import os
+
+import pytest
+import yaml
+from helpers import nnbench
+
+from nnbench.impls.opencl.knobs import Knobs
+from nnbench.runner import tuning
+from nnbench.settings import Settings
+from nnbench.tuning import Race
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNBENCH_TUNING", str(path := tmp_path / "tuning.yaml"))
+    return path
+
+
+def test_rules_fall_back_from_vendor_to_generic(table):
+    facts = {"order": "pixels", "size": 4, "backward": False}
+    groups = [
+        Knobs(*device, "")("lrn_walk", **facts)["GROUP"] for device in (("gpu", "nvidia"), ("gpu", "amd"), ("cpu", ""))
+    ]
+    assert groups == [512, 256, 1]
+
+
+def test_a_winner_holds_for_its_device_and_its_class_of_shapes(table):
+    knobs = Knobs("gpu", "amd", "Card", {"lrn_box": {"ROWS": 2}})
+    knobs("lrn_box", elements=1000)
+    knobs.save_trial()
+    rows = [
+        Knobs("gpu", "amd", name)("lrn_box", elements=n)["ROWS"]
+        for name, n in (("Card", 600), ("Card", 2000), ("Other", 600))
+    ]
+    assert rows == [2, 8, 8]
+
+
+class Scripted:
+    """A worker whose races end as a table of times says. A time of 0 is a wrong result."""
+
+    def __init__(self, times):
+        self.times = times
+
+    def submit(self, task, job, settings, method, *pair):
+        if method == "save":
+            return "saved"
+        old, new = (self.times[tuple(value for *_, value in setting)] for setting in pair)
+        changes = (("k", "A", 1), ("k", "A", 2), ("k", "B", 3), ("k", "B", 4))
+        return Race(old, new, 0.01, changes) if new else Race(refusal="mismatch", wrong=True)
+
+    def result(self, answer, timeout):
+        return answer
+
+
+def test_the_search_keeps_only_what_is_right_and_clearly_faster():
+    worker = Scripted({(): 10, (1,): 8, (2,): 6, (2, 3): 0, (2, 4): 5.9})
+    outcome = tuning.tune(None, Settings(), worker, lambda *_: None)
+    assert (outcome.winner, outcome.tried, outcome.table) == ((("k", "A", 2),), 4, "saved")
+
+
+def test_tune_mends_a_slow_table_and_runs_name_it(table, tmp_path):
+    """One step of one result at a time is many times slower than any choice."""
+    slow = {"device": "cpu", "set": {"STRIP": 1, "DEPTH": 1, "WORK": 1, "GROUPS_PER_UNIT": 100000}}
+    table.write_text(yaml.safe_dump({"version": 1, "kernels": {"contract": [slow]}}))
+    problem = ("--engine=cpu", "--fill=random", "--contract", "--axes=0", "256x1024")
+    result = nnbench("tune", "--max-ms-per-prb=5", *problem, env=os.environ)
+    assert result.returncode == 0 and f"improved 1 of 1 problems; saved in {table}" in result.stdout
+    assert yaml.safe_load(table.read_text())["kernels"]["contract"][1]["when"]["length"] == [256, 511]
+    assert nnbench("--impl=opencl", f"--report={tmp_path / 'run.jsonl'}", *problem).returncode == 0
+    assert str(table) in json.loads((tmp_path / "run.jsonl").read_text())["versions"]["tuning"]
+
+
+@pytest.mark.parametrize(
+    "text", ["version: 0\nkernels: {}", "[", "version: 1\nkernels: {contract: [{set: {GROUP: x}}]}"]
+)
+def test_a_bad_table_is_named(table, text):
+    table.write_text(text)
+    result = nnbench("--impl=opencl", "--lrn", "ic4")
+    assert result.returncode == 2 and f"{table} is not a tuning table" in result.stderr
