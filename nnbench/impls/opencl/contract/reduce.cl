@@ -43,7 +43,7 @@ INLINE void write_results(global STORED(DST) *dst, Index slot, Slot total, Outpu
 #endif
 }
 
-#define OUTPUTS global STORED(DST) *restrict dst, global Slot *restrict partials, Output output, Norm norm
+#define OUTPUTS global STORED(DST) *dst, global Slot *partials, Output output, Norm norm
 #define INPUTS \
     const global Src *restrict src, const global Run *restrict runs, constant Dimension *kept, global uint *tickets, \
         Shape shape
