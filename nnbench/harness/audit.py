@@ -22,7 +22,7 @@ from nnbench.harness.compare import Round
 from nnbench.harness.failure import Failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.job import time_trials
-from nnbench.harness.planted import MEMORY_FAULTS, Kernel, Tamper, filled
+from nnbench.harness.planted import MEMORY_FAULTS, Kernel, Library, Tamper, filled
 from nnbench.harness.rounds import rounds
 from nnbench.harness.trial import Trial
 from nnbench.job import Job
@@ -85,16 +85,15 @@ def subjects(driver: str) -> list[Subject]:
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
 
 
-def as_implementation(plant: Plant) -> Implementation:
-    lasting: dict[Problem, Arrays] = {}
+def as_implementation(plant: Plant, whole: Problem) -> Implementation:
+    library = Library(plant.compute, whole)
 
     def prepare(problem: Problem, tensors: Tensors) -> Callable[[], None]:
-        kernel = Kernel(plant.compute, problem, tensors, lasting)
+        kernel = Kernel(library, problem, tensors)
 
         def run() -> None:
             kernel.calls += 1
-            if filled(problem.tensors, "output"):
-                plant.call(kernel)
+            plant.call(kernel)
 
         return run
 
@@ -102,7 +101,7 @@ def as_implementation(plant: Plant) -> Implementation:
 
 
 def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Settings) -> Finding:
-    trial = TerseTrial(problem, as_implementation(plant), lambda _: None)
+    trial = TerseTrial(problem, as_implementation(plant, problem), lambda _: None)
     first = next(data)
     if trial.check(first) and all(map(trial.check, data)) and settings.mode == "P":
         time_trials([trial], first, replace(settings, fix_times_per_prb=TIMED_CALLS))

@@ -75,14 +75,14 @@ def would_pass(guess: Array | None, expected: Expected, type: str) -> bool:
     return worst_share(whole, expected, type) <= 1
 
 
-def loose_share(expected: Expected) -> float:
-    """Of the elements, those whose bound exceeds both their own value and a typical one."""
-    value, bound, _ = sampled(expected)
-    sizes = np.abs(value)
-    if not np.count_nonzero(bound > sizes):
-        return 0
-    finite = sizes[np.isfinite(sizes)]
-    return np.count_nonzero(bound > np.maximum(sizes, finite.sum() / max(1, finite.size))) / sizes.size
+def is_ill_conditioned(outputs: list[Expected]) -> bool:
+    """Whether for most elements the bound exceeds both their own value and a typical one."""
+    samples = [sampled(expected)[:2] for expected in outputs]
+    if not any(np.count_nonzero(bound > np.abs(value)) for value, bound in samples):
+        return False
+    sizes = np.abs(np.concatenate([value[np.isfinite(value)] for value, _ in samples]))
+    loose = [np.mean(bound > np.maximum(np.abs(value), sizes.sum() / max(1, sizes.size))) for value, bound in samples]
+    return bool(sizes.any() and np.average(loose, weights=[expected.value.size for expected in outputs]) > 0.5)
 
 
 def mistrust(problem: Problem, round: Round) -> str:
@@ -90,7 +90,7 @@ def mistrust(problem: Problem, round: Round) -> str:
     outputs = [(round.expected[name], spec) for name, spec in problem.outputs.items() if 0 not in spec.dims]
     if not outputs or problem.is_trivial_with(round.inputs):
         return ""
-    if sum((loose_share(expected) - 0.5) * expected.value.size for expected, _ in outputs) > 0:
+    if is_ill_conditioned([expected for expected, _ in outputs]):
         return "the data is ill-conditioned: for most elements the bound is larger than the value"
     if all(would_pass(None, expected, spec.type) for expected, spec in outputs):
         return "zeros would pass too"

@@ -27,11 +27,19 @@ def filled(specs: dict[str, TensorSpec], role: str) -> list[str]:
     return [name for name, spec in specs.items() if spec.role == role and 0 not in spec.dims]
 
 
-class Kernel:
-    """One prepared call of `compute`, with handles for tampering. `lasting` outlives a new prepare."""
+class Library:
+    """What outlives a prepare. A problem may be checked as several calls, which have outputs that it lacks."""
 
-    def __init__(self, compute: Compute, problem: Problem, tensors: Tensors, lasting: dict[Problem, Arrays]) -> None:
-        self.compute, self.problem, self.tensors, self.lasting = compute, problem, tensors, lasting
+    def __init__(self, compute: Compute, whole: Problem) -> None:
+        self.compute, self.outputs = compute, filled(whole.tensors, "output")
+        self.packed: dict[Problem, Arrays] = {}
+
+
+class Kernel:
+    """One prepared call, with handles for tampering."""
+
+    def __init__(self, library: Library, problem: Problem, tensors: Tensors) -> None:
+        self.library, self.problem, self.tensors = library, problem, tensors
         self.first_inputs = self.previous_inputs = self.read()
         self.calls, self.rng = 0, Random(str(problem))
 
@@ -41,14 +49,14 @@ class Kernel:
 
     @property
     def target(self) -> Tensor:
-        return self.tensors[filled(self.problem.tensors, "output")[0]]
+        return self.tensors[self.library.outputs[0]]
 
     def read(self) -> Arrays:
         return {name: self.tensors[name].read() for name in self.problem.inputs}
 
     def run(self, inputs: Arrays | None = None) -> None:
         given = self.read() | (inputs or {})
-        results = results_of(self.compute, self.problem, tuple(values.tobytes() for values in given.values()))
+        results = results_of(self.library.compute, self.problem, tuple(values.tobytes() for values in given.values()))
         for name, values in results.items():
             self.tensors[name].write(values)
 
@@ -79,7 +87,7 @@ def leaving(where: Callable[[int], int | slice], output: int = 0) -> Tamper:
     """Those logical elements of an output keep what they held."""
 
     def call(k: Kernel) -> None:
-        tensor = k.tensors[filled(k.problem.tensors, "output")[output]]
+        tensor = k.tensors[k.library.outputs[output]]
         before = tensor.read().reshape(-1)
         k.run()
         values = tensor.read()
@@ -144,7 +152,7 @@ def reading_beyond(place: Callable[[int], int]) -> Tamper:
 
 def outside(k: Kernel, padding: bool) -> Array:
     """The addresses of the target's padding, or of its border."""
-    marks = Tensor(k.problem.outputs[filled(k.problem.tensors, "output")[0]]._replace(type="s8"))
+    marks = Tensor(k.problem.outputs[k.library.outputs[0]]._replace(type="s8"))
     marks.data.fill(2)
     marks.write(np.ones(marks.dims, np.int8))
     return np.flatnonzero(marks.data == (0 if padding else 2))
@@ -195,7 +203,8 @@ def last_input_stale(k: Kernel) -> None:
 
 
 def weights_stale(k: Kernel) -> None:
-    k.run(k.lasting.setdefault(k.problem, {name: k.first_inputs[name] for name in filled(k.problem.tensors, "fixed")}))
+    weights = {name: k.first_inputs[name] for name in filled(k.problem.tensors, "fixed")}
+    k.run(k.library.packed.setdefault(k.problem, weights))
 
 
 def main_output(p: Problem) -> TensorSpec:

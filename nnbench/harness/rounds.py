@@ -12,7 +12,7 @@ from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array
 
 REPEATS = 10
-FEW_ELEMENTS, FEW_FLOPS = 1 << 18, 1 << 27  # beyond these, repeats would be a large part of a check's cost
+FEW_ELEMENTS, FEW_FLOPS = 1 << 18, 1 << 27
 
 
 def make_round(problem: Problem, fill: str, inputs: Arrays) -> Round:
@@ -29,15 +29,18 @@ def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Ite
             yield fill, inputs
 
 
+def is_quick(problem: Problem) -> bool:
+    """Whether more calls are a small part of a check's cost."""
+    changing = sum(math.prod(spec.dims) for spec in problem.tensors.values() if spec.role != "fixed")
+    return changing <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
+
+
 def rounds(problem: Problem, load: str | None, settings: Settings) -> Iterator[Round]:
     if load:
         inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
         yield from [make_round(problem, "loaded", inputs)] * 2  # once for each poison
         return
-    cheap = (
-        sum(math.prod(spec.dims) for spec in problem.tensors.values()) <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
-    )
-    repeats, none = REPEATS if cheap and len(settings.fills) > 1 and settings.mode == "C" else 0, True
+    repeats, none = REPEATS if is_quick(problem) and len(settings.fills) > 1 and settings.mode == "C" else 0, True
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
         yield make_round(problem, fill, inputs)._replace(repeats=repeats if none else 0)
         none = False

@@ -14,6 +14,7 @@ from nnbench.tensors.spec import TensorSpec
 
 BOUNDED = ("sigmoid", "tanh", "softsign", "hardsigmoid", "scaledtanh")
 FRACTIONS = ("sigmoid", "hardsigmoid")  # gates from 0 to 1
+THROUGH_ZERO = ("tanh", "softsign", "scaledtanh", "relu", "leakyrelu", "elu")
 TWINS = [1, -3]  # channels of src
 FAINT = 2**-7
 
@@ -37,9 +38,21 @@ def gain(problem: Lstm) -> float:
     return calm(problem) * min(1, problem.clip or 1)
 
 
+def cell_size(problem: Lstm) -> float:
+    """Of z and c, beside their usual size: a clip that always bit would hide every error in z."""
+    can_shrink = all(a.name in THROUGH_ZERO for a in (*problem.act[1::3], *problem.act[2::3]))
+    return min(1, problem.cell_clip / 0.4 / gain(problem)) if problem.cell_clip and can_shrink else 1
+
+
+def hidden_size(problem: Lstm) -> float:
+    """Of o Q(c), beside its usual size. The matrices that read it make up for that."""
+    is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and is_tame(problem)
+    return cell_size(problem) * min(1, 1.3 * gain(problem)) if is_usual else 1
+
+
 def output_size(problem: Lstm) -> float:
-    """Of h, beside its usual size: a projection fills half of its clip."""
-    return min(2, problem.proj_clip or 0.4) / 0.4 if "proj" in problem.with_ else 1
+    """Of h: a projection fills half of its clip."""
+    return min(2, problem.proj_clip or 0.4) / 0.4 if "proj" in problem.with_ else hidden_size(problem)
 
 
 def deviations(p: Lstm, layer: int) -> dict[str, float]:
@@ -50,13 +63,28 @@ def deviations(p: Lstm, layer: int) -> dict[str, float]:
         "r": gain(p) * recurrence / output / math.sqrt(p.sic),
         "b": gain(p) * 0.5,
         "peep": gain(p) * (0.5 if tame else 0.15) / min(1, 2 * p.cell_clip or 1),
-        "proj": output / math.sqrt(p.dhc),
+        "proj": output / hidden_size(p) / math.sqrt(p.dhc),
         "projb": output * 0.15,
     }
 
 
-def set_bias(problem: Lstm, bias: Array, gate: str, cells: slice, values: Array | float) -> None:
-    bias[:, problem.gates.index(gate), cells] = values
+def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> None:
+    p, long = problem, slice(1, None, 4)
+
+    def put(gate: str, cells: slice | int, values: Array | float) -> None:
+        bias[:, p.gates.index(gate), cells] = values
+
+    if is_tame(p) and not special:  # these cells remember for long
+        gate, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
+        put(gate, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
+    elif is_tame(p):  # these hold what a strong start puts in; and a few gates are far into saturation
+        put("f", long, 4)
+        put("i", long, -4)
+        for number, gate in enumerate("ifzo" * 2):
+            put(gate, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
+    if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and is_tame(p))):  # even a wide clip must bite
+        for gate in "ifzo" if is_tame(p) else "zo":
+            put(gate, 0, (2 * p.clip or 8) * (-1 if gate == "z" else 1))
 
 
 def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> Arrays:
@@ -68,16 +96,12 @@ def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> A
             weights[name] = peaky(p, rng, spec, sizes[name])
         else:
             weights[name] = signed(rng, spec.dims, spec.type, 0.4 * sizes[name], 1.5 * sizes[name])
-    if "b" in weights and is_tame(p):
-        bias, long = weights["b"], slice(1, None, 4)
-        if special:  # these cells hold what a strong input puts in, to the end; and a few gates are far out
-            set_bias(p, bias, "f", long, 4)
-            set_bias(p, bias, "i", long, -4)
-            for number, gate in enumerate("ifzo" * 2):
-                set_bias(p, bias, gate, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
-        else:  # these cells remember for long
-            gate, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
-            set_bias(p, bias, gate, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
+    for name in weights.keys() & ({"ln", "b"} if "ln" in weights else {"w", "r", "b"}) if cell_size(p) < 1 else ():
+        scale(weights[name][:, p.gates.index("z")], cell_size(p))
+    if special and "ln" in weights and p.dhc <= 4:  # so few cells amplify errors, and one fill must not
+        scale(weights["r"], 1 / 8)
+    if "b" in weights:
+        shape_biases(p, weights["b"], rng, special)
     if special and layer == 0 and has_twins(p):
         weights["w"][..., TWINS] = convert(2 * sizes["w"] * rng.uniform(-1, 1, (*specs["w"].dims[:-1], 1)), p.dt)
     return weights
@@ -126,8 +150,10 @@ def lengths(problem: Lstm, fill: str, rng: Generator) -> Array:
         "extreme": [t, 1, 0] if n > 1 else [0],
         "special": [(t + 1) // 2, t - 1, 0],
     }[fill]
-    lens = np.append(wanted, rng.integers(min(1, t), t + 1, n))[:n]
-    return convert(rng.permutation(np.clip(lens, min(t, fill == "random"), t)), "s32")
+    lens = rng.permutation(np.append(wanted, rng.integers(min(1, t), t + 1, n))[:n])
+    if n and fill != "sharp":  # the first row and the last each get their turn to be the longest
+        lens = np.roll(lens, (0 if fill == "extreme" else -1) - lens.argmax())
+    return convert(np.clip(lens, min(t, fill == "random"), t), "s32")
 
 
 def changing_inputs(problem: Lstm, fill: str, rng: Generator) -> Arrays:
@@ -139,6 +165,8 @@ def changing_inputs(problem: Lstm, fill: str, rng: Generator) -> Arrays:
             inputs[name] = spiky(rng, dims, type, size)
         else:
             inputs[name] = signed(rng, dims, type, 0.2 * size, 1.6 * size)
+    if p.part == "elt":
+        scale(inputs["gates"][:, p.gates.index("z")], cell_size(p))
     if "lens" in specs:
         inputs["lens"] = lengths(p, fill, rng)
     if fill == "extreme":
@@ -160,24 +188,27 @@ def saturate(problem: Lstm, inputs: Arrays) -> None:
         turns = np.add.outer(np.arange(problem.t), np.arange(problem.mb)) % 3
         factors = np.array([strong, mild, 1])[turns, None]
         scale(inputs[name], factors if name == "src" else factors[0, :, None])
+    if "src" in inputs and tame and max(problem.clip, problem.cell_clip) >= 1:  # gates that stay open fill a cell
+        inputs["src"][:, :1] = inputs["src"][:1, :1]
     if "c0" in inputs:
         scale(inputs["c0"][..., ::2], max(64 if tame else 2, min(4 * problem.cell_clip, 64)))
 
 
 def unsettle(problem: Lstm, inputs: Arrays) -> None:
+    """A strong start, which the cells that hold keep to the end; and in the last row, a faint one for the norm."""
     src, lens = inputs["src"], inputs.get("lens", np.full(problem.mb, problem.t))
-    times = np.arange(problem.t)[:, None]
+    times, strong = np.arange(problem.t)[:, None], is_tame(problem) and problem.t > 2
     starts = (times == 0) * (problem.dir != "rev") | (times == lens - 1) * (problem.dir != "fwd")
-    factors = np.where(starts & (lens > 2), 6.0 if is_tame(problem) else 1.0, 1.0)
-    if "h0" in inputs and is_tame(problem) and problem.t > 2:
-        scale(inputs["h0"], 12)
-    if "ln" in problem.with_:  # so faint that the epsilon of the normalisation counts
-        factors[:, -1:][starts[:, -1:]] = FAINT
-        for name in inputs.keys() & {"h0", "c0"}:
-            scale(inputs[name][0, :, -1:], FAINT / (12 if name == "h0" and is_tame(problem) and problem.t > 2 else 1))
+    by_row = np.full(problem.mb, 8.0 if strong else 1.0)
+    if "ln" in problem.with_:
+        by_row[-1:] = FAINT
+    if "h0" in inputs:
+        scale(inputs["h0"], by_row[:, None])
+    if "c0" in inputs:
+        scale(inputs["c0"], np.minimum(by_row, 1)[:, None])
     if has_twins(problem):
-        src[..., TWINS] = 64 * math.sqrt(problem.slc) * np.array([1, -1]) / factors.max(initial=1)
-    scale(src, factors[..., None])
+        src[..., TWINS] = min(32 * math.sqrt(problem.slc), 4096) * np.array([1, -1])
+    scale(src, np.where(starts, by_row, 1)[..., None])
     src[times >= lens] = np.nan  # nothing may read past a row's length
 
 
