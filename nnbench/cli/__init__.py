@@ -11,6 +11,7 @@ import click
 from nnbench.errors import UsageError
 from nnbench.script.tokens import plain_dashes
 
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 SUBCOMMANDS = {
     "audit": "Plant faults, and tell which of them these problems would catch.",
     "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
@@ -27,11 +28,19 @@ def command_named(name: str) -> click.Command:
     return importlib.import_module(f"nnbench.cli.{name}").command  # type: ignore[no-any-return]
 
 
+def interrupt(*_: object) -> NoReturn:
+    """Once only, since a second signal would cut short the closing of the reports."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> NoReturn:
     arguments = [plain_dashes(argument) for argument in sys.argv[1:]]
     name = arguments.pop(0) if arguments and arguments[0] in SUBCOMMANDS else ""
     command = command_named(name or "run")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that reports are closed, as after Ctrl-C
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
     try:
         sys.exit(command.main(arguments, f"nnbench {name}".strip(), standalone_mode=False))
     except (UsageError, click.ClickException) as error:

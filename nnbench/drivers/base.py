@@ -65,6 +65,10 @@ class Problem(ABC):
         """The operations of its matrix products. Without any, a primitive's speed is told in bytes."""
         return 0
 
+    def flops_on(self, inputs: Mapping[str, Any]) -> int:
+        """Of `flops`, those that this data needs."""
+        return self.flops
+
     @property
     def input_bytes(self) -> int:
         return sum(spec.logical_bytes for spec in self.inputs.values())

@@ -54,10 +54,10 @@ def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str
     return str(path)
 
 
-def timing_fields(timing: Timing) -> dict[str, Any]:
+def timing_fields(timing: Timing, flops: int) -> dict[str, Any]:
     samples, noise, trial = timing.samples, timing.noise, timing.trial
     return limit_fields(
-        trial.problem, trial.implementation.device, timing.settings.engine, statistics.median(samples)
+        trial.problem, flops, trial.implementation.device, timing.settings.engine, statistics.median(samples)
     ) | {
         "median_ms": 1e3 * statistics.median(samples),
         "min_ms": 1e3 * min(samples),
@@ -123,9 +123,10 @@ def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: 
         if timed:
             timings = time_trials([trial for trial in trials if trial.rounds_passed], timed, settings)
     enter(None, "limits" if timings else "reference")
-    figures = {timing.trial: timing_fields(timing) for timing in timings}
+    flops = problem.flops_on(timed.inputs) if timed else problem.flops
+    figures = {timing.trial: timing_fields(timing, flops) for timing in timings}
     shared = (perf_counter() - start - sum(trial.seconds for trial in trials)) / len(trials)
-    sizes = {"flops": problem.flops, "input_bytes": problem.input_bytes, "output_bytes": problem.output_bytes}
+    sizes = {"flops": flops, "input_bytes": problem.input_bytes, "output_bytes": problem.output_bytes}
     return [
         job.record(
             index,

@@ -38,16 +38,16 @@ def limits_of(kind: str, name: str, index: int, again: bool = False) -> Limits |
     return limits
 
 
-def limit_fields(problem: Problem, device: Device, engine: Engine, seconds: float) -> dict[str, Any]:
+def limit_fields(problem: Problem, flops: int, device: Device, engine: Engine, seconds: float) -> dict[str, Any]:
     limits = limits_of(device.kind, device.name, engine.index) if device.kind in MEASURED_BY else None
     if not limits or not seconds:
         return {}
     bandwidth = limits.bandwidth(problem.input_bytes, problem.output_bytes)
-    peak = limits.peak.get(next(iter(problem.inputs.values())).type) if problem.flops else None
+    peak = limits.peak.get(next(iter(problem.inputs.values())).type) if flops else None
     times = {
         "launch": limits.launch,
         "memory": (problem.input_bytes + problem.output_bytes) / bandwidth,
-        "compute": problem.flops / peak if peak else 0,
+        "compute": flops / peak if peak else 0,
     }
     limit_by = max(times, key=times.__getitem__)
     return {"limit_share": times[limit_by] / seconds, "limit_by": limit_by, "peak_flops": peak, "bandwidth": bandwidth}

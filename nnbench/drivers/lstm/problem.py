@@ -1,6 +1,6 @@
 """An LSTM problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -107,6 +107,11 @@ class Lstm(Problem):
         inputs = self.slc + (self.l - 1) * self.input_width(1) + self.l * self.sic
         projection = self.l * self.dic if "proj" in self.with_ else 0
         return 2 * self.chain * self.directions * self.t * self.mb * self.dhc * (4 * inputs + projection)
+
+    def flops_on(self, inputs: Mapping[str, Any]) -> int:
+        if "lens" not in inputs or not self.flops:
+            return self.flops
+        return self.flops // (self.t * self.mb) * int(inputs["lens"].sum())
 
     def descriptor(self) -> str:
         implied = {"slc": self.sic, "dhc": self.sic, "dic": self.dhc}
