@@ -113,6 +113,12 @@ def test_a_chaotic_lstm_is_mistrusted_and_not_failed():
     assert "ill-conditioned" in mistrust(problem, round) and not failing_variants(problem, round, "ulps")
 
 
+@pytest.mark.parametrize("options", ["--act=affine:2:1+affine:3:0+affine:1:0", "--dt=f16 --act=softplus+relu+relu"])
+def test_correct_lstms_pass_where_the_state_explodes(options):
+    problem = problem_of(f"--lstm {options} t14sic9")
+    assert not any(failing_variants(problem, round) for round in rounds(problem, None, Settings()))
+
+
 def test_an_infinite_input_leaves_the_lstm_a_bound():
     problem = problem_of("--lstm t4mb2sic8")
     arrays = lstm_arrays(problem)
@@ -156,7 +162,7 @@ def test_a_serial_sum_passes_beyond_2_to_the_24_elements(alg):
     [
         ("--lrn ic8ih3", lambda x: 0 * x, "zeros would pass"),
         ("--lrn --dt=bf16 ic8ih3", lambda x: x, "a copy of src would pass"),
-        ("--contract --axes=1 4x200", lambda x: np.hstack([x[:, :100], -x[:, :100]]), "ill-conditioned"),
+        ("--contract --axes=1 4x200", lambda x: np.hstack([x[:, :100], -1.000001 * x[:, :100]]), "ill-conditioned"),
     ],
 )
 def test_data_that_proves_nothing_is_mistrusted(words, make, cause):

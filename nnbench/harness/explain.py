@@ -8,10 +8,11 @@ from nnbench.drivers.expected import Expected
 from nnbench.harness.compare import flattened, shares
 from nnbench.harness.failure import Failure
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.slabs import SLAB, in_slabs
+from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.spec import TensorSpec
 
 WORST_SHOWN = 5
+KEPT = 2048  # wrong elements of each slab, from which their values' pattern is told
 
 
 class Place(NamedTuple):
@@ -57,32 +58,32 @@ def value_pattern(got: Array, want: Array, poison: int | None) -> str:
     return ""
 
 
-def all_shares(got: Array, expected: Expected, type: str) -> Array:
-    flat, whole, share = got.reshape(-1), flattened(expected, slice(None)), np.empty(got.size)
+def find_wrong(got: Array, expected: Expected, type: str) -> tuple[Array, Array]:
+    """Which elements are wrong; and the flat places of the worst from each part of the output, worst first."""
+    flat, whole, wrong = got.reshape(-1), flattened(expected, slice(None)), np.empty(got.size, bool)
 
-    def work(part: slice) -> None:
-        share[part] = shares(flat[part], flattened(whole, part), type)
+    def work(part: slice) -> tuple[Array, Array]:
+        share = shares(flat[part], flattened(whole, part), type)
+        places = np.flatnonzero(np.greater(share, 1, out=wrong[part]))
+        if len(places) > KEPT:
+            places = np.sort(places[np.argpartition(-share[places], KEPT)[:KEPT]])
+        return part.start + places, share[places]
 
-    in_slabs(work, got.size)
-    return share
+    places, used = map(np.concatenate, zip(*in_slabs(work, got.size), strict=True))
+    return wrong.reshape(got.shape), places[np.argsort(-used, kind="stable")]
 
 
 def explain(name: str, spec: TensorSpec, got: Array, expected: Expected, poison: int | None) -> tuple[Failure, Place]:
     """With the place of the worst element."""
-    share = all_shares(got, expected, spec.type)
-    places = np.flatnonzero(share > 1)
-    sample = places[:: len(places) // SLAB + 1]
+    wrong, places = find_wrong(got, expected, spec.type)
     axes = spec.axes or tuple(f"axis-{axis} position" for axis in range(got.ndim))
-    patterns = [axis_pattern((share > 1).reshape(got.shape), axis, axes[axis]) for axis in range(got.ndim)]
-    patterns.append(value_pattern(got.flat[sample], expected.value.flat[sample], poison))
-    count = f"{len(places)} of {got.size} elements of {name} are wrong"
-    worst, lines = [], []
-    for _ in range(min(WORST_SHOWN, len(places))):
-        index = tuple(map(int, np.unravel_index(place := share.argmax(), got.shape)))
-        share[place] = 0
+    patterns = [axis_pattern(wrong, axis, axes[axis]) for axis in range(got.ndim)]
+    patterns.append(value_pattern(got.flat[places], expected.value.flat[places], poison))
+    count = f"{np.count_nonzero(wrong)} of {got.size} elements of {name} are wrong"
+    worst, lines = [tuple(map(int, np.unravel_index(place, got.shape))) for place in places[:WORST_SHOWN]], []
+    for index in worst:
         have, want = float(got[index]), float(expected.value[index])
         bound = 0 if expected.bound is None else expected.bound[index]
         where = f"{name}[{','.join(map(str, index))}]"
-        worst.append(Place(name, index))
         lines.append(f"{where}: got {have:.9g}, expected {want:.9g}, error {abs(have - want):.3g}, bound {bound:.3g}")
-    return Failure("mismatch: " + "; ".join(filter(None, [count, *patterns])), "\n".join(lines)), worst[0]
+    return Failure("mismatch: " + "; ".join(filter(None, [count, *patterns])), "\n".join(lines)), Place(name, worst[0])

@@ -57,7 +57,7 @@ class Rows:
             yield from ((np.arange(self.count) + turn) % (self.length - 1) for turn in range(self.length - 1))
             return
         turns = -(-(self.length - 1) // self.count)
-        if turns > most // 2:  # too many to cover every place
+        if turns > most:  # too many to cover every place
             turns = min(turns, -(-most // self.count))
         turns = min(turns, most if self.is_small else max(1, 8 * SLAB // (self.count * self.length)))
         yield from landmarks(self.rng, self.length, turns * self.count, start=1).reshape(turns, self.count)

@@ -56,7 +56,7 @@ def climbing(rows: Rows) -> Array:
     n, power = rows.length, rows.problem.power
     high = (room(rows) / n) ** (1 / power)
     if rows.is_float and rows.problem.ddt in FLOATS:
-        high = min(high, 2)
+        high = min(high, max(2, 2 * rows.problem.eps ** (1 / power)))
     share = min(1, (high / finest(rows)) ** power / 2, 0.9 * QUANTA / n) if high < finest(rows) or n > QUANTA else 1
     return dense(rows, high, (QUANTA / n) ** (1 / power), share)
 

@@ -66,7 +66,8 @@ def without_subnormals(p: Lrn, values: Array) -> Array:
 
 
 def trains_in_16_bits(p: Lrn) -> bool:
-    return p.backward and p.dt != "f32"
+    """With a small k, omega and its power would leave the range of f16."""
+    return p.backward and p.dt != "f32" and (p.dt != "f16" or p.k ** max(1, p.beta) > 1e-4)
 
 
 VARIANTS = [

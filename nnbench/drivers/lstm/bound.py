@@ -4,12 +4,13 @@ A worst-case bound explodes along a sequence, so each value carries the square o
 deviations of the rounding noise, which add like variances. Errors that can lean one way are added in full.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.lstm.activations import Activation
+from nnbench.drivers.lstm.activations import BOUNDED, Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm
 from nnbench.drivers.lstm.variants import SHADOWS
 from nnbench.ref.lstm import FUNCTIONS, Cell, Step, clamp, lstm
@@ -25,6 +26,10 @@ SHADOW_SHARE = 0.7  # of the bound, which correct LSTMs use at most on calm data
 SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # from the result
 NEAR = 0.2  # within this reach r, neither slope grows by more than 1 + 2r
+
+
+def can_explode(problem: Lstm) -> bool:
+    return problem.couple == "cldnn" or any(activation.name not in BOUNDED for activation in problem.act)
 
 
 class Spreading(NamedTuple):
@@ -65,6 +70,7 @@ class BoundedCell(Cell):
         types = TYPES[problem.dt], TYPES[problem.cdt or problem.dt]
         self.unit, self.tiny = max(t.unit for t in types), max(t.tiny for t in types)
         self.noise, self.floor = NOISE * self.unit**2, 2 * self.tiny**2  # a subnormal may be flushed
+        self.ceiling = min(t.greatest for t in types) / 2 if can_explode(problem) else None
         self.spreading = {name: Spreading.of(weights[name]) for name in weights.keys() & {"w", "r", "proj"}}
         # The error of c comes back through the gates, in step with itself: much so for few cells or a peephole.
         self.least_feedback = self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights))
@@ -81,6 +87,8 @@ class BoundedCell(Cell):
         noise *= self.noise
         noise += self.floor
         pair[1] += noise
+        if self.ceiling:  # after an overflow anything may follow
+            pair[1][np.abs(pair[0]) + np.sqrt(pair[1]) > self.ceiling] = np.nan
         return pair
 
     def rounded(self, value: Array, variance: Array) -> Array:
@@ -173,24 +181,29 @@ class BoundedCell(Cell):
         return steps[0] if len(steps) == 1 else Step(*(np.concatenate(parts, 1) for parts in zip(*steps, strict=True)))
 
 
-def bounded(problem: Lstm, inputs: Arrays) -> dict[str, tuple[Array, Array]]:
-    # A variance that overflowed may have become NaN; either way the bound says nothing.
-    return {
-        name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
-        for name, (value, variance) in lstm(problem, inputs, BoundedCell).items()
-    }
-
-
-def expected(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
-    return {name: Expected(*pair) for name, pair in bounded(problem, inputs).items()}
-
-
-def expected_if_loaded(problem: Lstm, inputs: Arrays) -> dict[str, Expected]:
-    """Data near chaos amplifies errors in ways that variances miss. A few correct LSTMs show by how much."""
-    results, used = bounded(problem, inputs), 0.0
+def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]]) -> float:
+    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by how much."""
+    used = 0.0
     for shadow in SHADOWS:
         for name, values in shadow(problem, inputs).items():
             shares = np.abs(values - results[name][0]) / results[name][1]
             used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
-    widening = max(1, min((used / SHADOW_SHARE) ** 4, 20 * used))
-    return {name: Expected(value, widening * bound) for name, (value, bound) in results.items()}
+    return max(1, min((used / SHADOW_SHARE) ** 4, 20 * used))
+
+
+def expected(problem: Lstm, inputs: Arrays, loaded: bool = False) -> dict[str, Expected]:
+    # A variance that overflowed may have become NaN; either way the bound says nothing.
+    results = {
+        name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
+        for name, (value, variance) in lstm(problem, inputs, BoundedCell).items()
+    }
+    if not loaded and not can_explode(problem):
+        return {name: Expected(*pair) for name, pair in results.items()}
+    if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
+        for value, bound in results.values():  # float64 overflows later than a kernel, and in other ways
+            value[np.isinf(bound) & ~np.isfinite(value)] = 0
+    factor = widening(problem, inputs, results)
+    return {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}
+
+
+expected_if_loaded = partial(expected, loaded=True)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Dice, landmarks, signed, uniform
+from nnbench.drivers.lstm.activations import BOUNDED
+from nnbench.drivers.lstm.bound import can_explode
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.spec import TensorSpec
 
-BOUNDED = ("sigmoid", "tanh", "softsign", "hardsigmoid", "scaledtanh")
 FRACTIONS = ("sigmoid", "hardsigmoid")  # gates from 0 to 1
 THROUGH_ZERO = ("tanh", "softsign", "scaledtanh", "relu", "leakyrelu", "elu")
 TWINS = [1, -3]  # channels of src
@@ -30,7 +31,7 @@ def calm(problem: Lstm) -> float:
 
 def is_tame(problem: Lstm) -> bool:
     """Whether the state stays small whatever enters the gates."""
-    return calm(problem) == 1 and all(a.name in BOUNDED for a in problem.act) and problem.couple != "cldnn"
+    return calm(problem) == 1 and not can_explode(problem)
 
 
 def gain(problem: Lstm) -> float:
@@ -74,17 +75,24 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
     def put(gate: str, cells: slice | int, values: Array | float) -> None:
         bias[:, p.gates.index(gate), cells] = values
 
+    for direction in range(p.directions):  # a forget gate that rests near 1 would let the state grow without end
+        gate = p.activations(direction)[0]
+        if gate.name == "softplus" or (gate.name == "affine" and gate.alpha):
+            shift = -1 if gate.name == "softplus" else (0.3 - gate.beta) / gate.alpha
+            for name in "ifo":
+                row = bias[direction, p.gates.index(name)]
+                row[...] = row.astype(np.float32) + shift
     if is_tame(p) and not special:  # these cells remember for long
-        gate, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
-        put(gate, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
+        name, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
+        put(name, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
     elif is_tame(p):  # these hold what a strong start puts in; and a few gates are far into saturation
         put("f", long, 4)
         put("i", long, -4)
-        for number, gate in enumerate("ifzo" * 2):
-            put(gate, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
+        for number, name in enumerate("ifzo" * 2):
+            put(name, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
     if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and is_tame(p))):  # even a wide clip must bite
-        for gate in "ifzo" if is_tame(p) else "zo":
-            put(gate, 0, (2 * p.clip or 8) * (-1 if gate == "z" else 1))
+        for name in "ifzo" if is_tame(p) else "zo":
+            put(name, 0, (2 * p.clip or 8) * (-1 if name == "z" else 1))
 
 
 def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> Arrays:
