@@ -32,7 +32,8 @@ def test_a_dump_replays_and_its_outputs_can_be_judged(tmp_path):
 
 def test_sizes_and_type_come_from_the_file_and_an_option_rounds(tmp_path):
     assert loaded(tmp_path, "--lrn --ls=3", src=SRC.astype(np.float16)).problem == "--lrn --dt=f16 mb2ic6iw4ls3"
-    assert loaded(tmp_path, "--lrn --dt=bf16", src=SRC.astype(float)).status == "PASSED"
+    for type in "bf16", "f32":
+        assert nnbench.check(loaded(tmp_path, f"--lrn --dt={type}", src=SRC.astype(float)).repro)
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,8 @@ def test_limits_are_refused_by_name(tmp_path, monkeypatch):
     many = ",".join(["1"] * 200)
     with pytest.raises(UsageError, match=f"limit of {expand.MAX_PROBLEMS} problems"):
         listed(f"--lstm --l={many} --t={many} --mb={many} sic4")
+    with pytest.raises(UsageError, match=f"limit of {expand.MAX_PROBLEMS} problems"):
+        listed(f"--lstm --l={many} --t={many}" + " sic4" * 51)
 
 
 def test_a_doubling_tower_of_batches_is_refused_before_it_is_expanded(tmp_path):

@@ -2,37 +2,29 @@
 
 import math
 import re
-import shlex
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from nnbench.drivers import all_drivers
-from nnbench.drivers.base import Driver, Problem
-from nnbench.drivers.options import Option, Values, parse_integer
-from nnbench.errors import Invalid, Unsupported, UsageError, suggestion
+from nnbench.drivers.base import Driver
+from nnbench.drivers.options import Option, parse_integer
+from nnbench.errors import Unsupported, UsageError, suggestion
 from nnbench.job import Job
 from nnbench.paths import SHIPPED
-from nnbench.record import Status
 from nnbench.script import benchdnn
+from nnbench.script.request import Choice, Request, values_of
 from nnbench.script.tokens import Token, file_tokens
+
+if TYPE_CHECKING:
+    from nnbench.script.loading import LoadedFile
 
 MAX_PROBLEMS = 2_000_000
 MAX_NESTING = 32
 MAX_INCLUDES = 20_000
 SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb")
-
-
-class Choice(NamedTuple):
-    """One member of an option's comma list. A bad one is kept, since --expect=invalid may yet come."""
-
-    key: str
-    word: str
-    value: Any = None  # None leaves the option at its default
-    refusal: UsageError | Unsupported | None = None
 
 
 @cache
@@ -56,23 +48,22 @@ class Script:
 
     def __init__(self, run_flags: Iterable[str]) -> None:
         self.run_flags = tuple(run_flags)
-        self.jobs: list[Job] = []
+        self.requests: list[Request] = []  # expanded only at the end, so that too many are refused at once
         self.driver: Driver | None = None
         self.lists: dict[str, list[Choice]] = {}
         self.match: re.Pattern[str] | None = None
-        self.expect: str | None = None  # under --expect=invalid, the text that the message must hold
+        self.expect: str | None = None
         self.repeats = 1
         self.unused: Token | None = None  # the last driver option, until a problem follows it
         self.unseen: list[Choice] = []  # bad values that no problem has yet run into
         self.wants_defaults: Token | None = None  # a driver on the command line, until a problem or batch follows
         self.open_files: list[Path] = []
-        self.includes = self.expanded = 0
+        self.includes = self.size = 0
 
     def read(self, tokens: Iterable[Token]) -> None:
         for token in tokens:
             if not token.text.startswith("-"):
-                driver = self.current_driver(token)
-                self.expand(token, token.text, lambda values: driver.parse(values, token.text))  # noqa: B023
+                self.request(token)
                 continue
             flag, equals, value = token.text.partition("=")
             flag = flag.lower()
@@ -97,9 +88,9 @@ class Script:
     def end_driver(self) -> None:
         if self.driver and (token := self.wants_defaults):
             driver, lists = self.driver, self.lists
-            for chosen in self.combinations(token):
+            for chosen in product(*self.ordered_lists(token)):
                 self.lists = {choice.key: [choice] for choice in chosen}
-                shapes = driver.default_shapes({c.key: c.value for c in chosen if c.value is not None})
+                shapes = driver.default_shapes(values_of(chosen))
                 self.read(map(Token, shapes))
             self.lists = lists
         self.raise_unseen()
@@ -203,70 +194,23 @@ class Script:
             if not same and self.unused:
                 raise token.error(f"the file holds a problem of {name.text}")
             self.driver, self.lists = stored.driver, stored.lists | (self.lists if same else {})
-        driver = self.current_driver(token)
-        rounding = bool(self.lists.keys() & {"dt", "sdt", "cfg"})
-        self.expand(
-            token,
-            f"--load={path}",
-            lambda values: file.problem(driver, values),
-            lambda p: file.validate(p, rounding),
-            file.path,
-        )
+        self.request(token._replace(text=f"--load={path}"), file)
         self.driver, self.lists = outer
 
-    def combinations(self, token: Token) -> Iterator[tuple[Choice, ...]]:
+    def ordered_lists(self, token: Token) -> list[list[Choice]]:
         options = options_by_flag(self.current_driver(token).name).values()
         lists = [self.lists[option.key] for option in options if option.key in self.lists]
-        if self.expanded + self.repeats * math.prod(map(len, lists)) > MAX_PROBLEMS:
+        if self.size + self.repeats * math.prod(map(len, lists)) > MAX_PROBLEMS:
             raise token.error(f"the run would expand to more than the limit of {MAX_PROBLEMS} problems")
-        return product(*lists)
+        return lists
 
-    def expand(
-        self,
-        token: Token,
-        last_word: str,
-        make: Callable[[Values], Problem],
-        validate_more: Callable[[Problem], None] | None = None,
-        load: str | None = None,
-    ) -> None:
-        driver = self.current_driver(token)
+    def request(self, token: Token, file: "LoadedFile | None" = None) -> None:
+        driver, lists = self.current_driver(token), self.ordered_lists(token)
         if self.expect is None:
             self.raise_unseen()
         self.unused, self.unseen, self.wants_defaults = None, [], None
-        for chosen in self.combinations(token):
-            try:
-                for choice in chosen:
-                    if choice.refusal:
-                        raise choice.refusal.with_traceback(None)
-                problem = make({choice.key: choice.value for choice in chosen if choice.value is not None})
-                job = Job.of(problem)
-                if validate_more:
-                    validate_more(problem)
-                    job = replace(job, repro=(*job.words[:-1], last_word), load=load)
-            except (Invalid, Unsupported, UsageError, ValueError) as refusal:
-                typed = (f"--{driver.name}", *(choice.word for choice in chosen), last_word)
-                job = Job(driver.primitive or driver.name, typed, typed, settled=self.verdict_on(refusal, token))
-            if self.expect is not None:
-                repro = (job.repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *job.repro[1:])
-                accepted = "accepted: the problem is valid, but --expect=invalid was given"
-                job = replace(job, repro=repro, settled=job.settled or ("FAILED", accepted))
-            self.expanded += self.repeats
-            if not self.match or self.match.search(shlex.join(job.repro)):
-                self.jobs += [job] * self.repeats
-
-    def verdict_on(self, refusal: Exception, token: Token) -> tuple[Status, str]:
-        message = str(refusal)
-        if self.expect is not None and (not isinstance(refusal, Unsupported) or message.startswith("invalid case")):
-            if isinstance(refusal, UsageError):  # the text to find is in the message, not in its place
-                message = message[message.index("--") :]
-            if self.expect.lower() in message.lower():
-                return "PASSED", f"rejected: {message}"
-            return "FAILED", f"rejected for another cause than {self.expect!r}: {message}"
-        if isinstance(refusal, Unsupported):
-            return "SKIPPED", message
-        if isinstance(refusal, Invalid):
-            return "INVALID_ARGUMENTS", message
-        raise refusal if isinstance(refusal, UsageError) else token.error(message)
+        self.requests.append(Request(token, driver, lists, self.match, self.expect, self.repeats, file))
+        self.size += self.requests[-1].size
 
 
 def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[Job]:
@@ -274,4 +218,4 @@ def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[
     script = Script(run_flags)
     script.read(map(Token, arguments))
     script.end_driver()
-    return script.jobs
+    return [job for request in script.requests for job in request.jobs()]

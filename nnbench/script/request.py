@@ -1,0 +1,87 @@
+"""A descriptor or a file, with the state of the grammar where it stood, becomes jobs."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnbench.drivers.base import Driver
+from nnbench.drivers.options import Values
+from nnbench.errors import Invalid, Unsupported, UsageError
+from nnbench.job import Job
+from nnbench.record import Status
+from nnbench.script.tokens import Token
+
+if TYPE_CHECKING:
+    from nnbench.script.loading import LoadedFile
+
+
+class Choice(NamedTuple):
+    """One member of an option's comma list. A bad one is kept, since --expect=invalid may yet come."""
+
+    key: str
+    word: str
+    value: Any = None  # None leaves the option at its default
+    refusal: UsageError | Unsupported | None = None
+
+
+def values_of(chosen: Iterable[Choice]) -> Values:
+    return {choice.key: choice.value for choice in chosen if choice.value is not None}
+
+
+class Request(NamedTuple):
+    token: Token
+    driver: Driver
+    lists: list[list[Choice]]
+    match: re.Pattern[str] | None
+    expect: str | None  # under --expect=invalid, the text that the message must hold
+    repeats: int
+    file: "LoadedFile | None" = None
+
+    @property
+    def size(self) -> int:
+        return self.repeats * math.prod(map(len, self.lists))
+
+    def jobs(self) -> Iterator[Job]:
+        for chosen in product(*self.lists):
+            try:
+                job = self.job(chosen)
+            except (Invalid, Unsupported, UsageError, ValueError) as refusal:
+                typed = (f"--{self.driver.name}", *(choice.word for choice in chosen), self.token.text)
+                job = Job(self.driver.primitive or self.driver.name, typed, typed, settled=self.verdict_on(refusal))
+            if self.expect is not None:
+                repro = (job.repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *job.repro[1:])
+                accepted = "accepted: the problem is valid, but --expect=invalid was given"
+                job = replace(job, repro=repro, settled=job.settled or ("FAILED", accepted))
+            if not self.match or self.match.search(shlex.join(job.repro)):
+                yield from [job] * self.repeats
+
+    def job(self, chosen: tuple[Choice, ...]) -> Job:
+        for choice in chosen:
+            if choice.refusal:
+                raise choice.refusal.with_traceback(None)
+        values = values_of(chosen)
+        if not self.file:
+            return Job.of(self.driver.parse(values, self.token.text))
+        job = Job.of(problem := self.file.problem(self.driver, values))
+        self.file.validate(problem, rounding=bool(values.keys() & {"dt", "sdt", "cfg"}))
+        # A repro names no default, yet it is the type option that lets the file's floats be rounded.
+        types = (c.word for c in chosen if c.key in ("dt", "sdt") and not any(f"--{c.key}=" in w for w in job.words))
+        return replace(job, repro=(*job.words[:-1], *types, self.token.text), load=self.file.path)
+
+    def verdict_on(self, refusal: Exception) -> tuple[Status, str]:
+        message = str(refusal)
+        if self.expect is not None and (not isinstance(refusal, Unsupported) or message.startswith("invalid case")):
+            if isinstance(refusal, UsageError):  # the text to find is in the message, not in its place
+                message = message[message.index("--") :]
+            if self.expect.lower() in message.lower():
+                return "PASSED", f"rejected: {message}"
+            return "FAILED", f"rejected for another cause than {self.expect!r}: {message}"
+        if isinstance(refusal, Unsupported):
+            return "SKIPPED", message
+        if isinstance(refusal, Invalid):
+            return "INVALID_ARGUMENTS", message
+        raise refusal if isinstance(refusal, UsageError) else self.token.error(message)
