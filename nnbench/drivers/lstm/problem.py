@@ -1,6 +1,6 @@
 """An LSTM problem."""
 
-from collections.abc import Callable, Mapping, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
