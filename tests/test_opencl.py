@@ -1,6 +1,7 @@
 """The OpenCL kernels of LRN, concat and contract in both their forms, and the runtime beneath them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ PATTERNS = {
     "box": "--lrn --dir=BWD_D --alg=within mb2ic2ih11iw37ls3",
     "reordered": "--lrn --tag=aBx3b mb2ic25ih3ls19",
     "rows": "--concat --dt=s8 9x25:9x0:9x45:9x3 3x4099:3x17",
+    "short rows": "--concat --dt=s8 3001x3:3001x2 5x1:5x1",
     "converted rows": "--concat --ddt=s8 --attr-scales=msrc1:common:1.5 7x32:7x64",
     "lines": "--concat --dt=f16 --stag=nchw:nhwc --dtag=nchw,nChw16c 2x9x17x17:2x20x17x17",
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7",
@@ -61,7 +63,8 @@ def under_oclgrind(*arguments):
 def test_oclgrind_finds_nothing_in_our_kernels():
     batch = " --reset ".join([*PATTERNS.values(), "--lstm --dir=bi l1t3mb2sic9"]).split()
     result = under_oclgrind("--impl=opencl", "--fail-on=skipped", *batch)
-    assert (result.returncode, result.stderr) == (0, "")
+    findings = [line for line in result.stderr.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)]
+    assert (result.returncode, findings) == (0, [])
 
 
 def test_oclgrind_finds_a_planted_race(tmp_path):

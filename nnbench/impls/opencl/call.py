@@ -18,8 +18,8 @@ from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
 Sizes = tuple[int, ...]
 MOST_QUEUED = 256  # launches behind one delay; a driver's queue may be finite
-DELAY_ROUNDS = 4096  # for each launch, at first
-MOST_PATIENCE = 16
+DELAY_ROUNDS = 8192  # for each launch, at first
+MOST_PATIENCE = 8
 BALLAST = 256 << 20  # bytes; more than any GPU's cache
 
 
@@ -165,9 +165,12 @@ class ClCall(Call):
         waiting = cl.enqueue_nd_range_kernel(self.queue, delay.kernel, delay.items, delay.group)
         events = [event for _ in range(calls) for event in self.enqueue()]
         self.queue.flush()
-        if waiting.command_execution_status == cl.command_execution_status.COMPLETE:
-            self.patience = min(MOST_PATIENCE, 2 * self.patience)
+        late = waiting.command_execution_status == cl.command_execution_status.COMPLETE
         self.queue.finish()
+        if late and self.patience < MOST_PATIENCE:
+            self.patience *= 2
+            if calls > 1:  # a single call may have been meant to find the caches cold
+                return self.device_seconds(calls)
         wall = perf_counter() - start
         measured: float = 1e-9 * (events[-1].profile.end - events[0].profile.start)
         whole: float = 1e-9 * (events[-1].profile.end - waiting.profile.start)

@@ -1,10 +1,14 @@
 # GROUP 1 selects a kernel's serial form. `elements` are those of dst, and `size` is that of the larger type.
 
-concat_rows:  # BYTES in a vector, VECTORS for each item; segments shorter than SHORTEST go to concat_lines
-  choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8]}
+# BYTES in a vector, and VECTORS for each item. Where segments are on average shorter than SHORTEST, an item takes
+# STRIPES small vectors instead, and the serial form yields to concat_lines. A further fact: `row`, its elements.
+concat_rows:
+  choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8, 16], STRIPES: [4, 8, 16]}
   cpu_choices: {BYTES: [16, 32, 64], VECTORS: [256, 1024, 4096]}
   rules:
-    - {set: {GROUP: 128, BYTES: 16, VECTORS: 2, SHORTEST: 2}}
+    - {set: {GROUP: 128, BYTES: 16, VECTORS: 2, SHORTEST: 3, STRIPES: 4}}
+    - {when: {size: 2}, set: {SHORTEST: 6, STRIPES: 8}}
+    - {when: {size: 1}, set: {SHORTEST: 12, STRIPES: 16}}
     - {device: cpu, set: {GROUP: 1, BYTES: 32, VECTORS: 1024, SHORTEST: 5}}
     - {device: cpu, when: {size: 1}, set: {BYTES: 16}}
 

@@ -2,15 +2,19 @@
 // vector, however the segments fall.
 //
 // Knobs: GROUP, WIDTH (elements in a vector), VECTORS (for each item).
-// ALL_ALIGNED: every segment is made of whole vectors.
+// ALL_ALIGNED: every segment is made of whole vectors. SHORT: segments are a few elements long.
 #include "convert.cl"
 
 typedef struct {
     Index begin, end;  // columns of dst
     Index start, size;  // of the source, in the buffer
 } Segment;
-typedef struct { Index size, sources; Divisor row; } Shape;
+typedef struct { Index size, sources, rows_in_stripe; Divisor row, stripe; } Shape;
 typedef struct { Index row, column; int source; } Place;
+
+#define TENSORS \
+    const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments, \
+        const global float *restrict scales
 
 INLINE Place place_of(Index at, const global Segment *segments, Shape shape) {
     Place place = {at};
@@ -32,8 +36,7 @@ INLINE Index in_source(Place place, Segment segment) {
 
 #if SERIAL
 
-KERNEL copy_rows(const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments,
-                 const global float *restrict scales, Shape shape) {
+KERNEL copy_rows(TENSORS, Shape shape) {
     Index at = ITEM * (VECTORS * WIDTH), end = LEAST(at + VECTORS * WIDTH, shape.size);
     for (Place place = place_of(at, segments, shape); at < end;) {
         Segment segment = segments[place.source];
@@ -48,6 +51,37 @@ KERNEL copy_rows(const global Src *restrict pool, global Dst *restrict dst, cons
         at += count;
         place = next_segment(place, segment, shape);
     }
+}
+
+#elif SHORT
+
+// Segments that are much shorter than a vector are gathered by the element. A stripe is whole rows and whole
+// vectors, so an item finds its lanes' sources once, and takes the same vector of VECTORS stripes.
+KERNEL copy_rows(TENSORS, Shape shape) {
+    Index chunk = ITEM, first = take_digit(&chunk, shape.stripe) * WIDTH, stripe = shape.stripe.by * WIDTH;
+    first += chunk * VECTORS * stripe;
+    Offset from[WIDTH], step[WIDTH];
+    LANES(float, WIDTH) scale;
+    UNROLL for (int j = 0; j < WIDTH; j++) {
+        Place place = place_of(first + j, segments, shape);
+        Segment segment = segments[place.source];
+        from[j] = segment.start + in_source(place, segment);
+        step[j] = shape.rows_in_stripe * (segment.end - segment.begin);
+        scale.lane[j] = scales[place.source];
+    }
+    if (first + (VECTORS - 1) * stripe + WIDTH > shape.size) {
+        _Pragma("unroll 1") for (int v = 0; v < VECTORS; v++, first += stripe) {
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                if (first + j < shape.size) dst[first + j] = CONVERTED(1, pool[from[j] + v * step[j]], scale.lane[j]);
+        }
+        return;
+    }
+    LANES(STORED(SRC), WIDTH) loaded[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+        UNROLL for (int j = 0; j < WIDTH; j++) loaded[v].lane[j] = pool[from[j] + v * step[j]];
+    }
+    UNROLL for (int v = 0; v < VECTORS; v++)
+        PUT_VECTOR(DST, WIDTH, CONVERTED(WIDTH, loaded[v].all, scale.all), dst + (Offset)(first + v * stripe));
 }
 
 #else
@@ -94,8 +128,7 @@ INLINE DstWords blend(DstWords kept, DstWords later, int first) {
 
 // All of an item's vectors are requested before the first is used. Where a vector crosses into further
 // segments, each is loaded so that its lanes line up, mostly from the cache, and blended in.
-KERNEL copy_rows(const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments,
-                 const global float *restrict scales, Shape shape) {
+KERNEL copy_rows(TENSORS, Shape shape) {
     Index first = ((Index)get_group_id(0) * (GROUP * VECTORS) + (Index)get_local_id(0)) * WIDTH;
     if (first >= shape.size) return;
     Place places[VECTORS];

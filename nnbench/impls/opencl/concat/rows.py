@@ -8,6 +8,8 @@ from nnbench.impls.opencl.concat.copy import Copy
 from nnbench.impls.opencl.indexing import ceil_div, divisor, real_terms
 from nnbench.tensors.layout import Layout, Term
 
+SHORT_WIDTH = 4
+
 
 def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
     """The real terms that the layout would have with another size on the axis of its term `joined`."""
@@ -17,7 +19,7 @@ def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
 
 
 def copy_rows(call: ClCall, copy: Copy) -> bool:
-    """False, with nothing launched, where the layouts differ or the segments are too short to pay."""
+    """False, with nothing launched, where the layouts differ or the segments are too short for the serial form."""
     layout, parts, indexing = copy.layout, copy.parts, copy.indexing
     joined = next(term for term in layout.terms if term.axis == copy.axis)
     if any(position % joined.divisor for position in copy.positions) or any(
@@ -26,25 +28,36 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
         return False
     row = joined.extent * joined.stride
     knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
-    if row < knobs.pop("SHORTEST") * len(parts) and row < layout.size:
+    group, short = knobs["GROUP"], row < knobs["SHORTEST"] * len(parts) and row < layout.size
+    if short and group == 1:
         return False
-    width = knobs.pop("BYTES") // copy.element_size
+    width, vectors = (
+        (SHORT_WIDTH, knobs["STRIPES"]) if short else (knobs["BYTES"] // copy.element_size, knobs["VECTORS"])
+    )
+    period = row // math.gcd(row, width)  # in vectors
+    stripe = ceil_div(group, period) * period if short else 1
     begins = [position // joined.divisor * joined.stride for position in copy.positions]
     segments = [
         (begin, end, part.start, part.layout.size)
         for begin, end, part in zip(begins, [*begins[1:], row], parts, strict=True)
     ]
-    aligned = knobs["GROUP"] > 1 and math.gcd(row, *begins) % width == 0
-    defines = copy.defines | knobs | {"WIDTH": width, "ALL_ALIGNED": aligned}
+    aligned = group > 1 and math.gcd(row, *begins) % width == 0
+    defines = copy.defines | {
+        "GROUP": group,
+        "WIDTH": width,
+        "VECTORS": vectors,
+        "ALL_ALIGNED": aligned,
+        "SHORT": short,
+    }
     call.launch(
         call.device.program(Path(__file__).with_suffix(".cl"), defines),
         "copy_rows",
-        (ceil_div(layout.size, width * knobs["VECTORS"]),),
-        (knobs["GROUP"],),
+        (ceil_div(layout.size, width * vectors * stripe) * stripe,),
+        (group,),
         copy.src,
         copy.dst,
         call.constant(indexing.table(segments)),
         call.constant(copy.scales),
-        indexing.struct(layout.size, len(parts), divisor(row)),
+        indexing.struct(layout.size, len(parts), stripe * width // row, divisor(row), divisor(stripe)),
     )
     return True

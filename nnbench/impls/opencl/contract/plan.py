@@ -87,7 +87,8 @@ def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> P
 
     # Each item takes about DEPTH steps, unless the device would stand idle. Members that are needed for
     # coalescing come first, and splits, which must be joined through memory, last.
-    resident = knobs["ITEMS_PER_UNIT"] * device.handle.max_compute_units
+    units = device.handle.max_compute_units
+    resident = knobs["ITEMS_PER_UNIT"] * units
     depth = min(knobs["DEPTH"], max(loads, slots * steps // resident))
     abreast = 1 if folded.rows else min(group, knobs["ABREAST"] // (width * size), power_of_two_from(kept[0][0]))
     adjacent = (folded.rows or folded.stride == kept[0][0] * width) and abreast * width * size < knobs["PIECE"]
@@ -95,7 +96,7 @@ def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> P
     coalescing = 1 if per_run * abreast * width * size <= 16 else coalescing
     members = min(group // abreast, max(coalescing, power_of_two_from(ceil_div(steps, depth))))
     splits = 1 if 2 * slots * members >= resident or steps <= 4 * members * depth else ceil_div(steps, members * depth)
-    splits = min(splits, ceil_div(2 * resident, slots * members))
+    splits = min(splits, max(1, knobs["SPLIT_ITEMS"] * units // (group * ceil_div(slots * members, group))))
     unrolled = min(loads, power_of_two_from(ceil_div(steps, members)))
     share = max(1, ceil_div(steps, splits * members * unrolled)) * members * unrolled
     board = members > 1 and (abreast * members > WARP or not device.ptx)

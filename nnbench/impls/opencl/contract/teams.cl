@@ -62,7 +62,7 @@ INLINE void join_splits(OUTPUTS, Index slot, Team team, Seat seat, local Slot *b
     const volatile global Slot *fresh = partials;
     Slot total = START;
     if (slot < output.slots) {
-        _Pragma("unroll 4") for (Index split = seat.member; split < output.splits; split += team.members) {
+        _Pragma("unroll 8") for (Index split = seat.member; split < output.splits; split += team.members) {
             Slot partial = fresh[split * output.slots + slot];
             total = COMBINE(total, partial);
         }

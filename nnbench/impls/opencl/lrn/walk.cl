@@ -161,7 +161,7 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
     Index number = ITEM, part = PARTS > LENGTH ? take_digit(&number, shape.abreast) : 0;
     Index pixel = (Offset)number % TILE, tile = (Offset)number / TILE;
     Index own = (take_digit(&tile, shape.chunks) * shape.abreast.by + part) * LENGTH;
-    Index first = OVERLAPS ? LEAST(own, shape.steps - LENGTH) : own;
+    Index first = LEAST(own, shape.steps - LENGTH);
     pixel += tile * TILE;
     if (pixel >= shape.pixels) return;
     Index origin = origin_of(pixel, shape);
@@ -177,7 +177,7 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
         Floats x = values_of(xs[LEAD + j], src, first + j, is_within(j, LENGTH), shape), dy = 0.0f;
         if (BACKWARD && j >= 0) dy = values_of(dys[LEAD + j], diff_dst, first + j - AHEAD, true, shape);
         Floats result = advance(&window, x, dy, first + j, is_within(j - AHEAD, LENGTH), formula, shape);
-        if (j >= LAG && first + j - LAG >= own) store_step(dst, origin, first + j - LAG, result, shape);
+        if (j >= LAG && (!OVERLAPS || first + j - LAG >= own)) store_step(dst, origin, first + j - LAG, result, shape);
     }
 }
 

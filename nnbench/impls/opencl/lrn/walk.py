@@ -51,7 +51,10 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
     defines |= {"ALONG": order != "pixels", "RAGGED": ragged, "PADDED": channels > problem.ic, "PARTS": parts}
     defines |= {"GROUP": knobs["GROUP"], "WIDTH": width, "TILE": tile, "LENGTH": "shape.length" if serial else length}
-    defines |= {"PREFETCH": knobs.get("PREFETCH", 0), "OVERLAPS": not serial and steps % (length * abreast) > 0}
+    defines |= {
+        "PREFETCH": knobs.get("PREFETCH", 0),
+        "OVERLAPS": not serial and steps % (length * abreast) > 0,
+    }
     walk = (layout.size, pixels, problem.ic, line, steps, step, column_step, length)
     call.launch(
         call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
