@@ -102,6 +102,8 @@ def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> A
             weights[name] = uniform(rng, spec.dims, spec.type, 0.5 * gain(p), 1.3 * gain(p))
         elif special and name in ("w", "r", "proj"):
             weights[name] = peaky(p, rng, spec, sizes[name])
+            if is_pair(p):
+                alternate_signs(weights[name], 2)
         else:
             weights[name] = signed(rng, spec.dims, spec.type, 0.4 * sizes[name], 1.5 * sizes[name])
     for name in weights.keys() & ({"ln", "b"} if "ln" in weights else {"w", "r", "b"}) if cell_size(p) < 1 else ():
@@ -113,6 +115,17 @@ def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> A
     if special and layer == 0 and has_twins(p):
         weights["w"][..., TWINS] = convert(2 * sizes["w"] * rng.uniform(-1, 1, (*specs["w"].dims[:-1], 1)), p.dt)
     return weights
+
+
+def is_pair(problem: Lstm) -> bool:
+    """The norm of two cells is the sign of their difference, which one fill must keep far from 0."""
+    return "ln" in problem.with_ and problem.dhc == 2
+
+
+def alternate_signs(values: Array, axes: int) -> None:
+    """Like a chessboard, over that many last axes."""
+    signs = 1 - 2 * (np.indices(values.shape[-axes:]).sum(0) % 2)
+    scale(values, np.sign(values.astype(np.float32)) * signs)
 
 
 def all_weights(problem: Lstm, rng: Generator, special: bool = False) -> Arrays:
@@ -210,6 +223,8 @@ def unsettle(problem: Lstm, inputs: Arrays) -> None:
     by_row = np.full(problem.mb, 8.0 if strong else 1.0)
     if "ln" in problem.with_:
         by_row[-1:] = FAINT
+    for name in inputs.keys() & {"src", "h0", "c0"} if is_pair(problem) else ():
+        alternate_signs(inputs[name], 1)
     if "h0" in inputs:
         scale(inputs["h0"], by_row[:, None])
     if "c0" in inputs:
