@@ -95,7 +95,7 @@ def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> P
     coalescing = min(power_of_two_from(per_run), knobs["PIECE"] // (abreast * width * size)) if adjacent else 1
     coalescing = 1 if per_run * abreast * width * size <= 16 else coalescing
     members = min(group // abreast, max(coalescing, power_of_two_from(ceil_div(steps, depth))))
-    splits = 1 if 2 * slots * members >= resident or steps <= 4 * members * depth else ceil_div(steps, members * depth)
+    splits = 1 if 2 * slots * members >= resident or steps <= 4 * members * loads else ceil_div(steps, members * depth)
     splits = min(splits, max(1, knobs["SPLIT_ITEMS"] * units // (group * ceil_div(slots * members, group))))
     unrolled = min(loads, power_of_two_from(ceil_div(steps, members)))
     share = max(1, ceil_div(steps, splits * members * unrolled)) * members * unrolled

@@ -12,7 +12,7 @@ lrn_walk:
     - {when: {order: blocks}, set: {TILE: 8}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
     - {device: nvidia, when: {order: pixels, size: 4, backward: 0}, set: {GROUP: 512, LONGEST: 8}}
-    - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 24}}
+    - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
     - {when: {order: pixels, elements: [0, 2000000]}, set: {LONGEST: 8}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
