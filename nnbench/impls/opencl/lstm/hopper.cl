@@ -4,13 +4,17 @@
 #include "operands.cl"
 
 #define HOPPER (PTX == 90)
-#if !HOPPER  // unrolled, the plain forms take minutes to build
-#undef UNROLL
-#define UNROLL _Pragma("nounroll")
-#endif
 #define QUOTE_(text) #text
 #define QUOTE(text) QUOTE_(text)
 #define OPERAND_TYPES "." QUOTE(OPERAND) "." QUOTE(OPERAND)
+
+// The compiler must compute this value here, and can neither move that out of a branch nor repeat it in a loop.
+INLINE uint settled(uint value) {
+#if HOPPER
+    asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
 
 // ---- Between groups
 
@@ -40,6 +44,18 @@ INLINE uint max_halves(uint a, uint b) {
     return a;
 #else
     return as_uint(max(as_ushort2(a), as_ushort2(b)));
+#endif
+}
+
+// Until the whole group is here, and that many cycles more.
+INLINE void pause(uint cycles) {
+#if HOPPER
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (!cycles) return;
+    uint start, now;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(start));
+    do asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+    while (now - start < cycles);
 #endif
 }
 
@@ -89,9 +105,9 @@ static __attribute__((noinline)) void warp_product(float *sums, local const uint
     int item = get_local_id(0);
     for (int q = 0; q < 4; q++)
         for (int i = 0; i < 4; i++) {
-            uint4 rows = a[item / 4 * 4 + q];
+            uint2 row = i < 2 ? a[item / 4 * 4 + q].xz : a[item / 4 * 4 + q].yw;
             uint2 column = b[2 * (item / 32 * 32 + (item % 4 * 2 + i % 2) * 4 + q)];
-            sums[i] += dot(WIDEN(OPERAND, 4, as_ushort4(i < 2 ? rows.xz : rows.yw)), WIDEN(OPERAND, 4, as_ushort4(column)));
+            sums[i] += dot(WIDEN(OPERAND, 4, as_ushort4(row)), WIDEN(OPERAND, 4, as_ushort4(column)));
         }
 }
 #endif

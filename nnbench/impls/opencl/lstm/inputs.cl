@@ -28,8 +28,11 @@ void multiply_inputs(const Layer p, global const ushort *x, global const float *
         UNROLL for (int which = 0; which < 2; which++)
             scales[which] = SPLIT ? x_scales[x_tile * TILE_ROWS + own_row(which)] : 1.0f;
         Sums sums = {0};
-        UNROLL for (int i = 0; i < COLUMNS / 2 * !SPLIT; i++)  // where nothing is scaled, the sums start as the bias
-            sums.planes[0][i] = ((global const float *)(own_bias + i / 8 / RUN * 4 * RUN + i / 8 % RUN))[i / 4 % 2 * 2 + i % 2];
+        // Where nothing is scaled, the sums can start as the bias.
+        UNROLL for (int i = 0; i < COLUMNS / 2 * !SPLIT; i++) {
+            int run = i / 8 / RUN, cell = i / 8 % RUN, gate = i / 4 % 2 * 2 + i % 2;
+            sums.planes[0][i] = ((global const float *)(own_bias + 4 * RUN * run + cell))[gate];
+        }
         multiply_tile(&ring, tile, &sums);
 
         UNROLL for (int which = 0; which < 2; which++) {

@@ -21,9 +21,11 @@ lstm:
 # The kernels explain the rest. What is not set is left to the estimates in plans.py, and a kernel's name set to 0
 # rules that kernel out. Facts: type, batch, cells.
 lstm_inputs:
-  choices: {TEAMS: [1, 2], COLUMNS: [64, 128, 256]}
+  choices: {TEAMS: [1, 2], COLUMNS: [64, 128], CREWS: [1, 2]}
   rules: []
 
 lstm_recurrence:
-  choices: {CELLS: [8, 16, 32], TILES: [1, 2], WARPS: [4, 8], RESIDENT: [0, 1], STREAMED: [0, 1]}
+  choices:
+    {RESIDENT: [0], STREAMED: [0], CELLS: [8, 16, 32], TILES: [1, 2], WARPS: [4, 8], TEAMS: [1, 2], CREWS: [1, 2],
+     COLUMNS: [64, 128]}
   rules: []

@@ -31,7 +31,8 @@ typedef struct {
 INLINE ulong times(uint a, uint b) { return (ulong)a * b; }
 
 INLINE ulong place_in(const View v, int time, int row, int direction, int channel) {
-    return v.offset + times(direction, v.direction) + times(channel, v.channel) + times(row, v.row) + times(time, v.time);
+    ulong start = v.offset + times(direction, v.direction) + times(channel, v.channel);
+    return start + times(row, v.row) + times(time, v.time);
 }
 
 // A tensor that is absent holds zeros.

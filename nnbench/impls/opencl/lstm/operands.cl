@@ -58,7 +58,8 @@ INLINE float join_planes(float high, float mixed) {
 
 INLINE ulong place_in_lines(uint row, uint k, int plane, int tile_rows, int width) {
     uint within = row & (tile_rows - 1), part = k % LINE / 8 + 4 * plane;
-    return times(row - within, width * PLANES) + ((k / LINE * tile_rows + within) * 64 + (part ^ within % 8) * 8 + k % 8);
+    uint line = k / LINE * tile_rows + within;
+    return times(row - within, width * PLANES) + (line * 64 + (part ^ within % 8) * 8 + k % 8);
 }
 
 // Chunks: eight rows by 32 values, of which each lane of a warp takes 16 bytes.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.lstm.layer import padded, round_up
+from nnbench.impls.opencl.lstm.layer import ceil_div, padded, round_up
 from nnbench.tensors.arrays import Array
 
 LOW_SCALE = 2048
@@ -58,11 +58,13 @@ def as_lines(bits: Array, cells: int, depth: int, columns: int, run: int) -> Arr
     order = direction, tile, line, runs, cell, pair, lane, gate, plane, part, k
     parts = padded(bits, cells, depth).reshape(shape).transpose(order).reshape(-1, 64, 8)
     row, place = np.divmod(np.arange(64), 8)
-    return parts.take(8 * row + (place ^ row), 1)
+    permuted: Array = parts.take(8 * row + (place ^ row), 1)
+    return permuted
 
 
-def as_fragments(bits: Array, cells: int, chunks: int, own_cells: int, warps: int) -> Array:
-    """For resident.cl: [direction][group][fragment][work-item][16 bytes], as warp_product takes them."""
+def as_fragments(bits: Array, cells: int, depth: int, own_cells: int, warps: int) -> Array:
+    """For bands.cl: [direction][group][fragment][work-item][16 bytes], as warp_product takes them."""
+    chunks = ceil_div(depth, warps * CHUNK)
     shape = *bits.shape[:2], 2, 2, -1, own_cells // 8, 8, chunks, warps, 4, 2, 2, 2
     plane, direction, pair, gate, group, octet, cell, chunk, warp, lane, later, word, k = range(13)
     order = direction, group, chunk, later, plane, octet, pair, warp, cell, lane, word, gate, k

@@ -1,4 +1,7 @@
-"""Chooses the tensor kernels' tiles for a layer, from estimates of their time in clock cycles."""
+"""Chooses the tensor kernels' tiles for a layer, from estimates of their time.
+
+The estimates are in clock cycles. Their factors were fitted to some 300 timings on an H200, and are good to 10%.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -7,16 +10,13 @@ from typing import NamedTuple
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.knobs import Values
-from nnbench.impls.opencl.lstm.layer import round_up
+from nnbench.impls.opencl.lstm.layer import ceil_div, round_up
 from nnbench.impls.opencl.lstm.operands import CHUNK, line_length, plane_count
 
-# Of one of Hopper's multiprocessors.
-LOCAL_BYTES = 226 << 10
+LOCAL_LINES = 226 * 8  # of 128 bytes: one multiprocessor's local memory, less some for the signals
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update
-BYTES_PER_CYCLE = 40  # from the cache
-LINE_BYTES = 128
-LOCAL_LINES = LOCAL_BYTES // LINE_BYTES
-MOST_STAGES = 8
+MOST_BANDS = 4  # they are unrolled
+TEAM_ROWS = 64
 
 
 class Plan(NamedTuple):
@@ -25,89 +25,97 @@ class Plan(NamedTuple):
     defines: Values
     groups: tuple[int, int, int]
     items: int  # in a group
-    # The padded sizes.
+    # The padded sizes: of the batch, of the cells, and of a row of the operand.
     rows: int
     cells: int
     width: int
 
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+    @property
+    def tile_rows(self) -> int:
+        """0 where the operand is in chunks, not in lines."""
+        return TEAM_ROWS * self.defines.get("TEAMS", 0)
 
 
 def best(plans: Iterable[Plan], knobs: Values) -> Plan:
-    """The quickest plan that agrees with the knobs. What they do not name is left open."""
-    allowed = [
-        plan
-        for plan in plans
-        if knobs.get(plan.kernel.upper(), 1) and all(knobs.get(name, value) == value for name, value in plan.defines.items())
-    ]
-    if not allowed:
-        raise Unsupported("no tile agrees with the knobs")
-    return min(allowed, key=lambda plan: plan.cycles)
+    def allowed(plan: Plan) -> bool:
+        settings = {plan.kernel.upper(): 1, **plan.defines}
+        return all(knobs.get(name, value) == value for name, value in settings.items())
+
+    if quickest := min(filter(allowed, plans), key=lambda plan: plan.cycles, default=None):
+        return quickest
+    raise Unsupported("no tile agrees with the knobs")
 
 
-def line_cycles(p: Lstm, rows: int, columns: int, fetched: float) -> float:
-    products = rows * columns / 32 * (1.5 if p.dt == "f32" else 1)
-    return max(products, fetched * LINE_BYTES / BYTES_PER_CYCLE)
+def traffic(p: Lstm, teams: int, columns: int, kept_share: float = 0) -> float:
+    """Lines that local memory gives and takes, for each line of a tile's depth. It manages about one a cycle."""
+    products = 1.5 if p.dt == "f32" else 1
+    return products * teams * (TEAM_ROWS + columns) + teams * TEAM_ROWS + columns * (1 - kept_share)
 
 
 def input_plans(p: Lstm, inputs: int, cells: int, units: int) -> Iterator[Plan]:
-    width = round_up(inputs, line_length(p.dt))
-    for teams, columns, crews in (1, 64, 1), (1, 128, 1), (2, 128, 1), (2, 128, 2):
-        if columns * plane_count(p.dt) * crews > 256:  # the sums would not fit the registers
-            continue
-        rows = round_up(p.t * p.mb, 64 * teams)
-        tiles = p.directions * rows // (64 * teams) * 4 * cells // columns
-        each = width // line_length(p.dt) * line_cycles(p, 64 * teams, columns, 64 * teams + columns) + 6 * columns
-        stages = min(MOST_STAGES, LOCAL_LINES // (64 * teams + columns))
-        defines = {"TEAMS": teams, "COLUMNS": columns, "CREWS": crews, "STAGES": stages}
-        groups = min(tiles, units), 1, 1
-        yield Plan("inputs", ceil_div(tiles, units) * each, defines, groups, 128 * teams * crews + 32, rows, cells, width)
+    planes, width = plane_count(p.dt), round_up(inputs, line_length(p.dt))
+    for teams, columns, crews in (1, 64, 1), (1, 128, 1), (2, 128, 1), (2, 128, 3 - planes):
+        tile = teams * TEAM_ROWS
+        rows = round_up(p.t * p.mb, tile)
+        tiles = p.directions * rows // tile * 4 * cells // columns
+        waves, storing = ceil_div(tiles, units), 7 * teams * columns * planes
+        cycles = waves * (width // line_length(p.dt) * traffic(p, teams, columns) + 700)
+        cycles += waves * storing if crews == 1 else storing + 500
+        defines = {"TEAMS": teams, "COLUMNS": columns, "CREWS": crews}
+        defines["STAGES"] = min(8, LOCAL_LINES // (tile + columns))
+        yield Plan("inputs", cycles, defines, (min(tiles, units), 1, 1), 128 * teams * crews + 32, rows, cells, width)
 
 
 def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
     planes, projects = plane_count(p.dt), "proj" in p.with_
     cells, width = round_up(p.dhc, CHUNK), round_up(max(p.sic, p.dic), CHUNK)
+    if p.directions * p.t * p.mb * cells >= 1 << 31:  # its places have 32 bits
+        return
     for own, tiles, warps in product((8, 16, 32), (1, 2), (4, 8)):
         band, across = 8 * tiles, cells // own
+        if own * band > 32 * warps or across * p.directions > units or width // 32 * projects > across:
+            continue
+        bands = ceil_div(ceil_div(p.mb, band), units // (across * p.directions))
+        down = ceil_div(p.mb, band * bands)
         chunks, proj_chunks = ceil_div(width, warps * CHUNK), ceil_div(cells, warps * CHUNK) * projects
         registers = SPARE_REGISTERS - planes * tiles * (4 * max(chunks, proj_chunks) + own)
         held = min(chunks, registers // (2 * own * planes))
-        stored = 4 * CHUNK * 2 * planes * warps * ((chunks - held) * own + proj_chunks * 8)
-        fits = held > 0 and stored + 2 * 16 * warps * band * (own + 1) <= LOCAL_BYTES and own * band <= 32 * warps
-        if not fits or across * p.directions > units or (projects and width // 32 > across):
+        stored = 2 * planes * warps * ((chunks - held) * own + proj_chunks * 8)
+        if held < 1 or bands > MOST_BANDS or stored + warps * band * (own + 1) / 4 > LOCAL_LINES:
             continue
-        bands = ceil_div(p.mb, band)
-        down = min(bands, units // (across * p.directions))
-        turns = ceil_div(bands, down)
-        down = ceil_div(bands, turns)
-        ahead = turns > 1 and not projects
-        products = 7 * (2 * planes - 1) * tiles * (chunks * own + proj_chunks * 8) / 2 * 2
-        loads = 2 * planes * min(band, p.mb) * (width + cells * projects) / BYTES_PER_CYCLE
-        each = products + stored / 128 + 500 + own * band + 4 * warps
-        cycles = max(1000 + loads + each, turns * max(each + 200, loads)) if ahead else turns * (1000 + loads + each)
-        defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "CHUNKS": chunks, "HELD": held}
-        defines |= {"PROJ_CHUNKS": proj_chunks, "AHEAD": ahead}
-        yield Plan("resident", cycles, defines, (across, down, p.directions), 32 * warps, down * turns * band, cells, width)
+        products = (2 * planes - 1) * tiles * (chunks * own + proj_chunks * 8) * 4
+        loads = planes * min(band, p.mb) * (width + cells * projects) / 64
+        sums = own * tiles * warps
+        if projects:
+            cycles = 600 + bands * (2200 + 3.6 * products)
+        elif bands == 1:
+            cycles = 1000 + 2 * products + 0.4 * stored + 3.3 * loads + 0.3 * sums + 7 * across
+        else:
+            cycles = 1100 + bands * (250 + 1.2 * products + 0.6 * stored + loads + 1.4 * sums)
+        defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "BANDS": bands, "CHUNKS": chunks, "HELD": held}
+        defines |= {"PROJ_CHUNKS": proj_chunks, "RAGGED": (width | cells) % (warps * CHUNK) > 0}
+        groups = across, down, p.directions
+        yield Plan("resident", cycles, defines, groups, 32 * warps, down * bands * band, cells, width)
 
 
 def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:
-    projects = "proj" in p.with_
-    for (teams, crews), columns, stages in product(((1, 1), (2, 1), (1, 2)), (64, 128), (4, 5, 6, 8, 12)):
-        tile = 64 * teams
-        rows, cells = round_up(p.mb, tile * crews), round_up(p.dhc, 64)
-        width = round_up(max(p.sic, p.dic), columns if projects else 64)
-        sets, lines = p.directions * rows // (tile * crews) * 4 * cells // columns, width // line_length(p.dt)
-        all_kept = not projects and sets <= units and stages * tile + lines * columns <= LOCAL_LINES
-        room = (LOCAL_LINES - stages * (tile + columns)) // columns
-        if (room < 0 and not all_kept) or (columns * plane_count(p.dt) > 128 and teams * crews > 1):
+    projects, cells = "proj" in p.with_, round_up(p.dhc, 64)
+    for (teams, crews), columns in product(((1, 1), (2, 1), (1, 2)), (64, 128)):
+        if columns * plane_count(p.dt) > 128 and teams * crews > 1:  # too few registers
             continue
-        kept = lines if all_kept else room * (not projects and sets <= units)
-        each = lines * line_cycles(p, tile, columns, tile + columns * (1 - kept / lines))
-        cycles = 2500 + ceil_div(sets, units) * (crews * each + 14 * teams * columns) + 1000 / stages
-        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "STAGES": stages, "KEPT": kept}
-        defines |= {"ALL_KEPT": all_kept, "PROJECTS": projects}
+        tile = teams * TEAM_ROWS
+        rows, width = round_up(p.mb, tile * crews), round_up(max(p.sic, p.dic), columns if projects else 64)
+        sets, lines = p.directions * rows // (tile * crews) * 4 * cells // columns, width // line_length(p.dt)
+        # The ring takes six stages, and kept weights the rest.
+        keeps = sets <= units and not projects
+        all_kept = keeps and 6 * tile + lines * columns <= LOCAL_LINES
+        kept = lines if all_kept else keeps * (LOCAL_LINES - 6 * (tile + columns)) // columns
+        line, fixed = 75 + 0.8 * traffic(p, teams, columns, kept / lines), 2000 + 22 * teams * columns
+        cycles = fixed + ceil_div(sets, units) * crews * (lines * line + 75)
+        cycles += projects * (2 * fixed + crews * cells // line_length(p.dt) * line)
+        stages = min(12, (LOCAL_LINES - kept * columns) // (tile + columns * (not all_kept)))
+        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "STAGES": stages}
+        defines |= {"KEPT": kept, "ALL_KEPT": all_kept}
         yield Plan("streamed", cycles, defines, (min(sets, units), 1, 1), 128 * teams * crews + 32, rows, cells, width)
 
 

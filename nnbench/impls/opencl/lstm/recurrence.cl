@@ -4,13 +4,16 @@
 #include "cell.cl"
 #include "hopper.cl"
 
-// They run the stages from `first` up to `end`: a step has one, or two with a projection. The operands h and
+// They run the stages from `first` up to `end`: a step has one, or two if it PROJECTS. The operands h and
 // `unprojected` have `padded_rows` rows for each direction, which are `h_width` and `p.pitch` wide.
 #define RECURRENCE_ARGUMENTS \
     LAYER_ARGUMENTS, global const Four *from_input, global const ushort *r, global const ushort *proj, \
     const Scales scales, global const float *h0_scales, global ushort *h, int h_width, int padded_rows, \
     global int *gave_up, int first, int end
 #define RECURRENCE LAYER, from_input, r, proj, scales, h0_scales, h, h_width, padded_rows, gave_up, first, end
+
+// From a cell's output to the operand that the next stage takes.
+#define CELL_OUTPUT_SCALE (!SPLIT ? 1.0f : PROJECTS ? scales.to_unprojected : scales.to_h)
 
 // How often a group looks for another's result, for a second or so. Then it gives up, and never waits again.
 // Off Hopper every stage is a launch, and there is nothing to wait for.

@@ -59,7 +59,8 @@ INLINE void free_stage(const Ring *ring, uint stage) {
 }
 
 INLINE uint weights_at(const Ring *ring, uint stage, int line) {
-    return ring->base + (ALL_KEPT || line < KEPT ? KEPT_AT + 2 * line * WEIGHTS_SIZE : stage * STAGE_BYTES + 2 * ROWS_SIZE);
+    bool kept = ALL_KEPT || line < KEPT;
+    return ring->base + (kept ? KEPT_AT + 2 * line * WEIGHTS_SIZE : stage * STAGE_BYTES + 2 * ROWS_SIZE);
 }
 
 INLINE void start_copy(uint to, global const ushort *from, uint bytes, uint signal) {
@@ -78,7 +79,8 @@ INLINE void feed_tile(Ring *ring, Tile tile) {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      : : "r"(full), "r"(2 * (ROWS_SIZE + weights * WEIGHTS_SIZE)) : "memory");
         start_copy(ring->base + stage * STAGE_BYTES, tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full);
-        if (weights) start_copy(weights_at(ring, stage, line), tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full);
+        if (weights)
+            start_copy(weights_at(ring, stage, line), tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full);
     }
     ring->tiles++;
 }
@@ -120,7 +122,7 @@ INLINE void team_product(float *sums, uint a, int a_quarter, uint b, int b_quart
 
 // The products run in the background, so the compiler must not move a use of the sums across this point.
 INLINE void pin(Sums *all) {
-    UNROLL for (int plane = 0; plane < SETS; plane++) {
+    UNROLL for (int plane = 0; plane < PLANES; plane++) {
         float *sums = all->planes[plane];
         asm volatile("" : TEAM_SUMS : : "memory");
     }
@@ -133,7 +135,8 @@ INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
         uint stage = ring->stage;
         take_stage(ring, FULL(stage, CREW(ring)));
         INSTRUCTION(SM_90A "wgmma.fence.sync.aligned;");
-        MULTIPLY_LINE(sums, ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128, weights_at(ring, stage, line));
+        uint rows = ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128;
+        MULTIPLY_LINE(sums, rows, weights_at(ring, stage, line));
         INSTRUCTION(SM_90A "wgmma.commit_group.sync.aligned;");
         INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 1;");
         if (line) free_stage(ring, previous);

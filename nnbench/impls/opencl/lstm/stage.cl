@@ -5,7 +5,8 @@
 
 INLINE float8 load_eight(global const STORED(T) *row, long stride, int k, int count) {
     if (!row) return 0.0f;
-    if (stride == 1 && k + 8 <= count && (size_t)row % (8 * SIZE(T)) == 0) return WIDEN_EIGHT(load_aligned_eight(row + k));
+    if (stride == 1 && k + 8 <= count && (size_t)row % (8 * SIZE(T)) == 0)
+        return WIDEN_EIGHT(load_aligned_eight(row + k));
     float values[8];
     UNROLL for (int i = 0; i < 8; i++) values[i] = k + i < count ? LOAD(T, 1, row + (k + i) * stride) : 0.0f;
     return (float8)(values[0], values[1], values[2], values[3], values[4], values[5], values[6], values[7]);

@@ -47,7 +47,7 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part,
     }
     Sums sums = {0};
     multiply_tile(ring, tile, &sums);
-    float gates[2][RUNS][3][4];
+    Cell updated[2][RUNS][4];
     FOR_RUNS {
         int cell = part.first_cell + 16 * run;
         float hs[4], cs[4] = {c[which][run].x, c[which][run].y, c[which][run].z, c[which][run].w};
@@ -55,14 +55,13 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part,
             float4 sum = own_sums(&sums, which, run, i);
             float8 input = WIDEN_EIGHT(inputs[which][run][i / 2]);
             float4 a = (SPLIT ? sum * scales.r * h_scales[which] : sum) + (i % 2 ? input.hi : input.lo);
-            Cell new = advance(p, peep, direction, cell + i, a, cs[i]);
+            Cell new = updated[which][run][i] = advance(p, peep, direction, cell + i, a, cs[i]);
             hs[i] = cell + i < p.cells ? new.h : 0.0f;
             cs[i] = new.c;
-            gates[which][run][0][i] = new.i, gates[which][run][1][i] = new.f, gates[which][run][2][i] = new.o;
         }
         c[which][run] = FOUR(cs), new_h[which][run] = FOUR(hs);
-        float4 value = SPLIT ? FOUR(hs) * (PROJECTS ? scales.to_unprojected : scales.to_h) : FOUR(hs);
-        publish(out, PROJECTS ? p.pitch : h_width, direction * padded_rows + part.rows[which], cell, value);
+        uint row = direction * padded_rows + part.rows[which];
+        publish(out, PROJECTS ? p.pitch : h_width, row, cell, FOUR(hs) * CELL_OUTPUT_SCALE);
     }
     count_in(counter, CREW(ring), CREW_ITEMS);
     FOR_RUNS {  // nobody waits for these
@@ -70,9 +69,10 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Ring *ring, Tile tile, Part part,
         if (step < part.lengths[which]) ALIGNED(f32, 4, cell_state(p, cells, direction, row, cell)) = c[which][run];
         if (!PROJECTS) emit_four(LAYER, part, which, cell, new_h[which][run]);
         if (step != part.lengths[which] - 1) continue;
-        float4 i = FOUR(gates[which][run][0]), f = FOUR(gates[which][run][1]), o = FOUR(gates[which][run][2]), last = c[which][run];
-        _Pragma("nounroll") for (int at = cell; at < cell + 4; at++, i = i.yzwx, f = f.yzwx, o = o.yzwx, last = last.yzwx)
-            emit_cell(LAYER, direction, row, at, i.x, f.x, o.x, last.x);
+        FOR_FOUR {
+            Cell last = updated[which][run][i];
+            emit_cell(LAYER, direction, row, cell + i, last.i, last.f, last.o, last.c);
+        }
     }
 }
 
@@ -111,8 +111,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
         for (uint set = get_group_id(0); set < p.directions * row_tiles / CREWS * columns; set += get_num_groups(0))
             _Pragma("nounroll") for (uint turn = 0; turn < CREWS; turn++) {
                 uint column = set % columns, row_tile = set / columns * CREWS + turn, direction = row_tile >= row_tiles;
-                Tile tile = {(projecting ? unprojected : old_h) + times(row_tile, lines * ROWS_SIZE),
-                             (projecting ? proj : r) + times(direction * columns + column, lines * WEIGHTS_SIZE), lines};
+                Tile tile = {projecting ? unprojected : old_h, projecting ? proj : r, lines};
+                tile.rows += times(row_tile, lines * ROWS_SIZE);
+                tile.weights += times(direction * columns + column, lines * WEIGHTS_SIZE);
                 global uint *counter = counters + row_tile * COUNTER_SPACING;
                 if (FEEDS(&ring)) {
                     while ((int)(read_count(counter) - finished) < 0 && keep_waiting(&patience, gave_up)) {}

@@ -15,15 +15,14 @@
 #define ROWS_SIZE (TILE_ROWS * 64)
 #define WEIGHTS_SIZE (COLUMNS * 64)
 
-#define SETS (SPLIT ? 2 : CHAINS)
-typedef struct { float planes[SETS][COLUMNS / 2]; } Sums;  // of the high planes, and of the mixed ones
+typedef struct { float planes[PLANES][COLUMNS / 2]; } Sums;  // of the high planes, and of the mixed ones
 typedef struct { global const ushort *rows, *weights; int lines; } Tile;
 
 // team_product takes a quarter of a line from each side. A split line has two quarters for each plane.
 #define MULTIPLY_LINE(sums, a, b) \
     UNROLL for (int quarter = 0; quarter < 4 / PLANES; quarter++) { \
         if (SPLIT) team_product(sums->planes[SPLIT], a, quarter, b, quarter + 2); \
-        team_product(sums->planes[SPLIT ? 0 : quarter % SETS], a, quarter, b, quarter); \
+        team_product(sums->planes[0], a, quarter, b, quarter); \
         if (SPLIT) team_product(sums->planes[SPLIT], a, quarter + 2, b, quarter); \
     }
 
@@ -62,9 +61,8 @@ INLINE int own_row(int which) {
 INLINE int own_run(int run) { return (run * 4 + (uint)get_local_id(0) % 4) * RUN; }
 
 INLINE float4 own_sums(const Sums *sums, int which, int run, int cell) {
-    const float *high = sums->planes[0], *mixed = sums->planes[SETS - 1];
+    const float *high = sums->planes[0], *mixed = sums->planes[SPLIT];
     int i = (run * RUN + cell) * 8 + 2 * which;
-    if (!SPLIT && SETS == 2) return (float4)(high[i] + mixed[i], high[i + 1] + mixed[i + 1], high[i + 4] + mixed[i + 4], high[i + 5] + mixed[i + 5]);
     return (float4)(join_planes(high[i], mixed[i]), join_planes(high[i + 1], mixed[i + 1]),
                     join_planes(high[i + 4], mixed[i + 4]), join_planes(high[i + 5], mixed[i + 5]));
 }

@@ -93,8 +93,8 @@ kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0
 // W x for all steps.
 kernel void multiply_inputs(const Layer p, global float *x, int x_pitch, Weights w, global float *from_input) {
     int direction = get_group_id(2), rows = p.steps * p.rows;
-    multiply_block(nth(x, direction % p.feeds, rows, x_pitch), w, p.inputs, nth(from_input, direction, rows, 4 * p.pitch),
-                   direction, get_group_id(1), share_of(rows, 0));
+    Matrix in = nth(x, direction % p.feeds, rows, x_pitch), out = nth(from_input, direction, rows, 4 * p.pitch);
+    multiply_block(in, w, p.inputs, out, direction, get_group_id(1), share_of(rows, 0));
 }
 
 // Layer norm, where the group holds all cells, and the bias.
@@ -135,7 +135,8 @@ INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction,
             Floats old = LOAD_FLOATS(c + cell);
             Floats u = LOAD_FLOATS(at + gate * pitch) + LOAD_FLOATS(from_input + gate * pitch + cell);
             if (gate == 3) {  // its peephole sees the new c
-                Cell new = remember(p, direction, LOAD_FLOATS(at), LOAD_FLOATS(at + pitch), LOAD_FLOATS(at + 2 * pitch), old);
+                Floats a_i = LOAD_FLOATS(at), a_f = LOAD_FLOATS(at + pitch), a_z = LOAD_FLOATS(at + 2 * pitch);
+                Cell new = remember(p, direction, a_i, a_f, a_z, old);
                 STORE_FLOATS(new.i, at);
                 STORE_FLOATS(new.f, at + pitch);
                 STORE_FLOATS(old = new.c, c + cell);
@@ -188,8 +189,8 @@ kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights 
                 for (int block = outputs.first; block < outputs.end; block++) {
                     int channel = quarter * (h_pitch / 4) + FIRST_CELL(block);
                     if (proj && channel < p.outputs) {
-                        Floats sum = LOAD_FLOATS(new_h + channel) + LOAD_FLOATS(proj_bias + direction * h_pitch + channel);
-                        STORE_FLOATS(clipped(sum, p.proj_clip), new_h + channel);
+                        Floats offset = LOAD_FLOATS(proj_bias + direction * h_pitch + channel);
+                        STORE_FLOATS(clipped(LOAD_FLOATS(new_h + channel) + offset, p.proj_clip), new_h + channel);
                     }
                     emit_outputs(LAYER, direction, step, row, length, channel, new_h);
                 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 
-from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, View, add, padded, round_up, tensor_view
+from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, View, add, ceil_div, padded, round_up, tensor_view
 from nnbench.tensors.arrays import Array
 
 PRODUCT, UPDATE, PROJECTION, STAGES = range(4)
@@ -52,18 +52,18 @@ class VectorLayer:
 
     def multiply_inputs(self) -> None:
         p, w = self.problem, self.pack(self.layer.weights("w"), self.pitch)
-        slices = -(-p.t * p.mb // (self.knobs["ROWS"] * self.knobs["TILES"]))
+        slices = ceil_div(p.t * p.mb, self.knobs["ROWS"] * self.knobs["TILES"])
         groups = slices, self.pitch // self.block, p.directions
         self.launch("multiply_inputs", groups, self.arguments[0], self.x, self.x_pitch, w, self.from_input)
 
     def recur(self, first: int, end: int, shared: bool) -> None:
         """`shared` deals the cells out among the groups. The rows are dealt out as far as that leaves units idle."""
         p, wanted = self.problem, self.call.device.handle.max_compute_units * self.knobs["GROUPS_PER_UNIT"]
-        wanted = -(-wanted // p.directions)
+        wanted = ceil_div(wanted, p.directions)
         across = min(wanted, self.pitch // self.block) if shared else 1
-        tiles = -(-p.mb // (self.knobs["ROWS"] if shared else 1))
+        tiles = ceil_div(p.mb, self.knobs["ROWS"] if shared else 1)
         buffers = self.gain, self.r, self.proj, self.from_input, self.sums, self.states, self.h_pitch, self.unprojected
-        groups = across, min(tiles, -(-wanted // across)), p.directions
+        groups = across, min(tiles, ceil_div(wanted, across)), p.directions
         self.launch("recur", groups, *self.arguments, *buffers, first, end)
 
     def run(self) -> None:
