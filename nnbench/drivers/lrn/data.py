@@ -12,6 +12,8 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import TYPES
 
+F16_ROOT = 260
+
 
 def magnitude(problem: Lrn) -> float:
     """The x at which alpha / n times a window's sum of squares equals k."""
@@ -51,6 +53,8 @@ def generate(problem: Lrn, fill: str, dice: Dice) -> Iterator[Arrays]:
         src = dense(problem, rng)
     elif fill == "extreme":
         src = impulses(problem, rng, 2000 if problem.beta <= 3 else 30, 0.2 / window)
+        if problem.backward and problem.dt == "f16":  # beside the spikes omega may overflow; here only a square does
+            sprinkle(rng, src, np.array([F16_ROOT]), 0.1 / window)
     else:
         src = impulses(problem, rng, 2 * math.sqrt(window), 0.5 / window)
     inputs = {"src": src, "diff_dst": gradient(problem, rng)} if problem.backward else {"src": src}

@@ -160,7 +160,9 @@ FAULTS = [
     Fault("ATTR", "the cell's clip is ignored", but(cell_clip=0), lambda p: p.cell_clip),
     Fault("ATTR", "the projection's clip is ignored", but(proj_clip=0), lambda p: p.proj_clip),
     cell("ATTR", "clips have no lower limit", cells.ClippedFromAbove, lambda p: p.cell_clip or p.proj_clip),
-    Fault("ATTR", "the gates are not coupled", but(couple="none"), lambda p: p.couple != "none"),
+    Fault(
+        "ATTR", "the gates are not coupled", but(couple="none"), lambda p: p.couple != "none" and "scratch" not in p.out
+    ),
     Fault("ATTR", "the activations are the usual ones", but(act=USUAL), lambda p: p.act != USUAL),
     Fault(
         "ATTR",
