@@ -1,14 +1,16 @@
 """nnbench audit"""
 
 import json
+import sys
 from contextlib import ExitStack
+from copy import copy
 from itertools import islice
 from typing import IO, Any
 
 import click
 
 from nnbench.cli import SUBCOMMANDS, run
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, flags_of, make_settings
+from nnbench.cli.options import GRAMMAR_CONTEXT, flags_of, make_settings
 from nnbench.errors import UsageError
 from nnbench.report.audit import AuditTable
 from nnbench.runner.audit import all_subjects, audit_jobs, source_type
@@ -16,15 +18,14 @@ from nnbench.runner.worker import Worker
 from nnbench.script.expand import parse_jobs
 from nnbench.script.fuzz import ELEMENTS, random_jobs
 
-SHARED = ("impl", "engine", "seed", "fill", "timeout")
+SHARED = ("impl", "engine", "seed", "fill", "timeout")  # those that make settings
+HEEDED = ("seed", "fill", "mode", "jobs")
 
 
 @click.command(
     context_settings=GRAMMAR_CONTEXT,
-    help=SUBCOMMANDS["audit"]
-    + " TOKENS are those of a run. Of its options, only --seed, --fill, --mode and --jobs count.",
+    help=SUBCOMMANDS["audit"] + " TOKENS are those of a run. Its options are accepted, and those below count.",
 )
-@check_options
 @click.option("--every-pair", is_flag=True, help="Goes on after a fault was caught, and counts the pairs.")
 @click.option("--pairs", type=click.File("w"), metavar="FILE", help="Writes each pair that was tried as a JSON line.")
 @click.option(
@@ -56,7 +57,9 @@ def command(
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(options["jobs"])) for _ in range(options["jobs"])]
         table = AuditTable(all_subjects(jobs, workers[0]), every_pair)
-        for job, findings in audit_jobs(jobs, settings, workers, every_pair):
+        results = audit_jobs(jobs, settings, workers, every_pair)
+        bar = click.progressbar(results, len(jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
+        for job, findings in stack.enter_context(bar):
             repro, type = job.repro_line(None, settings), source_type(job)
             for finding in findings:
                 table.add(repro, type, finding)
@@ -73,8 +76,8 @@ def command(
 
 
 # A run's command line works as it stands.
-command.params += [
-    parameter
-    for parameter in run.command.params
-    if parameter.name not in {own.name for own in command.params} and "--help" not in parameter.opts
-]
+for parameter in map(copy, run.command.params):
+    if isinstance(parameter, click.Option):
+        parameter.hidden = parameter.name not in HEEDED
+    if "--help" not in parameter.opts:
+        command.params.append(parameter)

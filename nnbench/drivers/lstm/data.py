@@ -17,7 +17,7 @@ from nnbench.tensors.spec import TensorSpec
 FRACTIONS = ("sigmoid", "hardsigmoid")  # gates from 0 to 1
 THROUGH_ZERO = ("tanh", "softsign", "scaledtanh", "relu", "leakyrelu", "elu")
 TWINS = [1, -3]  # channels of src
-FAINT = 2**-7
+FAINT = 2**-7  # no signal is made weaker than this, so that f16 holds it and the weights that read it
 
 
 def calm(problem: Lstm) -> float:
@@ -48,12 +48,12 @@ def cell_size(problem: Lstm) -> float:
 def hidden_size(problem: Lstm) -> float:
     """Of o Q(c), beside its usual size. The matrices that read it make up for that."""
     is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and is_tame(problem)
-    return cell_size(problem) * min(1, 1.3 * gain(problem)) if is_usual else 1
+    return max(FAINT, cell_size(problem) * min(1, 1.3 * gain(problem))) if is_usual else 1
 
 
 def output_size(problem: Lstm) -> float:
     """Of h: a projection fills half of its clip."""
-    return min(2, problem.proj_clip or 0.4) / 0.4 if "proj" in problem.with_ else hidden_size(problem)
+    return max(FAINT, min(2, problem.proj_clip or 0.4) / 0.4) if "proj" in problem.with_ else hidden_size(problem)
 
 
 def deviations(p: Lstm, layer: int) -> dict[str, float]:
@@ -63,10 +63,20 @@ def deviations(p: Lstm, layer: int) -> dict[str, float]:
         "w": gain(p) * (1 if layer == 0 else (2.5 if tame else 1.5) / output) / math.sqrt(p.input_width(layer)),
         "r": gain(p) * recurrence / output / math.sqrt(p.sic),
         "b": gain(p) * 0.5,
-        "peep": gain(p) * (0.5 if tame else 0.15) / min(1, 2 * p.cell_clip or 1),
+        "peep": gain(p) * (0.5 if tame else 0.15) / max(FAINT, min(1, 2 * p.cell_clip or 1)),
         "proj": output / hidden_size(p) / math.sqrt(p.dhc),
         "projb": output * 0.15,
     }
+
+
+def lower_gates(problem: Lstm, bias: Array) -> None:
+    """A forget gate that rests near 1 would let the state grow without end."""
+    for direction, own in enumerate(bias):
+        gate, rows = problem.activations(direction)[0], [problem.gates.index(name) for name in "ifo"]
+        if gate.name == "softplus" or (gate.name == "affine" and gate.alpha):
+            own[rows] = own[rows].astype(np.float32) + (
+                -1 if gate.name == "softplus" else (0.3 - gate.beta) / gate.alpha
+            )
 
 
 def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> None:
@@ -75,13 +85,6 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
     def put(gate: str, cells: slice | int, values: Array | float) -> None:
         bias[:, p.gates.index(gate), cells] = values
 
-    for direction in range(p.directions):  # a forget gate that rests near 1 would let the state grow without end
-        gate = p.activations(direction)[0]
-        if gate.name == "softplus" or (gate.name == "affine" and gate.alpha):
-            shift = -1 if gate.name == "softplus" else (0.3 - gate.beta) / gate.alpha
-            for name in "ifo":
-                row = bias[direction, p.gates.index(name)]
-                row[...] = row.astype(np.float32) + shift
     if is_tame(p) and not special:  # these cells remember for long
         name, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
         put(name, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
@@ -111,6 +114,7 @@ def layer_weights(problem: Lstm, layer: int, rng: Generator, special: bool) -> A
     if special and "ln" in weights and p.dhc <= 4:  # so few cells amplify errors, and one fill must not
         scale(weights["r"], 1 / 8)
     if "b" in weights:
+        lower_gates(p, weights["b"])
         shape_biases(p, weights["b"], rng, special)
     if special and layer == 0 and has_twins(p):
         weights["w"][..., TWINS] = convert(2 * sizes["w"] * rng.uniform(-1, 1, (*specs["w"].dims[:-1], 1)), p.dt)

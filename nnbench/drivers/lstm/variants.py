@@ -48,7 +48,8 @@ class Split(Single):
     def product(self, values: Array, matrix: str) -> Array:
         rows = self.weights[matrix].reshape(-1, values.shape[-1]).T
         x, w = shortened(values, 11), shortened(rows, 11)
-        return x @ w + (shortened(values - x, 11) @ w + x @ shortened(rows - w, 11))  # type: ignore[no-any-return]
+        corrections = shortened(values - x, 11) @ w + x @ shortened(rows - w, 11)
+        return x @ w + np.where(np.isfinite(corrections), corrections, 0)  # type: ignore[no-any-return]
 
 
 class NarrowState(Single):
