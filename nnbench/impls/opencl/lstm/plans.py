@@ -54,7 +54,9 @@ def traffic(p: Lstm, teams: int, columns: int, kept_share: float = 0) -> float:
 
 def input_plans(p: Lstm, inputs: int, cells: int, units: int) -> Iterator[Plan]:
     planes, width = plane_count(p.dt), round_up(inputs, line_length(p.dt))
-    for teams, columns, crews in (1, 64, 1), (1, 128, 1), (2, 128, 1), (2, 128, 3 - planes):
+    # Split sums take three times the registers.
+    large = [(2, 64, 1)] if p.dt == "f32" else [(2, 128, 1), (2, 128, 2)]
+    for teams, columns, crews in (1, 64, 1), (1, 128, 1), *large:
         tile = teams * TEAM_ROWS
         rows = round_up(p.t * p.mb, tile)
         tiles = p.directions * rows // tile * 4 * cells // columns
@@ -89,9 +91,9 @@ def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
         if projects:
             cycles = 600 + bands * (2200 + 3.6 * products)
         elif bands == 1:
-            cycles = 1000 + 2 * products + 0.4 * stored + 3.3 * loads + 0.3 * sums + 7 * across
+            cycles = 850 + 2 * products + 0.4 * stored + 3.3 * loads + 0.6 * sums + 6 * across + 150 * (across > 8)
         else:
-            cycles = 1100 + bands * (250 + 1.2 * products + 0.6 * stored + loads + 1.4 * sums)
+            cycles = 1050 + 2.4 * across + bands * (270 + 1.45 * products + 0.55 * stored + 0.5 * loads + 1.5 * sums)
         defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "BANDS": bands, "CHUNKS": chunks, "HELD": held}
         defines |= {"PROJ_CHUNKS": proj_chunks, "RAGGED": (width | cells) % (warps * CHUNK) > 0}
         groups = across, down, p.directions
@@ -100,9 +102,7 @@ def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
 
 def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:
     projects, cells = "proj" in p.with_, round_up(p.dhc, 64)
-    for (teams, crews), columns in product(((1, 1), (2, 1), (1, 2)), (64, 128)):
-        if columns * plane_count(p.dt) > 128 and teams * crews > 1:  # too few registers
-            continue
+    for (teams, crews), columns in product(((1, 1), (2, 1), (1, 2)), (64,) if p.dt == "f32" else (64, 128)):
         tile = teams * TEAM_ROWS
         rows, width = round_up(p.mb, tile * crews), round_up(max(p.sic, p.dic), columns if projects else 64)
         sets, lines = p.directions * rows // (tile * crews) * 4 * cells // columns, width // line_length(p.dt)
@@ -110,8 +110,9 @@ def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:
         keeps = sets <= units and not projects
         all_kept = keeps and 6 * tile + lines * columns <= LOCAL_LINES
         kept = lines if all_kept else keeps * (LOCAL_LINES - 6 * (tile + columns)) // columns
-        line, fixed = 75 + 0.8 * traffic(p, teams, columns, kept / lines), 2000 + 22 * teams * columns
-        cycles = fixed + ceil_div(sets, units) * crews * (lines * line + 75)
+        line = 90 + 0.64 * traffic(p, teams, columns, kept / lines) + columns * (1 - kept / lines)
+        fixed = 1900 + 15 * teams * columns
+        cycles = fixed + ceil_div(sets, units) * (crews * lines * line + 11 * columns)
         cycles += projects * (2 * fixed + crews * cells // line_length(p.dt) * line)
         stages = min(12, (LOCAL_LINES - kept * columns) // (tile + columns * (not all_kept)))
         defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "STAGES": stages}

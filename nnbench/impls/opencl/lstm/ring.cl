@@ -128,21 +128,37 @@ INLINE void pin(Sums *all) {
     }
 }
 
-INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
+INLINE void multiply_lines(Ring *ring, int first, int end, Sums *sums) {
     uint previous;
     pin(sums);
-    _Pragma("nounroll") for (int line = 0; line < tile.lines; line++) {
-        uint stage = ring->stage;
+    _Pragma("nounroll") for (int line = first; line < end; line++) {
+        uint stage = ring->stage, rows = ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128;
         take_stage(ring, FULL(stage, CREW(ring)));
         INSTRUCTION(SM_90A "wgmma.fence.sync.aligned;");
-        uint rows = ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128;
         MULTIPLY_LINE(sums, rows, weights_at(ring, stage, line));
         INSTRUCTION(SM_90A "wgmma.commit_group.sync.aligned;");
         INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 1;");
-        if (line) free_stage(ring, previous);
+        if (line > first) free_stage(ring, previous);
         previous = stage;
     }
     INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 0;");
     free_stage(ring, previous);
     pin(sums);
+}
+
+// The tensor cores round towards zero, and along a row that bias would show in f32. So they sum only this many
+// lines at a time, and ordinary additions join those sums.
+#define STRETCH 8
+
+INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
+#if SPLIT
+    float totals[COLUMNS / 2] = {0};
+    _Pragma("nounroll") for (int first = 0; first < tile.lines; first += STRETCH) {
+        UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums->planes[0][i] = 0.0f;
+        multiply_lines(ring, first, min(first + STRETCH, tile.lines), sums);
+        UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums->planes[0][i] = totals[i] += sums->planes[0][i];
+    }
+#else
+    multiply_lines(ring, 0, tile.lines, sums);
+#endif
 }

@@ -18,7 +18,6 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
 
 HOPPER = 90
-LONGEST_SPLIT_SUM = 8192  # the tensor cores round towards zero, which in a longer sum would show in f32
 PLAIN_UNITS = 8  # few, so that small problems reach the plain forms' loops over bands and tiles
 STAGE_GROUP = 64
 COUNTER_BYTES = 128
@@ -70,9 +69,8 @@ def extras(p: Lstm) -> int:
 def suits_tensor_cores(layer: Layer) -> bool:
     """Layer norm needs whole rows in one group. Split f32 needs to know how large h may grow."""
     p, device = layer.problem, layer.call.device
-    splits = math.isfinite(unprojected_reach(layer)) and max(layer.inputs, p.sic, p.dhc) <= LONGEST_SPLIT_SUM
     wanted = device.knobs("lstm", ptx=device.ptx)["TENSOR"]
-    return bool(wanted and p.t and "ln" not in p.with_ and (p.dt != "f32" or splits))
+    return bool(wanted and p.t and "ln" not in p.with_ and (p.dt != "f32" or math.isfinite(unprojected_reach(layer))))
 
 
 def state_scales(layer: Layer) -> tuple[float, float]:
