@@ -28,7 +28,7 @@ PATTERNS = {
     "columns": "--contract --alg=l2 --axes=0 300x36",
     "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 40x2x1027",
     "padded runs": "--contract --alg=max --stag=nChw8c --dtag=nhwc --axes=1 --spad=0x0x1x1 --dpad=0x0x1x0 2x19x3x5",
-    "empty": "--contract --alg=min --dt=s32 --axes=1 3x0x2",
+    "empty": "--contract --alg=min --dt=s32 --axes=1 3x0x2 --alg=all,any --dt=f32 3x0x2",
 }
 
 

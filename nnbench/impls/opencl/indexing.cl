@@ -15,6 +15,12 @@ typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 // With groups of one item, a kernel takes its serial form: long loops over vectors, which suit a CPU.
 #define SERIAL (GROUP == 1)
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+// A serial kernel only calls such a function. PoCL would compile a kernel's own body three times.
+#if SERIAL
+#define BODY static __attribute__((noinline)) void
+#else
+#define BODY INLINE void
+#endif
 #define ITEM ((Index)get_group_id(0) * GROUP + (Index)get_local_id(0))
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))

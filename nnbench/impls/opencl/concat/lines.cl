@@ -14,6 +14,10 @@ typedef struct {
     int count, length;
 } Tile;
 
+#define TENSORS \
+    const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines, \
+        const global float *restrict scales
+
 INLINE Tile tile_of_group(const global Line *lines, const global float *scales, Shape shape) {
     Index batch = get_group_id(0);
     Index line = take_digit(&batch, shape.across) * LINES, first = take_digit(&batch, shape.spans) * SPAN;
@@ -88,9 +92,7 @@ INLINE bool copy_blocks(const global Src *src, global Dst *dst, Tile tile, int f
     return true;
 }
 
-KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines,
-                  const global float *restrict scales, Shape shape) {
-    Tile tile = tile_of_group(lines, scales, shape);
+BODY copy_tile(const global Src *restrict src, global Dst *restrict dst, Tile tile, Shape shape) {
     for (int number = 0; number < tile.count;) {
         if (number + WIDTH <= tile.count && tile.length >= WIDTH && copy_blocks(src, dst, tile, number, shape)) {
             number += WIDTH;
@@ -100,6 +102,8 @@ KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, cons
         }
     }
 }
+
+KERNEL copy_lines(TENSORS, Shape shape) { copy_tile(src, dst, tile_of_group(lines, scales, shape), shape); }
 
 #else
 
@@ -170,8 +174,7 @@ INLINE void store_lines(global Dst *dst, const local Dst *held, Tile tile, Shape
     if (tile.length == SPAN) function(buffer, held, tile, shape, contiguous, true); \
     else function(buffer, held, tile, shape, contiguous, false)
 
-KERNEL copy_lines(const global Src *restrict src, global Dst *restrict dst, const global Line *restrict lines,
-                  const global float *restrict scales, Shape shape) {
+KERNEL copy_lines(TENSORS, Shape shape) {
     local Dst held[LINES * PITCH];
     Tile tile = tile_of_group(lines, scales, shape);
     EACH_WAY(load_lines, src, true);

@@ -36,8 +36,8 @@ INLINE Index in_source(Place place, Segment segment) {
 
 #if SERIAL
 
-KERNEL copy_rows(TENSORS, Shape shape) {
-    Index at = ITEM * (VECTORS * WIDTH), end = LEAST(at + VECTORS * WIDTH, shape.size);
+BODY copy_range(Index at, TENSORS, Shape shape) {
+    Index end = LEAST(at + VECTORS * WIDTH, shape.size);
     for (Place place = place_of(at, segments, shape); at < end;) {
         Segment segment = segments[place.source];
         const global Src *src = pool + segment.start;
@@ -52,6 +52,8 @@ KERNEL copy_rows(TENSORS, Shape shape) {
         place = next_segment(place, segment, shape);
     }
 }
+
+KERNEL copy_rows(TENSORS, Shape shape) { copy_range(ITEM * (VECTORS * WIDTH), pool, dst, segments, scales, shape); }
 
 #elif SHORT
 

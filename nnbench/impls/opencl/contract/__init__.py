@@ -19,13 +19,20 @@ from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
 WIDEST_ACCUMULATOR = 8  # bytes
-COMBINATIONS = {"prod": "multiply", "max": "greater", "any": "greater", "min": "lesser", "all": "lesser"}
+# How two values combine, and the result of none. All other algorithms add.
+COMBINATIONS = {
+    "prod": ("multiply", "1"),
+    "max": ("greater", "BOTTOM"),
+    "min": ("lesser", "TOP"),
+    "any": ("greater", "0"),
+    "all": ("lesser", "1"),
+}
 
 
 def algebra(problem: Contract) -> dict[str, object]:
     """The defines of algebra.cl."""
     alg, source = problem.alg, TYPES[problem.sdt]
-    combination, power = COMBINATIONS.get(alg, "add"), exponent(problem)
+    (combination, start), power = COMBINATIONS.get(alg, ("add", "0")), exponent(problem)
     norm = int(power) if power in (0, 1, 2) else 3
     mapping = "truth" if alg in ("all", "any") else ("same", "magnitude", "square", "raised")[norm]
     accumulator = "float"
@@ -41,7 +48,7 @@ def algebra(problem: Contract) -> dict[str, object]:
         "WHOLE_DST": problem.ddt not in FLOATS,
         "NORM": norm,
     }
-    return types | flags | {"MAP": mapping, "COMBINATION": combination}
+    return types | flags | {"MAP": mapping, "COMBINATION": combination, "OF_NOTHING": start}
 
 
 def exponent(problem: Contract) -> float:

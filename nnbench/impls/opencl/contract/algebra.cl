@@ -1,4 +1,5 @@
 // A reduction is finish(COMBINATION of MAP of each element), in the type ACC: float, or if EXACT int or long.
+// OF_NOTHING is the combination of no elements.
 // NORM is 0 for no norm, 1 or 2 for those powers, and 3 for any other. A slot is a vector of RESULTS results.
 
 #if EXACT
@@ -15,25 +16,21 @@ typedef struct { float power, floor, addend, root; } Norm;
 #include "../power.cl"
 
 #define add(a, b) ((a) + (b))
-#define start_add 0
-#define start_multiply 1
 #if EXACT
 // Beyond 2^31 a product can only saturate or become 0.
 #define multiply(a, b) clamp((a) * (b), -0x80000000l, 0x80000000l)
 #define greater(a, b) MOST(a, b)
 #define lesser(a, b) LEAST(a, b)
-#define start_greater INT_MIN
-#define start_lesser INT_MAX
+#define TOP INT_MAX
+#define BOTTOM INT_MIN
 #else
 #define multiply(a, b) ((a) * (b))
 #define greater(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 #define lesser(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
-#define start_greater -INFINITY
-#define start_lesser INFINITY
+#define TOP INFINITY
+#define BOTTOM -INFINITY
 #endif
-#define START_(combination) start_##combination
-#define START_OF(combination) START_(combination)
-#define START ((ACC)(START_OF(COMBINATION)))
+#define START ((ACC)(OF_NOTHING))
 #define COMBINE(a, b) COMBINATION(a, b)
 
 INLINE Terms terms_of(SrcVector stored, Norm norm) {
@@ -54,7 +51,8 @@ INLINE Terms terms_of(SrcVector stored, Norm norm) {
 // Those terms count whose place, from `first` on, is within `length`.
 INLINE Terms terms_within(Terms terms, Index first, Index length) {
     int low = LEAST(MOST(-first, 0), WIDTH), high = LEAST(MOST(length - first, 0), WIDTH);
-    return CONVERT(MASK, WIDTH, (-1 << low & ~(-1 << high)) & (VECTOR(int, WIDTH))1 << LANE_NUMBERS(WIDTH)) != 0 ? terms : START;
+    VECTOR(int, WIDTH) counted = -1 << low & ~(-1 << high) & (VECTOR(int, WIDTH))1 << LANE_NUMBERS(WIDTH);
+    return CONVERT(MASK, WIDTH, counted) != 0 ? terms : START;
 }
 
 #define FOLD(n, half_n) \

@@ -1,5 +1,5 @@
-# GROUP 1 selects the serial form. The facts: `elements`, `size` of an element, `rows` (1 if the innermost axis is reduced),
-# and `length`, the elements in a result.
+# GROUP 1 selects the serial form. The facts: `elements`, `size` of an element, `rows` (1 if the innermost axis
+# is reduced), and `length`, the elements in a result.
 #
 # Groups: an item has LOADS vectors in flight, and takes about DEPTH steps. Neighbouring items read
 #   ABREAST bytes of columns. A team reads at least PIECE adjacent bytes. A compute unit holds
@@ -8,8 +8,13 @@
 #   Results are split until there are GROUPS_PER_UNIT items for each core.
 
 contract:
-  choices: {GROUP: [128, 256, 512], LOADS: [2, 4, 8], DEPTH: [4, 8, 16, 32, 64], ABREAST: [64, 128, 256, 512], PIECE: [32, 64, 128, 256],
-    SPLIT_ITEMS: [1024, 1536, 2048, 3072]}
+  choices:
+    GROUP: [128, 256, 512]
+    LOADS: [2, 4, 8]
+    DEPTH: [4, 8, 16, 32, 64]
+    ABREAST: [64, 128, 256, 512]
+    PIECE: [32, 64, 128, 256]
+    SPLIT_ITEMS: [1024, 1536, 2048, 3072]
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
     - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ITEMS_PER_UNIT: 1536, SPLIT_ITEMS: 1536}}

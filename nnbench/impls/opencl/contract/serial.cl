@@ -47,9 +47,9 @@ INLINE Slot fold_each(Terms *totals) {
     return totals[0];
 }
 
-KERNEL reduce(OUTPUTS, INPUTS) {
+BODY reduce_strip(Index split, OUTPUTS, INPUTS) {
     const int per_slot = ROWS ? WIDTH : 1;  // running vectors
-    Index split = ITEM, first = take_digit(&split, shape.groups) * shape.together;
+    Index first = take_digit(&split, shape.groups) * shape.together;
     int slots = LEAST(shape.together, output.slots - first);
     int count = ROWS ? LEAST(slots * WIDTH, output.line - first * WIDTH) : slots;
     Terms totals[STRIP + WIDTH];
@@ -86,6 +86,8 @@ KERNEL reduce(OUTPUTS, INPUTS) {
     for (int n = 0; n < slots; n++)
         deliver(dst, partials, output, norm, split, first + n, ROWS ? fold_each(totals + n * WIDTH) : totals[n]);
 }
+
+KERNEL reduce(OUTPUTS, INPUTS) { reduce_strip(ITEM, dst, partials, output, norm, src, runs, kept, tickets, shape); }
 
 KERNEL combine(OUTPUTS, Team team) {
     Slot total = START;

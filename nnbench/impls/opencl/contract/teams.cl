@@ -77,7 +77,8 @@ INLINE bool is_last(global uint *ticket, uint splits, local uint *drawn) {
     barrier(CLK_GLOBAL_MEM_FENCE);
     if (get_local_id(0) == 0) {
         uint before;
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(ticket), "r"(splits - 1) : "memory");
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before)
+                     : "l"(ticket), "r"(splits - 1) : "memory");
         *drawn = before;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -13,15 +13,19 @@ typedef struct { Divisor stride, extent; Index below, above; } Axis;
 typedef struct { Index size, items; Divisor columns, chunks; Axis rows, outer, inner; } Shape;
 typedef VECTOR(uint, WIDTH) Places;
 
-// A SHORT window is compiled in, as the defines rows_below, rows_above and so on, and its loops are unrolled.
-#if SHORT
+// The reach is defined as rows_below, rows_above and so on: as a constant where the window is SHORT and that
+// loop is unrolled, and else as the field of `shape`.
 #define BELOW(axis) axis##_below
 #define ABOVE(axis) axis##_above
+#if SHORT
 #define TAPS UNROLL
 #else
-#define BELOW(axis) shape.axis.below
-#define ABOVE(axis) shape.axis.above
 #define TAPS
+#endif
+#if SERIAL  // where only the innermost loop is worth a class of its own
+#define OUTER_TAPS
+#else
+#define OUTER_TAPS TAPS
 #endif
 
 // Each lane's index on the axis.
@@ -38,7 +42,7 @@ INLINE Places places_on(Axis axis, Index first) {
 
 INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places outer, Places inner, Shape shape) {
     Floats sum = 0.0f;
-    TAPS for (Index o = -BELOW(outer); o <= ABOVE(outer); o++) {
+    OUTER_TAPS for (Index o = -BELOW(outer); o <= ABOVE(outer); o++) {
         Places length = outer + (uint)o < (uint)shape.outer.extent.by ? (Places)shape.inner.extent.by : (Places)0;
         TAPS for (Index i = -BELOW(inner); i <= ABOVE(inner); i++) {
             Index from = at + o * shape.outer.stride.by + i * shape.inner.stride.by;
@@ -64,9 +68,12 @@ INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places ou
     } while (0)
 
 // `other` is diff_dst in GRADIENT, and src in MIRROR.
-KERNEL box(const global Src *restrict taps, const global STORED(TYPE) *restrict other, global STORED(TYPE) *restrict dst,
-           global float *restrict direct, global float *restrict shared, Formula formula, Shape shape) {
-    Index number = ITEM, pitch = shape.rows.stride.by, rows = shape.rows.extent.by;
+#define BUFFERS(only) \
+    const global Src *only taps, const global STORED(TYPE) *only other, global STORED(TYPE) *only dst, \
+        global float *only direct, global float *only shared
+
+BODY box_of_item(Index number, BUFFERS(), Formula formula, Shape shape) {
+    Index pitch = shape.rows.stride.by, rows = shape.rows.extent.by;
     if (number >= shape.items) return;
     Index column = take_digit(&number, shape.columns) * WIDTH, first = take_digit(&number, shape.chunks) * ROWS;
     Index origin = number * rows * pitch + column, count = WIDTH == 1 ? 1 : pitch - column;
@@ -75,10 +82,7 @@ KERNEL box(const global Src *restrict taps, const global STORED(TYPE) *restrict 
     Floats sums[ROWS] = {0.0f};
     Index behind = BELOW(outer) * shape.outer.stride.by + BELOW(inner) * shape.inner.stride.by;
     Index ahead = ABOVE(outer) * shape.outer.stride.by + ABOVE(inner) * shape.inner.stride.by + WIDTH;
-#if !SERIAL
-    TAPS
-#endif
-    for (Index row = -BELOW(rows); row < ROWS + ABOVE(rows); row++) {
+    OUTER_TAPS for (Index row = -BELOW(rows); row < ROWS + ABOVE(rows); row++) {
         Index at = origin + (first + row) * pitch;
         bool counts = is_within(first + row, rows);
         if (!counts && (SERIAL || !SHORT)) continue;
@@ -110,4 +114,8 @@ KERNEL box(const global Src *restrict taps, const global STORED(TYPE) *restrict 
         PUT_LANES(TYPE, WIDTH, stored, dst + at, count);
 #endif
     }
+}
+
+KERNEL box(BUFFERS(restrict), Formula formula, Shape shape) {
+    box_of_item(ITEM, taps, other, dst, direct, shared, formula, shape);
 }

@@ -33,8 +33,9 @@ def launch_box(task: Task, layout: Layout) -> bool:
         defines = {"STAGE": stage, "SRC": taps_type, "TYPE": problem.dt, **knobs, **indexing.defines}
         defines["SHORT"] = short = problem.divisor <= MOST_UNROLLED
         for name, term in zip(("rows", "outer", "inner"), (rows, *crosses), strict=True):
-            below, above = reach if short and term.extent > 1 else (0, 0)
-            defines |= {f"{name}_below": below, f"{name}_above": above}
+            constant = short and (name == "inner" or knobs["GROUP"] > 1)
+            for side, taps_on_side in zip(("below", "above"), reach, strict=True):
+                defines[f"{name}_{side}"] = taps_on_side * (term.extent > 1) if constant else f"shape.{name}.{side}"
         axes = [(*divisor(term.stride), *divisor(term.extent), *within(term)) for term in (rows, *crosses)]
         shape = indexing.struct(layout.size, items, divisor(columns), divisor(chunks), *axes)
         program = call.device.program(Path(__file__).with_suffix(".cl"), defines)

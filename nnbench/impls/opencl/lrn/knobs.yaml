@@ -1,7 +1,7 @@
 # GROUP 1 selects a kernel's serial form.
 
-# The facts: `elements`, `size` of an element, `order` (what a vector holds: pixels, channels, or blocks of channels), and
-# `backward`. The channels are cut into walks of at most LONGEST steps.
+# The facts: `elements`, `size` of an element, `order` (what a vector holds: pixels, channels, or blocks of
+# channels), and `backward`. The channels are cut into walks of at most LONGEST steps.
 lrn_walk:
   choices: {GROUP: [64, 128, 256, 512], WIDTH: [1, 2, 4, 8], LONGEST: [1, 2, 8, 12, 16, 24], TILE: [1, 8, 32, 512]}
   cpu_choices: {WIDTH: [8, 16], PREFETCH: [0, 128, 256, 1024], LONGEST: [8, 16, 32, 1024], TILE: [8, 64, 512]}

@@ -137,8 +137,8 @@ INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape s
     return values_of(load_step(src, origin, step, true, shape), src, step, true, shape);
 }
 
-KERNEL walk(TENSORS, Formula formula, Shape shape) {
-    Index tile = ITEM, first = take_digit(&tile, shape.chunks) * LENGTH, end = LEAST(first + LENGTH, shape.steps);
+BODY walk_tile(Index tile, TENSORS, Formula formula, Shape shape) {
+    Index first = take_digit(&tile, shape.chunks) * LENGTH, end = LEAST(first + LENGTH, shape.steps);
     for (Index pixel = tile * TILE; pixel < LEAST((tile + 1) * TILE, shape.pixels); pixel++) {
         Index origin = origin_of(pixel, shape);
         Window window = {{{0}}};
@@ -151,6 +151,8 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
         }
     }
 }
+
+KERNEL walk(TENSORS, Formula formula, Shape shape) { walk_tile(ITEM, src, diff_dst, dst, formula, shape); }
 
 #else
 

@@ -2,68 +2,87 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
-from nnbench.impls.opencl.indexing import Indexing, ceil_div, divisor, real_terms
+from nnbench.impls.opencl.indexing import Indexing, ceil_div, divisor
 from nnbench.impls.opencl.lrn.task import Task
-from nnbench.tensors.layout import Layout
+from nnbench.tensors.layout import Layout, Term
 from nnbench.tensors.types import TYPES
 
 LONGEST_REACH = 8  # a window is compiled in, and may not span more than a neighbouring vector
 BLOCKS = (4, 8, 16, 32, 64)
 
 
+class Route(NamedTuple):
+    """The tensor is lines of columns, and a walk takes steps through one column. Distances are in elements."""
+
+    width: int
+    line: int
+    steps: int
+    step: int
+    columns: int = 1
+    column_step: int = 0
+    parts: int = 1
+    ragged: bool = False
+
+
+def through_pixels(channel: Term, width: int, serial: bool) -> Route:
+    stride = channel.stride
+    width = next(n for n in (width, 8, 1) if n <= min(width, stride)) if serial else math.gcd(width, stride)
+    return Route(width, channel.extent * stride, channel.extent, stride, ceil_div(stride, width), width)
+
+
+def through_blocks(outer: Term, width: int) -> Route:
+    block, stride = outer.divisor, outer.stride
+    parts = max(1, block // width)
+    return Route(block // parts, outer.extent * stride, outer.extent * parts, stride, stride // block, block, parts)
+
+
+def through_channels(channels: int, size: int, width: int) -> Route:
+    """Rows that are not whole vectors are walked as one long row."""
+    width = min(width, 8) if channels < width or channels % width == 8 else width
+    line = size if channels % width else channels
+    return Route(width, line, ceil_div(line, width), width, ragged=channels % width > 0)
+
+
 def launch_walk(task: Task, layout: Layout) -> bool:
     """False, with nothing launched, for other windows and for blocks that are not whole vectors."""
-    problem, call = task.problem, task.call
-    outer, *blocks = (term for term in layout.terms if term.axis == 1)
-    blocks = [term for term in blocks if term in real_terms(layout)]
-    block, channels, stride = math.prod(term.extent for term in blocks), layout.padded_dims[1], outer.stride
-    followed = not blocks or (len(blocks) == 1 and blocks[0].stride == 1 and block in BLOCKS)
-    if (
-        problem.alg != "across"
-        or max(problem.reach) > min(LONGEST_REACH, block if blocks else math.inf)
-        or not followed
-    ):
+    problem, call, reach = task.problem, task.call, max(task.problem.reach)
+    outer, *inner = (term for term in layout.terms if term.axis == 1)
+    block, channels = outer.divisor, layout.padded_dims[1]
+    whole_vectors = block in BLOCKS and block >= reach and (inner[0].extent, inner[0].stride) == (block, 1)
+    if problem.alg != "across" or reach > LONGEST_REACH or (block > 1 and not whole_vectors):
         return False
-    order = "blocks" if blocks else "channels" if stride == 1 and channels >= 8 else "pixels"
+    order = "blocks" if block > 1 else "channels" if outer.stride == 1 and channels >= 8 else "pixels"
     size = TYPES[problem.dt].size
     knobs = call.device.knobs("lrn_walk", elements=layout.size, size=size, order=order, backward=problem.backward)
-    serial, width, tile = knobs["GROUP"] == 1, knobs["WIDTH"], knobs["TILE"]
-
-    narrowest = 4 if max(problem.reach) <= 4 else 8  # a vector of channels
-    line, ragged, parts = outer.extent * stride, False, 1
+    group, tile, along = knobs["GROUP"], knobs["TILE"], max(knobs["WIDTH"], 4 if reach <= 4 else 8)
+    serial = group == 1
     if order == "pixels":
-        width = next(n for n in (width, 8, 1) if n <= min(width, stride)) if serial else math.gcd(width, stride)
-        steps, step, columns, column_step = channels, stride, ceil_div(stride, width), width
-    elif order == "blocks":
-        width = min(max(narrowest, width), block)
-        parts, steps, step, columns, column_step = block // width, channels // width, stride, stride // block, block
-    else:  # rows that are not whole vectors are walked as one long row
-        width = max(narrowest, min(width, 8) if channels < width or channels % width == 8 else width)
-        ragged = channels % width > 0
-        line = layout.size if ragged else line
-        steps, step, columns, column_step = ceil_div(line, width), width, 1, 0
+        route = through_pixels(outer, knobs["WIDTH"], serial)
+    else:
+        route = through_blocks(outer, along) if block > 1 else through_channels(channels, layout.size, along)
 
-    length = ceil_div(steps, ceil_div(steps, knobs["LONGEST"]))
-    abreast = 1 if serial else max(1, parts // length)
-    chunks, pixels = ceil_div(steps, length * abreast), layout.size // line * columns
+    length = ceil_div(route.steps, ceil_div(route.steps, knobs["LONGEST"]))
+    abreast = 1 if serial else max(1, route.parts // length)
+    chunks, pixels = ceil_div(route.steps, length * abreast), layout.size // route.line * route.columns
     indexing = Indexing(layout.size)
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
-    defines |= {"ALONG": order != "pixels", "RAGGED": ragged, "PADDED": channels > problem.ic, "PARTS": parts}
-    defines |= {"GROUP": knobs["GROUP"], "WIDTH": width, "TILE": tile, "LENGTH": "shape.length" if serial else length}
-    defines |= {
-        "PREFETCH": knobs.get("PREFETCH", 0),
-        "OVERLAPS": not serial and steps % (length * abreast) > 0,
-    }
-    walk = (layout.size, pixels, problem.ic, line, steps, step, column_step, length)
+    defines |= {"ALONG": order != "pixels", "RAGGED": route.ragged, "PADDED": channels > problem.ic}
+    defines |= {"GROUP": group, "WIDTH": route.width, "PARTS": route.parts, "TILE": tile, **indexing.defines}
+    if serial:
+        defines |= {"LENGTH": "shape.length", "PREFETCH": knobs["PREFETCH"]}
+    else:
+        defines |= {"LENGTH": length, "OVERLAPS": route.steps % (length * abreast) > 0}
+    sizes = (layout.size, pixels, problem.ic, route.line, route.steps, route.step, route.column_step, length)
     call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
+        call.device.program(Path(__file__).with_suffix(".cl"), defines),
         "walk",
         (ceil_div(pixels, tile) * chunks * (1 if serial else tile * abreast),),
-        (knobs["GROUP"],),
+        (group,),
         task.buffers[0],
         *task.buffers[-2:],
         task.formula,
-        indexing.struct(walk, *map(divisor, (abreast, columns, chunks, channels))),
+        indexing.struct(sizes, *map(divisor, (abreast, route.columns, chunks, channels))),
     )
     return True
