@@ -1,6 +1,5 @@
 """One problem of a run, as the parser hands it on."""
 
-import math
 import platform
 import shlex
 from dataclasses import dataclass
@@ -19,17 +18,16 @@ class Job:
     problem: Problem | None = None
     load: str | None = None
     settled: tuple[Status, str] | None = None  # the status and reason, where no implementation is needed
-    elements: int = 0  # of all tensors
-    stored_bytes: int = 0
+    stored_bytes: int = 0  # of all tensors
+    reference_bytes: int = 0
 
     @classmethod
     def of(cls, problem: Problem) -> "Job":
         """Raises Invalid."""
         problem.validate()
-        # Not problem.tensors, which a million jobs would each keep.
-        words, specs = tuple(problem.words()), problem.describe_tensors().values()
-        sizes = sum(math.prod(spec.dims) for spec in specs), sum(spec.stored_bytes for spec in specs)
-        return cls(problem.driver, words, words, problem, None, None, *sizes)
+        words, sizes = tuple(problem.words()), (spec.stored_bytes for spec in problem.tensors.values())
+        # It keeps a copy without the cached tensors, since there may be a million jobs.
+        return cls(problem.driver, words, words, problem.but(), None, None, sum(sizes), problem.reference_bytes)
 
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
         return shlex.join([*settings.words(), *([impl.word] if impl else []), *self.repro])

@@ -1,5 +1,6 @@
 """What every driver provides: a problem, and a grammar that makes problems from text or from a file."""
 
+import math
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -76,6 +77,11 @@ class Problem(ABC):
     @property
     def output_bytes(self) -> int:
         return sum(spec.logical_bytes for spec in self.outputs.values())
+
+    @property
+    def reference_bytes(self) -> int:
+        """About the most that the reference holds at once: a value and a bound in float64 for each result."""
+        return 16 * sum(math.prod(spec.dims) for spec in self.outputs.values())
 
     def option_words(self) -> list[str]:
         """The driver, and each option that is not at its default."""

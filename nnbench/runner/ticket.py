@@ -23,8 +23,8 @@ class Ticket:
 
     @property
     def needed_bytes(self) -> int:
-        """Each implementation has buffers and a copy to compare with; the reference works in float64."""
-        return self.job.stored_bytes * (1 + 2 * len(self.settings.impls)) + 24 * self.job.elements
+        """The data exists once, and each implementation has its buffers and a copy of them to compare."""
+        return self.job.stored_bytes * (1 + 2 * len(self.settings.impls)) + self.job.reference_bytes
 
     def settle(self, numbers: Iterable[int], status: Status, reason: str) -> None:
         for number in numbers:

@@ -72,6 +72,10 @@ class Concat(Problem):
     def trivial(self) -> bool:
         return sum(0 not in shape for shape in self.shapes) <= 1 or not any(self.scales)
 
+    @property
+    def reference_bytes(self) -> int:
+        return self.output_bytes if self.sdt == self.ddt and not self.attr_scales else 2 * super().reference_bytes
+
     def followed_tag(self) -> str:
         """As in oneDNN: blocks that every source fills, else the first plain source that shows its order."""
         sources = list(zip(self.source_tags, self.shapes, strict=True))

@@ -108,6 +108,12 @@ class Lstm(Problem):
         projection = self.l * self.dic if "proj" in self.with_ else 0
         return 2 * self.chain * self.directions * self.t * self.mb * self.dhc * (4 * inputs + projection)
 
+    @property
+    def reference_bytes(self) -> int:
+        """One layer's weights in float64, and the gates of all its steps with their bounds."""
+        weights = 4 * self.dhc * (max(self.slc, self.input_width(self.l - 1)) + self.sic)
+        return 24 * weights + 24 * self.t * self.mb * (4 * self.dhc + self.slc) + 2 * super().reference_bytes
+
     def flops_on(self, inputs: Mapping[str, Any]) -> int:
         if "lens" not in inputs or not self.flops:
             return self.flops
