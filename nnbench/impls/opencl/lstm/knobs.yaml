@@ -25,7 +25,5 @@ lstm_inputs:
   rules: []
 
 lstm_recurrence:
-  choices:
-    {RESIDENT: [0], STREAMED: [0], CELLS: [8, 16, 32], TILES: [1, 2], WARPS: [4, 8], TEAMS: [1, 2], CREWS: [1, 2],
-     COLUMNS: [64, 128]}
+  choices: {RESIDENT: [0], CELLS: [8, 16, 32], TILES: [1, 2], TEAMS: [1, 2], CREWS: [1, 2], COLUMNS: [64, 128]}
   rules: []
