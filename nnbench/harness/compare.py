@@ -20,7 +20,7 @@ class Round(NamedTuple):
     fill: str
     inputs: Arrays
     expected: dict[str, Expected]
-    repeats: int = 0  # further calls on the same inputs, for a race or a leak of state to show in
+    repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
 
 
 def flattened(expected: Expected, part: slice) -> Expected:

@@ -40,9 +40,9 @@ def rounds(problem: Problem, load: str | None, settings: Settings) -> Iterator[R
         inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
         yield from [make_round(problem, "loaded", inputs)] * 2  # once for each poison
         return
-    repeats, none = REPEATS if is_quick(problem) and len(settings.fills) > 1 and settings.mode == "C" else 0, True
+    repeats, none = REPEATS if is_quick(problem) and len(settings.fills) > 1 else 0, True
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
-        yield make_round(problem, fill, inputs)._replace(repeats=repeats if none else 0)
+        yield make_round(problem, fill, inputs)._replace(repeats=repeats)
         none = False
     if none:  # the chosen fills have nothing for this problem
         yield make_round(problem, *next(generated_inputs(problem, settings.seed, ("random",))))

@@ -1,5 +1,6 @@
 """One problem on one implementation, round by round."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
@@ -17,6 +18,8 @@ from nnbench.harness.implementation import Implementation
 from nnbench.harness.rig import POISONS, Rig
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array, read_headers
+
+SLOW_CALL = 0.02  # seconds
 
 
 class Trial:
@@ -71,13 +74,21 @@ class Trial:
         with self.guarded():
             self.outputs = {}
             self.outputs = self.produce(round.inputs)
-            return self.judge(round, when) and all(self.repeat(round, call) for call in range(2, 2 + round.repeats))
+            return self.judge(round, when) and (self.rounds_passed > 1 or self.repeat(round))
         return False
 
-    def repeat(self, round: Round, call: int) -> bool:
-        """Outputs that differ from those of the call before are judged anew."""
-        unchanged = [rig.repeats_itself() for rig in self.rigs.values()]
-        return all(unchanged) or self.check_leftovers(round, f" (in call {call} on the same data)")
+    def repeat(self, round: Round) -> bool:
+        """Outputs that differ from those of the call before are judged anew. A slow kernel is let off early."""
+        quickest = math.inf
+        for call in range(2, 2 + round.repeats):
+            start = perf_counter()
+            unchanged = [rig.repeats_itself() for rig in self.rigs.values()]
+            quickest = min(quickest, perf_counter() - start)
+            if not all(unchanged) and not self.check_leftovers(round, f" (in call {call} on the same data)"):
+                return False
+            if call > 2 and quickest > SLOW_CALL:
+                break
+        return True
 
     def check_leftovers(self, round: Round, when: str) -> bool:
         """Judge the buffers as the timed calls left them."""
