@@ -23,8 +23,8 @@ class Ticket:
 
     @property
     def needed_bytes(self) -> int:
-        """The data exists once, and each implementation has its buffers and a copy of them to compare."""
-        return self.job.stored_bytes * (1 + 2 * len(self.settings.impls)) + self.job.reference_bytes
+        """The data of two fills, each implementation's buffers with a copy to compare, and the reference."""
+        return self.job.stored_bytes * (2 + 2 * len(self.settings.impls)) + 3 * self.job.reference_bytes // 2
 
     def settle(self, numbers: Iterable[int], status: Status, reason: str) -> None:
         for number in numbers:

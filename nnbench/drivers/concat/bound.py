@@ -6,6 +6,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.expected import Expected, stored
 from nnbench.ref.concat import concat
 from nnbench.tensors.arrays import Arrays, convert
+from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.types import F32_UNIT
 
 
@@ -14,14 +15,17 @@ def expected(problem: Concat, inputs: Arrays) -> dict[str, Expected]:
     rounds_twice = problem.sdt == "s32" and problem.ddt in ("f16", "bf16")
     if not problem.attr_scales and not rounds_twice:
         return {"dst": Expected(convert(value, problem.ddt), copied=problem.sdt == problem.ddt)}
-    value = value.astype(np.float64, copy=False)
-    inexact = value.astype(np.float32) != value
-    if problem.sdt == "s32":
-        unscaled = concat(problem.but(attr_scales=()), inputs)["dst"]
-        inexact |= unscaled.astype(np.float32) != unscaled
-        if not rounds_twice:
-            inexact &= value != unscaled
-    if not inexact.any():
-        return {"dst": Expected(convert(value, problem.ddt))}
-    roundings = 2 if problem.sdt == "s32" else 1
-    return {"dst": Expected(*stored(value, np.where(inexact, roundings * F32_UNIT * np.abs(value), 0), problem.ddt))}
+    value, bound = np.ascontiguousarray(value, np.float64), np.zeros(value.shape)
+    whole = concat(problem.but(attr_scales=()), inputs)["dst"].reshape(-1) if problem.sdt == "s32" else None
+
+    def work(part: slice) -> None:
+        exact = value.reshape(-1)[part]
+        inexact = exact.astype(np.float32) != exact
+        if whole is not None:
+            inexact |= whole[part].astype(np.float32) != whole[part]
+            inexact &= rounds_twice | (exact != whole[part])
+        error = np.where(inexact, (1 if whole is None else 2) * F32_UNIT * np.abs(exact), 0)
+        exact[:], bound.reshape(-1)[part] = stored(exact, error, problem.ddt)
+
+    in_slabs(work, value.size)
+    return {"dst": Expected(value, bound) if bound.any() else Expected(convert(value, problem.ddt))}
