@@ -20,7 +20,7 @@ PATTERNS = {
     "padded blocks": "--lrn --dir=BWD_D --tag=nChw16c mb2ic37ih3 ic3ih2",
     "box": "--lrn --dir=BWD_D --alg=within mb2ic2ih11iw37ls3",
     "reordered": "--lrn --tag=aBx3b mb2ic25ih3ls19",
-    "rows": "--concat --dt=s8 9x25:9x0:9x45:9x3 3x4099:3x17",
+    "rows": "--concat --dt=s8 9x25:9x0:9x45:9x3 17x4099:17x17",
     "short rows": "--concat --dt=s8 3001x3:3001x2 5x1:5x1",
     "converted rows": "--concat --ddt=s8 --attr-scales=msrc1:common:1.5 7x32:7x64",
     "lines": "--concat --dt=f16 --stag=nchw:nhwc --dtag=nchw,nChw16c 2x9x17x17:2x20x17x17",

@@ -32,7 +32,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     if short and group == 1:
         return False
     width, vectors = (
-        (SHORT_WIDTH, knobs["STRIPES"]) if short else (knobs["BYTES"] // copy.element_size, knobs["VECTORS"])
+        (SHORT_WIDTH, knobs["STRIPES"]) if short else (min(16, knobs["BYTES"] // copy.element_size), knobs["VECTORS"])
     )
     period = row // math.gcd(row, width)  # in vectors
     stripe = ceil_div(group, period) * period if short else 1
