@@ -18,6 +18,7 @@ PARAMETERS: dict[str, tuple[float | None, ...]] = {
     "scaledtanh": (None, None),
     "hardsigmoid": (0.2, 0.5),
 }
+FRACTIONS = ("sigmoid", "hardsigmoid")  # from 0 to 1
 BOUNDED = ("sigmoid", "tanh", "softsign", "hardsigmoid", "scaledtanh")
 NAME = choice(*PARAMETERS)
 

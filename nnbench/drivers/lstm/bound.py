@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.lstm.activations import BOUNDED, Activation
+from nnbench.drivers.lstm.activations import BOUNDED, FRACTIONS, Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm
 from nnbench.drivers.lstm.variants import SHADOWS
 from nnbench.ref.lstm import FUNCTIONS, Cell, Step, clamp, lstm
@@ -28,8 +28,10 @@ SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # from
 NEAR = 0.2  # within this reach r, neither slope grows by more than 1 + 2r
 
 
-def can_explode(problem: Lstm) -> bool:
-    return problem.couple == "cldnn" or any(activation.name not in BOUNDED for activation in problem.act)
+def is_tame(problem: Lstm) -> bool:
+    """Whether the state stays small whatever enters the gates."""
+    fractions = all(gate.name in FRACTIONS for gate in problem.act[::3])
+    return fractions and problem.couple != "cldnn" and all(activation.name in BOUNDED for activation in problem.act)
 
 
 class Spreading(NamedTuple):
@@ -70,10 +72,12 @@ class BoundedCell(Cell):
         types = TYPES[problem.dt], TYPES[problem.cdt or problem.dt]
         self.unit, self.tiny = max(t.unit for t in types), max(t.tiny for t in types)
         self.noise, self.floor = NOISE * self.unit**2, 2 * self.tiny**2  # a subnormal may be flushed
-        self.ceiling = min(t.greatest for t in types) / 2 if can_explode(problem) else None
+        self.ceiling = None if is_tame(problem) else min(t.greatest for t in types) / 2
         self.spreading = {name: Spreading.of(weights[name]) for name in weights.keys() & {"w", "r", "proj"}}
         # The error of c comes back through the gates, in step with itself: much so for few cells or a peephole.
-        self.least_feedback = self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights))
+        # So does the lasting error of a cell in the layer below, above all in f32, whose activations may lean.
+        from_below = (0.3 if problem.dt == "f32" else 0.1) * (layer > 0)
+        self.least_feedback = self.feedback = max(1 / problem.dhc, 0.5 * ("peep" in weights), from_below)
         self.glimpse: Array | float = np.nan  # of the step before's input
 
     @staticmethod
@@ -181,6 +185,11 @@ class BoundedCell(Cell):
         return steps[0] if len(steps) == 1 else Step(*(np.concatenate(parts, 1) for parts in zip(*steps, strict=True)))
 
 
+def is_calm(problem: Lstm) -> bool:
+    """Whether generated data is far from chaos. Over some steps, a peephole or a norm can amplify an error."""
+    return is_tame(problem) and (problem.t <= 8 or not {"peep", "ln"} & set(problem.with_))
+
+
 def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]]) -> float:
     """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by how much."""
     used = 0.0
@@ -197,7 +206,7 @@ def expected(problem: Lstm, inputs: Arrays, loaded: bool = False) -> dict[str, E
         name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
         for name, (value, variance) in lstm(problem, inputs, BoundedCell).items()
     }
-    if not loaded and not can_explode(problem):
+    if not loaded and is_calm(problem):
         return {name: Expected(*pair) for name, pair in results.items()}
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
         for value, bound in results.values():  # float64 overflows later than a kernel, and in other ways

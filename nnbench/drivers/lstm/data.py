@@ -8,15 +8,15 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Dice, landmarks, signed, uniform
-from nnbench.drivers.lstm.activations import BOUNDED
-from nnbench.drivers.lstm.bound import can_explode
+from nnbench.drivers.lstm.activations import BOUNDED, FRACTIONS
+from nnbench.drivers.lstm.bound import is_tame
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.spec import TensorSpec
 
-FRACTIONS = ("sigmoid", "hardsigmoid")  # gates from 0 to 1
 THROUGH_ZERO = ("tanh", "softsign", "scaledtanh", "relu", "leakyrelu", "elu")
 TWINS = [1, -3]  # channels of src
+HELD_STEPS = 32
 FAINT = 2**-7  # no signal is made weaker than this, so that f16 holds it and the weights that read it
 
 
@@ -27,11 +27,6 @@ def calm(problem: Lstm) -> float:
         return 1.0
     steepest = max(max(1, abs(gate.alpha) * max(1, abs(gate.beta))) for gate in gates)
     return (0.7 if all(gate.name in BOUNDED for gate in gates) else 0.35) / steepest
-
-
-def is_tame(problem: Lstm) -> bool:
-    """Whether the state stays small whatever enters the gates."""
-    return calm(problem) == 1 and not can_explode(problem)
 
 
 def gain(problem: Lstm) -> float:
@@ -88,9 +83,11 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
     if is_tame(p) and not special:  # these cells remember for long
         name, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
         put(name, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
-    elif is_tame(p):  # these hold what a strong start puts in; and a few gates are far into saturation
-        put("f", long, 4)
-        put("i", long, -4)
+    elif is_tame(p):
+        if p.t <= HELD_STEPS:  # these hold what a strong start puts in; over more steps they would only gather errors
+            put("f", long, 4)
+            put("i", long, -4)
+        # A few gates are far into saturation.
         for number, name in enumerate("ifzo" * 2):
             put(name, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
     if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and is_tame(p))):  # even a wide clip must bite
