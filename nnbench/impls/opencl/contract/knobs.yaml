@@ -20,6 +20,7 @@ contract:
     - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ITEMS_PER_UNIT: 1536, SPLIT_ITEMS: 1536}}
     - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
     - {when: {size: 2, rows: 0, length: [0, 32767]}, set: {SPLIT_ITEMS: 1024}}
+    - {when: {length: [32768, 1048575]}, set: {SPLIT_ITEMS: 3072}}
     - {device: nvidia, set: {GROUP: 512}}
-    - {device: nvidia, when: {length: [0, 32767]}, set: {GROUP: 256}}
+    - {device: nvidia, when: {length: [0, 1048575]}, set: {GROUP: 256}}
     - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
