@@ -25,7 +25,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     dump: str | None = None
     elapsed_ms: float = 0.0  # this test's share of the run's time
 
-    # Mode P. A test that fails only on other fills than the timed one is still timed.
+    # Mode P. A failed test has these if it was right on the timed fill, or is of a built-in implementation.
     median_ms: float | None = None
     min_ms: float | None = None
     mean_ms: float | None = None

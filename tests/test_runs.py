@@ -226,3 +226,40 @@ def test_without_a_linker_the_default_run_goes_on_with_numba(monkeypatch):
     assert result.stdout.splitlines()[-1].startswith("tests:1 passed:1")
     assert result.stderr.count("going on without opencl") == 1
     assert nnbench("--impl=opencl", "--concat").returncode == nnbench("--engine=gpu", "--concat").returncode == 2
+
+
+GPU_PLUG_IN = """
+import os, time, nnbench
+from lrn_numpy import lrn as right
+
+def open_device(engine):
+    return nnbench.Device("imagined", "gpu")
+
+def lrn(problem, tensors, device):
+    def use(what, work):
+        start = time.monotonic()
+        work()
+        time.sleep(0.003)
+        with open("uses", "a") as log:
+            print(os.getpid(), what, start, time.monotonic(), file=log)
+
+    class Call(nnbench.Call):
+        def seconds(self, calls):
+            use("timed", run)
+            return 1e-3
+
+    run = right(problem, tensors)
+    return Call(lambda: use("checked", run))
+"""
+
+
+def test_workers_never_share_a_gpu_while_one_of_them_times():
+    Path("gpu.py").write_text(GPU_PLUG_IN)
+    arguments = "--mode=P --engine=gpu --jobs=3 --fix-times-per-prb=12 --impl=gpu.py --repeats-per-prb=12 --lrn ic5"
+    assert nnbench(*arguments.split()).returncode == 0
+    uses = [
+        (pid, what, float(a), float(b)) for pid, what, a, b in map(str.split, Path("uses").read_text().splitlines())
+    ]
+    assert len({pid for pid, *_ in uses}) > 1
+    for pid, what, start, end in uses:
+        assert what != "timed" or not any(other != pid and a < end and start < b for other, _, a, b in uses)

@@ -83,7 +83,7 @@ def command(
                 return
 
     with ExitStack() as stack:
-        lanes, shrinker = local_lanes(jobs, settings, stack), stack.enter_context(Worker())
+        lanes, shrinker = local_lanes(jobs, stack), stack.enter_context(Worker())
         settings = usable(lanes[0], settings, warn)
         console = Console(0, timed=False, verbose=0, quiet=True)
         stack.callback(console.close)

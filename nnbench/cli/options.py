@@ -18,7 +18,11 @@ GRAMMAR_CONTEXT = {"ignore_unknown_options": True, "token_normalize_func": str.l
 
 
 jobs_option = click.option(
-    "--jobs", default=1, type=click.IntRange(1, 1024), metavar="N", help="Checks in N processes. Timing uses one."
+    "--jobs",
+    default=1,
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Checks in N processes. Timing on a CPU uses one.",
 )
 
 

@@ -1,6 +1,7 @@
 """What a command line asks to have run, and the records of running it."""
 
 import re
+import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -53,8 +54,16 @@ class Plan:
             from nnbench.runner.cluster import ClusterLane
 
             self.lanes = [ClusterLane(self.cluster, self.settings, stack)]
-        self.lanes = self.lanes or local_lanes(self.workers, self.settings, stack)
+        timed = self.settings.mode == "P"
+        self.lanes = self.lanes or local_lanes(
+            1 if timed and self.settings.engine.kind != "gpu" else self.workers, stack
+        )
         self.settings = usable(self.lanes[0], self.settings, warn)
+        if timed and not self.settings.only_gpus:  # the processor is a device that is timed
+            del self.lanes[1:]
+        if timed and len(self.lanes) > 1:
+            lock = stack.enter_context(tempfile.NamedTemporaryFile(prefix="nnbench-"))  # noqa: SIM115
+            self.settings = replace(self.settings, gpu_lock=lock.name)
         return self.records(stack)
 
     def records(self, stack: ExitStack) -> Iterator[Record]:

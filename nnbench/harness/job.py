@@ -70,15 +70,24 @@ def timing_fields(timing: Timing, flops: int) -> dict[str, Any]:
     }
 
 
-def time_trials(trials: list[Trial], round: Round, settings: Settings) -> list[Timing]:
-    """Of those that are right on this data before, during and after the timing."""
-    fit = [trial for trial in trials if trial.rigs and not trial.broken and trial.check(round)]
-    timings, after = measure(fit, settings), " (after timing)"
-    return [
-        timing
-        for timing in timings
-        if not timing.trial.broken and timing.trial.check_leftovers(round, after) and timing.trial.check(round, after)
-    ]
+def time_trials(trials: list[Trial], round: Round, in_place: bool, settings: Settings) -> list[Timing]:
+    """Of those that are right on this data before, during and after the timing. `in_place`: they ran it last.
+
+    A peer is timed even where it misses the bound, lest a ratio to a slower one should flatter our kernels.
+    """
+
+    def is_fit(trial: Trial, right: Callable[[], bool]) -> bool:
+        runnable = bool(trial.rigs) and not trial.broken and trial.declined is None
+        return runnable and (right() or trial.implementation.built_in) and not trial.broken
+
+    def right_before(trial: Trial) -> bool:
+        return trial.open if in_place else trial.check(round)
+
+    def right_after(trial: Trial) -> bool:
+        return trial.check_leftovers(round, " (after timing)") and trial.check(round, " (after timing)")
+
+    timings = measure([trial for trial in trials if is_fit(trial, partial(right_before, trial))], settings)
+    return [timing for timing in timings if is_fit(timing.trial, partial(right_after, timing.trial))]
 
 
 def verdict(trial: Trial, doubt: str) -> dict[str, Any]:
@@ -121,7 +130,7 @@ def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: 
             if not any(trial.open for trial in trials):
                 break
         if timed:
-            timings = time_trials([trial for trial in trials if trial.rounds_passed], timed, settings)
+            timings = time_trials(trials, timed, number == 0, settings)
     enter(None, "limits" if timings else "reference")
     flops = problem.flops_on(timed.inputs) if timed else problem.flops
     figures = {timing.trial: timing_fields(timing, flops) for timing in timings}

@@ -79,6 +79,7 @@ class Rig:
         self.enter("run")
         self.call.run()
         self.call.download()
+        self.enter("check")
         return before == [raw.tobytes() for raw in outputs]
 
     def collect(self) -> Arrays:

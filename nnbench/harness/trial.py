@@ -92,8 +92,13 @@ class Trial:
 
     def check_leftovers(self, round: Round, when: str) -> bool:
         """Judge the buffers as the timed calls left them."""
+
+        def collect(key: object, *_: object) -> Arrays:
+            self.enter("run")
+            return self.rigs[key].collect()
+
         with self.guarded():
-            self.outputs = self.through_calls(round.inputs, lambda key, *_: self.rigs[key].collect())
+            self.outputs = self.through_calls(round.inputs, collect)
             return self.judge(round, when)
         return False
 

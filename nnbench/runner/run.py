@@ -20,25 +20,25 @@ MOST_OPEN = 4096  # tickets that may wait for an earlier one
 WORKER_BYTES = 400 << 20  # a worker with its compilers loaded
 
 
-def local_lanes(count: int, settings: Settings, stack: ExitStack) -> list[Lane]:
-    """As many as the memory allows; one in mode P, where nothing else of ours may run."""
-    count = 1 if settings.mode == "P" else max(1, min(count, available_memory() // 2 // WORKER_BYTES))
+def local_lanes(count: int, stack: ExitStack) -> list[Lane]:
+    """As many as the memory allows. A worker starts when it gets its first task."""
+    count = max(1, min(count, available_memory() // 2 // WORKER_BYTES))
     return [LocalLane(stack.enter_context(Worker(sharing=count))) for _ in range(count)]
 
 
 def usable(lane: Lane, settings: Settings, warn: Callable[[str], None]) -> Settings:
     """Without the default implementations that cannot run here. One that was asked for has to."""
-    kept = []
+    kept = {}
     for number, impl in enumerate(settings.impls):
         if isinstance(found := lane.find_device(settings, number), Device):
-            kept.append(impl)
+            kept[impl] = found.kind
         elif impl.asked_for:
             raise UsageError(f"cannot use {impl.name}: {found}")
         else:
             warn(f"going on without {impl.name}: {found}")
     if not kept:
         raise UsageError("no implementation can run on this machine")
-    return replace(settings, impls=tuple(kept))
+    return replace(settings, impls=tuple(kept), only_gpus=set(kept.values()) == {"gpu"})
 
 
 def run_tickets(tickets: Iterable[Ticket], lanes: Sequence[Lane]) -> Iterator[Record]:

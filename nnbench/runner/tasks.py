@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import traceback
-from functools import partial
 
 from nnbench.errors import Unavailable, UsageError
 from nnbench.job import Job
@@ -13,6 +12,7 @@ from nnbench.limits import Limits
 from nnbench.plugin import Device
 from nnbench.record import Record
 from nnbench.runner.stage import StageBoard
+from nnbench.runner.turns import turns_on
 from nnbench.settings import Settings
 
 PR_SET_PDEATHSIG = 1
@@ -52,12 +52,18 @@ def run(index: int, job: Job, settings: Settings, chosen: list[int]) -> list[Rec
     board.post(index, None, "reference")
     from nnbench.harness.job import run_job
 
+    def enter(impl: int | None, stage: str) -> None:
+        if settings.gpu_lock and (turns := turns_on(settings.gpu_lock)).held != turns.needed(stage):
+            board.post(index, None, "waiting")
+            turns.take(stage)
+        board.post(index, impl, stage)
+
     def outcome(status: str, reason: str, detail: str = "") -> list[Record]:
         impls = (settings.impls[number] for number in chosen)
         return [job.record(index, impl, settings, status=status, reason=reason, detail=detail) for impl in impls]
 
     try:
-        return run_job(index, job, settings, chosen, partial(board.post, index))
+        return run_job(index, job, settings, chosen, enter)
     except UsageError:
         raise
     except MemoryError:
@@ -65,7 +71,7 @@ def run(index: int, job: Job, settings: Settings, chosen: list[int]) -> list[Rec
     except Exception as error:  # one problem's trouble must not cost the run
         return outcome("FAILED", f"exception in {board.read().name}: {error!r}", traceback.format_exc().rstrip())
     finally:
-        board.post(index, None, "idle")
+        enter(None, "idle")
 
 
 def limits(device: Device, index: int, again: bool) -> Limits | None:
