@@ -70,7 +70,8 @@ class Concat(Problem):
 
     @property
     def trivial(self) -> bool:
-        return sum(0 not in shape for shape in self.shapes) <= 1 or not any(self.scales)
+        scales = [scale for scale, shape in zip(self.scales, self.shapes, strict=True) if 0 not in shape]
+        return len(scales) <= 1 or not any(scales) or (self.sdt == self.ddt == "u8" and max(scales) <= 0)
 
     @property
     def reference_bytes(self) -> int:
