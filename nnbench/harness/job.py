@@ -70,7 +70,7 @@ def timing_fields(timing: Timing, flops: int) -> dict[str, Any]:
     }
 
 
-def time_trials(trials: list[Trial], round: Round, in_place: bool, settings: Settings) -> list[Timing]:
+def time_trials(trials: list[Trial], round: Round, settings: Settings, in_place: bool = False) -> list[Timing]:
     """Of those that are right on this data before, during and after the timing. `in_place`: they ran it last.
 
     A peer is timed even where it misses the bound, lest a ratio to a slower one should flatter our kernels.
@@ -130,7 +130,7 @@ def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: 
             if not any(trial.open for trial in trials):
                 break
         if timed:
-            timings = time_trials(trials, timed, number == 0, settings)
+            timings = time_trials(trials, timed, settings, in_place=number == 0)
     enter(None, "limits" if timings else "reference")
     flops = problem.flops_on(timed.inputs) if timed else problem.flops
     figures = {timing.trial: timing_fields(timing, flops) for timing in timings}
