@@ -218,6 +218,13 @@ def test_a_shared_damaged_or_unwritable_cache_costs_only_time(monkeypatch):
     assert nnbench(*arguments).returncode == 0
 
 
+def test_a_home_that_cannot_be_written_costs_only_time(monkeypatch):
+    for name in "NNBENCH_CACHE", "POCL_CACHE_DIR", "XDG_CACHE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", "/dev/null/home")
+    assert nnbench("--concat", "2x3:2x4").stdout.splitlines()[-1].startswith("tests:2 passed:2")
+
+
 def test_without_a_linker_the_default_run_goes_on_with_numba(monkeypatch):
     if "gpu" in nnbench("devices").stdout:
         pytest.skip("OpenCL needs no linker for this machine's GPU")

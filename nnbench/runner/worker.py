@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import loky
+import platformdirs
 
 from nnbench.machine import thread_count
 from nnbench.runner import tasks
@@ -41,10 +43,22 @@ def allowance(stage: str, timeout: float) -> float:
     return max(5 * timeout, 60) if stage in COMPILING_STAGES else float("inf")
 
 
+@cache
+def stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
+    """Where the user's cache folder cannot be written, since PoCL and pyopencl do not run without one."""
+    try:
+        tempfile.TemporaryFile(dir=platformdirs.user_cache_dir(ensure_exists=True)).close()
+    except OSError:
+        return tempfile.TemporaryDirectory(prefix="nnbench-")
+    return None
+
+
 class Worker:
     def __init__(self, sharing: int = 1) -> None:
         """`sharing`: how many workers share the cores."""
         self.environment = ENVIRONMENT | {"OPENBLAS_NUM_THREADS": str(max(1, thread_count() // sharing))}
+        if folder := stand_in_cache():
+            self.environment["XDG_CACHE_HOME"] = folder.name
         self.board_file = tempfile.NamedTemporaryFile(prefix="nnbench-")  # noqa: SIM115 (it lives as long as the worker)
         self.board = StageBoard(self.board_file.name)
         self.executor: Any = None
