@@ -80,3 +80,22 @@ def test_a_damaged_file_gives_a_message_or_the_clean_result(tmp_path):
         except nnbench.UsageError:
             refused += 1
     assert refused > 50
+
+
+def test_a_repro_keeps_the_options_that_differ_from_the_file(tmp_path):
+    first = loaded(tmp_path, f"--dump={tmp_path} --lrn --ls=4 --even=low", src=SRC)
+    (second,) = nnbench.run(["--lrn", "--ls=2", "--even=high", f"--load={first.dump}"], PLUG_IN)
+    assert second.problem == "--lrn mb2ic6iw4ls2"
+    assert [nnbench.run(record.repro)[0].problem for record in (first, second)] == [first.problem, second.problem]
+
+
+@pytest.mark.parametrize(("dst", "status"), [([127, 7], "PASSED"), ([200, 7], "FAILED"), ([127, 7.3], "FAILED")])
+def test_a_files_integer_results_are_judged_as_they_are(tmp_path, dst, status):
+    arrays = {"src": np.array([[100, 100], [3, 4]], np.int8), "dst": np.array(dst)[:, None]}
+    assert loaded(tmp_path, "--contract --axes=1", "file", **arrays).status == status
+
+
+def test_outputs_that_a_file_lacks_are_named(tmp_path):
+    (first,) = nnbench.run([f"--dump={tmp_path}", "--lstm", "t2sic4"], "torch")
+    arrays = {name: values for name, values in np.load(first.dump).items() if name not in ("dst", "cn")}
+    assert loaded(tmp_path, "", "file", **arrays).reason == "not in the file, so not judged: dst, cn"

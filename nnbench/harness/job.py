@@ -102,7 +102,7 @@ def verdict(trial: Trial, doubt: str) -> dict[str, Any]:
     if trial.failure:
         fields |= {"status": "FAILED", "reason": trial.failure.reason, "detail": trial.failure.detail}
     else:
-        fields |= {"status": "MISTRUSTED" if doubt else "PASSED", "reason": doubt}
+        fields |= {"status": "MISTRUSTED" if doubt else "PASSED", "reason": doubt or trial.remark}
     return fields | {"bound_used": None if trial.broken else trial.bound_used}
 
 

@@ -16,8 +16,9 @@ from nnbench.harness.explain import explain
 from nnbench.harness.failure import Failure, exception_failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.rig import POISONS, Rig
-from nnbench.tensors.arrays import Arrays, convert
+from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.files import read_array, read_headers
+from nnbench.tensors.types import FLOATS
 
 SLOW_CALL = 0.02  # seconds
 
@@ -32,6 +33,7 @@ class Trial:
         self.rounds_passed = 0
         self.bound_used = self.seconds = 0.0
         self.failure: Failure | None = None
+        self.remark = ""  # on a pass
         self.declined: str | None = None
         self.broken = False  # it raised, or wrote where it should not: it is not called again
         self.outputs: Arrays = {}  # of the latest round
@@ -135,4 +137,15 @@ class FileTrial(Trial):
         specs = {name: spec for name, spec in self.problem.outputs.items() if name in held}
         if not specs:
             raise Failure(f"no output: the file holds none of {', '.join(self.problem.outputs)}")
-        return {name: convert(read_array(self.load, name), spec.type).copy() for name, spec in specs.items()}
+        if absent := [name for name in self.problem.outputs if name not in held]:
+            self.remark = f"not in the file, so not judged: {', '.join(absent)}"
+        return {name: self.read_output(self.load, name, spec.type) for name, spec in specs.items()}
+
+    @staticmethod
+    def read_output(path: str, name: str, type: str) -> Array:
+        """Saturating or rounding an integer result is the kernel's job, so it is not done for it."""
+        held = read_array(path, name)
+        stored = convert(held, type).copy()
+        if type not in FLOATS and (strays := held[stored != held]).size:
+            raise Failure(f"mismatch: {strays.size} elements of {name}, such as {strays[0]}, are no values of {type}")
+        return stored

@@ -50,7 +50,7 @@ class Request(NamedTuple):
             try:
                 job = self.job(chosen)
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
-                typed = (f"--{self.driver.name}", *(choice.word for choice in chosen), self.token.text)
+                typed = self.typed(chosen)
                 job = Job(self.driver.primitive or self.driver.name, typed, typed, settled=self.verdict_on(refusal))
             if self.expect is not None:
                 repro = (job.repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *job.repro[1:])
@@ -68,9 +68,11 @@ class Request(NamedTuple):
             return Job.of(self.driver.parse(values, self.token.text))
         job = Job.of(problem := self.file.problem(self.driver, values))
         self.file.validate(problem, rounding=bool(values.keys() & {"dt", "sdt", "cfg"}))
-        # A repro names no default, yet it is the type option that lets the file's floats be rounded.
-        types = (c.word for c in chosen if c.key in ("dt", "sdt") and not any(f"--{c.key}=" in w for w in job.words))
-        return replace(job, repro=(*job.words[:-1], *types, self.token.text), load=self.file.path)
+        # The canonical words lack the defaults and the descriptor, which are what may differ from the file's own.
+        return replace(job, repro=self.typed(chosen), load=self.file.path)
+
+    def typed(self, chosen: tuple[Choice, ...]) -> tuple[str, ...]:
+        return f"--{self.driver.name}", *(choice.word for choice in chosen), self.token.text
 
     def verdict_on(self, refusal: Exception) -> tuple[Status, str]:
         message = str(refusal)

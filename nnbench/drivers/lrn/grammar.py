@@ -16,7 +16,7 @@ def build(values: Values, keys: dict[str, Any]) -> Lrn:
         options.setdefault("even", EVEN_RULES[like])
     if mb := options.pop("mb", 0):
         keys["mb"] = mb
-    return Lrn(**options | keys)
+    return Lrn(**keys | options)
 
 
 def parse(values: Values, descriptor: str) -> Lrn:
@@ -57,7 +57,9 @@ DRIVERS = (
             Option("like", choice(*EVEN_RULES), "That framework's rule for even windows, unless --even is given."),
             Option("mb", INTEGER, "Overrides the descriptor's batch, unless it is 0."),
             *(
-                Option(key, INTEGER if key == "ls" else NUMBER, f"{key}, for --load or a descriptor without it.")
+                Option(
+                    key, INTEGER if key == "ls" else NUMBER, f"Gives {key} for --load, and overrides the descriptor's."
+                )
                 for key in PARAMETERS
             ),
         ),
