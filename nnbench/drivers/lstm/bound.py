@@ -23,6 +23,7 @@ NOISE = SIGMAS**2 / 3  # a rounding is uniform within one unit
 ACTIVATION_ERROR = 24 * F32_UNIT  # of the result, or of 1 if that is more
 LEANING_ERROR = 12 * F32_UNIT  # the part of it that may have one sign throughout
 SHADOW_SHARE = 0.7  # of the bound, which correct LSTMs use at most on calm data
+FEW_CELLS = 16
 SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # from the result
 NEAR = 0.2  # within this reach r, neither slope grows by more than 1 + 2r
@@ -186,8 +187,12 @@ class BoundedCell(Cell):
 
 
 def is_calm(problem: Lstm) -> bool:
-    """Whether generated data is far from chaos. Over some steps, a peephole or a norm can amplify an error."""
-    return is_tame(problem) and (problem.t <= 8 or not {"peep", "ln"} & set(problem.with_))
+    """Whether generated data is far from chaos.
+
+    Over some steps, a peephole or a norm can amplify an error. So can a few cells that hover between two stable states.
+    """
+    may_amplify = bool({"peep", "ln"} & set(problem.with_)) or min(problem.dhc, problem.dic) < FEW_CELLS
+    return is_tame(problem) and (problem.t <= 8 or not may_amplify)
 
 
 def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]]) -> float:
