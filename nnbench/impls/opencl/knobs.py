@@ -46,7 +46,7 @@ def read_table() -> dict[str, list[Rule]]:
     if not path.is_file():
         return {}
     try:
-        table = yaml.safe_load(path.read_text())
+        table = yaml.safe_load(path.read_bytes())
         if table["version"] == TABLE_VERSION and all(all(map(is_rule, rules)) for rules in table["kernels"].values()):
             return dict(table["kernels"])
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
@@ -120,5 +120,5 @@ class Knobs:
         text = yaml.safe_dump({"version": TABLE_VERSION, "kernels": table}, default_flow_style=None, sort_keys=False)
         with complaining("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(HEADING + text)
+            path.write_text(HEADING + text, encoding="utf-8")
         return path
