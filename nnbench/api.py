@@ -100,7 +100,7 @@ def run(arguments: Arguments, impl: Implementation | Sequence[Implementation] = 
     sources = impl if isinstance(impl, Sequence) and not isinstance(impl, str) else [impl]
     if added := tuple(map(as_impl, sources)):
         plan.settings = replace(plan.settings, impls=plan.settings.impls * bool(options["impl"]) + added)
-    records, reported = [], set(map(id, plan.earlier))
+    records = []
     with ExitStack() as stack:
         if plan.workers == 1:
             plan.lanes = [LocalLane(worker := own_worker())]
@@ -109,7 +109,7 @@ def run(arguments: Arguments, impl: Implementation | Sequence[Implementation] = 
         reports = stack.enter_context(closing(open_reports(options["report_paths"], options["resume"])))
         for record in stream:
             records.append(record)
-            if id(record) not in reported:
+            if plan.is_new(record):
                 reports.add(record)
     return records
 

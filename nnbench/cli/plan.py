@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,14 @@ class Plan:
     def record_count(self) -> int:
         return len(self.indices) * (1 if self.settings.mode == "L" else len(self.settings.impls))
 
+    @cached_property
+    def earlier_ids(self) -> frozenset[int]:
+        return frozenset(map(id, self.earlier))
+
+    def is_new(self, record: Record) -> bool:
+        """By identity, since a problem that is listed twice may give equal records."""
+        return id(record) not in self.earlier_ids
+
     def start(self, stack: ExitStack, warn: Callable[[str], None]) -> Iterator[Record]:
         """What can stop a run from starting has happened on return."""
         if self.settings.mode == "L":
@@ -72,7 +81,7 @@ class Plan:
         from nnbench.runner.ticket import Ticket
         from nnbench.runner.worker import Worker
 
-        done, reused = defaultdict[str, deque[Record]](deque), set(map(id, self.earlier))
+        done = defaultdict[str, deque[Record]](deque)
         for record in self.earlier:
             done[record.repro].append(record)
 
@@ -83,7 +92,7 @@ class Plan:
 
         shrinker = stack.enter_context(Worker()) if self.shrink else None
         for record in run_tickets(map(ticket, self.indices), self.lanes):
-            if shrinker and record.status == "FAILED" and id(record) not in reused:
+            if shrinker and record.status == "FAILED" and self.is_new(record):
                 yield with_smallest(record, shrink(self.jobs[record.index], record, self.settings, shrinker))
             else:
                 yield record

@@ -123,9 +123,8 @@ def command(
         )
         stack.callback(console.close)
         reports = stack.enter_context(closing(open_reports(options["report_paths"], options["resume"], baseline)))
-        reported = set(map(id, plan.earlier))
         for record in records:
-            if id(record) not in reported:
+            if plan.is_new(record):
                 reports.add(record)
             console.add(record)
     return exit_code(console.tally.statuses, gates)

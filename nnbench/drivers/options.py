@@ -119,7 +119,6 @@ BOOLEAN = Kind("true|false", lambda text: _truth.parse(text) == "true", lambda v
 INTEGER = Kind("N", parse_integer)
 NUMBER = Kind("X", parse_number, show_number)
 DIMS = Kind("AxB...", parse_dims, show_dims)
-TEXT = Kind("TEXT", str)
 TAG = Kind("TAG", parse_tag)
 # None follows the sources. benchdnn spells that in two ways.
 DST_TAG = Kind("TAG", lambda text: None if text.lower() in ("any", "undef") else parse_tag(text))

@@ -55,6 +55,14 @@ class Layout:
         return self.offset + sum(index[t.axis] // t.divisor % t.extent * t.stride for t in self.terms)
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
 def show_dims(dims: Dims) -> str:
     return "x".join(map(str, dims))
 
@@ -106,7 +114,7 @@ def make_layout(dims: Dims, tag: str = "abx", border: Dims = (), gap_axis: int |
         divisors[axis] *= size
         stride *= size
     for axis in reversed(axes):
-        extent, margin = -(-dims[axis] // divisors[axis]), border[axis] if border else 0
+        extent, margin = ceil_div(dims[axis], divisors[axis]), border[axis] if border else 0
         stride += axis == gap_axis
         terms.append(Term(axis, divisors[axis], extent, stride))
         offset += margin * stride

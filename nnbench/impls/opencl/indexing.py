@@ -11,10 +11,6 @@ from nnbench.tensors.layout import Layout, Term
 WIDE_FROM = 1 << 30  # elements; kernels compute addresses somewhat beyond a tensor's end
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def power_of_two_from(count: int) -> int:
     """The least that is not below `count`."""
     return 1 << max(0, count - 1).bit_length()

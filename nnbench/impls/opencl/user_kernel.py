@@ -16,8 +16,8 @@ from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable, Unsupported, suggestion
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice, expand_includes, open_device
-from nnbench.impls.opencl.indexing import ceil_div
 from nnbench.impls.opencl.user_header import Numbers, constants, header
+from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.tensor import Tensors
 
 COMMENT = re.compile(r"/\*\s*nnbench\b(.*?)\*/", re.DOTALL)

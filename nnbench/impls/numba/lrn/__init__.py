@@ -9,6 +9,7 @@ from nnbench.impls.numba.lrn.kernel import UNROLLED_TAPS, Plan, lrn_kernel, scra
 from nnbench.impls.numba.lrn.tiles import tiling
 from nnbench.impls.numba.threads import THREADS, launcher, task_count
 from nnbench.plugin import Device
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import Tensors
 
 BYTES_PER_ELEMENT = 16  # that a copy moves in the time that one element takes
@@ -21,8 +22,8 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
         return launcher([])
     tiles, runs, windows, span, lanes = tiling(src.layout, problem.window_axes, *problem.reach)
     *early, (stride, below, above) = windows
-    margin = -(-max(stride * max(reach) for stride, *reach in windows) // lanes) * lanes + 2 * lanes
-    area, taps = -(-span // 16) * 16 + 2 * margin, below + above + 1
+    margin = round_up(max(stride * max(reach) for stride, *reach in windows), lanes) + 2 * lanes
+    area, taps = round_up(span, 16) + 2 * margin, below + above + 1
     tasks = task_count(src.layout.size * BYTES_PER_ELEMENT, len(tiles) - 1)
     plan = Plan(
         src=data_of(src),

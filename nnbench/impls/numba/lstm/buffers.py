@@ -13,6 +13,7 @@ from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address, load, pointer_to, store
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import round_up
 
 BLOCK = 4 * LANES  # columns of a product: the four gates of one vector of cells
 HUGE_PAGE = 2 << 20
@@ -21,10 +22,6 @@ HUGE_PAGE = 2 << 20
 IN_PIECES = {"bf16": "bf16", "f16": "s32", "f32": "s64"}
 PIECES = {"bf16": 1, "s32": 2, "s64": 3}
 RUN = 32
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 def allocate(count: int, element: str = "f32") -> Pointer:

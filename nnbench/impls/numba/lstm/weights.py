@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.impls.numba.lstm.buffers import BLOCK, holding, round_up
+from nnbench.impls.numba.lstm.buffers import BLOCK, holding
 from nnbench.impls.numba.lstm.tiles import Engine, pack
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import Tensors
 
 

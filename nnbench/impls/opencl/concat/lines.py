@@ -14,9 +14,9 @@ import pyopencl as cl
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy, Part
-from nnbench.impls.opencl.indexing import ceil_div, divisor
+from nnbench.impls.opencl.indexing import divisor
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import Layout
+from nnbench.tensors.layout import Layout, ceil_div
 
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 LONG = 16  # elements that make a line worth its entry, or a stride too wide to matter to coalescing

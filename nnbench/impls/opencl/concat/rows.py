@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
-from nnbench.impls.opencl.indexing import ceil_div, divisor, real_terms
-from nnbench.tensors.layout import Layout, Term
+from nnbench.impls.opencl.indexing import divisor, real_terms
+from nnbench.tensors.layout import Layout, Term, ceil_div
 
 SHORT_WIDTH = 4
 

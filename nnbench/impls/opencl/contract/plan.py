@@ -7,8 +7,9 @@ import numpy as np
 
 from nnbench.impls.opencl.contract.fold import Folded
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.indexing import Divisor, ceil_div, divisor, power_of_two_from
+from nnbench.impls.opencl.indexing import Divisor, divisor, power_of_two_from
 from nnbench.impls.opencl.knobs import Values
+from nnbench.tensors.layout import ceil_div
 
 SERIAL_WIDTH = 8
 WARP = 32

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from nnbench.impls.opencl.indexing import Indexing, ceil_div, divisor, real_terms
+from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
 from nnbench.impls.opencl.lrn.task import Task
-from nnbench.tensors.layout import Layout, Term
+from nnbench.tensors.layout import Layout, Term, ceil_div
 
 MOST_UNROLLED = 49  # taps in a window
 NARROWEST = 32  # elements in a row; neighbouring items take neighbouring ones

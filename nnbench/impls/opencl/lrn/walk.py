@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.impls.opencl.indexing import Indexing, ceil_div, divisor
+from nnbench.impls.opencl.indexing import Indexing, divisor
 from nnbench.impls.opencl.lrn.task import Task
-from nnbench.tensors.layout import Layout, Term
+from nnbench.tensors.layout import Layout, Term, ceil_div
 from nnbench.tensors.types import TYPES
 
 LONGEST_REACH = 8  # a window is compiled in, and may not span more than a neighbouring vector

@@ -21,14 +21,6 @@ ACTIVATION = np.dtype("i4, f4, f4")
 LAYER = np.dtype([("views", VIEW, 6), ("sizes", "i4", 13), ("clips", "f4", 4), ("acts", ACTIVATION, 6)], align=True)
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
 def padded(values: Array, *sizes: int) -> Array:
     """With zeros after the last axes, up to these sizes."""
     shape = (*values.shape[: -len(sizes)], *sizes)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.lstm.layer import ceil_div, padded, round_up
+from nnbench.impls.opencl.lstm.layer import padded
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div, round_up
 
 LOW_SCALE = 2048
 CHUNK = 32

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.knobs import Values
-from nnbench.impls.opencl.lstm.layer import ceil_div, round_up
 from nnbench.impls.opencl.lstm.operands import CHUNK, line_length, plane_count
+from nnbench.tensors.layout import ceil_div, round_up
 
 LOCAL_LINES = 226 * 8  # of 128 bytes: one multiprocessor's local memory, less some for the signals
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update

@@ -3,8 +3,9 @@
 import numpy as np
 import pyopencl as cl
 
-from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, View, add, ceil_div, padded, round_up, tensor_view
+from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, View, add, padded, tensor_view
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div, round_up
 
 PRODUCT, UPDATE, PROJECTION, STAGES = range(4)
 
