@@ -109,6 +109,26 @@ def test_a_fault_costs_one_test_and_names_its_stage(jobs):
     assert "SIGKILL" in reasons[1]
 
 
+FORKING = """
+import os, time
+
+def lrn(problem, tensors):
+    if not (child := os.fork()):
+        time.sleep(600)
+    with open(os.environ["SEEN"], "a") as seen:
+        print(problem.ic, child, file=seen)
+    os._exit(3)
+"""
+
+
+def test_a_crash_is_seen_at_once_though_a_child_of_the_worker_lives_on():
+    Path("forking.py").write_text(FORKING)
+    result = nnbench("--impl=forking.py", "--lrn", "ic4")
+    assert "crash in prepare: the worker ended with exit code 3" in result.stdout
+    child = seen()[0][1]
+    wait_until(lambda: not psutil.pid_exists(child) or gone([psutil.Process(child)]))
+
+
 def test_ctrl_c_prints_the_summary_and_leaves_no_process():
     with started("--lrn", "ic4", "ic104", "ic5") as process:
         wait_until(lambda: Path("r.jsonl").exists() and records())

@@ -7,7 +7,8 @@ import pytest
 
 from nnbench.drivers import part
 from nnbench.drivers.expected import Expected
-from nnbench.harness.compare import mistrust, worst_share
+from nnbench.harness.compare import worst_share
+from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import generated_inputs, make_round, rounds
 from nnbench.script.expand import parse_jobs
 from nnbench.script.fuzz import random_jobs
@@ -169,6 +170,13 @@ def test_data_that_proves_nothing_is_mistrusted(words, make, cause):
     problem = problem_of(words)
     src = make(np.random.default_rng(0).standard_normal(problem.dims))
     assert cause in mistrust(problem, loaded(problem, {"src": src}))
+
+
+@pytest.mark.parametrize(("ddt", "want"), [("s8", [0, 127, -128, 2]), ("f16", [np.nan, np.inf, -np.inf, 2.25])])
+def test_a_scaled_concat_converts_nan_and_infinity_as_a_plain_one_does(ddt, want):
+    problem = problem_of(f"--concat --ddt={ddt} --attr-scales=msrc0:common:1.5 1x4:1x1")
+    round = loaded(problem, {"src0": [[np.nan, np.inf, -np.inf, 1.5]], "src1": [[0]]})
+    assert worst_share(convert([[*want, 0]], ddt), round.expected["dst"], ddt) == 0
 
 
 def test_generated_data_is_not_mistrusted():

@@ -85,8 +85,8 @@ class Problem(ABC):
 
     def option_words(self) -> list[str]:
         """The driver, and each option that is not at its default."""
-        values = ((option, getattr(self, option.key)) for option in declared_options(type(self)))
-        return [f"--{self.driver}", *(option.spell(value) for option, value in values if value != option.default)]
+        changed = [o.spell(v) for o in declared_options(type(self)) if (v := getattr(self, o.key)) != o.default]
+        return [f"--{self.driver}", *changed]
 
     def words(self) -> list[str]:
         return [*self.option_words(), self.descriptor() + show_name(self.name)]

@@ -18,21 +18,20 @@ class Expected(NamedTuple):
 
 
 def rounding_error(magnitude: Array, type: str) -> Array:
-    """Half the spacing of the type's numbers at a float64 magnitude."""
-    if type not in FLOATS:
-        return np.full_like(magnitude, 0.5)
+    """Half the spacing of a float type's numbers at a float64 magnitude."""
     binade: Array = (np.maximum(magnitude, TYPES[type].tiny).view(np.uint64) & F64_EXPONENT).view(np.float64)
     return binade * TYPES[type].unit
 
 
 def stored(value: Array, error: Array, type: str) -> tuple[Array, Array]:
     """The value and bound of a float64 result that is off by `error` and then rounded once to its type."""
-    bound = error + rounding_error(np.abs(value) + error, type)
-    if type not in FLOATS:
-        value = np.clip(np.where(np.isnan(value), 0, value), TYPES[type].least - error, TYPES[type].greatest + error)
-        bound[(value == TYPES[type].least - error) | (value == TYPES[type].greatest + error)] = 0
-        value = np.clip(value, TYPES[type].least, TYPES[type].greatest)
-    if not error.all():
-        exact = error == 0
-        value, bound = np.where(exact, convert(value, type).astype(np.float64), value), np.where(exact, 0, bound)
-    return value, bound
+    if type in FLOATS:
+        bound = error + rounding_error(np.abs(value) + error, type)
+    else:
+        unlimited = np.where(np.isnan(value), 0, value)
+        value = unlimited.clip(TYPES[type].least, TYPES[type].greatest)
+        bound = np.where(np.abs(unlimited - value) >= error, 0, error + 0.5)  # 0 where it is sure to saturate
+    if error.all():
+        return value, bound
+    exact, rounded = error == 0, convert(value, type).astype(np.float64) if type in FLOATS else np.rint(value)
+    return np.where(exact, rounded, value), np.where(exact, 0, bound)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
-from nnbench.tensors.layout import Dims
+from nnbench.tensors.layout import Dims, ceil_div
 from nnbench.tensors.slabs import SLAB, in_slabs
 from nnbench.tensors.types import TYPES
 
@@ -55,7 +55,7 @@ def draw(rng: Generator, dims: Dims, type: str, sample: Callable[[Generator, int
     pool = min(count, max(8 * SLAB, count // POOL_USES))
     in_slabs(afresh, pool)
     if count > pool:
-        starts = 1 + rng.choice(pool - SLAB, -(-(count - pool) // SLAB), replace=False)
+        starts = 1 + rng.choice(pool - SLAB, ceil_div(count - pool, SLAB), replace=False)
         in_slabs(from_pool, count - pool)
     return values.reshape(dims)
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from nnbench.errors import Unsupported, suggestion
@@ -32,7 +32,7 @@ class Option:
     default: Any = None
     sets: tuple[str, ...] = ()  # a shorthand stores into the first of these options and restores the others
 
-    @property
+    @cached_property
     def flag(self) -> str:
         return "--" + self.key.rstrip("_").replace("_", "-")
 

@@ -18,12 +18,11 @@ from nnbench.drivers.fills import Dice
 from nnbench.errors import Invalid
 from nnbench.findings import CORRECT, Finding, Subject
 from nnbench.harness.calls import in_calls
-from nnbench.harness.compare import Round
 from nnbench.harness.failure import Failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.job import time_trials
 from nnbench.harness.planted import MEMORY_FAULTS, Kernel, Library, Tamper, filled
-from nnbench.harness.rounds import rounds
+from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.trial import Trial
 from nnbench.job import Job
 from nnbench.plugin import Device

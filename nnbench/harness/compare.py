@@ -1,26 +1,13 @@
 """An output against what is expected of it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
-from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
-SAMPLE = 1024  # elements that tell how good the data is
-
-
-class Round(NamedTuple):
-    """One set of inputs, and what must come of them."""
-
-    fill: str
-    inputs: Arrays
-    expected: dict[str, Expected]
-    repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
 
 
 def flattened(expected: Expected, part: slice) -> Expected:
@@ -56,45 +43,3 @@ def worst_share(got: Array, expected: Expected, type: str) -> float:
         return 0.0
     worst = in_slabs(lambda part: shares(flat[part], flattened(whole, part), type).max(initial=0), flat.size)
     return min(float(max(worst)), BEYOND_ANY_BOUND)
-
-
-def sampled(expected: Expected) -> tuple[Array, Array | float, slice]:
-    """Values and bounds from all over an output, and where they are from."""
-    places = slice(None, None, expected.value.size // SAMPLE | 1)
-    value, bound, _ = flattened(expected, places)
-    return value.astype(np.float64, copy=False), 0.0 if bound is None else bound, places
-
-
-def would_pass(guess: Array | None, expected: Expected, type: str) -> bool:
-    """None stands for zeros."""
-    value, bound, places = sampled(expected)
-    distance = np.abs(value if guess is None else guess.flat[places] - value)
-    if np.count_nonzero(distance > bound + TYPES[type].tiny):  # as a rule this settles it
-        return False
-    whole = np.zeros_like(expected.value) if guess is None else np.ascontiguousarray(guess, expected.value.dtype)
-    return worst_share(whole, expected, type) <= 1
-
-
-def is_ill_conditioned(outputs: list[Expected]) -> bool:
-    """Whether for most elements the bound exceeds both their own value and a typical one."""
-    samples = [sampled(expected)[:2] for expected in outputs]
-    if not any(np.count_nonzero(bound > np.abs(value)) for value, bound in samples):
-        return False
-    sizes = np.abs(np.concatenate([value[np.isfinite(value)] for value, _ in samples]))
-    loose = [np.mean(bound > np.maximum(np.abs(value), sizes.sum() / max(1, sizes.size))) for value, bound in samples]
-    return bool(sizes.any() and np.average(loose, weights=[expected.value.size for expected in outputs]) > 0.5)
-
-
-def mistrust(problem: Problem, round: Round) -> str:
-    """Why a pass on this data would mean little, or nothing."""
-    outputs = [(round.expected[name], spec) for name, spec in problem.outputs.items() if 0 not in spec.dims]
-    if not outputs or problem.is_trivial_with(round.inputs):
-        return ""
-    if is_ill_conditioned([expected for expected, _ in outputs]):
-        return "the data is ill-conditioned: for most elements the bound is larger than the value"
-    if all(would_pass(None, expected, spec.type) for expected, spec in outputs):
-        return "zeros would pass too"
-    for name, values in round.inputs.items():
-        if all(values.shape == spec.dims and would_pass(values, expected, spec.type) for expected, spec in outputs):
-            return f"a copy of {name} would pass too"
-    return ""

@@ -14,8 +14,9 @@ from nnbench.drivers.faults import Compute
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
-from nnbench.harness.compare import Round, shares
+from nnbench.harness.compare import shares
 from nnbench.harness.explain import Place
+from nnbench.harness.rounds import Round
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.slabs import SLAB
 from nnbench.tensors.types import TYPES

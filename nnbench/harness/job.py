@@ -1,4 +1,4 @@
-"""One job becomes one record per implementation. The reference is computed once for them all."""
+"""One problem becomes the fields of a record for each implementation. The reference is computed once for them all."""
 
 import hashlib
 import platform
@@ -8,38 +8,35 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from nnbench import __version__
+from nnbench.drivers.base import Problem
 from nnbench.errors import complaining
-from nnbench.harness.compare import Round, mistrust
-from nnbench.harness.implementation import Implementation, open_implementation
+from nnbench.harness.implementation import open_implementation
 from nnbench.harness.limits import limit_fields
 from nnbench.harness.measure import Timing, measure
-from nnbench.harness.rounds import rounds
+from nnbench.harness.mistrust import mistrust
+from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.trial import FileTrial, Trial
-from nnbench.job import Job
-from nnbench.plugin import Device
-from nnbench.record import Record
 from nnbench.settings import Impl, Settings
 from nnbench.tensors import files
 
 Enter = Callable[[int | None, str], None]  # which implementation, if any, enters which stage
+Fields = dict[str, Any]  # of a record
 NOISY = 0.05
 VERSIONS = {"nnbench": __version__, "python": platform.python_version(), "numpy": np.__version__}
 
 
-def start_trial(job: Job, impl: Impl, settings: Settings, enter: Callable[[str], None]) -> Trial:
-    assert job.problem
+def start_trial(
+    problem: Problem, load: str | None, impl: Impl, settings: Settings, enter: Callable[[str], None]
+) -> Trial:
     if impl.source == "file":
-        trial = FileTrial(job.problem, Implementation(ModuleType("file"), Device("file"), True), enter)
-        trial.load = job.load
-        return trial
+        return FileTrial(problem, load, enter)
     enter("load")
-    return Trial(job.problem, open_implementation(impl.location, settings.engine, impl.version), enter)
+    return Trial(problem, open_implementation(impl.location, settings.engine, impl.version), enter)
 
 
 def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str:
@@ -54,7 +51,7 @@ def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str
     return str(path)
 
 
-def timing_fields(timing: Timing, flops: int) -> dict[str, Any]:
+def timing_fields(timing: Timing, flops: int) -> Fields:
     samples, noise, trial = timing.samples, timing.noise, timing.trial
     return limit_fields(
         trial.problem, flops, trial.implementation.device, timing.settings.engine, statistics.median(samples)
@@ -90,9 +87,9 @@ def time_trials(trials: list[Trial], round: Round, settings: Settings, in_place:
     return [timing for timing in timings if is_fit(timing.trial, partial(right_after, timing.trial))]
 
 
-def verdict(trial: Trial, doubt: str) -> dict[str, Any]:
+def verdict(trial: Trial, doubt: str) -> Fields:
     device = trial.implementation.device
-    fields: dict[str, Any] = {
+    fields: Fields = {
         "engine": device.kind,
         "device": device.name,
         "versions": VERSIONS | dict(device.versions),
@@ -106,44 +103,44 @@ def verdict(trial: Trial, doubt: str) -> dict[str, Any]:
     return fields | {"bound_used": None if trial.broken else trial.bound_used}
 
 
-def run_job(index: int, job: Job, settings: Settings, chosen: list[int], enter: Enter) -> list[Record]:
+def run_problem(
+    index: int, problem: Problem, load: str | None, settings: Settings, chosen: list[int], enter: Enter
+) -> list[Fields]:
     """Run the implementations whose numbers in `settings.impls` are `chosen`."""
-    problem, start = job.problem, perf_counter()
-    assert problem
-    impls = [settings.impls[number] for number in chosen]
-    trials = [start_trial(job, impl, settings, partial(enter, n)) for n, impl in zip(chosen, impls, strict=True)]
+    start, impls = perf_counter(), [settings.impls[number] for number in chosen]
+    trials = [start_trial(problem, load, settings.impls[n], settings, partial(enter, n)) for n in chosen]
     dumps: dict[Trial, str] = {}
-    doubt, timed, timings = None, None, []
+    count, doubt, timed, timings = 0, "", None, []
     with np.errstate(all="ignore"):
         enter(None, "reference")
-        for number, round in enumerate(rounds(problem, job.load, settings)):
-            doubt = mistrust(problem, round) if doubt is None else doubt and mistrust(problem, round) and doubt
+        for round in rounds(problem, load, settings):  # enumerate would hold on to the round before
+            count += 1
+            if count == 1:
+                doubt = mistrust(problem, round)
+            elif doubt and not mistrust(problem, round):  # one telling round is enough
+                doubt = ""
             if settings.mode == "P" and (timed is None or round.fill == "random"):
                 timed = round
             for impl, trial in zip(impls, trials, strict=True):
                 if trial.open:
                     trial.check(round)
-                    if settings.dump and (number == 0 or trial.failure):
+                    if settings.dump and (count == 1 or trial.failure):
                         dumps[trial] = dump(index, impl, trial, round, settings.dump)
             enter(None, "reference")
             del round  # so that two are not in memory at once
             if not any(trial.open for trial in trials):
                 break
         if timed:
-            timings = time_trials(trials, timed, settings, in_place=number == 0)
+            timings = time_trials(trials, timed, settings, in_place=count == 1)
     enter(None, "limits" if timings else "reference")
     flops = problem.flops_on(timed.inputs) if timed else problem.flops
     figures = {timing.trial: timing_fields(timing, flops) for timing in timings}
     shared = (perf_counter() - start - sum(trial.seconds for trial in trials)) / len(trials)
     sizes = {"flops": flops, "input_bytes": problem.input_bytes, "output_bytes": problem.output_bytes}
     return [
-        job.record(
-            index,
-            impl,
-            settings,
-            **verdict(trial, doubt or "") | sizes | figures.get(trial, {}),
-            dump=dumps.get(trial),
-            elapsed_ms=1e3 * (trial.seconds + shared),
-        )
-        for impl, trial in zip(impls, trials, strict=True)
+        verdict(trial, doubt)
+        | sizes
+        | figures.get(trial, {})
+        | {"dump": dumps.get(trial), "elapsed_ms": 1e3 * (trial.seconds + shared)}
+        for trial in trials
     ]

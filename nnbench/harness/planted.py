@@ -139,6 +139,10 @@ def corrupting(when: Callable[[Kernel], bool]) -> Tamper:
     return call
 
 
+def every_seventh(tamper: Tamper) -> Tamper:
+    return lambda k: k.run() if k.calls % 7 else tamper(k)
+
+
 def reading_beyond(place: Callable[[int], int]) -> Tamper:
     """As a masked load does that multiplies by 0."""
 
@@ -228,8 +232,9 @@ def is_padded(p: Problem) -> bool:
 
 
 def is_permuted(p: Problem) -> bool:
-    terms = [(term.axis, -term.divisor) for term in main_output(p).layout.terms if term.extent > 1]
-    return terms != sorted(terms) and not is_padded(p) and follows_input(p)
+    layout = main_output(p).layout
+    stored, logical = ([term for term in terms if term.extent > 1] for terms in (layout.terms, layout.logical_terms))
+    return stored != logical and not is_padded(p) and follows_input(p)
 
 
 def is_float(p: Problem) -> bool:
@@ -276,4 +281,11 @@ MEMORY_FAULTS = [
     MemoryFault("STATE", "one element is wrong after call 10", corrupting(lambda k: k.calls > 10)),
     MemoryFault("RACE", "one element is wrong in half of the calls", corrupting(lambda k: k.rng.random() < 0.5)),
     MemoryFault("RACE", "one element is wrong in every seventh call", corrupting(lambda k: k.calls % 7 == 0)),
+    MemoryFault("RACE", "one element is not written in every seventh call", every_seventh(leaving(lambda n: n // 2))),
+    MemoryFault(
+        "RACE",
+        "one element is written after an input in every seventh call",
+        every_seventh(writing(lambda k: k.source, lambda n: n, 1)),
+        has_input,
+    ),
 ]

@@ -11,7 +11,7 @@ from nnbench.harness.failure import Failure
 from nnbench.harness.implementation import Implementation
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.slabs import copied, fill_bytes, same_bytes
+from nnbench.tensors.slabs import SLAB, copied, fill_bytes, same_bytes
 from nnbench.tensors.tensor import GUARD, Tensor
 
 
@@ -44,7 +44,7 @@ class Rig:
         elif tensor.role == "fixed" and values is self.given.get(name):
             return
         tensor.write(values)
-        stored_as_given = values.size == tensor.data.size and values.strides == tensor.by_terms().strides
+        stored_as_given = SLAB < values.size == tensor.data.size and values.strides == tensor.by_terms().strides
         self.snapshots[name] = values if stored_as_given and values.flags.c_contiguous else copied(tensor.data)
 
     def needs_prepare(self, inputs: Arrays) -> bool:
@@ -63,20 +63,26 @@ class Rig:
             start = perf_counter()
             self.call = self.implementation.prepare(self.problem, self.tensors)
             self.prepare_seconds = perf_counter() - start
-        for name in self.problem.outputs:
-            fill_bytes(self.tensors[name].raw, poison.outputs)
+        self.poison_outputs()
         # Our own kernels may compile at their first launch.
         self.enter("first run" if fresh and self.implementation.built_in else "run")
         self.call.upload()
         self.call.run()
         return self.collect()
 
-    def repeats_itself(self) -> bool:
-        """Whether one more call leaves the same bytes in the outputs."""
+    def poison_outputs(self) -> None:
+        for name in self.problem.outputs:
+            fill_bytes(self.tensors[name].raw, self.poison.outputs)
+
+    def repeats_itself(self, poisoned: bool) -> bool:
+        """Whether one more call leaves the same bytes in the outputs. It finds poison there, or its own results."""
         assert self.call
         outputs = [self.tensors[name].raw for name in self.problem.outputs]
         before = [raw.tobytes() for raw in outputs]
         self.enter("run")
+        if poisoned:
+            self.poison_outputs()
+            self.call.upload()
         self.call.run()
         self.call.download()
         self.enter("check")
@@ -87,6 +93,10 @@ class Rig:
         assert self.call
         self.call.download()
         self.enter("check")
+        self.check_inputs()
+        return {name: read_output(name, self.tensors[name], self.poison.outputs) for name in self.problem.outputs}
+
+    def check_inputs(self) -> None:
         for name, snapshot in self.snapshots.items():
             tensor = self.tensors[name]
             check_guards(name, tensor, self.poison.inputs)
@@ -96,7 +106,6 @@ class Rig:
                 raise Failure(
                     f"input modified: {len(changed)} stored elements of {name} changed, from number {changed[0]} on"
                 )
-        return {name: read_output(name, self.tensors[name], self.poison.outputs) for name in self.problem.outputs}
 
 
 def check_guards(name: str, tensor: Tensor, poison: int) -> None:

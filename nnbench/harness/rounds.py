@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nnbench.drivers import part
 from nnbench.drivers.base import Problem
+from nnbench.drivers.expected import Expected
 from nnbench.drivers.fills import Dice
-from nnbench.harness.compare import Round
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array
@@ -15,10 +16,19 @@ REPEATS = 10
 FEW_ELEMENTS, FEW_FLOPS = 1 << 18, 1 << 27
 
 
-def make_round(problem: Problem, fill: str, inputs: Arrays) -> Round:
+class Round(NamedTuple):
+    """One set of inputs, and what must come of them."""
+
+    fill: str
+    inputs: Arrays
+    expected: dict[str, Expected]
+    repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
+
+
+def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0) -> Round:
     bound = part(problem.driver, "bound")
     expected = getattr(bound, "expected_if_loaded", bound.expected) if fill == "loaded" else bound.expected
-    return Round(fill, inputs, expected(problem, inputs))
+    return Round(fill, inputs, expected(problem, inputs), repeats)
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:
@@ -40,9 +50,9 @@ def rounds(problem: Problem, load: str | None, settings: Settings) -> Iterator[R
         inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
         yield from [make_round(problem, "loaded", inputs)] * 2  # once for each poison
         return
-    repeats, none = REPEATS if is_quick(problem) and len(settings.fills) > 1 else 0, True
+    repeats, has_data = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0, False
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
-        yield make_round(problem, fill, inputs)._replace(repeats=repeats)
-        none = False
-    if none:  # the chosen fills have nothing for this problem
+        yield make_round(problem, fill, inputs, repeats)
+        has_data = True
+    if not has_data:  # the chosen fills have nothing for this problem
         yield make_round(problem, *next(generated_inputs(problem, settings.seed, ("random",))))

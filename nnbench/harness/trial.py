@@ -10,12 +10,14 @@ from typing import Any
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unsupported
 from nnbench.harness.calls import call_splitter
-from nnbench.harness.compare import Round, worst_share
+from nnbench.harness.compare import worst_share
 from nnbench.harness.diagnose import diagnose
 from nnbench.harness.explain import explain
 from nnbench.harness.failure import Failure, exception_failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.rig import POISONS, Rig
+from nnbench.harness.rounds import Round
+from nnbench.plugin import Device
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.files import read_array, read_headers
 from nnbench.tensors.types import FLOATS
@@ -76,7 +78,8 @@ class Trial:
         with self.guarded():
             self.outputs = {}
             self.outputs = self.produce(round.inputs)
-            return self.judge(round, when) and (self.rounds_passed > 1 or self.repeat(round))
+            repeated = round.repeats and not self.rounds_passed
+            return self.judge(round, when) and (not repeated or self.repeat(round))
         return False
 
     def repeat(self, round: Round) -> bool:
@@ -84,12 +87,14 @@ class Trial:
         quickest = math.inf
         for call in range(2, 2 + round.repeats):
             start = perf_counter()
-            unchanged = [rig.repeats_itself() for rig in self.rigs.values()]
+            unchanged = [rig.repeats_itself(poisoned=call > 2) for rig in self.rigs.values()]
             quickest = min(quickest, perf_counter() - start)
             if not all(unchanged) and not self.check_leftovers(round, f" (in call {call} on the same data)"):
                 return False
             if call > 2 and quickest > SLOW_CALL:
                 break
+        for rig in self.rigs.values():
+            rig.check_inputs()
         return True
 
     def check_leftovers(self, round: Round, when: str) -> bool:
@@ -128,7 +133,9 @@ class Trial:
 class FileTrial(Trial):
     """--impl=file: the outputs were computed elsewhere."""
 
-    load: str | None = None
+    def __init__(self, problem: Problem, load: str | None, enter: Callable[[str], None]) -> None:
+        super().__init__(problem, Implementation(None, Device("file"), built_in=True), enter)
+        self.load = load
 
     def produce(self, inputs: Arrays) -> Arrays:
         if not self.load:

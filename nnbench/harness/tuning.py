@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.harness.compare import Round
 from nnbench.harness.implementation import open_implementation
 from nnbench.harness.job import time_trials
-from nnbench.harness.rounds import rounds
+from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.trial import Trial
 from nnbench.job import Job
 from nnbench.settings import Settings

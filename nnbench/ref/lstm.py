@@ -9,7 +9,7 @@ from nnbench.drivers.lstm.activations import Activation
 from nnbench.drivers.lstm.problem import LN_EPS, Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays
 
-ROWS_AT_ONCE = 1024  # of the input's product: enough for its speed, and little memory
+ROWS_AT_ONCE = 256  # of the input's product: enough for its speed, and little memory
 FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
     "tanh": lambda x, a, b: np.tanh(x),
@@ -44,6 +44,10 @@ class Cell:
         """`weights` are this cell's, by their bare names, with the gate axis in the order i, f, z, o."""
         self.problem, self.weights, self.layer, self.direction = problem, weights, layer, direction
         self.F, self.G, self.Q = problem.activations(direction)
+        self.vectors = {
+            name: [self.lift(row[None]) for row in np.atleast_2d(weights[name])]
+            for name in weights.keys() & {"b", "peep", "ln", "projb"}
+        }
 
     @staticmethod
     def lift(values: Array) -> Array:
@@ -76,18 +80,15 @@ class Cell:
     def new_cell(self, f: Array, c: Array, i: Array, z: Array) -> Array:
         return self.add(self.multiply(f, c), self.multiply(i, z))
 
-    def vector(self, name: str, row: int) -> Array:
-        return self.lift(self.weights[name][row][None])
-
     def preactivation(self, gate: int, sums: Array, c: Array) -> Array:
         """Gate 0, 1, 2 or 3 (i, f, z or o) from W x + R h, which is [N,4H]."""
         cells = self.problem.dhc
         u = sums[..., gate * cells : (gate + 1) * cells]
         if "peep" in self.weights and gate != 2:
-            u = self.add(u, self.multiply(self.vector("peep", min(gate, 2)), c))
+            u = self.add(u, self.multiply(self.vectors["peep"][min(gate, 2)], c))
         if "ln" in self.weights:
-            u = self.multiply(self.vector("ln", gate), self.normalise(u))
-        return self.add(u, self.vector("b", gate)) if "b" in self.weights else u
+            u = self.multiply(self.vectors["ln"][gate], self.normalise(u))
+        return self.add(u, self.vectors["b"][gate]) if "b" in self.weights else u
 
     def update(self, sums: Array, c: Array) -> Step:
         p = self.problem
@@ -105,7 +106,7 @@ class Cell:
         if "proj" in self.weights:
             h = self.product(h, "proj")
             if "projb" in self.weights:
-                h = self.add(h, self.lift(self.weights["projb"][None]))
+                h = self.add(h, self.vectors["projb"][0])
             h = self.clamp(h, p.proj_clip)
         return Step(h, c, i, f, o)
 
@@ -120,8 +121,11 @@ class Cell:
             if step % stretch == 0:
                 from_input = self.product(x[..., step : step + stretch, :, :], "w")
             new, live = self.step(from_input[..., step % stretch, :, :], last.h, last.c), (step < lens)[:, None]
-            np.copyto(out[..., step, :, :], new.h, where=live)
-            last = new if live.all() else new._replace(h=np.where(live, new.h, last.h), c=np.where(live, new.c, last.c))
+            if live.all():
+                out[..., step, :, :], last = new.h, new
+            else:
+                out[..., step, :, :] = np.where(live, new.h, 0)
+                last = new._replace(h=np.where(live, new.h, last.h), c=np.where(live, new.c, last.c))
         if p.empty_state == "zero":
             last = Step(*(np.where(lens[:, None] > 0, state, 0) for state in last))
         return out, last
@@ -146,6 +150,8 @@ def make_cell(cell_type: CellType, problem: Lstm, inputs: Arrays, link: int, lay
 def mirrored(sequence: Array, lens: Array) -> Array:
     """Each row's first `lens` steps in reverse order."""
     steps = np.arange(sequence.shape[-3])[:, None]
+    if (lens == len(steps)).all():
+        return sequence[..., ::-1, :, :]
     return sequence[..., np.where(steps < lens, lens - 1 - steps, steps), np.arange(len(lens)), :]
 
 

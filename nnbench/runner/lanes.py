@@ -3,21 +3,22 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import Any, Protocol
 
 from nnbench.plugin import Device
 from nnbench.record import Record
 from nnbench.runner import tasks
 from nnbench.runner.ticket import Ticket
 from nnbench.runner.worker import Worker, WorkerLost
-from nnbench.settings import Settings
+from nnbench.settings import Settings, built_in_names
 
 AHEAD = 4  # tickets queued in a worker, so that it never waits for the runner
+SMALL_AHEAD, SMALL_BYTES = 32, 4 << 20  # more of those that take a few milliseconds at most
 
 
 class Lane(Protocol):
     @property
-    def awaited(self) -> Sequence[Future[list[Record]]]:
+    def awaited(self) -> Sequence[Future[Any]]:
         """The futures whose end is worth a `poll`."""
 
     @property
@@ -45,44 +46,56 @@ def may_have_spoiled(record: Record) -> bool:
 class LocalLane:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.tickets: deque[Ticket] = deque()
+        self.queued: deque[tuple[Ticket, Future[list[dict[str, Any]]]]] = deque()
 
     @property
-    def awaited(self) -> list[Future[list[Record]]]:
-        return [self.tickets[0].future] if self.tickets and self.tickets[0].future else []
+    def awaited(self) -> list[Future[Any]]:
+        return [self.queued[0][1]] if self.queued else []
 
     @property
     def needed_bytes(self) -> int:
-        return max((ticket.needed_bytes for ticket in self.tickets), default=0)
+        return max((ticket.needed_bytes for ticket, _ in self.queued), default=0)
 
     def room(self, settings: Settings) -> int:
-        # While one job is timed, the runner should not be busy with the records of another.
-        return (1 if settings.mode == "P" else AHEAD) - len(self.tickets)
+        if settings.mode == "P":  # while one job is timed, the runner should not be busy with the records of another
+            return 1 - len(self.queued)
+        return (SMALL_AHEAD if self.needed_bytes < SMALL_BYTES else AHEAD) - len(self.queued)
 
     def add(self, ticket: Ticket) -> None:
-        ticket.future = self.worker.submit(tasks.run, ticket.index, ticket.job, ticket.settings, ticket.remaining)
-        self.tickets.append(ticket)
+        job = ticket.job
+        future = self.worker.submit(tasks.run, ticket.index, job.problem, job.load, ticket.settings, ticket.remaining)
+        self.queued.append((ticket, future))
 
     def poll(self) -> None:
-        while self.tickets and (first := self.tickets[0]).future:
+        while self.queued:
+            first, future = self.queued[0]
             try:
-                if not self.worker.has_ended(first.future, first.settings.timeout):
+                if not self.worker.has_ended(future, first.settings.timeout):
                     return
-                first.accept(self.worker.result(first.future, first.settings.timeout))
-                self.tickets.popleft()
-                if any(map(may_have_spoiled, first.records.values())):
-                    self.start_afresh()
+                outcomes = self.worker.result(future, first.settings.timeout)
             except WorkerLost as loss:
-                culprit = next((ticket for ticket in self.tickets if ticket.index == loss.stage.job), first)
+                culprit = next((ticket for ticket, _ in self.queued if ticket.index == loss.stage.job), first)
                 blamed = [number for number in culprit.remaining if number == loss.stage.impl]
                 culprit.settle(blamed or culprit.remaining, "FAILED", str(loss))
+                self.start_afresh()
+                continue
+            self.queued.popleft()
+            for number, fields in zip(first.remaining, outcomes, strict=True):
+                first.conclude(number, **fields)
+            if any(map(may_have_spoiled, first.records.values())):
                 self.start_afresh()
 
     def start_afresh(self) -> None:
         self.worker.stop()
-        unfinished, self.tickets = [ticket for ticket in self.tickets if ticket.remaining], deque()
+        unfinished, self.queued = [ticket for ticket, _ in self.queued if ticket.remaining], deque()
         for ticket in unfinished:
             self.add(ticket)
+
+    def warm_up(self, settings: Settings) -> None:
+        """Have the worker start and load the built-in implementations, while the caller gets on with its work."""
+        for number, impl in enumerate(settings.impls):
+            if impl.source in built_in_names():
+                self.worker.submit(tasks.open_device, number, settings)
 
     def find_device(self, settings: Settings, number: int) -> Device | str:
         if settings.impls[number].source == "file":

@@ -1,8 +1,9 @@
 """A job on its way through a run."""
 
 from collections.abc import Iterable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from nnbench.job import Job
 from nnbench.record import Record, Status
@@ -15,21 +16,22 @@ class Ticket:
     job: Job
     settings: Settings
     records: dict[int, Record] = field(default_factory=dict)  # those known so far, by the implementation's number
-    future: Future[list[Record]] | None = None
 
     @property
     def remaining(self) -> list[int]:
         return [number for number in range(len(self.settings.impls)) if number not in self.records]
 
-    @property
+    @cached_property
     def needed_bytes(self) -> int:
         """The data of two fills, each implementation's buffers with a copy to compare, and the reference."""
         return self.job.stored_bytes * (2 + 2 * len(self.settings.impls)) + 3 * self.job.reference_bytes // 2
 
+    def conclude(self, number: int, **fields: Any) -> None:
+        self.records[number] = self.job.record(self.index, self.settings.impls[number], self.settings, **fields)
+
     def settle(self, numbers: Iterable[int], status: Status, reason: str) -> None:
         for number in numbers:
-            impl = self.settings.impls[number]
-            self.records[number] = self.job.record(self.index, impl, self.settings, status=status, reason=reason)
+            self.conclude(number, status=status, reason=reason)
 
     def accept(self, records: list[Record]) -> None:
         self.records.update(zip(self.remaining, records, strict=True))

@@ -1,20 +1,19 @@
 """One spawned worker process, replaced whenever a kernel crashes or hangs in it."""
 
-import re
+import os
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 from typing import Any, Self, TypeVar
 
-import loky
 import platformdirs
 
 from nnbench.machine import thread_count
-from nnbench.runner import tasks
+from nnbench.runner.process import Process, ProcessEnded
 from nnbench.runner.stage import Stage, StageBoard
+from nnbench.runner.tasks import open_board
 
 Result = TypeVar("Result")
 POLL_SECONDS = 0.1
@@ -22,7 +21,6 @@ KERNEL_STAGES = ("run", "timing")
 COMPILING_STAGES = ("load", "prepare", "first run")
 ENVIRONMENT = {
     "OPENBLAS_THREAD_TIMEOUT": "12",  # or its threads spin beside the kernels after each product of the reference
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # compiled kernels add up, and are no leak
     # Or glibc hands each of NumPy's temporaries back to the system, and page faults double the time of a check.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
@@ -61,7 +59,7 @@ class Worker:
             self.environment["XDG_CACHE_HOME"] = folder.name
         self.board_file = tempfile.NamedTemporaryFile(prefix="nnbench-")  # noqa: SIM115 (it lives as long as the worker)
         self.board = StageBoard(self.board_file.name)
-        self.executor: Any = None
+        self.process: Process | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -70,25 +68,21 @@ class Worker:
         self.stop()
 
     def submit(self, task: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        if self.executor is None:
+        if self.process is None:
             self.board.post(-1, None, "start")
-            self.executor = loky.ProcessPoolExecutor(
-                1, initializer=tasks.start, initargs=(self.board_file.name,), env=self.environment
-            )
-        try:
-            return self.executor.submit(task, *arguments)  # type: ignore[no-any-return]
-        except BrokenProcessPool as error:
-            failed: Future[Result] = Future()
-            failed.set_exception(error)
-            return failed
+            self.process = Process(os.environ | self.environment)
+            self.process.submit(open_board, self.board_file.name)
+        return self.process.submit(task, *arguments)
 
     def has_ended(self, future: Future[Any], timeout: float) -> bool:
         """Raises WorkerLost if the worker has been in one stage for too long."""
+        if future.done():
+            return True
         stage = self.board.read()
-        if not future.done() and time.monotonic() - stage.since > (limit := allowance(stage.name, timeout)):
+        if time.monotonic() - stage.since > (limit := allowance(stage.name, timeout)):
             self.stop()
             raise WorkerLost(f"timeout in {stage.name}: no answer within {limit:g} s", stage)
-        return future.done()
+        return False
 
     def result(self, future: Future[Result], timeout: float) -> Result:
         """Raises WorkerLost, after which every other task that was submitted is lost too."""
@@ -96,14 +90,12 @@ class Worker:
             wait([future], POLL_SECONDS)
         try:
             return future.result()
-        except BrokenProcessPool as error:
-            stage, ending = self.board.read(), re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
+        except ProcessEnded as ending:
+            stage = self.board.read()
             self.stop()
-            raise WorkerLost(
-                f"crash in {stage.name}: the worker ended{f' with {ending[1]}' if ending else ''}", stage
-            ) from None
+            raise WorkerLost(f"crash in {stage.name}: the worker ended with {ending}", stage) from None
 
     def stop(self) -> None:
-        if self.executor is not None:
-            self.executor.shutdown(kill_workers=True)
-            self.executor = None
+        if self.process is not None:
+            self.process.kill()
+            self.process = None

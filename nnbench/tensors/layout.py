@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nnbench.errors import Invalid
@@ -39,7 +39,7 @@ class Layout:
     offset: int
     size: int
 
-    @property
+    @cached_property
     def padded_dims(self) -> Dims:
         return tuple(math.prod(t.extent for t in self.terms if t.axis == axis) for axis in range(len(self.dims)))
 
@@ -47,9 +47,14 @@ class Layout:
     def blocked(self) -> bool:
         return len(self.terms) > len(self.dims)
 
-    @property
+    @cached_property
     def bordered(self) -> bool:
         return self.size > math.prod(term.extent for term in self.terms)
+
+    @cached_property
+    def logical_terms(self) -> tuple[Term, ...]:
+        """By axis. A block of 1 shares its divisor with the term outside it, which the stable sort keeps first."""
+        return tuple(sorted(self.terms, key=lambda term: (term.axis, -term.divisor)))
 
     def address(self, index: Dims) -> int:
         return self.offset + sum(index[t.axis] // t.divisor % t.extent * t.stride for t in self.terms)

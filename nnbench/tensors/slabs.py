@@ -9,18 +9,20 @@ from itertools import product
 from typing import TypeVar
 
 import numpy as np
-from loky import cpu_count
 
+from nnbench.machine import thread_count
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div
 
 SLAB = 1 << 16  # elements
 BYTE_SLAB = 1 << 20  # for work that makes no temporaries
+MOST_THREADS = 16  # more would only queue for the interpreter's lock
 Result = TypeVar("Result")
 
 
 @cache
 def helpers() -> tuple[ThreadPoolExecutor, int]:
-    cores = cpu_count()
+    cores = min(thread_count(), MOST_THREADS)
     return ThreadPoolExecutor(cores), cores - 1
 
 
@@ -55,7 +57,7 @@ def copy_into(target: Array, source: Array) -> None:
     transposes = np.argmin(np.abs(target.strides)) != np.argmin(np.abs(source.strides))
     while math.prod(tile) > (SLAB if transposes else 4 * SLAB):
         widest = max(range(len(tile)), key=lambda axis: (tile[axis] > 1, strides[axis] * tile[axis]))
-        tile[widest] = -(-tile[widest] // 2)
+        tile[widest] = ceil_div(tile[widest], 2)
     cuts = (
         [slice(at, at + step) for at in range(0, size, step)] for size, step in zip(target.shape, tile, strict=True)
     )

@@ -1,6 +1,7 @@
 """A tensor as implementations see it: stored elements between two guards."""
 
 from collections.abc import Mapping
+from ctypes import addressof, c_char
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ ALIGNMENT = 128
 
 def aligned_bytes(count: int) -> Array:
     block = np.empty(count + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    start = -addressof(c_char.from_buffer(block.data)) % ALIGNMENT  # far quicker than block.ctypes
     return block[start : start + count]
 
 
@@ -31,9 +32,8 @@ class Tensor:
 
     def by_terms(self) -> Array:
         """A view with one axis per term, in logical order. Without blocks, it is the logical tensor itself."""
-        # A block of 1 shares its divisor with the term outside it, which the stable sort keeps first.
-        terms = sorted(self.layout.terms, key=lambda term: (term.axis, -term.divisor))
-        shape, size = [term.extent for term in terms], self.dtype.itemsize
+        terms, size = self.layout.logical_terms, self.dtype.itemsize
+        shape = [term.extent for term in terms]
         if 0 in shape:
             return np.empty(shape, self.dtype)
         strides = [term.stride * size for term in terms]

@@ -5,9 +5,15 @@ import numpy as np
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.expected import Expected, stored
 from nnbench.ref.concat import concat
-from nnbench.tensors.arrays import Arrays, convert
+from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.types import F32_UNIT
+
+
+def is_beyond_f32(values: Array) -> Array:
+    """Where f32 has to round. Not at a NaN."""
+    single: Array = values.astype(np.float32)
+    return (single < values) | (single > values)
 
 
 def expected(problem: Concat, inputs: Arrays) -> dict[str, Expected]:
@@ -15,17 +21,17 @@ def expected(problem: Concat, inputs: Arrays) -> dict[str, Expected]:
     rounds_twice = problem.sdt == "s32" and problem.ddt in ("f16", "bf16")
     if not problem.attr_scales and not rounds_twice:
         return {"dst": Expected(convert(value, problem.ddt), copied=problem.sdt == problem.ddt)}
-    value, bound = np.ascontiguousarray(value, np.float64), np.zeros(value.shape)
-    whole = concat(problem.but(attr_scales=()), inputs)["dst"].reshape(-1) if problem.sdt == "s32" else None
+    inexact, roundings = is_beyond_f32(value), 1
+    if problem.sdt == "s32":  # the source may be rounded too, before it is scaled
+        whole, roundings = concat(problem.but(attr_scales=()), inputs)["dst"], 2
+        inexact = (inexact | is_beyond_f32(whole)) & (rounds_twice | (value != whole))
+    if not inexact.any():
+        return {"dst": Expected(convert(value, problem.ddt))}
+    flat, inexact, bound = np.ravel(value.astype(np.float64, copy=False)), inexact.ravel(), np.empty(value.size)
 
     def work(part: slice) -> None:
-        exact = value.reshape(-1)[part]
-        inexact = exact.astype(np.float32) != exact
-        if whole is not None:
-            inexact |= whole[part].astype(np.float32) != whole[part]
-            inexact &= rounds_twice | (exact != whole[part])
-        error = np.where(inexact, (1 if whole is None else 2) * F32_UNIT * np.abs(exact), 0)
-        exact[:], bound.reshape(-1)[part] = stored(exact, error, problem.ddt)
+        error = np.where(inexact[part], roundings * F32_UNIT * np.abs(flat[part]), 0)
+        flat[part], bound[part] = stored(flat[part], error, problem.ddt)
 
     in_slabs(work, value.size)
-    return {"dst": Expected(value, bound) if bound.any() else Expected(convert(value, problem.ddt))}
+    return {"dst": Expected(flat.reshape(value.shape), bound.reshape(value.shape))}

@@ -11,6 +11,7 @@ from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.drivers.expected import POWER_ROUNDINGS, Expected, stored
 from nnbench.ref import contract as ref
 from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
+from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
 
@@ -51,7 +52,7 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, terms: Array) -> "Tally":
         (rows, length), width = terms.shape, terms.shape[1] // LANES
-        starts = np.arange(0, length, -(-length // LANES))
+        starts = np.arange(0, length, ceil_div(length, LANES))
         return cls(
             np.add.reduceat(terms, starts, 1),
             np.add.reduceat(np.abs(terms), starts, 1),

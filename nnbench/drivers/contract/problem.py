@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 from nnbench.drivers.base import Problem, require
@@ -18,7 +19,7 @@ from nnbench.drivers.options import (
     option,
     parse_integer,
 )
-from nnbench.tensors.layout import Dims, Layout, make_layout, show_dims
+from nnbench.tensors.layout import Dims, Layout, Term, make_layout, show_dims
 from nnbench.tensors.spec import TensorSpec
 
 LP_NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
@@ -62,11 +63,11 @@ class Contract(Problem):
         object.__setattr__(self, "axes", tuple(sorted(axis + rank if -rank <= axis < 0 else axis for axis in axes)))
         object.__setattr__(self, "ddt", self.ddt or self.sdt)
 
-    @property
+    @cached_property
     def kept_axes(self) -> Dims:
         return tuple(axis for axis in range(len(self.dims)) if axis not in self.axes)
 
-    @property
+    @cached_property
     def length(self) -> int:
         """How many elements go into each result."""
         return math.prod(self.dims[axis] for axis in self.axes)
@@ -80,12 +81,12 @@ class Contract(Problem):
     def trivial(self) -> bool:
         return self.length <= 1
 
-    @property
+    @cached_property
     def source_axes(self) -> Dims:
         """For each axis of dst, the axis of src that it stands for."""
         return tuple(range(len(self.dims))) if self.keepdims else self.axes + self.kept_axes
 
-    @property
+    @cached_property
     def dst_dims(self) -> Dims:
         return tuple(1 if axis in self.axes else self.dims[axis] for axis in self.source_axes)
 
@@ -94,7 +95,9 @@ class Contract(Problem):
         """The layout of dst with its axes numbered as in src, so that kernels need not know of keepdims."""
         layout = self.tensors["dst"].layout
         dims = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.dims))
-        return replace(layout, dims=dims, terms=tuple(t._replace(axis=self.source_axes[t.axis]) for t in layout.terms))
+        return replace(
+            layout, dims=dims, terms=tuple(Term(self.source_axes[axis], *rest) for axis, *rest in layout.terms)
+        )
 
     def option_words(self) -> list[str]:
         implied = (f"--ddt={self.sdt}", f"--axes={AXES.show(range(len(self.dims)))}")

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.fills import draw, integers, landmarks, signed, spread, uniform
 from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.layout import ceil_div, round_up
 from nnbench.tensors.slabs import SLAB, copy_into
 from nnbench.tensors.types import FLOATS, TYPES
 
@@ -56,9 +57,9 @@ class Rows:
         if self.length <= FEW and self.is_small:
             yield from ((np.arange(self.count) + turn) % (self.length - 1) for turn in range(self.length - 1))
             return
-        turns = -(-(self.length - 1) // self.count)
+        turns = ceil_div(self.length - 1, self.count)
         if turns > most:  # too many to cover every place
-            turns = min(turns, -(-most // self.count))
+            turns = min(turns, ceil_div(most, self.count))
         turns = min(turns, most if self.is_small else max(1, 8 * SLAB // (self.count * self.length)))
         yield from landmarks(self.rng, self.length, turns * self.count, start=1).reshape(turns, self.count)
 
@@ -92,7 +93,7 @@ class Rows:
         if not self.is_float or self.problem.ddt not in FLOATS:
             return
         kinds = np.array([np.nan, np.inf, np.nan, -np.inf, np.nan])
-        numbers = np.arange(-(-(len(kinds) if self.is_small else 2) // self.count) * self.count)
+        numbers = np.arange(round_up(len(kinds) if self.is_small else 2, self.count))
         places = landmarks(self.rng, self.length, numbers.size)
         for turn in numbers.reshape(-1, self.count):
             yield self.mark(make(self), places[(turn + 1) // 2], kinds[turn % len(kinds)])

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from nnbench.drivers.lstm.problem import OPTIONAL, Lstm, link_prefix
+from nnbench.ref.lstm import mirrored
 from nnbench.tensors.arrays import Arrays
 
 Run = Callable[[object, Lstm, Arrays], Arrays]  # a key for each distinct call, its problem and its inputs
@@ -24,8 +25,7 @@ def run_chunks(problem: Lstm, inputs: Arrays, link: int, run: Run) -> Arrays:
         pieces[start], state = outputs["dst"], {"h0": outputs["hn"], "c0": outputs["cn"]}
     dst = np.concatenate([pieces[start] for start, _ in cuts])
     if problem.dir == "rev" and problem.rev_out == "step":
-        steps = np.arange(problem.t)[:, None]
-        dst = dst[np.where(steps < lens, lens - 1 - steps, steps), np.arange(problem.mb)]
+        dst = mirrored(dst[:, :, 0], lens)[:, :, None]
     if problem.empty_state == "zero":
         outputs["hn"][:, :, lens == 0] = outputs["cn"][:, :, lens == 0] = 0
     return outputs | {"dst": dst}

@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from nnbench.drivers.fills import Dice, landmarks, signed, uniform
 from nnbench.drivers.lstm.activations import BOUNDED, FRACTIONS
-from nnbench.drivers.lstm.bound import is_tame
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.spec import TensorSpec
@@ -42,7 +41,7 @@ def cell_size(problem: Lstm) -> float:
 
 def hidden_size(problem: Lstm) -> float:
     """Of o Q(c), beside its usual size. The matrices that read it make up for that."""
-    is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and is_tame(problem)
+    is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and problem.is_tame
     return max(FAINT, cell_size(problem) * min(1, 1.3 * gain(problem))) if is_usual else 1
 
 
@@ -52,7 +51,7 @@ def output_size(problem: Lstm) -> float:
 
 
 def deviations(p: Lstm, layer: int) -> dict[str, float]:
-    tame, output = is_tame(p), output_size(p)
+    tame, output = p.is_tame, output_size(p)
     recurrence = (1 if tame else 0.4) * min(1, 0.4 + p.dhc / 16) * (0.6 if "ln" in p.with_ else 1)
     return {
         "w": gain(p) * (1 if layer == 0 else (2.5 if tame else 1.5) / output) / math.sqrt(p.input_width(layer)),
@@ -80,18 +79,18 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
     def put(gate: str, cells: slice | int, values: Array | float) -> None:
         bias[:, p.gates.index(gate), cells] = values
 
-    if is_tame(p) and not special:  # these cells remember for long
+    if p.is_tame and not special:  # these cells remember for long
         name, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
         put(name, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
-    elif is_tame(p):
+    elif p.is_tame:
         if p.t <= HELD_STEPS:  # these hold what a strong start puts in; over more steps they would only gather errors
             put("f", long, 4)
             put("i", long, -4)
         # A few gates are far into saturation.
         for number, name in enumerate("ifzo" * 2):
             put(name, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
-    if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and is_tame(p))):  # even a wide clip must bite
-        for name in "ifzo" if is_tame(p) else "zo":
+    if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and p.is_tame)):  # even a wide clip must bite
+        for name in "ifzo" if p.is_tame else "zo":
             put(name, 0, (2 * p.clip or 8) * (-1 if name == "z" else 1))
 
 
@@ -204,7 +203,7 @@ def scale(values: Array, factors: Array | float) -> None:
 
 def saturate(problem: Lstm, inputs: Arrays) -> None:
     """Gates far into saturation, where a ratio of exponentials overflows, and cells beyond any clip."""
-    tame = is_tame(problem)
+    tame = problem.is_tame
     strong, mild = (200, 5) if tame else (max(2, min(8, 2 * problem.clip)), 1.5)
     for name in inputs.keys() & {"src", "gates"}:
         turns = np.add.outer(np.arange(problem.t), np.arange(problem.mb)) % 3
@@ -219,7 +218,7 @@ def saturate(problem: Lstm, inputs: Arrays) -> None:
 def unsettle(problem: Lstm, inputs: Arrays) -> None:
     """A strong start, which the cells that hold keep to the end; and in the last row, a faint one for the norm."""
     src, lens = inputs["src"], inputs.get("lens", np.full(problem.mb, problem.t))
-    times, strong = np.arange(problem.t)[:, None], is_tame(problem) and problem.t > 2
+    times, strong = np.arange(problem.t)[:, None], problem.is_tame and problem.t > 2
     starts = (times == 0) * (problem.dir != "rev") | (times == lens - 1) * (problem.dir != "fwd")
     by_row = np.full(problem.mb, 8.0 if strong else 1.0)
     if "ln" in problem.with_:

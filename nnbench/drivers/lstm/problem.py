@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from nnbench.drivers.base import Problem, require
 from nnbench.drivers.descriptors import show_keyed
-from nnbench.drivers.lstm.activations import ACTIVATIONS, PARAMETERS, USUAL, Activation
+from nnbench.drivers.lstm.activations import ACTIVATIONS, BOUNDED, FRACTIONS, PARAMETERS, USUAL, Activation
 from nnbench.drivers.options import BOOLEAN, INTEGER, NUMBER, Kind, choice, joined, members, option
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import Role, TensorSpec
@@ -86,6 +87,12 @@ class Lstm(Problem):
     def activations(self, direction: int) -> tuple[Activation, ...]:
         """F, G and Q."""
         return self.act[3 * direction : 3 * direction + 3] or self.act
+
+    @cached_property
+    def is_tame(self) -> bool:
+        """Whether the state stays small whatever enters the gates."""
+        fractions = all(gate.name in FRACTIONS for gate in self.act[::3])
+        return fractions and self.couple != "cldnn" and all(activation.name in BOUNDED for activation in self.act)
 
     def input_width(self, layer: int) -> int:
         if layer == 0:
