@@ -1,8 +1,9 @@
 """A prepared list of kernel launches, with the device's copies of the tensors."""
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import FOLDER, ClDevice
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
 Sizes = tuple[int, ...]
@@ -28,6 +30,29 @@ class Launch(NamedTuple):
     items: Sizes
     group: Sizes | None
     arguments: tuple[Any, ...]  # a kernel does not keep its buffers alive
+
+    def enqueue(self, queue: cl.CommandQueue) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(queue, self.kernel, self.items, self.group)
+
+    def without_event(self, queue: cl.CommandQueue) -> Callable[[], object]:
+        """A function that enqueues it. pyopencl always asks for an event, which holds NVIDIA's GPUs up for 2.7 us."""
+        handles = (ctypes.c_void_p(handle.int_ptr) for handle in (queue, self.kernel))
+        items, group = (sizes and (ctypes.c_size_t * len(sizes))(*sizes) for sizes in (self.items, self.group))
+        return partial(native_enqueue(), *handles, len(self.items), None, items, group, 0, None, None)
+
+
+def require_success(status: Any, *_: object) -> Any:
+    if status:
+        raise RuntimeError(f"clEnqueueNDRangeKernel failed with the status {status}")
+
+
+@cache
+def native_enqueue() -> Callable[..., object]:
+    """The function that pyopencl calls: a preloaded library's, such as Oclgrind's, before that of its own."""
+    name = "clEnqueueNDRangeKernel"
+    function = getattr(ctypes.CDLL(None), name, None) or ctypes.CDLL(cl._cl.__file__)[name]
+    function.errcheck = require_success
+    return function
 
 
 def is_buffer(value: Any) -> bool:
@@ -60,7 +85,7 @@ class ClCall(Call):
         self.held = 0  # bytes
         self.patience = 1  # grows while the delay ends before the host has queued everything
         self.buffers: dict[str, cl.Buffer] = {}
-        starts = [0, *accumulate(-(-tensors[name].raw.nbytes // ALIGNMENT) * ALIGNMENT for name in pooled)]
+        starts = [0, *accumulate(round_up(tensors[name].raw.nbytes, ALIGNMENT) for name in pooled)]
         self.pool = self.allocate(starts.pop(), "the sources")
         self.pool_starts = [start + GUARD for start in starts]
         # The buffer and the byte at which each tensor's `raw` lies.
@@ -102,7 +127,7 @@ class ClCall(Call):
         for index, value in enumerate(arguments):
             kernel.set_arg(index, as_argument(value))
         if group:
-            items = tuple(-(-count // size) * size for count, size in zip(items, group, strict=True))
+            items = tuple(map(round_up, items, group))
         self.launches.append(Launch(kernel, items, group, arguments))
 
     def fingerprint(self) -> list[object]:
@@ -113,8 +138,11 @@ class ClCall(Call):
         ]
 
     def enqueue(self) -> list[cl.Event]:
-        queue = self.queue
-        return [cl.enqueue_nd_range_kernel(queue, kernel, items, group) for kernel, items, group, _ in self.launches]
+        return [launch.enqueue(self.queue) for launch in self.launches]
+
+    @cached_property
+    def eventless(self) -> list[Callable[[], object]]:
+        return [launch.without_event(self.queue) for launch in self.launches]
 
     def upload(self) -> None:
         self.transfer(
@@ -140,9 +168,9 @@ class ClCall(Call):
 
     def seconds(self, calls: int) -> float:
         if self.device.kind == "cpu" or not self.launches:
-            start = perf_counter()
-            for _ in range(calls):
-                self.run()
+            launches, start = self.eventless * calls, perf_counter()
+            for enqueue in launches:
+                enqueue()
             self.queue.finish()
             return perf_counter() - start
         step = max(1, MOST_QUEUED // len(self.launches))
@@ -160,10 +188,12 @@ class ClCall(Call):
         A kernel that only waits goes first, so that all are queued before any starts. A user event would not do:
         NVIDIA's driver hands the launches behind it to the GPU one by one, each taking some 15 microseconds.
         """
-        start, delay = perf_counter(), self.delay
-        delay.kernel.set_arg(1, np.int32(self.patience * DELAY_ROUNDS * (4 + calls * len(self.launches))))
-        waiting = cl.enqueue_nd_range_kernel(self.queue, delay.kernel, delay.items, delay.group)
-        events = [event for _ in range(calls) for event in self.enqueue()]
+        launches, delay, start = self.eventless * calls, self.delay, perf_counter()
+        delay.kernel.set_arg(1, np.int32(self.patience * DELAY_ROUNDS * (4 + len(launches))))
+        waiting, first = delay.enqueue(self.queue), self.launches[0].enqueue(self.queue)
+        for enqueue in launches[1:-1]:
+            enqueue()
+        last = self.launches[-1].enqueue(self.queue) if len(launches) > 1 else first
         self.queue.flush()
         late = waiting.command_execution_status == cl.command_execution_status.COMPLETE
         self.queue.finish()
@@ -172,7 +202,7 @@ class ClCall(Call):
             if calls > 1:  # a single call may have been meant to find the caches cold
                 return self.device_seconds(calls)
         wall = perf_counter() - start
-        measured: float = 1e-9 * (events[-1].profile.end - events[0].profile.start)
-        whole: float = 1e-9 * (events[-1].profile.end - waiting.profile.start)
+        measured: float = 1e-9 * (last.profile.end - first.profile.start)
+        whole: float = 1e-9 * (last.profile.end - waiting.profile.start)
         # Some drivers' clocks stand still, run backwards or tick in other units.
         return measured if measured > 0 and wall / 20 - 5e-3 < whole <= 1.05 * wall else wall
