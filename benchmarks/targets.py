@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from nnbench.report.files import read_records
+from nnbench.report.jsonl import read_records
 
 OURS = ("numba", "opencl")
 MEAN_TARGETS = {"lstm": 2, "lrn": 4, "concat": 1.5, "contract": 2}

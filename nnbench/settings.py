@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from nnbench.paths import PACKAGE
 from nnbench.plugin import Engine
 
+OWN_KERNELS = "opencl", "numba"  # the default implementations; the other built-in ones are peers
 FILLS = {
     "random": "dense and signed; mode P times this one",
     "sharp": "made so that the loss of one element shows",

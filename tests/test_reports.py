@@ -19,12 +19,14 @@ from rich.cells import cell_len
 
 from nnbench.errors import UsageError
 from nnbench.record import Record
-from nnbench.report import files
+from nnbench.report import jsonl
 from nnbench.report.changes import changes
 from nnbench.report.columns import table_lines
 from nnbench.report.console import Console
-from nnbench.report.files import check_report_paths, open_reports, read_records
+from nnbench.report.files import Reports, check_report_paths
+from nnbench.report.jsonl import read_records
 from nnbench.report.table import Table
+from nnbench.report.template import Template
 
 SUFFIXES = (".jsonl", ".csv", ".xml", ".md", ".html")
 NAME = '=1+1 [bold]<img src=x onerror="document.title=1">|*a*\x1b[2J\u202e\nb'
@@ -38,15 +40,15 @@ def record(impl="numba", ms=None, shape="mb2ic4", name="", driver="lrn", **field
     return Record(driver=driver, problem=problem, name=name, impl=impl, **usual | timing | fields)
 
 
-def save(path, records, **options):
-    with closing(open_reports([path], **options)) as reports:
+def save(path, records):
+    with closing(Reports([path])) as reports:
         for each in records:
             reports.add(each)
     return path
 
 
-def shown(capsys, records, timed=False, verbose=0, **options):
-    with closing(Console(len(records), timed, verbose, **options)) as console:
+def shown(capsys, records, **options):
+    with Console(**options) as console:
         for each in records:
             console.add(each)
     return capsys.readouterr().out.splitlines()
@@ -75,8 +77,8 @@ def test_a_pipe_gets_result_lines_skips_and_the_summary(capsys):
         "skipped 2: post-ops",
         "tests:5 passed:1 skipped:2 mistrusted:0 unimplemented:0 invalid_arguments:1 failed:2 listed:0",
     ]
-    assert "(bound used: 0.25)" in shown(capsys, records, verbose=1)[0]
-    assert shown(capsys, records, quiet=True)[0].startswith("1:FAILED")
+    assert "(bound used: 0.25)" in shown(capsys, records, verbose=True)[0]
+    assert shown(capsys, records, purpose="fuzz")[0].startswith("1:FAILED")
 
 
 def test_speedups_are_over_the_fastest_peer_that_is_right():
@@ -84,7 +86,16 @@ def test_speedups_are_over_the_fastest_peer_that_is_right():
     assert speedups(records) == [{"numba": 2, "torch": 0.5, "onednn": 1, "numpy": None}]
     assert speedups(records, "torch")[0]["numba"] == 4
     assert speedups([record("opencl", 3), record("numba", 1)]) == [{"opencl": 1, "numba": 3}]
-    assert speedups([record("mine.py", 1), record("torch", 3)]) == [{"mine.py": 3, "torch": 1}]
+    assert speedups([record("mine", 1), record("torch", 3)]) == [{"mine": 3, "torch": 1}]
+    assert speedups([record("old", 2), record("new", 1)]) == [{"old": 1, "new": 2}]
+
+
+def test_a_driver_has_columns_only_for_what_ran_it(capsys):
+    lines = shown(capsys, [record("numba"), record("numpy", shape="2x3", driver="concat")], purpose="report")
+    assert [line.split() for line in lines if line.startswith(("lrn", "concat"))] == [
+        ["lrn", "numba"],
+        ["concat", "numpy"],
+    ]
 
 
 def test_the_mean_is_geometric_and_leaves_out_failures(capsys):
@@ -101,7 +112,6 @@ def test_the_mean_is_geometric_and_leaves_out_failures(capsys):
 @pytest.mark.parametrize("count", range(1, 10))
 @pytest.mark.parametrize("name", ["", "层" * 50])
 def test_the_table_fits_80_columns(count, name):
-
     shapes = "2x3:2x3", ":".join(["32x64x28x28"] * 300)
     records = [
         record(f"/a/long/path/to/impl{n}.py", 123.4, shape, name, "concat", limit_share=0.5, bound_used=0.012)
@@ -116,16 +126,16 @@ def test_the_table_fits_80_columns(count, name):
 def test_perf_template(capsys):
     records = [msgspec.structs.replace(record(ms=2, name="x y", mean_ms=3), problem="--lrn --tag=nhwc 'ic4_nx y'")]
     template = "%idx%,%name%,%desc%,%tag%,%dt%,%axis%,%-time%,%0time%,%=time%,%Mibytes%,%-Gbw%"
-    assert shown(capsys, records, timed=True, template=template, defaults={"lrn": {"dt": "f32"}})[1:3] == [
+    assert shown(capsys, records, timed=True, template=Template(template, {"lrn": {"dt": "f32"}}))[1:3] == [
         "idx,name,desc,tag,dt,axis,min_time,avg_time,median_time,Mibytes,min_Gbw",
         "1,x y,ic4,nhwc,f32,,1,3,2,1,2",
     ]
     with pytest.raises(UsageError, match="did you mean time"):
-        Console(1, True, 0, template="%tmie%")
+        Template("%tmie%", {})
 
 
 def test_listing_keeps_no_records():
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), closing(Console(0, False, 0)) as console:
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), Console("list") as console:
         tracemalloc.start()
         for number in range(10_000):
             console.add(record(shape=f"ic{number}", status="LISTED"))
@@ -235,7 +245,7 @@ def test_a_run_without_records_keeps_an_old_report(suffix, tmp_path):
 
 
 def test_each_record_is_on_disk_at_once(tmp_path):
-    with closing(open_reports([path := tmp_path / "run.jsonl"])) as reports:
+    with closing(Reports([path := tmp_path / "run.jsonl"])) as reports:
         reports.add(record(name="\udcff"))
         assert [each.name for each in read_records(path)] == ["\\udcff"]
 
@@ -246,9 +256,9 @@ def test_resume_appends_after_a_kill(cut, kept, tmp_path):
     path = save(tmp_path / "run.jsonl", records[:2])
     os.truncate(path, path.stat().st_size - cut)
     assert read_records(path) == records[:kept]
-    with closing(open_reports([path, tmp_path / "run.csv"], resume=True)) as reports:
-        for each in records[kept:]:
-            reports.add(each)
+    with closing(Reports([path, tmp_path / "run.csv"], resumed=path)) as reports:
+        for each in records:
+            reports.add(each, new=each.index >= kept)
     assert read_records(path) == records
     assert len((tmp_path / "run.csv").read_text().splitlines()) == 4
 
@@ -290,16 +300,16 @@ def test_a_report_saved_on_windows_reads(tmp_path):
         (b"\xff\xfe[", "not a record"),
         (b'{"schema":2}', "its schema is 2"),
         (b'{"schema":1}', "missing required field"),
-        (files.encode(record(ms=-1)), "median_ms is out of range"),
+        (jsonl.encode(record(ms=-1)), "median_ms is out of range"),
         (b'{"schema":1,"x":' + b"[" * 5000 + b"\n", "not a record"),
-        (b" " * 20_000 + files.encode(record()), "longer than"),
-        (files.encode(record()).replace(b"\n", b"\r") * 2, "not a record"),
+        (b" " * 20_000 + jsonl.encode(record()), "longer than"),
+        (jsonl.encode(record()).replace(b"\n", b"\r") * 2, "not a record"),
     ],
     ids=["cut", "binary", "newer", "incomplete", "negative", "deep", "long", "carriage-returns"],
 )
 def test_a_damaged_report_gets_one_line(line, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_BYTES", 10_000)
-    (path := tmp_path / "run.jsonl").write_bytes(files.encode(record()) + line)
+    monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 10_000)
+    (path := tmp_path / "run.jsonl").write_bytes(jsonl.encode(record()) + line)
     with pytest.raises(UsageError, match=rf"^\S*run.jsonl:2: .*{cause}.*$"):
         read_records(path)
 

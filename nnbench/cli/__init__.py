@@ -2,16 +2,18 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
-from nnbench.errors import UsageError
+from nnbench.errors import UsageError, suggestion
 from nnbench.script.tokens import plain_dashes
 
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 SUBCOMMANDS = {
     "audit": "Plant faults, and tell which of them these problems would catch.",
     "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
@@ -24,31 +26,68 @@ SUBCOMMANDS = {
 }
 
 
+def warn(message: str) -> None:
+    click.echo(f"nnbench: {message}", err=True)
+
+
 def command_named(name: str) -> click.Command:
     return importlib.import_module(f"nnbench.cli.{name}").command  # type: ignore[no-any-return]
 
 
-def interrupt(*_: object) -> NoReturn:
-    """Once only, since a second signal would cut short the closing of the reports."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
+def long_forms(arguments: Iterable[str]) -> Iterator[str]:
+    """click is told of no short option, since it would take that letter out of a token such as -ic3."""
+    for argument in map(plain_dashes, arguments):
+        if level := re.fullmatch("(?:-v|--verbose=)([0-9]{0,3})", argument):
+            yield from ["--verbose"] if int(level[1] or 1) else []
+        else:
+            yield "--help" if argument == "-h" else argument
+
+
+def invoke(arguments: list[str]) -> int:
+    name = arguments.pop(0) if arguments and not arguments[0].startswith("-") else ""
+    if name and name not in SUBCOMMANDS:
+        from nnbench.drivers import all_drivers
+
+        hint = suggestion(name, [*SUBCOMMANDS, "--help", *(f"--{driver}" for driver in all_drivers())])
+        raise UsageError(f"{name}: expected a command, or name a driver first{hint}; see --help")
+    command = command_named(name or "run")
+    try:
+        with command.make_context(f"nnbench {name}".strip(), arguments) as context:
+            return command.invoke(context) or 0
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    finally:
+        sys.stdout.flush()
+
+
+def stop_on_signals() -> None:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+    def interrupt(*_: object) -> NoReturn:
+        for number in numbers:  # a second signal would cut short the closing of the reports
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
 
 
 def main() -> NoReturn:
-    arguments = [plain_dashes(argument) for argument in sys.argv[1:]]
-    name = arguments.pop(0) if arguments and arguments[0] in SUBCOMMANDS else ""
-    command = command_named(name or "run")
-    for number in STOP_SIGNALS:
-        signal.signal(number, interrupt)
+    stop_on_signals()
     try:
-        sys.exit(command.main(arguments, f"nnbench {name}".strip(), standalone_mode=False))
-    except (UsageError, click.ClickException) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else error
-        click.echo(f"nnbench: {message}", err=True)
-        sys.exit(2)
-    except (KeyboardInterrupt, click.Abort):
+        sys.exit(invoke(list(long_forms(sys.argv[1:]))))
+    except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # the reader has seen enough, as head does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+    except UsageError as error:
+        complaint = str(error)
+    except OSError as error:  # such as a full disk under the standard output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries once more as it exits
+        if isinstance(error, BrokenPipeError):  # the reader has seen enough, as head does
+            sys.exit(141)
+        complaint = f"{error.filename or 'cannot go on'}: {error.strerror or error}"
+    with suppress(OSError):
+        warn(complaint)
+    sys.exit(2)

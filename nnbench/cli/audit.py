@@ -50,8 +50,7 @@ def command(
     if fuzz:
         jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
     else:
-        words = (token for token in tokens if not token.startswith("-v"))
-        jobs = [job for job in parse_jobs(words, flags_of(context.command)) if not job.settled]
+        jobs = [job for job in parse_jobs(tokens, flags_of(context.command)) if not job.settled]
     if not jobs:
         raise UsageError("there is no problem to audit; try nnbench audit --batch=ci")
     with ExitStack() as stack:

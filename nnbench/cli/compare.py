@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import parse_names, warn
+from nnbench.cli import SUBCOMMANDS, warn
+from nnbench.cli.options import parse_names
 from nnbench.errors import UsageError
 from nnbench.report.changes import REGRESSIONS, change_lines, changes, differences
-from nnbench.report.files import read_records
+from nnbench.report.jsonl import read_records
 
 
 def parse_threshold(text: str) -> float:

@@ -8,19 +8,22 @@ import click
 from nnbench.cli import SUBCOMMANDS, command_named
 from nnbench.cli.options import flags_of
 from nnbench.drivers import all_drivers
-from nnbench.paths import SHIPPED
 from nnbench.script.expand import SCRIPT_FLAGS
+from nnbench.script.search import file_names, shipped_folders
 from nnbench.settings import FILLS, built_in_names
 
 # click's own scripts split words at "=", which most of our tokens hold. These hand over the whole line.
-BASH = """_nnbench() {
+SCRIPTS = {
+    "bash": """_nnbench() {
     mapfile -t COMPREPLY < <(nnbench completion bash --line="${COMP_LINE:0:COMP_POINT}")
     if [[ ${COMPREPLY[0]} == *[=/] ]]; then compopt -o nospace; fi
 }
-complete -F _nnbench nnbench"""
-SCRIPTS = {
-    "bash": BASH,
-    "zsh": """_nnbench() { compadd -Q -S '' -- ${(f)"$(nnbench completion zsh --line="$LBUFFER")"} }
+complete -F _nnbench nnbench""",
+    "zsh": """_nnbench() {
+    local found=(${(f)"$(nnbench completion zsh --line="$LBUFFER")"})
+    compadd -Q -- ${found:#*[=/]}
+    compadd -Q -S '' -- ${(M)found:#*[=/]}
+}
 compdef _nnbench nnbench""",
     "fish": """complete -c nnbench -f -a '(nnbench completion fish --line=(commandline -cp))'""",
 }
@@ -33,22 +36,20 @@ def paths(start: str) -> list[str]:
     return folders + [path for path in glob.glob(pattern) if path + "/" not in folders]  # noqa: PTH207
 
 
-def values(flag: str, start: str, driver: str | None) -> list[str]:
+def values(flag: str, start: str, driver: str) -> list[str]:
     options = {option.flag: option for option in all_drivers()[driver].options} if driver else {}
     listed = options[flag].kind.synopsis if flag in options else RUN_VALUES.get(flag, "")
     if "|" in listed:
         return [name for name in listed.split("|") if name.replace("_", "").isalnum()]
     if flag == "--batch":
-        inputs = [SHIPPED / "inputs" / (all_drivers()[driver].primitive or driver)] if driver else []
-        shipped = (path for folder in (SHIPPED / "batches", *inputs) for path in folder.glob("*") if path.is_file())
-        return [path.name for path in shipped] + paths(start)
+        return file_names(shipped_folders(all_drivers().get(driver))) + paths(start)
     if flag in options:
         return []
     return {"--impl": built_in_names(), "--fill": list(FILLS)}.get(flag, []) + paths(start) * (flag != "--fill")
 
 
 def candidates(before: Sequence[str], word: str) -> Iterator[str]:
-    driver = next((token[2:] for token in reversed(before) if token[2:] in all_drivers()), None)
+    driver = next((token[2:] for token in reversed(before) if token[2:] in all_drivers()), "")
     flag, equals, text = word.partition("=")
     if equals:
         chosen, comma, start = text.rpartition(",")

@@ -11,7 +11,7 @@ from nnbench.plugin import Device, Engine
 from nnbench.runner import tasks
 from nnbench.runner.lanes import LocalLane
 from nnbench.runner.worker import Worker
-from nnbench.settings import Impl, Settings, built_in_names, installed_plug_ins
+from nnbench.settings import OWN_KERNELS, Impl, Settings, built_in_names, installed_plug_ins
 
 
 def devices_of(name: str, lane: LocalLane) -> Iterator[tuple[Engine, Device | str]]:
@@ -46,7 +46,7 @@ def command(measure: bool) -> None:
                 click.echo(f"{name:12}--engine={engine!s:6} {device.name} ({versions})")
             if not usable:
                 click.echo(f"{name:12}unavailable: {'; '.join(dict.fromkeys(map(str, found.values())))}")
-            if name in ("numba", "opencl"):
+            if name in OWN_KERNELS:
                 hardware = usable | hardware
         for engine, device in hardware.items() if measure else ():
             if limits := worker.result(worker.submit(tasks.limits, device, engine.index, True), Settings.timeout):

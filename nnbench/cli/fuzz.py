@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
-from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, jobs_option, make_settings, warn
+from nnbench.cli import SUBCOMMANDS, warn
+from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, jobs_option, make_settings
 from nnbench.cli.run import exit_code
 from nnbench.errors import complaining
 from nnbench.job import Job
+from nnbench.paths import check_writable, user_path
 from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.runner.run import MOST_OPEN, local_lanes, run_tickets, usable
@@ -35,29 +36,12 @@ def save(path: Path, smallest: Record) -> None:
 @click.option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
 @click.option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
 @click.option(
-    "--elements",
-    default=ELEMENTS,
-    type=click.IntRange(1),
-    metavar="N",
-    help="About the largest tensor.",
-    show_default=True,
+    "--elements", default=ELEMENTS, type=click.IntRange(1), metavar="N", help=f"About the largest tensor ({ELEMENTS})."
 )
 @click.option(
-    "--output",
-    default="fuzz-failures",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="The batch file to which failures are added.",
-    show_default=True,
+    "--output", default="fuzz-failures", type=user_path, metavar="FILE", help="Where failures go (fuzz-failures)."
 )
-@click.option(
-    "--shrink",
-    "to_shrink",
-    default=10,
-    type=click.IntRange(0),
-    metavar="N",
-    help="How many failures to shrink.",
-    show_default=True,
-)
+@click.option("--shrink", "to_shrink", default=10, type=click.IntRange(0), metavar="N", help="Shrinks N failures (10).")
 def command(
     tokens: tuple[str, ...],
     seconds: float | None,
@@ -69,6 +53,7 @@ def command(
     **options: Any,
 ) -> int:
     settings = make_settings(**options)
+    check_writable(output)
     stream = random_jobs(tokens, settings.seed, elements)
     stream = chain([next(stream)], stream)  # bad options are refused before anything starts
     drawn: dict[int, Job] = {}
@@ -82,11 +67,10 @@ def command(
             if time.monotonic() > deadline:
                 return
 
-    with ExitStack() as stack:
+    with Console("fuzz") as console, ExitStack() as stack:
         lanes, shrinker = local_lanes(jobs, stack), stack.enter_context(Worker())
         settings = usable(lanes[0], settings, warn)
-        console = Console(0, timed=False, verbose=0, quiet=True)
-        stack.callback(console.close)
+        console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
         for record in run_tickets(numbered(deadline), lanes):
             if record.failed:
@@ -100,4 +84,4 @@ def command(
             console.add(record)
     if saved:
         warn(f"added {len(saved)} failing problems to {output}")
-    return exit_code(console.tally.statuses, ())
+    return exit_code(console.tally.statuses)

@@ -6,7 +6,7 @@ from nnbench.cli import SUBCOMMANDS
 from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Option
-from nnbench.paths import SHIPPED
+from nnbench.script.search import file_names, shipped_folders
 
 EXAMPLES = ("--mode=P --batch=demo", "--lstm --dir=bi --dt=f16", "--lrn --mode=P --impl=./mine.py,torch mb32ic96ih55")
 GRAMMAR = (
@@ -22,6 +22,11 @@ GRAMMAR = (
 def option_row(option: Option) -> tuple[str, str]:
     default = "" if option.default in (None, "", ()) else f" Default: {option.kind.show(option.default)}."
     return f"{option.flag}={option.kind.synopsis}", option.help + default
+
+
+def run_option_row(option: click.Option) -> tuple[str, str]:
+    """With = for click's space, as the drivers' options have it."""
+    return "=".join(filter(None, [option.opts[0], option.metavar])), option.help or ""
 
 
 def write_examples(formatter: click.HelpFormatter, examples: tuple[str, ...]) -> None:
@@ -44,11 +49,11 @@ def main_help(context: click.Context, formatter: click.HelpFormatter) -> None:
     formatter.write_text("Checks kernels against a float64 reference, and times them.")
     with formatter.section("Drivers (nnbench --DRIVER --help tells more)"):
         formatter.write_dl([(f"--{name}", driver.summary) for name, driver in all_drivers().items()])
-    batches = ", ".join(sorted(path.name for path in (SHIPPED / "batches").iterdir() if path.is_file()))
+    batches = ", ".join(sorted(file_names(shipped_folders(None))))
     with formatter.section("Among the problems, in batch files too"):
         formatter.write_dl([(flag, text.format(batches=batches)) for flag, text in GRAMMAR])
     with formatter.section("Run options, anywhere on the command line"):
-        formatter.write_dl([row for parameter in context.command.params if (row := parameter.get_help_record(context))])
+        formatter.write_dl([run_option_row(each) for each in context.command.params if isinstance(each, click.Option)])
     with formatter.section("Commands"):
         formatter.write_dl(list(SUBCOMMANDS.items()))
     write_examples(formatter, EXAMPLES)

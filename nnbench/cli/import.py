@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import warn
+from nnbench.cli import SUBCOMMANDS, warn
 from nnbench.errors import UsageError
 from nnbench.importers.batch import Layer, batch_lines, one_line
 from nnbench.importers.onednn_log import import_log
+from nnbench.paths import user_path
 
 
 def parse_size(text: str) -> tuple[str, int]:
@@ -36,15 +36,12 @@ def read_layers(source: Path, sizes: dict[str, int], weights: Path | None) -> li
 @click.option("--dim", multiple=True, metavar="NAME=SIZE", help="Fixes a symbolic size of the model. Repeatable.")
 @click.option(
     "--weights",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=user_path,
     metavar="DIR",
     help="Saves the real weights of each LSTM there as a .npz file, which the batch loads.",
 )
 def command(source: Path, dim: tuple[str, ...], weights: Path | None) -> int:
-    try:
-        layers = read_layers(source, dict(map(parse_size, dim)), weights)
-    except OSError as error:
-        raise UsageError(f"cannot use {error.filename or source}: {error.strerror}") from None
+    layers = read_layers(source, dict(map(parse_size, dim)), weights)
     click.echo("\n".join(batch_lines(source.name, layers)).encode())  # a batch file is UTF-8 in any locale
     if not layers:
         warn(f"{source} holds no LSTM, LRN, concat or reduction")

@@ -4,26 +4,19 @@ import os
 import re
 import zlib
 from collections.abc import Callable
-from pathlib import Path
+from functools import reduce
 from typing import Any
 
 import click
 
 from nnbench.errors import UsageError, complaining, suggestion
+from nnbench.paths import user_path
 from nnbench.plugin import Engine
-from nnbench.settings import FILLS, Impl, Settings, built_in_names, installed_plug_ins
+from nnbench.settings import FILLS, OWN_KERNELS, Impl, Settings, built_in_names, installed_plug_ins
 
-# Tokens that click does not know go to the grammar, in order. A short option would take letters out of them.
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+# Tokens that click does not know go to the grammar, in order.
 GRAMMAR_CONTEXT = {"ignore_unknown_options": True, "token_normalize_func": str.lower}
-
-
-jobs_option = click.option(
-    "--jobs",
-    default=1,
-    type=click.IntRange(1, 1024),
-    metavar="N",
-    help="Checks in N processes. Timing on a CPU uses one.",
-)
 
 
 def parse_impl(text: str) -> Impl:
@@ -31,7 +24,7 @@ def parse_impl(text: str) -> Impl:
     if source.lower() in (*built_in_names(), "file"):
         return Impl(source.lower() if name == source else name, source.lower())
     if source.lower().endswith((".py", ".cl")):
-        with complaining("read", source), (path := Path(source).expanduser().absolute()).open("rb") as file:
+        with complaining("read", source), (path := user_path(source).absolute()).open("rb") as file:
             return Impl(name, source, path=str(path), version=zlib.crc32(file.read()))
     if source not in installed_plug_ins():
         known = [*built_in_names(), *installed_plug_ins(), "file"]
@@ -41,8 +34,8 @@ def parse_impl(text: str) -> Impl:
 
 def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:
     if not text:
-        opencl = Impl("opencl", "opencl", asked_for=engine.kind == "gpu")
-        return (opencl,) if engine.kind == "gpu" else (opencl, Impl("numba", "numba", asked_for=False))
+        defaults = tuple(Impl(name, name, asked_for=False) for name in OWN_KERNELS)
+        return (Impl("opencl", "opencl"),) if engine.kind == "gpu" else defaults
     impls = tuple(map(parse_impl, text.split(",")))
     if len({impl.name for impl in impls}) < len(impls):
         raise UsageError(f"--impl={text}: a name stands twice; NAME=PATH gives an implementation another")
@@ -64,46 +57,68 @@ def parse_names(flag: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]
     return names
 
 
-def check_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The options of every command that checks implementations, and its tokens."""
-    decorators = [
-        click.option(
-            "--impl",
-            default="",
-            metavar="A,B",
-            help=f"{', '.join(built_in_names())}, file, PATH or NAME=PATH. Default: opencl,numba.",
-        ),
-        click.option(
-            "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
-        ),
-        click.option(
-            "--seed", default=Settings.seed, metavar="N", help="The data depends on this and the problem alone."
-        ),
-        click.option("--fill", default="", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
-        click.option(
-            "--timeout",
-            default=Settings.timeout,
-            type=click.FloatRange(0, min_open=True),
-            metavar="SECONDS",
-            help="For one call of a kernel.",
-            show_default=True,
-        ),
-        click.argument("tokens", nargs=-1, type=click.UNPROCESSED),
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
+def parse_cold_cache(text: str) -> str:
+    found = re.fullmatch(r"(none|wei|all)?(\+tlb(:[0-9.]+[mg])?)?", text.lower())
+    if not found:
+        raise UsageError(f"--cold-cache={text}: expected none, wei or all")
+    return found[1] or "none"
 
 
-def make_settings(impl: str, engine: str, seed: int, fill: str, timeout: float, **more: Any) -> Settings:
-    device = parse_engine(engine)
-    fills = parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
-    return Settings(impls=parse_impls(impl, device), engine=device, seed=seed, fills=fills, timeout=timeout, **more)
+def stacked(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+# Of every command that checks implementations.
+check_options = stacked(
+    click.option(
+        "--impl",
+        default="",
+        metavar="A,B",
+        help=f"{', '.join(built_in_names())}, file, PATH or NAME=PATH. Default: {','.join(OWN_KERNELS)}.",
+    ),
+    click.option(
+        "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
+    ),
+    click.option("--seed", default=Settings.seed, metavar="N", help="The data depends on this and the problem alone."),
+    click.option("--fill", default="", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
+    click.option(
+        "--timeout",
+        default=Settings.timeout,
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help=f"For one call of a kernel ({Settings.timeout:g}).",
+    ),
+    click.argument("tokens", nargs=-1, type=click.UNPROCESSED),
+)
+jobs_option = click.option(
+    "--jobs",
+    default=1,
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Checks in N processes. Timing on a CPU uses one.",
+)
+
+
+def timing_options(budget_ms: float) -> Decorator:
+    return stacked(
+        click.option(
+            "--max-ms-per-prb",
+            default=budget_ms,
+            type=click.FloatRange(1, 60000, clamp=True),
+            metavar="MS",
+            help=f"The most time spent on one timing ({budget_ms:g}).",
+        ),
+        click.option("--cold-cache", default="none", metavar="none|wei|all", help="What is uncached at a timed call."),
+    )
+
+
+def make_settings(impl: str, engine: str, fill: str, cold_cache: str = "none", **fields: Any) -> Settings:
+    """From the values of the options above."""
+    device, fills = parse_engine(engine), parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
+    return Settings(
+        parse_impls(impl, device), engine=device, fills=fills, cold_cache=parse_cold_cache(cold_cache), **fields
+    )
 
 
 def flags_of(command: click.Command) -> list[str]:
     return [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
-
-
-def warn(message: str) -> None:
-    click.echo(f"nnbench: {message}", err=True)

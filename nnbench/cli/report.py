@@ -1,33 +1,28 @@
 """nnbench report, and the options that say how any run is reported."""
 
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
-from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import warn
+from nnbench.cli import SUBCOMMANDS, warn
+from nnbench.cli.options import stacked
 from nnbench.drivers import all_drivers
 from nnbench.errors import UsageError, suggestion
+from nnbench.paths import user_path
 from nnbench.record import Record
 from nnbench.report.console import Console
-from nnbench.report.files import check_report_paths, open_reports, read_records
-from nnbench.report.template import Defaults
+from nnbench.report.files import Reports, check_report_paths
+from nnbench.report.jsonl import read_records
+from nnbench.report.template import Template
 
-
-def report_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command `report_paths`, `baseline` and `template`."""
-    formats = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
-    decorators = [
-        click.option("--report", "report_paths", multiple=True, type=Path, metavar="FILE", help=formats),
-        click.option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
-        click.option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
+FORMATS_HELP = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
+report_options = stacked(
+    click.option("--report", "report_paths", multiple=True, type=user_path, metavar="FILE", help=FORMATS_HELP),
+    click.option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
+    click.option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
+    click.option("--verbose", is_flag=True, help="Also -v or -vN. Shows the share of its bound that each test used."),
+)
 
 
 def check_baseline(baseline: str | None, impls: list[str]) -> None:
@@ -35,18 +30,20 @@ def check_baseline(baseline: str | None, impls: list[str]) -> None:
         raise UsageError(f"--baseline={baseline}: expected one of {', '.join(impls)}{suggestion(baseline, impls)}")
 
 
-def option_defaults() -> Defaults:
-    """For --perf-template, since a record names only the options that were changed."""
-    return {
+def make_template(text: str | None) -> Template | None:
+    """It is given the options' defaults, since a record names only those that were changed."""
+    if not text:
+        return None
+    defaults = {
         name: {option.flag[2:]: option.kind.show(option.default) for option in driver.options if option.default}
         for name, driver in all_drivers().items()
     }
+    return Template(text, defaults)
 
 
 @click.command(help=SUBCOMMANDS["report"])
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN.jsonl...")
 @report_options
-@click.option("-v", "--verbose", is_flag=True, help="Shows how much of its bound each test used, and every warning.")
 def command(
     runs: tuple[Path, ...], report_paths: tuple[Path, ...], baseline: str | None, template: str | None, verbose: bool
 ) -> int:
@@ -61,14 +58,11 @@ def command(
         if path.exists() and any(map(path.samefile, runs)):
             raise UsageError(f"--report={path}: that is one of the files to read; name a new one")
     check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
-    timed = any(record.median_ms for record in records)
-    console = Console(
-        0, timed, verbose, baseline=baseline, template=template, defaults=option_defaults(), finished=True
-    )
-    with closing(open_reports(report_paths, baseline=baseline)) as reports:
+    console = Console("report", any(record.median_ms for record in records), verbose, baseline, make_template(template))
+    with closing(Reports(report_paths, baseline)) as reports:
         for record in records:
             reports.add(record)
-    with closing(console):
+    with console:
         for record in records:
             console.add(record)
     return 0

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from nnbench.cli import SUBCOMMANDS
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, flags_of, make_settings, warn
-from nnbench.cli.run import parse_cold_cache
+from nnbench.cli import SUBCOMMANDS, warn
+from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, flags_of, make_settings, timing_options
 from nnbench.errors import UsageError
 from nnbench.runner.lanes import LocalLane
 from nnbench.runner.run import usable
@@ -35,21 +34,14 @@ def summary(outcome: Outcome) -> str:
 @click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["tune"] + " TOKENS are problems, as in a run.")
 @check_options
 @click.option("--mode", hidden=True, expose_value=False)
-@click.option(
-    "--max-ms-per-prb",
-    default=BUDGET_MS,
-    type=click.FloatRange(1, 60000, clamp=True),
-    metavar="MS",
-    help=f"The most time spent timing one candidate ({BUDGET_MS:g}).",
-)
-@click.option("--cold-cache", default="none", metavar="none|wei|all", help="What is uncached at each timed call.")
+@timing_options(BUDGET_MS)
 @click.option("--verbose", is_flag=True, help="Shows every candidate.")
-def command(tokens: tuple[str, ...], impl: str, cold_cache: str, verbose: bool, **options: Any) -> int:
+def command(tokens: tuple[str, ...], impl: str, verbose: bool, **options: Any) -> int:
     if impl and "opencl" not in impl.lower().split(","):
         raise UsageError(f"--impl={impl}: only opencl has knobs to tune")
     if not tokens:
         raise UsageError("tune needs problems, as in: nnbench tune --lrn mb32ic96ih55")
-    settings = make_settings("opencl", mode="P", cold_cache=parse_cold_cache(cold_cache), **options)
+    settings = make_settings("opencl", mode="P", **options)
     jobs, outcomes = parse_jobs(tokens, flags_of(command)), []
 
     def tell(change: Change, race: Race) -> None:

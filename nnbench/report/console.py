@@ -3,20 +3,22 @@
 import shutil
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, Self
 
+from nnbench.errors import UsageError
 from nnbench.record import FAILURES, Record
 from nnbench.report.tally import Tally
-from nnbench.report.template import Defaults, Template
+from nnbench.report.template import Template
 from nnbench.report.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from nnbench.report.progress import Bar
 
+Purpose = Literal["run", "list", "fuzz", "report"]
 MOST_CHECKS_SHOWN = 120  # the table of a longer check shows counts
 
 
-def result_lines(record: Record, number: int, verbose: int) -> list[str]:
+def result_lines(record: Record, number: int, verbose: bool = False) -> list[str]:
     """benchdnn's result line, then the details of a failure."""
     reason = f" ({record.reason})" if record.reason else ""
     used = f" (bound used: {record.bound_used:.2g})" if verbose and record.bound_used is not None else ""
@@ -27,30 +29,40 @@ def result_lines(record: Record, number: int, verbose: int) -> list[str]:
 class Console:
     def __init__(
         self,
-        total: int,
-        timed: bool,
-        verbose: int,
-        quiet: bool = False,
-        *,
+        purpose: Purpose = "run",
+        timed: bool = False,
+        verbose: bool = False,
         baseline: str | None = None,
-        template: str | None = None,
-        defaults: Defaults | None = None,
-        listing: bool = False,
-        finished: bool = False,
+        template: Template | None = None,
     ) -> None:
-        """`total` is 0 if unknown. `quiet` prints only failures, and `finished` the failures and the table."""
         self.timed, self.verbose, self.baseline = timed, verbose, baseline
-        self.template = Template(template, defaults or {}) if template and timed else None
-        live = sys.stdout.isatty() and not (listing or finished or self.template)
-        self.every_line = not (quiet or finished) and (not live or verbose > 0)
-        self.tabled = not (quiet or self.template) and (timed or live or finished)
+        self.template = template if timed else None
+        self.live = sys.stdout.isatty() and purpose in ("run", "fuzz") and not self.template
+        self.every_line = purpose in ("run", "list") and (verbose or not self.live)
+        self.tabled = purpose in ("run", "report") and not self.template and (timed or self.live or purpose == "report")
         self.tally = Tally()
         self.records: list[Record] = []
         self.bar: Bar | None = None
-        if live:
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """A run that could not start has no summary."""
+        if self.bar:
+            self.bar.close()
+            self.bar = None
+        if self.records:
+            self.print(["", *self.table_lines()])
+        if failure is not UsageError or self.tally.statuses:
+            self.print(f"skipped {count}: {reason}" for reason, count in self.tally.skip_reasons())
+            self.print([self.tally.summary()])
+
+    def show_progress(self, total: int | None) -> None:
+        if self.live:
             from nnbench.report import progress
 
-            self.bar = progress.Bar(total, timed)
+            self.bar = progress.Bar(total, self.timed)
 
     def print(self, lines: Iterable[str], flush: bool = True) -> None:
         encoding = sys.stdout.encoding or "utf-8"
@@ -78,14 +90,5 @@ class Console:
 
         width = max(40, shutil.get_terminal_size().columns)
         if self.timed or len(self.records) <= MOST_CHECKS_SHOWN:
-            return table_lines(Table(self.records, self.baseline), width, self.verbose > 0)
+            return table_lines(Table(self.records, self.baseline), width, self.verbose)
         return count_lines(self.tally, width)
-
-    def close(self) -> None:
-        if self.bar:
-            self.bar.close()
-            self.bar = None
-        if self.records:
-            self.print(["", *self.table_lines()])
-        self.print(f"skipped {count}: {reason}" for reason, count in self.tally.skip_reasons())
-        self.print([self.tally.summary()])

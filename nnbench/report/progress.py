@@ -5,7 +5,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 
 class Bar:
-    def __init__(self, total: int, timed: bool) -> None:
+    def __init__(self, total: int | None, timed: bool) -> None:
         """While kernels are timed, it is drawn only between tests, so that it takes no core from them."""
         time_left = (TimeRemainingColumn(), TextColumn("left")) if total else ()
         self.timed = timed
@@ -21,7 +21,7 @@ class Bar:
             speed_estimate_period=600,
             transient=True,
         )
-        self.task = self.progress.add_task("", total=total or None)
+        self.task = self.progress.add_task("", total=total)
         self.progress.start()
 
     def advance(self, failures: int) -> None:

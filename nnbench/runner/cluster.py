@@ -2,9 +2,9 @@
 
 import ast
 import hashlib
-import multiprocessing
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
@@ -27,6 +27,8 @@ from nnbench.runner.worker import Worker
 from nnbench.settings import Impl, Settings
 
 CONNECT_SECONDS = 10
+IDLE_SECONDS = 60  # how long the cluster may have no worker
+COUNT_SECONDS = 2  # between counts of its workers
 MOST_IN_FLIGHT = 256
 Files = dict[str, bytes]  # by name; the first is the one that is meant, and the others go with it
 _remote = threading.local()
@@ -76,7 +78,6 @@ def remote_lane(parcel: Parcel) -> Iterator[tuple[LocalLane, Settings]]:
     if parcel.version != __version__:
         raise UsageError(f"a worker of the cluster has nnbench {__version__}, not {parcel.version}")
     if not hasattr(_remote, "worker"):
-        multiprocessing.current_process().daemon = False  # as Dask starts it, it could have no children
         _remote.worker, _remote.folder = Worker(), tempfile.TemporaryDirectory(prefix="nnbench-")
     settings = replace(parcel.settings, impls=tuple(map(unpacked, parcel.settings.impls, parcel.plug_ins)))
     with ExitStack() as stack:
@@ -102,6 +103,15 @@ def run_remotely(parcel: Parcel, ticket: Ticket, loaded: bytes | None) -> tuple[
         return records, {record.dump: Path(record.dump).read_bytes() for record in records if record.dump}
 
 
+@contextmanager
+def cluster_trouble() -> Iterator[None]:
+    """A scheduler that lacks nnbench gives a RuntimeError, and a worker that does an ImportError."""
+    try:
+        yield
+    except (CancelledError, OSError, ImportError, RuntimeError) as error:
+        raise UsageError(f"the cluster failed, and --resume goes on from here: {error!r}") from None
+
+
 class ClusterLane:
     needed_bytes = 0
 
@@ -109,17 +119,22 @@ class ClusterLane:
         try:
             import distributed
         except ImportError:
-            raise UsageError("--cluster needs Dask: pip install distributed") from None
+            raise UsageError("--cluster needs Dask; install it with: pip install 'nnbench[cluster]'") from None
         self.lost = distributed.KilledWorker
         try:
             self.client: Any = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS))  # type: ignore[no-untyped-call]
-            self.client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
+            self.count_workers()
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"--cluster={address}: {str(error).splitlines()[0]}") from None
-        self.capacity = min(MOST_IN_FLIGHT, AHEAD * sum(self.client.nthreads().values()))
         self.executor = self.client.get_executor(pure=False)
         self.plug_ins = {impl: with_companions(Path(impl.path)) if impl.path else {} for impl in settings.impls}
         self.tickets: dict[Future[Any], Ticket] = {}
+
+    def count_workers(self) -> None:
+        """They come and go. Raises TimeoutError if there is none."""
+        self.client.wait_for_workers(1, timeout=IDLE_SECONDS)
+        self.capacity = min(MOST_IN_FLIGHT, AHEAD * max(1, sum(self.client.nthreads().values())))
+        self.counted = time.monotonic()
 
     @property
     def awaited(self) -> list[Future[Any]]:
@@ -133,28 +148,29 @@ class ClusterLane:
 
     def add(self, ticket: Ticket) -> None:
         loaded = Path(ticket.job.load).read_bytes() if ticket.job.load else None
-        self.tickets[self.executor.submit(partial(run_remotely, self.parcel(ticket.settings), ticket, loaded))] = ticket
+        task = partial(run_remotely, self.parcel(ticket.settings), ticket, loaded)
+        with cluster_trouble():
+            self.tickets[self.executor.submit(task)] = ticket
 
     def poll(self) -> None:
         for future in [future for future in self.tickets if future.done()]:
             ticket = self.tickets.pop(future)
             try:
-                records, dumps = self.outcome(future)
+                with cluster_trouble():
+                    records, dumps = future.result()
             except self.lost:
                 ticket.settle(
                     ticket.remaining, "FAILED", "crash: several workers of the cluster died while they held it"
                 )
             else:
                 ticket.accept([bring_home(record, dumps, ticket.settings) for record in records])
-
-    def outcome(self, future: Future[Any]) -> Any:
-        try:
-            return future.result()
-        except (CancelledError, OSError, ImportError) as error:
-            raise UsageError(f"the cluster failed; --resume goes on from here: {error!r}") from None
+        if time.monotonic() - self.counted > COUNT_SECONDS:
+            with cluster_trouble():
+                self.count_workers()
 
     def find_device(self, settings: Settings, number: int) -> Device | str:
-        return self.outcome(self.executor.submit(partial(find_remotely, self.parcel(settings), number)))  # type: ignore[no-any-return]
+        with cluster_trouble():
+            return self.executor.submit(partial(find_remotely, self.parcel(settings), number)).result()  # type: ignore[no-any-return]
 
 
 def bring_home(record: Record, dumps: Files, settings: Settings) -> Record:

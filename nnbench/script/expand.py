@@ -13,9 +13,9 @@ from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Option, parse_integer
 from nnbench.errors import Unsupported, UsageError, suggestion
 from nnbench.job import Job
-from nnbench.paths import SHIPPED
 from nnbench.script import benchdnn
 from nnbench.script.request import Choice, Request, values_of
+from nnbench.script.search import find_file
 from nnbench.script.tokens import Token, file_tokens
 
 if TYPE_CHECKING:
@@ -104,9 +104,9 @@ class Script:
 
     def command(self, flag: str, value: str, token: Token) -> None:
         if flag == "--batch":
-            self.include(self.find(value, token), token)
+            self.include(find_file(value, token, self.driver), token)
         elif flag == "--load":
-            self.load(self.find(value, token), token)
+            self.load(find_file(value, token, self.driver), token)
         elif flag == "--expect":
             verdict, _, text = value.partition(":")
             if verdict.lower() not in ("valid", "invalid", ""):
@@ -148,20 +148,6 @@ class Script:
             return f"this option goes after {' or '.join(owners)}"
         return f"unknown option{suggestion(flag, [*options, *drivers, *SCRIPT_FLAGS, *self.run_flags])}; see --help"
 
-    def find(self, name: str, token: Token) -> Path:
-        inputs = SHIPPED / "inputs"
-        folders = [token.file.parent] if token.file else []
-        folders += [Path(), SHIPPED / "batches"]
-        folders += [inputs / (self.driver.primitive or self.driver.name), inputs] if self.driver else [inputs]
-        try:
-            for folder in folders:
-                if (path := folder / Path(name).expanduser()).is_file():
-                    return path
-        except (OSError, ValueError, RuntimeError) as error:
-            raise token.error(f"not a usable file name: {error}") from None
-        near = (path.name for folder in folders if folder.is_dir() for path in folder.iterdir() if path.is_file())
-        raise token.error(f"no such file here, or among the shipped batches and inputs{suggestion(name, near)}")
-
     def include(self, path: Path, token: Token) -> None:
         self.includes += 1
         if path.resolve() in self.open_files:
@@ -183,19 +169,23 @@ class Script:
             raise token.error(str(error)) from None
         outer = self.driver, self.lists
         if file.stored_words:  # a dump's own options hold, except those that are set here
-            stored = Script(self.run_flags)
-            name, *options = (Token(word, path, 1) for word in file.stored_words[:-1] or ["?"])
-            if name.text[2:] not in all_drivers() or any(
-                t.text.partition("=")[0] not in options_by_flag(name.text[2:]) for t in options
-            ):
-                raise token.error("the array named problem is no problem's text")
-            stored.read([name, *options])
+            stored = self.stored_options(file, token)
             same = self.driver is stored.driver
             if not same and self.unused:
-                raise token.error(f"the file holds a problem of {name.text}")
+                raise token.error(f"the file holds a problem of {file.stored_words[0]}")
             self.driver, self.lists = stored.driver, stored.lists | (self.lists if same else {})
         self.request(token._replace(text=f"--load={path}"), file)
         self.driver, self.lists = outer
+
+    def stored_options(self, file: "LoadedFile", token: Token) -> "Script":
+        """Only a driver and its options are read from a dump, so that it can name no other file."""
+        driver, *options = file.stored_words[:-1] or [""]
+        flags = {option.partition("=")[0] for option in options}
+        if driver[2:] not in all_drivers() or not flags <= options_by_flag(driver[2:]).keys():
+            raise token.error("the array named problem is no problem's text")
+        stored = Script(self.run_flags)
+        stored.read(Token(word, Path(file.path), 1) for word in (driver, *options))
+        return stored
 
     def ordered_lists(self, token: Token) -> list[list[Choice]]:
         options = options_by_flag(self.current_driver(token).name).values()

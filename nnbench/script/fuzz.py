@@ -18,8 +18,8 @@ def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
     primitives = [name for name, driver in all_drivers().items() if not driver.primitive]
     pinned: dict[str, list[str]] = {}
     for token in tokens:
-        if token[2:] in primitives:
-            options = pinned.setdefault(token[2:], [])
+        if token[2:].lower() in primitives:
+            options = pinned.setdefault(token[2:].lower(), [])
         elif pinned and token.startswith("--") and not token.startswith(("--batch", "--load", "--expect")):
             options.append(token)
         else:

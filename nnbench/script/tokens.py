@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnbench.errors import UsageError, complaining
 
 MAX_FILE_BYTES = 256 << 20
-WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|[^\s"']+)+|["']""")
+WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|[^\s"']+)++|["']""")
 QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 # What word processors put in place of dashes and quotes.
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
@@ -49,7 +49,8 @@ def read_lines(path: Path) -> list[str]:
 
 def file_tokens(path: Path) -> Iterator[Token]:
     """Quotes keep spaces, # starts a comment, and a word that ends in a backslash goes on with the next."""
-    started: Token | None = None
+    pieces: list[str] = []
+    first_line = 0
     for number, line in enumerate(read_lines(path), 1):
         for word in WORD.findall(line if line.isascii() or QUOTED.search(line) else line.translate(PLAIN_QUOTES)):
             if word in "\"'":
@@ -57,9 +58,10 @@ def file_tokens(path: Path) -> Iterator[Token]:
             if word.startswith("#") or word == "\\":
                 continue
             text = QUOTED.sub(lambda found: found[1] or found[2] or "", word)
-            token = started._replace(text=started.text + text) if started else Token(text, path, number)
-            started = token._replace(text=token.text[:-1]) if word.endswith("\\") else None
-            if not started:
-                yield token._replace(text=plain_dashes(token.text))
-    if started:
-        raise started.error("the file ends after a backslash")
+            first_line = first_line if pieces else number
+            pieces.append(text[:-1] if word.endswith("\\") else text)
+            if not word.endswith("\\"):
+                yield Token(plain_dashes("".join(pieces)), path, first_line)
+                pieces.clear()
+    if pieces:
+        raise Token("".join(pieces), path, first_line).error("the file ends after a backslash")
