@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from helpers import nnbench as command
@@ -12,9 +13,10 @@ HOSTS = {
 # Large enough for threads, and for each way through the kernels.
 PATHS = (
     "--concat --dt=f32,s8 --stag=ab 5000x3:5000x1 --stag=nChw8c:nhwc --dtag=nchw,nChw16c 3x25x30x31:3x45x30x31 "
+    "--dtag=nhwc 3x25x30x31:3x45x30x31 "
     "--concat --ddt=f16,bf16 --stag=nchw --dtag=nhwc 2x19x30x31:2x8x30x31 "
     "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
-    "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23"
+    "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6"
 )
 
 
@@ -22,6 +24,16 @@ PATHS = (
 def test_random_problems_pass(driver, tmp_path):
     result = command("fuzz", "--impl=numba", f"--{driver}", "--count=60", "--seed=5", cwd=tmp_path)
     assert result.stdout.splitlines()[-1].startswith("tests:60 passed:60"), result.stdout
+
+
+def test_spliced_and_streamed_copies():
+    result = command(
+        f"--impl={Path(__file__).with_name('large_copies.py')}",
+        "--fail-on=skipped,mistrusted",
+        *"--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c".split(),  # noqa: SIM905
+        *("2x19x8x16:2x45x8x16", "1x1x9x9:1x2x9x9", "3x7x11x13:3x130x11x13"),
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -38,6 +38,11 @@ def merged(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     return tuple(result)
 
 
+def other_loops(layout: Layout, axes: Dims) -> tuple[Loop, ...]:
+    """Over all axes but these, padding included."""
+    return merged(Loop(t.extent, t.stride, t.stride) for t in reversed(layout.terms) if t.axis not in axes)
+
+
 def axis_terms(layout: Layout, axis: int) -> list[Term]:
     """The outermost first."""
     return [term for term in layout.terms if term.axis == axis]

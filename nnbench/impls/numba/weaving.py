@@ -9,6 +9,7 @@ from nnbench.impls.numba.simd.memory import load, pointer_to, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import task_count
+from nnbench.tensors.layout import ceil_div
 
 WIDEST = 8  # elements in a row of the target; each way to divide them up is a class of its own
 FEWEST_ROWS = 4096  # that are worth a compile
@@ -59,7 +60,7 @@ def weave(parts: list[Part], target: Pointer) -> list[Step]:
     ):
         return []
     per_step = STEP_BYTES // target.size
-    steps = -(-rows // per_step)
+    steps = ceil_div(rows, per_step)
     tasks = task_count(2 * target.code.nbytes, steps)
     sources = table([source.code.ctypes.data + box.source * source.size for box, source in pieces])
     plan = Weave(sources, Pointer(target.code, RAW[target.size]), steps, rows - per_step, tasks, widths)

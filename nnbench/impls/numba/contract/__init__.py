@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.drivers.contract.problem import Contract
-from nnbench.impls.numba.boxes import Box, Loop, axis_terms, copy_boxes, merged, pieces
+from nnbench.impls.numba.boxes import Box, Loop, axis_terms, copy_boxes, other_loops, pieces
 from nnbench.impls.numba.contract import kernels
 from nnbench.impls.numba.contract.operations import Finish, Operation, finish_of, operation_of
 from nnbench.impls.numba.copying import Part, copy_step, zero_padding
@@ -16,7 +16,7 @@ from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import launcher, task_count
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import Dims, Layout, Term, make_layout
+from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, make_layout, round_up
 from nnbench.tensors.tensor import Tensors
 
 LONGEST_RUN = 1 << 14  # elements
@@ -42,7 +42,7 @@ def in_order(runs: list[Array]) -> Array:
 
 def row_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
     kept, runs = kept or (Loop(1, 0, 0),), in_order([pieces(b.source, led_by(1, b.loops), LONGEST_RUN) for b in boxes])
-    most = min(kernels.MOST_ROWS, -(-LONGEST_RUN // (16 * max(1, runs[0, 1]))) * 16)
+    most = min(kernels.MOST_ROWS, round_up(ceil_div(LONGEST_RUN, max(1, runs[0, 1])), 16))
     return pieces(0, kept, most), runs, kept[0].source, 1
 
 
@@ -66,17 +66,13 @@ def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Arra
         runs = in_order(
             [runs, np.stack([rest[:, 0] + (rest[:, 1] - left) * stride, left > 0, (folds - left) * columns], 1)]
         )
-    even = -(-columns // -(-columns // kernels.MOST_COLUMNS) // kernels.WIDE) * kernels.WIDE
+    even = round_up(ceil_div(columns, ceil_div(columns, kernels.MOST_COLUMNS)), kernels.WIDE)
     return pieces(0, kept, even), runs, stride * folds, folds
-
-
-def kept_loops(layout: Layout, axes: Dims) -> tuple[Loop, ...]:
-    return merged(Loop(t.extent, t.stride, t.stride) for t in reversed(layout.terms) if t.axis not in axes)
 
 
 def early_axes(layout: Layout, axes: Dims, boxes: list[Box]) -> Dims:
     """Where the innermost axes come in crumbs, the outer ones are best reduced first, over whole vectors."""
-    kept = kept_loops(layout, axes)
+    kept = other_loops(layout, axes)
     contiguous = kept[:1] if kept and kept[0].source == 1 else [led_by(1, box.loops)[0] for box in boxes]
     if all(loop.extent > CRUMB for loop in contiguous) or all(len(box.loops) < 2 for box in boxes):
         return ()
@@ -93,7 +89,7 @@ def reduce_steps(
         partial = zeros(totals.size, operation.accumulator)
         return partial, reduce_steps(partial, totals, left, operation._replace(term="itself"), p, finish, target)
 
-    kept, boxes = kept_loops(layout, axes), reduced_boxes(layout, axes)
+    kept, boxes = other_loops(layout, axes), reduced_boxes(layout, axes)
     if early := early_axes(layout, axes, boxes):
         partial, then = second_stage(result_layout(layout, early), tuple(set(axes) - set(early)))
         return reduce_steps(source, layout, early, operation, p, Finish(), partial) + then

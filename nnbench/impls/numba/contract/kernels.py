@@ -7,18 +7,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.contract.operations import Operation, combine, finished, term
+from nnbench.impls.numba.contract.operations import UNCHANGED, Operation, combine, finished, term
 from nnbench.impls.numba.kernel import call_kernel
-from nnbench.impls.numba.simd.arithmetic import keep_first, splat
+from nnbench.impls.numba.simd.arithmetic import keep_first, select, splat
 from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, pointer_to, store, store_first
 from nnbench.impls.numba.simd.shuffles import fold, fold_each, join
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
-from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
+from nnbench.impls.numba.simd.values import Pointer, Value, branch, constant, repeat
+from nnbench.tensors.types import FLOATS
 
 WIDE = 4 * LANES  # four chains of operations hide the latency of one
 MOST_ROWS = 256  # in a group
+TINY_ROW, SHORT_ROW = 4, 256
+WRITTEN = 16  # results at a time
 MOST_COLUMNS = 4096
 ROWS_AT_ONCE = 8  # memory delivers several streams faster than one
 
@@ -56,21 +59,24 @@ class Reduction(NamedTuple):
 def write_kernel(plan: Writing, totals_address: int, first: int) -> None:
     """The totals follow a word that holds their number."""
     count, totals = pointer_to(totals_address, "s64")[-1], pointer_to(totals_address, plan.accumulator)
-    for at in range(0, count, LANES):
-        write_some(plan, totals + at, plan.target + (first + at), count - at)
+    write_all(plan, totals, plan.target + first, count)
 
 
 @traced
-def write_some(plan: Writing, totals: Pointer, target: Pointer, count: Any) -> None:
-    if target.element == totals.element != "f32":
-        values = branch(
-            plan.kind == 0,
-            lambda: load(totals, LANES, target.element),
-            lambda: convert(finished(plan, load(totals, LANES, "f64")), target.element),
-        )
-    else:
-        values = finished(plan, load(totals, LANES, "f32" if totals.element == "f32" else "f64"))
-    branch(count >= LANES, lambda: store(target, values), lambda: store_first(target, values, count))
+def write_all(plan: Writing, totals: Pointer, target: Pointer, count: Any) -> None:
+    def unchanged(at: Value) -> Value:
+        return load(totals + at, WRITTEN, target.element)
+
+    def changed(at: Value) -> Value:
+        values = load(totals + at, WRITTEN, "f32" if totals.element == "f32" else "f64")
+        return convert(finished(plan, values), target.element)
+
+    def write(values: Callable[[Value], Value]) -> None:
+        whole = count & -WRITTEN
+        repeat(0, whole, WRITTEN, lambda at: store(target + at, values(at)))
+        branch(whole < count, lambda: store_first(target + whole, values(whole), count - whole))
+
+    branch(plan.kind == UNCHANGED, lambda: write(unchanged), lambda: write(changed))
 
 
 @traced
@@ -89,14 +95,17 @@ def neutral(plan: Reduction, lanes: int) -> Value:
     return splat(plan.operation.neutral, lanes, plan.operation.accumulator)
 
 
-@traced
+def terms_of(plan: Reduction, stored: Value) -> Value:
+    operation = plan.operation
+    read_as = "f32" if operation.term == "truth" and stored.element in FLOATS else operation.accumulator
+    return term(operation, convert(stored, read_as), plan.p)
+
+
 def terms(plan: Reduction, source: Pointer, lanes: int, count: Any = None) -> Value:
     """With a count, the lanes from there on are neutral."""
-    operation = plan.operation
-    read_as = "f32" if operation.term == "truth" and source.element in ("f32", "f16", "bf16") else operation.accumulator
     if count is None:
-        return term(operation, load(source, lanes, read_as), plan.p)
-    return keep_first(term(operation, load_some(source, count, lanes, read_as), plan.p), count, operation.neutral)
+        return terms_of(plan, load(source, lanes, source.element))
+    return keep_first(terms_of(plan, load_some(source, count, lanes, source.element)), count, plan.operation.neutral)
 
 
 @traced
@@ -158,13 +167,31 @@ def add_rows(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> 
 
 
 @traced
-def add_short_rows(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
-    """LANES whole rows of at most a vector each, straight to their results."""
-    rows = [
-        keep_first(terms(plan, source + row * plan.stride, LANES), length, plan.operation.neutral)
-        for row in range(LANES)
-    ]
-    store(totals, fold_each(rows, partial(combine, plan.operation)))
+def reduce_short_rows(plan: Reduction, results: Pointer, source: Pointer, rows: Any, length: Any) -> None:
+    """Whole rows go straight to their results, LANES at a time. The last vector of each reaches beyond its row."""
+    operation, merge, whole = plan.operation, partial(combine, plan.operation), length - 1 & -LANES
+
+    def vectors(first: Value, at: Any) -> list[Value]:
+        return [terms(plan, source + ((first + row) * plan.stride + at), LANES) for row in range(LANES)]
+
+    def short(first: Value) -> None:
+        def add(at: Value) -> None:
+            for total, more in zip(totals, vectors(first, at), strict=True):
+                total.set(merge(total.get(), more))
+
+        totals = [Variable(keep_first(tail, length - whole, operation.neutral)) for tail in vectors(first, whole)]
+        repeat(0, whole, LANES, add)
+        store(results + first, fold_each([total.get() for total in totals], merge))
+
+    def tiny(first: Value) -> None:
+        stored = [load(source + (first + row) * plan.stride, TINY_ROW, source.element) for row in range(LANES)]
+        used = constant([lane % TINY_ROW for lane in range(LANES)], "s32") < length
+        packed = [
+            select(used, terms_of(plan, join(stored[row::TINY_ROW])), operation.neutral) for row in range(TINY_ROW)
+        ]
+        store(results + first, fold_each(packed, merge))
+
+    branch(length <= TINY_ROW, lambda: repeat(0, rows, LANES, tiny), lambda: repeat(0, rows, LANES, short))
 
 
 def row_kernel(plan: Reduction, task: int, _: int) -> None:
@@ -174,9 +201,12 @@ def row_kernel(plan: Reduction, task: int, _: int) -> None:
         part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
         rows, result, runs = group[1], part * plan.results + group[2], plan.runs
         padded = (rows + LANES - 1) & -LANES
-        if plan.run_count == 1 and runs[1] <= LANES and group[0] + runs[0] + padded * plan.stride + LANES <= plan.size:
-            for row in range(0, rows, LANES):
-                add_short_rows(plan, totals + row, plan.source + (group[0] + runs[0] + row * plan.stride), runs[1])
+        if (
+            plan.run_count == 1
+            and runs[1] <= SHORT_ROW
+            and group[0] + runs[0] + padded * plan.stride + runs[1] + LANES <= plan.size
+        ):
+            reduce_short_rows(plan, totals, plan.source + (group[0] + runs[0]), rows, runs[1])
             write(plan, totals, rows, result)
             continue
         for row in range(rows):
@@ -203,7 +233,13 @@ def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, wi
             def row_terms(row: Value) -> Value:
                 return terms(plan, source + (row * plan.stride + at), lanes, width - at if masked else None)
 
-            accumulate(plan, totals + at, lanes, rows, 1, row_terms)
+            def several(first: Value) -> Value:
+                return join([row_terms(first + row) for row in range(together)])
+
+            together = 4 if lanes == 16 and not masked else 1  # so that a narrow strip does not wait for its own total
+            accumulate(plan, totals + at, lanes, rows & -together, together, several)
+            if together > 1:
+                accumulate(plan, totals + at, lanes, rows % together, 1, lambda row: row_terms(rows - 1 - row))
 
         repeat(start, stop, lanes, strip)
 

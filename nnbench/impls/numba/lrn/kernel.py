@@ -2,33 +2,40 @@
 
 A tile's squares go to a scratch array with zeros around the window's axes. There a window is a few loads at a fixed
 stride whatever the layout, and no sum is carried from one element to the next, so that a spike cannot spoil its
-neighbours. A table lists the tile's runs of vectors. The next tile is fetched meanwhile.
+neighbours. A table lists the tile's runs of vectors. What comes next is fetched meanwhile.
+
+Where each channel is a long run of memory, a tile is taken in slices of one channel, and scratch is a ring that holds
+just one window of them. Each stage then lags behind the one before it by as many slices as it has to see ahead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.simd.arithmetic import fma, inverse_powers, keep_first, power, select
+from nnbench.impls.numba.simd.arithmetic import exp2, fma, inverse_powers, keep_first, log2, select, splat
 from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, prefetch, store, store_first
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
 
-# The record of a run of vectors: where it starts and how it goes on, in the tensors and in scratch; how many lanes
-# of each vector count, and how many may be stored; and how many vectors it has.
-RECORD = 7
+# The record of a run, which is rows of vectors: where it starts, in the tensors and in scratch; how many lanes of each
+# vector count, and how many may be stored; and for the vectors of a row and for the rows, two steps and a count.
+RECORD = 10
 UNROLLED_TAPS = (3, 5)
+ARRAYS = 4  # in scratch, beside one for each early axis
 
 
 class Plan(NamedTuple):
     src: Pointer
     diff_dst: Pointer
     result: Pointer
-    tiles: Pointer  # for each, and once more at the end: offset in the tensors, first run, end of its runs
+    tiles: Pointer  # for each: offset in the tensors, first run, end of its runs
     runs: Pointer
     windows: Pointer  # for each axis but the last: stride in scratch, taps below, taps above
     scratch: Pointer
     tile_count: int
     tasks: int
+    slices: int  # of a tile
+    pitch: int  # from one to the next, or 0 if the tile is whole
     early_axes: int
     area: int  # the elements of one scratch array, margins included
     margin: int
@@ -39,7 +46,7 @@ class Plan(NamedTuple):
     alpha: float  # already divided by the window's size
     beta: float
     lanes: Constant[int]
-    taps: Constant[int]  # of the last axis, or 0 if they are many
+    taps: Constant[int]  # of every axis, or 0 if they are many or differ
     three_quarters: Constant[bool]
     backward: Constant[bool]
 
@@ -51,17 +58,6 @@ def window_sum(plan: Plan, first: Pointer, stride: Any, count: Any) -> Value:
     total = Variable(load(first, plan.lanes))
     repeat(1, count, 1, lambda tap: total.set(total.get() + load(first + tap * stride, plan.lanes)))
     return total.get()
-
-
-def last_sum(plan: Plan, centre: Pointer, before: Any) -> Value:
-    return window_sum(plan, centre - before * plan.stride, plan.stride, plan.taps or plan.below + plan.above + 1)
-
-
-def scale_and_reciprocal(plan: Plan, omega: Value) -> tuple[Value, Value]:
-    """omega^-beta and 1 / omega."""
-    if plan.three_quarters:
-        return inverse_powers(omega)
-    return select(plan.beta == 0, 1, power(omega, -plan.beta)), 1 / omega
 
 
 class Vector(NamedTuple):
@@ -88,18 +84,19 @@ class Vector(NamedTuple):
             store_first(tensor + self.place, self.masked(values), self.room)
 
 
-def each_vector(plan: Plan, tile: Pointer, body: Callable[[Vector], None]) -> None:
+def each_vector(plan: Plan, tile: Pointer, first: Value, body: Callable[[Vector], None]) -> None:
+    def nest(loops: list[Value], place: Value, scratch: Value, *limits: Value) -> None:
+        if not loops:
+            return body(Vector(place, scratch, plan.lanes, *limits))
+        *inner, step, scratch_step, count = loops
+        return repeat(0, count, 1, lambda n: nest(inner, place + n * step, scratch + n * scratch_step, *limits))
+
     def visit(at: Value) -> None:
-        memory, scratch, memory_step, scratch_step, valid, room, count = (plan.runs[at + n] for n in range(RECORD))
-        first = tile[0] + memory
-
-        def loop(*limits: Value) -> Callable[[], None]:
-            def turn(n: Value) -> None:
-                body(Vector(first + n * memory_step, scratch + n * scratch_step, plan.lanes, *limits))
-
-            return lambda: repeat(0, count, 1, turn)
-
-        branch(valid == plan.lanes, loop(), lambda: branch(room == plan.lanes, loop(valid), loop(valid, room)))
+        memory, scratch, valid, room, *loops = (plan.runs[at + n] for n in range(RECORD))
+        run = partial(nest, loops, first + memory, scratch)
+        branch(
+            valid == plan.lanes, run, lambda: branch(room == plan.lanes, lambda: run(valid), lambda: run(valid, room))
+        )
 
     repeat(tile[1] * RECORD, tile[2] * RECORD, RECORD, visit)
 
@@ -115,7 +112,7 @@ def early_sums(plan: Plan, values: Pointer, spare: Pointer, mirrored: bool) -> P
         source, target = result_of(axis) - (above if mirrored else below) * stride, result_of(axis + 1)
 
         def one(at: Value) -> None:
-            store(target + at, window_sum(plan, source + at, stride, below + above + 1))
+            store(target + at, window_sum(plan, source + at, stride, plan.taps or below + above + 1))
 
         repeat(0, plan.area - 2 * plan.margin, plan.lanes, one)
 
@@ -123,52 +120,102 @@ def early_sums(plan: Plan, values: Pointer, spare: Pointer, mirrored: bool) -> P
     return result_of(plan.early_axes)
 
 
-@traced
-def run_tile(plan: Plan, tile: Pointer, scratch: Pointer) -> None:
-    squares, shared, direct, spare = (scratch + number * plan.area for number in (0, 1, 2, 3 if plan.backward else 1))
-    ahead = tile[3] - tile[0]
+class Slice(NamedTuple):
+    """Where a stage finds the first taps of its windows, and keeps what it makes of this slice."""
 
-    def fetch_next(vector: Vector, tensor: Pointer) -> None:
-        prefetch(tensor + ahead + vector.place, False, 2)
+    plan: Plan
+    ahead: Value  # in the tensors, to what comes next
+    taps: Pointer
+    logarithms: Pointer
+    squares: Pointer
+    direct: Pointer  # backward: diff_dst * omega^-beta
+    shared: Pointer  # that times src / omega
 
-    def square(vector: Vector) -> None:
-        x = vector.read(plan.src)
-        store(squares + vector.scratch, vector.masked(x * x))
+    def fetch_next(self, vector: Vector, *tensors: Pointer) -> None:
+        for tensor in tensors:
+            prefetch(tensor + self.ahead + vector.place, False, 2)
 
-    def normalise(vector: Vector) -> None:
-        fetch_next(vector, plan.src)
-        fetch_next(vector, plan.diff_dst if plan.backward else plan.result)
-        omega = fma(last_sum(plan, sums + vector.scratch, plan.below), plan.alpha, plan.k)
-        x, (scale, reciprocal) = vector.read(plan.src), scale_and_reciprocal(plan, omega)
-        if plan.backward:
-            gradient = vector.read(plan.diff_dst) * scale
-            store(direct + vector.scratch, gradient)
-            store(shared + vector.scratch, vector.masked(gradient * (x * reciprocal)))
+    def window(self, vector: Vector) -> Value:
+        return window_sum(self.plan, self.taps + vector.scratch, self.plan.stride, tap_count(self.plan))
+
+    def omega(self, vector: Vector) -> Value:
+        return fma(self.window(vector), self.plan.alpha, self.plan.k)
+
+    def square(self, vector: Vector) -> None:
+        x = vector.read(self.plan.src)
+        store(self.squares + vector.scratch, vector.masked(x * x))
+
+    def take_logarithm(self, vector: Vector) -> None:
+        """The first half of a power. In one piece it is too long a chain for the processor to overlap with the next."""
+        plan, omega = self.plan, self.omega(vector)
+        store(self.logarithms + vector.scratch, select(plan.beta == 0, 0, log2(omega) * -plan.beta))
+
+    def normalise(self, vector: Vector) -> None:
+        plan, direct, shared = self.plan, self.direct + vector.scratch, self.shared + vector.scratch
+        self.fetch_next(vector, plan.src, plan.diff_dst if plan.backward else plan.result)
+        values = vector.read(plan.diff_dst if plan.backward else plan.src)
+        if plan.three_quarters:
+            scaled, reciprocal = inverse_powers(self.omega(vector), values)
         else:
-            vector.write(plan.result, x * scale)
+            scaled, reciprocal = (
+                values * exp2(load(self.logarithms + vector.scratch, plan.lanes)),
+                1 / self.omega(vector),
+            )
+        if plan.backward:
+            store(direct, scaled)
+            store(shared, vector.masked(scaled * (vector.read(plan.src) * reciprocal)))
+        else:
+            vector.write(plan.result, scaled)
 
-    def gather(vector: Vector) -> None:
-        fetch_next(vector, plan.result)
-        factor, total = (
-            vector.read(plan.src) * (plan.alpha * plan.beta * -2),
-            last_sum(plan, sums + vector.scratch, plan.above),
-        )
-        vector.write(plan.result, fma(factor, total, load(direct + vector.scratch, plan.lanes)))
+    def gather(self, vector: Vector) -> None:
+        plan = self.plan
+        self.fetch_next(vector, plan.result)
+        factor = vector.read(plan.src) * (plan.alpha * plan.beta * -2)
+        vector.write(plan.result, fma(factor, self.window(vector), load(self.direct + vector.scratch, plan.lanes)))
 
-    each_vector(plan, tile, square)
-    sums = early_sums(plan, squares, spare, mirrored=False)
-    each_vector(plan, tile, normalise)
-    if plan.backward:
-        sums = early_sums(plan, shared, spare, mirrored=True)
-        each_vector(plan, tile, gather)
+
+def tap_count(plan: Plan) -> Any:
+    return plan.taps or plan.below + plan.above + 1
 
 
 @traced
-def scratch_arrays(backward: bool, early_axes: Any) -> Any:
-    return (3 if backward else 1) + early_axes
+def run_tile(plan: Plan, tile: Pointer, following: Pointer, scratch: Pointer) -> None:
+    squares, direct, shared, logarithms, spare = (scratch + number * plan.area for number in range(ARRAYS + 1))
+    sliced = plan.pitch != 0
+    lag_above, lag_below = select(sliced, plan.above, 0), select(sliced, plan.below, 0)
+
+    def stage(number: Value, taps: Pointer, passes: Sequence[Callable[[Slice, Vector], None]], ring: str = "") -> None:
+        """Of one slice. Those beyond the tile's ends leave zeros in the array that is the stage's `ring`."""
+        slot = (number + 2 * tap_count(plan)) % tap_count(plan) * plan.stride
+        wraps = number + lag_above + 1 >= plan.slices
+        ahead = (lag_above + 1) * plan.pitch + select(wraps, following[0] - tile[0] - plan.slices * plan.pitch, 0)
+        own = Slice(plan, ahead, taps, logarithms, squares + slot, direct + slot, shared + slot)
+
+        def work() -> None:
+            for body in passes:
+                each_vector(plan, tile, tile[0] + number * plan.pitch, partial(body, own))
+
+        def clear() -> None:
+            if ring:
+                repeat(0, plan.stride, plan.lanes, lambda at: store(getattr(own, ring) + at, splat(0, plan.lanes)))
+
+        branch((number >= 0) & (number < plan.slices), work, clear)
+
+    def advance(number: Value) -> None:
+        stage(number, squares, [Slice.square], "squares")
+        taps = early_sums(plan, squares, spare, mirrored=False) - (plan.below - lag_below) * plan.stride
+        passes = [Slice.normalise] if plan.three_quarters else [Slice.take_logarithm, Slice.normalise]
+        stage(number - lag_above, taps, passes, "shared" if plan.backward else "")
+        if plan.backward:
+            taps = early_sums(plan, shared, spare, mirrored=True) - (plan.above - lag_above) * plan.stride
+            stage(number - lag_above - lag_below, taps, [Slice.gather])
+
+    repeat(-lag_below, plan.slices + lag_above + (lag_below if plan.backward else 0), 1, advance)
 
 
 def lrn_kernel(plan: Plan, task: int, thread: int) -> None:
-    scratch = plan.scratch + (thread * plan.area * scratch_arrays(plan.backward, plan.early_axes) + plan.margin)
-    for tile in range(task * plan.tile_count // plan.tasks, (task + 1) * plan.tile_count // plan.tasks):
-        run_tile(plan, plan.tiles + 3 * tile, scratch)
+    scratch = plan.scratch + (thread * plan.area * (ARRAYS + plan.early_axes) + plan.margin)
+    end = (task + 1) * plan.tile_count // plan.tasks
+    for tile in range(task * plan.tile_count // plan.tasks, end):
+        # To fetch another task's tile would take it out of that thread's cache.
+        run_tile(plan, plan.tiles + 3 * tile, plan.tiles + 3 * min(tile + 1, end - 1), scratch)

@@ -98,30 +98,30 @@ def exp2(x: Value) -> Value:
 
 @traced
 def log2(x: Value) -> Value:
-    """Of a positive, normal number, to 3 ulps. 0 gives -127 and infinity 128."""
+    """Of a normal number that is not negative, 0 or infinity, to 3 ulps. NaN stays."""
     exponent = (x.view("s32") - 0x3F3504F3) >> 23  # the bits of the root of a half
     mantissa = (x.view("s32") - (exponent << 23)).view("f32")
     s = (mantissa - 1) / (mantissa + 1)
-    return fma(s, polynomial(s * s, LOG2_TERMS), exponent.cast("f32"))
+    whole = select((x > 0) & (x < float("inf")), exponent.cast("f32"), (x - 1) * float("inf"))
+    return fma(s, polynomial(s * s, LOG2_TERMS), whole)
 
 
 @traced
 def power(base: Value, exponent: Operand) -> Value:
     """For a base that is not negative, and an exponent that is not 0."""
-    ordinary = (base > 0) & (base < float("inf"))
-    return exp2(select(ordinary, log2(base), (base - 1) * float("inf")) * exponent)
+    return exp2(log2(base) * exponent)
 
 
-def inverse_powers(x: Value) -> tuple[Value, Value]:
-    """x^-3/4 and 1 / x, to 6 ulps, without a division. Where t = x r^2 is near 1, t^-p is near 1 + p - p t."""
+def inverse_powers(x: Value, factor: Value) -> tuple[Value, Value]:
+    """factor * x^-3/4 and 1 / x, to 6 ulps, without a division. Where t = x r^2 is near 1, t^-p is near 1 + p - p t."""
     r, finite = estimate("rsqrt", x), at_most(x, 3e38)
     if r is None:
         root = sqrt(x)
-        return 1 / (root * sqrt(root)), 1 / x
+        return factor / (root * sqrt(root)), 1 / x
     if AVX512 and x.lanes >= LANES and (inverse := estimate("rsqrt", r)):  # its square root is slow
         root = r * at_most(inverse, 1e30)
         r = root * root
     else:
         root = sqrt(r)
     t = finite * r * r
-    return r * fma(t, -0.75, 1.75) * root, r * r * (2 - t)
+    return factor * r * fma(t, -0.75, 1.75) * root, r * r * (2 - t)

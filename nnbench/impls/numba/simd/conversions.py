@@ -1,5 +1,7 @@
 """Between element types, with rounding to nearest even and saturation."""
 
+import math
+
 from llvmlite import ir
 
 from nnbench.impls.numba.simd.arithmetic import at_least, at_most, select
@@ -39,8 +41,8 @@ def to_f16(value: Value) -> Value:
 
 
 def to_bf16(value: Value) -> Value:
-    bits = value.view("s32")
-    return (select(value != value, 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16).cast("bf16")
+    bits = select(value != value, math.nan, value).view("s32")  # rounding could turn another NaN into a number
+    return (bits + 0x7FFF + (bits >> 16 & 1) >> 16).cast("bf16")
 
 
 def to_integer(value: Value, element: str) -> Value:

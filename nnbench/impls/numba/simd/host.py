@@ -19,9 +19,10 @@ REGISTERS = 32 if AVX512 or not X86 else 16
 CACHE_LINE = 64
 
 
-def _core_cache() -> int:
-    listing = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return int(listing.read_text().strip().removesuffix("K")) << 10 if listing.exists() else 1 << 20
+def _cache_size(index: int, usual: int) -> int:
+    listing = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+    return int(listing.read_text().strip().removesuffix("K")) << 10 if listing.exists() else usual
 
 
-CORE_CACHE = _core_cache()  # bytes in the largest cache that a core has to itself
+CORE_CACHE = _cache_size(2, 1 << 20)  # bytes in the largest cache that a core has to itself
+LAST_CACHE = _cache_size(3, 32 << 20)

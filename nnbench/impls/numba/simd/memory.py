@@ -1,5 +1,6 @@
 """Loads and stores, which convert between the stored type and the one that is computed in."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -49,6 +50,18 @@ def copy_bytes(target: Pointer, source: Pointer, count: Operand) -> None:
     call("memcpy", target.code.type, target.code, source.code, constant(count, "s64").code)
 
 
+def copy_few(target: Pointer, source: Pointer, count: Operand, most: int) -> None:
+    """By the bits of the count. A call of the C library would cost the loop around it its registers."""
+    count = at_most(count, most)
+
+    def copy(lanes: int) -> None:
+        at = count & -2 * lanes
+        store(target + at, load(source + at, lanes, source.element))
+
+    for bit in range(most.bit_length()):
+        branch((count & 1 << bit) != 0, partial(copy, 1 << bit))
+
+
 def has_masks(pointer: Pointer) -> bool:
     return AVX512 or (AVX2 and pointer.size >= 4)
 
@@ -59,7 +72,7 @@ def load_some(pointer: Pointer, count: Operand, lanes: int, element: str = "f32"
 
     def through_stack() -> Value:
         spare = stack(pointer.element, lanes)
-        copy_bytes(spare, pointer, at_most(count, lanes) * pointer.size)
+        copy_few(spare, pointer, count, lanes)
         return load(spare, lanes, pointer.element)
 
     within_page = (address(pointer) & PAGE - 1) <= PAGE - lanes * pointer.size
@@ -82,7 +95,7 @@ def store_first(pointer: Pointer, value: Value, count: Operand) -> None:
     else:
         spare = stack(pointer.element, value.lanes)
         store(spare, stored)
-        copy_bytes(pointer, spare, at_most(count, value.lanes) * pointer.size)
+        copy_few(pointer, spare, count, value.lanes)
 
 
 @traced

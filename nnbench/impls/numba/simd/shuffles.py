@@ -41,34 +41,38 @@ def interleave(a: Value, b: Value, unit: int, span: int) -> tuple[Value, Value]:
     return a.pick(places(0), b), a.pick(places(span // 2), b)
 
 
-def transposing_stages(value: Value) -> list[tuple[int, int]]:
-    """The unit and span of each stage. Most stay within 128 bits, where every host shuffles fastest."""
-    units = [1 << stage for stage in range(value.lanes.bit_length() - 1)]
-    return [(unit, max(2 * unit, min(value.lanes, 128 // BITS[value.element]))) for unit in units]
+def transpose(rows: Sequence[Value], change: Callable[[Value], Value], element: str) -> list[Value]:
+    """A power of two of rows, each of at most 128 bits once `change` has made them of that element.
 
-
-@traced
-def transpose(rows: Sequence[Value]) -> list[Value]:
-    """As many vectors as each has lanes."""
-    count = len(rows)
-    # Each vector travels with the column that its first lane holds.
-    groups = [[(row, 0)] for row in rows]
-    for unit, span in transposing_stages(rows[0]):
-        step = span // 2 // unit if span > 2 * unit or span * BITS[rows[0].element] <= 128 else unit
-        groups = [
-            [
-                (half, column + high * step)
-                for (a, column), (b, _) in zip(upper, lower, strict=True)
-                for high, half in enumerate(interleave(a, b, unit, span))
+    They are packed first, so that `change` works on whole registers. Then each 128 bits hold a square or a strip of
+    their own, whose rows become columns in as many perfect shuffles as their number has bits.
+    """
+    span, height = min(128 // BITS[element], len(rows) * rows[0].lanes), rows[0].lanes
+    side, packed = min(span, len(rows)), span // height
+    strips = [rows[first : first + side] for first in range(0, len(rows), side)]
+    vectors = [
+        change(join([row for strip in strips for row in strip[first : first + packed]]))
+        for first in range(0, side, packed)
+    ]
+    for _ in range(side.bit_length() - 1):
+        half = len(vectors) // 2
+        if half:
+            vectors = [
+                v for pair in zip(vectors[:half], vectors[half:], strict=True) for v in interleave(*pair, 1, span)
             ]
-            for upper, lower in zip(groups[::2], groups[1::2], strict=True)
-        ]
-    columns = {column: vector for vector, column in groups[0]}
-    return [columns[column] for column in range(count)]
+        else:
+            low, high = split(vectors[0], span // 2)
+            vectors = [join(interleave(low, high, 1, span // 2))]
+    return [column for vector in vectors for column in split(vector, len(rows))]
 
 
 def fold_each(rows: Sequence[Value], combine: Combine) -> Value:
-    """Lane n of the result is the fold of vector n: a transpose that halves its vectors at each stage."""
-    for unit, span in transposing_stages(rows[0]):
+    """Lane n of the result is the fold of vector n: a transpose that halves its vectors at each stage.
+
+    With fewer vectors than lanes, that holds within each run of as many lanes as there are vectors.
+    """
+    for stage in range(len(rows).bit_length() - 1):
+        unit = 1 << stage  # most stages stay within 128 bits, where every host shuffles fastest
+        span = max(2 * unit, min(len(rows) << stage, 128 // BITS[rows[0].element]))
         rows = [combine(*interleave(a, b, unit, span)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
     return rows[0]

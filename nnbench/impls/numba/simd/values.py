@@ -202,7 +202,7 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     return switch(condition, [otherwise, then])
 
 
-def repeat(start: Operand, stop: Operand, step: Operand, body: Callable[[Value], None]) -> None:
+def repeat(start: Operand, stop: Operand, step: Operand, body: Callable[[Value], None], unroll: int = 1) -> None:
     """A loop at run time that carries nothing but its counter."""
     b = builder()
     test, inside, after = (b.append_basic_block() for _ in range(3))
@@ -215,5 +215,8 @@ def repeat(start: Operand, stop: Operand, step: Operand, body: Callable[[Value],
     b.position_at_end(inside)
     body(counter)
     counter.code.add_incoming((counter + step).code, b.block)
-    b.branch(test)
+    hint = ["llvm.loop.unroll.count", ir.IntType(32)(unroll)] if unroll > 1 else ["llvm.loop.unroll.runtime.disable"]
+    loop = b.module.add_metadata([f"loop {len(b.module.metadata)}"])
+    loop.operands = loop, b.module.add_metadata(hint)  # LLVM wants the node to begin with itself
+    b.branch(test).set_metadata("llvm.loop", loop)
     b.position_at_end(after)
