@@ -157,8 +157,9 @@ def mirrored(sequence: Array, lens: Array) -> Array:
 
 def run_layers(cell_type: CellType, p: Lstm, inputs: Arrays, link: int, h0: Array, c0: Array) -> Arrays:
     lens = inputs.get("lens", np.full(p.mb, p.t))
-    feeds, finals = [cell_type.lift(inputs["src"])] * p.directions, []
+    outs, finals = [cell_type.lift(inputs["src"])] * p.directions, []
     for layer in range(p.l):
+        feeds = [np.concatenate(outs, -1)] * p.directions if layer and p.stack == "concat" else outs
         outs = []
         for d in range(p.directions):
             cell, reverse = make_cell(cell_type, p, inputs, link, layer, d), p.is_reverse(d)
@@ -167,7 +168,6 @@ def run_layers(cell_type: CellType, p: Lstm, inputs: Arrays, link: int, h0: Arra
             by_step = p.rev_out == "step" and layer == p.l - 1
             outs.append(mirrored(out, lens) if reverse and not by_step else out)
             finals.append(last)
-        feeds = outs if p.stack == "split" else [np.concatenate(outs, -1)] * p.directions
     hn, cn = (np.stack(states, -3) for states in list(zip(*finals, strict=True))[:2])
     return {
         "dst": np.stack([cell.add(*outs)] if p.dir == "bisum" else outs, -2),

@@ -62,9 +62,7 @@ class LocalLane:
         return (SMALL_AHEAD if self.needed_bytes < SMALL_BYTES else AHEAD) - len(self.queued)
 
     def add(self, ticket: Ticket) -> None:
-        job = ticket.job
-        future = self.worker.submit(tasks.run, ticket.index, job.problem, job.load, ticket.settings, ticket.remaining)
-        self.queued.append((ticket, future))
+        self.queued.append((ticket, self.worker.submit(*ticket.task())))
 
     def poll(self) -> None:
         while self.queued:

@@ -7,6 +7,7 @@ from typing import Any
 
 from nnbench.job import Job
 from nnbench.record import Record, Status
+from nnbench.runner import tasks
 from nnbench.settings import Settings
 
 
@@ -25,6 +26,10 @@ class Ticket:
     def needed_bytes(self) -> int:
         """The data of two fills, each implementation's buffers with a copy to compare, and the reference."""
         return self.job.stored_bytes * (2 + 2 * len(self.settings.impls)) + 3 * self.job.reference_bytes // 2
+
+    def task(self) -> tuple[Any, ...]:
+        """What a worker runs: a function and its arguments. It returns the fields of each remaining record."""
+        return tasks.run, self.index, self.job.problem, self.job.load, self.settings, self.remaining
 
     def conclude(self, number: int, **fields: Any) -> None:
         self.records[number] = self.job.record(self.index, self.settings.impls[number], self.settings, **fields)

@@ -1,10 +1,12 @@
 """One spawned worker process, replaced whenever a kernel crashes or hangs in it."""
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -17,6 +19,7 @@ from nnbench.runner.tasks import open_board
 
 Result = TypeVar("Result")
 POLL_SECONDS = 0.1
+LEAST_CACHE_BYTES = 32 << 20
 KERNEL_STAGES = ("run", "timing")
 COMPILING_STAGES = ("load", "prepare", "first run")
 ENVIRONMENT = {
@@ -43,12 +46,13 @@ def allowance(stage: str, timeout: float) -> float:
 
 @cache
 def stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
-    """Where the user's cache folder cannot be written, since PoCL and pyopencl do not run without one."""
-    try:
-        tempfile.TemporaryFile(dir=platformdirs.user_cache_dir(ensure_exists=True)).close()
-    except OSError:
-        return tempfile.TemporaryDirectory(prefix="nnbench-")
-    return None
+    """Where the user's cache folder is full or cannot be written, since PoCL and pyopencl do not run without one."""
+    with suppress(OSError):
+        folder = platformdirs.user_cache_dir(ensure_exists=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        if shutil.disk_usage(folder).free >= LEAST_CACHE_BYTES:
+            return None
+    return tempfile.TemporaryDirectory(prefix="nnbench-")
 
 
 class Worker:

@@ -62,4 +62,8 @@ def read_array(path: str, name: str) -> Array:
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
     portable = {name: a.astype(np.float32) if a.dtype == DTYPES["bf16"] else a for name, a in arrays.items()}
-    np.savez(path, allow_pickle=False, **portable)
+    try:
+        np.savez(path, allow_pickle=False, **portable)
+    except OSError:
+        path.unlink(missing_ok=True)  # or a full disk would leave half a file
+        raise
