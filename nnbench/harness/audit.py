@@ -21,7 +21,8 @@ from nnbench.harness.calls import in_calls
 from nnbench.harness.failure import Failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.job import time_trials
-from nnbench.harness.planted import MEMORY_FAULTS, Kernel, Library, Tamper, filled
+from nnbench.harness.memory_faults import MEMORY_FAULTS
+from nnbench.harness.planted import Kernel, Library, Tamper, filled
 from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.trial import Trial
 from nnbench.job import Job
