@@ -108,3 +108,11 @@ def test_threads_stay_within_a_containers_quota(files, cores, tmp_path, monkeypa
     monkeypatch.setattr(machine, "CONTROL_GROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert machine.usable_cores.__wrapped__() == cores
+
+
+def test_an_audit_leaves_out_a_problem_beyond_memory():
+    huge = "mb99999ic99999ih999"
+    result = nnbench("audit", "--lrn", huge, "ic5")
+    assert result.returncode == 0
+    assert f"{huge} is left out: not enough memory" in result.stderr
+    assert nnbench("audit", "--lrn", huge).returncode == 1

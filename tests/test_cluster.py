@@ -25,3 +25,14 @@ def test_work_follows_the_number_of_workers_and_ends_without_any(monkeypatch):
         lane.client.retire_workers(list(lane.client.nthreads()))
         with pytest.raises(UsageError, match="--resume"):
             lane.poll()
+
+
+def test_a_kernel_travels_with_the_files_that_it_includes(tmp_path):
+    for name, text in {
+        "k.cl": '#include "a.h"',
+        "a.h": '# include "b.h"\n#include "a.h"',
+        "b.h": "",
+        "c.h": "",
+    }.items():
+        (tmp_path / name).write_text(text)
+    assert list(cluster.with_companions(tmp_path / "k.cl")) == ["k.cl", "a.h", "b.h"]

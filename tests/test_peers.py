@@ -114,6 +114,16 @@ def test_a_missing_library_says_how_to_install_it(tmp_path):
     assert "conda install" in done.stderr
 
 
+@pytest.mark.parametrize("peer", ["onednn", "torch"])
+def test_a_peers_openmp_leaves_the_worker_all_its_cores(peer, tmp_path):
+    run(peer, "--concat 1x1:1x1")
+    (plug_in := tmp_path / "cores.py").write_text(
+        "import os, nnbench\ndef concat(*_): raise nnbench.Unsupported(f'{len(os.sched_getaffinity(0))} cores')"
+    )
+    done = command(f"--impl={peer},{plug_in}", "--concat", "9x9:9x9", env=os.environ | {"OMP_PROC_BIND": "true"})
+    assert f"SKIPPED ({len(os.sched_getaffinity(0))} cores)" in done.stdout
+
+
 def test_staging_copies_only_a_layout_that_the_library_lacks():
     tensors = {name: Tensor(spec) for name, spec in Lrn(tag="nhwc", ic=3, ih=2, iw=4).tensors.items()}
     values = np.arange(48, dtype=np.float32).reshape(2, 3, 2, 4)

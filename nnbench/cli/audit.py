@@ -5,21 +5,23 @@ import sys
 from contextlib import ExitStack
 from copy import copy
 from itertools import islice
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
-from nnbench.cli import SUBCOMMANDS, run
+from nnbench.cli import SUBCOMMANDS, run, warn
 from nnbench.cli.options import GRAMMAR_CONTEXT, flags_of, make_settings
 from nnbench.errors import UsageError
+from nnbench.paths import user_path
 from nnbench.report.audit import AuditTable
+from nnbench.report.files import replacing
 from nnbench.runner.audit import all_subjects, audit_jobs, source_type
-from nnbench.runner.worker import Worker
+from nnbench.runner.run import local_lanes
 from nnbench.script.expand import parse_jobs
 from nnbench.script.fuzz import ELEMENTS, random_jobs
 
-SHARED = ("impl", "engine", "seed", "fill", "timeout")  # those that make settings
-HEEDED = ("seed", "fill", "mode", "jobs")
+HEEDED = ("seed", "fill", "mode", "jobs")  # of the options of a run
 
 
 @click.command(
@@ -27,7 +29,7 @@ HEEDED = ("seed", "fill", "mode", "jobs")
     help=SUBCOMMANDS["audit"] + " TOKENS are those of a run. Its options are accepted, and those below count.",
 )
 @click.option("--every-pair", is_flag=True, help="Goes on after a fault was caught, and counts the pairs.")
-@click.option("--pairs", type=click.File("w"), metavar="FILE", help="Writes each pair that was tried as a JSON line.")
+@click.option("--pairs", type=user_path, metavar="FILE", help="Writes each pair that was tried as a JSON line.")
 @click.option(
     "--fuzz",
     type=click.IntRange(1),
@@ -40,38 +42,35 @@ def command(
     /,
     tokens: tuple[str, ...],
     every_pair: bool,
-    pairs: IO[str] | None,
+    pairs: Path | None,
     fuzz: int | None,
     **options: Any,
 ) -> int:
-    settings = make_settings(
-        **{key: options[key] for key in SHARED}, mode="C" if options["mode"] in ("C", "L") else "P"
-    )
+    mode = "C" if options["mode"] in ("C", "L") else "P"
+    settings = make_settings("", "", options["fill"], seed=options["seed"], mode=mode)
     if fuzz:
         jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
     else:
         jobs = [job for job in parse_jobs(tokens, flags_of(context.command)) if not job.settled]
     if not jobs:
         raise UsageError("there is no problem to audit; try nnbench audit --batch=ci")
+    table, crashed = AuditTable(all_subjects(jobs), every_pair), False
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(options["jobs"])) for _ in range(options["jobs"])]
-        table = AuditTable(all_subjects(jobs, workers[0]), every_pair)
-        results = audit_jobs(jobs, settings, workers, every_pair)
+        log = stack.enter_context(replacing(pairs)) if pairs else None
+        results = audit_jobs(jobs, settings, local_lanes(options["jobs"], stack), every_pair)
         bar = click.progressbar(results, len(jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
-        for job, findings in stack.enter_context(bar):
+        for job, record, findings in stack.enter_context(bar):
             repro, type = job.repro_line(None, settings), source_type(job)
+            if record.reason:
+                warn(f"{repro} is left out: {record.reason}")
+            crashed |= record.failed
             for finding in findings:
                 table.add(repro, type, finding)
-                if pairs:
-                    fields = {
-                        "repro": repro,
-                        "type": type,
-                        "failure": finding.failure,
-                        "bound_used": finding.bound_used,
-                    }
-                    print(json.dumps(finding.subject._asdict() | fields), file=pairs)
+                if log:
+                    verdict = {"failure": finding.failure, "bound_used": finding.bound_used}
+                    print(json.dumps({**finding.subject._asdict(), "repro": repro, "type": type, **verdict}), file=log)
     click.echo("\n".join(table.lines()))
-    return int(table.failed)
+    return int(table.failed or crashed or not table.tried)
 
 
 # A run's command line works as it stands.

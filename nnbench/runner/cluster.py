@@ -2,6 +2,8 @@
 
 import ast
 import hashlib
+import os
+import re
 import tempfile
 import threading
 import time
@@ -30,6 +32,7 @@ CONNECT_SECONDS = 10
 IDLE_SECONDS = 60  # how long the cluster may have no worker
 COUNT_SECONDS = 2  # between counts of its workers
 MOST_IN_FLIGHT = 256
+INCLUDE = re.compile(rb'#\s*include\s*"([^"/\0]+)"')
 Files = dict[str, bytes]  # by name; the first is the one that is meant, and the others go with it
 _remote = threading.local()
 
@@ -41,25 +44,26 @@ class Parcel(NamedTuple):
 
 
 def with_companions(path: Path) -> Files:
-    """A plug-in, the files of the same stem, and the modules beside it that it imports."""
+    """A plug-in, the files of the same stem, and those beside it that it imports or includes."""
     files, waiting = {}, [path, *(other for other in path.parent.iterdir() if other.stem == path.stem)]
     for file in waiting:
         if file.name not in files and file.is_file():
-            files[file.name] = file.read_bytes()
-            waiting += [path.with_name(f"{name}.py") for name in imported_names(file, files[file.name])]
+            files[file.name] = text = file.read_bytes()
+            names = imported_files(text) if file.suffix == ".py" else map(os.fsdecode, INCLUDE.findall(text))
+            waiting += map(path.parent.joinpath, names)
     return files
 
 
-def imported_names(file: Path, text: bytes) -> Iterator[str]:
+def imported_files(text: bytes) -> Iterator[str]:
     try:
-        nodes = list(ast.walk(ast.parse(text))) if file.suffix == ".py" else []
+        nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):  # it is reported when the plug-in is loaded
         return
     for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from (f"{alias.name}.py" for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
+            yield f"{node.module}.py"
 
 
 def unpacked(impl: Impl, files: Files) -> Impl:

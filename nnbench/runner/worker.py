@@ -27,6 +27,7 @@ ENVIRONMENT = {
     # Or glibc hands each of NumPy's temporaries back to the system, and page faults double the time of a check.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "OMP_PROC_BIND": "false",  # or a peer's OpenMP ties the main thread, and so all later threads, to one core
     "PYTHONFAULTHANDLER": "",
 }
 

@@ -51,12 +51,15 @@ def version() -> tuple[int, ...]:
     return tuple(library().dnnl_version().contents)
 
 
-def invoke(function: str, *arguments: object) -> None:
-    status = getattr(library(), f"dnnl_{function}")(*arguments)
+def check(function: str, status: int) -> None:
     if status == UNIMPLEMENTED:
         raise Unsupported(f"oneDNN has no such {function.partition('_')[0]} on this processor")
     if status:
         raise RuntimeError(f"dnnl_{function} gave {library().dnnl_status2str(status).decode()}")
+
+
+def invoke(function: str, *arguments: object) -> None:
+    check(function, getattr(library(), f"dnnl_{function}")(*arguments))
 
 
 def create(function: str, *arguments: object) -> c_void_p:

@@ -2,10 +2,11 @@
 
 from ctypes import Structure, c_int, c_int64, c_void_p
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from nnbench.impls._peers.staging import Staging
-from nnbench.impls.onednn.library import create, engine, format_tags, invoke, library, stream
+from nnbench.impls.onednn.library import check, create, engine, format_tags, library, stream
 from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import LETTERS, MAX_RANK, Dims, Layout
 from nnbench.tensors.tensor import aligned_bytes
@@ -88,10 +89,14 @@ class Primitive:
             create("memory_create", descriptor, engine(), c_void_p(data.ctypes.data))
             for descriptor, data in arguments.values()
         ]
-        self.table = (ExecArg * len(arguments))(*map(ExecArg, arguments, self.memories))
+        table = (ExecArg * len(arguments))(*map(ExecArg, arguments, self.memories))
+        self.execute = partial(library().dnnl_primitive_execute, self.handle, stream(), len(table), table)
+        self.wait = partial(library().dnnl_stream_wait, stream())
 
     def __call__(self) -> None:
-        invoke("primitive_execute", self.handle, stream(), len(self.table), self.table)
+        """This is timed, so all that it needs was looked up beforehand."""
+        if status := self.execute() or self.wait():
+            check("primitive_execute", status)
 
 
 def reorder(source: Memory, target: Memory) -> Memory:
