@@ -32,6 +32,14 @@ def test_spliced_and_streamed_copies():
         "--fail-on=skipped,mistrusted",
         *"--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c".split(),  # noqa: SIM905
         *("2x19x8x16:2x45x8x16", "1x1x9x9:1x2x9x9", "3x7x11x13:3x130x11x13"),
+        *(
+            "--concat",
+            "--ddt=s8,f16",
+            "--dtag=nChw16c",
+            "--stag=nhwc",
+            "--attr-scales=msrc1:common:3",
+            "2x5x9x9:2x14x9x9",
+        ),
     )
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -20,6 +20,7 @@ def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
         part = Part(data_of(src), copy_boxes(src.layout, dst.layout, tuple(shifts)), scale)
         (copied if src.type == dst.type and scale == 1 else converted).append(part)
         shifts[problem.axis] += src.dims[problem.axis]
-    if not converted and (steps := weave(copied, data_of(dst)) or splice(sources, dst, problem.axis)):
+    woven = [] if converted else weave(copied, data_of(dst))
+    if steps := woven or splice(sources, problem.scales, dst, problem.axis):
         return launcher(steps)
     return launcher([*copy_step(copied, data_of(dst)), *copy_step(converted, data_of(dst), converts=True)])

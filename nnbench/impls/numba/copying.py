@@ -74,8 +74,16 @@ class Copy(NamedTuple):
     streams: Constant[bool]
 
 
+def scaled(values: Value, scale: Value, element: str) -> Value:
+    return convert(convert(values, "f32") * scale, element)
+
+
+def as_stored(plan: Copy, scale: Value, values: Value) -> Value:
+    return scaled(values, scale, plan.target_type) if plan.converts else values
+
+
 def moved(plan: Copy, source: Pointer, lanes: int, scale: Value) -> Value:
-    return load(source, lanes) * scale if plan.converts else load(source, lanes, source.element)
+    return as_stored(plan, scale, load(source, lanes, source.element))
 
 
 def move_long_row(plan: Copy, source: Pointer, target: Pointer, width: Any, scale: Value) -> None:
@@ -111,14 +119,11 @@ def move_block(
     width, height, source_pitch, target_pitch = (box[field] for field in (WIDTH, HEIGHT, SOURCE_PITCH, TARGET_PITCH))
     wide, high = shape
 
-    def change(values: Value) -> Value:
-        return convert(convert(values, "f32") * scale, target.element) if plan.converts else values
-
     def tile(across: Value, down: Value) -> None:
         down, across = at_most(down, height - high), at_most(across, width - wide)  # the last tiles overlap
         first, corner = source + (across * source_pitch + down), target + (down * target_pitch + across)
         rows = [load(first + row * source_pitch, high, source.element) for row in range(wide)]
-        for row, values in enumerate(transpose(rows, change, target.element)):
+        for row, values in enumerate(transpose(rows, partial(as_stored, plan, scale), target.element)):
             put(corner + row * target_pitch, values)
 
     repeat(0, width, wide, lambda across: repeat(0, height, high, partial(tile, across)))
@@ -226,8 +231,8 @@ def block_form(box: Box, size: int, streams: bool) -> int:
 
 
 def is_streamed(target: Array) -> bool:
-    """Where a copy overflows the last cache, the stores pass it by, which saves reading what they overwrite."""
-    return 2 * target.nbytes > LAST_CACHE
+    """Where a copy is well beyond the last cache, the stores pass it by, which saves reading what they overwrite."""
+    return 2 * target.nbytes > 1.5 * LAST_CACHE
 
 
 def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) -> list[Step]:
