@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from nnbench.harness.trial import Trial
 from nnbench.settings import Settings
+from nnbench.tensors.layout import ceil_div
 
 SHORTEST_SAMPLE = 100e-6  # seconds; shorter kernels are timed in batches
 MOST_CALLS = 256  # in one batch
@@ -38,7 +39,7 @@ def wait_for_idle_threads() -> None:
 class Timing:
     trial: Trial
     settings: Settings
-    calls: int = 0  # in one sample; 0 until it is known
+    calls: int = 1  # in one sample
     spent: float = 0.0
     rounds: list[list[float]] = field(default_factory=list)
 
@@ -79,11 +80,14 @@ class Timing:
     def warm_up(self, seconds: float) -> None:
         """Wakes the threads, fills the caches, and finds how many calls make a sample."""
         deadline = time.perf_counter() + seconds
-        each = self.sample(self.calls or 1)
-        while time.perf_counter() < deadline:
-            each = min(each, self.sample(self.calls or 1))
-        single = self.settings.fix_times_per_prb or self.settings.cold_cache != "none"
-        self.calls = self.calls or (1 if single else min(MOST_CALLS, math.ceil(SHORTEST_SAMPLE / max(each, 1e-9))))
+        settled = self.rounds or self.settings.fix_times_per_prb or self.settings.cold_cache != "none"
+        while True:
+            # A sample has a cost of its own, so a call takes less in a longer one.
+            wanted = min(MOST_CALLS, math.ceil(SHORTEST_SAMPLE / max(self.sample(self.calls), 1e-9)))
+            if wanted > self.calls and not settled:
+                self.calls = wanted
+            elif time.perf_counter() >= deadline:
+                return
 
     def take_round(self, after_another: bool) -> None:
         length, fixed = self.settings.max_ms_per_prb / 1e3 / PLANNED_ROUNDS, self.settings.fix_times_per_prb
@@ -93,7 +97,7 @@ class Timing:
             if not self.rounds or self.rounds[-1][-1] < 0.05:
                 self.warm_up(length / 4)
         start, round = time.perf_counter(), [self.sample(self.calls)]
-        wanted = min(-(-fixed // LEAST_ROUNDS), fixed - len(self.samples))
+        wanted = min(ceil_div(fixed, LEAST_ROUNDS), fixed - len(self.samples))
         while len(round) < wanted if fixed else time.perf_counter() - start < length:
             round.append(self.sample(self.calls))
         self.rounds.append(round)

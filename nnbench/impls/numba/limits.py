@@ -96,7 +96,8 @@ def measure(_: Device) -> Limits:
         # The two sides do not lie a multiple of a page apart, which would make loads wait for stores.
         target = Pointer(floats[size // 8 + 512 :], "f32")
         rates = []
-        for tasks in {THREADS, 1 if size <= 1 << 20 else THREADS}:
+        # One core may be nearer to the data than another, and takes more of many tasks.
+        for tasks in {THREADS, 1 if size <= 1 << 20 else 8 * THREADS}:
             count = size // 4 // sides // tasks // (WIDE * max(STREAMS)) * WIDE * max(STREAMS)
             plans = [Sweep(memory, memory if sides == 1 else target, count, n, way) for way in ways for n in STREAMS]
             rates.append(4 * sides * count * tasks / best([bind(sweep_kernel, plan, tasks) for plan in plans]))
