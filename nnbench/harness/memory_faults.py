@@ -90,8 +90,8 @@ def corrupting(when: Callable[[Kernel], bool]) -> Tamper:
     return call
 
 
-def every_seventh(tamper: Tamper) -> Tamper:
-    return lambda k: k.run() if k.calls % 7 else tamper(k)
+def only_once(tamper: Tamper) -> Tamper:
+    return lambda k: tamper(k) if k.calls == 7 else k.run()
 
 
 def reading_beyond(place: Callable[[int], int]) -> Tamper:
@@ -232,11 +232,11 @@ MEMORY_FAULTS = [
     MemoryFault("STATE", "one element is wrong after call 10", corrupting(lambda k: k.calls > 10)),
     MemoryFault("RACE", "one element is wrong in half of the calls", corrupting(lambda k: k.rng.random() < 0.5)),
     MemoryFault("RACE", "one element is wrong in every seventh call", corrupting(lambda k: k.calls % 7 == 0)),
-    MemoryFault("RACE", "one element is not written in every seventh call", every_seventh(leaving(lambda n: n // 2))),
+    MemoryFault("RACE", "one element is not written, in call 7 alone", only_once(leaving(lambda n: n // 2))),
     MemoryFault(
         "RACE",
-        "one element is written after an input in every seventh call",
-        every_seventh(writing(lambda k: k.source, lambda n: n, 1)),
+        "one element is written after an input, in call 7 alone",
+        only_once(writing(lambda k: k.source, lambda n: n, 1)),
         has_input,
     ),
 ]
