@@ -95,12 +95,15 @@ class ClCall(Call):
                 self.homes[name] = self.allocate(tensor.raw.nbytes, name, tensor.raw), 0
                 self.buffers[name] = self.homes[name][0].get_sub_region(GUARD, max(1, tensor.data.nbytes))
 
-    def allocate(self, size: int, name: str, host: Array | None = None) -> cl.Buffer:
+    def reserve(self, size: int, name: str) -> None:
         handle = self.device.handle
         self.held += size
         if size > handle.max_mem_alloc_size or self.held > handle.global_mem_size:
             room = f"{handle.max_mem_alloc_size / 2**30:.3g} GiB a buffer, {handle.global_mem_size / 2**30:.3g} in all"
             raise Unsupported(f"the device cannot hold {name} ({size / 2**30:.3g} GiB): it allows {room}")
+
+    def allocate(self, size: int, name: str, host: Array | None = None) -> cl.Buffer:
+        self.reserve(size, name)
         size, flags = max(1, size), cl.mem_flags.READ_WRITE
         if self.device.kind == "gpu":
             return cl.Buffer(self.device.context, flags, size)
@@ -114,10 +117,9 @@ class ClCall(Call):
 
     def constant(self, values: Array) -> cl.Buffer:
         """A buffer that starts with these values, such as packed weights or a table."""
-        buffer = self.allocate(values.nbytes, "the packed constants")
-        if values.size:
-            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
-        return buffer
+        self.reserve(values.nbytes, "the packed constants")
+        content = values.tobytes() or b"\0"
+        return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
 
     def launch(self, program: cl.Program, name: str, items: Sizes, group: Sizes | None, *arguments: Any) -> None:
         """Append a launch of at least `items` work-items, in whole groups. An empty one is dropped."""
@@ -189,7 +191,7 @@ class ClCall(Call):
         NVIDIA's driver hands the launches behind it to the GPU one by one, each taking some 15 microseconds.
         """
         launches, delay, start = self.eventless * calls, self.delay, perf_counter()
-        delay.kernel.set_arg(1, np.int32(self.patience * DELAY_ROUNDS * (4 + len(launches))))
+        delay.kernel.set_arg(1, np.int32(min(self.patience * DELAY_ROUNDS * (4 + len(launches)), 2**31 - 1)))
         waiting, first = delay.enqueue(self.queue), self.launches[0].enqueue(self.queue)
         for enqueue in launches[1:-1]:
             enqueue()

@@ -7,6 +7,9 @@
 #define PASTE(a, b) PASTE_(a, b)
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
 
 // Vectors of one element, so that a width can be a knob.
 #define float1 float
@@ -87,7 +90,8 @@ NARROW_PAIRS(narrow_bfloat, "bf16")
 BY_HALVES(widen_half, float, ushort, 2, 1)
 SHORT_FLOATS(4, 2) SHORT_FLOATS(8, 4) SHORT_FLOATS(16, 8)
 #else
-#ifdef __F16C__  // PoCL's own conversions are four times slower, and go wrong on private memory in a group
+// PoCL's own conversions are four times slower, and go wrong on private memory in a group.
+#if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
 INLINE float8 widen_half8(ushort8 v) { return __builtin_ia32_vcvtph2ps256(as_short8(v)); }
 INLINE ushort8 narrow_half8(float8 v) { return as_ushort8(__builtin_ia32_vcvtps2ph256(v, 0)); }
 #define HALVES(name, to, from) \
@@ -109,7 +113,7 @@ HALVES(1, ) HALVES(2, 2) HALVES(4, 4) HALVES(8, 8) HALVES(16, 16)
 #define BFLOATS(n) \
     INLINE ushort##n narrow_bfloat##n(float##n v) { \
         uint##n bits = AS(uint, n, v); \
-        return CONVERT(ushort, n, (v != v ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16); \
+        return CONVERT(ushort, n, (v != v ? ~0u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16); \
     }
 BFLOATS(1) BFLOATS(2) BFLOATS(4) BFLOATS(8) BFLOATS(16)
 #endif

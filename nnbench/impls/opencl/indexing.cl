@@ -56,6 +56,11 @@ INLINE SrcVector gather(const global Src *p, Index stride) {
     return v.all;
 }
 
+INLINE void scatter(SrcVector values, global Src *p, Index stride) {
+    LANES(STORED(SRC), WIDTH) v = {values};
+    UNROLL for (int j = 0; j < WIDTH; j++) p[j * stride] = v.lane[j];
+}
+
 // A CPU's own prefetcher follows only a few streams.
 INLINE void prefetch_line(const global void *p) {
 #if ON_CPU && defined(__clang__)
@@ -90,6 +95,10 @@ INLINE SrcVector aligned_vector(const global Src *p) {
     uint a, b, c, d;
     asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
     return AS(STORED(SRC), WIDTH, (uint4)(a, b, c, d));
+#elif PTX && WIDTH == 8 && SIZE(SRC) == 1
+    uint a, b;
+    asm volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(a), "=r"(b) : "l"(p));
+    return AS(STORED(SRC), WIDTH, (uint2)(a, b));
 #else
     return ALIGNED(SRC, WIDTH, p);
 #endif

@@ -8,6 +8,7 @@ import numpy as np
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, Term
 
+WARP = 32  # neighbouring items, whose accesses a GPU makes as one
 WIDE_FROM = 1 << 30  # elements; kernels compute addresses somewhat beyond a tensor's end
 
 

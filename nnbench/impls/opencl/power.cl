@@ -40,11 +40,17 @@ INLINE Powers binary_exponential(Powers t) {
 
 INLINE Powers power(Powers x, float p) { return binary_exponential(p * binary_logarithm(x)); }
 
-// x^-0.75 for x >= FLT_MIN. The bits of x give x^-0.25 roughly, and a polynomial in its error mends that.
-INLINE Powers power_minus_three_quarters(Powers x) {
-    Powers root = AS(float, POWER_WIDTH, 0x4f500000u - (AS(uint, POWER_WIDTH, x) >> 2)), square = root * root;
-    Powers e = x * square * square - 1.0f, e2 = e * e;
-    Powers tail = (0.64867929f - 0.67575417f * e) + (0.191407252f - 1.40300748f * e) * e2;
-    return x == INFINITY ? 0.0f : ((0.999992694f - 0.750379251f * e) + tail * e2) * (square * root);
-}
+// The rough root is good to 11 bits or more.
+#if defined(__AVX__) && __has_builtin(__builtin_ia32_sqrtps256) && POWER_WIDTH >= 8  // where PoCL's roots are calls
+#if POWER_WIDTH == 8
+#define IN_EIGHTS(function, x) function(x)
+#else
+#define IN_EIGHTS(function, x) (float16)(function((x).lo), function((x).hi))
+#endif
+#define root_of(x) IN_EIGHTS(__builtin_ia32_sqrtps256, x)
+#define rough_inverse_root(x) IN_EIGHTS(__builtin_ia32_rsqrtps256, x)
+#else
+#define root_of sqrt
+#define rough_inverse_root rsqrt
+#endif
 #endif

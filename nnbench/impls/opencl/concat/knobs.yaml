@@ -1,25 +1,28 @@
 # GROUP 1 selects a kernel's serial form. `elements` are those of dst, and `size` is that of the larger type.
 
-# BYTES in a vector, and VECTORS for each item. Where segments are on average shorter than SHORTEST, an item takes
-# STRIPES small vectors instead, and the serial form yields to concat_lines. A further fact: `row`, its elements.
+# Groups: an item takes VECTORS vectors, or where segments are on average shorter than SHORTEST, STRIPES small ones.
+# Serial: an item writes SHARE bytes, in stripes of about STRIPE. A further fact: `row`, its elements.
 concat_rows:
   choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8, 16], STRIPES: [4, 8, 16]}
-  cpu_choices: {BYTES: [16, 32, 64], VECTORS: [1024, 4096, 16384]}
+  cpu_choices: {SHARE: [65536, 262144, 1048576], STRIPE: [2048, 8192, 32768]}
   rules:
-    - {set: {GROUP: 128, BYTES: 16, VECTORS: 2, SHORTEST: 3, STRIPES: 4}}
+    - {set: {GROUP: 128, VECTORS: 2, SHORTEST: 3, STRIPES: 4}}
     - {when: {size: 2}, set: {SHORTEST: 6, STRIPES: 8}}
-    - {when: {size: 1}, set: {SHORTEST: 12, STRIPES: 16}}
-    - {device: cpu, set: {GROUP: 1, BYTES: 32, VECTORS: 4096, SHORTEST: 5}}
+    - {when: {size: 1}, set: {SHORTEST: 12, STRIPES: 8}}
+    - {device: cpu, set: {GROUP: 1, SHARE: 262144, STRIPE: 8192}}
 
 # A tile is SPAN elements of each of LINES lines. The facts: `lines`, their count; `multiple`, the power of two
-# up to 32 that divides it; `across`, 1 if dst is not contiguous along them.
+# up to 32 that divides it; `length`, of each; `across`, 1 if dst is not contiguous along them.
 concat_lines:
-  choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32], SPAN: [64, 128, 256, 512]}
+  choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32, 64], SPAN: [64, 128, 256, 512]}
   cpu_choices: {LINES: [16, 64, 256], SPAN: [64, 256, 1024]}
   rules:
     - {set: {GROUP: 128, LINES: 16, SPAN: 128}}
     - {when: {size: [1, 2]}, set: {SPAN: 256}}
     - {when: {across: 1, multiple: 32}, set: {GROUP: 256, LINES: 32, SPAN: 128}}
+    - {when: {across: 1, multiple: [1, 4], lines: [33, 1000000000000], size: 4}, set: {GROUP: 256, LINES: 64, SPAN: 64}}
+    - {when: {length: [1, 64]}, set: {SPAN: 64}}
     - {when: {lines: [1, 8]}, set: {LINES: 4, SPAN: 512}}
     - {device: cpu, set: {GROUP: 1, LINES: 256, SPAN: 256}}
+    - {device: cpu, when: {size: 1}, set: {SPAN: 1024}}
     - {device: cpu, when: {lines: [1, 8]}, set: {SPAN: 1024}}

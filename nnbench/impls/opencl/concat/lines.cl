@@ -37,8 +37,8 @@ INLINE Line line_of(Tile tile, int number, Shape shape) {
 }
 
 #if SERIAL
+#include "pieces.cl"
 
-// Each of these moves WIDTH x WIDTH blocks, and transposes them in registers where the sides disagree.
 typedef struct { DstVector row[WIDTH]; } Block;
 
 INLINE Block transposed(Block block) {
@@ -54,56 +54,66 @@ INLINE Block transposed(Block block) {
     return block;
 }
 
-INLINE void copy_one_line(const global Src *src, global Dst *dst, Line line, float scale, Index dst_step, int length) {
-    _Pragma("unroll 4") for (int at = 0; at < length; at++)
-        dst[line.dst + at * dst_step] = line.src < 0 ? 0 : CONVERTED(1, src[line.src + at * line.step], scale);
-}
-
-// Copies WIDTH lines from number `first` on, if each side is contiguous one way or the other.
-INLINE bool copy_blocks(const global Src *src, global Dst *dst, Tile tile, int first, Shape shape) {
+// WIDTH lines from number `first` on, which are contiguous along themselves on one side and across on the other.
+INLINE void transpose_lines(const global Src *src, global Dst *dst, Tile tile, int first, Shape shape) {
     Line lines[WIDTH];
-    bool src_along = true, src_across = true, dst_along = shape.dst_step == 1, dst_across = true;
-    UNROLL for (int j = 0; j < WIDTH; j++) {
-        lines[j] = line_of(tile, first + j, shape);
-        src_along &= lines[j].step == 1;
-        src_across &= lines[0].src >= 0 && lines[j].src == lines[0].src + j && lines[j].step == lines[0].step;
-        dst_across &= lines[j].dst == lines[0].dst + j;
-    }
-    if (!(src_along || src_across) || !(dst_along || dst_across)) return false;
+    UNROLL for (int j = 0; j < WIDTH; j++) lines[j] = line_of(tile, first + j, shape);
     const global float *scales = tile.scales + first;
+    const long step = lines->step, dst_step = shape.dst_step;
     for (int next = 0; next < tile.length; next += WIDTH) {
-        int at = LEAST(next, tile.length - WIDTH);
+        long at = LEAST(next, tile.length - WIDTH);
         Block block;
-        if (src_along) {
+        if (step == 1) {
             UNROLL for (int j = 0; j < WIDTH; j++)
                 block.row[j] = CONVERTED(WIDTH, VLOAD(WIDTH, src + lines[j].src + at), scales[j]);
+            block = transposed(block);
+            UNROLL for (int j = 0; j < WIDTH; j++) VSTORE(WIDTH, block.row[j], dst + lines->dst + (at + j) * dst_step);
         } else {
             UNROLL for (int j = 0; j < WIDTH; j++)
-                block.row[j] = CONVERTED(WIDTH, VLOAD(WIDTH, src + lines[0].src + (at + j) * lines[0].step), *scales);
-        }
-        if (src_along != dst_along) block = transposed(block);
-        if (dst_along) {
+                block.row[j] = CONVERTED(WIDTH, VLOAD(WIDTH, src + lines->src + (at + j) * step), *scales);
+            block = transposed(block);
             UNROLL for (int j = 0; j < WIDTH; j++) VSTORE(WIDTH, block.row[j], dst + lines[j].dst + at);
-        } else {
-            UNROLL for (int j = 0; j < WIDTH; j++)
-                VSTORE(WIDTH, block.row[j], dst + lines[0].dst + (at + j) * shape.dst_step);
-        }
-    }
-    return true;
-}
-
-BODY copy_tile(const global Src *restrict src, global Dst *restrict dst, Tile tile, Shape shape) {
-    for (int number = 0; number < tile.count;) {
-        if (number + WIDTH <= tile.count && tile.length >= WIDTH && copy_blocks(src, dst, tile, number, shape)) {
-            number += WIDTH;
-        } else {
-            copy_one_line(src, dst, line_of(tile, number, shape), tile.scales[number], shape.dst_step, tile.length);
-            number++;
         }
     }
 }
 
-KERNEL copy_lines(TENSORS, Shape shape) { copy_tile(src, dst, tile_of_group(lines, scales, shape), shape); }
+// How many lines from number `first` on lie side by side, wherever they are not contiguous along themselves.
+INLINE int count_abreast(Tile tile, int first, Shape shape) {
+    const global Line *lines = tile.lines + first;
+    int count = 1;
+    while (first + count < tile.count && lines[count].step == lines->step &&
+           (lines->step == 1 || lines[count].src == (lines->src < 0 ? -1 : lines->src + count)) &&
+           (shape.dst_step == 1 || lines[count].dst == lines->dst + count))
+        count++;
+    return count;
+}
+
+BODY copy_tile(const global Src *src, const global Src *zeros, global Dst *dst, Tile tile, Shape shape) {
+    for (int first = 0, count; first < tile.count; first += count) {
+        count = count_abreast(tile, first, shape);
+        Line line = line_of(tile, first, shape);
+        bool src_along = line.step == 1, dst_along = shape.dst_step == 1;
+        if (!src_along && !dst_along) {
+            const global Src *from = line.src < 0 ? zeros : src + line.src;
+            copy_pieces(from, dst + line.dst, tile.scales[first], count, tile.length, line.step, shape.dst_step);
+        } else if (src_along != dst_along && line.src >= 0 && count >= WIDTH && tile.length >= WIDTH) {
+            for (int next = 0; next < count; next += WIDTH)
+                transpose_lines(src, dst, tile, first + LEAST(next, count - WIDTH), shape);
+        } else {
+            int width = src_along && dst_along ? tile.length : 1;
+            for (int number = first; number < first + count; number++) {
+                line = line_of(tile, number, shape);
+                copy_pieces(line.src < 0 ? zeros : src + line.src, dst + line.dst, tile.scales[number], width,
+                            tile.length / width, line.step, shape.dst_step);
+            }
+        }
+    }
+}
+
+// `zeros` are LINES elements.
+KERNEL copy_lines(TENSORS, Shape shape, const global Src *zeros) {
+    copy_tile(src, zeros, dst, tile_of_group(lines, scales, shape), shape);
+}
 
 #else
 

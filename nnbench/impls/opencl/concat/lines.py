@@ -15,7 +15,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy, Part
 from nnbench.impls.opencl.indexing import divisor
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import Layout, ceil_div
 
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
@@ -88,10 +88,12 @@ def copy_lines(call: ClCall, copy: Copy) -> None:
     along, batch = choose_loops(copy)
     table, owners = line_table(copy, along, batch)
     facts = {"lines": len(table), "multiple": math.gcd(len(table), 32), "across": bool(along.strides[-1] != 1)}
-    knobs = call.device.knobs("concat_lines", elements=copy.layout.size, size=copy.element_size, **facts)
+    facts |= {"elements": copy.layout.size, "length": along.extent}
+    knobs = call.device.knobs("concat_lines", size=copy.element_size, **facts)
     if knobs["GROUP"] > 1 and knobs["LINES"] * knobs["SPAN"] * copy.element_size > MOST_TILE_BYTES:
         raise Unsupported("the tile does not fit in local memory")
     across, spans = ceil_div(len(table), knobs["LINES"]), ceil_div(along.extent, knobs["SPAN"])
+    zeros = [call.constant(np.zeros(knobs["LINES"], DTYPES[copy.sdt]))] if knobs["GROUP"] == 1 else []
     indexing, dst_steps = copy.indexing, (along.strides[-1], batch.strides[-1])
     call.launch(
         call.device.program(Path(__file__).with_suffix(".cl"), copy.defines | knobs),
@@ -103,6 +105,7 @@ def copy_lines(call: ClCall, copy: Copy) -> None:
         call.constant(indexing.table(table)),
         call.constant(np.append(copy.scales, np.float32(1))[owners]),
         indexing.struct(len(table), along.extent, dst_steps, divisor(across), divisor(spans)),
+        *zeros,
     )
 
 

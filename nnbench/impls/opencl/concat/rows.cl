@@ -1,7 +1,7 @@
-// Each row of dst is one segment from each source. Work is divided by dst, so that every store is a whole
-// vector, however the segments fall.
+// Each row of dst is one segment from each source. Work is divided by dst, so that in a group every store is a
+// whole vector, however the segments fall.
 //
-// Knobs: GROUP, WIDTH (elements in a vector), VECTORS (for each item).
+// For groups, a vector has WIDTH elements, and an item takes VECTORS of them.
 // ALL_ALIGNED: every segment is made of whole vectors. SHORT: segments are a few elements long.
 #include "convert.cl"
 
@@ -9,7 +9,16 @@ typedef struct {
     Index begin, end;  // columns of dst
     Index start, size;  // of the source, in the buffer
 } Segment;
-typedef struct { Index size, sources, rows_in_stripe; Divisor row, stripe; } Shape;
+typedef struct {
+    Index size, sources;
+    Divisor row;
+    Index rows_in_stripe;
+#if SERIAL
+    Index share;  // an item's elements
+#else
+    Divisor stripe;
+#endif
+} Shape;
 typedef struct { Index row, column; int source; } Place;
 
 #define TENSORS \
@@ -35,25 +44,70 @@ INLINE Index in_source(Place place, Segment segment) {
 }
 
 #if SERIAL
+#include "pieces.cl"
 
+#define WOVEN 8  // vectors at a time
+
+// Each byte is that of `v` which `picks` names, or 0 for a negative pick.
+INLINE char16 picked(char16 v, char16 picks) {
+#if defined(__SSSE3__) && __has_builtin(__builtin_ia32_pshufb128)
+    return __builtin_ia32_pshufb128(v, picks);
+#else
+    return shuffle(v, as_uchar16(picks)) & (picks >= (char)0);
+#endif
+}
+
+// Rows of up to 16 bytes are shuffled together, as many as a vector holds. Returns how many of `rows` are done:
+// the last are left, since their vectors would reach beyond.
+INLINE Index weave(Index first, Index rows, TENSORS, Shape shape) {
+    const int row = shape.row.by * SIZE(SRC), together = 16 / row;
+    char16 picks[16];
+    for (int s = 0; s < shape.sources; s++) {
+        int begin = segments[s].begin * SIZE(SRC), width = segments[s].end * SIZE(SRC) - begin;
+        LANES(char, 16) own = {(char16)-1};
+        _Pragma("unroll 1") for (int j = 0; j < together * width; j++)
+            own.lane[j / width * row + begin + j % width] = j;
+        picks[s] = own.all;
+    }
+    Index done = 0;
+    for (; done + WOVEN * together + 16 <= rows; done += WOVEN * together) {
+        char16 woven[WOVEN] = {0};
+        _Pragma("unroll 1") for (int s = 0; s < shape.sources; s++) {
+            long width = segments[s].end - segments[s].begin;
+            const global Src *from = pool + segments[s].start + (first + done) * width;
+            UNROLL for (int v = 0; v < WOVEN; v++, from += together * width)
+                woven[v] |= picked(VLOAD(16, (const global char *)from), picks[s]);
+        }
+        global char *to = (global char *)(dst + (first + done) * shape.row.by);
+        UNROLL for (int v = 0; v < WOVEN; v++, to += together * row) VSTORE(16, woven[v], to);
+    }
+    return done;
+}
+
+// A stripe of rows stays in the cache while one source after another fills it.
 BODY copy_range(Index at, TENSORS, Shape shape) {
-    Index end = LEAST(at + VECTORS * WIDTH, shape.size);
-    for (Place place = place_of(at, segments, shape); at < end;) {
-        Segment segment = segments[place.source];
-        const global Src *src = pool + segment.start;
-        float scale = scales[place.source];
-        Index from = in_source(place, segment), count = LEAST(segment.end - place.column, end - at), done = 0;
-        // The last vector may run over into the next segment, which is written afterwards.
-        Index room = LEAST(end - at, segment.size - from), last = LEAST(count - 1, room - WIDTH);
-        for (; done <= last; done += WIDTH)
-            VSTORE(WIDTH, CONVERTED(WIDTH, VLOAD(WIDTH, src + from + done), scale), dst + at + done);
-        _Pragma("unroll 1") for (; done < count; done++) dst[at + done] = CONVERTED(1, src[from + done], scale);
-        at += count;
-        place = next_segment(place, segment, shape);
+    const Index row = shape.row.by, end = LEAST(at + shape.share, shape.size);
+    while (at < end) {
+        Place place = place_of(at, segments, shape);
+        Index rows = place.column ? 1 : MOST(1, (end - at) / row);
+        if (PLAIN && row * SIZE(SRC) <= 16 && rows > 16 * (WOVEN + 1)) {
+            at += row * weave(place.row, rows, pool, dst, segments, scales, shape);
+            continue;
+        }
+        rows = LEAST(rows, shape.rows_in_stripe);
+        do {
+            Segment segment = segments[place.source];
+            Index width = LEAST(segment.end - place.column, end - at);
+            copy_pieces(pool + segment.start + in_source(place, segment), dst + at, scales[place.source], width, rows,
+                        width, row);
+            at += width;
+            place = next_segment(place, segment, shape);
+        } while (place.source && at < end);
+        at += (rows - 1) * row;
     }
 }
 
-KERNEL copy_rows(TENSORS, Shape shape) { copy_range(ITEM * (VECTORS * WIDTH), pool, dst, segments, scales, shape); }
+KERNEL copy_rows(TENSORS, Shape shape) { copy_range(ITEM * shape.share, pool, dst, segments, scales, shape); }
 
 #elif SHORT
 

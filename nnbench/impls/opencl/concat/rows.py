@@ -2,13 +2,16 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
-from nnbench.impls.opencl.indexing import divisor, real_terms
-from nnbench.tensors.layout import Layout, Term, ceil_div
+from nnbench.impls.opencl.indexing import Divisor, divisor, real_terms
+from nnbench.impls.opencl.knobs import Values
+from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
 
-SHORT_WIDTH = 4
+VECTOR_BYTES = 16
+SHORT_WIDTH = 4  # elements
 
 
 def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
@@ -18,8 +21,30 @@ def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
     return [term for term in (*outer, joined._replace(extent=extent), *layout.terms[split + 1 :]) if term.extent != 1]
 
 
+class Plan(NamedTuple):
+    defines: dict[str, object]
+    items: int
+    shape: tuple[int | Divisor, ...]  # the end of struct Shape
+
+
+def plan_serial(copy: Copy, row: int, knobs: Values) -> Plan:
+    size = copy.layout.size
+    share = ceil_div(size, ceil_div(size * copy.element_size, knobs["SHARE"]))
+    return Plan({"WIDTH": 1}, ceil_div(size, share), (ceil_div(knobs["STRIPE"], row * copy.element_size), share))
+
+
+def plan_groups(copy: Copy, row: int, begins: list[int], knobs: Values) -> Plan:
+    short = row < min(knobs["SHORTEST"] * len(begins), copy.layout.size)
+    width, vectors = (SHORT_WIDTH, knobs["STRIPES"]) if short else (VECTOR_BYTES // copy.element_size, knobs["VECTORS"])
+    stripe = round_up(knobs["GROUP"], row // math.gcd(row, width)) if short else 1  # in vectors
+    aligned = math.gcd(row, *begins) % width == 0
+    items = round_up(ceil_div(copy.layout.size, width * vectors), stripe)
+    defines: dict[str, object] = {"WIDTH": width, "VECTORS": vectors, "ALL_ALIGNED": aligned, "SHORT": short}
+    return Plan(defines, items, (stripe * width // row, divisor(stripe)))
+
+
 def copy_rows(call: ClCall, copy: Copy) -> bool:
-    """False, with nothing launched, where the layouts differ or the segments are too short for the serial form."""
+    """False, with nothing launched, where the layouts differ."""
     layout, parts, indexing = copy.layout, copy.parts, copy.indexing
     joined = next(term for term in layout.terms if term.axis == copy.axis)
     if any(position % joined.divisor for position in copy.positions) or any(
@@ -27,37 +52,23 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     ):
         return False
     row = joined.extent * joined.stride
-    knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
-    group, short = knobs["GROUP"], row < knobs["SHORTEST"] * len(parts) and row < layout.size
-    if short and group == 1:
-        return False
-    width, vectors = (
-        (SHORT_WIDTH, knobs["STRIPES"]) if short else (min(16, knobs["BYTES"] // copy.element_size), knobs["VECTORS"])
-    )
-    period = row // math.gcd(row, width)  # in vectors
-    stripe = ceil_div(group, period) * period if short else 1
     begins = [position // joined.divisor * joined.stride for position in copy.positions]
     segments = [
         (begin, end, part.start, part.layout.size)
         for begin, end, part in zip(begins, [*begins[1:], row], parts, strict=True)
     ]
-    aligned = group > 1 and math.gcd(row, *begins) % width == 0
-    defines = copy.defines | {
-        "GROUP": group,
-        "WIDTH": width,
-        "VECTORS": vectors,
-        "ALL_ALIGNED": aligned,
-        "SHORT": short,
-    }
+    knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
+    group = knobs["GROUP"]
+    plan = plan_serial(copy, row, knobs) if group == 1 else plan_groups(copy, row, begins, knobs)
     call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), defines),
+        call.device.program(Path(__file__).with_suffix(".cl"), copy.defines | plan.defines | {"GROUP": group}),
         "copy_rows",
-        (ceil_div(layout.size, width * vectors * stripe) * stripe,),
+        (plan.items,),
         (group,),
         copy.src,
         copy.dst,
         call.constant(indexing.table(segments)),
         call.constant(copy.scales),
-        indexing.struct(layout.size, len(parts), stripe * width // row, divisor(row), divisor(stripe)),
+        indexing.struct(layout.size, len(parts), divisor(row), *plan.shape),
     )
     return True

@@ -15,6 +15,7 @@ from nnbench.impls.opencl.contract.plan import plan_groups, plan_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
@@ -84,8 +85,8 @@ def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -
     items = plan.groups * plan.splits * group
     call.launch(program, "reduce", (items,), (group,), *outputs, call.buffers["src"], *tables, tickets, shape)
     if partials and not tickets:
-        items = plan.slots * plan.last_team.members
-        call.launch(program, "combine", (items,), (group,), *outputs, indexing.struct(plan.last_team))
+        items = ceil_div(plan.slots, plan.last_team.slots_in(group)) * group
+        call.launch(program, "combine", (items,), (group,), *outputs, indexing.struct(plan.last_team.struct(group)))
 
 
 def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
@@ -94,7 +95,11 @@ def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
         return call
     folded, dst = fold(tensors["src"].layout, problem.axes), call.buffers["dst"]
     dense = replace(folded.result, dims=layout.dims)
-    if real_terms(dense) == real_terms(layout) and layout.size == math.prod(layout.dims):
+    # Where dst has the padding of src, zeros reduce to the zeros that it needs.
+    zero_stays = problem.length and not (problem.alg in LP_NORMS and problem.eps)
+    if real_terms(dense) == real_terms(layout) and layout.size == (
+        dense.size if zero_stays else math.prod(layout.dims)
+    ):
         launch(call, problem, folded, dst)
     else:
         result = call.scratch(dense.size * TYPES[problem.ddt].size)

@@ -25,8 +25,22 @@ typedef struct { float power, floor, addend, root; } Norm;
 #define BOTTOM INT_MIN
 #else
 #define multiply(a, b) ((a) * (b))
-#define greater(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
-#define lesser(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+#if PTX >= 80  // which has one instruction for three
+#define OVERLOADED INLINE __attribute__((overloadable))
+#define IN_HALVES(name, type) \
+    OVERLOADED type name(type a, type b) { return (type)(name(a.lo, b.lo), name(a.hi, b.hi)); }
+#define SELECTION(name, instruction) \
+    OVERLOADED float name(float a, float b) { \
+        asm(instruction ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); \
+        return a; \
+    } \
+    IN_HALVES(name, float2) IN_HALVES(name, float4) IN_HALVES(name, float8) IN_HALVES(name, float16)
+SELECTION(greater, "max")
+SELECTION(lesser, "min")
+#else
+#define greater(a, b) ((a) != (a) ? (a) : MOST(a, b))
+#define lesser(a, b) ((a) != (a) ? (a) : LEAST(a, b))
+#endif
 #define TOP INFINITY
 #define BOTTOM -INFINITY
 #endif

@@ -19,6 +19,16 @@ class Folded(NamedTuple):
     rows: bool  # a run is contiguous, and neighbouring results are not
     result: Layout  # dense, in the order of `kept`
 
+    @property
+    def longest(self) -> int:
+        return int(self.runs[:, 1].max())
+
+    @property
+    def run_stride(self) -> int:
+        """Where the runs are equally long and equally far apart; else 0."""
+        steps = np.diff(self.runs, axis=0)
+        return int(steps[0, 0]) if steps.size and (steps == (steps[0, 0], 0)).all() else 0
+
 
 def merged(terms: list[Term], padded: set[int]) -> list[Term]:
     """From the innermost. Neighbours in memory become one, unless either has padding to leave out."""
@@ -33,14 +43,13 @@ def merged(terms: list[Term], padded: set[int]) -> list[Term]:
 
 
 def list_runs(layout: Layout, along: Term, others: list[Term], padded: set[int]) -> Array:
-    digits = np.indices([term.extent for term in reversed(others)]).reshape(
-        len(others), math.prod(t.extent for t in others)
-    )[::-1]
+    extents = [term.extent for term in reversed(others)]
+    digits = np.indices(extents).reshape(len(extents), math.prod(extents))[::-1]
     offsets = layout.offset + np.array([term.stride for term in others], np.int64) @ digits
     lengths = np.full_like(offsets, along.extent)
     for axis in padded:
         left = layout.dims[axis] - np.array([term.divisor * (term.axis == axis) for term in others], np.int64) @ digits
-        lengths = np.minimum(lengths, -(-left // along.divisor)) if axis == along.axis else lengths * (left > 0)
+        lengths = np.minimum(lengths, (left - 1) // along.divisor + 1) if axis == along.axis else lengths * (left > 0)
     return np.stack([offsets, lengths], 1)[lengths > 0]
 
 

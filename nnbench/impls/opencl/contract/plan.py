@@ -7,19 +7,27 @@ import numpy as np
 
 from nnbench.impls.opencl.contract.fold import Folded
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.indexing import Divisor, divisor, power_of_two_from
+from nnbench.impls.opencl.indexing import WARP, Divisor, divisor, power_of_two_from
 from nnbench.impls.opencl.knobs import Values
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import ceil_div, round_up
 
 SERIAL_WIDTH = 8
-WARP = 32
 
 
 class Team(NamedTuple):
-    """`members` items share a slot. `abreast` slots lie in neighbouring items. Both are powers of two."""
+    """`members` items share a slot, and `abreast` slots lie in neighbouring items.
+
+    Both are powers of two, unless they make up a whole group but for a few items.
+    """
 
     abreast: int = 1
     members: int = 1
+
+    def slots_in(self, group: int) -> int:
+        return group // (self.abreast * self.members) * self.abreast
+
+    def struct(self, group: int) -> tuple[int, ...]:
+        return (*divisor(self.abreast), *divisor(self.members), self.slots_in(group))
 
 
 class Plan(NamedTuple):
@@ -44,10 +52,10 @@ def in_vectors(kept: list[tuple[int, int]], width: int) -> list[tuple[int, int]]
 
 
 def plan_serial(folded: Folded, knobs: Values, device: ClDevice) -> Plan:
-    """Short rows are read as columns, by gathering."""
-    width, longest = SERIAL_WIDTH, int(folded.runs[:, 1].max())
+    """The shortest rows are read as columns, by gathering."""
+    width, longest = SERIAL_WIDTH, folded.longest
     line, results = folded.kept[0][0], folded.result.size
-    rows = folded.rows and (longest >= width or line < width)
+    rows = folded.rows and (longest > width // 2 or line < width)
     kept = folded.kept if rows else in_vectors(folded.kept, width)
     slots = ceil_div(results, width) if rows else math.prod(extent for extent, _ in kept)
     per_run = max(1, ceil_div(longest, width) if rows else longest)
@@ -73,42 +81,45 @@ def vector_width(folded: Folded, most: int) -> tuple[int, bool]:
     if not folded.rows:
         aligned = math.gcd(most, folded.kept[0][0], *strides[1:], folded.stride, np.gcd.reduce(folded.runs[:, 0]))
         return min(aligned, 8) if strides[0] == 1 else 1, False
-    aligned, longest = math.gcd(most, *strides, np.gcd.reduce(folded.runs, None)), folded.runs[:, 1].max()
-    return (most, True) if aligned < most <= longest // 2 else (aligned, False)
+    aligned = math.gcd(most, *strides, np.gcd.reduce(folded.runs, None))
+    worth_masks = (16 if 2 * aligned == most else 2) * most
+    return (most, True) if aligned < most and folded.longest >= worth_masks else (aligned, False)
 
 
 def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> Plan:
-    group, loads = knobs["GROUP"], knobs["LOADS"]
+    group, resident = knobs["GROUP"], knobs["ITEMS_PER_UNIT"] * device.handle.max_compute_units
     width, ragged = vector_width(folded, 16 // size)
-    longest, lanes = int(folded.runs[:, 1].max()), 1 if folded.rows else width
+    lanes, vector = 1 if folded.rows else width, width * size
     kept, slots = in_vectors(folded.kept, lanes), folded.result.size // lanes
-    per_run = ceil_div(longest + ragged * (width - 1), width) if folded.rows else longest
-    steps = per_run * len(folded.runs)
-    loads = loads * (2 if width * size < 8 else 1)
+    per_run = ceil_div(folded.longest + ragged * (width - 1), width) if folded.rows else folded.longest
+    steps, line = per_run * len(folded.runs), kept[0][0]
+    loads, depth = (knobs[knob] * (2 if vector < 8 else 1) for knob in ("LOADS", "DEPTH"))
 
-    # Each item takes about DEPTH steps, unless the device would stand idle. Members that are needed for
-    # coalescing come first, and splits, which must be joined through memory, last.
-    units = device.handle.max_compute_units
-    resident = knobs["ITEMS_PER_UNIT"] * units
-    depth = min(knobs["DEPTH"], max(loads, slots * steps // resident))
-    abreast = 1 if folded.rows else min(group, knobs["ABREAST"] // (width * size), power_of_two_from(kept[0][0]))
-    adjacent = (folded.rows or folded.stride == kept[0][0] * width) and abreast * width * size < knobs["PIECE"]
-    coalescing = min(power_of_two_from(per_run), knobs["PIECE"] // (abreast * width * size)) if adjacent else 1
-    coalescing = 1 if per_run * abreast * width * size <= 16 else coalescing
-    members = min(group // abreast, max(coalescing, power_of_two_from(ceil_div(steps, depth))))
-    splits = 1 if 2 * slots * members >= resident or steps <= 4 * members * loads else ceil_div(steps, members * depth)
-    splits = min(splits, max(1, knobs["SPLIT_ITEMS"] * units // (group * ceil_div(slots * members, group))))
+    abreast = 1 if folded.rows else min(group, knobs["ABREAST"] // vector, power_of_two_from(line))
+    piece, adjacent = abreast * vector, folded.rows or folded.stride == line * width
+    coalescing = min(power_of_two_from(per_run), knobs["PIECE"] // piece) if adjacent and per_run * piece > 16 else 1
+    # Items that all run at once also end together, so teams grow only until they fill the device.
+    # Where slots are more than that, items are kept short. Splits, which are joined through memory, come last.
+    if slots * max(1, coalescing) <= resident:
+        members = min(power_of_two_from(ceil_div(steps, loads)), power_of_two_from(resident // slots + 1) // 2)
+    else:
+        members = power_of_two_from(ceil_div(steps, depth))
+    team = Team(abreast, min(group // abreast, max(members, coalescing)))
+    if team.slots_in(group) == abreast > line and steps >= group // line:
+        team = Team(line, group // line)  # which reads whole lines of a few columns, with no item idle between them
+    members, in_group = team.members, team.slots_in(group)
+    splits = max(1, resident // (group * ceil_div(slots, in_group))) if steps > 4 * members * loads else 1
     unrolled = min(loads, power_of_two_from(ceil_div(steps, members)))
-    share = max(1, ceil_div(steps, splits * members * unrolled)) * members * unrolled
-    board = members > 1 and (abreast * members > WARP or not device.ptx)
+    share = round_up(max(1, ceil_div(steps, splits)), members * unrolled)
+    board = members > 1 and (team.abreast * members > WARP or not device.ptx)
     each = loads // unrolled if slots * members >= resident and not board else 1
-    groups, splits = ceil_div(slots * members, group * each), max(1, ceil_div(steps, share))
+    groups, splits = ceil_div(slots, in_group * each), max(1, ceil_div(steps, share))
 
-    last_abreast = min(WARP // 4, power_of_two_from(slots))
-    defines: dict[str, object] = {"GROUP": group, "WIDTH": width, "ROWS": folded.rows, "RAGGED": ragged}
-    defines |= {"ONE_RUN": len(folded.runs) == 1, "STEPS": unrolled, "SLOTS": each, "BOARD": board}
-    defines |= {"TICKETS": splits > 1 and device.ptx >= 70}
+    runs = "ONE" if len(folded.runs) == 1 else "EVEN" if folded.run_stride else "LISTED"
+    defines: dict[str, object] = {"GROUP": group, "WIDTH": width, "ROWS": folded.rows, "RAGGED": ragged, "RUNS": runs}
+    defines |= {"STEPS": unrolled, "SLOTS": each, "BOARD": board, "TICKETS": splits > 1 and device.ptx >= 70}
     stride = width if folded.rows else folded.stride
-    shape = (steps, share, stride, divisor(per_run), divisor(groups), Team(abreast, members))
+    shape = (steps, share, stride, divisor(per_run), divisor(groups), folded.run_stride, team.struct(group))
+    last_abreast = min(WARP // 4, power_of_two_from(slots))
     last_team = Team(last_abreast, min(group // last_abreast, power_of_two_from(ceil_div(splits, 4))))
     return Plan(defines, kept, lanes, folded.result.size, slots, groups, splits, shape, last_team)

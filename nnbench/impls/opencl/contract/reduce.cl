@@ -12,7 +12,7 @@
 
 typedef struct { Index offset, length; } Run;
 typedef struct { Divisor extent; Index stride; } Dimension;
-typedef struct { Index abreast, members; } Team;
+typedef struct { Divisor abreast, members; Index slots; } Team;
 typedef struct { Index slots, splits, count, line; Divisor slots_in_line; } Output;
 typedef struct {
     Index size, dimensions, outermost_stride;
@@ -22,6 +22,7 @@ typedef struct {
 #if SERIAL
     Index together, depth, lane_stride;  // an item takes `depth` steps of each of `together` slots in turn
 #else
+    Index run_stride;
     Team team;
 #endif
 } Shape;

@@ -1,13 +1,19 @@
 // The serial form. An item keeps a strip of up to STRIP running vectors, and reads memory in its own order.
 // GATHERS: the lanes of a vector are `lane_stride` apart.
 
+#define SHORT_ROW 32  // vectors; longer rows are read one at a time, which the prefetcher follows better
+#define PREFETCH 4096  // bytes ahead in a row
+
 #if GATHERS
-#define STEP(p) terms_of(gather(p, shape.lane_stride), norm)
 #define LANE_STRIDE shape.lane_stride
 #else
-#define STEP(p) terms_of(VLOAD(WIDTH, p), norm)
 #define LANE_STRIDE 1
 #endif
+
+INLINE Terms terms_at(const global Src *p, Shape shape, Norm norm) {
+    if (ROWS) prefetch_line((const global char *)p + PREFETCH);
+    return terms_of(GATHERS ? gather(p, LANE_STRIDE) : VLOAD(WIDTH, p), norm);
+}
 
 // Four chains hide the latency of COMBINE.
 INLINE Terms take_steps(Terms total, const global Src *src, Index at, Index count, Shape shape, Norm norm) {
@@ -21,7 +27,7 @@ INLINE Terms take_steps(Terms total, const global Src *src, Index at, Index coun
         Terms chains[4] = {total, START, START, START};
         for (; count >= 4; count -= 4) {
             UNROLL for (int j = 0; j < 4; j++, p += stride) {
-                Terms terms = STEP(p);
+                Terms terms = terms_at(p, shape, norm);
                 chains[j] = COMBINE(chains[j], terms);
             }
         }
@@ -29,22 +35,46 @@ INLINE Terms take_steps(Terms total, const global Src *src, Index at, Index coun
         total = COMBINE(low, high);
     }
     _Pragma("unroll 1") for (; count > 0; count--, p += stride) {
-        Terms terms = STEP(p);
+        Terms terms = terms_at(p, shape, norm);
         total = COMBINE(total, terms);
     }
     return total;
 }
 
-// Lane j of the result is all of totals[j].
-INLINE Slot fold_each(Terms *totals) {
-    UNROLL for (int count = WIDTH / 2; count > 0; count /= 2) {
-        UNROLL for (int j = 0; j < count; j++) {
-            Terms a = totals[2 * j], b = totals[2 * j + 1];
-            Terms even = (Terms)(a.even, b.even), odd = (Terms)(a.odd, b.odd);
-            totals[j] = COMBINE(even, odd);
+#if ROWS
+// Whole vectors of WIDTH short rows at once, and then `tail` elements of each. No vector may reach beyond src.
+INLINE void take_rows(Terms *totals, const global Src *src, const Index *offsets, Index count, Index tail, Shape shape,
+                      Norm norm) {
+    Terms own[WIDTH];
+    UNROLL for (int j = 0; j < WIDTH; j++) own[j] = totals[j];
+    _Pragma("unroll 1") for (; count > 0; count--, src += WIDTH) {
+        UNROLL for (int j = 0; j < WIDTH; j++) {
+            Terms terms = terms_at(src + offsets[j], shape, norm);
+            own[j] = COMBINE(own[j], terms);
         }
     }
-    return totals[0];
+    if (tail) {
+        UNROLL for (int j = 0; j < WIDTH; j++) {
+            Terms terms = terms_within(terms_at(src + offsets[j], shape, norm), 0, tail);
+            own[j] = COMBINE(own[j], terms);
+        }
+    }
+    UNROLL for (int j = 0; j < WIDTH; j++) totals[j] = own[j];
+}
+#endif
+
+// Neighbouring lanes are combined. They stay in their half of the vector, where they move fastest.
+INLINE Terms fold_pairs(Terms a, Terms b) {
+    Terms even = (Terms)(a.s02, b.s02, a.s46, b.s46), odd = (Terms)(a.s13, b.s13, a.s57, b.s57);
+    return COMBINE(even, odd);
+}
+
+// Lane j of the result is all of totals[j].
+INLINE Slot fold_each(const Terms *totals) {
+    Terms a = fold_pairs(fold_pairs(totals[0], totals[1]), fold_pairs(totals[2], totals[3]));
+    Terms b = fold_pairs(fold_pairs(totals[4], totals[5]), fold_pairs(totals[6], totals[7]));
+    Terms low = (Terms)(a.lo, b.lo), high = (Terms)(a.hi, b.hi);
+    return COMBINE(low, high);
 }
 
 BODY reduce_strip(Index split, OUTPUTS, INPUTS) {
@@ -55,29 +85,33 @@ BODY reduce_strip(Index split, OUTPUTS, INPUTS) {
     Terms totals[STRIP + WIDTH];
     Index offsets[STRIP];
     for (int n = 0; n < slots * per_slot; n++) totals[n] = START;
-    Index left = 0, offset = 0;
-    for (int n = 0; n < count; n++, left--, offset += kept->stride) {
-        if (!left) {
-            Index number = first * per_slot + n;
-            offset = kept_offset(number, kept, shape);
-            left = kept->extent.by - take_digit(&number, kept->extent);
-        }
-        offsets[n] = offset;
+    for (int n = 0; n < count;) {
+        Index number = first * per_slot + n, offset = kept_offset(number, kept, shape), stride = kept->stride;
+        Index left = kept->extent.by - take_digit(&number, kept->extent);
+        for (int end = LEAST(n + left, count); n < end; n++, offset += stride) offsets[n] = offset;
     }
 
     for (Index step = split * shape.share, end = LEAST(step + shape.share, shape.steps); step < end;) {
         Index number = step, from = take_digit(&number, shape.steps_in_run);
         Index taken = LEAST(LEAST(shape.steps_in_run.by - from, end - step), shape.depth);
         Run run = runs[number];
-        Index whole = ROWS ? run.length / WIDTH : run.length;
-        for (int n = 0; n < count; n++) {
-            Index at = offsets[n] + run.offset;
-            totals[n] = take_steps(totals[n], src, at + from * shape.stride, LEAST(taken, whole - from), shape, norm);
+        Index whole = ROWS ? run.length / WIDTH : run.length, vectors = LEAST(taken, whole - from);
+        Index start = run.offset + from * shape.stride;
+        int n = 0;
 #if ROWS
-            if (run.length % WIDTH && is_within(whole - from, taken)) {
-                Terms tail = terms_of(vector_near_edge(src, at + whole * WIDTH, shape.size), norm);
-                tail = terms_within(tail, whole * WIDTH, run.length);
-                totals[n] = COMBINE(totals[n], tail);
+        Index tail = is_within(whole - from, taken) ? run.length % WIDTH : 0;
+        for (; taken <= SHORT_ROW && n + WIDTH <= count; n += WIDTH) {
+            if (offsets[n + WIDTH - 1] + start + taken * WIDTH > shape.size) break;
+            take_rows(totals + n, src + start, offsets + n, vectors, tail, shape, norm);
+        }
+#endif
+        for (; n < count; n++) {
+            totals[n] = take_steps(totals[n], src, offsets[n] + start, vectors, shape, norm);
+#if ROWS
+            if (tail) {
+                SrcVector last = vector_near_edge(src, offsets[n] + start + vectors * WIDTH, shape.size);
+                Terms terms = terms_within(terms_of(last, norm), 0, tail);
+                totals[n] = COMBINE(totals[n], terms);
             }
 #endif
         }

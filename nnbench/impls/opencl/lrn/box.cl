@@ -23,16 +23,19 @@ typedef VECTOR(uint, WIDTH) Places;
 #define TAPS
 #endif
 #if SERIAL  // where only the innermost loop is worth a class of its own
-#define OUTER_TAPS
+#define OUTER_TAPS _Pragma("unroll 1")
+#define EACH_ROW(r, from, to) _Pragma("unroll 1") for (Index r = MOST(from, 0), end = LEAST(to, ROWS); r < end; r++)
 #else
 #define OUTER_TAPS TAPS
+#define EACH_ROW(r, from, to) UNROLL for (int r = 0; r < ROWS; r++) if (r >= (from) && r < (to))
 #endif
 
-// Each lane's index on the axis.
+// Each lane's index on the axis. In a group, no vector spans two.
 INLINE Places places_on(Axis axis, Index first) {
     if (axis.extent.by == 1) return 0;
-    LANES(uint, WIDTH) places;
     Index number = first, rest = take_digit(&number, axis.stride), place = take_digit(&number, axis.extent);
+    if (!SERIAL) return (Places)(uint)place;
+    LANES(uint, WIDTH) places;
     UNROLL for (int j = 0; j < WIDTH; j++) {
         places.lane[j] = place;
         if (++rest == axis.stride.by) rest = 0, place = place + 1 == axis.extent.by ? 0 : place + 1;
@@ -49,7 +52,7 @@ INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places ou
 #if SERIAL
             SrcVector stored = inside ? VECTOR_AT(taps + from) : gather_at_edge(taps, from, 1, shape.size);
 #else  // a branch would make one load wait for another
-            SrcVector stored = taps[LEAST((Offset)from, shape.size - 1)];
+            SrcVector stored = VECTOR_AT(taps + LEAST((Offset)from, shape.size - WIDTH));
 #endif
             Floats tap = inner + (uint)i < length ? WIDEN(SRC, WIDTH, stored) : 0.0f;
             sum += STAGE == MIRROR ? tap : tap * tap;
@@ -62,7 +65,7 @@ INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places ou
 #define GET_LANES(type, p, count, into) \
     do { \
         LANES(STORED(type), WIDTH) got = {0}; \
-        if ((count) >= WIDTH) got.all = VLOAD(WIDTH, p); \
+        if ((count) >= WIDTH) got.all = SERIAL ? VLOAD(WIDTH, p) : ALIGNED(type, WIDTH, p); \
         else _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++) got.lane[lane] = (p)[lane]; \
         into = WIDEN(type, WIDTH, got.all); \
     } while (0)
@@ -76,35 +79,35 @@ BODY box_of_item(Index number, BUFFERS(), Formula formula, Shape shape) {
     Index pitch = shape.rows.stride.by, rows = shape.rows.extent.by;
     if (number >= shape.items) return;
     Index column = take_digit(&number, shape.columns) * WIDTH, first = take_digit(&number, shape.chunks) * ROWS;
-    Index origin = number * rows * pitch + column, count = WIDTH == 1 ? 1 : pitch - column;
+    if (SERIAL) column = LEAST(column, MOST(pitch - WIDTH, 0));  // the last vector overlaps its neighbour
+    Index origin = number * rows * pitch + column, count = SERIAL ? pitch : WIDTH;
     Places outer = places_on(shape.outer, origin), inner = places_on(shape.inner, origin);
 
-    Floats sums[ROWS] = {0.0f};
+    Floats sums[ROWS];
+    EACH_ROW(r, 0, SERIAL ? rows + BELOW(rows) : ROWS) sums[r] = 0.0f;
     Index behind = BELOW(outer) * shape.outer.stride.by + BELOW(inner) * shape.inner.stride.by;
     Index ahead = ABOVE(outer) * shape.outer.stride.by + ABOVE(inner) * shape.inner.stride.by + WIDTH;
-    OUTER_TAPS for (Index row = -BELOW(rows); row < ROWS + ABOVE(rows); row++) {
+    OUTER_TAPS for (Index row = -BELOW(rows); row < (SERIAL ? LEAST(ROWS, rows - first) : ROWS) + ABOVE(rows); row++) {
         Index at = origin + (first + row) * pitch;
         bool counts = is_within(first + row, rows);
         if (!counts && (SERIAL || !SHORT)) continue;
         Floats sum = cross_sum(taps, at, at >= behind && at + ahead <= shape.size, outer, inner, shape);
-        UNROLL for (int r = 0; r < ROWS; r++)
-            if (is_within(row - r + BELOW(rows), BELOW(rows) + ABOVE(rows) + 1)) sums[r] += counts ? sum : 0.0f;
+        EACH_ROW(r, row - ABOVE(rows), row + BELOW(rows) + 1) sums[r] += counts ? sum : 0.0f;
     }
 
-    UNROLL for (int r = 0; r < ROWS; r++) {
-        if (first + r >= rows) return;
+    EACH_ROW(r, 0, rows - first) {
         Index at = origin + (first + r) * pitch;
         Floats x, second;
 #if STAGE == GRADIENT
         GET_LANES(TYPE, taps + at, count, x);
         GET_LANES(TYPE, other + at, count, second);
-        Gradient gradient = gradient_of(x, second, omega_of(sums[r], formula), formula);
+        Gradient gradient = gradient_of(x, second, sums[r], formula);
         PUT_LANES(f32, WIDTH, gradient.direct, direct + at, count);
         PUT_LANES(f32, WIDTH, gradient.shared, shared + at, count);
 #else
 #if STAGE == FORWARD
         GET_LANES(TYPE, taps + at, count, x);
-        Floats result = x * factor_of(omega_of(sums[r], formula), formula);
+        Floats result = scaled(x, sums[r], formula).values;
 #else
         GET_LANES(TYPE, other + at, count, x);
         GET_LANES(f32, direct + at, count, second);

@@ -1,5 +1,6 @@
 """Launches box.cl: LRN with a window of any size on up to three axes."""
 
+import math
 from pathlib import Path
 
 import pyopencl as cl
@@ -8,8 +9,7 @@ from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout, Term, ceil_div
 
-MOST_UNROLLED = 49  # taps in a window
-NARROWEST = 32  # elements in a row; neighbouring items take neighbouring ones
+NARROWEST = 8  # elements in a row; neighbouring items take neighbouring ones
 
 
 def launch_box(task: Task, layout: Layout) -> bool:
@@ -21,7 +21,10 @@ def launch_box(task: Task, layout: Layout) -> bool:
     slides = len(terms) == 3 or (terms and terms[0].stride >= NARROWEST)
     rows = terms.pop(0) if slides else Term(0, 1, 1, layout.size)
     crosses = [*[Term(0, 1, 1, 1)] * (2 - len(terms)), *terms]
-    knobs = call.device.knobs("lrn_box", elements=layout.size, taps=problem.divisor)
+    knobs = call.device.knobs("lrn_box", elements=layout.size, taps=problem.divisor, backward=problem.backward)
+    if knobs["GROUP"] > 1:  # whose items take aligned vectors, and work on all their ROWS, used or not
+        knobs["WIDTH"] = math.gcd(knobs["WIDTH"], rows.stride, *(term.stride for term in terms))
+        knobs["ROWS"] = knobs["ROWS"] if slides else 1
     columns, chunks = ceil_div(rows.stride, knobs["WIDTH"]), ceil_div(rows.extent, knobs["ROWS"])
     items = layout.size // (rows.extent * rows.stride) * chunks * columns
     indexing = Indexing(layout.size)
@@ -31,7 +34,7 @@ def launch_box(task: Task, layout: Layout) -> bool:
             return [min(side, term.extent - 1) for side in reach]
 
         defines = {"STAGE": stage, "SRC": taps_type, "TYPE": problem.dt, **knobs, **indexing.defines}
-        defines["SHORT"] = short = problem.divisor <= MOST_UNROLLED
+        defines["SHORT"] = short = problem.divisor <= knobs["UNROLLED"]
         for name, term in zip(("rows", "outer", "inner"), (rows, *crosses), strict=True):
             constant = short and (name == "inner" or knobs["GROUP"] > 1)
             for side, taps_on_side in zip(("below", "above"), reach, strict=True):

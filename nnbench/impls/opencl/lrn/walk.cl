@@ -1,7 +1,7 @@
 // LRN across channels. An item walks along the channels one vector at a step, with the window in registers,
 // so each element is loaded about once, and the backward pass needs no workspace.
 //
-// Without ALONG a vector holds neighbouring pixels, and a step is one channel. With ALONG it holds neighbouring
+// Without ALONG a vector holds pixels, which lie APART, and a step is one channel. With ALONG it holds neighbouring
 // channels, PARTS vectors make a block, and the window is shifted out of the vectors on either side.
 // RAGGED: vectors run on from one pixel's channels into the next one's, so each lane has its own borders.
 // PADDED: the last block has lanes beyond the channels. BELOW and ABOVE are the window's reach.
@@ -83,7 +83,8 @@ INLINE Offset offset_of(Index origin, Offset step, Shape shape) {
 // A step outside the tensor loads a valid one, since a branch here would make one load wait for another.
 INLINE SrcVector load_step(const global Src *src, Index origin, Index step, bool inside, Shape shape) {
     if (RAGGED) return VECTOR_AT(src + (Offset)LEAST(MOST(step, 0) * WIDTH, (shape.size & -WIDTH) - WIDTH));
-    return VECTOR_AT(src + offset_of(origin, inside ? step : LEAST(MOST(step, 0), shape.steps - 1), shape));
+    src += offset_of(origin, inside ? step : LEAST(MOST(step, 0), shape.steps - 1), shape);
+    return APART > 1 ? gather(src, APART) : VECTOR_AT(src);
 }
 
 INLINE Floats values_of(SrcVector loaded, const global Src *src, Index step, bool inside, Shape shape) {
@@ -105,11 +106,11 @@ INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool insi
     Index centre = step - AHEAD;
     push(&window->x, x);
     push(&window->squares, x * x);
-    Floats omega = omega_of(window_sum(window->squares, BELOW, ABOVE, channels_at(centre, shape), shape), formula);
-    if (!BACKWARD) return window->x.at[BEHIND] * factor_of(omega, formula);
+    Floats squares = window_sum(window->squares, BELOW, ABOVE, channels_at(centre, shape), shape);
+    if (!BACKWARD) return scaled(window->x.at[BEHIND], squares, formula).values;
     Gradient gradient = {0.0f, 0.0f};
     bool counts = RAGGED || inside || is_within(centre, shape.steps);
-    if (!SERIAL || counts) gradient = gradient_of(window->x.at[BEHIND], dy, omega, formula);
+    if (!SERIAL || counts) gradient = gradient_of(window->x.at[BEHIND], dy, squares, formula);
     push(&window->direct, gradient.direct);
     push(&window->shared, counts ? without_padding(gradient.shared, centre, shape) : 0.0f);
     Floats sum = window_sum(window->shared, ABOVE, BELOW, channels_at(step - LAG, shape), shape);
@@ -118,15 +119,19 @@ INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool insi
 
 INLINE void store_step(global Src *dst, Index origin, Index step, Floats result, Shape shape) {
     SrcVector stored = NARROW(SRC, WIDTH, without_padding(result, step, shape));
-    PUT_LANES(SRC, WIDTH, stored, dst + offset_of(origin, step, shape), RAGGED ? shape.size - step * WIDTH : WIDTH);
+    dst += offset_of(origin, step, shape);
+    if (APART > 1) scatter(stored, dst, APART);
+    else PUT_LANES(SRC, WIDTH, stored, dst, RAGGED ? shape.size - step * WIDTH : WIDTH);
 }
 
 #define TENSORS const global Src *restrict src, const global Src *restrict diff_dst, global Src *restrict dst
 
 INLINE Index origin_of(Index pixel, Shape shape) {
-    Index column = take_digit(&pixel, shape.columns) * shape.column_step;
-    if (SERIAL && !ALONG) column = LEAST(column, shape.step - WIDTH);  // the last vector overlaps its neighbour
-    return pixel * shape.line + column;
+    Offset number = take_digit(&pixel, shape.columns);
+    Index column = number / APART * shape.column_step;
+    if (APART > 1 || (SERIAL && !ALONG))  // the last vectors overlap their neighbours
+        column = LEAST(column, shape.step - APART * WIDTH);
+    return pixel * shape.line + column + number % APART;
 }
 
 #if SERIAL  // which prefetches PREFETCH bytes beyond each access
@@ -157,13 +162,15 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) { walk_tile(ITEM, src, diff_d
 #else
 
 // OVERLAPS: the last walk begins early, so as to be as long as the others, and stores only its own results.
+// WHOLE: one walk takes all steps, so the compiler knows that those beside it are zero.
 #define STEPS (LEAD + LENGTH + LAG)
 
 KERNEL walk(TENSORS, Formula formula, Shape shape) {
     Index number = ITEM, part = PARTS > LENGTH ? take_digit(&number, shape.abreast) : 0;
     Index pixel = (Offset)number % TILE, tile = (Offset)number / TILE;
     Index own = (take_digit(&tile, shape.chunks) * shape.abreast.by + part) * LENGTH;
-    Index first = LEAST(own, shape.steps - LENGTH);
+    if (WHOLE) shape.steps = LENGTH;
+    Index first = WHOLE ? 0 : LEAST(own, shape.steps - LENGTH);
     pixel += tile * TILE;
     if (pixel >= shape.pixels) return;
     Index origin = origin_of(pixel, shape);

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.impls.opencl.indexing import Indexing, divisor
+from nnbench.impls.opencl.indexing import WARP, Indexing, divisor
+from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout, Term, ceil_div
 from nnbench.tensors.types import TYPES
@@ -24,12 +25,20 @@ class Route(NamedTuple):
     column_step: int = 0
     parts: int = 1
     ragged: bool = False
+    apart: int = 1  # the lanes of a vector
 
 
-def through_pixels(channel: Term, width: int, serial: bool) -> Route:
-    stride = channel.stride
-    width = next(n for n in (width, 8, 1) if n <= min(width, stride)) if serial else math.gcd(width, stride)
-    return Route(width, channel.extent * stride, channel.extent, stride, ceil_div(stride, width), width)
+def through_pixels(channel: Term, knobs: Values) -> Route:
+    """Where a group cannot have aligned vectors, lanes a warp apart at least share the work on their address."""
+    stride, width, apart = channel.stride, knobs["WIDTH"], 1
+    if knobs["GROUP"] == 1:
+        width = next(n for n in (width, 8, 1) if n <= min(width, stride))
+    elif stride % 2 and knobs["ODD_WIDTH"] > 1 and stride >= 4 * WARP * knobs["ODD_WIDTH"]:
+        width, apart = knobs["ODD_WIDTH"], WARP
+    else:
+        width = math.gcd(width, stride)
+    columns = ceil_div(stride, apart * width) * apart
+    return Route(width, channel.extent * stride, channel.extent, stride, columns, apart * width, apart=apart)
 
 
 def through_blocks(outer: Term, width: int) -> Route:
@@ -54,12 +63,12 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     if problem.alg != "across" or reach > LONGEST_REACH or (block > 1 and not whole_vectors):
         return False
     order = "blocks" if block > 1 else "channels" if outer.stride == 1 and channels >= 8 else "pixels"
-    size = TYPES[problem.dt].size
-    knobs = call.device.knobs("lrn_walk", elements=layout.size, size=size, order=order, backward=problem.backward)
+    facts = {"elements": layout.size, "size": TYPES[problem.dt].size, "reach": reach, "odd": outer.stride % 2}
+    knobs = call.device.knobs("lrn_walk", order=order, backward=problem.backward, **facts)
     group, tile, along = knobs["GROUP"], knobs["TILE"], max(knobs["WIDTH"], 4 if reach <= 4 else 8)
     serial = group == 1
     if order == "pixels":
-        route = through_pixels(outer, knobs["WIDTH"], serial)
+        route = through_pixels(outer, knobs)
     else:
         route = through_blocks(outer, along) if block > 1 else through_channels(channels, layout.size, along)
 
@@ -69,14 +78,14 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     indexing = Indexing(layout.size)
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
     defines |= {"ALONG": order != "pixels", "RAGGED": route.ragged, "PADDED": channels > problem.ic}
-    defines |= {"GROUP": group, "WIDTH": route.width, "PARTS": route.parts, "TILE": tile, **indexing.defines}
+    defines |= {"GROUP": group, "WIDTH": route.width, "PARTS": route.parts, "APART": route.apart, "TILE": tile}
     if serial:
         defines |= {"LENGTH": "shape.length", "PREFETCH": knobs["PREFETCH"]}
     else:
-        defines |= {"LENGTH": length, "OVERLAPS": route.steps % (length * abreast) > 0}
+        defines |= {"LENGTH": length, "OVERLAPS": route.steps % (length * abreast) > 0, "WHOLE": length == route.steps}
     sizes = (layout.size, pixels, problem.ic, route.line, route.steps, route.step, route.column_step, length)
     call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), defines),
+        call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
         "walk",
         (ceil_div(pixels, tile) * chunks * (1 if serial else tile * abreast),),
         (group,),
