@@ -4,6 +4,7 @@ A plan is a NamedTuple of ints, floats (which become f32), Pointers and Constant
 types and the Constants' values; everything else is read at run time.
 """
 
+import ctypes
 import hashlib
 import struct
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 from nnbench.impls.numba.simd.tracing import PlanType, traced
 from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, builder, constant
@@ -26,6 +29,7 @@ from nnbench.tensors.tensor import Tensor, aligned_bytes
 Kernel = Callable[[Any, int, int], None]
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 NUMPY_TYPES = {"f32": np.float32, "f64": np.float64, "s32": np.int32, "s64": np.int64, "u8": np.uint8}
+NOTHING: Any = ctypes.c_char * 0
 
 # For a kernel's helpers that have loops of their own.
 subroutine = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
@@ -35,8 +39,14 @@ def data_of(tensor: Tensor) -> Pointer:
     return Pointer(tensor.data, tensor.type)
 
 
+def location_of(array: Array) -> int:
+    """Of a contiguous array, three times as quickly as NumPy tells it."""
+    return ctypes.addressof(NOTHING.from_buffer(array))
+
+
 def table(values: Any, element: str = "s64") -> Pointer:
-    return Pointer(np.ascontiguousarray(values, NUMPY_TYPES[element]), element)
+    array = np.array(values, NUMPY_TYPES[element], order="C")
+    return Pointer(array, element, location_of(array))
 
 
 def zeros(count: int, element: str = "f32") -> Pointer:
@@ -53,12 +63,26 @@ def compiled_folder() -> Path:
     return cache_folder() / "numba" / hashlib.sha256(sources).hexdigest()[:16]
 
 
+class QuickCache(FunctionCache):
+    """Numba's own first imports all that it can compile, for a seventh of a second. A miss does that anyway."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
+def native(function: Kernel, plan_type: PlanType, cached: bool) -> Any:
+    result: Any = CFunc(function, ((plan_type, numba.int64, numba.int64), numba.void), {}, OPTIONS)
+    if cached:
+        result._cache = QuickCache(function)
+    result.compile()
+    return result
+
+
 @cache
 def compiled(kernel: Kernel, plan_type: PlanType) -> Any:
     # A name for each class gives it cache files of its own, which two processes can then write without harm.
     variant = FunctionType(kernel.__code__, kernel.__globals__)
     variant.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(plan_type.name.encode()).hexdigest()[:16]}"
-    signature = numba.void(plan_type, numba.int64, numba.int64)
     # The vectors are explicit, so LLVM's search for more would only cost compile time.
     wanted = {"CACHE_DIR": str(compiled_folder()), "LOOP_VECTORIZE": 0}
     before = {name: getattr(numba.config, name) for name in wanted}
@@ -66,51 +90,65 @@ def compiled(kernel: Kernel, plan_type: PlanType) -> Any:
     try:
         with suppress(Exception):  # a cache that is damaged or cannot be written only costs time
             compiled_folder().mkdir(parents=True, exist_ok=True)
-            return numba.cfunc(signature, cache=True, **OPTIONS)(variant)
+            return native(variant, plan_type, cached=True)
         for path in compiled_folder().glob(f"*/*{variant.__qualname__}*"):
             with suppress(OSError):
                 path.unlink()
-        return numba.cfunc(signature, **OPTIONS)(variant)
+        return native(variant, plan_type, cached=False)
     finally:
         vars(numba.config).update(before)
-
-
-@cache
-def field_kinds(plan_class: type) -> list[tuple[str, str, str]]:
-    def kind(annotation: Any) -> tuple[str, str]:
-        if hasattr(annotation, "__metadata__"):
-            return "constant", ""
-        return ("pointer", "") if annotation is Pointer else ("scalar", "f32" if annotation is float else "s64")
-
-    return [(name, *kind(annotation)) for name, annotation in plan_class.__annotations__.items()]
-
-
-plan_type_of = cache(PlanType)
 
 
 class Step(NamedTuple):
     """A kernel, bound to its plan, to be run for tasks 0 to `tasks` - 1."""
 
     function: int
-    fields: Array
+    fields: Any
     tasks: int
     plan: Any  # keeps the arrays alive
 
     @property
     def addresses(self) -> tuple[int, int]:
-        return self.function, self.fields.ctypes.data
+        return self.function, ctypes.addressof(self.fields)
+
+
+class Form:
+    """How a kernel's plans lie in memory. A problem may bind hundreds, so this is worked out once."""
+
+    def __init__(self, kernel: Kernel, plan_class: type) -> None:
+        self.names, hints = zip(*plan_class.__annotations__.items(), strict=True)
+        self.constants = [place for place, hint in enumerate(hints) if hasattr(hint, "__metadata__")]
+        self.pointers = [place for place, hint in enumerate(hints) if hint is Pointer]
+        self.floats = [place for place, hint in enumerate(hints) if hint is float]
+        self.layout = struct.Struct("".join("f4x" if hint is float else "q" for hint in hints))
+        self.memory = ctypes.c_int64 * len(hints)
+        self.function = cache(lambda *details: compiled(kernel, self.plan_type(details)).address)
+
+    def plan_type(self, details: tuple[Any, ...]) -> PlanType:
+        """From the Constants' values, followed by the Pointers' elements."""
+        kinds = dict.fromkeys(self.floats, ("scalar", "f32"))
+        for place, detail in zip(self.constants + self.pointers, details, strict=True):
+            kinds[place] = "pointer" if place in self.pointers else "constant", detail
+        return PlanType(tuple((name, *kinds.get(place, ("scalar", "s64"))) for place, name in enumerate(self.names)))
+
+
+form_of = cache(Form)
 
 
 def bind(kernel: Kernel, plan: tuple[Any, ...], tasks: int = 1) -> Step:
-    fields, words = [], []
-    for (name, kind, element), value in zip(field_kinds(type(plan)), plan, strict=True):
-        fields.append((name, kind, value if kind == "constant" else element or value.element))
-        if element == "f32":
-            words.append(struct.pack("f4x", np.float32(value)))
-        else:
-            words.append(struct.pack("q", value.code.ctypes.data if kind == "pointer" else value if element else 0))
-    function = compiled(kernel, plan_type_of(tuple(fields))).address
-    return Step(function, np.frombuffer(b"".join(words), np.int64), tasks, plan)
+    form, words, details = form_of(kernel, type(plan)), list(plan), []
+    for place in form.constants:
+        details.append(words[place])
+        words[place] = 0
+    for place in form.pointers:
+        pointer = words[place]
+        details.append(pointer.element)
+        words[place] = pointer.location or pointer.code.ctypes.data
+    for place in form.floats:
+        words[place] = np.float32(words[place])
+    fields = form.memory()
+    form.layout.pack_into(fields, 0, *words)
+    return Step(form.function(*details), fields, tasks, plan)
 
 
 @traced

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnbench.impls.numba.kernel import location_of
 from nnbench.impls.numba.simd.arithmetic import select
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address, load, pointer_to, store
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import round_up
+from nnbench.tensors.layout import ceil_div, round_up
 
 BLOCK = 4 * LANES  # columns of a product: the four gates of one vector of cells
 HUGE_PAGE = 2 << 20
@@ -28,18 +29,19 @@ def allocate(count: int, element: str = "f32") -> Pointer:
     """Zeros. Large ones lie in huge pages, which NumPy asks for from 4 MiB on: they fill a cache evenly."""
     size = count * BITS[element] // 8
     alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 256
-    block = np.zeros(round_up(size + 1, alignment) + alignment, np.uint8)
-    return Pointer(block[-block.ctypes.data % alignment :][: size + 1], element)
-
-
-def holding(values: Array, element: str) -> Pointer:
-    pointer = allocate(values.size, element)
-    pointer.code[: values.nbytes].view(values.dtype).reshape(values.shape)[...] = values
-    return pointer
+    block = np.zeros(size + 2 * alignment, np.uint8)
+    location = location_of(block)
+    start = -location % alignment
+    return Pointer(block[start : start + size], element, location + start)
 
 
 def advanced(pointer: Pointer, count: int) -> Pointer:
-    return Pointer(pointer.code.view(np.uint8)[count * pointer.size :], pointer.element)
+    """Within an allocation or a table."""
+    return Pointer(pointer.code, pointer.element, pointer.location + count * pointer.size) if count else pointer
+
+
+def strides_of(array: Array) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
 
 
 class Buffer(NamedTuple):
@@ -62,7 +64,7 @@ class Workspace:
     def rows(self, purpose: Hashable, rows: int, width: int, element: str = "f32") -> Buffer:
         """An odd number of cache lines or of runs to a row spreads the rows over the cache's sets."""
         unit = 16 if element == "f32" else RUN
-        stride = (round_up(width, unit) // unit | 1) * unit
+        stride = (ceil_div(width, unit) | 1) * unit
         return Buffer(self.memory((purpose, width), rows * stride, element), stride)
 
     def cells(self, purpose: Hashable, rows: int, cells: int, vectors: int) -> Buffer:

@@ -187,8 +187,30 @@ def update(plan: Cells, step: int, patch: int) -> None:
 def update_rows(plan: Cells, step: int, member: int) -> None:
     """A norm needs a whole row's sums, so this is a phase of its own."""
     low, high = share(plan.live[step], member, plan.members)
+    blocks = (plan.cells + LANES - 1) // LANES
     for row in range(low, high):
-        update_patch(plan, step, (plan.gates, plan.gates_block_stride, row, row + 1, 0, -(-plan.cells // LANES), 0))
+        update_patch(plan, step, (plan.gates, plan.gates_block_stride, row, row + 1, 0, blocks, 0))
+
+
+class Totals(NamedTuple):
+    data: Pointer
+    block_stride: int
+    at: Pointer
+
+
+@traced
+def add_patch(plan: Totals, step: Operand, patch: Patch) -> None:
+    totals = plan.data + plan.at[step] * BLOCK
+
+    def visit(row: Value, block: Value, sums: Pointer) -> None:
+        place = totals + (block * plan.block_stride + row * BLOCK)
+        store(place, load(place, BLOCK) + load(sums, BLOCK))
+
+    Patch(*patch).each(visit)
+
+
+def accumulate(plan: Totals, step: int, patch: int) -> None:
+    add_patch(plan, step, patch_at(patch))
 
 
 class Affine(NamedTuple):

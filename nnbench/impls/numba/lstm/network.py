@@ -8,7 +8,7 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.kernel import data_of, table
 from nnbench.impls.numba.lstm.binder import Binder
 from nnbench.impls.numba.lstm.buffers import Workspace
-from nnbench.impls.numba.lstm.division import chunk_steps, divide
+from nnbench.impls.numba.lstm.division import divide
 from nnbench.impls.numba.lstm.passes import Pass
 from nnbench.impls.numba.lstm.schedule import schedule
 from nnbench.impls.numba.lstm.team import Phase, teamwork
@@ -19,6 +19,7 @@ from nnbench.tensors.arrays import DTYPES, Arrays
 from nnbench.tensors.tensor import Tensors
 
 STATES = ("h0", "c0", "hn", "cn")
+WEIGHTS = ("w", "r", "b", "peep", "ln", "proj", "projb")
 
 
 def views_of(p: Lstm, whole: Arrays, layer: int, direction: int) -> Arrays:
@@ -40,23 +41,23 @@ def lstm(problem: Lstm, tensors: Tensors, device: Device) -> Callable[[], None]:
     p = problem
     if p.mb == 0:
         return launcher([])
-    whole = {name: tensor.by_terms() for name, tensor in tensors.items() if tensor.role != "fixed"}
+    whole = {name: tensor.by_terms() for name, tensor in tensors.items()}
     whole |= {f"between{n}": np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for n in range(min(2, p.l - 1))}
-    groups, teams, members = divide(p)
-    chunk = chunk_steps(p, -(-p.mb // groups))
+    division = divide(p)
     lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
-    arranging, row_groups = schedule(lens, p.mb, p.t, chunk, groups)
-    steps, workspaces = [arranging], [Workspace() for _ in range(teams)]
-    if "lens" not in tensors:  # then no input can change the schedule
-        launcher([steps.pop()])()
+    arranging, groups = schedule(lens, p.mb, p.t, division)
+    once, each_call = ([], [arranging]) if "lens" in tensors else ([arranging], [])
+    workspaces = [Workspace() for _ in range(division.teams)]
     for layer in range(p.l):
-        programs: list[list[Phase]] = [[] for _ in range(teams)]
+        programs: list[list[Phase]] = [[] for _ in workspaces]
         for direction in range(p.directions):
-            weights, views = Weights(p, tensors, layer, direction), views_of(p, whole, layer, direction)
-            for number, group in enumerate(row_groups):
+            given = {name: whole[f"{name}{layer}"][direction] for name in WEIGHTS if f"{name}{layer}" in whole}
+            weights, views = Weights(p, given, once), views_of(p, whole, layer, direction)
+            for number, group in enumerate(groups):
                 # The two terms of a sum stay with one team, which adds the second to the first.
-                team = (number + direction * groups * (p.dir == "bi")) % teams
-                binder = Binder(p, layer, direction, weights, group, members, chunk)
+                team = (number + direction * len(groups) * (p.dir == "bi")) % division.teams
+                binder = Binder(p, layer, direction, weights, group, division)
                 programs[team] += Pass(binder, views, workspaces[team]).phases()
-        steps += teamwork(programs, members)
-    return launcher(steps)
+        each_call += teamwork(programs, division.members)
+    launcher(once)()
+    return launcher(each_call)

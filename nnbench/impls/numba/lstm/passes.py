@@ -1,17 +1,22 @@
 """The phases that take one group of rows through one direction of one layer."""
 
+from collections.abc import Iterable
+from itertools import pairwise
+
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step
-from nnbench.impls.numba.lstm.binder import ZEROS, Binder, Rows
-from nnbench.impls.numba.lstm.buffers import Workspace, advanced
+from nnbench.impls.numba.lstm.binder import ZEROS, Binder, Kept, Rows
+from nnbench.impls.numba.lstm.buffers import Workspace
 from nnbench.impls.numba.lstm.cells import F, I, O
-from nnbench.impls.numba.lstm.division import fuses
-from nnbench.impls.numba.lstm.team import Phase
+from nnbench.impls.numba.lstm.division import fuses, stage_cuts, step_engine
+from nnbench.impls.numba.lstm.stages import Side, Stage, step_phases
+from nnbench.impls.numba.lstm.team import Call, Phase
 from nnbench.impls.numba.lstm.tiles import engine_for
 from nnbench.impls.numba.lstm.weights import padded_width
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import DTYPES, Array, Arrays
 
 
@@ -20,51 +25,54 @@ def with_overhang(rows: int) -> int:
     return rows + TILE_ROWS * (rows > TILE_ROWS)
 
 
+def calls(kernels: Iterable[Step], step: int = 0) -> list[Call]:
+    return [(kernel, step) for kernel in kernels]
+
+
 class Pass:
     """`views` holds what the pass has of the tensors: src and dst as [T,N,C], and the states as [N,C]."""
 
     def __init__(self, binder: Binder, views: Arrays, space: Workspace) -> None:
-        p, group = binder.p, binder.group
+        p, group, division = binder.p, binder.group, binder.division
         self.bind, self.views, self.space, self.p, self.group = binder, views, space, p, group
-        self.engine = engine_for(p.dt, group.rows)
+        self.engine = step_engine(p, group.rows, division.stages)
         self.reverse, self.ragged = p.is_reverse(binder.direction), "lens" in p.with_ or p.t == 0
-        self.after = advanced(group.at, 1)  # where each step leaves its h
         self.every_row = Rows(group.none, group.none, group.every)
+        self.running_rows = Rows(group.none, group.none, group.live)
+        self.ended_rows = Rows(group.none, group.live, group.every)
         self.c = space.cells("c", group.rows, p.dhc, 1)
         needs_gates = "ln" in p.with_ or "scratch" in views
         self.gates = space.cells("gates", with_overhang(group.rows), p.dhc, 4) if needs_gates else ZEROS
         self.fused = fuses(p, binder.layer, group.rows, binder.members)
-        width, steps = p.input_width(binder.layer), min(binder.chunk, p.t)
-        room, h_width = with_overhang((steps + 1) * group.rows), max(p.sic, p.dic)
+        width, h_width = p.input_width(binder.layer), max(p.sic, p.dic)
+        room = with_overhang((min(division.chunk, p.t) + 1) * group.rows)
         if self.fused:
             h_column = padded_width(width, self.engine)
             self.x = space.rows(("x and h", width), room, h_column + h_width, self.engine.operand)
             self.h, self.inputs = self.x.from_column(h_column), ZEROS
         else:
-            self.input_engine = engine_for(p.dt, steps * group.rows)
+            self.input_engine = engine_for(p.dt, min(division.band, p.t) * group.rows)
             self.x = space.rows("x", room, width, self.input_engine.operand)
             self.h = space.rows("h", room, h_width, self.engine.operand)
             self.inputs = space.cells("inputs", room, p.dhc, 4)
 
     def phases(self) -> list[Phase]:
+        """Moves between two chunks need not wait for one another, so they share a phase."""
         if self.p.part == "gemm":
-            return [(kernel, 0) for kernel in self.gemm_half()]
+            return [Phase(calls(kernels)) for kernels in self.gemm_half()]
         if self.p.part == "elt":
-            opening, entering, each_step = self.elementwise_half()
-        else:
-            opening, entering, each_step = self.starting_states(), self.entering_chunk(), self.step()
-        phases, leaving = [(kernel, 0) for kernel in opening], self.leaving_chunk()
-        for first in range(0, self.p.t, self.bind.chunk):
-            steps = range(first, min(first + self.bind.chunk, self.p.t))
-            phases += [(kernel, first) for kernel in entering]
-            phases += [(kernel, step) for step in steps for kernel in each_step]
-            phases += [(kernel, first) for kernel in leaving]
-        return phases + [(kernel, 0) for kernel in self.final_states()]
+            return [Phase(calls(kernels)) for kernels in self.elementwise_half()]
+        phases, moves, division = [], calls(self.starting_states()), self.bind.division
+        entering, (stages, closing), leaving = self.load_x(), self.step(), self.leaving_chunk()
+        for first in range(0, self.p.t, division.chunk):
+            steps = range(first, min(first + division.chunk, self.p.t))
+            phases += [Phase([*moves, (entering, first)]), *step_phases(stages, closing, steps, division)]
+            moves = calls(leaving, first)
+        return [*phases, Phase(moves + calls(self.final_states()))]
 
     def given(self, name: str, width: int) -> Array:
-        if name in self.views:
-            return self.views[name]
-        return np.broadcast_to(np.zeros(width, DTYPES[self.p.dt]), (self.p.mb, width))
+        """A new axis has a stride of 0, so it stands for any number of rows or steps."""
+        return self.views[name] if name in self.views else np.zeros(width, DTYPES[self.p.dt])[np.newaxis]
 
     def load_h(self) -> Step:
         return self.bind.mover(self.given("h0", self.p.sic), self.h, self.every_row, inward=True)
@@ -77,33 +85,46 @@ class Pass:
         return self.bind.mover(self.views["src"], self.x, rows, inward=True, reverse=self.reverse)
 
     def starting_states(self) -> list[Step]:
+        """Rows of no length keep this hn. A member moves out the very rows that it has just moved in."""
         kernels = [self.load_h(), self.load_c()]
         if self.ragged and "hn" in self.views:
-            empty_rows = Rows(self.group.none, self.group.live, self.group.every)
             state = self.h if self.p.empty_state == "keep" else ZEROS
-            kernels += [self.bind.mover(self.views["hn"], state, empty_rows)]
+            kernels += [self.bind.mover(self.views["hn"], state, self.every_row)]
         return kernels
 
-    def entering_chunk(self) -> list[Step]:
-        if self.fused:
-            return [self.load_x()]
-        w = self.bind.weights.matrix(self.input_engine, "w")
-        return [self.load_x(), self.bind.product(w, self.x, self.group.at, self.group.filled, self.inputs)]
-
-    def step(self) -> list[Step]:
+    def step(self) -> tuple[list[Stage], list[Step]]:
+        """Its stages, and the kernels that follow them, each in a phase of its own."""
         p, group, bind = self.p, self.group, self.bind
-        output, output_at, projection = self.h, self.after, []
+        output, output_at, closing = self.h, group.after, []
         if "proj" in p.with_:
             output = self.space.rows("unprojected", with_overhang(group.rows), p.dhc, self.engine.operand)
             output_at = group.none
-            finish = bind.affine("projb", p.dic, p.proj_clip, self.h, self.after)
-            projection = [bind.product(bind.weights.matrix(self.engine, "proj"), output, output_at, group.live, finish)]
+            finish = bind.affine("projb", p.dic, p.proj_clip, self.h, group.after)
+            closing = [bind.product(bind.weights.matrix(self.engine, "proj"), output, output_at, group.live, finish)]
         update = bind.cells(self.inputs, self.c, output, output_at, self.gates)
-        matrix = bind.weights.matrix(self.engine, *(("w", "r") if self.fused else ("r",)))
-        operand = self.x if self.fused else self.h
-        if "ln" in p.with_:
-            return [bind.product(matrix, operand, group.at, group.live, self.gates), update, *projection]
-        return [bind.product(matrix, operand, group.at, group.live, update), *projection]
+        ending, closing = (Kept(self.gates, group.none), [update, *closing]) if "ln" in p.with_ else (update, closing)
+        if self.fused:
+            both = bind.weights.matrix(self.engine, "w", "r")
+            return [Stage(bind.product(both, self.x, group.at, group.live, ending))], closing
+        cuts = stage_cuts(p, self.engine, bind.division)
+        return [self.stage(range(*ends), ending) for ends in pairwise(cuts)], closing
+
+    def stage(self, blocks: range, ending: Kept | Step) -> Stage:
+        p, group, bind = self.p, self.group, self.bind
+        low, high = blocks.start * LANES, blocks.stop * LANES if blocks.stop * LANES < p.dhc else p.sic
+
+        def recurrence(terms: range, rows: Pointer, then: Kept | Step) -> Step:
+            matrix = bind.weights.matrix(self.engine, "r", blocks=blocks, terms=terms)
+            return bind.product(matrix, self.h, group.at, rows, then)
+
+        def side(terms: range) -> Side:
+            adding = bind.totals(self.inputs)
+            return Side(recurrence(terms, group.paired, adding), recurrence(terms, group.live, adding))
+
+        w, kept = bind.weights.matrix(self.input_engine, "w", blocks=blocks), Kept(self.inputs, group.at)
+        inputs = bind.product(w, self.x, group.at, group.filled, kept, bind.division.pieces)
+        lower, upper = (side(terms) if terms else None for terms in (range(low), range(high, p.sic)))
+        return Stage(recurrence(range(low, high), group.live, ending), inputs, lower, upper)
 
     def leaving_chunk(self) -> list[Step]:
         p, group, mover, kernels = self.p, self.group, self.bind.mover, []
@@ -111,21 +132,21 @@ class Pass:
             last = self.bind.layer == p.l - 1
             adds = last and p.dir == "bisum" and self.reverse
             by_time = self.reverse and not (last and p.rev_out == "step")
-            rows = Rows(self.after, group.none, group.live)
+            rows = Rows(group.after, group.none, group.live)
             kernels += [mover(self.views["dst"], self.h, rows, reverse=by_time, adds=adds)]
             if self.ragged and last and not adds:
-                kernels += [mover(self.views["dst"], ZEROS, Rows(group.none, group.live, group.every))]
+                kernels += [mover(self.views["dst"], ZEROS, self.ended_rows)]
         if "hn" in self.views:
-            ending_rows = Rows(self.after, advanced(group.live, 1), group.live)
-            kernels += [mover(np.broadcast_to(self.views["hn"], (p.t, p.mb, p.dic)), self.h, ending_rows)]
+            kernels += [mover(self.views["hn"][np.newaxis], self.h, Rows(group.after, group.going_on, group.live))]
         return kernels
 
     def final_states(self) -> list[Step]:
-        p, group, mover, kernels = self.p, self.group, self.bind.mover, []
-        if "cn" in self.views:
+        p, mover, kernels = self.p, self.bind.mover, []
+        if "cn" in self.views and self.ragged and p.empty_state == "zero":
+            kernels += [mover(self.views["cn"], self.c, self.running_rows)]
+            kernels += [mover(self.views["cn"], ZEROS, self.ended_rows)]
+        elif "cn" in self.views:
             kernels += [mover(self.views["cn"], self.c, self.every_row)]
-            if self.ragged and p.empty_state == "zero":
-                kernels += [mover(self.views["cn"], ZEROS, Rows(group.none, group.live, group.every))]
         if "scratch" in self.views:
             i, f, o = (self.gates.from_column(gate * LANES) for gate in (I, F, O))
             parts = [i, self.c, f, o][p.couple == "cifg" :]
@@ -133,14 +154,14 @@ class Pass:
             kernels += [mover(place, part, self.every_row) for place, part in zip(places, parts, strict=True)]
         return kernels
 
-    def gemm_half(self) -> list[Step]:
+    def gemm_half(self) -> list[list[Step]]:
         p, group, bind = self.p, self.group, self.bind
         gates = self.space.rows("gates", group.rows, 4 * p.dhc)
         finish = bind.affine("b", 4 * p.dhc, 0, gates, group.none)
         product = bind.product(bind.weights.matrix(self.engine, "w", "r"), self.x, group.at, group.live, finish)
-        return [self.load_h(), self.load_x(), product, bind.mover(self.views["gates"], gates, self.every_row)]
+        return [[self.load_h(), self.load_x()], [product], [bind.mover(self.views["gates"], gates, self.every_row)]]
 
-    def elementwise_half(self) -> tuple[list[Step], list[Step], list[Step]]:
+    def elementwise_half(self) -> list[list[Step]]:
         """The given gates stand in for W x, and a product of no depth for R h."""
         p, group, bind = self.p, self.group, self.bind
         inputs = self.space.cells("inputs", group.rows, p.dhc, 4)
@@ -148,6 +169,6 @@ class Pass:
             bind.mover(gate, inputs.from_column("ifzo".index(name) * LANES), self.every_row, inward=True)
             for name, gate in zip(p.gates, np.split(self.views["gates"], 4, 1), strict=True)
         ]
-        update = bind.cells(inputs, self.c, self.h, self.after, self.gates)
+        update = bind.cells(inputs, self.c, self.h, group.after, self.gates)
         product = bind.product(bind.weights.matrix(self.engine), self.h, group.at, group.live, update)
-        return [self.load_c()], loads, [product]
+        return [[self.load_c(), *loads], [product], self.leaving_chunk() + self.final_states()]

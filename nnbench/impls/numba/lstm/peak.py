@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind
-from nnbench.impls.numba.lstm.buffers import IN_PIECES, PIECES, RUN, holding
+from nnbench.impls.numba.lstm.buffers import IN_PIECES, PIECES, RUN
 from nnbench.impls.numba.lstm.tiles import MEETINGS
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.tracing import traced
@@ -43,6 +43,6 @@ def peak_rates(vector_rate: float, least_seconds: Callable[[list[Step]], float])
     if not amx.has_tiles():
         return dict.fromkeys(IN_PIECES, vector_rate)
     values = convert(np.random.default_rng(0).standard_normal(4 * amx.TILE_ROWS * RUN), "bf16")
-    seconds = least_seconds([bind(spin, Factors(holding(values, "bf16")), THREADS)] * 8)
+    seconds = least_seconds([bind(spin, Factors(Pointer(values, "bf16")), THREADS)] * 8)
     rate = THREADS * TURNS * 4 * 2 * amx.TILE_ROWS**2 * RUN / seconds
     return {type: max(vector_rate, rate / len(MEETINGS[PIECES[element]])) for type, element in IN_PIECES.items()}

@@ -28,13 +28,16 @@ class Product(NamedTuple):
     weights: Pointer
     columns: Constant[int]
     depth: int
+    first_block: int
     blocks: int
     sums: Pointer
     sums_stride: int  # from block to block; 0 if they go to the finishing kernel instead
+    sums_at: Pointer
     finish: int
     finish_plan: int
     far: int  # whether the weights come from beyond the core's cache
     turns: Pointer
+    pieces: int  # each member's blocks take so many calls, which count on from step * pieces
     members: int
 
 
@@ -94,7 +97,8 @@ def multiply_panel(
     plan: Product, operand: Pointer, rows: Any, cut: tuple[Value, ...], panel: Any, upcoming: Any, sums: Pointer
 ) -> None:
     engine, (tiles, height, taller, pace) = engine_of(plan), cut
-    weights, ahead = (engine.skip(plan.weights, number * plan.depth) for number in (panel, upcoming))
+    first = plan.first_block * (BLOCK // engine.columns)
+    weights, ahead = (engine.skip(plan.weights, (number - first) * plan.depth) for number in (panel, upcoming))
 
     def tile(number: Value) -> None:
         row = number * height + at_most(number, taller)
@@ -109,14 +113,21 @@ def multiply_panel(
 @traced
 def fetch_rows(plan: Product, operand: Pointer, rows: Operand) -> None:
     """Other cores have just written them. Asking for all lines at once spares waiting for one after another."""
-    repeat(0, rows * plan.operand_stride, CACHE_LINE // operand.size, lambda column: prefetch(operand + column))
+
+    def fetch(row: Value) -> None:
+        start = operand + row * plan.operand_stride
+        repeat(0, plan.depth, CACHE_LINE // operand.size, lambda column: prefetch(start + column))
+
+    repeat(0, rows, 1, fetch)
 
 
-def multiply(plan: Product, step: int, member: int) -> None:
+def multiply(plan: Product, call: int, member: int) -> None:
+    step, piece = divmod(call, plan.pieces)
     rows = plan.rows[step]
-    if rows == 0:
+    first, last = share(plan.blocks, member * plan.pieces + piece, plan.members * plan.pieces)
+    if rows == 0 or first == last:
         return
-    first, last = share(plan.blocks, member, plan.members)
+    first, last = plan.first_block + first, plan.first_block + last
     # Every other time the blocks are taken backwards, starting with those that are still in the cache.
     backwards = plan.turns[member * LINE] = 1 - plan.turns[member * LINE]
     operand, cut = plan.operand + plan.at[step] * plan.operand_stride, cut_rows(plan, rows)
@@ -128,7 +139,7 @@ def multiply(plan: Product, step: int, member: int) -> None:
     for done in range(0, last - first, span):
         count = min(span, last - first - done)
         low = last - done - count if backwards else first + done
-        sums = plan.sums if plan.sums_stride else spare - low * stride
+        sums = plan.sums + plan.sums_at[step] * BLOCK if plan.sums_stride else spare - low * stride
         panel = (low + count) * panels - 1 if backwards else low * panels
         for _ in range(count * panels):
             upcoming = min(max(panel + onwards, first * panels), last * panels - 1)
@@ -136,5 +147,6 @@ def multiply(plan: Product, step: int, member: int) -> None:
             multiply_panel(plan, operand, rows, cut, panel, upcoming, place)
             panel += onwards
         if not plan.sums_stride:
-            patch = patch_address(sums, stride, 0, rows, low, low + count, onwards * count)
+            next_patch = onwards * min(count, last - first - done - count)  # never into another member's blocks
+            patch = patch_address(sums, stride, 0, rows, low, low + count, next_patch)
             call_kernel(plan.finish, plan.finish_plan, step, patch)

@@ -10,7 +10,10 @@ import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind, table
 from nnbench.impls.numba.lstm.buffers import advanced, allocate
+from nnbench.impls.numba.lstm.division import Division
 from nnbench.impls.numba.simd.values import Pointer
+
+TABLES = 4
 
 
 class Schedule(NamedTuple):
@@ -18,12 +21,13 @@ class Schedule(NamedTuple):
     rows: int
     steps: int
     chunk: int
+    band: int
     groups: int
     ties: Pointer  # the order of rows that are equally long
     longer: Pointer  # for each length, how many rows exceed it
     order: Pointer  # the rows, longest first
     sorted_lens: Pointer
-    tables: Pointer  # for each group `live`, `at` and `filled`
+    tables: Pointer  # for each group `live`, `at`, `filled` and `paired`
 
 
 def arrange(plan: Schedule, _: int, __: int) -> None:
@@ -42,17 +46,19 @@ def arrange(plan: Schedule, _: int, __: int) -> None:
         plan.longer[length] -= 1
         plan.order[plan.longer[length]], plan.sorted_lens[plan.longer[length]] = row, length
     for group in range(plan.groups):
-        live = plan.tables + 3 * group * entries
-        at, filled = live + entries, live + 2 * entries
-        before, place, first = (plan.rows - group + plan.groups - 1) // plan.groups, 0, 0
+        live = plan.tables + TABLES * group * entries
+        at, filled, paired = live + entries, live + 2 * entries, live + 3 * entries
+        before, place = (plan.rows - group + plan.groups - 1) // plan.groups, 0
         for step in range(entries):
-            if step == first + plan.chunk:
-                place, first = 0, step
-            live[step] = (plan.longer[step] - group + plan.groups - 1) // plan.groups
-            at[step] = place
-            if step == first or live[step]:
-                filled[first] = place + live[step]
-            place, before = place + before, live[step]
+            within = step % plan.chunk
+            first, running = step - within % plan.band, (plan.longer[step] - group + plan.groups - 1) // plan.groups
+            place = place if within else 0
+            live[step], at[step], paired[step] = running, place, running
+            if running or step == first:
+                filled[first] = place + running - at[first]
+            if running and within:
+                paired[step - 1] = place + running - at[step - 1]
+            place, before = place + before, running
 
 
 class Group(NamedTuple):
@@ -64,25 +70,28 @@ class Group(NamedTuple):
     spacing: int
     live: Pointer  # how many rows run
     at: Pointer  # the buffer row where the step's input and the state before it begin
-    filled: Pointer  # at the first step of a chunk: the buffer rows that the chunk takes
+    after: Pointer  # where the step leaves its state
+    filled: Pointer  # at the first step of a band: the buffer rows that the band takes
+    paired: Pointer  # the buffer rows of this step and the next, if that is in the same chunk
+    going_on: Pointer  # how many rows run in the next step
     none: Pointer  # 0
     every: Pointer  # `rows`
 
 
-def schedule(lens: Pointer, rows: int, steps: int, chunk: int, groups: int) -> tuple[Step, list[Group]]:
+def schedule(lens: Pointer, rows: int, steps: int, division: Division) -> tuple[Step, list[Group]]:
     """The kernel that fills the groups' tables, and the groups."""
-    entries = steps + 1
-    longer, none, order, sorted_lens, tables = (
-        allocate(count, "s64") for count in (entries, entries, rows, rows, 3 * groups * entries)
-    )
+    entries, groups = steps + 1, division.groups
+    longer, none, order, sorted_lens = (table([0] * count) for count in (entries, entries, rows, rows))
+    tables = allocate(TABLES * groups * entries, "s64")
     # Where it can, dealing gives each group neighbouring rows, so that threads do not write to the same cache lines.
-    ties = table(np.argsort(np.argsort(np.arange(rows) % groups, kind="stable")))
-    plan = Schedule(lens, rows, steps, chunk, groups, ties, longer, order, sorted_lens, tables)
+    ties = table((np.arange(rows) % groups).argsort(kind="stable").argsort())
+    plan = Schedule(lens, rows, steps, division.chunk, division.band, groups, ties, longer, order, sorted_lens, tables)
 
     def group(number: int) -> Group:
         size = len(range(number, rows, groups))
-        live, at, filled = (advanced(tables, (3 * number + kind) * entries) for kind in range(3))
-        ranked = advanced(order, number), advanced(sorted_lens, number)
-        return Group(size, *ranked, groups, live, at, filled, none, table(np.full(entries, size)))
+        live, at, filled, paired = (advanced(tables, (TABLES * number + kind) * entries) for kind in range(TABLES))
+        ranked = advanced(order, number), advanced(sorted_lens, number), groups
+        by_step = live, at, advanced(at, 1), filled, paired, advanced(live, 1)
+        return Group(size, *ranked, *by_step, none, table([size] * entries))
 
     return bind(arrange, plan), [group(number) for number in range(groups)]

@@ -1,21 +1,19 @@
 """The micro-kernels: some rows of an operand times one panel of weights, summed in registers or in the matrix unit."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from operator import add
 from typing import NamedTuple
 
-import numpy as np
-
-from nnbench.impls.numba.lstm.buffers import BLOCK, IN_PIECES, PIECES, RUN, holding
+from nnbench.impls.numba.lstm.buffers import BLOCK, IN_PIECES, PIECES, RUN
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, REGISTERS
 from nnbench.impls.numba.simd.memory import Variable, load, prefetch, retyped, store
 from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, Value, branch, repeat, switch
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div
 
 CHAINS = 8  # independent sums that keep the multipliers busy
 TILES_FROM = {"bf16": 1, "f16": 8, "f32": 64}  # rows; for fewer, pieces cost more than the matrix unit saves
@@ -47,12 +45,16 @@ class Engine(NamedTuple):
         return 4 * TILE_ROWS**2 // self.columns
 
     @property
+    def pieces(self) -> int:
+        return PIECES.get(self.operand, 1)
+
+    @property
     def weight_bytes(self) -> int:
-        return BITS[self.weights] // 8 * PIECES.get(self.operand, 1)
+        return BITS[self.weights] // 8 * self.pieces
 
     def skip(self, weights: Pointer, depth: Operand) -> Pointer:
         """Panels follow one another, so this also goes from one to the next."""
-        return weights + depth * (self.columns * PIECES.get(self.operand, 1))
+        return weights + depth * (self.columns * self.pieces)
 
     def prepare(self, rows: Value) -> None:
         """Before a product. Loading and storing a tile cost by the row, so a lone one is cut to size."""
@@ -60,36 +62,17 @@ class Engine(NamedTuple):
             amx.shape_tiles([at_most(rows, TILE_ROWS)] * 6 + [TILE_ROWS] * 2)
 
 
+@cache
 def engine_for(type: str, rows: int) -> Engine:
     """Few rows take wide panels."""
     if amx.has_tiles() and rows >= TILES_FROM[type]:
         return Engine(IN_PIECES[type], "bf16", BLOCK if rows <= TILE_ROWS else BLOCK // 2)
+    return vector_engine(type, rows)
+
+
+def vector_engine(type: str, rows: int) -> Engine:
     wide = Engine("f32", type, BLOCK)
     return wide if wide.rows >= min(rows, 6) else wide._replace(columns=BLOCK // 2)
-
-
-def pack(engine: Engine, matrix: Array) -> Pointer:
-    """From [columns, depth], in whole blocks and strides, to the order in which the tiles read it."""
-    panels, depth = len(matrix) // engine.columns, matrix.shape[1]
-    if engine.on_vectors:
-        paired = 2 if engine.weights == "bf16" else 1
-        runs = matrix.reshape(panels, engine.columns // LANES // paired, paired, LANES, depth)
-        return holding(runs.transpose(0, 4, 1, 3, 2), engine.weights)
-    pieces = in_pieces(matrix, PIECES[engine.operand])
-    pairs = pieces.view(np.uint32).reshape(len(pieces), panels, engine.columns // 16, 16, depth // RUN, RUN // 2)
-    return Pointer(holding(pairs.transpose(1, 4, 0, 2, 5, 3), "s32").code, "bf16")
-
-
-def in_pieces(matrix: Array, count: int) -> Array:
-    """All pieces have their weight's sign, and none is zero, so that an infinite input gives infinity."""
-    if count == 1:
-        return matrix[None]
-    rest = matrix.astype(np.float32)
-    pieces, trace = np.empty((count, *matrix.shape), np.uint16), rest * np.float32(2.0**-40)
-    for piece in pieces:
-        piece[...] = (rest + trace).view(np.uint32) >> 16
-        rest -= (rest.view(np.uint32) & 0xFFFF0000).view(np.float32)
-    return pieces
 
 
 class Tile(NamedTuple):
@@ -125,7 +108,7 @@ class Tile(NamedTuple):
 
     def in_registers(self, rows: int) -> None:
         vectors = self.engine.columns // LANES
-        chains = min(-(-CHAINS // (rows * vectors)), self.engine.stride)
+        chains = min(ceil_div(CHAINS, rows * vectors), self.engine.stride)
         sums = [[[Variable(splat(0, LANES)) for _ in range(chains)] for _ in range(vectors)] for _ in range(rows)]
 
         def turn(operand: Pointer, weights: Pointer) -> None:
@@ -144,7 +127,7 @@ class Tile(NamedTuple):
 
     def in_tiles(self, tall: int) -> None:
         """Tiles 0 to 3 hold sums, 4 and 5 the operand, and 6 and 7 weights."""
-        wide, pieces = self.engine.columns // 16, PIECES[self.engine.operand]
+        wide, pieces = self.engine.columns // 16, self.engine.pieces
         stride = self.operand_stride * (self.operand.size // 2)
 
         def turn(operand: Pointer, weights: Pointer) -> None:

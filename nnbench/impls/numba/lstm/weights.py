@@ -1,25 +1,29 @@
 """One direction of one layer's weights, packed for the kernels."""
 
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.impls.numba.lstm.buffers import BLOCK, holding
-from nnbench.impls.numba.lstm.tiles import Engine, pack
+from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.lstm.buffers import BLOCK, advanced, allocate, strides_of
+from nnbench.impls.numba.lstm.packing import Packing, pack
+from nnbench.impls.numba.lstm.tiles import Engine
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.impls.numba.threads import task_count
+from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import round_up
-from nnbench.tensors.tensor import Tensors
 
 
 class Matrix(NamedTuple):
     engine: Engine
     data: Pointer
+    start: int  # the operand's first column
     depth: int
-    blocks: int
+    blocks: range
+    whole_bytes: int  # of the weights that it is a part of
 
 
 def padded_width(width: int, engine: Engine) -> int:
@@ -27,57 +31,79 @@ def padded_width(width: int, engine: Engine) -> int:
     return round_up(width, max(engine.stride, LANES))
 
 
+class Columns(NamedTuple):
+    """How the rows of given weights become the columns of whole blocks."""
+
+    of_rows: Array
+    rows: Pointer  # for each column; -1 where it is padding
+    blocks: int
+
+    @classmethod
+    def at(cls, places: Array) -> "Columns":
+        blocks = int(places.max()) // BLOCK + 1
+        rows = np.full(blocks * BLOCK, -1)
+        rows[places] = np.arange(len(places))
+        return cls(places, table(rows), blocks)
+
+
+@lru_cache(maxsize=64)
+def gate_columns(cells: int, gates: str) -> Columns:
+    blocks, lanes = np.divmod(np.arange(cells), LANES)
+    return Columns.at(np.concatenate([blocks * BLOCK + "ifzo".index(gate) * LANES + lanes for gate in gates]))
+
+
+@lru_cache(maxsize=64)
+def plain_columns(count: int) -> Columns:
+    return Columns.at(np.arange(count))
+
+
 class Weights:
-    """A block has the gates i, f, z and o of one vector of cells. For --part=gemm the columns stay as they are."""
+    """A block has the gates i, f, z and o of one vector of cells. For --part=gemm the columns stay as they are.
 
-    def __init__(self, problem: Lstm, tensors: Tensors, layer: int, direction: int) -> None:
-        self.problem = problem
-        names = (name for name in ("w", "r", "b", "peep", "ln", "proj", "projb") if f"{name}{layer}" in tensors)
-        self.given = {name: tensors[f"{name}{layer}"].by_terms()[direction] for name in names}
-        self.matrices: dict[tuple[Engine, tuple[str, ...]], Matrix] = {}
+    The matrices are empty until the kernels in `packing` have run.
+    """
 
-    def columns(self, name: str) -> int:
+    def __init__(self, problem: Lstm, given: Arrays, packing: list[Step]) -> None:
+        self.problem, self.given, self.packing = problem, given, packing
+        self.matrices: dict[tuple[object, ...], Matrix] = {}
+
+    def columns(self, name: str) -> Columns:
         p = self.problem
-        if name.startswith("proj"):
-            return round_up(p.dic, BLOCK)
-        return round_up(4 * p.dhc, BLOCK) if p.part == "gemm" else 4 * round_up(p.dhc, LANES)
-
-    def arrange(self, name: str, target: Array) -> None:
-        """Into [columns, depth]."""
-        p, depth = self.problem, target.shape[1]
-        if name.startswith("proj") or p.part == "gemm":
-            values = self.given[name].reshape(-1, depth)
-            target[: len(values)] = values
-            return
-        blocks, (whole, rest) = target.reshape(-1, 4, LANES, depth), divmod(p.dhc, LANES)
-        for gate, values in zip("ifo" if name == "peep" else p.gates, self.given[name], strict=True):
-            place = blocks[:, "ifzo".index(gate)]
-            place[:whole] = values[: whole * LANES].reshape(whole, LANES, depth)
-            if rest:
-                place[whole, :rest] = values[whole * LANES :].reshape(rest, depth)
+        if name in ("proj", "projb"):
+            return plain_columns(p.dic)
+        if p.part == "gemm":
+            return plain_columns(4 * p.dhc)
+        return gate_columns(p.dhc, "ifo" if name == "peep" else p.gates)
 
     def vector(self, name: str) -> Pointer:
         """Zeros, if the problem lacks it."""
-        values = np.zeros((self.columns(name), 1), np.float32)
+        columns = self.columns(name)
+        vector = allocate(columns.blocks * BLOCK)
         if name in self.given:
-            self.arrange(name, values)
-        return holding(values, "f32")
+            vector.code.view(np.float32)[columns.of_rows] = self.given[name].ravel()
+        return vector
 
-    @cached_property
-    def vectors(self) -> dict[str, Pointer]:
-        return {name: self.vector(name) for name in ("b", "peep", "ln", "projb")}
+    def matrix(self, engine: Engine, *names: str, blocks: range | None = None, terms: range | None = None) -> Matrix:
+        """Those of `names` one after another along the sums; or some blocks, and some terms of their sums."""
+        if (key := (engine, names, blocks, terms)) not in self.matrices:
+            self.matrices[key] = self.packed(*key)
+        return self.matrices[key]
 
-    def matrix(self, engine: Engine, *names: str) -> Matrix:
-        """Those of `names` one after another along the sums."""
-        if (engine, names) not in self.matrices:
-            parts, depth = {}, 0
-            for name in names:
-                start = padded_width(depth, engine)
-                depth = start + self.given[name].shape[-1]
-                parts[name] = slice(start, depth)
-            shape = self.columns(names[0] if names else "r"), round_up(depth, engine.stride)
-            values = np.zeros(shape, DTYPES[self.problem.dt])
-            for name, part in parts.items():
-                self.arrange(name, values[:, part])
-            self.matrices[engine, names] = Matrix(engine, pack(engine, values), shape[1], shape[0] // BLOCK)
-        return self.matrices[engine, names]
+    def packed(self, engine: Engine, names: tuple[str, ...], blocks: range | None, terms: range | None) -> Matrix:
+        columns, wholes = self.columns(names[0] if names else "r"), [self.given[name] for name in names]
+        blocks, parts, end = blocks or range(columns.blocks), [], 0
+        for whole in wholes:
+            values, start = whole.reshape(-1, whole.shape[-1]), padded_width(end, engine)
+            values = values[:, terms.start : terms.stop] if terms else values
+            parts.append((values, start))
+            end = start + values.shape[1]
+        depth, panels = round_up(end, engine.stride), len(blocks) * BLOCK // engine.columns
+        data = allocate(len(blocks) * BLOCK * depth * engine.pieces, engine.weights)
+        rows, tasks = advanced(columns.rows, blocks.start * BLOCK), task_count(data.code.nbytes, panels)
+        for values, start in parts:
+            row_stride, depth_stride = strides_of(values)
+            source = Pointer(values, self.problem.dt), row_stride, depth_stride, rows, values.shape[1]
+            plan = Packing(*source, engine.operand, data, engine.columns, panels, depth, start, tasks)
+            self.packing.append(bind(pack, plan, tasks))
+        whole_bytes = sum(whole.size for whole in wholes) * engine.weight_bytes
+        return Matrix(engine, data, terms.start if terms else 0, depth, blocks, whole_bytes)

@@ -147,12 +147,13 @@ def alike(*operands: Operand) -> list[Value]:
     return [constant(operand, widest.element, widest.lanes) for operand in operands]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pointer:
-    """Counts in elements. Outside a kernel, `code` is the array that it points to."""
+    """Counts in elements. Outside a kernel, `code` is the array that it points into."""
 
     code: Any
     element: str
+    location: int = 0  # outside a kernel, the address if it is known already: NumPy is slow to tell it
 
     @property
     def size(self) -> int:
