@@ -190,12 +190,13 @@ def splice(sources: list[Tensor], scales: Sequence[float], target: Tensor, axis:
     if not suits(tensors, axis) or len(loops := common_loops(tensors, axis)) > 2 or not (converts or {*scales} == {1}):
         return []
     (rows, row_steps), (images, image_steps) = loops
+    if rows < FEWEST_ROWS or min(image_steps) < CACHE_LINE:
+        return []
     most = min(target.layout.terms[-1].extent, 16 if converts else CACHE_LINE // size)
     lanes, columns = next(((n, cut) for n in LANES if n <= most and (cut := cut_columns(tensors, axis, n))), (0, []))
     width, pieces = lanes * size, [piece for column in columns for piece in column[1:]]
-    long_runs = all(piece.size == width and (converts or row_steps[piece.tensor] == row_steps[0]) for piece in pieces)
-    if long_runs or rows < FEWEST_ROWS or min(image_steps) < width:
-        return []
+    if all(piece.size == width and (converts or row_steps[piece.tensor] == row_steps[0]) for piece in pieces):
+        return []  # they make longer runs as boxes
     records = np.zeros((len(columns), 1 + MOST_PIECES, RECORD), np.int64)
     for filled, column in zip(records, columns, strict=True):
         filled[: len(column)] = [(at, row_steps[n], image_steps[n], first, count) for n, at, first, count in column]
