@@ -42,6 +42,10 @@ class Impl(NamedTuple):
         return self.path or self.source
 
     @property
+    def uses_opencl(self) -> bool:
+        return self.source == "opencl" or self.source.lower().endswith(".cl")
+
+    @property
     def word(self) -> str:
         return f"--impl={self.source}" if self.name == self.source else f"--impl={self.name}={self.source}"
 

@@ -83,6 +83,7 @@ def test_verdicts_that_need_no_implementation(text, status, reason):
         ("--lrn --dt=f61 --dt=f32 ic4", "--dt=f61"),
         ("--lrn ic4 --dt=f16", "no problem follows"),
         ("--lrn ic4 --dt=f16 --lstm", "no problem follows"),
+        ("--batch=smoke --match=lstm", "no problem follows"),
         ("--lrn --dt f16 ic4", "expected --dt="),
         ("--lrn --dt=f32, f16 ic4", "empty member"),
         ("--lrn ic4q7", "at 'q7'"),

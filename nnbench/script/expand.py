@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_PROBLEMS = 2_000_000
 MAX_NESTING = 32
 MAX_INCLUDES = 20_000
+TOO_LATE = "no problem follows this option; options go before the problems that they are for"
 SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb")
 
 
@@ -55,6 +56,7 @@ class Script:
         self.expect: str | None = None
         self.repeats = 1
         self.unused: Token | None = None  # the last driver option, until a problem follows it
+        self.unused_rule: Token | None = None  # likewise a --match or its kin on the command line
         self.unseen: list[Choice] = []  # bad values that no problem has yet run into
         self.wants_defaults: Token | None = None  # a driver on the command line, until a problem or batch follows
         self.open_files: list[Path] = []
@@ -95,7 +97,7 @@ class Script:
             self.lists = lists
         self.raise_unseen()
         if self.unused:
-            raise self.unused.error("no problem follows this option; options go before the problems that they are for")
+            raise self.unused.error(TOO_LATE)
 
     def raise_unseen(self) -> None:
         for choice in self.unseen:
@@ -107,19 +109,24 @@ class Script:
             self.include(find_file(value, token, self.driver), token)
         elif flag == "--load":
             self.load(find_file(value, token, self.driver), token)
-        elif flag == "--expect":
-            verdict, _, text = value.partition(":")
-            if verdict.lower() not in ("valid", "invalid", ""):
-                raise token.error("expected valid, invalid or invalid:TEXT")
-            self.expect = text if verdict.lower() == "invalid" else None
         else:
             try:
-                if flag == "--match":
-                    self.match = re.compile(value)
-                else:
-                    self.repeats = max(1, parse_integer(value or "1"))
+                self.set_rule(flag, value)
             except (re.error, ValueError, OverflowError) as error:
                 raise token.error(str(error)) from None
+            if not token.file and value.lower() not in ("", "valid"):
+                self.unused_rule = token
+
+    def set_rule(self, flag: str, value: str) -> None:
+        if flag == "--match":
+            self.match = re.compile(value)
+        elif flag == "--repeats-per-prb":
+            self.repeats = max(1, parse_integer(value or "1"))
+        else:
+            verdict, _, text = value.partition(":")
+            if verdict.lower() not in ("valid", "invalid", ""):
+                raise ValueError("expected valid, invalid or invalid:TEXT")
+            self.expect = text if verdict.lower() == "invalid" else None
 
     def set_option(self, flag: str, value: str | None, token: Token) -> None:
         options = options_by_flag(self.driver.name) if self.driver else {}
@@ -198,7 +205,7 @@ class Script:
         driver, lists = self.current_driver(token), self.ordered_lists(token)
         if self.expect is None:
             self.raise_unseen()
-        self.unused, self.unseen, self.wants_defaults = None, [], None
+        self.unused, self.unused_rule, self.unseen, self.wants_defaults = None, None, [], None
         self.requests.append(Request(token, driver, lists, self.match, self.expect, self.repeats, file))
         self.size += self.requests[-1].size
 
@@ -208,4 +215,6 @@ def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[
     script = Script(run_flags)
     script.read(map(Token, arguments))
     script.end_driver()
+    if script.unused_rule:
+        raise script.unused_rule.error(TOO_LATE)
     return [job for request in script.requests for job in request.jobs()]
