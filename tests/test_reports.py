@@ -91,7 +91,8 @@ def test_speedups_are_over_the_fastest_peer_that_is_right():
 
 
 def test_a_driver_has_columns_only_for_what_ran_it(capsys):
-    lines = shown(capsys, [record("numba"), record("numpy", shape="2x3", driver="concat")], purpose="report")
+    records = [record("numba"), record("numpy", status="SKIPPED"), record("numpy", shape="2x3", driver="concat")]
+    lines = shown(capsys, records, purpose="report")
     assert [line.split() for line in lines if line.startswith(("lrn", "concat"))] == [
         ["lrn", "numba"],
         ["concat", "numpy"],

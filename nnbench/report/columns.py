@@ -120,7 +120,8 @@ def legend(table: Table, bounds: bool) -> Iterator[str]:
 def table_lines(table: Table, width: int, verbose: bool = False) -> Iterator[str]:
     bounds, shapes = verbose or not table.timed, TIMED_SHAPES if table.timed else CHECKED_SHAPES
     for section in table.sections:
-        impls = [impl for impl in table.impls if any(impl in row.cells for row in section.rows)]
+        ran = {impl for row in section.rows for impl, cell in row.cells.items() if cell.record.status != "SKIPPED"}
+        impls = [impl for impl in table.impls if impl in ran or not ran]
         yield from side_by_side(section.driver, entries_of(table, section, bounds), impls, shapes, width)
     yield from wrap(" ".join(legend(table, bounds)), width)
     warnings = list(table.warnings())
