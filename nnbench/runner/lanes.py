@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from nnbench.plugin import Device
 from nnbench.record import Record
 from nnbench.runner import tasks
+from nnbench.runner.opencl_cache import CacheDoctor
 from nnbench.runner.ticket import Ticket
 from nnbench.runner.worker import Worker, WorkerLost
 from nnbench.settings import Settings, built_in_names
@@ -45,7 +46,7 @@ def may_have_spoiled(record: Record) -> bool:
 
 class LocalLane:
     def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+        self.worker, self.doctor = worker, CacheDoctor()
         self.queued: deque[tuple[Ticket, Future[list[dict[str, Any]]]]] = deque()
 
     @property
@@ -75,13 +76,15 @@ class LocalLane:
                 culprit = next((ticket for ticket, _ in self.queued if ticket.index == loss.stage.job), first)
                 blamed = [number for number in culprit.remaining if number == loss.stage.impl]
                 culprit.settle(blamed or culprit.remaining, "FAILED", str(loss))
+                self.doctor.excuses(culprit)
                 self.start_afresh()
                 continue
-            self.queued.popleft()
             for number, fields in zip(first.remaining, outcomes, strict=True):
                 first.conclude(number, **fields)
-            if any(map(may_have_spoiled, first.records.values())):
+            if self.doctor.excuses(first) or any(map(may_have_spoiled, first.records.values())):
                 self.start_afresh()
+            else:
+                self.queued.popleft()
 
     def start_afresh(self) -> None:
         self.worker.stop()
