@@ -12,13 +12,24 @@ from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.simd.arithmetic import keep_first, select, splat
 from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, pointer_to, store, store_first
+from nnbench.impls.numba.simd.memory import (
+    PAGE,
+    Variable,
+    address,
+    load,
+    load_in_any_order,
+    load_some,
+    pointer_to,
+    store,
+    store_first,
+)
 from nnbench.impls.numba.simd.shuffles import fold, fold_each, join
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, constant, repeat
 from nnbench.tensors.types import FLOATS
 
 WIDE = 4 * LANES  # four chains of operations hide the latency of one
+STEP = 2 * LANES  # along a row
 MOST_ROWS = 256  # in a group
 TINY_ROW, SHORT_ROW = 4, 256
 WRITTEN = 16  # results at a time
@@ -134,36 +145,41 @@ def accumulate(
     store(totals, total.get())
 
 
+def add_streams(plan: Reduction, totals: Pointer, starts: list[Pointer], length: Any) -> None:
+    """Each to a vector of totals. The length is a multiple of STEP."""
+
+    def pair(place: Pointer) -> Value:
+        return combine(plan.operation, *(terms_of(plan, half) for half in load_in_any_order(place, LANES)))
+
+    accumulate(plan, totals, len(starts) * LANES, length, STEP, lambda at: join([pair(start + at) for start in starts]))
+
+
 @traced
 def add_row(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
-    wide, chains = length & -WIDE, stack(plan.operation.accumulator, WIDE)
-    store(chains, neutral(plan, WIDE))
-    accumulate(plan, chains, WIDE, wide, WIDE, lambda at: terms(plan, source + at, WIDE))
-    store(totals, combined(plan, total_at(plan, totals, LANES), total_at(plan, chains, WIDE)))
-    accumulate(
-        plan,
-        totals,
-        LANES,
-        length - wide,
-        LANES,
-        lambda at: terms(plan, source + (wide + at), LANES, length - wide - at),
+    """As ROWS_AT_ONCE pieces side by side, and what they leave."""
+    lanes, piece = ROWS_AT_ONCE * LANES, length // ROWS_AT_ONCE & -STEP
+    chains, rest, left = (
+        stack(plan.operation.accumulator, lanes),
+        source + ROWS_AT_ONCE * piece,
+        length % (ROWS_AT_ONCE * STEP),
     )
+    store(chains, neutral(plan, lanes))
+    add_streams(plan, chains, [source + number * piece for number in range(ROWS_AT_ONCE)], piece)
+    store(totals, combined(plan, total_at(plan, totals, LANES), total_at(plan, chains, lanes)))
+    accumulate(plan, totals, LANES, left, LANES, lambda at: terms(plan, rest + at, LANES, left - at))
 
 
 @traced
 def add_rows(plan: Reduction, totals: Pointer, source: Pointer, length: Any) -> None:
     """ROWS_AT_ONCE rows side by side. The last vector of each reaches beyond its row."""
-    whole, lanes = length & -LANES, ROWS_AT_ONCE * LANES
+    whole, rows = length & -STEP, [source + number * plan.stride for number in range(ROWS_AT_ONCE)]
 
-    def vectors(at: Any) -> list[Value]:
-        return [terms(plan, source + (row * plan.stride + at), LANES) for row in range(ROWS_AT_ONCE)]
+    def tails(at: Value) -> Value:
+        vectors = (terms(plan, row + (whole + at), LANES) for row in rows)
+        return join([keep_first(tail, length - whole - at, plan.operation.neutral) for tail in vectors])
 
-    def add_tails() -> None:
-        tails = join([keep_first(tail, length - whole, plan.operation.neutral) for tail in vectors(whole)])
-        store(totals, combined(plan, total_at(plan, totals, lanes), tails))
-
-    accumulate(plan, totals, lanes, whole, LANES, lambda at: join(vectors(at)))
-    branch(whole < length, add_tails)
+    add_streams(plan, totals, rows, whole)
+    accumulate(plan, totals, ROWS_AT_ONCE * LANES, length - whole, LANES, tails)
 
 
 @traced
@@ -227,11 +243,11 @@ def row_kernel(plan: Reduction, task: int, _: int) -> None:
 
 
 @traced
-def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, width: Any) -> None:
+def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, stride: Any, width: Any) -> None:
     def strips(start: Any, stop: Any, lanes: int, masked: bool) -> None:
         def strip(at: Value) -> None:
             def row_terms(row: Value) -> Value:
-                return terms(plan, source + (row * plan.stride + at), lanes, width - at if masked else None)
+                return terms(plan, source + (row * stride + at), lanes, width - at if masked else None)
 
             def several(first: Value) -> Value:
                 return join([row_terms(first + row) for row in range(together)])
@@ -258,10 +274,14 @@ def column_kernel(plan: Reduction, task: int, _: int) -> None:
             store(totals + at, neutral(plan, WIDE))
         for number in range(part * plan.run_count // plan.parts, (part + 1) * plan.run_count // plan.parts):
             run = plan.runs + number * 3
-            width, step = columns * plan.folds - run[2], ROWS_AT_ONCE if columns > WIDE else run[1]
-            for first in range(0, run[1], max(step, 1)):
-                source = plan.source + (group[0] + run[0] + first * plan.stride)
-                add_columns(plan, totals, source, min(step, run[1] - first), width)
+            source, width = plan.source + (group[0] + run[0]), columns * plan.folds - run[2]
+            turns = (run[1] + ROWS_AT_ONCE - 1) // ROWS_AT_ONCE if columns > WIDE else 1
+            for turn in range(turns):
+                # Two streams in one page would confuse the prefetcher, so rows that are close are dealt out in turn.
+                first, apart, rows = turn, turns, (run[1] - turn + turns - 1) // turns
+                if turns > 1 and address(source + plan.stride) - address(source) >= PAGE:
+                    first, apart, rows = turn * ROWS_AT_ONCE, 1, min(ROWS_AT_ONCE, run[1] - turn * ROWS_AT_ONCE)
+                add_columns(plan, totals, source + first * plan.stride, rows, apart * plan.stride, width)
         for at in range(0, columns if plan.folds > 1 else 0, LANES):
             total = total_at(plan, totals + at, LANES)
             for other in range(1, plan.folds):

@@ -14,7 +14,7 @@ from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
 
-LONGEST_RUN = 1 << 14  # elements
+LONGEST_RUN = 1 << 15  # elements
 CRUMB = 16  # contiguous elements
 
 

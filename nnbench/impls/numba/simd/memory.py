@@ -39,6 +39,14 @@ def load(pointer: Pointer, lanes: int, element: str = "f32") -> Value:
     return convert(Value(code, pointer.element, lanes), element)
 
 
+def load_in_any_order(pointer: Pointer, lanes: int) -> list[Value]:
+    """Two vectors' worth. The even and the odd elements of bf16 become f32 without a shuffle; other types stay."""
+    if pointer.element != "bf16":
+        return [load(pointer + at, lanes, pointer.element) for at in (0, lanes)]
+    pairs = load(retyped(pointer, "s32"), lanes, "s32")
+    return [(pairs << 16).view("f32"), (pairs & -0x10000).view("f32")]
+
+
 @traced
 def store(pointer: Pointer, value: Value) -> None:
     stored = convert(value, pointer.element).code
