@@ -15,7 +15,7 @@ GROUPS, WIDE = ROOT / "tests/opencl_groups.py", ROOT / "tests/opencl_wide.py"
 # Each line takes another pattern of its kernel. The sizes lie beside multiples of vectors and tiles.
 PATTERNS = {
     "pixels": "--lrn --dir=BWD_D --even=low --dt=f16 mb2ic35ih3iw7ls4beta0.7",
-    "odd planes": "--lrn --dt=f16 mb2ic3ih17",
+    "odd planes": "--lrn --dt=f16 mb2ic3ih23",
     "channels": "--lrn --tag=nhwc mb2ic32ih3",
     "ragged channels": "--lrn --dir=BWD_D --tag=nhwc --dt=bf16 mb2ic19ih3",
     "padded blocks": "--lrn --dir=BWD_D --tag=nChw16c mb2ic37ih3 ic3ih2",

@@ -56,11 +56,6 @@ INLINE SrcVector gather(const global Src *p, Index stride) {
     return v.all;
 }
 
-INLINE void scatter(SrcVector values, global Src *p, Index stride) {
-    LANES(STORED(SRC), WIDTH) v = {values};
-    UNROLL for (int j = 0; j < WIDTH; j++) p[j * stride] = v.lane[j];
-}
-
 // A CPU's own prefetcher follows only a few streams.
 INLINE void prefetch_line(const global void *p) {
 #if ON_CPU && defined(__clang__)

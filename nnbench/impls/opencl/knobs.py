@@ -6,6 +6,7 @@ it says: a value, or a range [least, greatest]. Every rule that holds `set`s its
 """
 
 import hashlib
+import math
 import os
 from functools import cache
 from pathlib import Path
@@ -36,8 +37,8 @@ def table_path() -> Path:
 
 def is_rule(rule: Rule) -> bool:
     ranges = (wanted for wanted in rule.get("when", {}).values() if isinstance(wanted, list))
-    numbers = [*rule["set"].values(), *(end for least, greatest in ranges for end in (least, greatest))]
-    return all(isinstance(number, int) for number in numbers)
+    ends = [end for least, greatest in ranges for end in (least, greatest) if end != math.inf]
+    return all(isinstance(number, int) for number in (*rule["set"].values(), *ends))
 
 
 def read_table() -> dict[str, list[Rule]]:

@@ -17,6 +17,7 @@ typedef struct {
     Index share;  // an item's elements
 #else
     Divisor stripe;
+    Segment few[FEW];  // the first ones; any that are left over begin at the row's end
 #endif
 } Shape;
 typedef struct { Index row, column; int source; } Place;
@@ -182,6 +183,17 @@ INLINE DstWords blend(DstWords kept, DstWords later, int first) {
     return kept;
 }
 
+// A few segments come with the arguments, which spares the first groups a wait for the table.
+INLINE Segment locate(Index at, Place *place, const global Segment *segments, Shape shape) {
+    if (shape.sources > FEW) return segments[(*place = place_of(at, segments, shape)).source];
+    Segment segment = shape.few[0];
+    Index column = take_digit(&at, shape.row);
+    *place = (Place){at, column, 0};
+    UNROLL for (int s = 1; s < FEW; s++)
+        if (shape.few[s].begin <= column) segment = shape.few[s], place->source = s;
+    return segment;
+}
+
 // All of an item's vectors are requested before the first is used. Where a vector crosses into further
 // segments, each is loaded so that its lanes line up, mostly from the cache, and blended in.
 KERNEL copy_rows(TENSORS, Shape shape) {
@@ -191,8 +203,7 @@ KERNEL copy_rows(TENSORS, Shape shape) {
     Window windows[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Index at = first + v * GROUP * WIDTH;
-        places[v] = place_of(at < shape.size ? at : first, segments, shape);
-        Segment segment = segments[places[v].source];
+        Segment segment = locate(at < shape.size ? at : first, places + v, segments, shape);
         windows[v] = load_window(pool, segment, in_source(places[v], segment));
     }
     UNROLL for (int v = 0; v < VECTORS; v++) {

@@ -81,8 +81,10 @@ INLINE void take_round(Slot *totals, const Index *offsets, Index number, Index e
     UNROLL for (int n = 0; n < SLOTS * STEPS; n++) {
         Terms terms = terms_of(loaded[n], norm);
 #if RAGGED
-        if (steps[n].at > last_vector) terms = terms_of(gather_at_edge(src, steps[n].at, 1, shape.size), norm);
-        terms = terms_within(terms, steps[n].place, steps[n].length);
+        if (steps[n].place < 0 || steps[n].place + WIDTH > steps[n].length) {
+            if (steps[n].at > last_vector) terms = terms_of(gather_at_edge(src, steps[n].at, 1, shape.size), norm);
+            terms = terms_within(terms, steps[n].place, steps[n].length);
+        }
 #endif
 #if ROWS
         Slot more = PASTE(fold, WIDTH)(terms);

@@ -1,31 +1,32 @@
 # GROUP 1 selects a kernel's serial form.
 
 # The facts: `elements`, `size` of an element, `order` (what a vector holds: pixels, channels, or blocks of
-# channels), the window's `reach`, `odd` (1 if channels lie an odd number of elements apart), and `backward`.
-# The channels are cut into walks of at most LONGEST steps. A vector has WIDTH elements, or where `odd` keeps
-# pixels from being aligned, ODD_WIDTH. walk.cl explains TILE and PREFETCH.
+# channels), the `stride` of the channels, whether that is `odd`, the window's `reach`, and `backward`.
+# The channels are cut into walks of at most LONGEST steps. A vector has WIDTH elements, or if SPREAD is above 1,
+# that many pixels, a warp apart, which need no alignment. walk.cl explains TILE and PREFETCH.
 lrn_walk:
   choices:
     GROUP: [64, 128, 256, 512]
     WIDTH: [1, 2, 4, 8]
-    ODD_WIDTH: [1, 2, 4]
-    LONGEST: [1, 2, 8, 12, 20, 32]
+    SPREAD: [1, 2, 4]
+    LONGEST: [1, 2, 6, 8, 12, 16, 20, 32]
     TILE: [1, 8, 32, 512]
   cpu_choices: {WIDTH: [8, 16], PREFETCH: [0, 128, 256, 1024], LONGEST: [8, 16, 32, 1024], TILE: [8, 64, 512]}
   rules:
-    - {set: {GROUP: 128, WIDTH: 4, ODD_WIDTH: 1, LONGEST: 1, TILE: 1}}
+    - {set: {GROUP: 128, WIDTH: 4, SPREAD: 1, LONGEST: 1, TILE: 1}}
     - {when: {size: 2}, set: {WIDTH: 8, LONGEST: 2}}
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
     - {when: {order: blocks}, set: {TILE: 8}}
-    - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 12, TILE: 512}}
-    - {when: {order: pixels, size: 2, backward: 0}, set: {ODD_WIDTH: 2}}
-    - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128}}
-    - {when: {order: pixels, size: 2, backward: 1, odd: 1}, set: {LONGEST: 20}}
+    - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
+    - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
     - {device: nvidia, when: {order: pixels, size: 4, backward: 0}, set: {GROUP: 512, LONGEST: 8}}
-    - {device: H100, when: {order: pixels, backward: 0}, set: {LONGEST: 8}}
-    - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 256, LONGEST: 32}}
-    - {when: {order: pixels, reach: [3, 8], backward: 1}, set: {GROUP: 128}}
     - {when: {order: pixels, elements: [0, 2000000]}, set: {GROUP: 256, LONGEST: 8}}
+    - {when: {order: pixels, backward: 0, odd: 1, stride: [512, .inf]}, set: {GROUP: 128, SPREAD: 4, LONGEST: 8}}
+    - {device: H100, when: {order: pixels, size: 4}, set: {LONGEST: 8}}
+    - {device: H100, when: {order: pixels, size: 4, backward: 0, odd: 1, stride: [512, .inf]}, set: {LONGEST: 6}}
+    - {device: H100, when: {order: pixels, size: 2, odd: 0}, set: {LONGEST: 12}}
+    - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 32}}
+    - {when: {order: pixels, reach: [3, 8], backward: 1}, set: {GROUP: 128}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
 

@@ -117,11 +117,22 @@ INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool insi
     return window->direct.at[AHEAD] - window->x.at[0] * sum;
 }
 
+// APART neighbouring items hold consecutive elements, lane after lane. Those before an aligned address store each
+// lane one turn early, so that all turns but the last are aligned.
+INLINE void store_apart(SrcVector values, global Src *dst, Offset at) {
+    LANES(STORED(SRC), WIDTH) v = {values};
+    bool early = at % APART >= (Offset)get_local_id(0) % APART;
+    global Src *to = dst + at;
+    UNROLL for (int j = 0; j < WIDTH - 1; j++)
+        (to + (early ? APART : 0))[j * APART] = early ? v.lane[j + 1] : v.lane[j];
+    to[early ? 0 : (WIDTH - 1) * APART] = early ? v.lane[0] : v.lane[WIDTH - 1];
+}
+
 INLINE void store_step(global Src *dst, Index origin, Index step, Floats result, Shape shape) {
     SrcVector stored = NARROW(SRC, WIDTH, without_padding(result, step, shape));
-    dst += offset_of(origin, step, shape);
-    if (APART > 1) scatter(stored, dst, APART);
-    else PUT_LANES(SRC, WIDTH, stored, dst, RAGGED ? shape.size - step * WIDTH : WIDTH);
+    Offset at = offset_of(origin, step, shape);
+    if (APART > 1) store_apart(stored, dst, at);
+    else PUT_LANES(SRC, WIDTH, stored, dst + at, RAGGED ? shape.size - step * WIDTH : WIDTH);
 }
 
 #define TENSORS const global Src *restrict src, const global Src *restrict diff_dst, global Src *restrict dst

@@ -29,12 +29,11 @@ class Route(NamedTuple):
 
 
 def through_pixels(channel: Term, knobs: Values) -> Route:
-    """Where a group cannot have aligned vectors, lanes a warp apart at least share the work on their address."""
     stride, width, apart = channel.stride, knobs["WIDTH"], 1
     if knobs["GROUP"] == 1:
         width = next(n for n in (width, 8, 1) if n <= min(width, stride))
-    elif stride % 2 and knobs["ODD_WIDTH"] > 1 and stride >= 4 * WARP * knobs["ODD_WIDTH"]:
-        width, apart = knobs["ODD_WIDTH"], WARP
+    elif 1 < knobs["SPREAD"] <= stride // WARP:
+        width, apart = knobs["SPREAD"], WARP
     else:
         width = math.gcd(width, stride)
     columns = ceil_div(stride, apart * width) * apart
@@ -63,8 +62,8 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     if problem.alg != "across" or reach > LONGEST_REACH or (block > 1 and not whole_vectors):
         return False
     order = "blocks" if block > 1 else "channels" if outer.stride == 1 and channels >= 8 else "pixels"
-    facts = {"elements": layout.size, "size": TYPES[problem.dt].size, "reach": reach, "odd": outer.stride % 2}
-    knobs = call.device.knobs("lrn_walk", order=order, backward=problem.backward, **facts)
+    facts = {"elements": layout.size, "size": TYPES[problem.dt].size, "reach": reach, "backward": problem.backward}
+    knobs = call.device.knobs("lrn_walk", order=order, stride=outer.stride, odd=outer.stride % 2, **facts)
     group, tile, along = knobs["GROUP"], knobs["TILE"], max(knobs["WIDTH"], 4 if reach <= 4 else 8)
     serial = group == 1
     if order == "pixels":
