@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.boxes import axis_terms, place
-from nnbench.impls.numba.copying import RAW, is_streamed, scaled
+from nnbench.impls.numba.copying import RAW, is_streamed
 from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.moves import scaled
 from nnbench.impls.numba.simd.arithmetic import splat
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.memory import copy_bytes, finish_streams, load, pointer_to, retyped, store, stream

@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 from nnbench.drivers.contract.problem import Contract
 from nnbench.impls.numba.boxes import copy_boxes
-from nnbench.impls.numba.contract import kernels
+from nnbench.impls.numba.contract.columns import column_kernel
 from nnbench.impls.numba.contract.operations import Finish, Operation, finish_of, operation_of
+from nnbench.impls.numba.contract.rows import row_kernel
 from nnbench.impls.numba.contract.tables import early_axes, result_layout, tables_for
+from nnbench.impls.numba.contract.totals import Reduction
+from nnbench.impls.numba.contract.writing import Writing, write_kernel
 from nnbench.impls.numba.copying import Part, copy_step, zero_padding
 from nnbench.impls.numba.kernel import Step, bind, data_of, zeros
 from nnbench.impls.numba.simd.values import Pointer
@@ -35,10 +38,10 @@ def reduce_steps(
     # With too few groups to share out, each part of the runs has totals of its own.
     parts = 1 if group_count >= tasks else min(run_count, tasks // math.gcd(tasks, group_count))
     totals, then = second_stage(make_layout((parts, results)), (0,)) if parts > 1 else (target, [])
-    writer = bind(kernels.write_kernel, kernels.Writing(totals, operation.accumulator, *(Finish() if then else finish)))
+    writer = bind(write_kernel, Writing(totals, operation.accumulator, *(Finish() if then else finish)))
     sizes = layout.size, group_count, run_count, parts, results, stride, folds, tasks
-    plan = kernels.Reduction(source, groups, runs, *sizes, p, *writer.addresses, operation)
-    step = bind(kernels.column_kernel if by_columns else kernels.row_kernel, plan, tasks)
+    plan = Reduction(source, groups, runs, *sizes, p, *writer.addresses, operation)
+    step = bind(column_kernel if by_columns else row_kernel, plan, tasks)
     return [step._replace(plan=(plan, writer)), *then]
 
 

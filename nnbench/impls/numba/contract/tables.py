@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.boxes import Box, Loop, axis_terms, copy_boxes, other_loops, pieces
-from nnbench.impls.numba.contract import kernels
+from nnbench.impls.numba.contract.totals import MOST_COLUMNS, MOST_ROWS, ROWS_AT_ONCE, WIDE
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import Array
@@ -46,21 +46,21 @@ def in_order(runs: list[Array]) -> Array:
 
 def row_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
     kept, runs = kept or (Loop(1, 0, 0),), in_order([pieces(b.source, led_by(1, b.loops), LONGEST_RUN) for b in boxes])
-    most = min(kernels.MOST_ROWS, round_up(ceil_div(LONGEST_RUN, max(1, runs[0, 1])), 16))
+    most = min(MOST_ROWS, round_up(ceil_div(LONGEST_RUN, max(1, runs[0, 1])), 16))
     return pieces(0, kept, most), runs, kept[0].source, 1
 
 
 def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
     columns, stride = kept[0].extent, boxes[0].loops[0].source if boxes and boxes[0].loops else 0
     nests = [led_by(stride, box.loops) for box in boxes]
-    folds = kernels.WIDE // math.gcd(columns, kernels.WIDE) if stride == columns < 2 * kernels.WIDE else 1
+    folds = WIDE // math.gcd(columns, WIDE) if stride == columns < 2 * WIDE else 1
     while folds > 1 and (
-        folds * columns > kernels.MOST_COLUMNS
+        folds * columns > MOST_COLUMNS
         or 16 * folds > nests[0][0].extent
         or (columns % 16 == 0 and nests[0][0].extent < 256)
     ):
         folds //= 2
-    most = folds * max(4 * kernels.ROWS_AT_ONCE, LONGEST_RUN // (folds * columns))
+    most = folds * max(4 * ROWS_AT_ONCE, LONGEST_RUN // (folds * columns))
     runs = in_order([pieces(box.source, nest, most) for box, nest in zip(boxes, nests, strict=True)])
     runs[:, 2] = 0
     if folds > 1:  # the rows that are left over make one last row, which is not full
@@ -70,7 +70,7 @@ def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Arra
         runs = in_order(
             [runs, np.stack([rest[:, 0] + (rest[:, 1] - left) * stride, left > 0, (folds - left) * columns], 1)]
         )
-    even = round_up(ceil_div(columns, ceil_div(columns, kernels.MOST_COLUMNS)), kernels.WIDE)
+    even = round_up(ceil_div(columns, ceil_div(columns, MOST_COLUMNS)), WIDE)
     return pieces(0, kept, even), runs, stride * folds, folds
 
 
