@@ -88,3 +88,16 @@ def test_the_matrix_unit_in_emulation(tmp_path):
     infinite = with_infinities(tmp_path / "infinite.npz", rows=64)
     passes(f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite, impl=impl, NNBENCH_CACHE=cache)
     assert [np.isfinite(np.load(dump)["dst"]).all() for dump in (tmp_path / "dumps").iterdir()] == [True, True]
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    """A failure to load would be silent: the files would only be written again, or removed."""
+
+    def files_after_a_run():
+        result = nnbench("--impl=numba", "--contract", "4x5", env=os.environ | {"NNBENCH_CACHE": str(tmp_path)})
+        assert result.returncode == 0, result.stdout + result.stderr
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+
+    first = files_after_a_run()
+    assert first
+    assert files_after_a_run() == first

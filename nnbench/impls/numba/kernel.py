@@ -29,7 +29,7 @@ from nnbench.tensors.tensor import Tensor, aligned_bytes
 Kernel = Callable[[Any, int, int], None]
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 NUMPY_TYPES = {"f32": np.float32, "f64": np.float64, "s32": np.int32, "s64": np.int64, "u8": np.uint8}
-NOTHING: Any = ctypes.c_char * 0
+NOTHING: Any = ctypes.c_char * 0  # fits any buffer, even an empty one
 
 # For a kernel's helpers that have loops of their own.
 subroutine = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)

@@ -54,9 +54,11 @@ class Binder:
     def mover(
         self, tensor: Array, buffer: Buffer, rows: Rows, inward: bool = False, reverse: bool = False, adds: bool = False
     ) -> Step:
-        """A tensor with a time axis is moved a chunk at a time."""
+        """A tensor with a time axis is moved a chunk at a time. A lone step or row stands for any number."""
         strides, timed, group = strides_of(tensor), tensor.ndim == 3, self.group
-        where = Pointer(tensor, ELEMENTS[tensor.dtype]), strides[0] * timed, strides[-2], strides[-1], tensor.shape[-1]
+        time_stride = strides[0] if timed and len(tensor) > 1 else 0
+        row_stride = strides[-2] if tensor.shape[-2] > 1 else 0
+        where = Pointer(tensor, ELEMENTS[tensor.dtype]), time_stride, row_stride, strides[-1], tensor.shape[-1]
         when = (self.division.chunk, self.p.t) if timed else (1, 1)
         order = group.order, group.lens, group.spacing
         return bind(move, Move(inward, *where, *buffer, *order, *rows, *when, reverse, adds, self.members))

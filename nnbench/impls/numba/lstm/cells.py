@@ -1,4 +1,4 @@
-"""What follows a product, while its sums are still in the first cache: the cell update, or a bias and a clip."""
+"""What follows a product, while its sums are still in the first cache: the cell update, or an addition."""
 
 import operator
 from collections.abc import Callable
@@ -193,6 +193,8 @@ def update_rows(plan: Cells, step: int, member: int) -> None:
 
 
 class Totals(NamedTuple):
+    """A buffer of sums, to which `accumulate` adds."""
+
     data: Pointer
     block_stride: int
     at: Pointer

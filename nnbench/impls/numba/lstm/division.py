@@ -18,7 +18,7 @@ UPDATE = 60  # of a vector of cells
 STAGE = 500  # for its calls, and the wait for its update
 
 ROOM = CORE_CACHE * 3 // 4  # for weights
-STAGES = (2, 3, 4, 6, 8)
+STAGES = (2, 3, 4)  # with four, a step reads 5/8 of R; more would come no lower than half
 CHUNK_ROWS = 256
 BAND = 6  # steps of one row, which fill a tile
 
@@ -42,7 +42,8 @@ class Division(NamedTuple):
 def arithmetic_cycles(engine: Engine, rows: int, size: float) -> float:
     """For weights of that many bytes."""
     if engine.on_vectors:
-        return size / engine.weight_bytes * rows / (2 * LANES)
+        widening = 0 if engine.weights == "f32" else 0.5
+        return size / engine.weight_bytes * (rows + widening) / (2 * LANES)
     return size * ceil_div(rows, TILE_ROWS) / TILE_BYTES
 
 
@@ -54,6 +55,13 @@ def product_cycles(engine: Engine, rows: int, size: float, near: float = ROOM) -
     """At most `near` bytes of the weights are found in the core's cache."""
     arithmetic, reading = arithmetic_cycles(engine, rows, size), reading_cycles(size, near)
     return max(arithmetic, reading) + min(arithmetic, reading) / 4  # they overlap, but not wholly
+
+
+def is_bound_by_reading(engine: Engine, rows: int, size: int) -> bool:
+    """Clearly so. The matrix unit is set up anew for each number of rows, which only far reads make up for."""
+    if not engine.on_vectors:
+        return 2 * rows <= TILE_ROWS and size > ROOM
+    return reading_cycles(size, ROOM) > 1.3 * arithmetic_cycles(engine, rows, size)
 
 
 def staged_cycles(engine: Engine, rows: int, size: int, stages: int) -> float:
@@ -71,9 +79,7 @@ def step_cycles(p: Lstm, rows: int, members: int) -> tuple[float, int]:
     exchange = rows * p.dhc * engine.weight_bytes / FAR_BYTES * (members > 1)
     fixed = UPDATE * vectors * rows + phases * (meeting + exchange)
     choices = [(fixed + product_cycles(engine, rows, size), 1)]
-    # The matrix unit has to be set up anew for each number of rows, so it is staged only to spare far reads.
-    may_stage = phases == 1 and p.t > 1 and rows <= TILE_ROWS and (engine.on_vectors or size > ROOM)
-    if may_stage and reading_cycles(size, ROOM) > 1.5 * arithmetic_cycles(engine, rows, size):
+    if phases == 1 and p.t > 1 and is_bound_by_reading(engine, rows, size):
         choices += [(fixed + staged_cycles(engine, rows, size, n) + (n - 1) * (STAGE + meeting), n) for n in STAGES]
     return min(choices)
 

@@ -38,7 +38,6 @@ class Pass:
         self.engine = step_engine(p, group.rows, division.stages)
         self.reverse, self.ragged = p.is_reverse(binder.direction), "lens" in p.with_ or p.t == 0
         self.every_row = Rows(group.none, group.none, group.every)
-        self.running_rows = Rows(group.none, group.none, group.live)
         self.ended_rows = Rows(group.none, group.live, group.every)
         self.c = space.cells("c", group.rows, p.dhc, 1)
         needs_gates = "ln" in p.with_ or "scratch" in views
@@ -71,8 +70,7 @@ class Pass:
         return [*phases, Phase(moves + calls(self.final_states()))]
 
     def given(self, name: str, width: int) -> Array:
-        """A new axis has a stride of 0, so it stands for any number of rows or steps."""
-        return self.views[name] if name in self.views else np.zeros(width, DTYPES[self.p.dt])[np.newaxis]
+        return self.views[name] if name in self.views else np.zeros((1, width), DTYPES[self.p.dt])
 
     def load_h(self) -> Step:
         return self.bind.mover(self.given("h0", self.p.sic), self.h, self.every_row, inward=True)
@@ -111,7 +109,8 @@ class Pass:
 
     def stage(self, blocks: range, ending: Kept | Step) -> Stage:
         p, group, bind = self.p, self.group, self.bind
-        low, high = blocks.start * LANES, blocks.stop * LANES if blocks.stop * LANES < p.dhc else p.sic
+        is_last = blocks.stop * LANES >= p.dhc
+        low, high = blocks.start * LANES, p.sic if is_last else blocks.stop * LANES  # its own columns of h
 
         def recurrence(terms: range, rows: Pointer, then: Kept | Step) -> Step:
             matrix = bind.weights.matrix(self.engine, "r", blocks=blocks, terms=terms)
@@ -143,7 +142,7 @@ class Pass:
     def final_states(self) -> list[Step]:
         p, mover, kernels = self.p, self.bind.mover, []
         if "cn" in self.views and self.ragged and p.empty_state == "zero":
-            kernels += [mover(self.views["cn"], self.c, self.running_rows)]
+            kernels += [mover(self.views["cn"], self.c, self.every_row._replace(end=self.group.live))]
             kernels += [mover(self.views["cn"], ZEROS, self.ended_rows)]
         elif "cn" in self.views:
             kernels += [mover(self.views["cn"], self.c, self.every_row)]

@@ -1,4 +1,4 @@
-"""The matrix product of a step, or of a chunk of steps. Each member of a team has its own blocks of columns."""
+"""The matrix product of a step, or of several. Each member of a team has its own blocks of columns."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ SPARE = MOST_ROWS * BLOCK
 
 
 class Product(NamedTuple):
+    """`at`, `rows` and `sums_at` are tables by step. The weights begin with `first_block`, the sums with block 0."""
+
     operand: Pointer
     operand_stride: int
     at: Pointer
@@ -36,7 +38,7 @@ class Product(NamedTuple):
     finish: int
     finish_plan: int
     far: int  # whether the weights come from beyond the core's cache
-    turns: Pointer
+    turns: Pointer  # for each member, whether its last call went backwards
     pieces: int  # each member's blocks take so many calls, which count on from step * pieces
     members: int
 

@@ -4,13 +4,14 @@ The rows are sorted by length and dealt out to groups, so those that still run a
 The buffers hold a chunk of steps, with nothing between one step's rows and the next's but those that just ended.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind, table
 from nnbench.impls.numba.lstm.buffers import advanced, allocate
 from nnbench.impls.numba.lstm.division import Division
+from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer
 
 TABLES = 4
@@ -28,6 +29,12 @@ class Schedule(NamedTuple):
     order: Pointer  # the rows, longest first
     sorted_lens: Pointer
     tables: Pointer  # for each group `live`, `at`, `filled` and `paired`
+
+
+@traced
+def dealt(plan: Schedule, rows: Any, group: Any) -> Any:
+    """How many of the first rows the group gets."""
+    return (rows - group + plan.groups - 1) // plan.groups
 
 
 def arrange(plan: Schedule, _: int, __: int) -> None:
@@ -48,10 +55,10 @@ def arrange(plan: Schedule, _: int, __: int) -> None:
     for group in range(plan.groups):
         live = plan.tables + TABLES * group * entries
         at, filled, paired = live + entries, live + 2 * entries, live + 3 * entries
-        before, place = (plan.rows - group + plan.groups - 1) // plan.groups, 0
+        before, place = dealt(plan, plan.rows, group), 0
         for step in range(entries):
-            within = step % plan.chunk
-            first, running = step - within % plan.band, (plan.longer[step] - group + plan.groups - 1) // plan.groups
+            within, running = step % plan.chunk, dealt(plan, plan.longer[step], group)
+            first = step - within % plan.band
             place = place if within else 0
             live[step], at[step], paired[step] = running, place, running
             if running or step == first:

@@ -34,8 +34,8 @@ def padded_width(width: int, engine: Engine) -> int:
 class Columns(NamedTuple):
     """How the rows of given weights become the columns of whole blocks."""
 
-    of_rows: Array
-    rows: Pointer  # for each column; -1 where it is padding
+    places: Array  # for each row its column
+    rows: Pointer  # for each column its row, or -1 where it is padding
     blocks: int
 
     @classmethod
@@ -80,7 +80,7 @@ class Weights:
         columns = self.columns(name)
         vector = allocate(columns.blocks * BLOCK)
         if name in self.given:
-            vector.code.view(np.float32)[columns.of_rows] = self.given[name].ravel()
+            vector.code.view(np.float32)[columns.places] = self.given[name].ravel()
         return vector
 
     def matrix(self, engine: Engine, *names: str, blocks: range | None = None, terms: range | None = None) -> Matrix:
