@@ -1,5 +1,6 @@
 """The OpenCL LSTM. Off Hopper the tensor cores' kernels run in their plain form, which shares all indexing."""
 
+import math
 import subprocess
 import sys
 from itertools import product
@@ -49,26 +50,32 @@ def test_vector_units_in_groups_as_on_a_gpu(check):
     check(text, lstm={"TENSOR": 0}, lstm_vector={"WIDTH": 1, "GROUP": 8, "ROWS": 4, "GATES": 4, "STEPWISE": 1})
 
 
+def test_solo_recurrence(check):
+    text = "--dt=bf16 --dir=bi --with=bias+h0+c0+peep+lens t6mb7sic40slc9"
+    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0})
+
+
 @pytest.mark.parametrize(
     ("text", "knobs"),
     [
-        ("--dt=bf16 --dir=bi --with=bias+h0+c0+lens --rev-out=step l2t3mb11sic20slc70", {"CELLS": 8, "TILES": 1}),
-        (f"{EVERY_INPUT} --tag=fyxb --proj-clip=0.5 t3mb5sic20slc9dhc40dic20", {"TILES": 1}),
+        ("--dt=bf16 --dir=bi --with=bias+h0+c0+lens --rev-out=step l2t3mb11sic20slc70", {"FUSED": 1, "CELLS": 8}),
+        (f"{EVERY_INPUT} --tag=fyxb --proj-clip=0.5 t3mb5sic20slc9dhc40dic20", {"FUSED": 1}),
+        (f"--dt=bf16 {EVERY_INPUT}+ln t3mb13sic20slc9dhc40dic20", {"FUSED": 0}),
     ],
 )
 def test_resident_recurrence(check, text, knobs):
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"STREAMED": 0, "WARPS": 4, **knobs})
+    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"SOLO": 0, "STREAMED": 0, "WARPS": 4, "TILES": 1, **knobs})
 
 
 @pytest.mark.parametrize(
     ("text", "knobs"),
     [
-        (f"--dt=bf16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"CREWS": 2}),
-        ("--dir=rev --out=dst+cn+scratch t2mb67sic70", {"TEAMS": 2}),
+        (f"--dt=bf16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TEAMS": 1}),
+        ("--dir=rev --out=dst+cn+scratch t2mb67sic70", {"FUSED": 0, "TEAMS": 2}),
     ],
 )
 def test_streamed_recurrence(check, text, knobs):
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"RESIDENT": 0, "COLUMNS": 64, **knobs})
+    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"SOLO": 0, "RESIDENT": 0, "COLUMNS": 64, **knobs})
 
 
 def test_a_wait_that_runs_out_is_reported():
@@ -84,12 +91,13 @@ tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
 for tensor in tensors.values():
     tensor.raw.fill(0)
 device = open_device(Engine())
-device.knobs.trial = {"lstm": {"TENSOR": 1}, "lstm_recurrence": {"STREAMED": 0, "WARPS": 4, "CELLS": 8, "TILES": 1}}
+resident = {"SOLO": 0, "STREAMED": 0, "FUSED": 1, "WARPS": 4, "CELLS": 8, "TILES": 1}
+device.knobs.trial = {"lstm": {"TENSOR": 1}, "lstm_recurrence": resident}
 call = lstm(problem, tensors, device)
 call.upload(), call.run(), call.download()
 print("whole")
-first = call.launches[2]  # of the recurrence, where one direction's first group now runs alone
-call.launches[2] = first._replace(items=first.group)
+first = call.launches[1]  # the first step, where one direction's first group now runs alone
+call.launches[1] = first._replace(items=first.group)
 call.run(), call.download()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
@@ -104,8 +112,28 @@ def test_groups_that_wait_for_each_other_all_fit():
     for dt, direction, mb, cells, outputs, units in sizes:
         width, inputs = outputs or cells, ("proj",) * bool(outputs)
         problem = Lstm(dt=dt, dir=direction, with_=inputs, mb=mb, sic=width, slc=1, dhc=cells, dic=width)
-        plans = recurrence_plans(problem, units)
+        plans = recurrence_plans(problem, 1, units)
         assert plans
         for plan in plans:
-            assert plan.groups[0] * plan.groups[1] * plan.groups[2] <= units
+            assert plan.kernel == "solo" or math.prod(plan.groups) <= units
             assert plan.rows >= mb and plan.cells >= cells and plan.width >= width
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "fused"),
+    [
+        ((200, 2, 32), "solo", False),
+        ((1, 10, 512), "resident", True),
+        ((25, 4, 2048), "resident", False),
+        ((50, 256, 1024), "streamed", True),
+        ((25, 128, 2048), "streamed", False),
+    ],
+)
+def test_the_estimates_choose_what_was_measured_to_be_quickest(sizes, kernel, fused):
+    from nnbench.impls.opencl.lstm.estimates import layer_time
+    from nnbench.impls.opencl.lstm.plans import recurrence_plans
+
+    t, mb, cells = sizes
+    problem = Lstm(dt="f16", t=t, mb=mb, sic=cells, slc=cells, dhc=cells, dic=cells)
+    plan = min(recurrence_plans(problem, cells, 132), key=lambda plan: layer_time(problem, plan, 132))
+    assert (plan.kernel, plan.fused) == (kernel, fused)

@@ -4,7 +4,8 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.lstm.layer import Layer, add, new_sequence, tensor_view
-from nnbench.impls.opencl.lstm.tensor import TensorLayer, WaitingCall, suits_tensor_cores
+from nnbench.impls.opencl.lstm.recurrences import RECURRENCES
+from nnbench.impls.opencl.lstm.tensor import WaitingCall, choose_plan
 from nnbench.impls.opencl.lstm.vector import VectorLayer
 from nnbench.tensors.tensor import Tensors
 
@@ -25,7 +26,8 @@ def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
     for index in range(p.l):
         out = new_sequence(call, p) if index < p.l - 1 or summed else dst
         layer = Layer(call, p, index, src, out)
-        (TensorLayer(layer, call) if suits_tensor_cores(layer) else VectorLayer(layer)).run()
+        plan = choose_plan(layer)
+        (RECURRENCES[plan.kernel, plan.fused](layer, call, plan) if plan else VectorLayer(layer)).run()
         src = out if p.stack == "split" else out._replace(direction=0)
     if summed:
         add(call, dst, out, out._replace(offset=out.direction), (p.t, p.mb, 1, p.dic))

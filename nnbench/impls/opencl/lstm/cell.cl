@@ -9,6 +9,8 @@
 enum { SIGMOID, TANH, RELU, SOFTSIGN, SOFTPLUS, LEAKYRELU, ELU, THRESHOLDEDRELU, AFFINE, SCALEDTANH, HARDSIGMOID };
 enum { UNCOUPLED, CIFG, ONNX, CLDNN };
 
+#define LN_EPS 1e-8f
+
 typedef VECTOR(float, WIDTH) Floats;
 typedef struct { Floats i, f, o, c, h; } Cell;
 

@@ -37,6 +37,15 @@ INLINE void store_fresh(global ushort *at, ushort value) {
 #endif
 }
 
+INLINE void store_fresh_16_bytes(uint4 v, global void *at) {
+#if HOPPER
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};"
+                 : : "l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+#else
+    *(global uint4 *)at = v;
+#endif
+}
+
 // The greater low half, and the greater high half.
 INLINE uint max_halves(uint a, uint b) {
 #if HOPPER
@@ -90,6 +99,15 @@ INLINE uint read_count(global uint *counter) {
 
 // ---- Products
 
+// For weights that every step reads again. The cache would keep none of them if it tried to keep too many.
+INLINE ulong policy_to_keep(float share) {
+    ulong policy = 0;
+#if HOPPER
+    asm("createpolicy.fractional.L2::evict_normal.L2::evict_first.b64 %0, %1;" : "=l"(policy) : "f"(share));
+#endif
+    return policy;
+}
+
 // sums += a (16 x 16) times b (16 x 8). Lane 4g + q of a warp holds columns 2q and 2q + 1 of the result's rows g and
 // g + 8. It gives four values each of a's rows g (x, z) and g + 8 (y, w), and the matching four of b's column g.
 #if HOPPER
@@ -100,13 +118,13 @@ INLINE void warp_product(float *sums, uint4 a, uint2 b) {
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 #else
-// Here all work-items' parts lie side by side in local memory, those of b with every other one skipped.
-static __attribute__((noinline)) void warp_product(float *sums, local const uint4 *a, local const uint2 *b) {
+// Here the parts lie side by side in memory: a's for the whole group, b's for the warp with every other one skipped.
+static __attribute__((noinline)) void warp_product(float *sums, global const uint4 *a, local const uint2 *b) {
     int item = get_local_id(0);
     for (int q = 0; q < 4; q++)
         for (int i = 0; i < 4; i++) {
             uint2 row = i < 2 ? a[item / 4 * 4 + q].xz : a[item / 4 * 4 + q].yw;
-            uint2 column = b[2 * (item / 32 * 32 + (item % 4 * 2 + i % 2) * 4 + q)];
+            uint2 column = b[2 * ((item % 4 * 2 + i % 2) * 4 + q)];
             sums[i] += dot(WIDEN(OPERAND, 4, as_ushort4(row)), WIDEN(OPERAND, 4, as_ushort4(column)));
         }
 }

@@ -18,12 +18,13 @@ lstm:
     - set: {TENSOR: 0}
     - {when: {ptx: 90}, set: {TENSOR: 1}}
 
-# The kernels explain the rest. What is not set is left to the estimates in plans.py, and a kernel's name set to 0
+# The kernels explain the rest. What is not set is left to estimates.py, and a kernel's name set to 0
 # rules that kernel out. Facts: type, batch, cells.
 lstm_inputs:
   choices: {TEAMS: [1, 2], COLUMNS: [64, 128], CREWS: [1, 2]}
   rules: []
 
 lstm_recurrence:
-  choices: {RESIDENT: [0], CELLS: [8, 16, 32], TILES: [1, 2], TEAMS: [1, 2], CREWS: [1, 2], COLUMNS: [64, 128]}
+  choices:
+    {SOLO: [0], RESIDENT: [0], FUSED: [0, 1], CELLS: [8, 16, 32], TILES: [1, 2], TEAMS: [1, 2, 3], COLUMNS: [64, 128]}
   rules: []

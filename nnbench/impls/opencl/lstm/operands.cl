@@ -11,7 +11,9 @@
 #define operand_f16 f16
 #define operand_bf16 bf16
 
-typedef struct { float r, proj, h, unprojected, to_h, to_unprojected; } Scales;  // the last two are reciprocals
+#define UNWRITTEN 0xffff  // a NaN that no operand holds
+
+typedef struct { float w, r, proj, h, unprojected, to_h, to_unprojected; } Scales;  // the last two are reciprocals
 
 // Values as they are loaded. NVIDIA's compiler would move a ushort8 in halves, and wait to unpack it at once.
 #if SPLIT
@@ -37,17 +39,9 @@ INLINE Eight load_aligned_eight(global const void *at) {
 #endif
 }
 
-INLINE void store_16_bytes(uint4 v, global void *at) {
-#if PTX
-    asm volatile("st.global.v4.u32 [%0], {%1,%2,%3,%4};" : : "l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
-#else
-    *(global uint4 *)at = v;
-#endif
-}
-
 #define PLANE_OF(n, plane, v) NARROW(OPERAND, n, (plane) ? ((v) - WIDEN(f16, n, NARROW(f16, n, v))) * LOW_SCALE : (v))
 
-// The sum of the high planes' products, and that of the two mixed ones. An infinity has no low plane.
+// From the sum of the high planes' products, and that of the two mixed ones. An infinity has no low plane.
 INLINE float join_planes(float high, float mixed) {
     return !SPLIT || isinf(high) ? high : high + mixed * (1.0f / LOW_SCALE);
 }
@@ -57,13 +51,14 @@ INLINE float join_planes(float high, float mixed) {
 #define LINE (64 / PLANES)
 
 INLINE ulong place_in_lines(uint row, uint k, int plane, int tile_rows, int width) {
-    uint within = row & (tile_rows - 1), part = k % LINE / 8 + 4 * plane;
+    uint within = row % tile_rows, part = k % LINE / 8 + 4 * plane;
     uint line = k / LINE * tile_rows + within;
     return times(row - within, width * PLANES) + (line * 64 + (part ^ within % 8) * 8 + k % 8);
 }
 
 // Chunks: eight rows by 32 values, of which each lane of a warp takes 16 bytes.
 #define CHUNK 32
+#define FRAGMENTS (4 * PLANES)  // a warp's loads of the weights for eight cells and one chunk
 
 INLINE uint place_in_chunks(uint row, uint k, int plane, int width) {
     return (row & -8) * width * PLANES + row % 8 * CHUNK + (k / CHUNK * PLANES + plane) * 8 * CHUNK + k % CHUNK;

@@ -60,7 +60,7 @@ def as_lines(bits: Array, cells: int, depth: int, columns: int, run: int) -> Arr
     parts = padded(bits, cells, depth).reshape(shape).transpose(order).reshape(-1, 64, 8)
     row, place = np.divmod(np.arange(64), 8)
     permuted: Array = parts.take(8 * row + (place ^ row), 1)
-    return permuted
+    return permuted.reshape(directions, 4 * cells // columns, -1)
 
 
 def as_fragments(bits: Array, cells: int, depth: int, own_cells: int, warps: int) -> Array:
@@ -69,4 +69,5 @@ def as_fragments(bits: Array, cells: int, depth: int, own_cells: int, warps: int
     shape = *bits.shape[:2], 2, 2, -1, own_cells // 8, 8, chunks, warps, 4, 2, 2, 2
     plane, direction, pair, gate, group, octet, cell, chunk, warp, lane, later, word, k = range(13)
     order = direction, group, chunk, later, plane, octet, pair, warp, cell, lane, word, gate, k
-    return padded(bits, cells, chunks * warps * CHUNK).reshape(shape).transpose(order)
+    fragments = padded(bits, cells, chunks * warps * CHUNK).reshape(shape).transpose(order)
+    return fragments.reshape(*fragments.shape[:2], -1)

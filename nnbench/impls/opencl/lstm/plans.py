@@ -1,124 +1,141 @@
-"""Chooses the tensor kernels' tiles for a layer, from estimates of their time.
+"""Lists the tensor kernels' tiles that fit a layer into the registers, the local memory and the multiprocessors."""
 
-The estimates are in clock cycles. Their factors were fitted to some 300 timings on an H200, and are good to 10%.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.errors import Unsupported
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lstm.operands import CHUNK, line_length, plane_count
 from nnbench.tensors.layout import ceil_div, round_up
 
-LOCAL_LINES = 226 * 8  # of 128 bytes: one multiprocessor's local memory, less some for the signals
+LINE_BYTES, FRAGMENT_BYTES = 128, 512
+LOCAL_BYTES = 226 << 10  # one multiprocessor's local memory, less some for the signals
+LOCAL_LINES = LOCAL_BYTES // LINE_BYTES
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update
+STREAMING_REGISTERS = 64  # for weights on their way from memory
 MOST_BANDS = 4  # they are unrolled
-TEAM_ROWS = 64
+MOST_PLACES = 1 << 31  # the solo and the resident recurrence count them in 32 bits
+SOLO_ROWS, TEAM_ROWS, TEAM_ITEMS = 4, 64, 128
 
 
 class Plan(NamedTuple):
     kernel: str
-    cycles: float
     defines: Values
     groups: tuple[int, int, int]
     items: int  # in a group
-    # The padded sizes: of the batch, of the cells, and of a row of the operand.
+    # The padded sizes: of the batch, of the cells, of h and of x.
     rows: int
     cells: int
     width: int
+    x_width: int
+    streamed_bytes: int = 0  # of the weights that every step reads again
+
+    @property
+    def fused(self) -> bool:
+        return bool(self.defines.get("FUSED"))
 
     @property
     def tile_rows(self) -> int:
-        """0 where the operand is in chunks, not in lines."""
+        """0 where the operands are in chunks, not in lines."""
         return TEAM_ROWS * self.defines.get("TEAMS", 0)
 
-
-def best(plans: Iterable[Plan], knobs: Values) -> Plan:
-    def allowed(plan: Plan) -> bool:
-        settings = {plan.kernel.upper(): 1, **plan.defines}
+    def agrees_with(self, knobs: Values) -> bool:
+        settings = {self.kernel.upper(): 1, **self.defines}
         return all(knobs.get(name, value) == value for name, value in settings.items())
 
-    if quickest := min(filter(allowed, plans), key=lambda plan: plan.cycles, default=None):
-        return quickest
-    raise Unsupported("no tile agrees with the knobs")
+
+def tile_count(p: Lstm, rows: int, tile_rows: int, columns: int, tile_columns: int) -> int:
+    return p.directions * (rows // tile_rows) * (columns // tile_columns)
 
 
-def traffic(p: Lstm, teams: int, columns: int, kept_share: float = 0) -> float:
-    """Lines that local memory gives and takes, for each line of a tile's depth. It manages about one a cycle."""
-    products = 1.5 if p.dt == "f32" else 1
-    return products * teams * (TEAM_ROWS + columns) + teams * TEAM_ROWS + columns * (1 - kept_share)
-
-
-def input_plans(p: Lstm, inputs: int, cells: int, units: int) -> Iterator[Plan]:
-    planes, width = plane_count(p.dt), round_up(inputs, line_length(p.dt))
+def input_plans(p: Lstm, recurrence: Plan, units: int) -> Iterator[Plan]:
     # Split sums take three times the registers.
     large = [(2, 64, 1)] if p.dt == "f32" else [(2, 128, 1), (2, 128, 2)]
     for teams, columns, crews in (1, 64, 1), (1, 128, 1), *large:
         tile = teams * TEAM_ROWS
         rows = round_up(p.t * p.mb, tile)
-        tiles = p.directions * rows // tile * 4 * cells // columns
-        waves, storing = ceil_div(tiles, units), 7 * teams * columns * planes
-        cycles = waves * (width // line_length(p.dt) * traffic(p, teams, columns) + 700)
-        cycles += waves * storing if crews == 1 else storing + 500
-        defines = {"TEAMS": teams, "COLUMNS": columns, "CREWS": crews}
-        defines["STAGES"] = min(8, LOCAL_LINES // (tile + columns))
-        yield Plan("inputs", cycles, defines, (min(tiles, units), 1, 1), 128 * teams * crews + 32, rows, cells, width)
+        tiles = tile_count(p, rows, tile, 4 * recurrence.cells, columns)
+        stages = min(8, LOCAL_LINES // (tile + columns))
+        defines = {"TEAMS": teams, "COLUMNS": columns, "CREWS": crews, "STAGES": stages}
+        groups, items = (min(tiles, units), 1, 1), TEAM_ITEMS * (teams * crews + 1)
+        yield Plan("inputs", defines, groups, items, rows, recurrence.cells, recurrence.width, recurrence.x_width)
 
 
-def resident_plans(p: Lstm, units: int) -> Iterator[Plan]:
-    planes, projects = plane_count(p.dt), "proj" in p.with_
+def solo_plans(p: Lstm, x_width: int) -> Iterator[Plan]:
+    cells = round_up(p.dhc, CHUNK)
+    if cells <= (96 if p.dt == "f32" else 128) and p.sic == p.dhc and "proj" not in p.with_:
+        defines, groups = {"CHUNKS": cells // CHUNK, "FUSED": False}, (ceil_div(p.mb, SOLO_ROWS), 1, p.directions)
+        yield Plan("solo", defines, groups, 4 * cells, round_up(p.mb, 8), cells, cells, x_width)
+
+
+def delay(own: int, planes: int, x_chunks: int) -> int:
+    """resident.cl's DELAY, as measured. Few cells are ready sooner, and the product of x is a delay too."""
+    return max(0, {8: 160, 16: 100, 32: 0}[own] - x_chunks * own * planes - 100 * bool(x_chunks) * (planes - 1))
+
+
+def resident_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
+    planes, projects, norms = plane_count(p.dt), "proj" in p.with_, ("ln" in p.with_) * (1 + ("peep" in p.with_))
     cells, width = round_up(p.dhc, CHUNK), round_up(max(p.sic, p.dic), CHUNK)
-    if p.directions * p.t * p.mb * cells >= 1 << 31:  # its places have 32 bits
-        return
-    for own, tiles, warps in product((8, 16, 32), (1, 2), (4, 8)):
-        band, across = 8 * tiles, cells // own
-        if own * band > 32 * warps or across * p.directions > units or width // 32 * projects > across:
+    for own, tiles, warps, fused in product((8, 16, 32), (1, 2), (4, 5, 6, 8), (False, True)):
+        band, across, items = 8 * tiles, cells // own, 32 * warps
+        x_width = round_up(inputs, CHUNK if fused else line_length(p.dt))
+        widths = width, x_width * fused, cells * projects
+        ragged = any(size % (warps * CHUNK) for size in widths)
+        # A work-item updates one cell at most, and in layer norm all take part. Five or six warps are for even shares.
+        suits = own * band == items if norms else own * band <= items and not (ragged and warps % 4)
+        if not suits or across * p.directions > units or width // 32 * projects > across:
             continue
         bands = ceil_div(ceil_div(p.mb, band), units // (across * p.directions))
-        down = ceil_div(p.mb, band * bands)
-        chunks, proj_chunks = ceil_div(width, warps * CHUNK), ceil_div(cells, warps * CHUNK) * projects
-        registers = SPARE_REGISTERS - planes * tiles * (4 * max(chunks, proj_chunks) + own)
-        held = min(chunks, registers // (2 * own * planes))
-        stored = 2 * planes * warps * ((chunks - held) * own + proj_chunks * 8)
-        if held < 1 or bands > MOST_BANDS or stored + warps * band * (own + 1) / 4 > LOCAL_LINES:
+        chunks, x_chunks, proj_chunks = (ceil_div(size, warps * CHUNK) for size in widths)
+        fragments = planes * ((chunks + x_chunks) * own + proj_chunks * 8) // 2  # of a warp
+        operands_and_sums = planes * tiles * (4 * (max(chunks, proj_chunks) + x_chunks) + own)
+        registers = SPARE_REGISTERS - operands_and_sums - 12 * fused - 4 * (bands - 1)
+        parts_bytes = 2 * 16 * warps * band * (own + 1)
+        room = (LOCAL_BYTES - parts_bytes) // (warps * FRAGMENT_BYTES)
+        registers -= STREAMING_REGISTERS * (fragments > registers // 4 + room)
+        if registers < 0 or bands > MOST_BANDS:
             continue
-        products = (2 * planes - 1) * tiles * (chunks * own + proj_chunks * 8) * 4
-        loads = planes * min(band, p.mb) * (width + cells * projects) / 64
-        sums = own * tiles * warps
-        if projects:
-            cycles = 600 + bands * (2200 + 3.6 * products)
-        elif bands == 1:
-            cycles = 850 + 2 * products + 0.4 * stored + 3.3 * loads + 0.6 * sums + 6 * across + 150 * (across > 8)
-        else:
-            cycles = 1050 + 2.4 * across + bands * (270 + 1.45 * products + 0.55 * stored + 0.5 * loads + 1.5 * sums)
-        defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "BANDS": bands, "CHUNKS": chunks, "HELD": held}
-        defines |= {"PROJ_CHUNKS": proj_chunks, "RAGGED": (width | cells) % (warps * CHUNK) > 0}
-        groups = across, down, p.directions
-        yield Plan("resident", cycles, defines, groups, 32 * warps, down * bands * band, cells, width)
+        held = min(fragments, registers // 4)
+        kept = min(fragments - held, room)
+        defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "BANDS": bands, "FUSED": fused, "NORMS": norms}
+        defines |= {"CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks, "RAGGED": ragged}
+        defines |= {"HELD": held, "KEPT": kept, "DELAY": delay(own, planes, x_chunks) * (across > 8)}
+        down = ceil_div(p.mb, band * bands)
+        streamed = (fragments - held - kept) * FRAGMENT_BYTES * warps * across * p.directions
+        groups, rows = (across, down, p.directions), down * bands * band
+        yield Plan("resident", defines, groups, items, rows, cells, width, x_width, streamed)
 
 
-def streamed_plans(p: Lstm, units: int) -> Iterator[Plan]:
+def streamed_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
     projects, cells = "proj" in p.with_, round_up(p.dhc, 64)
-    for (teams, crews), columns in product(((1, 1), (2, 1), (1, 2)), (64,) if p.dt == "f32" else (64, 128)):
-        tile = teams * TEAM_ROWS
-        rows, width = round_up(p.mb, tile * crews), round_up(max(p.sic, p.dic), columns if projects else 64)
-        sets, lines = p.directions * rows // (tile * crews) * 4 * cells // columns, width // line_length(p.dt)
-        # The ring takes six stages, and kept weights the rest.
-        keeps = sets <= units and not projects
-        all_kept = keeps and 6 * tile + lines * columns <= LOCAL_LINES
-        kept = lines if all_kept else keeps * (LOCAL_LINES - 6 * (tile + columns)) // columns
-        line = 90 + 0.64 * traffic(p, teams, columns, kept / lines) + columns * (1 - kept / lines)
-        fixed = 1900 + 15 * teams * columns
-        cycles = fixed + ceil_div(sets, units) * (crews * lines * line + 11 * columns)
-        cycles += projects * (2 * fixed + crews * cells // line_length(p.dt) * line)
+    # Split sums take three times the registers, which leaves room for two teams.
+    shapes = [(1, 64), (2, 64)] + [(3, 64), (1, 128), (2, 128)] * (p.dt != "f32")
+    for (teams, columns), fused in product(shapes, (False, True)):
+        tile, crews = teams * TEAM_ROWS, 1 if p.dt == "f32" and teams > 1 else 2
+        rows, width = round_up(p.mb, tile), round_up(max(p.sic, p.dic), columns if projects else 64)
+        tiles, proj_tiles = (tile_count(p, rows, tile, size, columns) for size in (4 * cells, width * projects))
+        lines = (width + fused * x_width) // line_length(p.dt)
+        keeps = max(tiles, proj_tiles) <= units
+        least_stages = 8 if tile + columns <= 128 else 6
+        all_kept = keeps and not projects and least_stages * tile + lines * columns <= LOCAL_LINES
+        room = (LOCAL_LINES - least_stages * (tile + columns)) // columns
+        kept = lines if all_kept else keeps * min(lines, room)
         stages = min(12, (LOCAL_LINES - kept * columns) // (tile + columns * (not all_kept)))
-        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "STAGES": stages}
-        defines |= {"KEPT": kept, "ALL_KEPT": all_kept}
-        yield Plan("streamed", cycles, defines, (min(sets, units), 1, 1), 128 * teams * crews + 32, rows, cells, width)
+        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "FUSED": fused}
+        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": all_kept}
+        groups, items = (min(tiles + proj_tiles, units), 1, 1), TEAM_ITEMS * (teams * crews + 1)
+        streamed = (lines - kept) * LINE_BYTES * 4 * cells * p.directions
+        yield Plan("streamed", defines, groups, items, rows, cells, width, x_width, streamed)
 
 
-def recurrence_plans(p: Lstm, units: int) -> list[Plan]:
-    return [*resident_plans(p, units), *streamed_plans(p, units)]
+def recurrence_plans(p: Lstm, inputs: int, units: int) -> list[Plan]:
+    """Only the resident recurrence has layer norm. Without that, there is always a plan."""
+    x_width, normalises = round_up(inputs, line_length(p.dt)), "ln" in p.with_
+    places = p.directions * p.t * (p.mb + 64) * plane_count(p.dt) * (max(p.dhc, p.sic, p.dic, x_width) + CHUNK)
+    plans: list[Plan] = []
+    if places < MOST_PLACES:
+        plans += resident_plans(p, inputs, units)
+        plans += () if normalises else solo_plans(p, x_width)
+    plans += () if normalises else streamed_plans(p, x_width, units)
+    return plans

@@ -3,14 +3,15 @@
 #define WIDTH 1
 #include "cell.cl"
 #include "hopper.cl"
+#include "staging.cl"
 
-// They run the stages from `first` up to `end`: a step has one, or two if it PROJECTS. The operands h and
-// `unprojected` have `padded_rows` rows for each direction, which are `h_width` and `p.pitch` wide.
+// They run the stages from `first` up to `end`: a step has one, or two if it PROJECTS. A FUSED one multiplies x
+// too, and starts from `gate_bias`. The others start from W x + b in `from_input`. Both go by cell and then by gate.
+// `packed` holds all the matrices that the kernel multiplies by, of which the cache should keep `cached_share`.
 #define RECURRENCE_ARGUMENTS \
-    LAYER_ARGUMENTS, global const Four *from_input, global const ushort *r, global const ushort *proj, \
-    const Scales scales, global const float *h0_scales, global ushort *h, int h_width, int padded_rows, \
-    global int *gave_up, int first, int end
-#define RECURRENCE LAYER, from_input, r, proj, scales, h0_scales, h, h_width, padded_rows, gave_up, first, end
+    LAYER_ARGUMENTS, STAGE_ARGUMENTS, global const Four *from_input, global const float4 *gate_bias, \
+    global const ushort *packed, float cached_share, const Scales scales, global int *gave_up, int first, int end
+#define RECURRENCE LAYER, STAGE, from_input, gate_bias, packed, cached_share, scales, gave_up, first, end
 
 // From a cell's output to the operand that the next stage takes.
 #define CELL_OUTPUT_SCALE (!SPLIT ? 1.0f : PROJECTS ? scales.to_unprojected : scales.to_h)
@@ -28,10 +29,8 @@ INLINE bool keep_waiting(int *patience, global int *gave_up) {
 
 INLINE void renew(int *patience) { *patience = *patience ? PATIENCE : 0; }
 
-INLINE global const Four *input_gates(const Layer p, global const Four *from_input, int direction, int step, int row,
-                                      int length, int cell) {
-    from_input += times(direction * p.steps * p.rows, p.pitch) + cell;
-    return from_input + times(time_of(p, direction, step, length) * p.rows + row, p.pitch);
+INLINE ulong place_of_input(const Layer p, int direction, int step, int row, int cell) {
+    return times((direction * p.steps + step) * p.rows + row, p.pitch) + cell;
 }
 
 // `a` holds the gates i, f, z and o, with their bias.
@@ -48,7 +47,6 @@ INLINE Cell advance(const Layer p, global const float *peep, int direction, int 
 }
 
 // One output from the projection's sum. Padding is zero.
-INLINE float project(const Layer p, global const float *bias, const Scales scales, int channel, float sum) {
-    if (SPLIT) sum = sum * scales.proj * scales.unprojected;
-    return channel < p.outputs ? clipped(sum + bias[channel], p.proj_clip) : 0.0f;
+INLINE float project(const Layer p, int channel, float sum) {
+    return channel < p.outputs ? clipped(sum, p.proj_clip) : 0.0f;
 }

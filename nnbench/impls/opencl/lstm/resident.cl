@@ -1,8 +1,10 @@
-// The recurrence for small and middle batches: one launch, with the weights in registers from step to step.
+// The recurrence for small and middle batches: one launch, with the weights on the chip from step to step.
 //
 // CELLS        cells that a group owns, in BANDS bands of rows; with several, it loads one while it updates another
-// CHUNKS       chunks of h that a warp takes; the weights of HELD are in registers, and the rest in local memory
-// PROJ_CHUNKS  0, or the chunks that a warp takes in the projection, of which the first groups own 32 outputs each
+// CHUNKS       chunks of h that a warp takes
+// X_CHUNKS     those of x if FUSED: it multiplies them while h is on its way, and is then the layer's only launch
+// PROJ_CHUNKS  those in the projection, of which a group takes 32 outputs for some of its rows
+// DELAY        cycles before it asks for the new h: whoever asks too early must ask twice, and hinders the stores
 //
 // Only eight warps run, so every instruction's latency shows. The loop over the steps therefore holds no address
 // arithmetic beyond an addition for each pointer, and hardly a branch.
@@ -10,142 +12,190 @@
 #include "recurrence.cl"
 #include "bands.cl"
 
-#define AHEAD (BANDS > 1 && !PROJECTS)
-#define ALL_FRAGMENTS (CHUNKS * OCTETS * FRAGMENTS)
-#define HELD_FRAGMENTS (HOPPER * HELD * OCTETS * FRAGMENTS)
-#define PROJ_FRAGMENTS (PROJ_CHUNKS * FRAGMENTS)
+#define OWN_CELL ((int)get_group_id(0) * CELLS + (int)get_local_id(0) % CELLS)
+#define UPDATES (BAND * CELLS == ITEMS || (uint)get_local_id(0) < BAND * CELLS)
+#include "own.cl"
+#include "norm.cl"
+
+#define AHEAD (BANDS > 1 && !PROJECTS)  // a step's first band is asked for in the step before
 #define FOR_BANDS UNROLL for (int band = 0; band < BANDS; band++)
 #define FIRST_ROW(band) (((int)get_group_id(1) * BANDS + (band)) * BAND)
-#define DIRECTION ((int)get_group_id(2))
-#define OWN_CELL ((int)get_group_id(0) * CELLS + (int)get_local_id(0) % CELLS)
 #define OWN_ROW(band) (FIRST_ROW(band) + (int)get_local_id(0) / CELLS)
-#define UPDATES (BAND * CELLS == ITEMS || (uint)get_local_id(0) < BAND * CELLS)
+// Among the groups of one direction.
+#define GROUPS ((uint)(get_num_groups(0) * get_num_groups(1)))
+#define GROUP ((uint)(get_group_id(1) * get_num_groups(0) + get_group_id(0)))
+// Where the matrices begin among a group's fragments.
+#define R_AT 0
+#define PROJ_AT (CHUNKS * OCTETS * FRAGMENTS)
+#define W_AT (PROJ_AT + PROJ_CHUNKS * FRAGMENTS)
+#define ALL_FRAGMENTS (W_AT + X_CHUNKS * OCTETS * FRAGMENTS)
 
-// A work-item's cell in one band, with its places in from_input and dst. A padding cell takes no steps.
-typedef struct { uint input, output; int length; float c, h_scale; } Own;
-
-INLINE Own take_up(RECURRENCE_ARGUMENTS, int row, int step) {
-    Own own = {.length = UPDATES && OWN_CELL < p.cells ? length_of(p, lens, row) : 0};
-    own.input = input_gates(p, from_input, DIRECTION, step, row, own.length, OWN_CELL) - from_input;
-    own.output = output_at(p, dst, DIRECTION, step, row, own.length, OWN_CELL) - (global STORED(T) *)dst;
-    own.c = own.length ? *cell_state(p, cells, DIRECTION, row, OWN_CELL) : 0.0f;
-    own.h_scale = SPLIT && own.length && !step ? h0_scales[DIRECTION * padded_rows + row] : scales.h;
-    return own;
+// Stage -1 of a FUSED recurrence does what stage.cl would. It cannot clear what is awaited in the same launch.
+// So calls take turns with two halves of the workspace, and each leaves the other half UNWRITTEN.
+INLINE void start(RECURRENCE_ARGUMENTS, global uint4 *other_half, ulong half_size) {
+    uint item = GROUP * ITEMS + (uint)get_local_id(0), items = GROUPS * ITEMS;
+    stage_h0(p, lens, STAGE, DIRECTION, items - 1 - item, items);
+    stage_src(p, lens, STAGE, DIRECTION, item, items);
+    if (lens) _Pragma("nounroll") for (int band = 0; band < BANDS; band++)
+        for (int k = OWN_CELL; UPDATES && OWN_ROW(band) < p.rows && k < max(p.pitch, p.outputs); k += p.pitch)
+            start_channel(LAYER, h0, c0, DIRECTION, OWN_ROW(band), k);
+    for (ulong at = DIRECTION * items + item; at < half_size / 8; at += p.directions * items) other_half[at] = ~0u;
 }
 
 INLINE Four input_of(global const Four *from_input, Own own, int step) {
-    return step < own.length ? from_input[own.input] : (Four)0;
+    return !FUSED && step < own.length ? from_input[own.input] : (Four)0;
+}
+
+INLINE float4 own_total(local const float4 *parts) {
+    return total(parts, (uint)get_local_id(0) / CELLS, (uint)get_local_id(0) % CELLS);
 }
 
 // `out` is the cell's place in the new h, or in what the projection takes.
-INLINE Own update(RECURRENCE_ARGUMENTS, Own own, int band, int step, local const float4 *parts, Four input,
-                  global ushort *out) {
-    float4 a = total(parts, (uint)get_local_id(0) / CELLS, (uint)get_local_id(0) % CELLS);
-    if (SPLIT) a = a * scales.r * own.h_scale;
-    Cell new = advance(p, peep, DIRECTION, OWN_CELL, a + WIDEN_FOUR(input), own.c);
-    bool live = step < own.length;
-    publish(out, live ? new.h * CELL_OUTPUT_SCALE : 0.0f);
-    if (!PROJECTS && live && dst) STORE(T, 1, new.h, (global STORED(T) *)dst + own.output);
-    if (step == own.length - 1) {
-        int row = settled(OWN_ROW(band));
-        if (!PROJECTS) emit_output(LAYER, DIRECTION, step, row, own.length, OWN_CELL, new.h);
-        emit_cell(LAYER, DIRECTION, row, OWN_CELL, new.i, new.f, new.o, new.c);
-    }
-    own.c = new.c, own.h_scale = scales.h;
-    return own;
+INLINE Own update(RECURRENCE_ARGUMENTS, Own own, int row, int step, local const float4 *parts, float4 from_x,
+                  Norm norm, global ushort *out) {
+    float4 a = own_total(parts);
+    a = (SPLIT ? a * scales.r * own.h_scale : a) + from_x;
+    norm.places += times((DIRECTION * p.steps + step) * h.step_rows + row, 2 * NORMS * get_num_groups(0));
+    Cell new = NORMS ? advance_normalised(p, peep, norm, a, own.c) : advance(p, peep, DIRECTION, OWN_CELL, a, own.c);
+    if (norm.attempt < NORMS) return own;
+    publish(out, step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f);
+    return finish_step(RECURRENCE, own, row, step, new);
 }
 
-// Saves c for the next launch, and writes the zeros past the row's length.
-INLINE void lay_down(RECURRENCE_ARGUMENTS, Own own, int row) {
-    if (own.length) *cell_state(p, cells, DIRECTION, row, OWN_CELL) = own.c;
-    for (int step = max(first, own.length); !PROJECTS && UPDATES && step < end; step++)
-        emit_output(LAYER, DIRECTION, step, row, own.length, OWN_CELL, 0.0f);
+// The groups that have the same rows deal out the projection: by outputs, and as far as they are more, by rows.
+typedef struct { int channel, first_row, end_row; float bias; } Portion;
+
+INLINE Portion portion_of_projection(RECURRENCE_ARGUMENTS) {
+    uint tiles = h.width / 32, sharers = (uint)get_num_groups(0) / tiles, sharer = (uint)get_group_id(0) / tiles;
+    uint rows = min(BANDS * BAND, p.rows - FIRST_ROW(0)), each = (rows + sharers - 1) / sharers;
+    Portion portion = {(uint)get_group_id(0) % tiles * 32 + (uint)get_local_id(0) % 32};
+    portion.first_row = FIRST_ROW(0) + sharer * each;
+    portion.end_row = FIRST_ROW(0) + min(rows, (sharer + 1) * each);
+    portion.bias = proj_bias[DIRECTION * h.width + portion.channel];
+    return portion;
 }
 
-INLINE void project_band(RECURRENCE_ARGUMENTS, local const float4 *parts, int step, int first_row,
+INLINE void project_band(RECURRENCE_ARGUMENTS, Portion portion, local const float4 *parts, int step, int first_row,
                          global ushort *new_h) {
-    uint item = get_local_id(0), channel = get_group_id(0) * 32 + item % 32;
-    for (int row = first_row + item / 32; row < min(first_row + BAND, p.rows); row += WARPS) {
+    uint item = get_local_id(0);
+    for (int row = first_row + item / 32; row < min(first_row + BAND, portion.end_row); row += WARPS) {
         float4 four = total(parts, row - first_row, item % 32 / 4);
         float2 two = item & 2 ? four.hi : four.lo;
-        float value = project(p, proj_bias + DIRECTION * h_width, scales, channel, item & 1 ? two.y : two.x);
-        publish(new_h + place_in_chunks(row, channel, 0, h_width), value * scales.to_h);
-        emit_output(LAYER, DIRECTION, step, row, length_of(p, lens, row), channel, value);
+        float sum = item & 1 ? two.y : two.x;
+        if (SPLIT) sum = sum * scales.proj * scales.unprojected;
+        float value = project(p, portion.channel, sum + portion.bias);
+        publish(new_h + place_in_chunks(row, portion.channel, 0, h.width), value * scales.to_h);
+        emit_output(LAYER, DIRECTION, step, row, length_of(p, lens, row), portion.channel, value);
     }
 }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS) {
-    local uint4 stored[(ALL_FRAGMENTS - HELD_FRAGMENTS) * ITEMS + 1], stored_proj[PROJ_FRAGMENTS * ITEMS + 1];
-    local uint4 lanes[LANES_SIZE];
+// Each group notes in `halves` which half of the workspace the next call takes. `norms` holds each cell's gains and
+// then its biases.
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_size, global const float4 *norms,
+           ulong norm_sums) {
+    local uint4 kept[HOPPER * KEPT * ITEMS + 1], lanes[LANES_SIZE];
     local float4 both_parts[2 * PARTS_SIZE];  // in turns, which saves a barrier
-    uint item = get_local_id(0), group = get_group_id(0);
-    bool projects = PROJECTS && group * 32 < h_width;
-
-    uint4 held[HELD_FRAGMENTS + !HOPPER];  // the plain form has all in local memory
-    global const uint4 *packed = (global const uint4 *)r;
-    packed += (DIRECTION * get_num_groups(0) + group) * ALL_FRAGMENTS * ITEMS;
-    UNROLL for (int at = 0; at < ALL_FRAGMENTS; at++)
-        if (at < HELD_FRAGMENTS) held[at] = packed[at * ITEMS + item];
-        else stored[(at - HELD_FRAGMENTS) * ITEMS + item] = packed[at * ITEMS + item];
-    packed = (global const uint4 *)proj + (DIRECTION * h_width / 32 + group) * PROJ_FRAGMENTS * ITEMS;
-    UNROLL for (int at = 0; at < PROJ_FRAGMENTS; at++)
-        if (projects) stored_proj[at * ITEMS + item] = packed[at * ITEMS + item];
+    halves += DIRECTION * GROUPS + GROUP;
+    uint second = FUSED ? *halves : 0;
+    Weights weights;
+    weights.kept = kept, weights.policy = policy_to_keep(cached_share), weights.packed = (global const uint4 *)packed;
+    weights.packed += (DIRECTION * get_num_groups(0) + get_group_id(0)) * ALL_FRAGMENTS * ITEMS;
+    request_weights(&weights);
+    global uint4 *other_half = (global uint4 *)(workspace + !second * half_size);
+    workspace += second * half_size;
+    if (FUSED && first < 0) start(RECURRENCE, other_half, half_size);
+    if (!HOPPER && first < 0) return;
 
     // Every step has its own place for h, for all directions, and then for what the projection takes.
-    uint h_size = padded_rows * h_width * PLANES, unprojected_size = PROJECTS ? padded_rows * p.pitch * PLANES : 0;
-    uint step_size = p.directions * (h_size + unprojected_size), out_width = PROJECTS ? p.pitch : h_width;
+    uint h_size = h.step_rows * h.width * PLANES, unprojected_size = PROJECTS * h.step_rows * p.pitch * PLANES;
+    uint step_size = p.directions * (h_size + unprojected_size), out_width = PROJECTS ? p.pitch : h.width;
     uint to_out = PROJECTS ? (p.directions - DIRECTION) * h_size + DIRECTION * unprojected_size : step_size;
     uint own_out = settled(to_out + place_in_chunks(OWN_ROW(0), OWN_CELL, 0, out_width));
-    global ushort *old_h = h + times(first / (1 + PROJECTS), step_size) + DIRECTION * h_size;
-    int way = p.reversed >> DIRECTION & 1 ? -1 : 1, patience = PATIENCE, turn = 0;
-    uint input_stride = settled(way * p.rows * p.pitch);
-    uint output_stride = settled((p.by_step ? 1 : way) * p.dst.time);
+    int first_step = max(first, 0) / (1 + PROJECTS), patience = PATIENCE, turn = 0;
+    global ushort *old_h = workspace + h.values + times(first_step, step_size) + DIRECTION * h_size;
+    global const ushort *x_now = workspace + x.values + times(row_in(x, DIRECTION, first_step, 0), x.width * PLANES);
+    uint input_stride = settled(p.rows * p.pitch), output_stride = output_stride_of(p);
+    uint x_stride = settled(x.step_rows * x.width * PLANES);
+    float4 own_bias = FUSED ? gate_bias[DIRECTION * p.pitch + OWN_CELL] : 0.0f;
+    Portion portion = PROJECTS ? portion_of_projection(RECURRENCE) : (Portion){0};
+    norms += 2 * (DIRECTION * p.pitch + OWN_CELL);
+    Norm norm = {norms, norms + 1, (global uint4 *)(workspace + norm_sums), (local float4 *)lanes,
+                 HOPPER ? NORMS : attempt, &patience, gave_up};
     Own owns[BANDS];
-    Places places[BANDS];
+    Places places[BANDS], x_places[BANDS];
     FOR_BANDS {
-        owns[band] = take_up(RECURRENCE, OWN_ROW(band), first / (1 + PROJECTS));
-        places[band] = places_of(FIRST_ROW(band), p.rows, h_width);
+        owns[band] = take_up(RECURRENCE, OWN_ROW(band), first_step);
+        places[band] = places_of(FIRST_ROW(band), p.rows, h.width);
+        if (FUSED) x_places[band] = places_of(FIRST_ROW(band), p.rows, x.width);
     }
-    Operand operand = {.chunks = CHUNKS, .width = h_width};
-    if (AHEAD) request(&operand, old_h, places[0]);
-    Four coming = AHEAD ? input_of(from_input, owns[0], first) : (Four)0;
+    Operand state = {.chunks = CHUNKS, .width = h.width}, input = {.chunks = X_CHUNKS, .width = x.width};
+    if (FUSED) request(&input, x_now, x_places[0]);
+    if (AHEAD) request(&state, old_h, places[0]);
+    Four coming = AHEAD ? input_of(from_input, owns[0], first_step) : (Four)0;
+    FOR_BANDS if (SPLIT && owns[band].length && !first_step) {
+        volatile global float *at = scale_of(workspace, h, row_in(h, DIRECTION, 0, OWN_ROW(band)));
+        owns[band].h_scale = await_scale(at, *at, &patience, gave_up);
+    }
+    await_weights();
 
-    for (int stage = first; stage < end; stage++) {
+    for (int stage = max(first, 0); stage < end; stage++) {
         int step = stage / (1 + PROJECTS);
         bool projecting = PROJECTS && stage % 2;
         global ushort *new_h = old_h + step_size;
         if (!projecting) FOR_BANDS {
-            int next = (band + 1) % BANDS;
-            if (!AHEAD) {
-                request(&operand, old_h, places[band]);
+            int next = (band + 1) % BANDS, row = OWN_ROW(band);
+            bool asked = AHEAD || band, asks_for_next = AHEAD || next;
+            Sums sums = {0};
+            float4 from_x = own_bias;
+#if FUSED
+            volatile global float *x_scale_at = scale_of(workspace, x, row_in(x, DIRECTION, step, row));
+            float x_scale = SPLIT && owns[band].length ? *x_scale_at : 0.0f;
+            await(&input, x_now, x_places[band], &patience, gave_up);
+            multiply(&sums, &input, &weights, W_AT, OCTETS, lanes);
+#endif
+            if (!asked) {
+                request(&state, old_h, places[band]);
                 coming = input_of(from_input, owns[band], step);
             }
-            await(&operand, old_h, places[band], &patience, gave_up);
+#if FUSED
+            request(&input, next ? x_now : (x_now += x_stride), x_places[next]);
+            if (SPLIT) {  // the sums of x and of h have different scales
+                share(&sums, OCTETS, both_parts + turn);
+                x_scale = await_scale(x_scale_at, x_scale, &patience, gave_up);
+                if (UPDATES) from_x += own_total(both_parts + turn) * scales.w * x_scale;
+                sums = (Sums){0}, turn ^= PARTS_SIZE;
+            }
+#endif
+            await(&state, old_h, places[band], &patience, gave_up);
             // The compiler waits for all loads as one. So this band's input must be here before the next one's loads.
-            Four input = coming;
+            if (!FUSED) from_x = WIDEN_FOUR(coming);
             owns[band].input += input_stride;
-            if (AHEAD) coming = input_of(from_input, owns[next], step + !next);
-            if (AHEAD && step + 1 < owns[band].length) prefetch_to_cache(from_input + owns[band].input);
-            Sums sums = multiply(&operand, OCTETS, held, HELD_FRAGMENTS, stored, lanes);
-            if (AHEAD) request(&operand, next ? old_h : new_h, places[next]);
+            if (asks_for_next) coming = input_of(from_input, owns[next], step + !next);
+            if (!FUSED && BANDS > 1 && step + 1 < owns[band].length) prefetch_to_cache(from_input + owns[band].input);
+            multiply(&sums, &state, &weights, R_AT, OCTETS, lanes);
+            if (asks_for_next) request(&state, next ? old_h : new_h, places[next]);
             share(&sums, OCTETS, both_parts + turn);
             global ushort *out = old_h + (own_out + band * BAND * out_width * PLANES);
-            if (UPDATES) owns[band] = update(RECURRENCE, owns[band], band, step, both_parts + turn, input, out);
+            if (UPDATES) owns[band] = update(RECURRENCE, owns[band], row, step, both_parts + turn, from_x, norm, out);
             owns[band].output += output_stride;
             turn ^= PARTS_SIZE;
-            // Whoever asks for the new h too early must ask twice, and crowds the cache.
-            if (!AHEAD) pause(CHUNKS * PLANES > 1 ? 150 : 0);
+            if (!asks_for_next) pause(DELAY);
         }
-        _Pragma("nounroll") for (int band = 0; projecting && projects && band < BANDS; band++, turn ^= PARTS_SIZE) {
+        if (projecting) _Pragma("nounroll") for (int row = portion.first_row; row < portion.end_row; row += BAND) {
             Operand taken = {.chunks = PROJ_CHUNKS, .width = p.pitch};
-            Places from = places_of(FIRST_ROW(band), p.rows, p.pitch);
+            Places from = places_of(row, portion.end_row, p.pitch);
+            Sums sums = {0};
             request(&taken, old_h + to_out, from);
             await(&taken, old_h + to_out, from, &patience, gave_up);
-            Sums sums = multiply(&taken, 1, held, 0, stored_proj, lanes);
+            multiply(&sums, &taken, &weights, PROJ_AT, 1, lanes);
             share(&sums, 1, both_parts + turn);
-            project_band(RECURRENCE, both_parts + turn, step, FIRST_ROW(band), new_h);
+            project_band(RECURRENCE, portion, both_parts + turn, step, row, new_h);
+            turn ^= PARTS_SIZE;
         }
         if (projecting || !PROJECTS) old_h = new_h;
     }
     FOR_BANDS lay_down(RECURRENCE, owns[band], OWN_ROW(band));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (FUSED && end == p.steps * (1 + PROJECTS) && attempt == NORMS && !get_local_id(0)) *halves = !second;
 }

@@ -1,8 +1,8 @@
-// Hopper's form of a tile's product. One more warp, the feeder, has the copy engine fill a ring of lines in
-// local memory, from where the tensor cores read them.
+// Hopper's form of a tile's product. One more team has the copy engine fill a ring of lines in local memory, from
+// where the tensor cores read them. Its four warps share the stages: one alone could not give the orders fast enough.
 //
 // STAGES    lines in the ring
-// KEPT      lines of weights that stay in local memory, where all tiles of a group have the same weights
+// KEPT      lines of weights that stay in local memory, where a group needs the same weights in every step
 // ALL_KEPT  there are no others
 
 // OpenCL's compiler cannot be told to target sm_90a. The host does that, and takes this comment sign away.
@@ -16,19 +16,23 @@
 #define RING_BYTES (KEPT_AT + 2 * KEPT * WEIGHTS_SIZE + 8 * (1 + CREWS) * STAGES)
 
 typedef struct {
-    uint team, base, stage;
-    uint phases;  // a bit for each stage, which flips whenever this work-item has waited for it
-    uint tiles;  // so far
+    uint warp, base, stage;
+    uint phases;  // a bit for each stage, which flips whenever this work-item has taken it
+    uint turns;  // so far
 } Ring;
 
 #define OPEN_RING(name) \
     local uchar name##_bytes[RING_BYTES] __attribute__((aligned(1024))); \
-    Ring name = {.base = (size_t)name##_bytes}; \
+    Ring name = {.warp = uniform((uint)get_local_id(0) / 32), .base = uniform((size_t)name##_bytes)}; \
     open_ring(&name)
 
+// From lane 0. The compiler then knows it to be the same in the whole warp, and cannot work it out anew in a loop.
+INLINE uint uniform(uint value) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+    return value;
+}
+
 INLINE void open_ring(Ring *ring) {
-    // From lane 0, so that the compiler knows it, and all that follows from it, to be the same in the whole warp.
-    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(ring->team) : "r"((uint)get_local_id(0) / 128));
     ring->phases = FEEDS(ring) ? ~0u : 0;  // all stages start free
     uint signal = get_local_id(0), arrivals = signal < STAGES ? 4 * TEAMS : 1;
     if (signal < (1 + CREWS) * STAGES)
@@ -37,14 +41,15 @@ INLINE void open_ring(Ring *ring) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// Waits for the ring's current stage, and moves on.
+INLINE void move_on(Ring *ring) { ring->stage = ring->stage == STAGES - 1 ? 0 : ring->stage + 1; }
+
+// Waits for the ring's current stage.
 INLINE void take_stage(Ring *ring, uint signal) {
     uint done;
     do asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                     : "=r"(done) : "r"(signal), "r"(ring->phases >> ring->stage & 1) : "memory");
     while (!done);
     ring->phases ^= 1 << ring->stage;
-    ring->stage = ring->stage == STAGES - 1 ? 0 : ring->stage + 1;
 }
 
 // True in one lane of the warp.
@@ -58,39 +63,43 @@ INLINE void free_stage(const Ring *ring, uint stage) {
     if (is_elected()) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" : : "r"(FREE(stage)) : "memory");
 }
 
-INLINE uint weights_at(const Ring *ring, uint stage, int line) {
-    bool kept = ALL_KEPT || line < KEPT;
-    return ring->base + (kept ? KEPT_AT + 2 * line * WEIGHTS_SIZE : stage * STAGE_BYTES + 2 * ROWS_SIZE);
+INLINE bool is_kept(int line) { return ALL_KEPT || line < KEPT; }
+
+// Places in the ring count 16 bytes, as the tensor cores do.
+INLINE uint rows_at(uint stage) { return stage * (STAGE_BYTES / 16); }
+
+INLINE uint weights_at(uint stage, int line) {
+    return is_kept(line) ? KEPT_AT / 16 + line * (WEIGHTS_SIZE / 8) : rows_at(stage) + ROWS_SIZE / 8;
 }
 
-INLINE void start_copy(uint to, global const ushort *from, uint bytes, uint signal) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 : : "r"(to), "l"(from), "r"(bytes), "r"(signal) : "memory");
+// Copies without a policy are quicker where several groups make the same one.
+INLINE void start_copy(uint to, global const ushort *from, uint bytes, uint signal, float cached_share) {
+#define COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if (cached_share < 1.0f)
+        asm volatile(COPY ".L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                     : : "r"(to), "l"(from), "r"(bytes), "r"(signal), "l"(policy_to_keep(cached_share)) : "memory");
+    else asm volatile(COPY " [%0], [%1], %2, [%3];" : : "r"(to), "l"(from), "r"(bytes), "r"(signal) : "memory");
 }
 
-// The feeder calls this for every tile of the group, in order.
-INLINE void feed_tile(Ring *ring, Tile tile) {
+// The feeders call this for every tile of the group, in order.
+INLINE void feed_tile(Ring *ring, Tile tile, float cached_share) {
     INSTRUCTION("fence.proxy.async.global;");  // the copies see whatever this work-item has seen
-    _Pragma("nounroll") for (int line = 0; line < tile.lines; line++) {
-        uint stage = ring->stage, full = FULL(stage, ring->tiles % CREWS);
-        bool weights = ring->tiles < CREWS || (!ALL_KEPT && line >= KEPT);
+    _Pragma("nounroll") for (int line = 0; line < tile.lines; line++, move_on(ring)) {
+        uint stage = ring->stage, full = FULL(stage, ring->turns % CREWS);
+        if ((stage ^ ring->warp) % 4) continue;
+        bool weights = ring->turns < CREWS || !is_kept(tile.first_line + line);
         take_stage(ring, FREE(stage));
         if (!is_elected()) continue;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      : : "r"(full), "r"(2 * (ROWS_SIZE + weights * WEIGHTS_SIZE)) : "memory");
-        start_copy(ring->base + stage * STAGE_BYTES, tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full);
-        if (weights)
-            start_copy(weights_at(ring, stage, line), tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full);
+        start_copy(ring->base + 16 * rows_at(stage), tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full, 1.0f);
+        if (!weights) continue;
+        uint to = ring->base + 16 * weights_at(stage, tile.first_line + line);
+        start_copy(to, tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full, cached_share);
     }
-    ring->tiles++;
 }
 
-// The others call this for every tile of the group, and multiply_tile if it says so.
-INLINE bool is_own_turn(Ring *ring, Tile tile) {
-    bool own = CREWS == 1 || ring->tiles++ % CREWS == CREW(ring);
-    if (!own) ring->stage = (ring->stage + tile.lines) % STAGES;
-    return own;
-}
+INLINE void pass_over(Ring *ring, int lines) { ring->stage = (ring->stage + lines) % STAGES; }
 
 #define REGISTERS_32 \
     "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15" \
@@ -111,9 +120,7 @@ INLINE bool is_own_turn(Ring *ring, Tile tile) {
 #endif
 
 // Lines that are permuted within 128 bytes, with 1024 bytes to every eight rows.
-INLINE ulong describe(uint address, int quarter) {
-    return upsample(1u << 30 | 64, (address >> 4 & 0x3fff) + (1 << 16) + 2 * quarter);
-}
+INLINE ulong describe(uint place, int quarter) { return upsample(1u << 30 | 64, place + 2 * quarter); }
 
 INLINE void team_product(float *sums, uint a, int a_quarter, uint b, int b_quarter) {
     asm volatile(SM_90A "wgmma.mma_async.sync.aligned.m64n" QUOTE(COLUMNS) "k16.f32" OPERAND_TYPES " " TEAM_OPERANDS
@@ -121,21 +128,18 @@ INLINE void team_product(float *sums, uint a, int a_quarter, uint b, int b_quart
 }
 
 // The products run in the background, so the compiler must not move a use of the sums across this point.
-INLINE void pin(Sums *all) {
-    UNROLL for (int plane = 0; plane < PLANES; plane++) {
-        float *sums = all->planes[plane];
-        asm volatile("" : TEAM_SUMS : : "memory");
-    }
-}
+INLINE void pin(float *sums) { asm volatile("" : TEAM_SUMS : : "memory"); }
 
-INLINE void multiply_lines(Ring *ring, int first, int end, Sums *sums) {
-    uint previous;
-    pin(sums);
-    _Pragma("nounroll") for (int line = first; line < end; line++) {
-        uint stage = ring->stage, rows = ring->base + stage * STAGE_BYTES + ring->team % TEAMS * 64 * 128;
+INLINE void multiply_lines(Ring *ring, Tile tile, int first, int end, float *high, float *mixed) {
+    uint origin = uniform((ring->base >> 4 & 0x3fff) | 1 << 16);  // the ring's start, as a description holds it
+    uint own_origin = origin + ring->warp / 4 % TEAMS * 64 * 8, previous;
+    pin(high);
+    if (SPLIT) pin(mixed);
+    _Pragma("nounroll") for (int line = first; line < end; line++, move_on(ring)) {
+        uint stage = ring->stage;
         take_stage(ring, FULL(stage, CREW(ring)));
         INSTRUCTION(SM_90A "wgmma.fence.sync.aligned;");
-        MULTIPLY_LINE(sums, rows, weights_at(ring, stage, line));
+        MULTIPLY_LINE(high, mixed, own_origin + rows_at(stage), origin + weights_at(stage, tile.first_line + line));
         INSTRUCTION(SM_90A "wgmma.commit_group.sync.aligned;");
         INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 1;");
         if (line > first) free_stage(ring, previous);
@@ -143,22 +147,6 @@ INLINE void multiply_lines(Ring *ring, int first, int end, Sums *sums) {
     }
     INSTRUCTION(SM_90A "wgmma.wait_group.sync.aligned 0;");
     free_stage(ring, previous);
-    pin(sums);
-}
-
-// The tensor cores round towards zero, and along a row that bias would show in f32. So they sum only this many
-// lines at a time, and ordinary additions join those sums.
-#define STRETCH 8
-
-INLINE void multiply_tile(Ring *ring, Tile tile, Sums *sums) {
-#if SPLIT
-    float totals[COLUMNS / 2] = {0};
-    _Pragma("nounroll") for (int first = 0; first < tile.lines; first += STRETCH) {
-        UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums->planes[0][i] = 0.0f;
-        multiply_lines(ring, first, min(first + STRETCH, tile.lines), sums);
-        UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums->planes[0][i] = totals[i] += sums->planes[0][i];
-    }
-#else
-    multiply_lines(ring, 0, tile.lines, sums);
-#endif
+    pin(high);
+    if (SPLIT) pin(mixed);
 }

@@ -1,27 +1,33 @@
-"""Plans a layer's launches on tensor cores: stage, multiply the inputs, recur."""
+"""A layer on tensor cores: stage the operands, multiply the inputs, recur."""
 
 import math
-from functools import cache, cached_property, partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from nnbench.drivers.lstm.activations import USUAL, Activation
+from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
-from nnbench.impls.opencl.device import Defines
+from nnbench.impls.opencl.device import ClDevice, Defines
+from nnbench.impls.opencl.lstm.estimates import CACHE_BYTES, input_time, layer_time
 from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, padded
-from nnbench.impls.opencl.lstm.operands import as_fragments, as_gates, as_lines, line_length, scale_for, split
-from nnbench.impls.opencl.lstm.plans import Plan, best, input_plans, recurrence_plans
+from nnbench.impls.opencl.lstm.operands import as_gates, as_lines, split
+from nnbench.impls.opencl.lstm.plans import Plan, input_plans, recurrence_plans
+from nnbench.impls.opencl.lstm.scales import state_scales, unprojected_reach
+from nnbench.impls.opencl.lstm.workspace import Form, Workspace
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
 
 HOPPER = 90
 PLAIN_UNITS = 8  # few, so that small problems reach the plain forms' loops over bands and tiles
-STAGE_GROUP = 64
-COUNTER_BYTES = 128
-SCALES = np.dtype("f4, f4, f4, f4, f4, f4")
+STAGE_GROUP = 256
+UNIT_ITEMS = 2048  # that a multiprocessor runs at once
+SCALES = np.dtype("f4, f4, f4, f4, f4, f4, f4")
 
 
 class WaitingCall(ClCall):
@@ -41,22 +47,10 @@ class WaitingCall(ClCall):
 
 @cache
 def retargeted(program: cl.Program) -> cl.Program:
-    """NVIDIA's binaries are PTX. hopper.cl hides in comments what only the target sm_90a may hold."""
+    """NVIDIA's binaries are PTX. ring.cl hides in comments what only the target sm_90a may hold."""
     ptx = program.binaries[0].replace(b"//sm_90a ", b"").replace(b".target sm_90", b".target sm_90a")
     built: cl.Program = cl.Program(program.context, program.devices, [ptx]).build()
     return built
-
-
-def reach(activation: Activation) -> float:
-    """Its greatest magnitude."""
-    if activation.name == "scaledtanh":
-        return abs(activation.alpha)
-    return 1 if activation.name in ("sigmoid", "tanh", "softsign", "hardsigmoid") else math.inf
-
-
-def unprojected_reach(layer: Layer) -> float:
-    activations = map(layer.problem.activations, range(layer.problem.directions))
-    return max(reach(gates) * reach(cell) for gates, _, cell in activations)
 
 
 def extras(p: Lstm) -> int:
@@ -66,94 +60,146 @@ def extras(p: Lstm) -> int:
     return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
 
 
-def suits_tensor_cores(layer: Layer) -> bool:
-    """Layer norm needs whole rows in one group. Split f32 needs to know how large h may grow."""
-    p, device = layer.problem, layer.call.device
-    wanted = device.knobs("lstm", ptx=device.ptx)["TENSOR"]
-    return bool(wanted and p.t and "ln" not in p.with_ and (p.dt != "f32" or math.isfinite(unprojected_reach(layer))))
+def unit_count(device: ClDevice) -> int:
+    """On Hopper a group for each multiprocessor surely runs at once. Elsewhere each stage is a launch."""
+    return device.handle.max_compute_units if device.ptx == HOPPER else PLAIN_UNITS
 
 
-def state_scales(layer: Layer) -> tuple[float, float]:
-    """Of h and of what the projection takes, from the most that they can be."""
+def allowed(layer: Layer, kernel: str, plans: Iterable[Plan]) -> list[Plan]:
     p = layer.problem
-    if p.dt != "f32":
-        return 1, 1
-    most = unprojected = unprojected_reach(layer)
-    if layer.projects:
-        sums = unprojected * np.abs(layer.weights("proj")).sum(-1, np.float64)
-        sums += np.abs(layer.weights("projb")) if "projb" in p.with_ else 0
-        most = min(sums.max(where=np.isfinite(sums), initial=0), p.proj_clip or math.inf)
-    return scale_for(most), scale_for(unprojected)
+    knobs = layer.call.device.knobs(kernel, type=p.dt, batch=p.mb, cells=p.dhc)
+    return [plan for plan in plans if plan.agrees_with(knobs)]
 
 
-class TensorLayer:
-    def __init__(self, layer: Layer, call: WaitingCall) -> None:
-        self.layer, self.call, self.problem, self.device = layer, call, layer.problem, call.device
-        p, knobs = self.problem, partial(self.device.knobs, type=layer.problem.dt, batch=layer.problem.mb)
-        # On Hopper a group for each multiprocessor surely runs at once. Elsewhere each stage is a launch.
-        self.persistent = self.device.ptx == HOPPER
-        units = self.device.handle.max_compute_units if self.persistent else PLAIN_UNITS
-        plan = self.plan = best(recurrence_plans(p, units), knobs("lstm_recurrence", cells=p.dhc))
-        self.inputs = best(input_plans(p, layer.inputs, plan.cells, units), knobs("lstm_inputs", cells=p.dhc))
-        self.resident, self.arguments = plan.kernel == "resident", layer.arguments(plan.cells, plan.width)
-        size, x_rows, h_rows = TYPES[p.dt].size, layer.feeds * self.inputs.rows, p.directions * plan.rows
-        self.x, self.x_scales = call.scratch(size * x_rows * self.inputs.width), call.scratch(4 * x_rows)
-        self.from_input = call.scratch(size * p.directions * p.t * p.mb * 4 * plan.cells)
-        self.h_bytes, unprojected = size * h_rows * plan.width, size * h_rows * plan.cells * layer.projects
-        places = (p.t + 1) * (self.h_bytes + unprojected) if self.resident else 2 * self.h_bytes + unprojected
-        self.h, self.h_scales = call.scratch(places), call.scratch(4 * h_rows)
-        self.counters = [] if self.resident else [call.scratch(COUNTER_BYTES * h_rows // plan.tile_rows)]
+def quickest(layer: Layer, plans: list[Plan], time: Callable[[Lstm, Plan, int], float]) -> Plan:
+    if not plans:
+        raise Unsupported("no tile agrees with the knobs")
+    return min(plans, key=lambda plan: time(layer.problem, plan, unit_count(layer.call.device)))
+
+
+def choose_plan(layer: Layer) -> Plan | None:
+    """None where the layer is for the vector units."""
+    p, device = layer.problem, layer.call.device
+    bounded = p.dt != "f32" or math.isfinite(unprojected_reach(layer))
+    if not (device.knobs("lstm", ptx=device.ptx)["TENSOR"] and p.t and bounded):
+        return None
+    plans = allowed(layer, "lstm_recurrence", recurrence_plans(p, layer.inputs, unit_count(device)))
+    return None if "ln" in p.with_ and not plans else quickest(layer, plans, layer_time)
+
+
+class TensorLayer(ABC):
+    """recurrences.py has a subclass for each kernel of the recurrence."""
+
+    first_stage = 0
+
+    def __init__(self, layer: Layer, call: WaitingCall, plan: Plan) -> None:
+        self.layer, self.call, self.plan, self.problem, self.device = layer, call, plan, layer.problem, call.device
+        p, self.units, self.size = self.problem, unit_count(self.device), TYPES[layer.problem.dt].size
+        self.arguments = layer.arguments(plan.cells, plan.width)
+        bias = self.by_cell("b")
+        self.gate_bias = call.constant(np.zeros_like(bias) if "ln" in p.with_ else bias)  # it follows a norm
+        self.space = Workspace(p)
+        self.h = self.space.operand(plan.rows, plan.rows, plan.width, plan.tile_rows, self.state_room())
+        self.signals = self.space.reserve(self.signal_bytes())
+        self.x = self.reserve_x()
+
+    @abstractmethod
+    def state_room(self) -> int:
+        """The values that the recurrence hands on in the workspace for each row, h0 included."""
+
+    def signal_bytes(self) -> int:
+        """Of what else its groups wait on, for each direction."""
+        return 0
+
+    def silence(self) -> tuple[int, int]:
+        """From where the workspace must be filled, up to the end of the signals, and with what."""
+        return self.signals, 0
+
+    @abstractmethod
+    def pack(self, bits: Array, cells: int, depth: int, projects: bool) -> Array:
+        """One matrix, as [direction][whoever needs the same part][the part]."""
+
+    def joined(self, packed: dict[str, Array]) -> Array:
+        """The parts of all matrices, side by side for whoever needs them."""
+        return np.concatenate(list(packed.values()), 2)
+
+    def cached_share(self) -> float:
+        return CACHE_BYTES / max(CACHE_BYTES, self.plan.streamed_bytes)
+
+    def launches(self) -> Iterator[tuple[Any, ...]]:
+        """The recurrence's arguments from `first` on."""
+        stages = range(self.first_stage, self.problem.t * (1 + self.layer.projects))
+        at_once = len(stages) if self.device.ptx == HOPPER else 1
+        return ((first, first + at_once) for first in stages[::at_once])
+
+    def by_cell(self, name: str) -> Array:
+        """Weights with a value for each gate of each cell. Absent, they are zeros."""
+        p, present = self.problem, f"{name}{self.layer.index}" in self.call.tensors
+        values = self.layer.weights(name) if present else np.zeros((p.directions, 4, p.dhc))
+        return padded(values.astype(np.float32), self.plan.cells).swapaxes(1, 2)
+
+    @cached_property
+    def inputs(self) -> Plan:
+        plans = input_plans(self.problem, self.plan, self.units)
+        return quickest(self.layer, allowed(self.layer, "lstm_inputs", plans), input_time)
+
+    def reserve_x(self) -> Form:
+        p, plan = self.problem, self.plan
+        if plan.fused:  # with a spare step, since the resident recurrence looks ahead
+            step_rows, rows, tile_rows = plan.rows, (p.t + 1) * plan.rows, plan.tile_rows
+        else:
+            step_rows, rows, tile_rows = p.mb, self.inputs.rows, self.inputs.tile_rows
+        return self.space.operand(step_rows, rows, plan.x_width, tile_rows)
+
+    @cached_property
+    def workspace(self) -> cl.Buffer:
+        return self.call.scratch(2 * self.space.end)
+
+    @property
+    def staging(self) -> tuple[Any, ...]:
+        """LAYER_ARGUMENTS and STAGE_ARGUMENTS."""
+        return *self.arguments, *self.layer.sources, self.workspace, self.x.struct, self.h.struct
 
     def launch(self, name: str, plan: Plan, defines: Defines, *arguments: Any) -> None:
         program = self.device.program(FOLDER / f"{plan.kernel}.cl", {"T": self.problem.dt, **plan.defines, **defines})
-        if self.persistent and plan.tile_rows:
+        if self.device.ptx == HOPPER and plan.tile_rows:
             program = retargeted(program)
         self.call.launch(program, name, (plan.groups[0] * plan.items, *plan.groups[1:]), (plan.items, 1, 1), *arguments)
 
     def stage(self) -> None:
-        p, inputs, plan = self.problem, self.inputs, self.plan
-        x = self.x, self.x_scales, inputs.rows, inputs.width, inputs.tile_rows
-        h = self.h, self.h_scales, plan.rows, plan.width, plan.tile_rows
-        signals, first, silence = (self.h, self.h_bytes, -1) if self.resident else (self.counters[0], 0, 0)
-        fill = signals, np.int64(first // 16), np.int64(signals.size // 16), silence
-        program = self.device.program(FOLDER / "stage.cl", {"T": p.dt})
-        items = p.mb * ((p.t + 1) * STAGE_GROUP + max(plan.cells, p.dic)), p.directions
-        self.call.launch(program, "stage", items, (STAGE_GROUP, 1), *self.arguments, *self.layer.sources, *x, *h, *fill)
+        p, program = self.problem, self.device.program(FOLDER / "stage.cl", {"T": self.problem.dt})
+        items = min(p.mb * max(p.t << self.x.sharing, self.plan.cells), UNIT_ITEMS * self.units // p.directions)
+        first, silence = self.silence()
+        fill = np.uint64(first), np.uint64(self.x.scales), silence
+        self.call.launch(program, "stage", (items, p.directions, 3), (STAGE_GROUP, 1, 1), *self.staging, *fill)
 
-    def multiply_inputs(self) -> None:
-        p, plan, call = self.problem, self.inputs, self.call
-        w, columns = split(self.layer.weights("w")), plan.defines["COLUMNS"]
-        packed = call.constant(as_lines(w.bits, plan.cells, plan.width, columns, run=4 // TYPES[p.dt].size))
-        bias = self.layer.weights("b") if "bias" in p.with_ else np.zeros((p.directions, 4, p.dhc))
-        by_cell = call.constant(padded(bias.astype(np.float32), plan.cells).swapaxes(1, 2))
-        x = self.x, self.x_scales, plan.rows // plan.tile_rows, plan.width // line_length(p.dt)
-        weights = packed, w.scale, 4 * plan.cells // columns, by_cell
-        self.launch("multiply_inputs", plan, {}, self.arguments[0], *x, *weights, self.from_input)
+    def multiply_inputs(self) -> cl.Buffer:
+        p, plan, w = self.problem, self.inputs, split(self.layer.weights("w"))
+        packed = self.call.constant(as_lines(w.bits, plan.cells, plan.x_width, plan.defines["COLUMNS"], 4 // self.size))
+        from_input = self.call.scratch(self.size * p.directions * p.t * p.mb * 4 * plan.cells)
+        height = 2 if packed.size <= CACHE_BYTES else 4  # each strip of tiles reads all of W
+        operands = self.workspace, self.x.struct, packed, w.scale, self.gate_bias
+        self.launch("multiply_inputs", plan, {}, self.arguments[0], *operands, from_input, height)
+        return from_input
 
-    def pack(self, weights: Array, cells: int, depth: int, own_cells: int | None = None) -> tuple[cl.Buffer, float]:
-        (bits, scale), defines = split(weights), self.plan.defines
-        if self.resident:
-            packed = as_fragments(bits, cells, depth, own_cells or defines["CELLS"], defines["WARPS"])
-        else:
-            packed = as_lines(bits, cells, depth, defines["COLUMNS"], run=4)
-        return self.call.constant(packed), scale
-
-    def recur(self) -> None:
-        p, layer, plan = self.problem, self.layer, self.plan
-        r, r_scale = self.pack(layer.weights("r"), plan.cells, plan.width)
-        proj, proj_scale = None, 1.0
+    def recur(self, from_input: cl.Buffer | None) -> None:
+        layer, plan, call = self.layer, self.plan, self.call
+        matrices = {"r": (layer.weights("r"), plan.cells, plan.width)}
         if layer.projects:
-            proj, proj_scale = self.pack(as_gates(layer.weights("proj")), plan.width // 4, plan.cells, own_cells=8)
+            matrices["proj"] = as_gates(layer.weights("proj")), plan.width // 4, plan.cells
+        if plan.fused:
+            matrices["w"] = layer.weights("w"), plan.cells, plan.x_width
+        packed, scale = {}, dict.fromkeys(("w", "r", "proj"), 1.0)
+        for name, (matrix, cells, depth) in matrices.items():
+            bits, scale[name] = split(matrix)
+            packed[name] = self.pack(bits, cells, depth, name == "proj")
         h, unprojected = state_scales(layer)
-        scales = np.array((r_scale, proj_scale, h, unprojected, 1 / h, 1 / unprojected), SCALES)[()]
-        state = scales, self.h_scales, self.h, plan.width, plan.rows, self.call.gave_up
-        arguments = *self.arguments, self.from_input, r, proj, *state
-        defines, stages = {"EXTRAS": extras(p), "PROJECTS": layer.projects}, p.t * (1 + layer.projects)
-        at_once = stages if self.persistent else 1
-        for first in range(0, stages, at_once):
-            self.launch("recur", plan, defines, *arguments, first, first + at_once, *self.counters)
+        scales = np.array((*scale.values(), h, unprojected, 1 / h, 1 / unprojected), SCALES)[()]
+        weights = self.gate_bias, call.constant(self.joined(packed)), self.cached_share(), scales
+        arguments = *self.staging, from_input, *weights, call.gave_up
+        for own in self.launches():
+            self.launch("recur", plan, {"EXTRAS": extras(self.problem), "PROJECTS": layer.projects}, *arguments, *own)
 
     def run(self) -> None:
         self.stage()
-        self.multiply_inputs()
-        self.recur()
+        self.recur(None if self.plan.fused else self.multiply_inputs())

@@ -10,7 +10,6 @@
 #include "cell.cl"
 
 #define BLOCK (WIDTH * GROUP)
-#define LN_EPS 1e-8f
 #define LOAD_FLOATS(at) LOAD_ALIGNED(f32, WIDTH, at)
 #define STORE_FLOATS(v, at) STORE_ALIGNED(f32, WIDTH, v, at)
 #define FIRST_CELL(block) ((block) * BLOCK + (int)get_local_id(0) * WIDTH)

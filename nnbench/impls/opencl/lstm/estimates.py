@@ -1,0 +1,82 @@
+"""Estimates a plan's time, in nanoseconds.
+
+The factors were fitted to some 800 timings on an H100. They are good to about 10%.
+"""
+
+import math
+
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.lstm.operands import line_length, plane_count
+from nnbench.impls.opencl.lstm.plans import Plan, input_plans, tile_count
+from nnbench.tensors.layout import ceil_div
+
+CACHE_BYTES = 24 << 20  # what the second cache surely keeps of weights that are read in every step
+MEMORY_RATE = 3000  # bytes in a nanosecond
+
+
+def line_time(p: Lstm, plan: Plan, kept_share: float = 0) -> float:
+    """For one line of a tile's depth."""
+    rows, columns = plan.tile_rows, plan.defines["COLUMNS"]
+    multiplying = rows * columns / (70 if p.dt == "f32" else 105)
+    return 76 + multiplying + 0.36 * rows + 0.6 * columns * (1 - kept_share)
+
+
+def wave_count(p: Lstm, plan: Plan, units: int) -> int:
+    return ceil_div(tile_count(p, plan.rows, plan.tile_rows, 4 * plan.cells, plan.defines["COLUMNS"]), units)
+
+
+def input_time(p: Lstm, plan: Plan, units: int) -> float:
+    waves, storing = wave_count(p, plan, units), 0.026 * plan.tile_rows * plan.defines["COLUMNS"] * plane_count(p.dt)
+    tile = 960 + plan.x_width // line_length(p.dt) * line_time(p, plan)
+    reading = p.directions * 4 * plan.cells * plan.x_width * 2 * plane_count(p.dt) / MEMORY_RATE
+    return 2300 + max(waves * tile, reading) + storing * (waves if plan.defines["CREWS"] == 1 else 1)
+
+
+def solo_time(p: Lstm, plan: Plan, units: int) -> float:
+    chunks, waves = plan.defines["CHUNKS"], ceil_div(math.prod(plan.groups), units)
+    return 3800 + p.t * (200 + 20 * waves * chunks**2 * plane_count(p.dt) + 75 * (waves - 1) * chunks)
+
+
+def resident_step(p: Lstm, plan: Plan) -> float:
+    d, planes, across = plan.defines, plane_count(p.dt), plan.groups[0]
+    own, tiles, warps, bands = d["CELLS"], d["TILES"], d["WARPS"], d["BANDS"]
+    crowding = max(ceil_div(warps, 4), 0.7 * planes)  # warps for each tensor core; in f32 one cannot keep it busy
+    chunk = 2.4 * (2 * planes - 1) * tiles * own * crowding + 12 * planes * (bands == 1)
+    summing = 0.61 * own * tiles * warps
+    from_h = 130 + chunk * d["CHUNKS"] + summing + 40 * d["RAGGED"] * (8 / warps) ** 2
+    from_x = plan.fused * (chunk * d["X_CHUNKS"] / 2 + (planes - 1) * (summing + 210))
+    missed = max(0, plan.streamed_bytes - CACHE_BYTES)
+    weights = 5.8 * d["KEPT"] + plan.streamed_bytes / (100 * across * p.directions) + missed / 5300
+    handing = 360 + 2.4 * across
+    loading = planes * min(8 * tiles, p.mb) / 64  # for each value of a row
+    projecting = bool(d["PROJ_CHUNKS"]) * (790 + 2.2 * loading * plan.cells)
+    if bands > 1:
+        return 1.3 * handing + bands * (from_h + from_x + weights) + 18 * own * (bands == tiles == 2) + projecting
+    uncached_inputs = not plan.fused and p.t * p.mb * plan.cells * planes > 1 << 20
+    return handing + loading * plan.width + from_h + from_x / 2 + weights + 110 * uncached_inputs + projecting
+
+
+def resident_time(p: Lstm, plan: Plan, units: int) -> float:
+    d, staged = plan.defines, plan.fused * plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width
+    start = 4400 + 12 * d["WARPS"] * (d["HELD"] + d["KEPT"]) + 0.53 * staged / math.prod(plan.groups)
+    return start + p.t * resident_step(p, plan)
+
+
+def streamed_time(p: Lstm, plan: Plan, units: int) -> float:
+    waves, length, kept = wave_count(p, plan, units), line_length(p.dt), plan.defines["KEPT"]
+    h_lines, lines = plan.width // length, (plan.width + plan.fused * plan.x_width) // length
+    updating = 0.13 * plan.tile_rows * plan.defines["COLUMNS"]
+    handing = 1500 + updating
+    from_step_to_step = handing + waves * h_lines * line_time(p, plan, min(1, kept / h_lines))
+    work = 80 + lines * line_time(p, plan, kept / lines) + 1.9 * updating * (plan.defines["CREWS"] == 1)
+    projecting = ("proj" in p.with_) * (0.77 * handing + plan.cells // length * line_time(p, plan))
+    return 5800 + p.t * (max(from_step_to_step, waves * work, plan.streamed_bytes / MEMORY_RATE) + projecting)
+
+
+def layer_time(p: Lstm, plan: Plan, units: int) -> float:
+    time = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}[plan.kernel](p, plan, units)
+    if not (plan.kernel == "resident" and plan.fused):
+        time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of stage.cl
+    if not plan.fused:
+        time += min(input_time(p, inputs, units) for inputs in input_plans(p, plan, units))
+    return time
