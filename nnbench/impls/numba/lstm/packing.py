@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 from nnbench.impls.numba.lstm.buffers import RUN
 from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.lstm.tiles import Engine
-from nnbench.impls.numba.simd.arithmetic import at_most
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
 
-STRIP = 8  # along the sums: so short that a transposition stays in the first cache
+STRIP = 128  # terms of a sum that are copied together, so that the transposition stays in the first cache
+SCATTERED_STRIP = 8  # where each lies in a cache line of its own
 
 
 class Packing(NamedTuple):
@@ -52,7 +52,7 @@ def put_weight(engine: Engine, place: Pointer, source: Pointer) -> None:
 
 
 @traced
-def pack_strip(plan: Packing, panel: Any, start: Any) -> None:
+def pack_strip(plan: Packing, panel: Any, start: Any, stop: Any) -> None:
     engine = Engine(plan.operand, plan.target.element, plan.columns)
     target = engine.skip(plan.target, panel * plan.target_depth)
 
@@ -63,13 +63,14 @@ def pack_strip(plan: Packing, panel: Any, start: Any) -> None:
             place = place_in_panel(engine, target, column, k + plan.target_start)
             put_weight(engine, place, plan.source + (row * plan.row_stride + k * plan.depth_stride))
 
-        branch(row >= 0, lambda: repeat(start, at_most(start + STRIP, plan.depth), 1, pack_one))
+        branch(row >= 0, lambda: repeat(start, stop, 1, pack_one))
 
     repeat(0, plan.columns, 1, pack_column)
 
 
 def pack(plan: Packing, task: int, _: int) -> None:
     first, last = share(plan.panels, task, plan.tasks)
+    strip = STRIP if plan.depth_stride == 1 else SCATTERED_STRIP
     for panel in range(first, last):
-        for start in range(0, plan.depth, STRIP):
-            pack_strip(plan, panel, start)
+        for start in range(0, plan.depth, strip):
+            pack_strip(plan, panel, start, min(start + strip, plan.depth))
