@@ -16,8 +16,8 @@
 #endif
 #define EACH_PIECE _Pragma("unroll 1") for (; count > 0; count--, src += src_step, dst += dst_step)
 #define SHORT_PIECES(n) \
-    if (width == n) EACH_PIECE MOVE(n, 0); \
-    else if (width < 2 * n) EACH_PIECE { MOVE(n, 0); MOVE(n, width - n); }
+    if (n <= 4 && width == n) EACH_PIECE MOVE(n, 0); \
+    else if (1 < n && n < LONG_MOVE && width < 2 * n) EACH_PIECE { MOVE(n, 0); MOVE(n, width - n); }
 
 BODY copy_pieces(const global Src *src, global Dst *dst, float scale, long width, Index count, long src_step,
                  long dst_step) {

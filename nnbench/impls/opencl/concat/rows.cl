@@ -60,7 +60,8 @@ INLINE char16 picked(char16 v, char16 picks) {
 
 // Rows of up to 16 bytes are shuffled together, as many as a vector holds. Returns how many of `rows` are done:
 // the last are left, since their vectors would reach beyond.
-INLINE Index weave(Index first, Index rows, TENSORS, Shape shape) {
+INLINE Index weave(Index first, Index rows, const global Src *pool, global Dst *dst, const global Segment *segments,
+                   Shape shape) {
     const int row = shape.row.by * SIZE(SRC), together = 16 / row;
     char16 picks[16];
     for (int s = 0; s < shape.sources; s++) {
@@ -92,7 +93,7 @@ BODY copy_range(Index at, TENSORS, Shape shape) {
         Place place = place_of(at, segments, shape);
         Index rows = place.column ? 1 : MOST(1, (end - at) / row);
         if (PLAIN && row * SIZE(SRC) <= 16 && rows > 16 * (WOVEN + 1)) {
-            at += row * weave(place.row, rows, pool, dst, segments, scales, shape);
+            at += row * weave(place.row, rows, pool, dst, segments, shape);
             continue;
         }
         rows = LEAST(rows, shape.rows_in_stripe);

@@ -19,6 +19,8 @@ contract:
   rules:
     - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ITEMS_PER_UNIT: 1536}}
     - {when: {rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
+    - {when: {size: 4, rows: 0, length: [0, 255]}, set: {ABREAST: 256}}
+    - {device: nvidia, when: {size: 4, rows: 0, length: [512, .inf]}, set: {GROUP: 512}}
     - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
     - {when: {size: [1, 2], rows: 1, length: [1, 8]}, set: {LOADS: 8}}
     - {device: nvidia, when: {length: [32768, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}

@@ -12,6 +12,8 @@ from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import ceil_div, round_up
 
 SERIAL_WIDTH = 8
+SHORT_ROW = 32  # vectors; longer rows are read one at a time, which the prefetcher follows better
+MANY_VECTORS = 4096  # that are worth the time to compile a second, wider loop
 
 
 class Team(NamedTuple):
@@ -70,6 +72,7 @@ def plan_serial(folded: Folded, knobs: Values, device: ClDevice) -> Plan:
     depth = share if rows else knobs["DEPTH"] * max(1, 64 // together)
     gathers = not rows and folded.kept[0][1] != 1
     defines: dict[str, object] = {"GROUP": 1, "WIDTH": width, "ROWS": rows, "GATHERS": gathers, "STRIP": knobs["STRIP"]}
+    defines["MANY"] = slots * steps * vectors >= MANY_VECTORS and not (rows and per_run > SHORT_ROW)
     stride = width if rows else folded.stride
     shape = (steps, share, stride, divisor(per_run), divisor(groups), together, depth, folded.kept[0][1])
     return Plan(defines, kept, width, results if rows else line, slots, groups, ceil_div(steps, share), shape)

@@ -1,7 +1,6 @@
 // The serial form. An item keeps a strip of up to STRIP running vectors, and reads memory in its own order.
-// GATHERS: the lanes of a vector are `lane_stride` apart.
+// GATHERS: the lanes of a vector are `lane_stride` apart. MANY: there are enough vectors to take several at once.
 
-#define SHORT_ROW 32  // vectors; longer rows are read one at a time, which the prefetcher follows better
 #define PREFETCH 4096  // bytes ahead in a row
 
 #if GATHERS
@@ -41,19 +40,19 @@ INLINE Terms take_steps(Terms total, const global Src *src, Index at, Index coun
     return total;
 }
 
-#if ROWS
-// Whole vectors of WIDTH short rows at once, and then `tail` elements of each. No vector may reach beyond src.
-INLINE void take_rows(Terms *totals, const global Src *src, const Index *offsets, Index count, Index tail, Shape shape,
-                      Norm norm) {
+#if MANY
+// `count` steps of WIDTH running vectors at once, and then `tail` elements. No vector may reach beyond src.
+INLINE void take_abreast(Terms *totals, const global Src *src, const Index *offsets, Index count, Index tail,
+                         Shape shape, Norm norm) {
     Terms own[WIDTH];
     UNROLL for (int j = 0; j < WIDTH; j++) own[j] = totals[j];
-    _Pragma("unroll 1") for (; count > 0; count--, src += WIDTH) {
+    _Pragma("unroll 1") for (; count > 0; count--, src += ROWS ? WIDTH : shape.stride) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
             Terms terms = terms_at(src + offsets[j], shape, norm);
             own[j] = COMBINE(own[j], terms);
         }
     }
-    if (tail) {
+    if (ROWS && tail) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
             Terms terms = terms_within(terms_at(src + offsets[j], shape, norm), 0, tail);
             own[j] = COMBINE(own[j], terms);
@@ -97,12 +96,13 @@ BODY reduce_strip(Index split, OUTPUTS, INPUTS) {
         Run run = runs[number];
         Index whole = ROWS ? run.length / WIDTH : run.length, vectors = LEAST(taken, whole - from);
         Index start = run.offset + from * shape.stride;
-        int n = 0;
-#if ROWS
         Index tail = is_within(whole - from, taken) ? run.length % WIDTH : 0;
-        for (; taken <= SHORT_ROW && n + WIDTH <= count; n += WIDTH) {
-            if (offsets[n + WIDTH - 1] + start + taken * WIDTH > shape.size) break;
-            take_rows(totals + n, src + start, offsets + n, vectors, tail, shape, norm);
+        int n = 0;
+#if MANY
+        for (; n + WIDTH <= count; n += WIDTH) {
+            long last = (long)offsets[n + WIDTH - 1] + start + (taken - 1) * shape.stride;
+            if (last + (WIDTH - 1) * (long)LANE_STRIDE >= shape.size) break;
+            take_abreast(totals + n, src + start, offsets + n, vectors, tail, shape, norm);
         }
 #endif
         for (; n < count; n++) {
