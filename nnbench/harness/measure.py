@@ -10,7 +10,8 @@ from nnbench.harness.trial import Trial
 from nnbench.settings import Settings
 from nnbench.tensors.layout import ceil_div
 
-SHORTEST_SAMPLE = 100e-6  # seconds; shorter kernels are timed in batches
+# Seconds; shorter kernels are timed in batches. On a CPU, to wake an OpenCL queue and wait for it costs a sample 25 us.
+SHORTEST_SAMPLE, SHORTEST_GPU_SAMPLE = 500e-6, 100e-6
 MOST_CALLS = 256  # in one batch
 LEAST_ROUNDS = 6  # the fewest whose extremes hold the median with 95% confidence
 PLANNED_ROUNDS = 24  # in the whole budget
@@ -81,9 +82,10 @@ class Timing:
         """Wakes the threads, fills the caches, and finds how many calls make a sample."""
         deadline = time.perf_counter() + seconds
         settled = self.rounds or self.settings.fix_times_per_prb or self.settings.cold_cache != "none"
+        shortest = SHORTEST_GPU_SAMPLE if self.trial.implementation.device.kind == "gpu" else SHORTEST_SAMPLE
         while True:
             # A sample has a cost of its own, so a call takes less in a longer one.
-            wanted = min(MOST_CALLS, math.ceil(SHORTEST_SAMPLE / max(self.sample(self.calls), 1e-9)))
+            wanted = min(MOST_CALLS, math.ceil(shortest / max(self.sample(self.calls), 1e-9)))
             if wanted > self.calls and not settled:
                 self.calls = wanted
             elif time.perf_counter() >= deadline:
