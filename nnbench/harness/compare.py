@@ -7,6 +7,7 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
+NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
 
 
@@ -22,7 +23,8 @@ def shares(got: Array, expected: Expected, type: str) -> Array:
     share: Array = got.astype(np.float64)
     share -= want
     np.abs(share, out=share)
-    share /= bound
+    # With a bound of 0, an exact hit would give NaN and need the closer look below. Only a copy's does.
+    share /= bound if expected.copied else np.maximum(bound, NEARLY_ZERO)
     if share.max(initial=0) <= 1:
         return share
     unsure = np.nonzero(~(share <= 1))
@@ -42,4 +44,4 @@ def worst_share(got: Array, expected: Expected, type: str) -> float:
     if whole.bound is None and same_bytes(flat, whole.value):
         return 0.0
     worst = in_slabs(lambda part: shares(flat[part], flattened(whole, part), type).max(initial=0), flat.size)
-    return min(float(max(worst)), BEYOND_ANY_BOUND)
+    return float(max(worst))

@@ -23,6 +23,7 @@ class Poison(NamedTuple):
 # As floats, FF is NaN and 7B a huge number; as signed integers they are -1 and nearly the greatest.
 # Inputs and outputs never get the same byte in one run, or a copy that overran both would leave no trace.
 POISONS = (Poison(0xFF, 0x7B), Poison(0x7B, 0xFF), Poison(0x00, 0x7B), Poison(0xFB, 0xFF))
+UNTOUCHED = {byte: bytes([byte]) * GUARD for poison in POISONS for byte in poison}
 
 
 class Rig:
@@ -33,7 +34,8 @@ class Rig:
         self.call: Call | None = None
         self.prepare_seconds = 0.0
         self.poison = POISONS[0]
-        self.given: Arrays = {}
+        self.fixed = [name for name, spec in problem.inputs.items() if spec.role == "fixed"]
+        self.given: Arrays = {}  # of the fixed inputs, at the latest run
         self.snapshots: Arrays = {}  # what each input's `data` has to hold after a call
 
     def place(self, name: str, values: Array) -> None:
@@ -48,16 +50,15 @@ class Rig:
         self.snapshots[name] = values if stored_as_given and values.flags.c_contiguous else copied(tensor.data)
 
     def needs_prepare(self, inputs: Arrays) -> bool:
-        fixed = (name for name, spec in self.problem.inputs.items() if spec.role == "fixed")
         return self.call is None or not all(
-            inputs[name] is self.given[name] or same_bytes(inputs[name], self.given[name]) for name in fixed
+            inputs[name] is self.given[name] or same_bytes(inputs[name], self.given[name]) for name in self.fixed
         )
 
     def run(self, inputs: Arrays, poison: Poison) -> Arrays:
         self.poison, fresh = poison, self.needs_prepare(inputs)
         for name in self.problem.inputs:
             self.place(name, inputs[name])
-        self.given = {name: inputs[name] for name, spec in self.problem.inputs.items() if spec.role == "fixed"}
+        self.given = {name: inputs[name] for name in self.fixed}
         if fresh or self.call is None:
             self.enter("prepare")
             start = perf_counter()
@@ -109,9 +110,8 @@ class Rig:
 
 
 def check_guards(name: str, tensor: Tensor, poison: int) -> None:
-    untouched = bytes([poison]) * GUARD
     for side, guard, outwards in ("before", tensor.raw[:GUARD], -1), ("after", tensor.raw[-GUARD:], 1):
-        if guard.tobytes() != untouched:
+        if guard.tobytes() != UNTOUCHED[poison]:
             hit = np.flatnonzero(guard[::outwards] != poison) // tensor.dtype.itemsize + 1
             raise Failure(f"out-of-bounds write: elements {hit[0]}..{hit[-1]} {side} {name} were written")
 

@@ -18,12 +18,16 @@ DTYPES: dict[str, np.dtype[Any]] = {
 
 def convert(values: ArrayLike, type: str) -> Array:
     """Round to nearest even. Integer types saturate, and take NaN as 0. No copy is made if the type is right."""
-    array, dtype = np.asarray(values), DTYPES[type]
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore", invalid="ignore"):
-        if type in FLOATS:
-            return array.astype(dtype)
-        wide = array.astype(np.float64)
+    array = np.asarray(values)
+    return array if array.dtype == DTYPES[type] else cast(array, type)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def cast(array: Array, type: str) -> Array:
+    if type in FLOATS:
+        return array.astype(DTYPES[type])
+    wide = array.astype(np.float64)
+    if array.dtype.kind not in "iu":
         wide[np.isnan(wide)] = 0
-        return np.clip(np.rint(wide, out=wide), TYPES[type].least, TYPES[type].greatest, out=wide).astype(dtype)
+        np.rint(wide, out=wide)
+    return wide.clip(float(TYPES[type].least), float(TYPES[type].greatest), out=wide).astype(DTYPES[type])

@@ -72,6 +72,8 @@ def copy_into(target: Array, source: Array) -> None:
 
 def copied(source: Array) -> Array:
     """A contiguous copy."""
+    if source.size <= SLAB:
+        return source.copy()
     target = np.empty(source.shape, source.dtype)
     copy_into(target, source)
     return target

@@ -29,15 +29,19 @@ class Tensor:
         self.dtype = DTYPES[spec.type]
         self.raw = aligned_bytes(spec.stored_bytes + 2 * GUARD)
         self.data: Array = self.raw[GUARD:-GUARD].view(self.dtype)
+        self._by_terms: Array | None = None
 
     def by_terms(self) -> Array:
         """A view with one axis per term, in logical order. Without blocks, it is the logical tensor itself."""
-        terms, size = self.layout.logical_terms, self.dtype.itemsize
-        shape = [term.extent for term in terms]
-        if 0 in shape:
-            return np.empty(shape, self.dtype)
-        strides = [term.stride * size for term in terms]
-        return np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * size, strides)
+        if self._by_terms is None:
+            terms, size = self.layout.logical_terms, self.dtype.itemsize
+            shape, strides = [term.extent for term in terms], [term.stride * size for term in terms]
+            self._by_terms = (
+                np.empty(shape, self.dtype)
+                if 0 in shape
+                else np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * size, strides)
+            )
+        return self._by_terms
 
     def read_padded(self) -> Array:
         """A copy in logical order that keeps the padding at the end of each blocked axis."""

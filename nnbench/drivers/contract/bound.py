@@ -1,6 +1,5 @@
 """How far a reduction that accumulates in f32, in any order, may lie from the reference."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -81,20 +80,25 @@ def survey(rows: Array, to_terms: Callable[[Array], Array]) -> Survey:
 
 def least_positive(magnitudes: Array) -> float:
     bits = (magnitudes.view(np.uint32) - np.uint32(1)).min(initial=0x7F7FFFFF)  # 0 wraps around
-    return float((bits + np.uint32(1)).view(np.float32))
+    return np.float64((bits + np.uint32(1)).view(np.float32))  # whose power overflows without an exception
 
 
-def grain(piece: Array) -> tuple[float, float]:
+def grain(rows: Array) -> tuple[float, float]:
     """The least magnitude above 0; and a number such that a power of two, no smaller, divides every element."""
-    magnitudes = np.abs(piece.astype(np.float32, copy=False))
-    bits = magnitudes.view(np.uint32)
-    lowest_bits = magnitudes - (bits & (bits - np.uint32(1))).view(np.float32)
-    return least_positive(magnitudes), least_positive(lowest_bits)
+
+    def of_piece(piece: Array) -> tuple[float, float]:
+        magnitudes = np.abs(piece.astype(np.float32, copy=False))
+        bits = magnitudes.view(np.uint32)
+        lowest_bits = magnitudes - (bits & (bits - np.uint32(1))).view(np.float32)
+        return least_positive(magnitudes), least_positive(lowest_bits)
+
+    leasts, quanta = zip(*in_pieces(of_piece, rows), strict=True)
+    return min(leasts), min(quanta)
 
 
 def sum_error(problem: Contract, rows: Array, found: Survey) -> Array:
     is_float, power = problem.sdt in FLOATS, problem.power
-    least, quantum = np.min(in_pieces(grain, rows), 0) if is_float else (1, 1)
+    least, quantum = grain(rows) if is_float else (1, 1)
     error: Array = F32_UNIT * found.highest * (found.roundings + (problem.sdt == "s32") + (power == 2))
     # Multiples of one quantum add up without rounding, unless a mean divides each of them first.
     if power in (1, 2) and not (problem.alg == "mean" and is_float):
@@ -134,7 +138,7 @@ def multiplied(problem: Contract, rows: Array) -> tuple[Array, Array]:
     error: Array = np.abs(value) * np.expm1(F32_UNIT * found.terms * (2 if problem.sdt == "s32" else 1))
     # In some order a partial product would leave f32's range, and anything could follow.
     error[found.highest + np.abs(found.total) > 2 * F32_EXPONENTS] = np.inf
-    if problem.sdt in FLOATS and np.min(in_pieces(grain, rows), 0)[0] < TYPES[problem.sdt].tiny:
+    if problem.sdt in FLOATS and grain(rows)[0] < TYPES[problem.sdt].tiny:
         error += np.abs(value) * ((rows != 0) & (np.abs(rows) < TYPES[problem.sdt].tiny)).any(1)
     return value, error
 
@@ -150,7 +154,7 @@ def reduced(problem: Contract, rows: Array) -> Array:
 
 def expected(problem: Contract, inputs: Arrays) -> dict[str, Expected]:
     all_rows, dims, exact = ref.as_rows(problem, inputs["src"]), problem.dst_dims, is_exact(problem)
-    value, bound = np.empty(math.prod(dims), DTYPES[problem.ddt] if exact else np.float64), np.empty(math.prod(dims))
+    value, bound = np.empty(len(all_rows), DTYPES[problem.ddt] if exact else np.float64), np.empty(len(all_rows))
 
     def work(part: slice) -> None:
         rows = np.asfortranarray(all_rows[part]) if problem.length < LANES else all_rows[part]  # for long inner loops
