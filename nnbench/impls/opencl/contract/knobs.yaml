@@ -22,7 +22,7 @@ contract:
     - {when: {size: 4, rows: 0, length: [0, 255]}, set: {ABREAST: 256}}
     - {device: nvidia, when: {size: 4, rows: 0, length: [512, .inf]}, set: {GROUP: 512}}
     - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
-    - {when: {size: [1, 2], rows: 1, length: [1, 8]}, set: {LOADS: 8}}
+    - {when: {size: [1, 2], rows: 1, length: [1, 3]}, set: {LOADS: 8}}
     - {device: nvidia, when: {length: [32768, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}
     - {when: {elements: [0, 6000000]}, set: {GROUP: 256, ITEMS_PER_UNIT: 512}}
     - {device: nvidia, when: {elements: [0, 6000000], rows: 0}, set: {GROUP: 512, LOADS: 8, ABREAST: 64}}
