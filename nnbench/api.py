@@ -92,8 +92,8 @@ def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation
 
 def records_of(plan: Plan) -> list[Record]:
     with ExitStack() as stack:
-        if plan.workers == 1:
-            plan.lanes = [LocalLane(worker := own_worker())]
+        if plan.workers in (None, 1):
+            plan.workers, plan.lanes = 1, [LocalLane(worker := own_worker())]
             stack.push(lambda failure, *_: worker.stop() if failure and failure is not UsageError else None)
         return list(plan.start(stack, warnings.warn))
 

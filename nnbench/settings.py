@@ -62,8 +62,8 @@ class Settings:
     max_ms_per_prb: float = 500.0
     fix_times_per_prb: int = 0
     cold_cache: str = "none"
-    only_gpus: bool = False  # whether every implementation runs on one
-    gpu_lock: str = ""  # the file through which several workers share it in mode P
+    device_kinds: frozenset[str] = frozenset()  # on which the implementations run
+    gpu_lock: str = ""  # the file through which several workers share a GPU in mode P
 
     def words(self) -> list[str]:
         """The options that a repro line needs, apart from --impl."""

@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from helpers import ROOT, nnbench
+
+from nnbench.api import plan_of
 
 # The number of channels says how it misbehaves.
 PLUG_IN = """
@@ -178,6 +180,19 @@ def test_jobs_and_merged_shards_give_the_same_records_in_the_same_order():
     nnbench("report", "part2.jsonl", "part1.jsonl", "--report=merged.jsonl")
     assert len(records("one.jsonl")) == 2 * len(records("part1.jsonl")) == 18
     assert outcomes("one.jsonl") == outcomes("three.jsonl") == outcomes("merged.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("options", "count", "workers"),
+    [("--impl=numba", 500, 3), ("--impl=numba", 499, 1), ("--impl=numba --jobs=1", 500, 1), ("--impl=numpy", 500, 1)],
+)
+def test_a_long_check_of_our_kernels_takes_every_core(options, count, workers, monkeypatch):
+    monkeypatch.setattr("nnbench.cli.plan.thread_count", lambda: 3)
+    plan = plan_of(f"{options} --fill=random --concat {' 2x3:2x5' * count}", ())
+    with ExitStack() as stack:
+        found = [(record.index, record.status) for record in plan.start(stack, print)]
+    assert len(plan.lanes) == workers
+    assert found == [(index, "PASSED") for index in range(count)]
 
 
 def test_a_cluster_gets_the_files_and_outlives_a_worker(tmp_path_factory, monkeypatch):

@@ -57,7 +57,7 @@ def command(
     table, crashed = AuditTable(all_subjects(jobs), every_pair), False
     with ExitStack() as stack:
         log = stack.enter_context(replacing(pairs)) if pairs else None
-        results = audit_jobs(jobs, settings, local_lanes(options["jobs"], stack), every_pair)
+        results = audit_jobs(jobs, settings, local_lanes(options["jobs"] or 1, stack), every_pair)
         bar = click.progressbar(results, len(jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
         for job, record, findings in stack.enter_context(bar):
             repro, type = job.repro_line(None, settings), source_type(job)

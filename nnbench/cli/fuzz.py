@@ -49,7 +49,7 @@ def command(
     elements: int,
     output: Path,
     to_shrink: int,
-    jobs: int,
+    jobs: int | None,
     **options: Any,
 ) -> int:
     settings = make_settings(**options)
@@ -68,7 +68,7 @@ def command(
                 return
 
     with Console("fuzz") as console, ExitStack() as stack:
-        lanes, shrinker = local_lanes(jobs, stack), stack.enter_context(Worker())
+        lanes, shrinker = local_lanes(jobs or 1, stack), stack.enter_context(Worker())
         settings = usable(lanes[0], settings, warn)
         console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)

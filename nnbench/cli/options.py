@@ -92,7 +92,6 @@ check_options = stacked(
 )
 jobs_option = click.option(
     "--jobs",
-    default=1,
     type=click.IntRange(1, 1024),
     metavar="N",
     help="Checks in N processes. Timing on a CPU uses one.",

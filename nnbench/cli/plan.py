@@ -12,16 +12,18 @@ from typing import TYPE_CHECKING, Any
 from nnbench.cli.options import make_settings, parse_names
 from nnbench.errors import UsageError, complaining
 from nnbench.job import Job
+from nnbench.machine import thread_count
 from nnbench.record import FAILURES, Record
 from nnbench.report.files import Reports, check_report_paths, is_jsonl
 from nnbench.report.jsonl import read_records
 from nnbench.script.expand import parse_jobs
-from nnbench.settings import Impl, Settings
+from nnbench.settings import OWN_KERNELS, Impl, Settings
 
 if TYPE_CHECKING:
     from nnbench.runner.lanes import Lane
 
 FAST_BUDGET_MS = 10
+LONG_CHECK, MOST_WORKERS = 500, 8  # problems that repay the start of more workers; and those, unless asked for
 Warn = Callable[[str], None]
 
 
@@ -48,7 +50,7 @@ class Plan:
     read_jobs: Callable[[], list[Job]]
     settings: Settings
     shard: slice
-    workers: int
+    workers: int | None
     cluster: str | None
     shrink: bool
     report_paths: Sequence[Path]
@@ -84,12 +86,12 @@ class Plan:
         from nnbench.runner.run import local_lanes
 
         timing_cpu = self.settings.mode == "P" and self.settings.engine.kind != "gpu"
-        self.lanes = self.lanes or local_lanes(1 if timing_cpu else self.workers, stack)
+        self.lanes = self.lanes or local_lanes(1 if timing_cpu else self.workers or 1, stack)
         if isinstance(first := self.lanes[0], LocalLane):
             first.warm_up(self.settings)
 
     def open_devices(self, stack: ExitStack, warn: Warn) -> None:
-        from nnbench.runner.run import usable
+        from nnbench.runner.run import local_lanes, usable
 
         if self.settings.dump:
             with complaining("write to", self.settings.dump):
@@ -100,11 +102,20 @@ class Plan:
             self.lanes = [ClusterLane(self.cluster, self.settings, stack)]
         timed = self.settings.mode == "P"
         self.settings = usable(self.lanes[0], self.settings, warn)
-        if timed and not self.settings.only_gpus:  # the processor is a device that is timed
+        if timed and self.settings.device_kinds != {"gpu"}:  # the processor is a device that is timed
             del self.lanes[1:]
         if timed and len(self.lanes) > 1:
             lock = stack.enter_context(tempfile.NamedTemporaryFile(prefix="nnbench-"))  # noqa: SIM115
             self.settings = replace(self.settings, gpu_lock=lock.name)
+        if self.takes_all_cores:
+            self.lanes += local_lanes(min(thread_count(), MOST_WORKERS), stack)[1:]
+
+    @property
+    def takes_all_cores(self) -> bool:
+        """Only our own kernels are known to run side by side, and a GPU's memory is not planned for."""
+        settings, by_default = self.settings, not (self.workers or self.cluster)
+        ours = all(impl.source in OWN_KERNELS for impl in settings.impls) and settings.device_kinds == {"cpu"}
+        return by_default and ours and settings.mode == "C" and len(self.indices) >= LONG_CHECK
 
     def listed(self) -> Iterator[Record]:
         for index in self.indices:
@@ -151,7 +162,7 @@ def make_plan(
     dump: Path | None,
     start: int,
     shard: str,
-    jobs: int,
+    jobs: int | None,
     cluster: str | None,
     shrink: bool,
     resume: bool,

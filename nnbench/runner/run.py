@@ -38,7 +38,7 @@ def usable(lane: Lane, settings: Settings, warn: Callable[[str], None]) -> Setti
             warn(f"going on without {impl.name}: {found}")
     if not kept:
         raise UsageError("no implementation can run on this machine")
-    return replace(settings, impls=tuple(kept), only_gpus=set(kept.values()) == {"gpu"})
+    return replace(settings, impls=tuple(kept), device_kinds=frozenset(kept.values()))
 
 
 def run_tickets(tickets: Iterable[Ticket], lanes: Sequence[Lane]) -> Iterator[Record]:
