@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.boxes import Loop, axis_terms, other_loops, pieces
+from nnbench.impls.numba.simd.host import LAST_CACHE
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, ceil_div, round_up
 
 TILE = 768  # elements; with its scratch arrays, a tile should stay in the first cache
-# Elements in all slices of a window. Forward is bound by memory, and gains more from long runs than from the cache.
-FORWARD_RING, BACKWARD_RING = 16384, 3072
+# Elements in all slices of a window. Where memory sets the pace, long runs gain more than the first cache does.
+BACKWARD_RING, NEAR_RING, FAR_RING = 2048, 4096, 16384
 SHORTEST_RUN = 128  # contiguous elements, below which memory is slow to fetch
 
 
@@ -155,5 +156,6 @@ def tiling(layout: Layout, axes: Dims, below: int, above: int, backward: bool) -
     blocked = any(len(axis_terms(layout, axis)) > 1 for axis in axes)
     long_channels = len(windows) == 1 and not blocked and loops[0].source == 1 and loops[0].extent > SHORTEST_RUN
     if long_channels and windows[0].size * SHORTEST_RUN > 4 * TILE:
-        return sliced_tiling(windows[0], loops, BACKWARD_RING if backward else FORWARD_RING)
+        forward_ring = FAR_RING if 8 * layout.size > LAST_CACHE else NEAR_RING
+        return sliced_tiling(windows[0], loops, BACKWARD_RING if backward else forward_ring)
     return whole_tiling(windows, loops, blocked, layout.size)
