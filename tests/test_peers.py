@@ -124,6 +124,12 @@ def test_a_peers_openmp_leaves_the_worker_all_its_cores(peer, tmp_path):
     assert f"SKIPPED ({len(os.sched_getaffinity(0))} cores)" in done.stdout
 
 
+def test_onednn_does_not_disturb_another_library_in_its_worker():
+    run("onednn", "--concat 1x1:1x1")
+    done = command("--impl=numba,onednn", "--jobs=2", "--lstm", "t2sic8", "t2sic9", "t2sic10")
+    assert done.returncode == 0, done.stdout
+
+
 def test_staging_copies_only_a_layout_that_the_library_lacks():
     tensors = {name: Tensor(spec) for name, spec in Lrn(tag="nhwc", ic=3, ih=2, iw=4).tensors.items()}
     values = np.arange(48, dtype=np.float32).reshape(2, 3, 2, 4)

@@ -1,6 +1,10 @@
 """What runs inside a worker. The harness is imported there, and never by the runner."""
 
+import ctypes
+import os
 import traceback
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nnbench.drivers.base import Problem
@@ -14,9 +18,13 @@ from nnbench.settings import Settings
 board: StageBoard
 
 
-def open_board(path: str) -> None:
+def start(board_path: str) -> None:
     global board
-    board = StageBoard(path)
+    board = StageBoard(board_path)
+    # A libdnnl may need the newer C++ runtime that lies beside it. Once NumPy has loaded the system's, it is too late.
+    if dnnl := os.environ.get("NNBENCH_ONEDNN"):
+        with suppress(OSError):
+            ctypes.CDLL(str(Path(dnnl).parent / "libstdc++.so.6"))
 
 
 def open_device(number: int, settings: Settings) -> Device | str:

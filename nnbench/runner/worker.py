@@ -15,7 +15,7 @@ import platformdirs
 from nnbench.machine import thread_count
 from nnbench.runner.process import Process, ProcessEnded
 from nnbench.runner.stage import Stage, StageBoard
-from nnbench.runner.tasks import open_board
+from nnbench.runner.tasks import start
 
 Result = TypeVar("Result")
 POLL_SECONDS = 0.1
@@ -76,7 +76,7 @@ class Worker:
         if self.process is None:
             self.board.post(-1, None, "start")
             self.process = Process(os.environ | self.environment)
-            self.process.submit(open_board, self.board_file.name)
+            self.process.submit(start, self.board_file.name)
         return self.process.submit(task, *arguments)
 
     def has_ended(self, future: Future[Any], timeout: float) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 import ctypes.util
 import os
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_int, c_long, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from itertools import count, takewhile
 
@@ -13,20 +13,6 @@ from nnbench.errors import Unavailable, Unsupported
 REMEDY = "install oneDNN 3 (conda install -c conda-forge onednn), or set NNBENCH_ONEDNN to the path of libdnnl"
 UNIMPLEMENTED = 3  # dnnl_status_t
 CPU, IN_ORDER = 1, 1
-NEW_NAMESPACE = c_long(-1)  # LM_ID_NEWLM
-
-
-def load(path: str) -> ctypes.CDLL:
-    """NumPy has loaded the system's C++ runtime by now. A libdnnl that brings a newer one needs its own namespace."""
-    try:
-        return ctypes.CDLL(path)
-    except OSError:
-        dlmopen = getattr(ctypes.CDLL(None), "dlmopen", None)  # glibc's
-        if dlmopen:
-            dlmopen.restype = c_void_p
-            if handle := dlmopen(NEW_NAMESPACE, os.fsencode(path), os.RTLD_NOW):
-                return ctypes.CDLL(path, handle=handle)
-        raise
 
 
 @cache
@@ -35,7 +21,7 @@ def library() -> ctypes.CDLL:
     if not path:
         raise Unavailable(f"libdnnl was not found; {REMEDY}")
     try:
-        dnnl = load(path)
+        dnnl = ctypes.CDLL(path)
         dnnl.dnnl_version.restype = POINTER(c_int * 3)
     except (OSError, AttributeError) as error:
         raise Unavailable(f"{error}; {REMEDY}") from None
