@@ -57,6 +57,11 @@ class Problem(ABC):
     def trivial(self) -> bool:
         """Whether zeros or a copy of the input are the right answer whatever the data."""
 
+    @property
+    def rounds_evenly(self) -> bool:
+        """Whether the bound is too wide to show truncation, but on random data right results fall on both sides."""
+        return False
+
     def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
         """Some inputs are sizes rather than data."""
         return self.trivial

@@ -9,6 +9,8 @@ from nnbench.tensors.types import FLOATS, TYPES
 
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
+VOTES = range(48, 4096)  # results that tell which way a kernel rounds
+LEANING = 0.9  # of 48 fair votes, so many agree once in 10^9 times
 
 
 def flattened(expected: Expected, part: slice) -> Expected:
@@ -45,3 +47,11 @@ def worst_share(got: Array, expected: Expected, type: str) -> float:
         return 0.0
     worst = in_slabs(lambda part: shares(flat[part], flattened(whole, part), type).max(initial=0), flat.size)
     return float(max(worst))
+
+
+def is_truncated(got: Array, expected: Expected, type: str) -> bool:
+    """Whether nearly all of the larger results fall short of the reference."""
+    places = slice(None, None, got.size // VOTES.stop | 1)
+    got, want = np.abs(got.flat[places].astype(np.float64)), np.abs(expected.value.flat[places])
+    votes = (got != want) & (want > max(want.mean() if want.size else 0, TYPES[type].tiny))
+    return TYPES[type].size == 2 and votes.sum() >= VOTES.start and (got < want)[votes].mean() > LEANING

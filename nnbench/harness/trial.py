@@ -10,7 +10,7 @@ from typing import Any
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unsupported
 from nnbench.harness.calls import call_splitter
-from nnbench.harness.compare import worst_share
+from nnbench.harness.compare import is_truncated, worst_share
 from nnbench.harness.diagnose import diagnose
 from nnbench.harness.explain import explain
 from nnbench.harness.failure import Failure, exception_failure
@@ -116,6 +116,10 @@ class Trial:
         wrong = [name for name, share in used.items() if share > 1]
         if wrong and not self.failure:
             self.failure = self.mismatch(round, wrong, when)
+        if not wrong and round.fill == "random" and self.problem.rounds_evenly:
+            wrong = [n for n, got in self.outputs.items() if is_truncated(got, round.expected[n], specs[n].type)]
+            if wrong and not self.failure:
+                self.failure = Failure(f"mismatch: {wrong[0]} leans toward 0, as if truncated and not rounded{when}")
         self.rounds_passed += not wrong
         return not wrong
 

@@ -12,6 +12,8 @@ from nnbench.drivers.fills import Dice, integers, signed, sprinkle
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import FLOATS, TYPES
 
+FULL_NAN = np.uint64(2**63 - 1).view(np.float64)  # as CUDA makes it: rounding by an addition carries it over to 0
+
 
 def plain(problem: Concat, rng: Generator, count: int) -> Array:
     """Values that dst can tell apart."""
@@ -38,9 +40,11 @@ def edge_values(problem: Concat) -> Array:
     values += [tie + nudge for tie in ties for nudge in (2**-23, -(2**-23))]
     if problem.sdt not in FLOATS:
         return convert(np.outer(values, [1.0, -1.0]).ravel(), problem.sdt)
-    first = [np.nan] * (problem.ddt in FLOATS) + [np.inf]
+    first = [FULL_NAN, np.nan] * (problem.ddt in FLOATS) + [np.inf]
     if problem.sdt == problem.ddt and not problem.attr_scales:
         first += [-0.0, source.tiny / 4]
+    elif source.tiny < target.tiny:  # too small for the exponent of dst
+        first += [0.3 * target.tiny, target.tiny**3]
     finite = np.minimum(values, source.greatest)
     return convert([*first, *np.outer(finite, [1.0, -1.0]).ravel(), *np.negative(first)], problem.sdt)
 

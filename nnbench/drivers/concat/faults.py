@@ -89,6 +89,12 @@ def scaled_in_whole_vectors(p: Concat, inputs: Arrays) -> Arrays:
     return reference(p.but(attr_scales=kept), inputs)
 
 
+def nan_carried_over(p: Concat, values: Array) -> Array:
+    """bf16 is rounded by an addition to the bits."""
+    bits = values.astype(np.float32).view(np.uint32)
+    return np.where(np.isnan(values), ((bits + 0x7FFF) & 0xFFFF0000).view(np.float32), values)
+
+
 def is_scaled(p: Concat) -> bool:
     return any(scale != 1 and 0 not in shape for scale, shape in zip(p.scales, p.shapes, strict=True))
 
@@ -170,6 +176,13 @@ FAULTS = [
     rounding("NARROW", "a copy flushes subnormals", lambda p, x: flushed(x, p.ddt), is_copy),
     rounding("NAN", "a copy loses the sign of 0", lambda p, x: x + 0, is_copy),
     rounding("NAN", "NaN becomes 0", lambda p, x: np.where(np.isnan(x), 0, x), lambda p: {p.sdt, p.ddt} <= {*FLOATS}),
+    rounding("NAN", "rounding turns some NaNs into 0", nan_carried_over, lambda p: (p.sdt, p.ddt) == ("f32", "bf16")),
+    rounding(
+        "SATURATE",
+        "an exponent too small for f16 wraps around",
+        lambda p, x: np.where(np.abs(x) < 2**-30, x * 2**32, x),
+        lambda p: p.ddt == "f16" and p.sdt in ("f32", "bf16") and is_unscaled(p),
+    ),
     rounding("SATURATE", "integers wrap around", lambda p, x: wrapped(x, p.ddt), can_overflow),
     rounding(
         "SATURATE",

@@ -119,6 +119,14 @@ def products(rows: Rows, fill: str) -> Iterator[Array]:
             some, [min(some.source.greatest - 2, 49152)] * (3 if some.source.size > 1 else 5), some.anywhere()
         )
 
+    def vast(some: Rows) -> Array:
+        """A multiple of 2^64, which wraps around to 0."""
+        return with_factors(some, [2**22] * 3 if some.source.size > 1 else [64] * 11, some.anywhere())
+
+    def odd(some: Rows) -> Array:
+        """Within s32, but with more bits than f32 has."""
+        return with_factors(some, [32771, 32773] if some.source.size > 1 else [127, 125, 123, 121], some.anywhere())
+
     if fill == "random":
         yield near_one(rows) if rows.is_float and rows.problem.ddt in FLOATS else small(rows)
     elif fill == "sharp":  # among elements of -1, any one that is lost or doubled turns the sign
@@ -126,8 +134,12 @@ def products(rows: Rows, fill: str) -> Iterator[Array]:
         yield from (with_factors(rows, [3, 2, 2, 5], places) for places in rows.turns(PLACES // 4))
     elif fill == "extreme":
         yield from rows.alternate(huge, lambda some: some.mark(huge(some), np.full(some.count, some.length - 1), 0))
-    else:
+    elif not rows.is_float:
+        yield from rows.alternate(vast, odd)
+    else:  # a zero does not settle a product
         yield from rows.nonfinite(lambda some: some.whole(1))
+        if rows.is_small:
+            yield from rows.nonfinite(lambda some: some.mark(some.whole(1), some.anywhere(), 0))
 
 
 MAKERS = {

@@ -89,6 +89,10 @@ def nan_lost(where: slice) -> Compute:
     return reading(edit)
 
 
+def integer_product(p: Contract) -> bool:
+    return p.alg == "prod" and p.sdt not in FLOATS and p.length > 10
+
+
 def padded_length(p: Contract) -> int:
     return math.prod(p.inputs["src"].layout.padded_dims[axis] for axis in p.axes)
 
@@ -292,6 +296,33 @@ FAULTS = [
             )
         ),
         lambda p: p.alg == "sum" and can_overflow(p) and has_negatives(p) and p.length > 3,
+    ),
+    wrong(
+        "SATURATE", "a product wraps in 64 bits", from_rows(lambda p, x: x.astype(np.int64).prod(1)), integer_product
+    ),
+    wrong(
+        "NARROW",
+        "an integer product is taken in f32",
+        from_rows(lambda p, x: np.nan_to_num(x.astype(np.float32).prod(1))),
+        lambda p: integer_product(p) and p.ddt == "s32",
+    ),
+    wrong(
+        "SATURATE",
+        "the least integer is its own magnitude",
+        from_rows(lambda p, x: np.where(x == TYPES[p.sdt].least, x, np.abs(x)).sum(1)),
+        lambda p: p.alg == "l1" and p.sdt in ("s8", "s32") and p.length > 0,
+    ),
+    wrong(
+        "NAN",
+        "a product ends at its first 0",
+        from_rows(lambda p, x: np.where((x == 0).any(1), 0, x.prod(1))),
+        lambda p: floats(p) and p.alg == "prod" and p.length > 1,
+    ),
+    wrong(
+        "NAN",
+        "max, on the bits, loses a NaN whose sign is set",
+        reading(lambda p, x: np.where(np.isnan(x) & np.signbit(x), -np.inf, x)),
+        lambda p: floats(p) and p.alg == "max",
     ),
     wrong("NAN", "NaN is skipped", nan_lost(np.s_[:]), floats),
     wrong(

@@ -92,7 +92,7 @@ class Rows:
         """Rows take turns at holding NaN and the infinities, at the places that matter."""
         if not self.is_float or self.problem.ddt not in FLOATS:
             return
-        kinds = np.array([np.nan, np.inf, np.nan, -np.inf, np.nan])
+        kinds = np.array([np.nan, np.inf, -np.nan, -np.inf, np.nan])  # x86 makes NaNs with the sign set
         numbers = np.arange(round_up(len(kinds) if self.is_small else 2, self.count))
         places = landmarks(self.rng, self.length, numbers.size)
         for turn in numbers.reshape(-1, self.count):

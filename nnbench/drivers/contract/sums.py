@@ -146,6 +146,14 @@ def for_narrowing(rows: Rows) -> list[Callable[[Rows], Array]]:
     return [precise] if rows.source.size == 4 else []
 
 
+def whole_range(rows: Rows) -> Iterator[Array]:
+    """Integers: the least, which has no opposite; and rows of one sign, which overflow a lane of 16 or 24 bits."""
+    if rows.is_small and rows.has_sign:
+        yield rows.mark(rows.full(0), rows.anywhere(), rows.source.least)
+    if rows.source.size == 1 and rows.length > BURST:
+        yield rows.between(rows.source.greatest // 2, rows.source.greatest)
+
+
 def halves(rows: Rows) -> Array:
     """Results that lie between two integers."""
     return rows.mark(rows.full(0), rows.anywhere(), 2 * rows.rng.integers(1, 30, rows.count) + 0.5)
@@ -164,7 +172,7 @@ def sums(rows: Rows, fill: str) -> Iterator[Array]:
     elif fill == "sharp" and can_cancel:
         # A mean's quantum grows with the row, so that one element still moves dst by a normal number.
         quantum = power_of_two_below(min(max(1, 8 * n * rows.target.tiny * is_mean), rows.source.greatest / 4))
-        yield cancelling(rows, min(QUANTA / n / (32 if is_mean else 1), rows.source.greatest / quantum, 64), quantum)
+        yield cancelling(rows, min(QUANTA / n / (32 if is_mean else 1), rows.source.greatest / quantum, 2048), quantum)
         if is_mean and rows.is_small and rows.target.size == 2:  # a divisor that is off by one
             yield from islice(brink(rows), 1)
     elif fill == "sharp":
@@ -172,11 +180,13 @@ def sums(rows: Rows, fill: str) -> Iterator[Array]:
     elif fill == "extreme":
         signed = (partial(burst, undone=True), partial(burst, sign=-1))[: 1 + rows.is_small] if rows.has_sign else ()
         yield from rows.alternate(burst, *signed, *for_narrowing(rows)[: is_mean or rows.is_small])
-    elif rows.is_float and not floats:
+    elif not rows.is_float:
+        yield from whole_range(rows)
+    elif not floats:
         yield halves(rows)
-    elif floats:
+    else:
         yield from rows.nonfinite(walking)
-        if rows.is_float and rows.is_small and n > 1:
+        if rows.is_small and n > 1:
             yield rows.mark(rows.mark(walking(rows), rows.anywhere(), np.inf), rows.anywhere(), -np.inf)
 
 
@@ -201,4 +211,4 @@ def norms(rows: Rows, fill: str) -> Iterator[Array]:
         nothing = (lambda some: some.full(0),) * (rows.is_small or bool(rows.problem.eps))
         yield from rows.alternate(burst, *for_narrowing(rows), *nothing)
     else:
-        yield from rows.nonfinite(climbing)
+        yield from rows.nonfinite(climbing) if rows.is_float else whole_range(rows)

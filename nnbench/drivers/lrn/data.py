@@ -59,6 +59,7 @@ def generate(problem: Lrn, fill: str, dice: Dice) -> Iterator[Arrays]:
         src = impulses(problem, rng, 2 * math.sqrt(window), 0.5 / window)
     inputs = {"src": src, "diff_dst": gradient(problem, rng)} if problem.backward else {"src": src}
     if fill == "special" and problem.backward:
+        sprinkle(rng, src, np.array([0]), 0.25 if problem.k else 0)  # as after a ReLU: nothing may be divided by x
         sprinkle(rng, inputs["diff_dst"], np.array([np.nan]), 0.05 / window)
     elif fill == "special":
         finite_only = not (problem.alpha and problem.beta)  # where 0 times infinity has no agreed value

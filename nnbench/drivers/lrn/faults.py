@@ -91,6 +91,10 @@ def truncating(p: Lrn, inputs: Arrays) -> Arrays:
     return {name: truncated(values, p.dt) for name, values in reference(p, inputs).items()}
 
 
+def dividing_by_src(p: Lrn, inputs: Arrays) -> Arrays:
+    return {"diff_src": np.where(inputs["src"] == 0, np.nan, reference(p, inputs)["diff_src"])}
+
+
 def is_across(p: Lrn) -> bool:
     return p.alg == "across"
 
@@ -172,6 +176,7 @@ FAULTS = [
     Fault(
         "NARROW", "the result is truncated, not rounded", truncating, lambda p: is_16_bit_forward(p) and not p.trivial
     ),
+    Fault("NAN", "omega's power is taken as dst / src", dividing_by_src, lambda p: p.backward and p.k, probed=False),
     Fault(
         "NAN",
         "a NaN does not reach its neighbours",

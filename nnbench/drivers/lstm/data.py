@@ -235,9 +235,24 @@ def unsettle(problem: Lstm, inputs: Arrays) -> None:
     src[times >= lens] = np.nan  # nothing may read past a row's length
 
 
+def ending_loudly(problem: Lstm, inputs: Arrays) -> Arrays:
+    """Gates that may not saturate earlier do so in the last step, from where nothing can grow."""
+    src = inputs["src"].copy()
+    scale(src[0 if problem.dir == "rev" else -1], 200)
+    return inputs | {"src": src}
+
+
+def has_one_last_step(problem: Lstm) -> bool:
+    single = problem.l == problem.chain == problem.directions == 1 and "lens" not in problem.inputs
+    return single and "src" in problem.inputs and problem.t > 0
+
+
 def generate(problem: Lstm, fill: str, dice: Dice) -> Iterator[Arrays]:
     rng = dice.fresh(fill)
     if fill == "special":
         yield changing_inputs(problem, fill, rng) | all_weights(problem, rng, special=True)
-    else:
-        yield changing_inputs(problem, fill, rng) | dice.fixed(partial(all_weights, problem))
+        return
+    inputs = changing_inputs(problem, fill, rng) | dice.fixed(partial(all_weights, problem))
+    yield inputs
+    if fill == "sharp" and not problem.is_tame and has_one_last_step(problem):
+        yield ending_loudly(problem, inputs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.faults import Compute, Fault, Probe, Rule, always, as_if_plain, normal_inputs
+from nnbench.drivers.faults import Compute, Fault, Probe, Rule, always, as_if_plain, normal_inputs, truncated
 from nnbench.drivers.lstm import faulty_cells as cells
 from nnbench.drivers.lstm.activations import USUAL, Activation
 from nnbench.drivers.lstm.problem import Lstm
@@ -107,6 +107,14 @@ def reverse_from_the_end(p: Lstm, inputs: Arrays) -> Arrays:
 
 def time_reversed(p: Lstm, inputs: Arrays) -> Arrays:
     return reference(p, inputs | {"src": mirrored(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
+
+
+def truncating(p: Lstm, inputs: Arrays) -> Arrays:
+    return {name: truncated(values, p.outputs[name].type) for name, values in reference(p, inputs).items()}
+
+
+def naive_softplus(activation: Activation, x: Array, right: Array) -> Array:
+    return np.log1p(np.exp(x.astype(np.float32))) if activation.name == "softplus" else right
 
 
 def has(*optional: str) -> Rule:
@@ -250,6 +258,19 @@ FAULTS = [
     cell("NARROW", "the accumulators have 16 bits", cells.NarrowAccumulator, lambda p: is_16_bit(p) and p.slc >= 8),
     Fault("NARROW", "f32 activations are off by 1e-4", activating(lambda _, x, y: y * (1 + 1e-4)), is_f32),
     Fault("NARROW", "tanh is a cubic ratio, off by 0.02", activating(pade), lambda p: p.dt != "bf16"),
+    Fault(
+        "NARROW",
+        "the results are truncated, not rounded",
+        truncating,
+        lambda p: p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512,
+    ),
+    Fault(
+        "SATURATE",
+        "softplus is the logarithm of 1 + exp",
+        activating(naive_softplus),
+        lambda p: p.act[1].name == "softplus" and is_whole(p) and p.t and not p.clip and "ln" not in p.with_,
+        probed=False,
+    ),
     Fault(
         "SATURATE",
         "sigmoid and tanh are ratios of exponentials",

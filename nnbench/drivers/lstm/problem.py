@@ -104,6 +104,12 @@ class Lstm(Problem):
         """With no step; or with a single cell, whose normalisation leaves nothing of the input."""
         return self.t == 0 or ("ln" in self.with_ and self.dhc == 1)
 
+    @property
+    def rounds_evenly(self) -> bool:
+        """A clip, or a norm of few cells, makes many values alike, and so their roundings."""
+        varied = min(self.dhc, self.dic) >= 16 and not (self.clip or self.cell_clip or self.proj_clip)
+        return self.dt != "f32" and self.act == USUAL and varied
+
     def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
         return self.trivial or ("lens" in inputs and not inputs["lens"].any())
 
