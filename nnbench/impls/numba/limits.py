@@ -20,7 +20,8 @@ WIDE = 4 * LANES
 CHAINS = 12  # as many multiplications as any processor keeps in flight
 STREAMS = (1, 8)  # some prefetchers follow several streams better than one
 PRODUCTS = 100_000
-SECONDS = 0.008  # for each figure, and at least three calls
+SECONDS = 0.003  # for each figure, and at least two calls
+PASSES = 3  # over all sizes, since a shared machine has slow spells that last for seconds
 
 
 class Sweep(NamedTuple):
@@ -75,11 +76,13 @@ def product_kernel(plan: Sweep, task: int, _: int) -> None:
 
 def least_seconds(run: Callable[[], None]) -> float:
     call = Call(run)
-    calls = max(1, int(1e-4 / min(call.seconds(1), call.seconds(1))))
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < SECONDS:
-        times.append(call.seconds(calls))
-    return min(times) / calls
+    spent = least = call.seconds(1)
+    while True:
+        calls = max(1, int(1e-4 / least))
+        seconds = call.seconds(calls)
+        spent, least = spent + seconds, min(least, seconds / calls)
+        if spent >= SECONDS:
+            return least
 
 
 def best(steps: list[Step]) -> float:
@@ -99,12 +102,15 @@ def measure(_: Device) -> Limits:
         # One core may be nearer to the data than another, and takes more of many tasks.
         for tasks in {THREADS, 1 if size <= 1 << 20 else 8 * THREADS}:
             count = size // 4 // sides // tasks // (WIDE * max(STREAMS)) * WIDE * max(STREAMS)
-            plans = [Sweep(memory, memory if sides == 1 else target, count, n, way) for way in ways for n in STREAMS]
+            kinds = [(n, way) for way in ways for n in STREAMS if way != "memcpy" or n == 1]
+            plans = [Sweep(memory, memory if sides == 1 else target, count, *kind) for kind in kinds]
             rates.append(4 * sides * count * tasks / best([bind(sweep_kernel, plan, tasks) for plan in plans]))
         return max(rates)
 
-    read = {size: bandwidth(size, ("read",)) for size in WORKING_SETS}
-    copy = {size: bandwidth(size, ("store", "stream", "memcpy")) for size in WORKING_SETS}
+    read, copy = dict.fromkeys(WORKING_SETS, 0.0), dict.fromkeys(WORKING_SETS, 0.0)
+    for size in WORKING_SETS * PASSES:
+        read[size] = max(read[size], bandwidth(size, ("read",)))
+        copy[size] = max(copy[size], bandwidth(size, ("store", "stream", "memcpy")))
     products = Sweep(Pointer(floats[-1024:], "f32"), zeros(THREADS * CHAINS * LANES), PRODUCTS, 1, "")
     floats[-1024:] = 0.5
     rate = (

@@ -193,6 +193,9 @@ def splice(sources: list[Tensor], scales: Sequence[float], target: Tensor, axis:
     (rows, row_steps), (images, image_steps) = loops
     if rows < FEWEST_ROWS or min(image_steps) < CACHE_LINE:
         return []
+    plain = not any(tensor.layout.blocked for tensor in tensors)
+    if plain and row_steps[0] > 2 * CACHE_LINE and row_steps[0] % CACHE_LINE:
+        return []  # each column would store across two cache lines
     most = min(target.layout.terms[-1].extent, 16 if converts else CACHE_LINE // size)
     lanes, columns = next(((n, cut) for n in LANES if n <= most and (cut := cut_columns(tensors, axis, n))), (0, []))
     width, pieces = lanes * size, [piece for column in columns for piece in column[1:]]
