@@ -38,18 +38,18 @@ def rows_by_driver(records, impl):
 
 
 def summary(drivers, impl):
-    yield "| Driver | Problems | Mean ratio | Target | Met | Short | Slower |" + " PoCL's time over Numba's |" * (
-        impl == "numba"
-    )
-    yield "|---" * (7 + (impl == "numba")) + "|"
+    beside_pocl = impl == "numba" and all(cl for rows in drivers.values() for *_, cl in rows)
+    heading = "| Driver | Problems | Mean ratio | Target | Met | Short | Slower |"
+    yield heading + " PoCL's time over Numba's |" * beside_pocl
+    yield "|---" * (7 + beside_pocl) + "|"
     for driver, rows in drivers.items():
         compared = [(ours, ratio) for ours, _, ratio, _ in rows if ratio]
         at_limit = geometric_mean(ratio * NEAR_LIMIT / ours.limit_share for ours, ratio in compared)
         standings = [standing(ratio, ours.limit_share) for ours, _, ratio, _ in rows]
         cells = [driver, len(rows), f"{geometric_mean(ratio for _, ratio in compared):.2f}x"]
         cells += [f"{min(MEAN_TARGETS[driver], at_limit):.2g}x", *map(standings.count, ("met", "short", "slower"))]
-        if impl == "numba":
-            cells.append(f"{geometric_mean(cl.median_ms / ours.median_ms for ours, _, _, cl in rows if cl):.2f}")
+        if beside_pocl:
+            cells.append(f"{geometric_mean(cl.median_ms / ours.median_ms for ours, _, _, cl in rows):.2f}")
         yield f"| {' | '.join(map(str, cells))} |"
 
 

@@ -11,8 +11,7 @@ from nnbench.impls.numba.simd.host import CACHE_LINE, LAST_CACHE
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import task_count
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import ceil_div
-from nnbench.tensors.tensor import Tensor
+from nnbench.tensors.layout import Layout, ceil_div
 
 SLAB = 32 << 10  # bytes of the target
 STREAMED_ROW, HUGE_ROW, LONGEST_ROW = 256, 2 << 10, 128 << 10  # bytes
@@ -104,5 +103,5 @@ def copy_step(parts: Iterable[Part], target: Pointer, converts: bool = False) ->
     return [bind(copy_kernel, plan, tasks)._replace(plan=(plan, parts, target))]
 
 
-def zero_padding(tensor: Tensor) -> Part:
-    return Part(Pointer(ZEROS.code, tensor.type), list(padding_boxes(tensor.layout)))
+def zero_padding(layout: Layout, type: str) -> Part:
+    return Part(Pointer(ZEROS.code, type), list(padding_boxes(layout)))

@@ -58,4 +58,8 @@ def contract(problem: Contract, tensors: Tensors, _: Device) -> Callable[[], Non
     steps = reduce_steps(
         data_of(src), src.layout, problem.axes, operation_of(problem), problem.p, finish_of(problem), target
     )
-    return launcher(steps if in_place else steps + copy_step([zero_padding(dst), Part(target, boxes)], data_of(dst)))
+    return launcher(
+        steps
+        if in_place
+        else steps + copy_step([zero_padding(dst.layout, dst.type), Part(target, boxes)], data_of(dst))
+    )

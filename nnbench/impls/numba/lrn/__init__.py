@@ -55,5 +55,5 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
     )
     steps = [bind(lrn_kernel, plan, tasks)]
     if problem.k < SAFE_K or problem.beta > 8:
-        steps += copy_step([zero_padding(result)], data_of(result))
+        steps += copy_step([zero_padding(result.layout, result.type)], data_of(result))
     return launcher(steps)
