@@ -65,6 +65,10 @@ def truncated(values: Array, type: str) -> Array:
     return nearest
 
 
+def truncating(reference: Compute) -> Compute:
+    return lambda p, inputs: {name: truncated(x, p.outputs[name].type) for name, x in reference(p, inputs).items()}
+
+
 def flushed(values: Array, type: str) -> Array:
     return np.where(np.abs(values) < TYPES[type].tiny, values.dtype.type(0), values)
 

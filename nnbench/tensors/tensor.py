@@ -1,12 +1,11 @@
 """A tensor as implementations see it: stored elements between two guards."""
 
 from collections.abc import Mapping
-from ctypes import addressof, c_char
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnbench.tensors.arrays import DTYPES, Array, convert
+from nnbench.tensors.arrays import DTYPES, Array, convert, location_of
 from nnbench.tensors.layout import show_dims
 from nnbench.tensors.slabs import copied, copy_into
 from nnbench.tensors.spec import TensorSpec
@@ -17,7 +16,7 @@ ALIGNMENT = 128
 
 def aligned_bytes(count: int) -> Array:
     block = np.empty(count + ALIGNMENT, np.uint8)
-    start = -addressof(c_char.from_buffer(block.data)) % ALIGNMENT  # far quicker than block.ctypes
+    start = -location_of(block) % ALIGNMENT
     return block[start : start + count]
 
 

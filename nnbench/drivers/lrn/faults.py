@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.faults import Compute, Fault, Probe, as_if_plain, normal_inputs, rounded, shortened, truncated
+from nnbench.drivers.faults import Compute, Fault, Probe, as_if_plain, normal_inputs, rounded, shortened, truncating
 from nnbench.drivers.lrn.bound import taps
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.drivers.lrn.variants import Model, Window, in_type, separable
@@ -85,10 +85,6 @@ def partial_vector_copied(p: Lrn, base: Array) -> Array:
     scale = base**-p.beta
     scale.reshape(p.mb, p.ic, -1)[..., scale[0, 0].size // 8 * 8 :] = 1
     return scale
-
-
-def truncating(p: Lrn, inputs: Arrays) -> Arrays:
-    return {name: truncated(values, p.dt) for name, values in reference(p, inputs).items()}
 
 
 def dividing_by_src(p: Lrn, inputs: Arrays) -> Arrays:
@@ -174,7 +170,10 @@ FAULTS = [
         "NARROW", "omega is rounded to 16 bits", Model(omega=in_type), lambda p: is_16_bit_forward(p) and taps(p) > 1
     ),
     Fault(
-        "NARROW", "the result is truncated, not rounded", truncating, lambda p: is_16_bit_forward(p) and not p.trivial
+        "NARROW",
+        "the result is truncated, not rounded",
+        truncating(reference),
+        lambda p: is_16_bit_forward(p) and not p.trivial,
     ),
     Fault("NAN", "omega's power is taken as dst / src", dividing_by_src, lambda p: p.backward and p.k, probed=False),
     Fault(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.faults import Compute, Fault, Probe, Rule, always, as_if_plain, normal_inputs, truncated
+from nnbench.drivers.faults import Compute, Fault, Probe, Rule, always, as_if_plain, normal_inputs, truncating
 from nnbench.drivers.lstm import faulty_cells as cells
 from nnbench.drivers.lstm.activations import USUAL, Activation
 from nnbench.drivers.lstm.problem import Lstm
@@ -107,10 +107,6 @@ def reverse_from_the_end(p: Lstm, inputs: Arrays) -> Arrays:
 
 def time_reversed(p: Lstm, inputs: Arrays) -> Arrays:
     return reference(p, inputs | {"src": mirrored(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
-
-
-def truncating(p: Lstm, inputs: Arrays) -> Arrays:
-    return {name: truncated(values, p.outputs[name].type) for name, values in reference(p, inputs).items()}
 
 
 def naive_softplus(activation: Activation, x: Array, right: Array) -> Array:
@@ -261,7 +257,7 @@ FAULTS = [
     Fault(
         "NARROW",
         "the results are truncated, not rounded",
-        truncating,
+        truncating(reference),
         lambda p: p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512,
     ),
     Fault(

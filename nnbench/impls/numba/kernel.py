@@ -23,13 +23,12 @@ from numba.core.ccallback import CFunc
 from nnbench.impls.numba.simd.tracing import PlanType, traced
 from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, builder, constant
 from nnbench.paths import cache_folder
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.arrays import location_of
 from nnbench.tensors.tensor import Tensor, aligned_bytes
 
 Kernel = Callable[[Any, int, int], None]
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 NUMPY_TYPES = {"f32": np.float32, "f64": np.float64, "s32": np.int32, "s64": np.int64, "u8": np.uint8}
-NOTHING: Any = ctypes.c_char * 0  # fits any buffer, even an empty one
 
 # For a kernel's helpers that have loops of their own.
 subroutine = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
@@ -37,11 +36,6 @@ subroutine = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrap
 
 def data_of(tensor: Tensor) -> Pointer:
     return Pointer(tensor.data, tensor.type)
-
-
-def location_of(array: Array) -> int:
-    """Of a contiguous array, three times as quickly as NumPy tells it."""
-    return ctypes.addressof(NOTHING.from_buffer(array))
 
 
 def table(values: Any, element: str = "s64") -> Pointer:

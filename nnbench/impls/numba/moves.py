@@ -24,6 +24,7 @@ from nnbench.impls.numba.simd.memory import (
 from nnbench.impls.numba.simd.shuffles import transpose
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat, switch
+from nnbench.impls.numba.threads import share
 
 # By the target's element size, the lanes along the target and along the source of what is transposed at once.
 TILES = {
@@ -147,7 +148,8 @@ def form_count(target_type: str, converts: bool) -> int:
 
 def copy_kernel(plan: Copy, task: int, _: int) -> None:
     turns = stack("s64", MOST_LOOPS)
-    for slab in range(task * plan.slabs // plan.tasks, (task + 1) * plan.slabs // plan.tasks):
+    first_slab, end_slab = share(plan.slabs, task, plan.tasks)
+    for slab in range(first_slab, end_slab):
         for number in range(plan.box_count):
             box = plan.boxes + number * RECORD
             loops, source, target = plan.loops + box[LOOPS], box[SOURCE], box[TARGET]

@@ -21,7 +21,7 @@ from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.memory import copy_bytes, finish_streams, load, pointer_to, retyped, store, stream
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value, constant, repeat, switch
-from nnbench.impls.numba.threads import task_count
+from nnbench.impls.numba.threads import share, task_count
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.tensor import Tensor
 
@@ -118,7 +118,8 @@ def splice_edge_row(plan: Splice, column: Any, image: Any, row: Any) -> None:
 
 def splice_kernel(plan: Splice, task: int, _: int) -> None:
     units = plan.images * plan.slabs
-    for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
+    first_unit, end_unit = share(units, task, plan.tasks)
+    for unit in range(first_unit, end_unit):
         image, first = unit // plan.slabs, unit % plan.slabs * plan.slab
         end = min(first + plan.slab, plan.rows)
         start = min(end, max(first, plan.edge * (image == 0)))

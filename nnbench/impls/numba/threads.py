@@ -8,7 +8,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -119,6 +119,12 @@ def started_pool() -> tuple[Step, Step]:
     for thread in range(1, THREADS):
         threading.Thread(target=NATIVE(server.function), args=(server.addresses[1], 0, thread), daemon=True).start()
     return leader, server
+
+
+@traced
+def share(count: Any, taker: Any, takers: Any) -> tuple[Any, Any]:
+    """The first of so many things that one of the takers gets, and their end."""
+    return count * taker // takers, count * (taker + 1) // takers
 
 
 def task_count(moved_bytes: float, pieces: int) -> int:

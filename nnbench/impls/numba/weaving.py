@@ -8,7 +8,7 @@ from nnbench.impls.numba.simd.arithmetic import at_most
 from nnbench.impls.numba.simd.memory import load, pointer_to, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import task_count
+from nnbench.impls.numba.threads import share, task_count
 from nnbench.tensors.layout import ceil_div
 
 WIDEST = 8  # elements in a row of the target; each way to divide them up is a class of its own
@@ -41,7 +41,8 @@ def weave_step(plan: Weave, step: Any) -> None:
 
 
 def weave_kernel(plan: Weave, task: int, _: int) -> None:
-    for step in range(task * plan.steps // plan.tasks, (task + 1) * plan.steps // plan.tasks):
+    first_step, end_step = share(plan.steps, task, plan.tasks)
+    for step in range(first_step, end_step):
         weave_step(plan, step)
 
 

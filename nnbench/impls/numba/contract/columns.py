@@ -24,6 +24,7 @@ from nnbench.impls.numba.simd.memory import (
 from nnbench.impls.numba.simd.shuffles import join
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value, repeat
+from nnbench.impls.numba.threads import share
 
 
 @traced
@@ -50,7 +51,8 @@ def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, st
 
 def column_kernel(plan: Reduction, task: int, _: int) -> None:
     totals, units = new_totals(plan), plan.parts * plan.group_count
-    for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
+    first_unit, end_unit = share(units, task, plan.tasks)
+    for unit in range(first_unit, end_unit):
         part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
         columns = group[1]
         for at in range(0, columns * plan.folds, WIDE):

@@ -27,6 +27,7 @@ from nnbench.impls.numba.simd.memory import (
 from nnbench.impls.numba.simd.shuffles import fold_each, join
 from nnbench.impls.numba.simd.tracing import stack, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, constant, repeat
+from nnbench.impls.numba.threads import share
 
 STEP = 2 * LANES  # along a row
 TINY_ROW, SHORT_ROW = 4, 256
@@ -103,7 +104,8 @@ def reduce_short_rows(plan: Reduction, results: Pointer, source: Pointer, rows: 
 
 def row_kernel(plan: Reduction, task: int, _: int) -> None:
     totals, units = new_totals(plan), plan.parts * plan.group_count
-    for unit in range(task * units // plan.tasks, (task + 1) * units // plan.tasks):
+    first_unit, end_unit = share(units, task, plan.tasks)
+    for unit in range(first_unit, end_unit):
         part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
         rows, result, runs = group[1], part * plan.results + group[2], plan.runs
         reach = group[0] + runs[0] + (rows + LANES - 1 & -LANES) * plan.stride + runs[1] + LANES

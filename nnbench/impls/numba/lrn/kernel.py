@@ -16,6 +16,7 @@ from nnbench.impls.numba.simd.arithmetic import exp2, fma, inverse_powers, keep_
 from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, prefetch, store, store_first
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
+from nnbench.impls.numba.threads import share
 
 # The record of a run, which is rows of vectors: where it starts, in the tensors and in scratch; how many lanes of each
 # vector count, and how many may be stored; and for the vectors of a row and for the rows, two steps and a count.
@@ -215,7 +216,7 @@ def run_tile(plan: Plan, tile: Pointer, following: Pointer, scratch: Pointer) ->
 
 def lrn_kernel(plan: Plan, task: int, thread: int) -> None:
     scratch = plan.scratch + (thread * plan.area * (ARRAYS + plan.early_axes) + plan.margin)
-    end = (task + 1) * plan.tile_count // plan.tasks
-    for tile in range(task * plan.tile_count // plan.tasks, end):
+    first, end = share(plan.tile_count, task, plan.tasks)
+    for tile in range(first, end):
         # To fetch another task's tile would take it out of that thread's cache.
         run_tile(plan, plan.tiles + 3 * tile, plan.tiles + 3 * min(tile + 1, end - 1), scratch)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.kernel import location_of
 from nnbench.impls.numba.simd.arithmetic import select
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address, load, pointer_to, store
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.layout import ceil_div, round_up
 
 BLOCK = 4 * LANES  # columns of a product: the four gates of one vector of cells

@@ -10,13 +10,13 @@ from nnbench.drivers.lstm.problem import LN_EPS
 from nnbench.impls.numba.lstm.activations import FUNCTIONS, clamp, sigmoid, tanh
 from nnbench.impls.numba.lstm.buffers import BLOCK, put
 from nnbench.impls.numba.lstm.products import Patch, patch_at
-from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, keep_first, splat, sqrt
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, load, prefetch, store
 from nnbench.impls.numba.simd.shuffles import fold
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value, branch, repeat, switch
+from nnbench.impls.numba.threads import share
 
 I, F, Z, O = range(4)
 GATE, CANDIDATE, CELL = range(3)  # the activations

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.lstm.buffers import get, put
-from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.simd.arithmetic import at_most, keep_first
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, load_first, store, store_first
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value, branch, repeat
+from nnbench.impls.numba.threads import share
 
 
 class Move(NamedTuple):

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.lstm.buffers import RUN
-from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.lstm.tiles import Engine
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
+from nnbench.impls.numba.threads import share
 
 STRIP = 128  # terms of a sum that are copied together, so that the transposition stays in the first cache
 SCATTERED_STRIP = 8  # where each lies in a cache line of its own

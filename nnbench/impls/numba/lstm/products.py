@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.lstm.buffers import BLOCK
-from nnbench.impls.numba.lstm.team import share
 from nnbench.impls.numba.lstm.tiles import Engine, Tile
 from nnbench.impls.numba.simd.arithmetic import at_most, select
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.memory import address, pointer_to, prefetch, retyped
 from nnbench.impls.numba.simd.tracing import Constant, stack, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value, constant, repeat
-from nnbench.impls.numba.threads import LINE
+from nnbench.impls.numba.threads import LINE, share
 
 MOST_ROWS = 128  # of a product that is finished block by block
 PATCH_ROWS = 16  # fewer rows are finished several blocks at a time

@@ -6,7 +6,7 @@ part of every phase, so its weights stay in its cache. A part that its owner doe
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
 from nnbench.impls.numba.simd.atomics import atomic, atomic_load, publish, relax
@@ -92,8 +92,3 @@ def teamwork(programs: Sequence[Sequence[Phase]], members: int) -> list[Step]:
     plan = Teams(calls, cuts, starts, teams, members, zeros(teams * members * PROGRESS_WORDS, "s64"))
     working = bind(work, plan, teams * members)._replace(plan=(plan, runs))
     return [working] if members == 1 else [bind(clear_progress, plan), working]
-
-
-@traced
-def share(count: Any, member: Any, members: Any) -> tuple[Any, Any]:
-    return count * member // members, count * (member + 1) // members

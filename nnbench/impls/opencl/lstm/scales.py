@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnbench.drivers.lstm.activations import Activation
+from nnbench.drivers.lstm.activations import BOUNDED, Activation
 from nnbench.impls.opencl.lstm.layer import Layer
 from nnbench.impls.opencl.lstm.operands import scale_for
 
@@ -13,7 +13,7 @@ def reach(activation: Activation) -> float:
     """Its greatest magnitude."""
     if activation.name == "scaledtanh":
         return abs(activation.alpha)
-    return 1 if activation.name in ("sigmoid", "tanh", "softsign", "hardsigmoid") else math.inf
+    return 1 if activation.name in BOUNDED else math.inf
 
 
 def unprojected_reach(layer: Layer) -> float:
