@@ -123,7 +123,7 @@ def move_units(
             )
             move(plan, *ends, extent, scale, **how)
 
-        return lambda: repeat(0, count, 1, unit)
+        return lambda: repeat(0, count, 1, unit, unroll=4 if how.get("lanes", 8) < 8 else 1)
 
     def short(form: int) -> None:
         if form < form_count(plan.target_type, plan.converts):

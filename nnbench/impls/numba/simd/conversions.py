@@ -18,7 +18,16 @@ def half_type(lanes: int) -> object:
     return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
 
 
+def hidden(value: Value) -> Value:
+    """The same integer, of which LLVM knows nothing."""
+    type = value.code.type
+    return value.like(builder().asm(ir.FunctionType(type, [type]), "", "=r,0", [value.code], side_effect=False))
+
+
 def from_f16(value: Value) -> Value:
+    if CONVERTS_F16 and value.lanes == 1:
+        # Or LLVM inserts it into a register that is in use, so that each turn of a loop waits for the last.
+        return from_f16(hidden(value.cast("s32")).view("f16")).pick([0])
     if CONVERTS_F16:
         half = builder().bitcast(value.code, half_type(value.lanes))
         return Value(builder().fpext(half, llvm_type("f32", value.lanes)), "f32", value.lanes)
