@@ -72,6 +72,7 @@ def test_resident_recurrence(check, text, knobs):
     [
         (f"--dt=bf16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TEAMS": 1}),
         ("--dir=rev --out=dst+cn+scratch t2mb67sic70", {"FUSED": 0, "TEAMS": 2}),
+        ("--dt=f16 --with=bias+c0+lens t2mb131sic20slc1160", {"FUSED": 1, "HELD_LINES": 18}),
     ],
 )
 def test_streamed_recurrence(check, text, knobs):

@@ -1,6 +1,6 @@
 """Estimates a plan's time, in nanoseconds.
 
-The factors were fitted to some 800 timings on an H100. They are good to about 10%.
+The factors were fitted to some 1,000 timings on an H100. They are good to about 10%.
 """
 
 import math
@@ -63,18 +63,27 @@ def resident_time(p: Lstm, plan: Plan, units: int) -> float:
 
 
 def streamed_time(p: Lstm, plan: Plan, units: int) -> float:
-    waves, length, kept = wave_count(p, plan, units), line_length(p.dt), plan.defines["KEPT"]
+    waves, length, kept = wave_count(p, plan, plan.groups[0]), line_length(p.dt), plan.defines["KEPT"]
+    serial_waves = 1 if plan.defines["LAPS"] else waves  # that the next step waits for
     h_lines, lines = plan.width // length, (plan.width + plan.fused * plan.x_width) // length
     updating = 0.13 * plan.tile_rows * plan.defines["COLUMNS"]
     handing = 1500 + updating
-    from_step_to_step = handing + waves * h_lines * line_time(p, plan, min(1, kept / h_lines))
+    from_step_to_step = handing + serial_waves * h_lines * line_time(p, plan, min(1, kept / h_lines))
     work = 80 + lines * line_time(p, plan, kept / lines) + 1.9 * updating * (plan.defines["CREWS"] == 1)
+    work *= 1.13 if serial_waves > 1 or plan.defines["TEAMS"] > 2 else 1
     projecting = ("proj" in p.with_) * (0.77 * handing + plan.cells // length * line_time(p, plan))
     return 5800 + p.t * (max(from_step_to_step, waves * work, plan.streamed_bytes / MEMORY_RATE) + projecting)
 
 
+def holding_time(p: Lstm, plan: Plan, units: int) -> float:
+    laps, h_lines = wave_count(p, plan, plan.groups[0]), plan.width // 64
+    turn = 640 + 80 * (plan.defines["KEPT"] + plan.defines["HELD_LINES"])
+    return 9000 + p.t * max(laps * turn + 500 * (not plan.fused), 2500 + 95 * h_lines)
+
+
 def layer_time(p: Lstm, plan: Plan, units: int) -> float:
-    time = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}[plan.kernel](p, plan, units)
+    times = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}
+    time = (holding_time if plan.defines.get("HELD_LINES") else times[plan.kernel])(p, plan, units)
     if not (plan.kernel == "resident" and plan.fused):
         time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of stage.cl
     if not plan.fused:

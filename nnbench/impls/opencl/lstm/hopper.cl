@@ -7,6 +7,9 @@
 #define QUOTE_(text) #text
 #define QUOTE(text) QUOTE_(text)
 #define OPERAND_TYPES "." QUOTE(OPERAND) "." QUOTE(OPERAND)
+// OpenCL's compiler cannot be told to target sm_90a. The host does that, and takes this comment sign away.
+#define SM_90A "//sm_90a "
+#define INSTRUCTION(text) asm volatile(text : : : "memory")
 
 // The compiler must compute this value here, and can neither move that out of a branch nor repeat it in a loop.
 INLINE uint settled(uint value) {
@@ -14,6 +17,20 @@ INLINE uint settled(uint value) {
     asm volatile("" : "+r"(value));
 #endif
     return value;
+}
+
+// Barriers for some of a group's warps. Off Hopper, nothing passes between them within a launch.
+INLINE void meet(uint number, uint items) {
+#if HOPPER
+    asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(items) : "memory");
+#endif
+}
+
+// Counts among the items, but does not wait for the others.
+INLINE void pass(uint number, uint items) {
+#if HOPPER
+    asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(items) : "memory");
+#endif
 }
 
 // ---- Between groups
@@ -74,13 +91,10 @@ INLINE void prefetch_to_cache(global const void *at) {
 #endif
 }
 
-// Adds `items`, once that many work-items have come here, and after everything that they wrote.
-// They are the group's `crew`th set of that many.
-INLINE void count_in(global uint *counter, int crew, int items) {
+// After everything that this work-item wrote, or has met the writers of.
+INLINE void count_in(global uint *counter) {
 #if HOPPER
-    asm volatile("bar.sync %0, %1;" : : "r"(crew + 1), "r"(items) : "memory");
-    if (get_local_id(0) == crew * items)
-        asm volatile("red.release.gpu.global.add.u32 [%0], %1;" : : "l"(counter), "r"(items) : "memory");
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
 #else
     mem_fence(CLK_GLOBAL_MEM_FENCE);
     atomic_inc(counter);

@@ -26,5 +26,13 @@ lstm_inputs:
 
 lstm_recurrence:
   choices:
-    {SOLO: [0], RESIDENT: [0], FUSED: [0, 1], CELLS: [8, 16, 32], TILES: [1, 2], TEAMS: [1, 2, 3], COLUMNS: [64, 128]}
+    SOLO: [0]
+    RESIDENT: [0]
+    FUSED: [0, 1]
+    CELLS: [8, 16, 32]
+    TILES: [1, 2]
+    TEAMS: [1, 2, 3]
+    COLUMNS: [64, 128]
+    LAPS: [0, 1]
+    HELD_LINES: [0, 18]
   rules: []

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lstm.operands import CHUNK, line_length, plane_count
@@ -12,6 +13,8 @@ from nnbench.tensors.layout import ceil_div, round_up
 LINE_BYTES, FRAGMENT_BYTES = 128, 512
 LOCAL_BYTES = 226 << 10  # one multiprocessor's local memory, less some for the signals
 LOCAL_LINES = LOCAL_BYTES // LINE_BYTES
+HELD_LINES = 18  # that fit into the holders' registers
+PASSAGE_LINES = 256  # of local memory, for the holders' sums
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update
 STREAMING_REGISTERS = 64  # for weights on their way from memory
 MOST_BANDS = 4  # they are unrolled
@@ -43,6 +46,13 @@ class Plan(NamedTuple):
     def agrees_with(self, knobs: Values) -> bool:
         settings = {self.kernel.upper(): 1, **self.defines}
         return all(knobs.get(name, value) == value for name, value in settings.items())
+
+
+def extras(p: Lstm) -> int:
+    """cell.cl's EXTRAS."""
+    if not p.activations(0) == p.activations(1) == USUAL:
+        return 2
+    return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
 
 
 def tile_count(p: Lstm, rows: int, tile_rows: int, columns: int, tile_columns: int) -> int:
@@ -107,26 +117,54 @@ def resident_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
         yield Plan("resident", defines, groups, items, rows, cells, width, x_width, streamed)
 
 
+def in_laps(p: Lstm, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
+    """The groups and the padded rows, where each group stays with one of that many columns of tiles."""
+    laps = ceil_div(ceil_div(p.mb, tile_rows), units // columns)
+    sharers = ceil_div(p.mb, tile_rows * laps)
+    return columns * sharers, tile_rows * laps * sharers
+
+
 def streamed_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
     projects, cells = "proj" in p.with_, round_up(p.dhc, 64)
     # Split sums take three times the registers, which leaves room for two teams.
     shapes = [(1, 64), (2, 64)] + [(3, 64), (1, 128), (2, 128)] * (p.dt != "f32")
-    for (teams, columns), fused in product(shapes, (False, True)):
+    for (teams, columns), fused, laps in product(shapes, (False, True), (False, True)):
         tile, crews = teams * TEAM_ROWS, 1 if p.dt == "f32" and teams > 1 else 2
         rows, width = round_up(p.mb, tile), round_up(max(p.sic, p.dic), columns if projects else 64)
         tiles, proj_tiles = (tile_count(p, rows, tile, size, columns) for size in (4 * cells, width * projects))
+        groups, column_count = min(tiles + proj_tiles, units), tiles * tile // rows
+        if laps:
+            if projects or not column_count <= units < tiles:
+                continue
+            groups, rows = in_laps(p, tile, column_count, units)
         lines = (width + fused * x_width) // line_length(p.dt)
-        keeps = max(tiles, proj_tiles) <= units
+        keeps = laps or max(tiles, proj_tiles) <= units
         least_stages = 8 if tile + columns <= 128 else 6
         all_kept = keeps and not projects and least_stages * tile + lines * columns <= LOCAL_LINES
         room = (LOCAL_LINES - least_stages * (tile + columns)) // columns
         kept = lines if all_kept else keeps * min(lines, room)
         stages = min(12, (LOCAL_LINES - kept * columns) // (tile + columns * (not all_kept)))
-        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "FUSED": fused}
-        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": all_kept}
-        groups, items = (min(tiles + proj_tiles, units), 1, 1), TEAM_ITEMS * (teams * crews + 1)
-        streamed = (lines - kept) * LINE_BYTES * 4 * cells * p.directions
-        yield Plan("streamed", defines, groups, items, rows, cells, width, x_width, streamed)
+        defines = {"TEAMS": teams, "CREWS": crews, "COLUMNS": columns, "FUSED": fused, "LAPS": laps}
+        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": all_kept, "HELD_LINES": 0}
+        streamed, items = (lines - kept) * LINE_BYTES * 4 * cells * p.directions, TEAM_ITEMS * (teams * crews + 1)
+        yield Plan("streamed", defines, (groups, 1, 1), items, rows, cells, width, x_width, streamed)
+
+
+def holding_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
+    """Streamed recurrences with holders. They want an even number of lines, and leave registers for the plain cell."""
+    if p.dt == "f32" or "proj" in p.with_ or extras(p):
+        return
+    for fused in False, True:
+        cells, width = (round_up(size, 64 if fused else 128) for size in (p.dhc, max(p.sic, p.dic)))
+        inputs = round_up(width + x_width, 128) - width if fused else x_width
+        column_count, kept = p.directions * cells // 16, (width + fused * inputs) // 64 - HELD_LINES
+        stages = min(16, (LOCAL_LINES - PASSAGE_LINES) // 64 - kept) // 2 * 2
+        if column_count > units or kept <= 0 or stages < 8:
+            continue
+        groups, rows = in_laps(p, TEAM_ROWS, column_count, units)
+        defines = {"TEAMS": 1, "CREWS": 1, "COLUMNS": 64, "FUSED": fused, "LAPS": True}
+        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": True, "HELD_LINES": HELD_LINES}
+        yield Plan("streamed", defines, (groups, 1, 1), 4 * TEAM_ITEMS, rows, cells, width, inputs)
 
 
 def recurrence_plans(p: Lstm, inputs: int, units: int) -> list[Plan]:
@@ -137,5 +175,5 @@ def recurrence_plans(p: Lstm, inputs: int, units: int) -> list[Plan]:
     if places < MOST_PLACES:
         plans += resident_plans(p, inputs, units)
         plans += () if normalises else solo_plans(p, x_width)
-    plans += () if normalises else streamed_plans(p, x_width, units)
+    plans += () if normalises else (*streamed_plans(p, x_width, units), *holding_plans(p, x_width, units))
     return plans

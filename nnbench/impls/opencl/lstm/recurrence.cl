@@ -33,17 +33,17 @@ INLINE ulong place_of_input(const Layer p, int direction, int step, int row, int
     return times((direction * p.steps + step) * p.rows + row, p.pitch) + cell;
 }
 
-// `a` holds the gates i, f, z and o, with their bias.
+// `a` holds the gates i, f, z and o, with their bias. PEEPS: there are peepholes.
 INLINE Cell advance(const Layer p, global const float *peep, int direction, int cell, float4 a, float c) {
     float o_peep = 0.0f;
-    if (EXTRAS && peep) {
+    if (PEEPS) {
         peep += 3 * direction * p.pitch + cell;
         a.x += peep[0] * c;
         a.y += peep[p.pitch] * c;
         o_peep = peep[2 * p.pitch];
     }
     Cell new = remember(p, direction, a.x, a.y, a.z, c);
-    return reveal(p, direction, new, EXTRAS && peep ? a.w + o_peep * new.c : a.w);
+    return reveal(p, direction, new, PEEPS ? a.w + o_peep * new.c : a.w);
 }
 
 // One output from the projection's sum. Padding is zero.

@@ -1,24 +1,25 @@
 // Hopper's form of a tile's product. One more team has the copy engine fill a ring of lines in local memory, from
-// where the tensor cores read them. Its four warps share the stages: one alone could not give the orders fast enough.
+// where the tensor cores read them.
 //
+// FEEDERS   warps of that team that share the stages: one alone could not give the orders fast enough
 // STAGES    lines in the ring
 // KEPT      lines of weights that stay in local memory, where a group needs the same weights in every step
-// ALL_KEPT  there are no others
+// ALL_KEPT  no others pass through the ring
 
-// OpenCL's compiler cannot be told to target sm_90a. The host does that, and takes this comment sign away.
-#define SM_90A "//sm_90a "
-#define INSTRUCTION(text) asm volatile(text : : : "memory")
 #define STAGE_BYTES (2 * ROWS_SIZE + 2 * WEIGHTS_SIZE * !ALL_KEPT)
 #define KEPT_AT (STAGES * STAGE_BYTES)
+#define PASSAGE_AT (KEPT_AT + 2 * KEPT * WEIGHTS_SIZE)  // for the holders' sums
+#define SIGNALS_AT (PASSAGE_AT + HOLDERS * 4 * TILE_ROWS * COLUMNS)
 // Signals, which are barriers in local memory: a stage is free; it is full, for each crew.
-#define FREE(stage) (ring->base + KEPT_AT + 2 * KEPT * WEIGHTS_SIZE + 8 * (stage))
+#define FREE(stage) (ring->base + SIGNALS_AT + 8 * (stage))
 #define FULL(stage, crew) FREE((1 + (crew)) * STAGES + (stage))
-#define RING_BYTES (KEPT_AT + 2 * KEPT * WEIGHTS_SIZE + 8 * (1 + CREWS) * STAGES)
+#define RING_BYTES (SIGNALS_AT + 8 * (1 + CREWS) * STAGES)
 
 typedef struct {
     uint warp, base, stage;
     uint phases;  // a bit for each stage, which flips whenever this work-item has taken it
     uint turns;  // so far
+    int next_line;  // of a feeder
 } Ring;
 
 #define OPEN_RING(name) \
@@ -33,7 +34,6 @@ INLINE uint uniform(uint value) {
 }
 
 INLINE void open_ring(Ring *ring) {
-    ring->phases = FEEDS(ring) ? ~0u : 0;  // all stages start free
     uint signal = get_local_id(0), arrivals = signal < STAGES ? 4 * TEAMS : 1;
     if (signal < (1 + CREWS) * STAGES)
         asm volatile("mbarrier.init.shared.b64 [%0], %1;" : : "r"(FREE(signal)), "r"(arrivals) : "memory");
@@ -68,9 +68,9 @@ INLINE bool is_kept(int line) { return ALL_KEPT || line < KEPT; }
 // Places in the ring count 16 bytes, as the tensor cores do.
 INLINE uint rows_at(uint stage) { return stage * (STAGE_BYTES / 16); }
 
-INLINE uint weights_at(uint stage, int line) {
-    return is_kept(line) ? KEPT_AT / 16 + line * (WEIGHTS_SIZE / 8) : rows_at(stage) + ROWS_SIZE / 8;
-}
+INLINE uint kept_at(int line) { return KEPT_AT / 16 + line * (WEIGHTS_SIZE / 8); }
+
+INLINE uint weights_at(uint stage, int line) { return is_kept(line) ? kept_at(line) : rows_at(stage) + ROWS_SIZE / 8; }
 
 // Copies without a policy are quicker where several groups make the same one.
 INLINE void start_copy(uint to, global const ushort *from, uint bytes, uint signal, float cached_share) {
@@ -81,22 +81,44 @@ INLINE void start_copy(uint to, global const ushort *from, uint bytes, uint sign
     else asm volatile(COPY " [%0], [%1], %2, [%3];" : : "r"(to), "l"(from), "r"(bytes), "r"(signal) : "memory");
 }
 
-// The feeders call this for every tile of the group, in order.
+INLINE void start_mapped_copy(uint to, global const void *map, int4 at, uint signal) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2,%3,%4,%5}], [%6];"
+                 : : "r"(to), "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(signal) : "memory");
+}
+
+INLINE void start_feeding(Ring *ring, global const void *map) {
+    ring->phases = ~0u;  // all stages start free
+    ring->stage = ring->next_line = ring->warp % 4;
+    if (!MAPPED) return;
+    asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" : : "l"(map) : "memory");
+    INSTRUCTION("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;");  // the assembler omits this wait
+}
+
+INLINE void feed_line(Ring *ring, Tile tile, int line, float cached_share) {
+    uint full = FULL(ring->stage, ring->turns % CREWS), to = ring->base + 16 * rows_at(ring->stage);
+    bool weights = !HELD_LINES && (ring->turns < CREWS || !is_kept(tile.first_line + line));
+    take_stage(ring, FREE(ring->stage));
+    if (!is_elected()) return;
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 : : "r"(full), "r"(2 * (ROWS_SIZE + weights * WEIGHTS_SIZE)) : "memory");
+    if (tile.mapped) start_mapped_copy(to, tile.rows, (int4)(line * LINE, tile.corner), full);
+    else start_copy(to, tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full, 1.0f);
+    if (!weights) return;
+    to = ring->base + 16 * weights_at(ring->stage, tile.first_line + line);
+    start_copy(to, tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full, cached_share);
+}
+
+// The feeders call this for every tile of the group, in order. Each goes straight to the next of its own stages.
 INLINE void feed_tile(Ring *ring, Tile tile, float cached_share) {
     INSTRUCTION("fence.proxy.async.global;");  // the copies see whatever this work-item has seen
-    _Pragma("nounroll") for (int line = 0; line < tile.lines; line++, move_on(ring)) {
-        uint stage = ring->stage, full = FULL(stage, ring->turns % CREWS);
-        if ((stage ^ ring->warp) % 4) continue;
-        bool weights = ring->turns < CREWS || !is_kept(tile.first_line + line);
-        take_stage(ring, FREE(stage));
-        if (!is_elected()) continue;
-        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                     : : "r"(full), "r"(2 * (ROWS_SIZE + weights * WEIGHTS_SIZE)) : "memory");
-        start_copy(ring->base + 16 * rows_at(stage), tile.rows + line * ROWS_SIZE, 2 * ROWS_SIZE, full, 1.0f);
-        if (!weights) continue;
-        uint to = ring->base + 16 * weights_at(stage, tile.first_line + line);
-        start_copy(to, tile.weights + line * WEIGHTS_SIZE, 2 * WEIGHTS_SIZE, full, cached_share);
+    _Pragma("nounroll") while (ring->next_line < tile.lines) {
+        feed_line(ring, tile, ring->next_line, cached_share);
+        uint next = ring->stage + FEEDERS < STAGES ? ring->stage + FEEDERS : STAGES + ring->warp % 4;
+        ring->next_line += next - ring->stage;
+        ring->stage = next < STAGES ? next : ring->warp % 4;
     }
+    ring->next_line -= tile.lines;
 }
 
 INLINE void pass_over(Ring *ring, int lines) { ring->stage = (ring->stage + lines) % STAGES; }
@@ -130,9 +152,11 @@ INLINE void team_product(float *sums, uint a, int a_quarter, uint b, int b_quart
 // The products run in the background, so the compiler must not move a use of the sums across this point.
 INLINE void pin(float *sums) { asm volatile("" : TEAM_SUMS : : "memory"); }
 
+// The ring's start, as a description holds it.
+INLINE uint origin_of(const Ring *ring) { return uniform((ring->base >> 4 & 0x3fff) | 1 << 16); }
+
 INLINE void multiply_lines(Ring *ring, Tile tile, int first, int end, float *high, float *mixed) {
-    uint origin = uniform((ring->base >> 4 & 0x3fff) | 1 << 16);  // the ring's start, as a description holds it
-    uint own_origin = origin + ring->warp / 4 % TEAMS * 64 * 8, previous;
+    uint origin = origin_of(ring), own_origin = origin + ring->warp / 4 % TEAMS * 64 * 8, previous;
     pin(high);
     if (SPLIT) pin(mixed);
     _Pragma("nounroll") for (int line = first; line < end; line++, move_on(ring)) {

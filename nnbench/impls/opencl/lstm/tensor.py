@@ -4,12 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
@@ -17,10 +17,12 @@ from nnbench.impls.opencl.device import ClDevice, Defines
 from nnbench.impls.opencl.lstm.estimates import CACHE_BYTES, input_time, layer_time
 from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, padded
 from nnbench.impls.opencl.lstm.operands import as_gates, as_lines, split
-from nnbench.impls.opencl.lstm.plans import Plan, input_plans, recurrence_plans
+from nnbench.impls.opencl.lstm.plans import Plan, extras, input_plans, recurrence_plans
 from nnbench.impls.opencl.lstm.scales import state_scales, unprojected_reach
+from nnbench.impls.opencl.lstm.source_map import MAP_BYTES, NO_MAP, source_map
 from nnbench.impls.opencl.lstm.workspace import Form, Workspace
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
 HOPPER = 90
@@ -47,17 +49,11 @@ class WaitingCall(ClCall):
 
 @cache
 def retargeted(program: cl.Program) -> cl.Program:
-    """NVIDIA's binaries are PTX. ring.cl hides in comments what only the target sm_90a may hold."""
+    """NVIDIA's binaries are PTX. The kernels hide in comments what only the target sm_90a may hold."""
     ptx = program.binaries[0].replace(b"//sm_90a ", b"").replace(b".target sm_90", b".target sm_90a")
+    ptx = ptx.replace(b".reqntid", b".minnctapersm 1 .reqntid")  # else the assembler ignores setmaxnreg
     built: cl.Program = cl.Program(program.context, program.devices, [ptx]).build()
     return built
-
-
-def extras(p: Lstm) -> int:
-    """cell.cl's EXTRAS."""
-    if not p.activations(0) == p.activations(1) == USUAL:
-        return 2
-    return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
 
 
 def unit_count(device: ClDevice) -> int:
@@ -101,6 +97,8 @@ class TensorLayer(ABC):
         self.space = Workspace(p)
         self.h = self.space.operand(plan.rows, plan.rows, plan.width, plan.tile_rows, self.state_room())
         self.signals = self.space.reserve(self.signal_bytes())
+        self.source_map = source_map(layer, (plan if plan.fused else self.inputs).tile_rows, plan.fused)
+        self.mapped = self.source_map is not NO_MAP
         self.x = self.reserve_x()
 
     @abstractmethod
@@ -149,6 +147,9 @@ class TensorLayer(ABC):
             step_rows, rows, tile_rows = plan.rows, (p.t + 1) * plan.rows, plan.tile_rows
         else:
             step_rows, rows, tile_rows = p.mb, self.inputs.rows, self.inputs.tile_rows
+        if self.mapped:
+            place = self.space.reserve(MAP_BYTES)
+            return Form(place, place, step_rows, rows, plan.x_width, tile_rows, 0)
         return self.space.operand(step_rows, rows, plan.x_width, tile_rows)
 
     @cached_property
@@ -167,11 +168,16 @@ class TensorLayer(ABC):
         self.call.launch(program, name, (plan.groups[0] * plan.items, *plan.groups[1:]), (plan.items, 1, 1), *arguments)
 
     def stage(self) -> None:
-        p, program = self.problem, self.device.program(FOLDER / "stage.cl", {"T": self.problem.dt})
-        items = min(p.mb * max(p.t << self.x.sharing, self.plan.cells), UNIT_ITEMS * self.units // p.directions)
-        first, silence = self.silence()
+        p, (first, silence) = self.problem, self.silence()
+        program = self.device.program(FOLDER / "stage.cl", {"T": p.dt, "MAPPED": self.mapped})
+        for_src = 1 if self.mapped else p.t * p.mb << self.x.sharing
+        for_h0 = max(p.mb << self.h.sharing, (self.x.scales - first) // (16 * p.directions))
+        most = UNIT_ITEMS * self.units // p.directions
+        *bounds, items = accumulate(round_up(min(n, most), STAGE_GROUP) for n in (for_src, p.mb * p.dhc, for_h0))
         fill = np.uint64(first), np.uint64(self.x.scales), silence
-        self.call.launch(program, "stage", (items, p.directions, 3), (STAGE_GROUP, 1, 1), *self.staging, *fill)
+        arguments = *self.staging, self.source_map, *bounds, *fill
+        program = retargeted(program) if self.mapped else program
+        self.call.launch(program, "stage", (items, p.directions), (STAGE_GROUP, 1), *arguments)
 
     def multiply_inputs(self) -> cl.Buffer:
         p, plan, w = self.problem, self.inputs, split(self.layer.weights("w"))
@@ -179,7 +185,7 @@ class TensorLayer(ABC):
         from_input = self.call.scratch(self.size * p.directions * p.t * p.mb * 4 * plan.cells)
         height = 2 if packed.size <= CACHE_BYTES else 4  # each strip of tiles reads all of W
         operands = self.workspace, self.x.struct, packed, w.scale, self.gate_bias
-        self.launch("multiply_inputs", plan, {}, self.arguments[0], *operands, from_input, height)
+        self.launch("multiply_inputs", plan, {"MAPPED": self.mapped}, self.arguments[0], *operands, from_input, height)
         return from_input
 
     def recur(self, from_input: cl.Buffer | None) -> None:
@@ -197,8 +203,10 @@ class TensorLayer(ABC):
         scales = np.array((*scale.values(), h, unprojected, 1 / h, 1 / unprojected), SCALES)[()]
         weights = self.gate_bias, call.constant(self.joined(packed)), self.cached_share(), scales
         arguments = *self.staging, from_input, *weights, call.gave_up
+        options = {"EXTRAS": extras(self.problem), "PROJECTS": layer.projects, "MAPPED": self.mapped and plan.fused}
+        options |= {"PEEPS": "peep" in self.problem.with_, "SCRATCH": "scratch" in self.problem.out}
         for own in self.launches():
-            self.launch("recur", plan, {"EXTRAS": extras(self.problem), "PROJECTS": layer.projects}, *arguments, *own)
+            self.launch("recur", plan, options, *arguments, *own)
 
     def run(self) -> None:
         self.stage()

@@ -3,13 +3,15 @@
 // TEAMS     teams of four warps in a crew; each takes 64 rows of the crew's tile
 // CREWS     crews in a group; they take turns, so that one multiplies while another stores
 // COLUMNS   columns of a tile; column 4 * cell + gate
+// MAPPED    x is read from src through the map of source_map.cl, and not staged
 //
 // The weights' columns are packed so that a work-item's sums are runs of RUN whole cells.
 
 #define CREW_ITEMS (128 * TEAMS)
 #define CREW(ring) ((ring)->warp / (4 * TEAMS))
 #define FEEDS(ring) (CREW(ring) == CREWS)  // the team after the crews
-#define ITEMS (CREWS * CREW_ITEMS + 128)
+#define HOLDERS (HOPPER && HELD_LINES ? 2 : 0)  // teams after that one
+#define ITEMS (CREWS * CREW_ITEMS + (HELD_LINES ? 384 : 128))
 #define TILE_ROWS (64 * TEAMS)
 #define RUNS (COLUMNS / 16 / RUN)
 #define ROWS_SIZE (TILE_ROWS * 64)
@@ -17,8 +19,12 @@
 #define FOR_RUNS UNROLL for (int which = 0; which < 2; which++) UNROLL for (int run = 0; run < RUNS; run++)
 #define FOR_RUN UNROLL for (int i = 0; i < RUN; i++)
 
-// `first_line` counts among the weights that a group may keep.
-typedef struct { global const ushort *rows, *weights; int lines, first_line; } Tile;
+// The numbers of the barriers. There are two of the first kind and of the last.
+enum { CREW_DONE = 1, ROWS_READY = 3, WEIGHTS_TAKEN, PASSAGE_FULL, PASSAGE_FREE };
+
+// `first_line` counts among the weights that a group may keep. If `mapped`, the `rows` are a tensor map, and the tile
+// begins at the row, time and direction in `corner`.
+typedef struct { global const ushort *rows, *weights; int lines, first_line; bool mapped; int3 corner; } Tile;
 typedef struct { float values[COLUMNS / 2]; } Sums;
 
 // team_product takes a quarter of a line from each side. A split line has two quarters for each plane.
@@ -34,6 +40,7 @@ typedef struct { float values[COLUMNS / 2]; } Sums;
 #else
 typedef struct { uint warp, turns; } Ring;
 #define OPEN_RING(name) Ring name = {get_local_id(0) / 32, 0}
+INLINE void start_feeding(Ring *ring, global const void *map) {}
 INLINE void feed_tile(Ring *ring, Tile tile, float cached_share) {}
 INLINE void pass_over(Ring *ring, int lines) {}
 
@@ -55,10 +62,18 @@ INLINE void multiply_lines(Ring *ring, Tile tile, int first, int end, float *hig
 }
 #endif
 
-// Everyone calls this for each turn of that many lines, the feeders after they have fed them.
+#if HOLDERS
+#include "holders.cl"
+#else
+INLINE void yield_feeders_registers(void) {}
+INLINE void yield_crews_registers(void) {}
+INLINE void hold_and_multiply(Ring *ring, int turns) {}
+#endif
+
+// The crews call this for each turn of that many lines.
 INLINE bool is_own_turn(Ring *ring, int lines) {
-    bool own = ring->turns++ % CREWS == CREW(ring);
-    if (!own && !FEEDS(ring)) pass_over(ring, lines);
+    bool own = CREWS == 1 || ring->turns % CREWS == CREW(ring);
+    if (!own) pass_over(ring, lines);
     return own;
 }
 
@@ -78,9 +93,19 @@ INLINE void add_product(Ring *ring, Tile tile, Sums *sums, float scale, float2 r
         FOR_SUMS sums->values[i] += UNSCALED(high);
     }
     FOR_SUMS sums->values[i] = join_planes(sums->values[i], UNSCALED(mixed));
+#elif HOLDERS
+    collect(ring, sums->values);
 #else
     multiply_lines(ring, tile, 0, tile.lines, sums->values, 0);
 #endif
+}
+
+// Without its weights. A map holds the rows by time; x holds them by step.
+INLINE Tile x_tile_at(const Layer p, global const ushort *workspace, const Form x, int direction, int step, int row) {
+    Tile tile = {workspace + x.values, .lines = x.width / LINE, .mapped = MAPPED};
+    if (MAPPED) tile.corner = (int3)(row, FUSED ? time_of(p, direction, step, p.steps) : 0, direction & p.feeds - 1);
+    else tile.rows += times(row_in(x, direction, step, row), x.width * PLANES);
+    return tile;
 }
 
 // A work-item has two rows of a tile, and RUNS runs in each.
