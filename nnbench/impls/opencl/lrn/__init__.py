@@ -1,4 +1,4 @@
-"""LRN. Short windows over channels take the kernel `walk`, and all other windows the kernel `box`."""
+"""LRN. Short windows over channels or over a plane take the kernel `walk`, and all other windows the kernel `box`."""
 
 import math
 

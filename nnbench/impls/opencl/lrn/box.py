@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
+from nnbench.impls.opencl.indexing import Indexing, divisor
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout, Term, ceil_div
 
@@ -15,8 +15,8 @@ NARROWEST = 8  # elements in a row; neighbouring items take neighbouring ones
 def launch_box(task: Task, layout: Layout) -> bool:
     """False, with nothing launched, where an axis of the window is blocked or padded."""
     problem, call = task.problem, task.call
-    terms = [term for term in real_terms(layout) if term.axis in problem.window_axes]
-    if any(term.extent != layout.dims[term.axis] or term.divisor > 1 for term in terms):
+    terms = task.window_terms(layout)
+    if terms is None:
         return False
     slides = len(terms) == 3 or (terms and terms[0].stride >= NARROWEST)
     rows = terms.pop(0) if slides else Term(0, 1, 1, layout.size)

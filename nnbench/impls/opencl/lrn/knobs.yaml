@@ -1,7 +1,7 @@
 # GROUP 1 selects a kernel's serial form.
 
 # The facts: `elements`, `size` of an element, `order` (what a vector holds: pixels, channels, or blocks of
-# channels), the `stride` of the channels, whether that is `odd`, the window's `reach`, and `backward`.
+# channels), the number of `channels`, their `stride`, whether that is `odd`, the window's `reach`, and `backward`.
 # The channels are cut into walks of at most LONGEST steps. A vector has WIDTH elements, or if SPREAD is above 1,
 # that many pixels, a warp apart, which need no alignment. walk.cl explains TILE and PREFETCH.
 lrn_walk:
@@ -17,18 +17,35 @@ lrn_walk:
     - {when: {size: 2}, set: {WIDTH: 8, LONGEST: 2}}
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
     - {when: {order: blocks}, set: {TILE: 8}}
+    - {when: {order: blocks, backward: 1, channels: [0, 32]}, set: {LONGEST: 2}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
     - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
     - {device: nvidia, when: {order: pixels, size: 4, backward: 0}, set: {GROUP: 512, LONGEST: 8}}
+    - {when: {order: pixels, size: 4, backward: 1}, set: {GROUP: 128, WIDTH: 1}}
     - {when: {order: pixels, elements: [0, 2000000]}, set: {GROUP: 256, LONGEST: 8}}
     - {when: {order: pixels, backward: 0, odd: 1, stride: [512, .inf]}, set: {GROUP: 128, SPREAD: 4, LONGEST: 8}}
     - {device: H100, when: {order: pixels, size: 4}, set: {LONGEST: 8}}
     - {device: H100, when: {order: pixels, size: 4, backward: 0, odd: 1, stride: [512, .inf]}, set: {LONGEST: 6}}
     - {device: H100, when: {order: pixels, size: 2, odd: 0}, set: {LONGEST: 12}}
+    - {when: {order: pixels, size: 4, backward: 1, channels: [0, 24]}, set: {LONGEST: 24}}
     - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 32}}
     - {when: {order: pixels, reach: [3, 8], backward: 1}, set: {GROUP: 128}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
+
+# The walk within a channel. The facts: `elements`, `size`, `reach`, `backward`, and the `stride` of a row's pixels.
+# beside.cl explains ABREAST. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
+lrn_beside:
+  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ABREAST: [2, 4, 8], LONGEST: [8, 12, 16, 20, 28]}
+  cpu_choices: {}
+  rules:
+    - {set: {GROUP: 256, WIDTH: 4, ABREAST: 4, LONGEST: 14}}
+    - {when: {size: 4, backward: 0}, set: {LONGEST: 8}}
+    - {when: {size: 2, backward: 1}, set: {GROUP: 128, ABREAST: 2, LONGEST: 11}}
+    - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
+    - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ABREAST: 4, LONGEST: 20}}
+    - {when: {reach: [3, 8], backward: 1}, set: {WIDTH: 1}}
+    - {device: cpu, set: {GROUP: 1}}
 
 # The facts: `elements`, `taps` in a window, and `backward`. A window of up to UNROLLED taps is compiled in.
 lrn_box:

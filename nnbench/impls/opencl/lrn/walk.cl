@@ -1,10 +1,11 @@
-// LRN across channels. An item walks along the channels one vector at a step, with the window in registers,
+// LRN in one pass. An item walks along the channels one vector at a step, with the window in registers,
 // so each element is loaded about once, and the backward pass needs no workspace.
 //
 // Without ALONG a vector holds pixels, which lie APART, and a step is one channel. With ALONG it holds neighbouring
 // channels, PARTS vectors make a block, and the window is shifted out of the vectors on either side.
 // RAGGED: vectors run on from one pixel's channels into the next one's, so each lane has its own borders.
 // PADDED: the last block has lanes beyond the channels. BELOW and ABOVE are the window's reach.
+// Within a channel, the steps are rows instead: beside.cl tells how.
 //
 // A walk has LENGTH results. In a group that is a constant: all loads are in flight at once, and the compiler
 // drops what is computed for lanes and steps beside the walk but not needed. TILE neighbouring pixels go through
@@ -21,9 +22,11 @@
 
 typedef struct {
     Index size, pixels, channels, line, steps, step, column_step, length;
-    Divisor abreast, columns, chunks, padded_channels;
+    Divisor abreast, columns, chunks, padded_channels, moated_row;
 } Shape;
 typedef struct { Floats at[RING]; } Ring;
+
+#include "beside.cl"
 
 INLINE void push(Ring *ring, Floats newest) {
     UNROLL for (int j = 0; j < RING - 1; j++) ring->at[j] = ring->at[j + 1];
@@ -102,11 +105,13 @@ typedef struct { Ring x, squares, direct, shared; } Window;
 
 // Takes in x at `step`, and dy at AHEAD steps before it, which may be known to lie `inside` the tensor.
 // Returns the result at LAG steps before it.
-INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool inside, Formula formula, Shape shape) {
+INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool inside, Seat *seat, Formula formula,
+                      Shape shape) {
     Index centre = step - AHEAD;
     push(&window->x, x);
     push(&window->squares, x * x);
     Floats squares = window_sum(window->squares, BELOW, ABOVE, channels_at(centre, shape), shape);
+    squares = sum_beside(squares, BELOW, ABOVE, BACKWARD ? 0 : LAG, seat);
     if (!BACKWARD) return scaled(window->x.at[BEHIND], squares, formula).values;
     Gradient gradient = {0.0f, 0.0f};
     bool counts = RAGGED || inside || is_within(centre, shape.steps);
@@ -114,7 +119,7 @@ INLINE Floats advance(Window *window, Floats x, Floats dy, Index step, bool insi
     push(&window->direct, gradient.direct);
     push(&window->shared, counts ? without_padding(gradient.shared, centre, shape) : 0.0f);
     Floats sum = window_sum(window->shared, ABOVE, BELOW, channels_at(step - LAG, shape), shape);
-    return window->direct.at[AHEAD] - window->x.at[0] * sum;
+    return window->direct.at[AHEAD] - window->x.at[0] * sum_beside(sum, ABOVE, BELOW, LAG, seat);
 }
 
 // APART neighbouring items hold consecutive elements, lane after lane. Those before an aligned address store each
@@ -160,7 +165,7 @@ BODY walk_tile(Index tile, TENSORS, Formula formula, Shape shape) {
         Window window = {{{0}}};
         for (Index step = MOST(first - LEAD, 0); step < end + LAG; step++) {
             Floats dy = BACKWARD ? read_step(diff_dst, origin, step - AHEAD, shape) : 0.0f;
-            Floats result = advance(&window, read_step(src, origin, step, shape), dy, step, false, formula, shape);
+            Floats result = advance(&window, read_step(src, origin, step, shape), dy, step, false, 0, formula, shape);
             if (step - LAG < first) continue;
             if (PREFETCH) prefetch_line((global char *)(dst + offset_of(origin, step - LAG, shape)) + PREFETCH);
             store_step(dst, origin, step - LAG, result, shape);
@@ -177,14 +182,16 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) { walk_tile(ITEM, src, diff_d
 #define STEPS (LEAD + LENGTH + LAG)
 
 KERNEL walk(TENSORS, Formula formula, Shape shape) {
+    local Floats board[BESIDE ? 2 * GROUP : 1];
     Index number = ITEM, part = PARTS > LENGTH ? take_digit(&number, shape.abreast) : 0;
-    Index pixel = (Offset)number % TILE, tile = (Offset)number / TILE;
+    Index pixel = (Offset)number % TILE, tile = BESIDE ? get_group_id(0) : (Offset)number / TILE;
     Index own = (take_digit(&tile, shape.chunks) * shape.abreast.by + part) * LENGTH;
     if (WHOLE) shape.steps = LENGTH;
     Index first = WHOLE ? 0 : LEAST(own, shape.steps - LENGTH);
     pixel += tile * TILE;
-    if (pixel >= shape.pixels) return;
-    Index origin = origin_of(pixel, shape);
+    if (!BESIDE && pixel >= shape.pixels) return;
+    Seat seat = BESIDE ? seat_in(tile, board, shape) : (Seat){.origin = origin_of(pixel, shape), .stores = true};
+    Index origin = seat.origin;
 
     SrcVector xs[STEPS], dys[STEPS];
     UNROLL for (int j = -LEAD; j < LENGTH + LAG; j++) {
@@ -196,8 +203,10 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
     UNROLL for (int j = -LEAD; j < LENGTH + LAG; j++) {
         Floats x = values_of(xs[LEAD + j], src, first + j, is_within(j, LENGTH), shape), dy = 0.0f;
         if (BACKWARD && j >= 0) dy = values_of(dys[LEAD + j], diff_dst, first + j - AHEAD, true, shape);
-        Floats result = advance(&window, x, dy, first + j, is_within(j - AHEAD, LENGTH), formula, shape);
-        if (j >= LAG && (!OVERLAPS || first + j - LAG >= own)) store_step(dst, origin, first + j - LAG, result, shape);
+        seat.step = j;
+        Floats result = advance(&window, x, dy, first + j, is_within(j - AHEAD, LENGTH), &seat, formula, shape);
+        if (j >= LAG && seat.stores && (!OVERLAPS || first + j - LAG >= own))
+            store_step(dst, origin, first + j - LAG, result, shape);
     }
 }
 
