@@ -68,7 +68,7 @@ def norm_of(problem: Contract) -> Array:
 def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -> None:
     device, src = call.device, call.tensors["src"]
     facts = {"elements": src.layout.size, "size": src.dtype.itemsize, "rows": folded.rows, "length": problem.length}
-    knobs = device.knobs("contract", **facts)
+    knobs = device.knobs("contract", odd=problem.length % 2, **facts)
     group = knobs["GROUP"]
     plan = plan_serial(folded, knobs, device) if group == 1 else plan_groups(folded, src.dtype.itemsize, knobs, device)
     indexing = Indexing(src.layout.size, folded.result.size)

@@ -9,6 +9,8 @@ from nnbench.impls.opencl.indexing import real_terms
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term
 
+LONG_RUN = 64  # elements; among runs as long, the one that lies closest together is best
+
 
 class Folded(NamedTuple):
     """A result reduces the elements at its offset in `kept`, plus a run's offset, plus multiples of `stride`."""
@@ -70,6 +72,6 @@ def fold(layout: Layout, axes: Dims) -> Folded:
     kept = [(term.extent, term.stride) for term in merged([t for t in terms if t.axis not in axes], set())]
     reduced = merged([term for term in terms if term.axis in axes], padded) or [Term(-1, 1, 1, 0)]
     rows = reduced[0].stride == 1
-    along = reduced[0] if rows else max(reduced, key=lambda term: term.extent)
+    along = reduced[0] if rows else max(reduced, key=lambda term: min(term.extent, LONG_RUN))
     reduced.remove(along)
     return Folded(kept or [(1, 0)], list_runs(layout, along, reduced, padded), along.stride, rows, result)

@@ -98,9 +98,12 @@ def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> P
     steps, line = per_run * len(folded.runs), kept[0][0]
     loads, depth = (knobs[knob] * (2 if vector < 8 else 1) for knob in ("LOADS", "DEPTH"))
 
-    abreast = 1 if folded.rows else min(group, knobs["ABREAST"] // vector, power_of_two_from(line))
+    apart = power_of_two_from(kept[0][1] * size) if folded.rows else vector  # about the bytes from slot to slot
+    whole_rows = folded.rows and len(folded.runs) == 1  # whose teams are side by side in memory anyway
+    abreast = 1 if whole_rows else max(1, min(group, knobs["ABREAST"] // apart, power_of_two_from(line)))
     piece, adjacent = abreast * vector, folded.rows or folded.stride == line * width
-    coalescing = min(power_of_two_from(per_run), knobs["PIECE"] // piece) if adjacent and per_run * piece > 16 else 1
+    sharers = power_of_two_from(ceil_div(per_run * vector, knobs["ALONE"]))
+    coalescing = min(sharers, knobs["PIECE"] // piece) if adjacent else 1
     # Items that all run at once also end together, so teams grow only until they fill the device.
     # Where slots are more than that, items are kept short. Splits, which are joined through memory, come last.
     if slots * max(1, coalescing) <= resident:

@@ -28,8 +28,10 @@ lrn_walk:
     - {device: H100, when: {order: pixels, size: 4, backward: 0, odd: 1, stride: [512, .inf]}, set: {LONGEST: 6}}
     - {device: H100, when: {order: pixels, size: 2, odd: 0}, set: {LONGEST: 12}}
     - {when: {order: pixels, size: 4, backward: 1, channels: [0, 24]}, set: {LONGEST: 24}}
-    - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 32}}
-    - {when: {order: pixels, reach: [3, 8], backward: 1}, set: {GROUP: 128}}
+    - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 128, SPREAD: 1, LONGEST: 16}}
+    - {when: {order: pixels, reach: [3, 5], backward: 0, odd: 1, stride: [512, .inf]}, set: {SPREAD: 2}}
+    - {when: {order: pixels, reach: [3, 5], backward: 1}, set: {LONGEST: 12}}
+    - {when: {order: pixels, reach: [6, 8]}, set: {LONGEST: 32}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
 
@@ -44,7 +46,7 @@ lrn_beside:
     - {when: {size: 2, backward: 1}, set: {GROUP: 128, ABREAST: 2, LONGEST: 11}}
     - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
     - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ABREAST: 4, LONGEST: 20}}
-    - {when: {reach: [3, 8], backward: 1}, set: {WIDTH: 1}}
+    - {when: {reach: [3, 8], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, WIDTH: 1, ABREAST: 8}}
     - {device: cpu, set: {GROUP: 1}}
 
 # The facts: `elements`, `taps` in a window, and `backward`. A window of up to UNROLLED taps is compiled in.
