@@ -61,6 +61,8 @@ def test_solo_recurrence(check):
         ("--dt=bf16 --dir=bi --with=bias+h0+c0+lens --rev-out=step l2t3mb11sic20slc70", {"FUSED": 1, "CELLS": 8}),
         (f"{EVERY_INPUT} --tag=fyxb --proj-clip=0.5 t3mb5sic20slc9dhc40dic20", {"FUSED": 1}),
         (f"--dt=bf16 {EVERY_INPUT}+ln t3mb13sic20slc9dhc40dic20", {"FUSED": 0}),
+        # Too many rows for one launch.
+        ("--with=bias+h0+c0+ln+lens t2mb67sic40\n--with=bias+ln --out=dst+scratch t2mb67sic40", {"FUSED": 0}),
     ],
 )
 def test_resident_recurrence(check, text, knobs):

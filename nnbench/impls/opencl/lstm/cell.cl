@@ -92,7 +92,7 @@ INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, float i
     if (cn) WRITE(cn, 0, row, direction, cell, c);
     if (!scratch) return;
     int parts = p.couple == CIFG ? 3 : 4;
-    global STORED(T) *last = (global STORED(T) *)scratch + ((long)row * parts + parts - 1) * p.cells + cell;
+    global STORED(T) *last = (global STORED(T) *)scratch + times((p.first_row + row + 1) * parts - 1, p.cells) + cell;
     STORE(T, 1, o, last);
     STORE(T, 1, f, last - p.cells);
     STORE(T, 1, c, last - 2 * p.cells);

@@ -10,7 +10,9 @@ typedef struct { Activation gates, candidate, cell; } Activations;
 
 typedef struct {
     View src, h0, c0, dst, hn, cn;
-    int steps, rows, directions;
+    int steps, rows;
+    int first_row;  // in lens and scratch; the views begin there already
+    int directions;
     int feeds;  // 2 if each direction has an input of its own, else 1
     int inputs, recurrents, cells, outputs;  // the widths of x, of h going in, of c, and of h coming out
     int pitch;  // from row to row in what has a value for each cell
@@ -54,7 +56,7 @@ INLINE void write_at(global void *tensor, int type, long at, float value) {
     write_at(name, p.name.type, place_in(p.name, time, row, direction, channel), value)
 
 INLINE int length_of(const Layer p, global const int *lens, int row) {
-    return row >= p.rows ? 0 : lens ? lens[row] : p.steps;
+    return row >= p.rows ? 0 : lens ? lens[p.first_row + row] : p.steps;
 }
 
 // The time whose input a step takes. Steps past a row's length take the times past it.

@@ -1,8 +1,8 @@
 """One layer as the kernels see it: the structures of layer.cl, and its weights in a plain order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyopencl as cl
@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parent
 COUPLINGS = ("none", "cifg", "onnx", "cldnn")
 VIEW = np.dtype([("offset", "u8"), ("type", "u4"), ("strides", "u4", 4)], align=True)
 ACTIVATION = np.dtype("i4, f4, f4")
-LAYER = np.dtype([("views", VIEW, 6), ("sizes", "i4", 13), ("clips", "f4", 4), ("acts", ACTIVATION, 6)], align=True)
+LAYER = np.dtype([("views", VIEW, 6), ("sizes", "i4", 14), ("clips", "f4", 4), ("acts", ACTIVATION, 6)], align=True)
 
 
 def padded(values: Array, *sizes: int) -> Array:
@@ -41,6 +41,9 @@ class View(NamedTuple):
     row: int = 0
     direction: int = 0
     channel: int = 1
+
+    def from_row(self, first: int) -> "View":
+        return self._replace(offset=self.offset + first * self.row)
 
     @property
     def struct(self) -> Any:
@@ -77,6 +80,7 @@ class Layer:
     index: int
     src: View
     dst: View
+    first_row: int = 0  # of the call's batch, where `problem` is only a part of it
 
     @property
     def inputs(self) -> int:
@@ -90,9 +94,13 @@ class Layer:
     def projects(self) -> bool:
         return "proj" in self.problem.with_
 
+    def rows(self, first: int, end: int) -> Self:
+        problem, src, dst = self.problem.but(mb=end - first), self.src.from_row(first), self.dst.from_row(first)
+        return replace(self, problem=problem, src=src, dst=dst, first_row=self.first_row + first)
+
     def state(self, name: str) -> View:
         layers = tensor_view(self.call, name, "time", "direction", "row", "channel")
-        return layers._replace(offset=layers.offset + self.index * layers.time, time=0)
+        return layers._replace(offset=layers.offset + self.index * layers.time, time=0).from_row(self.first_row)
 
     @property
     def sources(self) -> tuple[cl.Buffer | None, ...]:
@@ -115,7 +123,7 @@ class Layer:
     def struct(self, pitch: int) -> Any:
         p, last = self.problem, self.index == self.problem.l - 1
         views = self.src, self.state("h0"), self.state("c0"), self.dst, self.state("hn"), self.state("cn")
-        sizes = p.t, p.mb, p.directions, self.feeds, self.inputs, p.sic, p.dhc, p.dic, pitch
+        sizes = p.t, p.mb, self.first_row, p.directions, self.feeds, self.inputs, p.sic, p.dhc, p.dic, pitch
         reverse = sum(p.is_reverse(direction) << direction for direction in range(p.directions))
         options = reverse, last and p.rev_out == "step", p.empty_state == "zero", COUPLINGS.index(p.couple)
         clips = [clip or np.inf for clip in (p.clip, p.clip * ("o" in p.clip_gates), p.cell_clip, p.proj_clip)]

@@ -18,7 +18,6 @@ PASSAGE_LINES = 256  # of local memory, for the holders' sums
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update
 STREAMING_REGISTERS = 64  # for weights on their way from memory
 MOST_BANDS = 4  # they are unrolled
-MOST_PLACES = 1 << 31  # the solo and the resident recurrence count them in 32 bits
 SOLO_ROWS, TEAM_ROWS, TEAM_ITEMS = 4, 64, 128
 
 
@@ -167,12 +166,17 @@ def holding_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
         yield Plan("streamed", defines, (groups, 1, 1), 4 * TEAM_ITEMS, rows, cells, width, inputs)
 
 
+def has_few_places(p: Lstm, inputs: int) -> bool:
+    """The solo and the resident recurrence count them in 32 bits."""
+    widest = round_up(max(p.dhc, p.sic, p.dic, inputs), 64)
+    return p.directions * p.t * (p.mb + 64) * plane_count(p.dt) * (widest + CHUNK) < 1 << 31
+
+
 def recurrence_plans(p: Lstm, inputs: int, units: int) -> list[Plan]:
     """Only the resident recurrence has layer norm. Without that, there is always a plan."""
     x_width, normalises = round_up(inputs, line_length(p.dt)), "ln" in p.with_
-    places = p.directions * p.t * (p.mb + 64) * plane_count(p.dt) * (max(p.dhc, p.sic, p.dic, x_width) + CHUNK)
     plans: list[Plan] = []
-    if places < MOST_PLACES:
+    if has_few_places(p, inputs):
         plans += resident_plans(p, inputs, units)
         plans += () if normalises else solo_plans(p, x_width)
     plans += () if normalises else (*streamed_plans(p, x_width, units), *holding_plans(p, x_width, units))
