@@ -50,9 +50,10 @@ def test_vector_units_in_groups_as_on_a_gpu(check):
     check(text, lstm={"TENSOR": 0}, lstm_vector={"WIDTH": 1, "GROUP": 8, "ROWS": 4, "GATES": 4, "STEPWISE": 1})
 
 
-def test_solo_recurrence(check):
-    text = "--dt=bf16 --dir=bi --with=bias+h0+c0+peep+lens t6mb7sic40slc9"
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0})
+@pytest.mark.parametrize("fused", [0, 1])
+def test_solo_recurrence(check, fused):
+    text = "--dt=bf16 --dir=bi --with=bias+h0+c0+peep+lens --tag=tnc,fyxb t6mb7sic40slc70"
+    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0, "FUSED": fused})
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_groups_that_wait_for_each_other_all_fit():
 @pytest.mark.parametrize(
     ("sizes", "kernel", "fused"),
     [
-        ((200, 2, 32), "solo", False),
+        ((10, 2, 32), "solo", True),
+        ((600, 1, 128), "solo", False),
         ((1, 10, 512), "resident", True),
         ((25, 4, 2048), "resident", False),
         ((50, 256, 1024), "streamed", True),

@@ -36,17 +36,18 @@ lrn_walk:
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
 
 # The walk within a channel. The facts: `elements`, `size`, `reach`, `backward`, and the `stride` of a row's pixels.
-# beside.cl explains ABREAST. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
+# beside.cl explains ACROSS. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
 lrn_beside:
-  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ABREAST: [2, 4, 8], LONGEST: [8, 12, 16, 20, 28]}
+  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8], LONGEST: [8, 12, 16, 20, 28]}
   cpu_choices: {}
   rules:
-    - {set: {GROUP: 256, WIDTH: 4, ABREAST: 4, LONGEST: 14}}
+    - {set: {GROUP: 256, WIDTH: 4, ACROSS: 4, LONGEST: 14}}
     - {when: {size: 4, backward: 0}, set: {LONGEST: 8}}
-    - {when: {size: 2, backward: 1}, set: {GROUP: 128, ABREAST: 2, LONGEST: 11}}
+    - {when: {size: 2, backward: 1}, set: {GROUP: 128, ACROSS: 2, LONGEST: 11}}
     - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
-    - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ABREAST: 4, LONGEST: 20}}
-    - {when: {reach: [3, 8], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, WIDTH: 1, ABREAST: 8}}
+    - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ACROSS: 4, LONGEST: 20}}
+    - {when: {reach: [3, 8], backward: 1}, set: {WIDTH: 1}}
+    - {device: nvidia, when: {reach: [3, 7], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, ACROSS: 8}}
     - {device: cpu, set: {GROUP: 1}}
 
 # The facts: `elements`, `taps` in a window, and `backward`. A window of up to UNROLLED taps is compiled in.

@@ -27,7 +27,7 @@ class Route(NamedTuple):
     along: bool = False
     ragged: bool = False
     apart: int = 1  # the lanes of a vector
-    moated_row: int = 1
+    moated_row: int = 1  # in beside.cl: a row's pixels and the zeros after them
 
 
 def through_pixels(channel: Term, knobs: Values) -> Route:
@@ -77,13 +77,14 @@ def within_channel(task: Task, layout: Layout, facts: Facts) -> tuple[Route, Val
     rows, pixels = terms
     knobs = task.call.device.knobs("lrn_beside", stride=pixels.stride, **facts)
     width = math.gcd(knobs["WIDTH"], pixels.stride)
-    abreast = min(knobs["ABREAST"], power_of_two_from(pixels.stride // width))
-    useful = knobs["GROUP"] // abreast - 2 * (sum if task.problem.backward else max)(task.problem.reach)
-    if knobs["GROUP"] == 1 or useful <= 0:
+    across = min(knobs["ACROSS"], power_of_two_from(pixels.stride // width))
+    halo = sum(task.problem.reach) if task.problem.backward else max(task.problem.reach)
+    tile = knobs["GROUP"] // across - 2 * halo
+    if knobs["GROUP"] == 1 or tile <= 0:
         return None
-    columns, moated_row = ceil_div(pixels.stride, abreast * width), pixels.extent + max(task.problem.reach)
+    columns, moated_row = ceil_div(pixels.stride, across * width), pixels.extent + max(task.problem.reach)
     route = Route(width, rows.extent * rows.stride, rows.extent, rows.stride, columns, pixels.stride)
-    return route._replace(moated_row=moated_row), knobs | {"ABREAST": abreast, "TILE": useful}
+    return route._replace(moated_row=moated_row), knobs | {"ACROSS": across, "TILE": tile}
 
 
 def launch_walk(task: Task, layout: Layout) -> bool:
@@ -105,7 +106,7 @@ def launch_walk(task: Task, layout: Layout) -> bool:
     defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
     defines |= {"ALONG": route.along, "RAGGED": route.ragged, "PADDED": channels > problem.ic and not beside}
     defines |= {"GROUP": group, "WIDTH": route.width, "PARTS": route.parts, "APART": route.apart, "TILE": tile}
-    defines |= {"BESIDE": beside, "ABREAST": knobs.get("ABREAST", 1)}
+    defines |= {"BESIDE": beside, "ACROSS": knobs.get("ACROSS", 1)}
     if serial:
         defines |= {"LENGTH": "shape.length", "PREFETCH": knobs["PREFETCH"]}
     else:

@@ -16,7 +16,7 @@ def run_layer(layer: Layer, call: WaitingCall) -> None:
     if plan := choose_plan(layer):
         RECURRENCES[plan.kernel, plan.fused](layer, call, plan).run()
     elif batch > 1 and has_few_places(layer.problem, layer.inputs) and choose_plan(layer.rows(0, 1)):
-        # The tensor cores can take it in parts.
+        # Layer norm on more rows than one launch holds. The parts still count places in the whole tensors.
         run_layer(layer.rows(0, batch // 2), call)
         run_layer(layer.rows(batch // 2, batch), call)
     else:

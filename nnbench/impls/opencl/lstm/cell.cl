@@ -1,7 +1,8 @@
 // The cell update, on WIDTH cells at once.
 //
 // EXTRAS is what the code must allow for: 0 is the textbook cell, 1 adds peepholes, clips and couplings, and 2 adds
-// other activations. Their branches would keep a GPU from working on several cells at a time.
+// other activations. Their branches would keep a GPU from working on several cells at a time. Likewise SCRATCH
+// allows for that output, whose gates and addresses take registers.
 
 #include "layer.cl"
 
@@ -90,7 +91,7 @@ INLINE Cell reveal(const Layer p, int direction, Cell cell, Floats a_o) {
 INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, float i, float f, float o, float c) {
     if (cell >= p.cells) return;
     if (cn) WRITE(cn, 0, row, direction, cell, c);
-    if (!scratch) return;
+    if (!SCRATCH || !scratch) return;
     int parts = p.couple == CIFG ? 3 : 4;
     global STORED(T) *last = (global STORED(T) *)scratch + times((p.first_row + row + 1) * parts - 1, p.cells) + cell;
     STORE(T, 1, o, last);

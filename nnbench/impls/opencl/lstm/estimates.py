@@ -34,7 +34,8 @@ def input_time(p: Lstm, plan: Plan, units: int) -> float:
 
 def solo_time(p: Lstm, plan: Plan, units: int) -> float:
     chunks, waves = plan.defines["CHUNKS"], ceil_div(math.prod(plan.groups), units)
-    return 3800 + p.t * (200 + 20 * waves * chunks**2 * plane_count(p.dt) + 75 * (waves - 1) * chunks)
+    products = chunks * (chunks * plane_count(p.dt) + plan.defines["X_CHUNKS"])
+    return 3800 + p.t * (200 + 30 * plan.fused + 20 * waves * products + 75 * (waves - 1) * chunks)
 
 
 def resident_step(p: Lstm, plan: Plan) -> float:
@@ -72,7 +73,8 @@ def streamed_time(p: Lstm, plan: Plan, units: int) -> float:
     work = 80 + lines * line_time(p, plan, kept / lines) + 1.9 * updating * (plan.defines["CREWS"] == 1)
     work *= 1.13 if serial_waves > 1 or plan.defines["TEAMS"] > 2 else 1
     projecting = ("proj" in p.with_) * (0.77 * handing + plan.cells // length * line_time(p, plan))
-    return 5800 + p.t * (max(from_step_to_step, waves * work, plan.streamed_bytes / MEMORY_RATE) + projecting)
+    reading = waves // serial_waves * plan.streamed_bytes / MEMORY_RATE  # each lap reads them again
+    return 5800 + p.t * (max(from_step_to_step, waves * work, reading) + projecting)
 
 
 def holding_time(p: Lstm, plan: Plan, units: int) -> float:
@@ -84,7 +86,7 @@ def holding_time(p: Lstm, plan: Plan, units: int) -> float:
 def layer_time(p: Lstm, plan: Plan, units: int) -> float:
     times = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}
     time = (holding_time if plan.defines.get("HELD_LINES") else times[plan.kernel])(p, plan, units)
-    if not (plan.kernel == "resident" and plan.fused):
+    if plan.kernel == "streamed" or not plan.fused:
         time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of stage.cl
     if not plan.fused:
         time += min(input_time(p, inputs, units) for inputs in input_plans(p, plan, units))

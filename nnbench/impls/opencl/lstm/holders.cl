@@ -3,8 +3,8 @@
 // HELD_LINES  of weights in the holders' registers; the others are KEPT
 //
 // The tensor cores take only their first operand from registers, so the holders make the transposed product. A tile
-// has 64 rows, 64 columns and an even number of lines, and each team takes every other stage. Their sums reach the
-// crew through local memory, which turns them back.
+// has 64 rows, 64 columns and an even number of lines. STAGES is even too, and each team takes every other one.
+// Their sums reach the crew through local memory, which turns them back.
 
 #define HOLDER(ring) ((ring)->warp / 4 % 2)
 // A kept line takes half as much again of local memory's time as a held one, so the two kinds are mixed evenly.
@@ -34,13 +34,13 @@ INLINE void hand_over(const Ring *ring, const float *sums) {
                      : : "r"(passage(ring, HOLDER(ring), ring->warp % 4, warp, lane % 8, 4 * row + lane / 8)),
                      "f"(at[0]), "f"(at[4]), "f"(at[2]), "f"(at[6]) : "memory");
     }
-    pass(PASSAGE_FULL, 384);
+    pass(PASSAGE_FULL, 3 * TEAM_ITEMS);
 }
 
 // The crew's side.
 INLINE void collect(const Ring *ring, float *sums) {
     uint lane = settled(get_local_id(0)) % 32;
-    meet(PASSAGE_FULL, 384);
+    meet(PASSAGE_FULL, 3 * TEAM_ITEMS);
     UNROLL for (int part = 0; part < 16; part++) {
         int cell = part / 4, gate = part % 2;
         float a, b, c, d, *at = sums + 8 * cell + gate;
@@ -48,7 +48,7 @@ INLINE void collect(const Ring *ring, float *sums) {
                      : "r"(passage(ring, part / 2 % 2, cell, ring->warp, 4 * gate + lane / 8, lane % 8)) : "memory");
         at[0] += a, at[2] += b, at[4] += c, at[6] += d;
     }
-    UNROLL for (int team = 0; team < 2; team++) pass(PASSAGE_FREE + team, 256);
+    UNROLL for (int team = 0; team < 2; team++) pass(PASSAGE_FREE + team, 2 * TEAM_ITEMS);
 }
 
 INLINE void held_product(float *sums, const uint *a, uint b, int quarter) {
@@ -77,7 +77,7 @@ INLINE void take_weights(Ring *ring, uint held[][4][4]) {
         INSTRUCTION("fence.proxy.async.shared::cta;");  // before the next copy, and before the products
         free_stage(ring, ring->stage);
     }
-    meet(WEIGHTS_TAKEN, 256);
+    meet(WEIGHTS_TAKEN, 2 * TEAM_ITEMS);
 }
 
 INLINE void hold_and_multiply(Ring *ring, int turns) {
@@ -100,7 +100,7 @@ INLINE void hold_and_multiply(Ring *ring, int turns) {
             free_stage(ring, ring->stage);
         }
         pin(sums);
-        if (turn) meet(PASSAGE_FREE + HOLDER(ring), 256);
+        if (turn) meet(PASSAGE_FREE + HOLDER(ring), 2 * TEAM_ITEMS);
         hand_over(ring, sums);
     }
 }

@@ -19,7 +19,8 @@ lstm:
     - {when: {ptx: 90}, set: {TENSOR: 1}}
 
 # The kernels explain the rest. What is not set is left to estimates.py, and a kernel's name set to 0
-# rules that kernel out. Facts: type, batch, cells.
+# rules that kernel out. No choice may leave a problem of the same class without a plan.
+# Facts: type, batch, cells.
 lstm_inputs:
   choices: {TEAMS: [1, 2], COLUMNS: [64, 128], CREWS: [1, 2]}
   rules: []
@@ -33,6 +34,6 @@ lstm_recurrence:
     TILES: [1, 2]
     TEAMS: [1, 2, 3]
     COLUMNS: [64, 128]
-    LAPS: [0, 1]
-    HELD_LINES: [0, 18]
+    LAPS: [0]
+    HELD_LINES: [0]
   rules: []

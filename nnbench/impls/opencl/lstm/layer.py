@@ -15,6 +15,7 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import FLOATS, TYPES
 
 FOLDER = Path(__file__).parent
+HOPPER = 90  # its compute capability
 COUPLINGS = ("none", "cifg", "onnx", "cldnn")
 VIEW = np.dtype([("offset", "u8"), ("type", "u4"), ("strides", "u4", 4)], align=True)
 ACTIVATION = np.dtype("i4, f4, f4")

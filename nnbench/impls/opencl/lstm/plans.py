@@ -18,6 +18,7 @@ PASSAGE_LINES = 256  # of local memory, for the holders' sums
 SPARE_REGISTERS = 200  # of a work-item's 255, after addresses and the cell update
 STREAMING_REGISTERS = 64  # for weights on their way from memory
 MOST_BANDS = 4  # they are unrolled
+SOLO_X_CHUNKS = {1: 6, 2: 8, 3: 4, 4: 1}  # that fit into the registers beside that many chunks of h
 SOLO_ROWS, TEAM_ROWS, TEAM_ITEMS = 4, 64, 128
 
 
@@ -71,11 +72,17 @@ def input_plans(p: Lstm, recurrence: Plan, units: int) -> Iterator[Plan]:
         yield Plan("inputs", defines, groups, items, rows, recurrence.cells, recurrence.width, recurrence.x_width)
 
 
-def solo_plans(p: Lstm, x_width: int) -> Iterator[Plan]:
-    cells = round_up(p.dhc, CHUNK)
-    if cells <= (96 if p.dt == "f32" else 128) and p.sic == p.dhc and "proj" not in p.with_:
-        defines, groups = {"CHUNKS": cells // CHUNK, "FUSED": False}, (ceil_div(p.mb, SOLO_ROWS), 1, p.directions)
-        yield Plan("solo", defines, groups, 4 * cells, round_up(p.mb, 8), cells, cells, x_width)
+def solo_plans(p: Lstm, inputs: int) -> Iterator[Plan]:
+    chunks, planes = ceil_div(p.dhc, CHUNK), plane_count(p.dt)
+    if chunks > (3 if p.dt == "f32" else 4) or p.sic != p.dhc or "proj" in p.with_:
+        return
+    cells, groups = chunks * CHUNK, (ceil_div(p.mb, SOLO_ROWS), 1, p.directions)
+    for fused in False, True:
+        x_width = round_up(inputs, CHUNK if fused else line_length(p.dt))
+        x_chunks = fused * x_width // CHUNK
+        if not fused or (planes == 1 and 0 < x_chunks <= SOLO_X_CHUNKS[chunks]):
+            defines = {"CHUNKS": chunks, "X_CHUNKS": x_chunks, "FUSED": fused}
+            yield Plan("solo", defines, groups, 4 * cells, round_up(p.mb, 8), cells, cells, x_width)
 
 
 def delay(own: int, planes: int, x_chunks: int) -> int:
@@ -178,6 +185,6 @@ def recurrence_plans(p: Lstm, inputs: int, units: int) -> list[Plan]:
     plans: list[Plan] = []
     if has_few_places(p, inputs):
         plans += resident_plans(p, inputs, units)
-        plans += () if normalises else solo_plans(p, x_width)
+        plans += () if normalises else solo_plans(p, inputs)
     plans += () if normalises else (*streamed_plans(p, x_width, units), *holding_plans(p, x_width, units))
     return plans

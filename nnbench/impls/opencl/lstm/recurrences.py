@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from nnbench.impls.opencl.lstm.layer import HOPPER
 from nnbench.impls.opencl.lstm.operands import as_fragments, as_lines
-from nnbench.impls.opencl.lstm.tensor import HOPPER, TensorLayer
+from nnbench.impls.opencl.lstm.tensor import TensorLayer
 from nnbench.tensors.arrays import Array
 
 COUNTER_BYTES = 128
@@ -26,6 +27,13 @@ class Solo(TensorLayer):
 
     def launches(self) -> Iterator[tuple[Any, ...]]:
         yield 0, self.problem.t
+
+
+class FusedSolo(Solo):
+    """It reads src and h0 where they lie."""
+
+    def run(self) -> None:
+        self.recur(None)
 
 
 class Resident(TensorLayer):
@@ -86,7 +94,7 @@ class Streamed(TensorLayer):
         return np.concatenate([super().joined(packed), *after], None)
 
     def cached_share(self) -> float:
-        """Where more than two groups copy the same weights, a policy costs more than it saves."""
+        """Where more than two tiles copy the same weights, a policy costs more than it saves."""
         return super().cached_share() if self.plan.rows <= 2 * self.plan.tile_rows else 1.0
 
     def launches(self) -> Iterator[tuple[Any, ...]]:
@@ -96,6 +104,7 @@ class Streamed(TensorLayer):
 # By the kernel, and whether it is fused.
 RECURRENCES: dict[tuple[str, bool], type[TensorLayer]] = {
     ("solo", False): Solo,
+    ("solo", True): FusedSolo,
     ("resident", False): Resident,
     ("resident", True): FusedResident,
     ("streamed", False): Streamed,

@@ -2,7 +2,7 @@
 // where the tensor cores read them.
 //
 // FEEDERS   warps of that team that share the stages: one alone could not give the orders fast enough
-// STAGES    lines in the ring
+// STAGES    lines in the ring; at least as many as FEEDERS
 // KEPT      lines of weights that stay in local memory, where a group needs the same weights in every step
 // ALL_KEPT  no others pass through the ring
 

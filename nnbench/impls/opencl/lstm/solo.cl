@@ -1,23 +1,47 @@
 // The recurrence for few cells. A group holds all weights in its registers and takes four rows through all steps,
 // so h only passes through local memory and no group waits for another.
 //
-// CHUNKS  chunks of h; each has four warps, which own eight cells each
+// CHUNKS    chunks of h; each has four warps, which own eight cells each
+// X_CHUNKS  those of x if FUSED, in 16 bits: it puts them after h straight from src, and is the layer's only launch
 //
+// A fused step multiplies the next step's x while it updates the cells.
 // A row takes two of a product's eight columns, one for each plane. A lane's sums are then the gates of one cell.
 
 #define ITEMS (128 * CHUNKS)
+#define ALL_CHUNKS (CHUNKS + X_CHUNKS)
 #define OWN_CELL ((int)((uint)get_local_id(0) / 4))
 #define UPDATES true
 #define AHEAD 4  // steps whose inputs are loaded together, since a load takes longer than a step
 #define FOR_AHEAD UNROLL for (int i = 0; i < AHEAD; i++)
+// A work-item moves the channels of x that lie a multiple of the cells after its own cell.
+#define OWN_INPUTS ((X_CHUNKS + CHUNKS - 1) / CHUNKS)
+#define FOR_OWN_INPUTS UNROLL for (int j = 0, k = OWN_CELL; j < OWN_INPUTS; j++, k += CHUNKS * CHUNK)
 #include "recurrence.cl"
 #include "own.cl"
 
-// R h for the work-item's cell. `state` holds, for each chunk, each lane's part of h.
-INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local const uint4 *state) {
+// What a work-item loads for a step: W x + b, or if FUSED its part of x two steps on.
+#if FUSED
+typedef struct { uint values[OWN_INPUTS]; } Input;
+
+INLINE Input load_x(const Layer p, global const ushort *row, bool present) {
+    Input input;
+    FOR_OWN_INPUTS input.values[j] = present && k < p.inputs ? row[times(k, p.src.channel)] : 0;
+    return input;
+}
+
+INLINE void put_x(Input input, local ushort *own_place) {
+    FOR_OWN_INPUTS if (k < X_CHUNKS * CHUNK) own_place[(j + 1) * CHUNKS * 8 * CHUNK] = input.values[j];
+}
+#else
+typedef Four Input;
+#endif
+
+// The work-item's cell's product with the chunks from `first` up to `end`. `state` holds each lane's part of each.
+INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local const uint4 *state, int first, int end) {
     float sums[PLANES][2][4] = {0};
-    UNROLL for (int at = 0; at < CHUNKS * FRAGMENTS; at++) {
+    UNROLL for (int at = 0; at < ALL_CHUNKS * FRAGMENTS; at++) {
         int gates = at % 2, low = at / 2 % PLANES, later = at / 2 / PLANES % 2, chunk = at / FRAGMENTS;
+        if (chunk < first || chunk >= end) continue;
 #if HOPPER
         uint4 part = state[32 * chunk + (uint)get_local_id(0) % 32];
         warp_product(sums[low][gates], held[at], later ? part.hi : part.lo);
@@ -30,33 +54,57 @@ INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local c
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS) {
-    local uint4 states[2][32 * CHUNKS];  // in turns, which saves a barrier
+    local uint4 states[2][32 * ALL_CHUNKS];  // in turns, which saves a barrier
     uint item = get_local_id(0), first_row = 4 * get_group_id(0), row = first_row + item % 4;
-    global const uint4 *fragments = (global const uint4 *)packed + DIRECTION * CHUNKS * FRAGMENTS * ITEMS;
-    uint4 held[CHUNKS * FRAGMENTS];
-    UNROLL for (int at = 0; at < HOPPER * CHUNKS * FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
+    global const uint4 *fragments = (global const uint4 *)packed + DIRECTION * ALL_CHUNKS * FRAGMENTS * ITEMS;
+    uint4 held[ALL_CHUNKS * FRAGMENTS];
+    UNROLL for (int at = 0; at < HOPPER * ALL_CHUNKS * FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
+    Own own = take_up(RECURRENCE, row, 0);
+    uint output_stride = output_stride_of(p);
+    uint own_place = settled((OWN_CELL / CHUNK * 8 + 2 * (item % 4)) * CHUNK + OWN_CELL % CHUNK);
+#if FUSED
+    int length = length_of(p, lens, row);
+    long input_stride = p.reversed >> DIRECTION & 1 ? -(long)p.src.time : p.src.time;
+    global const ushort *x_row = src + place_in(p.src, time_of(p, DIRECTION, 0, length), row, DIRECTION, 0);
+    float4 own_bias = gate_bias[DIRECTION * p.pitch + OWN_CELL];
+    ((local ushort *)states[0])[own_place] = h0 && own.length ? h0[place_in(p.h0, 0, row, DIRECTION, OWN_CELL)] : 0;
+    put_x(load_x(p, x_row, length > 0), (local ushort *)states[1] + own_place);
+    put_x(load_x(p, x_row += input_stride, length > 1), (local ushort *)states[0] + own_place);
+    if (!length && row < p.rows) start_channel(LAYER, h0, c0, DIRECTION, row, OWN_CELL);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float4 from_x = own_bias + multiply(held, fragments, states[1], CHUNKS, ALL_CHUNKS);
+#else
     if (item < 32 * CHUNKS) {
         uint from = row_in(h, DIRECTION, 0, min(first_row + item % 32 / 8, (uint)p.rows - 1));
         uint at = place_in_chunks(from, item / 32 * CHUNK + item % 4 * 8, item / 4 % PLANES, h.width);
         states[0][item] = *(global const uint4 *)(workspace + h.values + at);
     }
-    Own own = take_up(RECURRENCE, row, 0);
     if (SPLIT && own.length) own.h_scale = *scale_of(workspace, h, row_in(h, DIRECTION, 0, row));
-    uint input_stride = settled(p.rows * p.pitch), output_stride = output_stride_of(p);
-    uint own_place = settled((OWN_CELL / CHUNK * 8 + 2 * (item % 4)) * CHUNK + OWN_CELL % CHUNK);
+    uint input_stride = settled(p.rows * p.pitch);
+#endif
 
-    Four inputs[AHEAD], coming[AHEAD];
+    Input inputs[AHEAD], coming[AHEAD];
     for (int block = -AHEAD; block < p.steps; block += AHEAD) {
         FOR_AHEAD {
             inputs[i] = coming[i];
+#if FUSED
+            coming[i] = load_x(p, x_row += input_stride, block + AHEAD + i + 2 < length);
+#else
             coming[i] = block + AHEAD + i < own.length ? from_input[own.input] : (Four)0;
             own.input += input_stride;
+#endif
         }
         _Pragma("nounroll") for (int step = max(block, 0); step < min(block + AHEAD, p.steps); step++) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            float4 a = multiply(held, fragments, states[step & 1]);
-            if (SPLIT) a = a * scales.r * own.h_scale;
-            Cell new = advance(p, peep, DIRECTION, OWN_CELL, a + WIDEN_FOUR(inputs[0]), own.c);
+            float4 a = multiply(held, fragments, states[step & 1], 0, CHUNKS);
+#if FUSED
+            a += from_x;
+            from_x = own_bias + multiply(held, fragments, states[step & 1], CHUNKS, ALL_CHUNKS);
+            put_x(inputs[0], (local ushort *)states[~step & 1] + own_place);
+#else
+            a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
+#endif
+            Cell new = advance(p, peep, DIRECTION, OWN_CELL, a, own.c);
             float value = step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f;
             UNROLL for (int plane = 0; plane < PLANES; plane++)
                 ((local ushort *)states[~step & 1])[own_place + plane * CHUNK] = PLANE_OF(1, plane, value);

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.impls.opencl.lstm.layer import Layer
+from nnbench.impls.opencl.lstm.layer import HOPPER, Layer
 
 SOURCE_MAP = np.dtype([("strides", "u8", 3), ("extents", "u4", 4), ("tile_rows", "u4")], align=True)
 NO_MAP = np.zeros((), SOURCE_MAP)[()]
@@ -16,7 +16,7 @@ FIRST_DRIVER = 560  # of NVIDIA's; earlier ones take a map's strides in other un
 def source_map(layer: Layer, tile_rows: int, by_step: bool) -> Any:
     """Unless `by_step`, a tile's rows run on from one time into the next."""
     p, src, device = layer.problem, layer.src, layer.call.device
-    if not (device.ptx and int(device.handle.driver_version.split(".")[0]) >= FIRST_DRIVER):
+    if device.ptx != HOPPER or int(device.handle.driver_version.split(".")[0]) < FIRST_DRIVER:
         return NO_MAP
     if p.dt == "f32" or "lens" in p.with_ or src.channel != 1 or not (tile_rows and layer.inputs):
         return NO_MAP

@@ -87,7 +87,6 @@ INLINE void take_turns(RECURRENCE_ARGUMENTS, global uint *counters, Ring *ring, 
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS, ulong signals) {
     global uint *counters = (global uint *)(workspace + signals);
-    if (!SCRATCH) scratch = 0;  // so that the gates need no registers once they are used
     OPEN_RING(ring);
     if (FEEDS(&ring)) {
         yield_feeders_registers();

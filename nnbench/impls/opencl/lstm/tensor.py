@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any
@@ -15,7 +15,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice, Defines
 from nnbench.impls.opencl.lstm.estimates import CACHE_BYTES, input_time, layer_time
-from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, padded
+from nnbench.impls.opencl.lstm.layer import FOLDER, HOPPER, Layer, padded
 from nnbench.impls.opencl.lstm.operands import as_gates, as_lines, split
 from nnbench.impls.opencl.lstm.plans import Plan, extras, input_plans, recurrence_plans
 from nnbench.impls.opencl.lstm.scales import state_scales, unprojected_reach
@@ -25,7 +25,6 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
-HOPPER = 90
 PLAIN_UNITS = 8  # few, so that small problems reach the plain forms' loops over bands and tiles
 STAGE_GROUP = 256
 UNIT_ITEMS = 2048  # that a multiprocessor runs at once
@@ -38,6 +37,11 @@ class WaitingCall(ClCall):
     @cached_property
     def gave_up(self) -> cl.Buffer:
         return self.constant(np.zeros(1, np.int32))
+
+    @cached_property
+    def packed(self) -> dict[Hashable, tuple[cl.Buffer, Any]]:
+        """The weights by layer and plan, since the parts of a batch share them."""
+        return {}
 
     def download(self) -> None:
         super().download()
@@ -179,17 +183,28 @@ class TensorLayer(ABC):
         program = retargeted(program) if self.mapped else program
         self.call.launch(program, "stage", (items, p.directions), (STAGE_GROUP, 1), *arguments)
 
+    def packed_once(self, plan: Plan, pack: Callable[[], tuple[cl.Buffer, Any]]) -> tuple[cl.Buffer, Any]:
+        key = self.layer.index, plan.kernel, plan.cells, plan.x_width, *plan.defines.items()
+        if key not in self.call.packed:
+            self.call.packed[key] = pack()
+        return self.call.packed[key]
+
+    def pack_for_inputs(self) -> tuple[cl.Buffer, float]:
+        plan, (bits, scale) = self.inputs, split(self.layer.weights("w"))
+        lines = as_lines(bits, plan.cells, plan.x_width, plan.defines["COLUMNS"], 4 // self.size)
+        return self.call.constant(lines), scale
+
     def multiply_inputs(self) -> cl.Buffer:
-        p, plan, w = self.problem, self.inputs, split(self.layer.weights("w"))
-        packed = self.call.constant(as_lines(w.bits, plan.cells, plan.x_width, plan.defines["COLUMNS"], 4 // self.size))
+        p, plan = self.problem, self.inputs
+        packed, scale = self.packed_once(plan, self.pack_for_inputs)
         from_input = self.call.scratch(self.size * p.directions * p.t * p.mb * 4 * plan.cells)
         height = 2 if packed.size <= CACHE_BYTES else 4  # each strip of tiles reads all of W
-        operands = self.workspace, self.x.struct, packed, w.scale, self.gate_bias
+        operands = self.workspace, self.x.struct, packed, scale, self.gate_bias
         self.launch("multiply_inputs", plan, {"MAPPED": self.mapped}, self.arguments[0], *operands, from_input, height)
         return from_input
 
-    def recur(self, from_input: cl.Buffer | None) -> None:
-        layer, plan, call = self.layer, self.plan, self.call
+    def pack_for_recurrence(self) -> tuple[cl.Buffer, Any]:
+        layer, plan = self.layer, self.plan
         matrices = {"r": (layer.weights("r"), plan.cells, plan.width)}
         if layer.projects:
             matrices["proj"] = as_gates(layer.weights("proj")), plan.width // 4, plan.cells
@@ -201,8 +216,12 @@ class TensorLayer(ABC):
             packed[name] = self.pack(bits, cells, depth, name == "proj")
         h, unprojected = state_scales(layer)
         scales = np.array((*scale.values(), h, unprojected, 1 / h, 1 / unprojected), SCALES)[()]
-        weights = self.gate_bias, call.constant(self.joined(packed)), self.cached_share(), scales
-        arguments = *self.staging, from_input, *weights, call.gave_up
+        return self.call.constant(self.joined(packed)), scales
+
+    def recur(self, from_input: cl.Buffer | None) -> None:
+        layer, plan = self.layer, self.plan
+        packed, scales = self.packed_once(plan, self.pack_for_recurrence)
+        arguments = *self.staging, from_input, self.gate_bias, packed, self.cached_share(), scales, self.call.gave_up
         options = {"EXTRAS": extras(self.problem), "PROJECTS": layer.projects, "MAPPED": self.mapped and plan.fused}
         options |= {"PEEPS": "peep" in self.problem.with_, "SCRATCH": "scratch" in self.problem.out}
         for own in self.launches():

@@ -7,11 +7,12 @@
 //
 // The weights' columns are packed so that a work-item's sums are runs of RUN whole cells.
 
-#define CREW_ITEMS (128 * TEAMS)
+#define TEAM_ITEMS 128
+#define CREW_ITEMS (TEAM_ITEMS * TEAMS)
 #define CREW(ring) ((ring)->warp / (4 * TEAMS))
 #define FEEDS(ring) (CREW(ring) == CREWS)  // the team after the crews
 #define HOLDERS (HOPPER && HELD_LINES ? 2 : 0)  // teams after that one
-#define ITEMS (CREWS * CREW_ITEMS + (HELD_LINES ? 384 : 128))
+#define ITEMS (CREWS * CREW_ITEMS + (HELD_LINES ? 3 : 1) * TEAM_ITEMS)
 #define TILE_ROWS (64 * TEAMS)
 #define RUNS (COLUMNS / 16 / RUN)
 #define ROWS_SIZE (TILE_ROWS * 64)

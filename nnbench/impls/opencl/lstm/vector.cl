@@ -7,6 +7,7 @@
 // Weights are packed as [direction][block][gate][k][cell], so that a tile reads a few plain streams.
 
 #define EXTRAS 2
+#define SCRATCH 1
 #include "cell.cl"
 
 #define BLOCK (WIDTH * GROUP)
