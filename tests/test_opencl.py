@@ -54,6 +54,10 @@ def test_wide_indices(pattern):
     assert_all_pass(PATTERNS[pattern], WIDE)
 
 
+def test_large_sources_joined_along_their_rows():
+    assert_all_pass("--concat --stag=nchw --dtag=nChw8c --axis=3 3x13x9x3001:3x13x9x2002", GROUPS)
+
+
 def test_hundreds_of_sources():
     assert_all_pass("--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300)), "opencl")
 

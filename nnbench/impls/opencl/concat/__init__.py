@@ -1,4 +1,4 @@
-"""Concat: one launch, whatever the number of sources."""
+"""Concat: as a rule one launch, whatever the number of sources."""
 
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls.opencl.call import ClCall

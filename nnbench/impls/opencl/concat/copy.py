@@ -1,5 +1,6 @@
 """What both concat kernels are asked to do."""
 
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -35,6 +36,17 @@ class Copy(NamedTuple):
     def positions(self) -> list[int]:
         """Where each part begins on the axis."""
         return [0, *accumulate(part.layout.dims[self.axis] for part in self.parts[:-1])]
+
+    def by_part(self) -> list["Copy"]:
+        """A copy for each part, or none where dst has blocks along the axis."""
+        layout, copies = self.layout, []
+        joined, *blocks = (term for term in layout.terms if term.axis == self.axis)
+        for part, position in zip(self.parts, self.positions, strict=True):
+            own = joined._replace(extent=part.layout.dims[self.axis])
+            terms = tuple(own if term is joined else term for term in layout.terms)
+            window = replace(layout, dims=part.layout.dims, terms=terms, offset=layout.offset + position * own.stride)
+            copies.append(self._replace(parts=[part], layout=window))
+        return [] if blocks else copies
 
     @property
     def scales(self) -> Array:

@@ -19,6 +19,8 @@ from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import Layout, ceil_div
 
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
+FULL_LINE = 64  # elements, from which on a tile has little waste
+LAUNCH_BYTES = 4 << 20  # are copied in about the time of a launch
 LONG = 16  # elements that make a line worth its entry, or a stride too wide to matter to coalescing
 
 
@@ -84,7 +86,22 @@ def line_table(copy: Copy, along: Loop, batch: Loop) -> tuple[Array, Array]:
     return np.stack([src, steps, batch_steps, dst], 1), owner
 
 
+def useful_length(copy: Copy) -> int:
+    """Of its lines, if they are contiguous on either side."""
+    along, _ = choose_loops(copy)
+    return min(along.extent, FULL_LINE) * int(along.strides.min() == 1)
+
+
 def copy_lines(call: ClCall, copy: Copy) -> None:
+    """Lines can run along the joined axis only part by part. Where no others are good, that is worth the launches."""
+    large = copy.layout.size * copy.element_size >= len(copy.parts) * LAUNCH_BYTES
+    copies = copy.by_part() if large else []
+    better = copies and min(map(useful_length, copies)) > 2 * useful_length(copy)
+    for each in copies if better else [copy]:
+        launch_lines(call, each)
+
+
+def launch_lines(call: ClCall, copy: Copy) -> None:
     along, batch = choose_loops(copy)
     table, owners = line_table(copy, along, batch)
     facts = {"lines": len(table), "multiple": math.gcd(len(table), 32), "across": bool(along.strides[-1] != 1)}

@@ -34,8 +34,8 @@ def input_time(p: Lstm, plan: Plan, units: int) -> float:
 
 def solo_time(p: Lstm, plan: Plan, units: int) -> float:
     chunks, waves = plan.defines["CHUNKS"], ceil_div(math.prod(plan.groups), units)
-    products = chunks * (chunks * plane_count(p.dt) + plan.defines["X_CHUNKS"])
-    return 3800 + p.t * (200 + 30 * plan.fused + 20 * waves * products + 75 * (waves - 1) * chunks)
+    products = chunks * (chunks * plane_count(p.dt) + 0.75 * plan.defines["X_CHUNKS"])
+    return 3800 + p.t * (200 + 25 * plan.fused + 20 * waves * products + 75 * (waves - 1) * chunks)
 
 
 def resident_step(p: Lstm, plan: Plan) -> float:
