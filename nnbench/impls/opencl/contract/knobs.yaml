@@ -27,6 +27,7 @@ contract:
     - {when: {size: [1, 2], rows: 1, length: [1, 3]}, set: {LOADS: 8}}
     - {when: {size: [1, 2], rows: 1, length: [5, 7], odd: 1}, set: {LOADS: 8}}
     - {device: nvidia, when: {length: [32768, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}
+    - {when: {size: [1, 2], rows: 0, length: [32768, .inf]}, set: {ITEMS_PER_UNIT: 1536}}
     - {when: {elements: [0, 6000000]}, set: {GROUP: 256, ITEMS_PER_UNIT: 512}}
     - {device: nvidia, when: {elements: [0, 6000000], rows: 0}, set: {GROUP: 512, LOADS: 8, ABREAST: 64}}
     - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
