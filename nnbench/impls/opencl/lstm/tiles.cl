@@ -38,6 +38,7 @@ typedef struct { float values[COLUMNS / 2]; } Sums;
 
 #if HOPPER
 #include "ring.cl"
+#include "products.cl"
 #else
 typedef struct { uint warp, turns; } Ring;
 #define OPEN_RING(name) Ring name = {get_local_id(0) / 32, 0}
