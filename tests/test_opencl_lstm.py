@@ -127,6 +127,7 @@ def test_groups_that_wait_for_each_other_all_fit():
     ("sizes", "kernel", "fused"),
     [
         ((10, 2, 32), "solo", True),
+        ((200, 2, 32), "solo", False),
         ((600, 1, 128), "solo", False),
         ((1, 10, 512), "resident", True),
         ((25, 4, 2048), "resident", False),

@@ -86,7 +86,7 @@ def holding_time(p: Lstm, plan: Plan, units: int) -> float:
 def layer_time(p: Lstm, plan: Plan, units: int) -> float:
     times = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}
     time = (holding_time if plan.defines.get("HELD_LINES") else times[plan.kernel])(p, plan, units)
-    if plan.kernel == "streamed" or not plan.fused:
+    if plan.staged:
         time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of stage.cl
     if not plan.fused:
         time += min(input_time(p, inputs, units) for inputs in input_plans(p, plan, units))

@@ -39,6 +39,11 @@ class Plan(NamedTuple):
         return bool(self.defines.get("FUSED"))
 
     @property
+    def staged(self) -> bool:
+        """Whether stage.cl runs first. A fused solo or resident recurrence readies its own operands."""
+        return self.kernel == "streamed" or not self.fused
+
+    @property
     def tile_rows(self) -> int:
         """0 where the operands are in chunks, not in lines."""
         return TEAM_ROWS * self.defines.get("TEAMS", 0)
@@ -57,6 +62,12 @@ def extras(p: Lstm) -> int:
 
 def tile_count(p: Lstm, rows: int, tile_rows: int, columns: int, tile_columns: int) -> int:
     return p.directions * (rows // tile_rows) * (columns // tile_columns)
+
+
+def deal_rows(p: Lstm, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
+    """Where each group stays with one of that many columns: its tiles of rows, and the groups that share a column."""
+    each = ceil_div(ceil_div(p.mb, tile_rows), units // columns)
+    return each, ceil_div(p.mb, tile_rows * each)
 
 
 def input_plans(p: Lstm, recurrence: Plan, units: int) -> Iterator[Plan]:
@@ -102,7 +113,7 @@ def resident_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
         suits = own * band == items if norms else own * band <= items and not (ragged and warps % 4)
         if not suits or across * p.directions > units or width // 32 * projects > across:
             continue
-        bands = ceil_div(ceil_div(p.mb, band), units // (across * p.directions))
+        bands, down = deal_rows(p, band, across * p.directions, units)
         chunks, x_chunks, proj_chunks = (ceil_div(size, warps * CHUNK) for size in widths)
         fragments = planes * ((chunks + x_chunks) * own + proj_chunks * 8) // 2  # of a warp
         operands_and_sums = planes * tiles * (4 * (max(chunks, proj_chunks) + x_chunks) + own)
@@ -117,17 +128,9 @@ def resident_plans(p: Lstm, inputs: int, units: int) -> Iterator[Plan]:
         defines = {"CELLS": own, "TILES": tiles, "WARPS": warps, "BANDS": bands, "FUSED": fused, "NORMS": norms}
         defines |= {"CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks, "RAGGED": ragged}
         defines |= {"HELD": held, "KEPT": kept, "DELAY": delay(own, planes, x_chunks) * (across > 8)}
-        down = ceil_div(p.mb, band * bands)
         streamed = (fragments - held - kept) * FRAGMENT_BYTES * warps * across * p.directions
         groups, rows = (across, down, p.directions), down * bands * band
         yield Plan("resident", defines, groups, items, rows, cells, width, x_width, streamed)
-
-
-def in_laps(p: Lstm, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
-    """The groups and the padded rows, where each group stays with one of that many columns of tiles."""
-    laps = ceil_div(ceil_div(p.mb, tile_rows), units // columns)
-    sharers = ceil_div(p.mb, tile_rows * laps)
-    return columns * sharers, tile_rows * laps * sharers
 
 
 def streamed_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
@@ -142,7 +145,8 @@ def streamed_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
         if laps:
             if projects or not column_count <= units < tiles:
                 continue
-            groups, rows = in_laps(p, tile, column_count, units)
+            each, sharers = deal_rows(p, tile, column_count, units)
+            groups, rows = column_count * sharers, tile * each * sharers
         lines = (width + fused * x_width) // line_length(p.dt)
         keeps = laps or max(tiles, proj_tiles) <= units
         least_stages = 8 if tile + columns <= 128 else 6
@@ -167,7 +171,8 @@ def holding_plans(p: Lstm, x_width: int, units: int) -> Iterator[Plan]:
         stages = min(16, (LOCAL_LINES - PASSAGE_LINES) // 64 - kept) // 2 * 2
         if column_count > units or kept <= 0 or stages < 8:
             continue
-        groups, rows = in_laps(p, TEAM_ROWS, column_count, units)
+        each, sharers = deal_rows(p, TEAM_ROWS, column_count, units)
+        groups, rows = column_count * sharers, TEAM_ROWS * each * sharers
         defines = {"TEAMS": 1, "CREWS": 1, "COLUMNS": 64, "FUSED": fused, "LAPS": True}
         defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": True, "HELD_LINES": HELD_LINES}
         yield Plan("streamed", defines, (groups, 1, 1), 4 * TEAM_ITEMS, rows, cells, width, inputs)

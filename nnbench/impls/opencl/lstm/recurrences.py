@@ -29,13 +29,6 @@ class Solo(TensorLayer):
         yield 0, self.problem.t
 
 
-class FusedSolo(Solo):
-    """It reads src and h0 where they lie."""
-
-    def run(self) -> None:
-        self.recur(None)
-
-
 class Resident(TensorLayer):
     def state_room(self) -> int:
         return (self.problem.t + 1) * (self.plan.width + self.plan.cells * self.layer.projects)
@@ -74,9 +67,6 @@ class FusedResident(Resident):
         cl.enqueue_fill_buffer(self.call.queue, halves, np.full(1, UNWRITTEN, np.int32), 0, halves.size).wait()
         return halves
 
-    def run(self) -> None:
-        self.recur(None)
-
 
 class Streamed(TensorLayer):
     def state_room(self) -> int:
@@ -104,7 +94,7 @@ class Streamed(TensorLayer):
 # By the kernel, and whether it is fused.
 RECURRENCES: dict[tuple[str, bool], type[TensorLayer]] = {
     ("solo", False): Solo,
-    ("solo", True): FusedSolo,
+    ("solo", True): Solo,
     ("resident", False): Resident,
     ("resident", True): FusedResident,
     ("streamed", False): Streamed,

@@ -228,5 +228,6 @@ class TensorLayer(ABC):
             self.launch("recur", plan, options, *arguments, *own)
 
     def run(self) -> None:
-        self.stage()
+        if self.plan.staged:
+            self.stage()
         self.recur(None if self.plan.fused else self.multiply_inputs())
