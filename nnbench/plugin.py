@@ -24,6 +24,8 @@ class Device:
     name: str
     kind: str = "cpu"
     versions: Mapping[str, str] = field(default_factory=dict)
+    # A GPU's UUID, which tells whether two implementations run on one card. It is empty where it is not known.
+    hardware_id: str = field(default="", kw_only=True)
 
 
 @cache
@@ -36,6 +38,8 @@ class Call:
 
     A check is `upload(); run(); download()`. Only `seconds` is timed.
     """
+
+    kernel: str = ""  # the name of the kernel that runs, for the record
 
     def __init__(self, run: Callable[[], object]) -> None:
         self.run = run

@@ -1,9 +1,8 @@
 """A prepared list of kernel launches, with the device's copies of the tensors."""
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,12 +12,12 @@ import pyopencl as cl
 
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import FOLDER, ClDevice
+from nnbench.impls.opencl.native import Sizes, enqueuer
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
-Sizes = tuple[int, ...]
 MOST_QUEUED = 256  # launches behind one delay; a driver's queue may be finite
 DELAY_ROUNDS = 8192  # for each launch, at first
 MOST_PATIENCE = 8
@@ -33,26 +32,6 @@ class Launch(NamedTuple):
 
     def enqueue(self, queue: cl.CommandQueue) -> cl.Event:
         return cl.enqueue_nd_range_kernel(queue, self.kernel, self.items, self.group)
-
-    def without_event(self, queue: cl.CommandQueue) -> Callable[[], object]:
-        """A function that enqueues it. pyopencl always asks for an event, which holds NVIDIA's GPUs up for 2.7 us."""
-        handles = (ctypes.c_void_p(handle.int_ptr) for handle in (queue, self.kernel))
-        items, group = (sizes and (ctypes.c_size_t * len(sizes))(*sizes) for sizes in (self.items, self.group))
-        return partial(native_enqueue(), *handles, len(self.items), None, items, group, 0, None, None)
-
-
-def require_success(status: Any, *_: object) -> Any:
-    if status:
-        raise RuntimeError(f"clEnqueueNDRangeKernel failed with the status {status}")
-
-
-@cache
-def native_enqueue() -> Callable[..., object]:
-    """The function that pyopencl calls: a preloaded library's, such as Oclgrind's, before that of its own."""
-    name = "clEnqueueNDRangeKernel"
-    function = getattr(ctypes.CDLL(None), name, None) or ctypes.CDLL(cl._cl.__file__)[name]
-    function.errcheck = require_success
-    return function
 
 
 def is_buffer(value: Any) -> bool:
@@ -144,7 +123,7 @@ class ClCall(Call):
 
     @cached_property
     def eventless(self) -> list[Callable[[], object]]:
-        return [launch.without_event(self.queue) for launch in self.launches]
+        return [enqueuer(self.queue, launch.kernel, launch.items, launch.group) for launch in self.launches]
 
     def upload(self) -> None:
         self.transfer(

@@ -14,6 +14,8 @@ import pyopencl as cl
 
 from nnbench.errors import Unavailable
 from nnbench.impls.opencl.knobs import Knobs, Values
+from nnbench.impls.opencl.levels import level_for, usable_units
+from nnbench.impls.opencl.native import device_uuid
 from nnbench.machine import thread_count
 from nnbench.plugin import Device, Engine
 from nnbench.tuning import Setting
@@ -21,6 +23,7 @@ from nnbench.tuning import Setting
 FOLDER = Path(__file__).parent
 NO_PLATFORM = "no OpenCL platform: install your GPU's OpenCL driver, or for the CPU: pip install 'pyopencl[pocl]'"
 VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+SUB_GROUP_EXTENSIONS = {"cl_khr_subgroups", "cl_intel_subgroups"}
 
 Defines = Mapping[str, object]
 
@@ -57,7 +60,12 @@ class ClDevice(Device):
     context: cl.Context
     queue: cl.CommandQueue
     knobs: Knobs
-    ptx: int  # the compute capability, such as 90, where inline PTX may be used; else 0
+    level: str  # plain, sm80 or sm90
+    ptx: int  # the compute capability whose inline PTX may be used: 80 or 90, or else 0
+    max_group_size: int  # this and the next two are the device's limits, lowered to those of the level
+    local_bytes: int
+    compute_units: int
+    sub_groups: bool
     programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)
 
     def trying(self, setting: Setting) -> Self:
@@ -121,14 +129,35 @@ def open_device(engine: Engine) -> ClDevice:
     vendor = "pocl" if platform.name == "Portable Computing Language" else VENDORS.get(handle.vendor_id, "")
     if vendor == "pocl" and kind == "cpu" and not shutil.which("ld"):
         raise Unavailable("PoCL needs the linker ld on PATH: install binutils")
-    ptx = 0
-    if vendor == "nvidia" and "cl_nv_device_attribute_query" in handle.extensions:
-        ptx = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
+    extensions = set(handle.extensions.split())
+    compute_capability = 0
+    if vendor == "nvidia" and "cl_nv_device_attribute_query" in extensions:
+        compute_capability = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
+    level = level_for(compute_capability)
+    compute_units = usable_units(handle.max_compute_units)
     knobs = Knobs(kind, vendor, name)
     versions = {"pyopencl": cl.VERSION_TEXT, "driver": f"{vendor} {handle.driver_version}".strip(), **knobs.versions}
+    versions["level"] = level.name
+    if compute_units < handle.max_compute_units:
+        versions["compute_units"] = str(compute_units)
     if options := os.environ.get("PYOPENCL_BUILD_OPTIONS"):
         versions["PYOPENCL_BUILD_OPTIONS"] = options
     context = cl.Context([handle])
     profiling = cl.command_queue_properties.PROFILING_ENABLE
     queue = cl.CommandQueue(context, properties=profiling) if kind == "gpu" else cl.CommandQueue(context)
-    return ClDevice(name, kind, versions, handle=handle, context=context, queue=queue, knobs=knobs, ptx=ptx)
+    return ClDevice(
+        name,
+        kind,
+        versions,
+        hardware_id=device_uuid(handle) if kind == "gpu" else "",
+        handle=handle,
+        context=context,
+        queue=queue,
+        knobs=knobs,
+        level=level.name,
+        ptx=level.ptx,
+        max_group_size=min(level.max_group_size, handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        local_bytes=level.local_bytes if level.ptx else min(level.local_bytes, handle.local_mem_size),
+        compute_units=compute_units,
+        sub_groups=bool(extensions & SUB_GROUP_EXTENSIONS),
+    )

@@ -57,4 +57,5 @@ def open_cuda(index: int) -> TorchDevice:
     cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
     versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda, "cudnn": str(cudnn)}
     stream = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
-    return TorchDevice(torch.cuda.get_device_name(index), "gpu", versions, stream)
+    card = torch.cuda.get_device_properties(index)
+    return TorchDevice(card.name, "gpu", versions, stream, hardware_id=str(card.uuid))

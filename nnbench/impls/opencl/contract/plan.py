@@ -67,7 +67,7 @@ def plan_serial(folded: Folded, knobs: Values, device: ClDevice) -> Plan:
         together = min(together, ceil_div(knobs["WORK"], steps * vectors))
     groups = ceil_div(slots, together)
     together = ceil_div(slots, groups)
-    wanted = ceil_div(knobs["GROUPS_PER_UNIT"] * device.handle.max_compute_units, groups)
+    wanted = ceil_div(knobs["GROUPS_PER_UNIT"] * device.compute_units, groups)
     share = ceil_div(steps, max(1, min(wanted, steps * together * vectors // knobs["WORK"])))
     depth = share if rows else knobs["DEPTH"] * max(1, 64 // together)
     gathers = not rows and folded.kept[0][1] != 1
@@ -90,7 +90,7 @@ def vector_width(folded: Folded, most: int) -> tuple[int, bool]:
 
 
 def plan_groups(folded: Folded, size: int, knobs: Values, device: ClDevice) -> Plan:
-    group, resident = knobs["GROUP"], knobs["ITEMS_PER_UNIT"] * device.handle.max_compute_units
+    group, resident = knobs["GROUP"], knobs["ITEMS_PER_UNIT"] * device.compute_units
     width, ragged = vector_width(folded, 16 // size)
     lanes, vector = 1 if folded.rows else width, width * size
     kept, slots = in_vectors(folded.kept, lanes), folded.result.size // lanes
