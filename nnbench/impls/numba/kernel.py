@@ -6,7 +6,9 @@ types and the Constants' values; everything else is read at run time.
 
 import ctypes
 import hashlib
+import pickle
 import struct
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,9 +19,12 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_name
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.serialize import dumps
 
+from nnbench.impls.numba.simd.host import FEATURES
 from nnbench.impls.numba.simd.tracing import PlanType, traced
 from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, builder, constant
 from nnbench.paths import cache_folder
@@ -52,13 +57,38 @@ def zeros(count: int, element: str = "f32") -> Pointer:
 
 @cache
 def compiled_folder() -> Path:
-    """Numba's cache misses edits in other files, so the folder is named for all of the sources."""
+    """The folder is named for all that the compiled code depends on.
+
+    Numba's cache misses edits in other files. It also numbers the entries of a function as they come, so two kinds
+    of CPU that share a home folder could write the same file at once, and one would then load the other's code.
+    """
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return cache_folder() / "numba" / hashlib.sha256(sources).hexdigest()[:16]
+    target = f"{numba.__version__} {numba.config.CPU_NAME or get_host_cpu_name()} {sorted(FEATURES)}"
+    return cache_folder() / "numba" / hashlib.sha256(sources + target.encode()).hexdigest()[:16]
+
+
+class CheckedCacheFile:
+    """Wraps Numba's cache file, and keeps a checksum with each entry, since damaged machine code would still load."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def save(self, key: Any, entry: Any) -> None:
+        content = dumps(entry)
+        self.file.save(key, (zlib.crc32(content), content))
+
+    def load(self, key: Any) -> Any:
+        """Returns None for a miss, after which Numba compiles the kernel and replaces the entry."""
+        checksum, content = self.file.load(key) or (None, b"")
+        return pickle.loads(content) if zlib.crc32(content) == checksum else None
 
 
 class QuickCache(FunctionCache):
     """Numba's own first imports all that it can compile, for a seventh of a second. A miss does that anyway."""
+
+    def __init__(self, function: Kernel) -> None:
+        super().__init__(function)
+        self._cache_file: Any = CheckedCacheFile(self._cache_file)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         return self._load_overload(signature, context)
