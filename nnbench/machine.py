@@ -5,13 +5,15 @@ import os
 import platform
 import re
 import resource
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from nnbench.errors import UsageError
 
 CONTROL_GROUP = Path("/sys/fs/cgroup")
-OLD_CPU_QUOTA, OLD_MEMORY_LIMIT = ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"), "memory/memory.limit_in_bytes"
+MEMBERSHIPS = Path("/proc/self/cgroup")
 
 
 @cache
@@ -22,20 +24,39 @@ def processor_name() -> str:
     return next(names, platform.processor() or platform.machine())
 
 
-def container_limit(*files: str) -> list[int]:
-    """The numbers in these files of the control group: none if there is no such controller, or no limit."""
-    try:
-        return [int(word) for file in files for word in (CONTROL_GROUP / file).read_text().split()]
-    except (OSError, ValueError):
-        return []
+def control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups and of all groups above them, each of which may set a limit.
+
+    A container's limit is on the root that it sees, whereas Slurm's and systemd's are on groups further down.
+    """
+    lines = MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else []
+    # Version 2 has one tree, whose line names no controller. Version 1 has a tree for each controller.
+    groups = {"": "/", controller: "/"}
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        for tree in groups.keys() & controllers.split(","):
+            groups[tree] = group
+    for tree, group in groups.items():
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            yield CONTROL_GROUP / tree / folder
+
+
+def group_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group that has them and sets a limit in them."""
+    for folder in control_groups(controller):
+        with suppress(OSError, ValueError):  # no limit is written as the word max, or as -1
+            numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
+            if numbers and min(numbers) > 0:
+                yield numbers
 
 
 @cache
 def usable_cores() -> int:
-    """Within a container's quota too, or threads that wait for each other are throttled in turn."""
+    """The count keeps within the CPU quotas, or threads that wait for each other would be throttled in turn."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota, period = container_limit("cpu.max") or container_limit(*OLD_CPU_QUOTA) or (-1, 1)
-    return min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    quotas = [*group_limits("cpu", "cpu.max"), *group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def thread_count() -> int:
@@ -47,10 +68,13 @@ def thread_count() -> int:
 
 
 def available_memory() -> int:
-    """In bytes, within the limits of a container and of ulimit."""
+    """In bytes, within the limits of the control groups and of ulimit."""
     import psutil
 
-    caps = [psutil.virtual_memory().available, *container_limit("memory.max"), *container_limit(OLD_MEMORY_LIMIT)]
-    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    caps = [psutil.virtual_memory().available]
+    for file in "memory.max", "memory.limit_in_bytes":
+        caps += [limit for (limit,) in group_limits("memory", file)]
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
         caps.append(address_space)
     return min(caps)

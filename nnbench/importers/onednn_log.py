@@ -139,14 +139,15 @@ def executions(path: Path) -> Counter[tuple[str, Execution]]:
             size += len(line)  # a pipe has no size to ask for
             if size > MAX_LOG_BYTES or (size == len(line) and path.stat().st_size > MAX_LOG_BYTES):
                 raise UsageError(f"{path} is larger than the limit of 1 GiB for a log; keep a part of it")
-            for entry in MARKER.split(line)[1:]:
+            # PowerShell's > and >> write UTF-16, also after UTF-8. oneDNN prints ASCII, which only gains zero bytes.
+            for entry in MARKER.split(line.replace("\0", ""))[1:]:
                 marked = True
                 if found := EXECUTION.match(entry):
                     primitive, kernel, rest = found.groups()
                     facts, descriptor, *_ = *DESCRIPTOR.split(rest, 1), ""
                     counts[f"{primitive}:{kernel}", Execution(primitive, facts, descriptor)] += 1
     if not marked:
-        raise UsageError(f"{path} has no ONEDNN_VERBOSE line in UTF-8 text, and its name does not end in .onnx")
+        raise UsageError(f"{path} has no ONEDNN_VERBOSE line, and its name does not end in .onnx")
     return counts
 
 
