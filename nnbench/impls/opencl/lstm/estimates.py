@@ -6,7 +6,7 @@ The factors were fitted to some 1,000 timings on an H100. They are good to about
 import math
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.impls.opencl.lstm.operands import line_length, plane_count
+from nnbench.impls.opencl.lstm.operands import kblock_length, plane_count
 from nnbench.impls.opencl.lstm.plans import Plan, input_plans, tile_count
 from nnbench.tensors.layout import ceil_div
 
@@ -14,8 +14,8 @@ CACHE_BYTES = 24 << 20  # what the second cache surely keeps of weights that are
 MEMORY_RATE = 3000  # bytes in a nanosecond
 
 
-def line_time(p: Lstm, plan: Plan, kept_share: float = 0) -> float:
-    """For one line of a tile's depth."""
+def kblock_time(p: Lstm, plan: Plan, kept_share: float = 0) -> float:
+    """For one k-block of a tile's depth."""
     rows, columns = plan.tile_rows, plan.defines["COLUMNS"]
     multiplying = rows * columns / (70 if p.dt == "f32" else 105)
     return 76 + multiplying + 0.36 * rows + 0.6 * columns * (1 - kept_share)
@@ -27,9 +27,9 @@ def wave_count(p: Lstm, plan: Plan, units: int) -> int:
 
 def input_time(p: Lstm, plan: Plan, units: int) -> float:
     waves, storing = wave_count(p, plan, units), 0.026 * plan.tile_rows * plan.defines["COLUMNS"] * plane_count(p.dt)
-    tile = 960 + plan.x_width // line_length(p.dt) * line_time(p, plan)
+    tile = 960 + plan.x_width // kblock_length(p.dt) * kblock_time(p, plan)
     reading = p.directions * 4 * plan.cells * plan.x_width * 2 * plane_count(p.dt) / MEMORY_RATE
-    return 2300 + max(waves * tile, reading) + storing * (waves if plan.defines["CREWS"] == 1 else 1)
+    return 2300 + max(waves * tile, reading) + storing * (waves if plan.defines["CONSUMERS"] == 1 else 1)
 
 
 def solo_time(p: Lstm, plan: Plan, units: int) -> float:
@@ -64,30 +64,30 @@ def resident_time(p: Lstm, plan: Plan, units: int) -> float:
 
 
 def streamed_time(p: Lstm, plan: Plan, units: int) -> float:
-    waves, length, kept = wave_count(p, plan, plan.groups[0]), line_length(p.dt), plan.defines["KEPT"]
+    waves, length, kept = wave_count(p, plan, plan.groups[0]), kblock_length(p.dt), plan.defines["KEPT"]
     serial_waves = 1 if plan.defines["LAPS"] else waves  # that the next step waits for
-    h_lines, lines = plan.width // length, (plan.width + plan.fused * plan.x_width) // length
+    h_kblocks, kblocks = plan.width // length, (plan.width + plan.fused * plan.x_width) // length
     updating = 0.13 * plan.tile_rows * plan.defines["COLUMNS"]
     handing = 1500 + updating
-    from_step_to_step = handing + serial_waves * h_lines * line_time(p, plan, min(1, kept / h_lines))
-    work = 80 + lines * line_time(p, plan, kept / lines) + 1.9 * updating * (plan.defines["CREWS"] == 1)
-    work *= 1.13 if serial_waves > 1 or plan.defines["TEAMS"] > 2 else 1
-    projecting = ("proj" in p.with_) * (0.77 * handing + plan.cells // length * line_time(p, plan))
+    from_step_to_step = handing + serial_waves * h_kblocks * kblock_time(p, plan, min(1, kept / h_kblocks))
+    work = 80 + kblocks * kblock_time(p, plan, kept / kblocks) + 1.9 * updating * (plan.defines["CONSUMERS"] == 1)
+    work *= 1.13 if serial_waves > 1 or plan.defines["WARPGROUPS"] > 2 else 1
+    projecting = ("proj" in p.with_) * (0.77 * handing + plan.cells // length * kblock_time(p, plan))
     reading = waves // serial_waves * plan.streamed_bytes / MEMORY_RATE  # each lap reads them again
     return 5800 + p.t * (max(from_step_to_step, waves * work, reading) + projecting)
 
 
-def holding_time(p: Lstm, plan: Plan, units: int) -> float:
-    laps, h_lines = wave_count(p, plan, plan.groups[0]), plan.width // 64
-    turn = 640 + 80 * (plan.defines["KEPT"] + plan.defines["HELD_LINES"])
-    return 9000 + p.t * max(laps * turn + 500 * (not plan.fused), 2500 + 95 * h_lines)
+def stationary_time(p: Lstm, plan: Plan, units: int) -> float:
+    laps, h_kblocks = wave_count(p, plan, plan.groups[0]), plan.width // 64
+    turn = 640 + 80 * (plan.defines["KEPT"] + plan.defines["HELD_KBLOCKS"])
+    return 9000 + p.t * max(laps * turn + 500 * (not plan.fused), 2500 + 95 * h_kblocks)
 
 
 def layer_time(p: Lstm, plan: Plan, units: int) -> float:
     times = {"solo": solo_time, "resident": resident_time, "streamed": streamed_time}
-    time = (holding_time if plan.defines.get("HELD_LINES") else times[plan.kernel])(p, plan, units)
+    time = (stationary_time if plan.defines.get("HELD_KBLOCKS") else times[plan.kernel])(p, plan, units)
     if plan.staged:
-        time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of stage.cl
+        time += 3100 + plane_count(p.dt) * p.directions * p.t * p.mb * plan.x_width / 1000  # of prepare.cl
     if not plan.fused:
         time += min(input_time(p, inputs, units) for inputs in input_plans(p, plan, units))
     return time

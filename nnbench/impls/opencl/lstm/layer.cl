@@ -30,11 +30,11 @@ typedef struct {
 #define LAYER p, lens, bias, peep, proj_bias, cells, dst, hn, cn, scratch
 
 // One instruction on a GPU, where a product of two longs takes five.
-INLINE ulong times(uint a, uint b) { return (ulong)a * b; }
+INLINE ulong wide_product(uint a, uint b) { return (ulong)a * b; }
 
 INLINE ulong place_in(const View v, int time, int row, int direction, int channel) {
-    ulong start = v.offset + times(direction, v.direction) + times(channel, v.channel);
-    return start + times(row, v.row) + times(time, v.time);
+    ulong start = v.offset + wide_product(direction, v.direction) + wide_product(channel, v.channel);
+    return start + wide_product(row, v.row) + wide_product(time, v.time);
 }
 
 // A tensor that is absent holds zeros.
@@ -65,7 +65,7 @@ INLINE int time_of(const Layer p, int direction, int step, int length) {
 }
 
 INLINE global float *cell_state(const Layer p, global float *cells, int direction, int row, int cell) {
-    return cells + cell + times(direction * p.rows + row, p.pitch);
+    return cells + cell + wide_product(direction * p.rows + row, p.pitch);
 }
 
 // Starts one channel of a row's cells. A row of no steps has its final state already.

@@ -46,14 +46,14 @@ INLINE float join_planes(float high, float mixed) {
     return !SPLIT || isinf(high) ? high : high + mixed * (1.0f / LOW_SCALE);
 }
 
-// Lines: a row is cut into lines of 128 bytes, with the planes side by side. A tile of rows has each line in one
+// K-blocks: a row is cut into k-blocks of 128 bytes, with the planes side by side. A tile of rows has each k-block in one
 // piece, with the 16-byte parts of a row permuted as the tensor cores expect to find them in local memory.
-#define LINE (64 / PLANES)
+#define KBLOCK (64 / PLANES)
 
-INLINE ulong place_in_lines(uint row, uint k, int plane, int tile_rows, int width) {
-    uint within = row % tile_rows, part = k % LINE / 8 + 4 * plane;
-    uint line = k / LINE * tile_rows + within;
-    return times(row - within, width * PLANES) + (line * 64 + (part ^ within % 8) * 8 + k % 8);
+INLINE ulong place_in_kblocks(uint row, uint k, int plane, int tile_rows, int width) {
+    uint within = row % tile_rows, part = k % KBLOCK / 8 + 4 * plane;
+    uint kblock = k / KBLOCK * tile_rows + within;
+    return wide_product(row - within, width * PLANES) + (kblock * 64 + (part ^ within % 8) * 8 + k % 8);
 }
 
 // Chunks: eight rows by 32 values, of which each lane of a warp takes 16 bytes.

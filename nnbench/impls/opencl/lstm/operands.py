@@ -17,7 +17,7 @@ def plane_count(type: str) -> int:
     return 2 if type == "f32" else 1
 
 
-def line_length(type: str) -> int:
+def kblock_length(type: str) -> int:
     return 64 // plane_count(type)
 
 
@@ -50,13 +50,13 @@ def as_gates(proj: Array) -> Array:
     return padded(proj, round_up(outputs, 4), depth).reshape(directions, -1, 4, depth).swapaxes(1, 2)
 
 
-def as_lines(bits: Array, cells: int, depth: int, columns: int, run: int) -> Array:
-    """For tiles.cl: [direction][tile][line][column][128 bytes], with the columns in the order of its sums."""
+def as_kblocks(bits: Array, cells: int, depth: int, columns: int, run: int) -> Array:
+    """For tiles.cl: [direction][tile][k-block][column][128 bytes], with the columns in the order of its sums."""
     planes, directions = bits.shape[:2]
     shape = planes, directions, 2, 2, -1, columns // 16 // run, 4, run, depth * planes // 64, 8 // planes, 8
     # Within eight columns come the four lanes, each with a pair of gates.
-    plane, direction, pair, gate, tile, runs, lane, cell, line, part, k = range(11)
-    order = direction, tile, line, runs, cell, pair, lane, gate, plane, part, k
+    plane, direction, pair, gate, tile, runs, lane, cell, kblock, part, k = range(11)
+    order = direction, tile, kblock, runs, cell, pair, lane, gate, plane, part, k
     parts = padded(bits, cells, depth).reshape(shape).transpose(order).reshape(-1, 64, 8)
     row, place = np.divmod(np.arange(64), 8)
     permuted: Array = parts.take(8 * row + (place ^ row), 1)
@@ -64,7 +64,7 @@ def as_lines(bits: Array, cells: int, depth: int, columns: int, run: int) -> Arr
 
 
 def as_fragments(bits: Array, cells: int, depth: int, own_cells: int, warps: int) -> Array:
-    """For bands.cl: [direction][group][fragment][work-item][16 bytes], as warp_product takes them."""
+    """For bands.cl: [direction][group][fragment][work-item][16 bytes], as mma takes them."""
     chunks = ceil_div(depth, warps * CHUNK)
     shape = *bits.shape[:2], 2, 2, -1, own_cells // 8, 8, chunks, warps, 4, 2, 2, 2
     plane, direction, pair, gate, group, octet, cell, chunk, warp, lane, later, word, k = range(13)

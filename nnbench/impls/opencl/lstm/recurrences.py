@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.impls.opencl.lstm.layer import HOPPER
-from nnbench.impls.opencl.lstm.operands import as_fragments, as_lines
+from nnbench.impls.opencl.lstm.operands import as_fragments, as_kblocks
 from nnbench.impls.opencl.lstm.tensor import TensorLayer
 from nnbench.tensors.arrays import Array
 
@@ -36,7 +36,7 @@ class Resident(TensorLayer):
     def signal_bytes(self) -> int:
         return NORM_BYTES * self.plan.defines["NORMS"] * self.plan.groups[0] * self.problem.t * self.plan.rows
 
-    def silence(self) -> tuple[int, int]:
+    def fill_value(self) -> tuple[int, int]:
         """All but h0."""
         return self.h.values + self.size * self.problem.directions * self.plan.rows * self.plan.width // 2, UNWRITTEN
 
@@ -76,7 +76,7 @@ class Streamed(TensorLayer):
         return COUNTER_BYTES * self.plan.rows // self.plan.tile_rows
 
     def pack(self, bits: Array, cells: int, depth: int, projects: bool) -> Array:
-        return as_lines(bits, cells, depth, self.plan.defines["COLUMNS"], run=4)
+        return as_kblocks(bits, cells, depth, self.plan.defines["COLUMNS"], run=4)
 
     def joined(self, packed: dict[str, Array]) -> Array:
         """The projection has tiles of its own."""

@@ -16,17 +16,18 @@ from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice, Defines
 from nnbench.impls.opencl.lstm.estimates import CACHE_BYTES, input_time, layer_time
 from nnbench.impls.opencl.lstm.layer import FOLDER, HOPPER, Layer, padded
-from nnbench.impls.opencl.lstm.operands import as_gates, as_lines, split
+from nnbench.impls.opencl.lstm.operands import as_gates, as_kblocks, split
 from nnbench.impls.opencl.lstm.plans import Plan, extras, input_plans, recurrence_plans
 from nnbench.impls.opencl.lstm.scales import state_scales, unprojected_reach
-from nnbench.impls.opencl.lstm.source_map import MAP_BYTES, NO_MAP, source_map
-from nnbench.impls.opencl.lstm.workspace import Form, Workspace
+from nnbench.impls.opencl.lstm.tiles.tensor_map import MAP_BYTES, NO_MAP, tensor_map
+from nnbench.impls.opencl.lstm.workspace import OperandLayout, Workspace
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
 PLAIN_UNITS = 8  # few, so that small problems reach the plain forms' loops over bands and tiles
-STAGE_GROUP = 256
+PREPARE_GROUP = 256
+SOURCES = {"inputs": "tiles/inputs.cl", **{name: f"{name}/{name}.cl" for name in ("solo", "resident", "streamed")}}
 UNIT_ITEMS = 2048  # that a multiprocessor runs at once
 SCALES = np.dtype("f4, f4, f4, f4, f4, f4, f4")
 
@@ -101,8 +102,8 @@ class TensorLayer(ABC):
         self.space = Workspace(p)
         self.h = self.space.operand(plan.rows, plan.rows, plan.width, plan.tile_rows, self.state_room())
         self.signals = self.space.reserve(self.signal_bytes())
-        self.source_map = source_map(layer, (plan if plan.fused else self.inputs).tile_rows, plan.fused)
-        self.mapped = self.source_map is not NO_MAP
+        self.tensor_map = tensor_map(layer, (plan if plan.fused else self.inputs).tile_rows, plan.fused)
+        self.mapped = self.tensor_map is not NO_MAP
         self.x = self.reserve_x()
 
     @abstractmethod
@@ -113,7 +114,7 @@ class TensorLayer(ABC):
         """Of what else its groups wait on, for each direction."""
         return 0
 
-    def silence(self) -> tuple[int, int]:
+    def fill_value(self) -> tuple[int, int]:
         """From where the workspace must be filled, up to the end of the signals, and with what."""
         return self.signals, 0
 
@@ -145,7 +146,7 @@ class TensorLayer(ABC):
         plans = input_plans(self.problem, self.plan, self.units)
         return quickest(self.layer, allowed(self.layer, "lstm_inputs", plans), input_time)
 
-    def reserve_x(self) -> Form:
+    def reserve_x(self) -> OperandLayout:
         p, plan = self.problem, self.plan
         if plan.fused:  # with a spare step, since the resident recurrence looks ahead
             step_rows, rows, tile_rows = plan.rows, (p.t + 1) * plan.rows, plan.tile_rows
@@ -153,7 +154,7 @@ class TensorLayer(ABC):
             step_rows, rows, tile_rows = p.mb, self.inputs.rows, self.inputs.tile_rows
         if self.mapped:
             place = self.space.reserve(MAP_BYTES)
-            return Form(place, place, step_rows, rows, plan.x_width, tile_rows, 0)
+            return OperandLayout(place, place, step_rows, rows, plan.x_width, tile_rows, 0)
         return self.space.operand(step_rows, rows, plan.x_width, tile_rows)
 
     @cached_property
@@ -162,26 +163,26 @@ class TensorLayer(ABC):
 
     @property
     def staging(self) -> tuple[Any, ...]:
-        """LAYER_ARGUMENTS and STAGE_ARGUMENTS."""
+        """LAYER_ARGUMENTS and OPERAND_ARGUMENTS."""
         return *self.arguments, *self.layer.sources, self.workspace, self.x.struct, self.h.struct
 
     def launch(self, name: str, plan: Plan, defines: Defines, *arguments: Any) -> None:
-        program = self.device.program(FOLDER / f"{plan.kernel}.cl", {"T": self.problem.dt, **plan.defines, **defines})
+        program = self.device.program(FOLDER / SOURCES[plan.kernel], {"T": self.problem.dt, **plan.defines, **defines})
         if self.device.ptx == HOPPER and plan.tile_rows:
             program = retargeted(program)
         self.call.launch(program, name, (plan.groups[0] * plan.items, *plan.groups[1:]), (plan.items, 1, 1), *arguments)
 
-    def stage(self) -> None:
-        p, (first, silence) = self.problem, self.silence()
-        program = self.device.program(FOLDER / "stage.cl", {"T": p.dt, "MAPPED": self.mapped})
+    def prepare(self) -> None:
+        p, (first, fill_value) = self.problem, self.fill_value()
+        program = self.device.program(FOLDER / "prepare.cl", {"T": p.dt, "MAPPED": self.mapped})
         for_src = 1 if self.mapped else p.t * p.mb << self.x.sharing
         for_h0 = max(p.mb << self.h.sharing, (self.x.scales - first) // (16 * p.directions))
         most = UNIT_ITEMS * self.units // p.directions
-        *bounds, items = accumulate(round_up(min(n, most), STAGE_GROUP) for n in (for_src, p.mb * p.dhc, for_h0))
-        fill = np.uint64(first), np.uint64(self.x.scales), silence
-        arguments = *self.staging, self.source_map, *bounds, *fill
+        *bounds, items = accumulate(round_up(min(n, most), PREPARE_GROUP) for n in (for_src, p.mb * p.dhc, for_h0))
+        fill = np.uint64(first), np.uint64(self.x.scales), fill_value
+        arguments = *self.staging, self.tensor_map, *bounds, *fill
         program = retargeted(program) if self.mapped else program
-        self.call.launch(program, "stage", (items, p.directions), (STAGE_GROUP, 1), *arguments)
+        self.call.launch(program, "prepare", (items, p.directions), (PREPARE_GROUP, 1), *arguments)
 
     def packed_once(self, plan: Plan, pack: Callable[[], tuple[cl.Buffer, Any]]) -> tuple[cl.Buffer, Any]:
         key = self.layer.index, plan.kernel, plan.cells, plan.x_width, *plan.defines.items()
@@ -191,8 +192,8 @@ class TensorLayer(ABC):
 
     def pack_for_inputs(self) -> tuple[cl.Buffer, float]:
         plan, (bits, scale) = self.inputs, split(self.layer.weights("w"))
-        lines = as_lines(bits, plan.cells, plan.x_width, plan.defines["COLUMNS"], 4 // self.size)
-        return self.call.constant(lines), scale
+        kblocks = as_kblocks(bits, plan.cells, plan.x_width, plan.defines["COLUMNS"], 4 // self.size)
+        return self.call.constant(kblocks), scale
 
     def multiply_inputs(self) -> cl.Buffer:
         p, plan = self.problem, self.inputs
@@ -229,5 +230,5 @@ class TensorLayer(ABC):
 
     def run(self) -> None:
         if self.plan.staged:
-            self.stage()
+            self.prepare()
         self.recur(None if self.plan.fused else self.multiply_inputs())

@@ -8,13 +8,13 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
-FORM = np.dtype("u8, u8, u4, u4, u4, u4, u4", align=True)
+OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4", align=True)
 ALIGNMENT = 1024
 FEW_VALUES = 1 << 18  # below this, there are work-items enough for every eight values of an operand
 
 
-class Form(NamedTuple):
-    """As in staging.cl."""
+class OperandLayout(NamedTuple):
+    """As in preparing.cl."""
 
     values: int
     scales: int
@@ -26,7 +26,7 @@ class Form(NamedTuple):
 
     @property
     def struct(self) -> Any:
-        return np.array([self], FORM)[0]
+        return np.array([self], OPERAND_LAYOUT)[0]
 
 
 class Workspace:
@@ -41,7 +41,7 @@ class Workspace:
         self.end += round_up(self.problem.directions * size, ALIGNMENT) // 2
         return start
 
-    def operand(self, step_rows: int, rows: int, width: int, tile_rows: int, room: int = 0) -> Form:
+    def operand(self, step_rows: int, rows: int, width: int, tile_rows: int, room: int = 0) -> OperandLayout:
         """Of that many `rows` in each direction. `room` is the values for a row, if it needs more than its width."""
         type = self.problem.dt
         scales, values = self.reserve(4 * rows), self.reserve(TYPES[type].size * rows * max(room, width))
@@ -49,4 +49,4 @@ class Workspace:
         sharing = min(7, (width // (8 if few else 16) - 1).bit_length())
         if type == "f32":  # each warp that has a part of a row searches all of it
             sharing = max(5, sharing * few)
-        return Form(values, scales, step_rows, rows, width, tile_rows, sharing)
+        return OperandLayout(values, scales, step_rows, rows, width, tile_rows, sharing)

@@ -1,4 +1,4 @@
-"""Decides whether the copy engine reads a layer's src where it lies. source_map.cl makes the map."""
+"""Decides whether TMA reads a layer's src where it lies. tensor_map.cl makes the map."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from nnbench.impls.opencl.lstm.layer import HOPPER, Layer
 
-SOURCE_MAP = np.dtype([("strides", "u8", 3), ("extents", "u4", 4), ("tile_rows", "u4")], align=True)
-NO_MAP = np.zeros((), SOURCE_MAP)[()]
+TENSOR_MAP = np.dtype([("strides", "u8", 3), ("extents", "u4", 4), ("tile_rows", "u4")], align=True)
+NO_MAP = np.zeros((), TENSOR_MAP)[()]
 MAP_BYTES = 128
 ALIGNMENT = 64  # elements; rows that straddle cache lines are quicker staged
 FIRST_DRIVER = 560  # of NVIDIA's; earlier ones take a map's strides in other units
 
 
-def source_map(layer: Layer, tile_rows: int, by_step: bool) -> Any:
+def tensor_map(layer: Layer, tile_rows: int, by_step: bool) -> Any:
     """Unless `by_step`, a tile's rows run on from one time into the next."""
     p, src, device = layer.problem, layer.src, layer.call.device
     if device.ptx != HOPPER or int(device.handle.driver_version.split(".")[0]) < FIRST_DRIVER:
@@ -29,4 +29,4 @@ def source_map(layer: Layer, tile_rows: int, by_step: bool) -> Any:
     strides = np.array([stride if extent > 1 else ALIGNMENT for extent, stride in axes])
     if src.offset % ALIGNMENT or (strides % ALIGNMENT).any():
         return NO_MAP
-    return np.array((2 * strides, [layer.inputs, *(extent for extent, _ in axes)], tile_rows), SOURCE_MAP)[()]
+    return np.array((2 * strides, [layer.inputs, *(extent for extent, _ in axes)], tile_rows), TENSOR_MAP)[()]

@@ -12,7 +12,7 @@
 #define INSTRUCTION(text) asm volatile(text : : : "memory")
 
 // The compiler must compute this value here, and can neither move that out of a branch nor repeat it in a loop.
-INLINE uint settled(uint value) {
+INLINE uint opaque(uint value) {
 #if HOPPER
     asm volatile("" : "+r"(value));
 #endif
@@ -20,14 +20,14 @@ INLINE uint settled(uint value) {
 }
 
 // Barriers for some of a group's warps. Off Hopper, nothing passes between them within a launch.
-INLINE void meet(uint number, uint items) {
+INLINE void named_barrier(uint number, uint items) {
 #if HOPPER
     asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(items) : "memory");
 #endif
 }
 
 // Counts among the items, but does not wait for the others.
-INLINE void pass(uint number, uint items) {
+INLINE void named_arrive(uint number, uint items) {
 #if HOPPER
     asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(items) : "memory");
 #endif
@@ -36,7 +36,7 @@ INLINE void pass(uint number, uint items) {
 // ---- Between groups
 
 // Memory that another group writes during this launch.
-INLINE uint4 load_fresh(global const uint4 *at) {
+INLINE uint4 load_relaxed(global const uint4 *at) {
 #if HOPPER
     uint a, b, c, d;
     asm volatile("ld.relaxed.gpu.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(at));
@@ -46,7 +46,7 @@ INLINE uint4 load_fresh(global const uint4 *at) {
 #endif
 }
 
-INLINE void store_fresh(global ushort *at, ushort value) {
+INLINE void store_relaxed(global ushort *at, ushort value) {
 #if HOPPER
     asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" : : "l"(at), "h"(value));
 #else
@@ -54,7 +54,7 @@ INLINE void store_fresh(global ushort *at, ushort value) {
 #endif
 }
 
-INLINE void store_fresh_16_bytes(uint4 v, global void *at) {
+INLINE void store_relaxed_16_bytes(uint4 v, global void *at) {
 #if HOPPER
     asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};"
                  : : "l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
@@ -92,7 +92,7 @@ INLINE void prefetch_to_cache(global const void *at) {
 }
 
 // After everything that this work-item wrote, or has met the writers of.
-INLINE void count_in(global uint *counter) {
+INLINE void add_release(global uint *counter) {
 #if HOPPER
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
 #else
@@ -101,7 +101,7 @@ INLINE void count_in(global uint *counter) {
 #endif
 }
 
-INLINE uint read_count(global uint *counter) {
+INLINE uint load_acquire(global uint *counter) {
 #if HOPPER
     uint count;
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
@@ -125,7 +125,7 @@ INLINE ulong policy_to_keep(float share) {
 // sums += a (16 x 16) times b (16 x 8). Lane 4g + q of a warp holds columns 2q and 2q + 1 of the result's rows g and
 // g + 8. It gives four values each of a's rows g (x, z) and g + 8 (y, w), and the matching four of b's column g.
 #if HOPPER
-INLINE void warp_product(float *sums, uint4 a, uint2 b) {
+INLINE void mma(float *sums, uint4 a, uint2 b) {
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32" OPERAND_TYPES
                  ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -133,7 +133,7 @@ INLINE void warp_product(float *sums, uint4 a, uint2 b) {
 }
 #else
 // Here the parts lie side by side in memory: a's for the whole group, b's for the warp with every other one skipped.
-static __attribute__((noinline)) void warp_product(float *sums, global const uint4 *a, local const uint2 *b) {
+static __attribute__((noinline)) void mma(float *sums, global const uint4 *a, local const uint2 *b) {
     int item = get_local_id(0);
     for (int q = 0; q < 4; q++)
         for (int i = 0; i < 4; i++) {

@@ -8,7 +8,7 @@
 
 #define EXTRAS 2
 #define SCRATCH 1
-#include "cell.cl"
+#include "../cells/lstm.cl"
 
 #define BLOCK (WIDTH * GROUP)
 #define LOAD_FLOATS(at) LOAD_ALIGNED(f32, WIDTH, at)
@@ -19,7 +19,7 @@ typedef global const STORED(T) *Weights;
 typedef struct { int first, end; } Range;
 typedef struct { global float *values; long pitch; } Matrix;
 
-INLINE void meet(void) {
+INLINE void group_barrier(void) {
 #if GROUP > 1
     barrier(CLK_GLOBAL_MEM_FENCE);
 #endif
@@ -102,11 +102,11 @@ static __attribute__((noinline)) void finish_gate(global float *u, global const 
                                                   int cells, int first_block, int end_block) {
     float mean = 0.0f, squares = 0.0f;
     if (gain) {
-        meet();
+        group_barrier();
         for (int cell = 0; cell < cells; cell++) mean += u[cell];
         mean /= cells;
         for (int cell = 0; cell < cells; cell++) squares += (u[cell] - mean) * (u[cell] - mean);
-        meet();
+        group_barrier();
     }
     for (int cell = FIRST_CELL(first_block); cell < end_block * BLOCK; cell += BLOCK) {
         Floats a = LOAD_FLOATS(u + cell);
@@ -136,7 +136,7 @@ INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction,
             Floats u = LOAD_FLOATS(at + gate * pitch) + LOAD_FLOATS(from_input + gate * pitch + cell);
             if (gate == 3) {  // its peephole sees the new c
                 Floats a_i = LOAD_FLOATS(at), a_f = LOAD_FLOATS(at + pitch), a_z = LOAD_FLOATS(at + 2 * pitch);
-                Cell new = remember(p, direction, a_i, a_f, a_z, old);
+                Cell new = update_c(p, direction, a_i, a_f, a_z, old);
                 STORE_FLOATS(new.i, at);
                 STORE_FLOATS(new.f, at + pitch);
                 STORE_FLOATS(old = new.c, c + cell);
@@ -148,7 +148,7 @@ INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction,
         finish_gate(sums + gate * pitch, gain ? gain + vector : 0, bias + vector, p.cells, blocks.first, blocks.end);
     }
     for (int cell = first; cell < end; cell += BLOCK) {
-        Cell new = reveal(p, direction, (Cell){.c = LOAD_FLOATS(c + cell)}, LOAD_FLOATS(sums + 3 * pitch + cell));
+        Cell new = compute_h(p, direction, (Cell){.c = LOAD_FLOATS(c + cell)}, LOAD_FLOATS(sums + 3 * pitch + cell));
         STORE_FLOATS(new.o, sums + 3 * pitch + cell);
         STORE_FLOATS(new.h, h + cell);
         _Pragma("nounroll") for (int at = cell; step == length - 1 && at < cell + WIDTH; at++)
@@ -167,7 +167,7 @@ kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights 
     Range rows = share_of(p.rows, 1), blocks = share_of(p.pitch / BLOCK, 0);
     Matrix sums = nth(all_sums, direction, p.rows, 4 * p.pitch);
     Matrix unprojected = nth(all_unprojected, direction, p.rows, p.pitch);
-    for (int stage = first; stage < end; stage++, meet()) {
+    for (int stage = first; stage < end; stage++, group_barrier()) {
         int step = stage / STAGES, kind = stage % STAGES;
         Matrix h = nth(states, step % 2 * p.directions + direction, p.rows, h_pitch);
         Matrix next = nth(states, (step + 1) % 2 * p.directions + direction, p.rows, h_pitch);

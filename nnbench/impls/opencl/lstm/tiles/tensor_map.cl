@@ -1,7 +1,7 @@
-// A tensor map lets Hopper's copy engine cut src into lines by itself, so that x need not be staged.
+// A tensor map lets TMA cut src into k-blocks by itself, so that x need not be staged.
 // It runs over channels, rows, times and directions, and reads zeros beyond them.
 
-typedef struct { ulong strides[3]; uint extents[4], tile_rows; } SourceMap;  // the strides count bytes
+typedef struct { ulong strides[3]; uint extents[4], tile_rows; } TensorMap;  // the strides count bytes
 
 #define REPLACE(field, bits, rest) SM_90A "tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " rest ";"
 #define SET_MODE(field, number) asm volatile(REPLACE(field, "b32", #number) : : "r"(at) : "memory")
@@ -14,7 +14,7 @@ typedef struct { ulong strides[3]; uint extents[4], tile_rows; } SourceMap;  // 
 #define SET_STRIDE(axis) SET_64("global_stride", #axis ", %1", source.strides[axis])
 
 // A group's first warp calls this. OpenCL cannot encode a map, so all fields are set on zeros, as Triton does.
-INLINE void write_map(global void *to, global const STORED(T) *start, const SourceMap source, local uint *room) {
+INLINE void write_map(global void *to, global const STORED(T) *start, const TensorMap source, local uint *room) {
 #if MAPPED
     uint at = (size_t)room;
     room[get_local_id(0)] = 0;
@@ -26,7 +26,7 @@ INLINE void write_map(global void *to, global const STORED(T) *start, const Sour
         SET_MODE("interleave_layout", 0);
         SET_MODE("swizzle_mode", 3);  // within 128 bytes
         SET_MODE("fill_mode", 0);
-        SET_AXIS(0, LINE); SET_AXIS(1, source.tile_rows); SET_AXIS(2, 1); SET_AXIS(3, 1);
+        SET_AXIS(0, KBLOCK); SET_AXIS(1, source.tile_rows); SET_AXIS(2, 1); SET_AXIS(3, 1);
         SET_STRIDE(0); SET_STRIDE(1); SET_STRIDE(2);
     }
     INSTRUCTION("bar.warp.sync -1;");

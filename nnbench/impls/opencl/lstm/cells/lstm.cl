@@ -4,7 +4,7 @@
 // other activations. Their branches would keep a GPU from working on several cells at a time. Likewise SCRATCH
 // allows for that output, whose gates and addresses take registers.
 
-#include "layer.cl"
+#include "../layer.cl"
 
 // In the order of the names in Python.
 enum { SIGMOID, TANH, RELU, SOFTSIGN, SOFTPLUS, LEAKYRELU, ELU, THRESHOLDEDRELU, AFFINE, SCALEDTANH, HARDSIGMOID };
@@ -68,7 +68,7 @@ INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
 #define ACTIVATION(which) (direction ? p.second.which : p.first.which)
 
 // The first half of the update: i, f and the new c.
-INLINE Cell remember(const Layer p, int direction, Floats a_i, Floats a_f, Floats a_z, Floats c) {
+INLINE Cell update_c(const Layer p, int direction, Floats a_i, Floats a_f, Floats a_z, Floats c) {
     Floats i = activate(ACTIVATION(gates), SIGMOID, clipped(a_i, p.clip));
     Floats f = activate(ACTIVATION(gates), SIGMOID, clipped(a_f, p.clip));
     Floats z = activate(ACTIVATION(candidate), TANH, clipped(a_z, p.clip));
@@ -81,7 +81,7 @@ INLINE Cell remember(const Layer p, int direction, Floats a_i, Floats a_f, Float
 }
 
 // The second half: o, and h before any projection.
-INLINE Cell reveal(const Layer p, int direction, Cell cell, Floats a_o) {
+INLINE Cell compute_h(const Layer p, int direction, Cell cell, Floats a_o) {
     cell.o = activate(ACTIVATION(gates), SIGMOID, clipped(a_o, p.output_gate_clip));
     cell.h = cell.o * activate(ACTIVATION(cell), TANH, cell.c);
     return cell;
@@ -93,7 +93,7 @@ INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, float i
     if (cn) WRITE(cn, 0, row, direction, cell, c);
     if (!SCRATCH || !scratch) return;
     int parts = p.couple == CIFG ? 3 : 4;
-    global STORED(T) *last = (global STORED(T) *)scratch + times((p.first_row + row + 1) * parts - 1, p.cells) + cell;
+    global STORED(T) *last = (global STORED(T) *)scratch + wide_product((p.first_row + row + 1) * parts - 1, p.cells) + cell;
     STORE(T, 1, o, last);
     STORE(T, 1, f, last - p.cells);
     STORE(T, 1, c, last - 2 * p.cells);

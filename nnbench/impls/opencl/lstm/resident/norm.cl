@@ -35,14 +35,14 @@ INLINE float4 normalised(const Layer p, Norm norm, int exchange, float4 u) {
     u = OWN_CELL < p.cells ? u : 0.0f;
     float4 sums = sum_along_row(u, norm.lanes), squares = sum_along_row(u * u, norm.lanes);
     if (lane < 2 && norm.attempt >= exchange)
-        store_fresh_16_bytes(min(as_uint4(lane ? squares : sums), ~1u), places + 2 * get_group_id(0) + lane);
+        store_relaxed_16_bytes(min(as_uint4(lane ? squares : sums), ~1u), places + 2 * get_group_id(0) + lane);
     float4 gain = *norm.gain, bias = *norm.bias;
     float share = 1.0f / p.cells;
     sums = squares = 0.0f;
     pause(NORM_DELAY);
     for (uint group = lane; group < groups && norm.attempt > exchange; group += CELLS) {
         uint4 a, b;
-        do a = load_fresh(places + 2 * group), b = load_fresh(places + 2 * group + 1);
+        do a = load_relaxed(places + 2 * group), b = load_relaxed(places + 2 * group + 1);
         while (any(max(a, b) == ~0u) && keep_waiting(norm.patience, norm.gave_up));
         renew(norm.patience);
         sums += as_float4(a), squares += as_float4(b);
@@ -53,10 +53,10 @@ INLINE float4 normalised(const Layer p, Norm norm, int exchange, float4 u) {
 }
 
 // As `advance`, but `u` lacks the bias.
-INLINE Cell advance_normalised(const Layer p, global const float *peep, Norm norm, float4 u, float c) {
+INLINE Cell update_normalised_cell(const Layer p, global const float *peep, Norm norm, float4 u, float c) {
     if (NORMS > 1) peep += 3 * DIRECTION * p.pitch + OWN_CELL, u.xy += (float2)(peep[0], peep[p.pitch]) * c;
     float4 a = normalised(p, norm, 0, u);
-    Cell new = remember(p, DIRECTION, a.x, a.y, a.z, c);
+    Cell new = update_c(p, DIRECTION, a.x, a.y, a.z, c);
     if (NORMS > 1) a = normalised(p, norm, 1, u.w + peep[2 * p.pitch] * new.c);
-    return reveal(p, DIRECTION, new, a.w);
+    return compute_h(p, DIRECTION, new, a.w);
 }

@@ -16,8 +16,8 @@
 // A work-item moves the channels of x that lie a multiple of the cells after its own cell.
 #define OWN_INPUTS ((X_CHUNKS + CHUNKS - 1) / CHUNKS)
 #define FOR_OWN_INPUTS UNROLL for (int j = 0, k = OWN_CELL; j < OWN_INPUTS; j++, k += CHUNKS * CHUNK)
-#include "recurrence.cl"
-#include "own.cl"
+#include "../recurrence.cl"
+#include "../state.cl"
 
 // What a work-item loads for a step: W x + b, or if FUSED its part of x two steps on.
 #if FUSED
@@ -25,7 +25,7 @@ typedef struct { uint values[OWN_INPUTS]; } Input;
 
 INLINE Input load_x(const Layer p, global const ushort *row, bool present) {
     Input input;
-    FOR_OWN_INPUTS input.values[j] = present && k < p.inputs ? row[times(k, p.src.channel)] : 0;
+    FOR_OWN_INPUTS input.values[j] = present && k < p.inputs ? row[wide_product(k, p.src.channel)] : 0;
     return input;
 }
 
@@ -44,9 +44,9 @@ INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local c
         if (chunk < first || chunk >= end) continue;
 #if HOPPER
         uint4 part = state[32 * chunk + (uint)get_local_id(0) % 32];
-        warp_product(sums[low][gates], held[at], later ? part.hi : part.lo);
+        mma(sums[low][gates], held[at], later ? part.hi : part.lo);
 #else
-        warp_product(sums[low][gates], fragments + at * ITEMS, (local const uint2 *)(state + 32 * chunk) + later);
+        mma(sums[low][gates], fragments + at * ITEMS, (local const uint2 *)(state + 32 * chunk) + later);
 #endif
     }
 #define GATE(gates, at) join_planes(sums[0][gates][at], sums[0][gates][at + 1] + sums[SPLIT][gates][at])
@@ -59,9 +59,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
     global const uint4 *fragments = (global const uint4 *)packed + DIRECTION * ALL_CHUNKS * FRAGMENTS * ITEMS;
     uint4 held[ALL_CHUNKS * FRAGMENTS];
     UNROLL for (int at = 0; at < HOPPER * ALL_CHUNKS * FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
-    Own own = take_up(RECURRENCE, row, 0);
+    State own = load_state(RECURRENCE, row, 0);
     uint output_stride = output_stride_of(p);
-    uint own_place = settled((OWN_CELL / CHUNK * 8 + 2 * (item % 4)) * CHUNK + OWN_CELL % CHUNK);
+    uint own_place = opaque((OWN_CELL / CHUNK * 8 + 2 * (item % 4)) * CHUNK + OWN_CELL % CHUNK);
 #if FUSED
     int length = length_of(p, lens, row);
     long input_stride = p.reversed >> DIRECTION & 1 ? -(long)p.src.time : p.src.time;
@@ -80,7 +80,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
         states[0][item] = *(global const uint4 *)(workspace + h.values + at);
     }
     if (SPLIT && own.length) own.h_scale = *scale_of(workspace, h, row_in(h, DIRECTION, 0, row));
-    uint input_stride = settled(p.rows * p.pitch);
+    uint input_stride = opaque(p.rows * p.pitch);
 #endif
 
     Input inputs[AHEAD], coming[AHEAD];
@@ -104,7 +104,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
 #else
             a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
 #endif
-            Cell new = advance(p, peep, DIRECTION, OWN_CELL, a, own.c);
+            Cell new = update_cell(p, peep, DIRECTION, OWN_CELL, a, own.c);
             float value = step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f;
             UNROLL for (int plane = 0; plane < PLANES; plane++)
                 ((local ushort *)states[~step & 1])[own_place + plane * CHUNK] = PLANE_OF(1, plane, value);
@@ -113,5 +113,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
             FOR_AHEAD if (i) inputs[i - 1] = inputs[i];
         }
     }
-    lay_down(RECURRENCE, own, row);
+    store_state(RECURRENCE, own, row);
 }

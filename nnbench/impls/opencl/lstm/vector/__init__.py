@@ -17,7 +17,7 @@ class VectorLayer:
         work = 4 * p.dhc * p.sic * max(4, p.mb)  # of a step; below four rows, reading the weights is what counts
         self.knobs = device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
         tile = {name: self.knobs[name] for name in ("WIDTH", "GROUP", "ROWS", "GATES")}
-        self.program = device.program(FOLDER / "vector.cl", {"T": p.dt, **tile})
+        self.program = device.program(FOLDER / "vector/vector.cl", {"T": p.dt, **tile})
         self.group, self.block = tile["GROUP"], tile["WIDTH"] * tile["GROUP"]
         self.pitch = round_up(p.dhc, self.block)
         # An odd number of blocks keeps the rows of a tile in different cache sets.

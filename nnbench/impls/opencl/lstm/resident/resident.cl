@@ -9,12 +9,12 @@
 // Only eight warps run, so every instruction's latency shows. The loop over the steps therefore holds no address
 // arithmetic beyond an addition for each pointer, and hardly a branch.
 
-#include "recurrence.cl"
+#include "../recurrence.cl"
 #include "bands.cl"
 
 #define OWN_CELL ((int)get_group_id(0) * CELLS + (int)get_local_id(0) % CELLS)
 #define UPDATES (BAND * CELLS == ITEMS || (uint)get_local_id(0) < BAND * CELLS)
-#include "own.cl"
+#include "../state.cl"
 #include "norm.cl"
 
 #define AHEAD (BANDS > 1 && !PROJECTS)  // a step's first band is asked for in the step before
@@ -30,19 +30,19 @@
 #define W_AT (PROJ_AT + PROJ_CHUNKS * FRAGMENTS)
 #define ALL_FRAGMENTS (W_AT + X_CHUNKS * OCTETS * FRAGMENTS)
 
-// Stage -1 of a FUSED recurrence does what stage.cl would. It cannot clear what is awaited in the same launch.
+// Stage -1 of a FUSED recurrence does what prepare.cl would. It cannot clear what is awaited in the same launch.
 // So calls take turns with two halves of the workspace, and each leaves the other half UNWRITTEN.
 INLINE void start(RECURRENCE_ARGUMENTS, global uint4 *other_half, ulong half_size) {
     uint item = GROUP * ITEMS + (uint)get_local_id(0), items = GROUPS * ITEMS;
-    stage_h0(p, lens, STAGE, DIRECTION, items - 1 - item, items);
-    stage_src(p, lens, STAGE, DIRECTION, item, items);
+    prepare_h0(p, lens, OPERANDS, DIRECTION, items - 1 - item, items);
+    prepare_src(p, lens, OPERANDS, DIRECTION, item, items);
     if (lens) _Pragma("nounroll") for (int band = 0; band < BANDS; band++)
         for (int k = OWN_CELL; UPDATES && OWN_ROW(band) < p.rows && k < max(p.pitch, p.outputs); k += p.pitch)
             start_channel(LAYER, h0, c0, DIRECTION, OWN_ROW(band), k);
     for (ulong at = DIRECTION * items + item; at < half_size / 8; at += p.directions * items) other_half[at] = ~0u;
 }
 
-INLINE Four input_of(global const Four *from_input, Own own, int step) {
+INLINE Four input_of(global const Four *from_input, State own, int step) {
     return !FUSED && step < own.length ? from_input[own.input] : (Four)0;
 }
 
@@ -51,12 +51,12 @@ INLINE float4 own_total(local const float4 *parts) {
 }
 
 // `out` is the cell's place in the new h, or in what the projection takes.
-INLINE Own update(RECURRENCE_ARGUMENTS, Own own, int row, int step, local const float4 *parts, float4 from_x,
+INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int step, local const float4 *parts, float4 from_x,
                   Norm norm, global ushort *out) {
     float4 a = own_total(parts);
     a = (SPLIT ? a * scales.r * own.h_scale : a) + from_x;
-    norm.places += times((DIRECTION * p.steps + step) * h.step_rows + row, 2 * NORMS * get_num_groups(0));
-    Cell new = NORMS ? advance_normalised(p, peep, norm, a, own.c) : advance(p, peep, DIRECTION, OWN_CELL, a, own.c);
+    norm.places += wide_product((DIRECTION * p.steps + step) * h.step_rows + row, 2 * NORMS * get_num_groups(0));
+    Cell new = NORMS ? update_normalised_cell(p, peep, norm, a, own.c) : update_cell(p, peep, DIRECTION, OWN_CELL, a, own.c);
     if (norm.attempt < NORMS) return own;
     publish(out, step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f);
     return finish_step(RECURRENCE, own, row, step, new);
@@ -111,21 +111,21 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     uint h_size = h.step_rows * h.width * PLANES, unprojected_size = PROJECTS * h.step_rows * p.pitch * PLANES;
     uint step_size = p.directions * (h_size + unprojected_size), out_width = PROJECTS ? p.pitch : h.width;
     uint to_out = PROJECTS ? (p.directions - DIRECTION) * h_size + DIRECTION * unprojected_size : step_size;
-    uint own_out = settled(to_out + place_in_chunks(OWN_ROW(0), OWN_CELL, 0, out_width));
+    uint own_out = opaque(to_out + place_in_chunks(OWN_ROW(0), OWN_CELL, 0, out_width));
     int first_step = max(first, 0) / (1 + PROJECTS), patience = PATIENCE, turn = 0;
-    global ushort *old_h = workspace + h.values + times(first_step, step_size) + DIRECTION * h_size;
-    global const ushort *x_now = workspace + x.values + times(row_in(x, DIRECTION, first_step, 0), x.width * PLANES);
-    uint input_stride = settled(p.rows * p.pitch), output_stride = output_stride_of(p);
-    uint x_stride = settled(x.step_rows * x.width * PLANES);
+    global ushort *old_h = workspace + h.values + wide_product(first_step, step_size) + DIRECTION * h_size;
+    global const ushort *x_now = workspace + x.values + wide_product(row_in(x, DIRECTION, first_step, 0), x.width * PLANES);
+    uint input_stride = opaque(p.rows * p.pitch), output_stride = output_stride_of(p);
+    uint x_stride = opaque(x.step_rows * x.width * PLANES);
     float4 own_bias = FUSED ? gate_bias[DIRECTION * p.pitch + OWN_CELL] : 0.0f;
     Portion portion = PROJECTS ? portion_of_projection(RECURRENCE) : (Portion){0};
     norms += 2 * (DIRECTION * p.pitch + OWN_CELL);
     Norm norm = {norms, norms + 1, (global uint4 *)(workspace + norm_sums), (local float4 *)lanes,
                  HOPPER ? NORMS : attempt, &patience, gave_up};
-    Own owns[BANDS];
+    State owns[BANDS];
     Places places[BANDS], x_places[BANDS];
     FOR_BANDS {
-        owns[band] = take_up(RECURRENCE, OWN_ROW(band), first_step);
+        owns[band] = load_state(RECURRENCE, OWN_ROW(band), first_step);
         places[band] = places_of(FIRST_ROW(band), p.rows, h.width);
         if (FUSED) x_places[band] = places_of(FIRST_ROW(band), p.rows, x.width);
     }
@@ -195,7 +195,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
         }
         if (projecting || !PROJECTS) old_h = new_h;
     }
-    FOR_BANDS lay_down(RECURRENCE, owns[band], OWN_ROW(band));
+    FOR_BANDS store_state(RECURRENCE, owns[band], OWN_ROW(band));
     barrier(CLK_LOCAL_MEM_FENCE);
     if (FUSED && end == p.steps * (1 + PROJECTS) && attempt == NORMS && !get_local_id(0)) *halves = !second;
 }

@@ -53,7 +53,7 @@ INLINE Places places_of(int first_row, int rows, int width) {
     Places places;
     UNROLL for (int tile = 0; tile < TILES; tile++) {
         int row = min(first_row + 8 * tile + (int)item % 32 / 4, rows - 1);
-        places.tiles[tile] = settled(place_in_chunks(row, k, 0, width));
+        places.tiles[tile] = opaque(place_in_chunks(row, k, 0, width));
     }
     return places;
 }
@@ -63,7 +63,7 @@ INLINE void request(Operand *operand, global const ushort *matrix, Places places
     FOR_CHUNKS(operand->chunks) FOR_PIECES {
         global const uint4 *at = (global const uint4 *)(matrix + places.tiles[tile]);
         if (!RAGGED || chunk < operand->chunks - 1 || chunk * ITEMS + (int)get_local_id(0) < operand->width)
-            operand->pieces[chunk][tile][plane] = load_fresh(at + chunk * PLANES * ITEMS + plane * 32);
+            operand->pieces[chunk][tile][plane] = load_relaxed(at + chunk * PLANES * ITEMS + plane * 32);
     }
 }
 
@@ -94,7 +94,7 @@ INLINE float await_scale(volatile global const float *at, float seen, int *patie
 
 INLINE void publish(global ushort *at, float value) {
     UNROLL for (int plane = 0; plane < PLANES; plane++)
-        store_fresh(at + plane * 8 * CHUNK, min(PLANE_OF(1, plane, value), (ushort)(UNWRITTEN - 1)));
+        store_relaxed(at + plane * 8 * CHUNK, min(PLANE_OF(1, plane, value), (ushort)(UNWRITTEN - 1)));
 }
 
 // Adds this warp's part of the product. The matrix begins at the fragment `matrix`, and two fragments hold the four
@@ -121,10 +121,10 @@ INLINE void multiply(Sums *sums, const Operand *operand, const Weights *weights,
             float *own = sums->planes[low + plane][tile][octet] + 4 * gates;
 #if HOPPER
             uint4 b = operand->pieces[chunk][tile][plane];
-            warp_product(own, a, later ? b.hi : b.lo);
+            mma(own, a, later ? b.hi : b.lo);
 #else
             local const uint2 *b = (local const uint2 *)(LANES + get_local_id(0) / 32 * 32);
-            warp_product(own, weights->packed + at * ITEMS, b + later);
+            mma(own, weights->packed + at * ITEMS, b + later);
 #endif
         }
     }

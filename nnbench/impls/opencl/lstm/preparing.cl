@@ -4,21 +4,21 @@
 typedef struct {
     ulong values, scales;  // where they begin, in ushorts
     uint step_rows, direction_rows, width;
-    uint tile_rows;  // of its lines; 0 if it is in chunks
+    uint tile_rows;  // of its k-blocks; 0 if it is in chunks
     uint sharing;  // two to this power work-items stage one row; in f32 whole warps
-} Form;
+} OperandLayout;
 
-#define STAGE_ARGUMENTS \
+#define OPERAND_ARGUMENTS \
     global const STORED(T) *src, global const STORED(T) *h0, global const void *c0, global ushort *workspace, \
-    const Form x, const Form h
-#define STAGE src, h0, c0, workspace, x, h
+    const OperandLayout x, const OperandLayout h
+#define OPERANDS src, h0, c0, workspace, x, h
 
-INLINE uint row_in(const Form form, int direction, int step, int row) {
-    return direction * form.direction_rows + step * form.step_rows + row;
+INLINE uint row_in(const OperandLayout layout, int direction, int step, int row) {
+    return direction * layout.direction_rows + step * layout.step_rows + row;
 }
 
-INLINE global float *scale_of(global ushort *workspace, const Form form, uint row) {
-    return (global float *)(workspace + form.scales) + row;
+INLINE global float *scale_of(global ushort *workspace, const OperandLayout layout, uint row) {
+    return (global float *)(workspace + layout.scales) + row;
 }
 
 INLINE bool is_dense(global const STORED(T) *row, ulong stride) {
@@ -51,33 +51,33 @@ INLINE int exponent_for(global const STORED(T) *row, ulong stride, int count) {
 }
 
 // The part of work-item `item` of `items`. A row of the tensor has `count` values. Past its length it is zero.
-INLINE void stage_rows(const Layer p, global const int *lens, global const STORED(T) *tensor, const View view,
-                       int steps, int count, global ushort *workspace, const Form form, int direction, uint item,
+INLINE void prepare_rows(const Layer p, global const int *lens, global const STORED(T) *tensor, const View view,
+                       int steps, int count, global ushort *workspace, const OperandLayout layout, int direction, uint item,
                        uint items) {
-    uint lanes = 1 << form.sharing, own_k = 8 * (item & lanes - 1);
-    for (uint index = item >> form.sharing; index < steps * p.rows; index += items >> form.sharing) {
+    uint lanes = 1 << layout.sharing, own_k = 8 * (item & lanes - 1);
+    for (uint index = item >> layout.sharing; index < steps * p.rows; index += items >> layout.sharing) {
         int step = index / p.rows, row = index - step * p.rows, length = length_of(p, lens, row);
         ulong start = place_in(view, time_of(p, direction, step, length), row, direction, 0);
         global const STORED(T) *from = tensor && step < length ? tensor + start : 0;
-        uint to = row_in(form, direction, step, row);
+        uint to = row_in(layout, direction, step, row);
         int exponent = SPLIT ? exponent_for(from, view.channel, count) : 0;
-        if (SPLIT && !own_k) *(volatile global float *)scale_of(workspace, form, to) = as_float(127 - exponent << 23);
-        for (uint k = own_k; k < form.width; k += 8 * lanes) {
+        if (SPLIT && !own_k) *(volatile global float *)scale_of(workspace, layout, to) = as_float(127 - exponent << 23);
+        for (uint k = own_k; k < layout.width; k += 8 * lanes) {
             float8 values = load_eight(from, view.channel, k, count) * as_float(127 + exponent << 23);
             UNROLL for (int plane = 0; plane < PLANES; plane++) {
-                ulong at = form.tile_rows ? place_in_lines(to, k, plane, form.tile_rows, form.width)
-                                          : place_in_chunks(to, k, plane, form.width);
+                ulong at = layout.tile_rows ? place_in_kblocks(to, k, plane, layout.tile_rows, layout.width)
+                                          : place_in_chunks(to, k, plane, layout.width);
                 ushort8 bits = min(PLANE_OF(8, plane, values), (ushort)(UNWRITTEN - 1));
-                store_fresh_16_bytes(as_uint4(bits), workspace + form.values + at);
+                store_relaxed_16_bytes(as_uint4(bits), workspace + layout.values + at);
             }
         }
     }
 }
 
-INLINE void stage_src(const Layer p, global const int *lens, STAGE_ARGUMENTS, int direction, uint item, uint items) {
-    stage_rows(p, lens, src, p.src, p.steps, p.inputs, workspace, x, direction, item, items);
+INLINE void prepare_src(const Layer p, global const int *lens, OPERAND_ARGUMENTS, int direction, uint item, uint items) {
+    prepare_rows(p, lens, src, p.src, p.steps, p.inputs, workspace, x, direction, item, items);
 }
 
-INLINE void stage_h0(const Layer p, global const int *lens, STAGE_ARGUMENTS, int direction, uint item, uint items) {
-    stage_rows(p, lens, h0, p.h0, 1, p.recurrents, workspace, h, direction, item, items);
+INLINE void prepare_h0(const Layer p, global const int *lens, OPERAND_ARGUMENTS, int direction, uint item, uint items) {
+    prepare_rows(p, lens, h0, p.h0, 1, p.recurrents, workspace, h, direction, item, items);
 }

@@ -1,0 +1,1 @@
+"""Tiled products, which the input product and the streamed recurrence share."""
