@@ -2,12 +2,21 @@
 
 import platform
 import shlex
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from nnbench.drivers.base import Problem
-from nnbench.record import Record, Status
+from nnbench.record import Record, Status, role_of
+from nnbench.report.migration import cause_fields
 from nnbench.settings import Impl, Settings
+
+
+class Replay(NamedTuple):
+    """The settings with which a saved failure was found. They hold for its job, whatever the run's are."""
+
+    seed: int
+    fills: tuple[str, ...]
+    timeout: float | None = None  # only where the failure was a timeout
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +29,8 @@ class Job:
     settled: tuple[Status, str] | None = None  # the status and reason, where no implementation is needed
     stored_bytes: int = 0  # of all tensors
     reference_bytes: int = 0
+    replay: Replay | None = None
+    before_start: bool = False  # it is settled only because of --start
 
     @classmethod
     def of(cls, problem: Problem) -> "Job":
@@ -29,10 +40,31 @@ class Job:
         # It keeps a copy without the cached tensors, since there may be a million jobs.
         return cls(problem.driver, words, words, problem.but(), None, None, sum(sizes), problem.reference_bytes)
 
+    def skipped_by_start(self) -> "Job":
+        return replace(self, settled=("SKIPPED", "before --start"), before_start=True)
+
+    def settings_for(self, settings: Settings) -> Settings:
+        """The run's settings as they hold for this job."""
+        if not self.replay:
+            return settings
+        timeout = self.replay.timeout or settings.timeout
+        return replace(settings, seed=self.replay.seed, fills=self.replay.fills, timeout=timeout)
+
+    def settled_kind(self, status: Status) -> str:
+        if self.before_start:
+            return "start"
+        return "unsupported" if status == "SKIPPED" else "invalid"
+
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
-        return shlex.join([*settings.words(), *([impl.word] if impl else []), *self.repro])
+        return shlex.join([*self.settings_for(settings).words(), *([impl.word] if impl else []), *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
+        if impl:
+            fields.setdefault("role", role_of(impl.source))
+        if impl and self.settled:
+            fields |= {"settled": True, "kind": self.settled_kind(fields["status"])}
+        if "kind" not in fields:
+            fields |= cause_fields(fields["status"], fields.get("reason", ""))
         return Record(
             index=index,
             driver=self.driver,

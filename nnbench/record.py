@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from nnbench.settings import OWN_KERNELS, built_in_names
+
 SCHEMA = 1
 Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
 FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
@@ -47,6 +49,43 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     host: str = ""
     versions: dict[str, str] = {}
 
+    # What the verdict is about. New fields go last, since a .csv report has them in this order.
+    kind: str = ""  # the cause of the status, such as "mismatch", "crash", "unsupported" or "memory"
+    stage: str = ""  # in which it arose, such as "prepare" or "run"
+    wrong_elements: int | None = None  # of a mismatch, in the first output that is wrong
+    settled: bool = False  # the parser gave the verdict, and no kernel ran
+    role: str = ""  # "own", "peer" or "plug-in"
+    kernel: str = ""  # the implementation's name for the code that ran
+    impl_digest: str = ""  # of `files`
+    data_digest: str = ""
+    files: tuple[str, ...] = ()  # those that the implementation is made of
+    dumps: tuple[str, ...] = ()  # one for each set of inputs; `dump` is among them
+
+    # The run that it is part of. With these, a report shows whether it is whole, even after a kill.
+    run: str = ""  # a digest of the problems and options, the same in every shard; empty if it is not known
+    run_problems: int = 0  # in all shards
+    shard: int = 1
+    shards: int = 1
+    shard_tests: int = 0
+    fail_on: tuple[str, ...] = ()  # the further statuses that fail the run
+    stale: bool = False  # --resume has yet to confirm or replace it, so it counts for nothing
+
     @property
     def failed(self) -> bool:
         return self.status in FAILURES
+
+    @property
+    def fails_run(self) -> bool:
+        return self.failed or self.status in self.fail_on
+
+    @property
+    def is_result(self) -> bool:
+        """Whether it is a verdict on a kernel."""
+        return not self.settled and self.status not in ("SKIPPED", "LISTED")
+
+
+def role_of(source: str) -> str:
+    """`source` is what --impl names: a built-in implementation, or anything of the user's."""
+    if source in OWN_KERNELS:
+        return "own"
+    return "peer" if source in built_in_names() else "plug-in"

@@ -18,7 +18,7 @@ from helpers import ROOT, nnbench
 from rich.cells import cell_len
 
 from nnbench.errors import UsageError
-from nnbench.record import Record
+from nnbench.record import Record, role_of
 from nnbench.report import jsonl
 from nnbench.report.changes import changes
 from nnbench.report.columns import table_lines
@@ -37,7 +37,7 @@ def record(impl="numba", ms=None, shape="mb2ic4", name="", driver="lrn", **field
     problem = f"--{driver} " + (f"'{shape}_n{name}'" if name else shape)
     timing = {"median_ms": ms, "min_ms": ms / 2, "noise": 0.01, "samples": 30} if ms else {}
     usual = {"status": "PASSED", "input_bytes": 10**6, "output_bytes": 10**6, "device": "cpu", "repro": problem}
-    return Record(driver=driver, problem=problem, name=name, impl=impl, **usual | timing | fields)
+    return Record(driver=driver, problem=problem, name=name, impl=impl, role=role_of(impl), **usual | timing | fields)
 
 
 def save(path, records):

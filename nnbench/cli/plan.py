@@ -183,7 +183,7 @@ def make_plan(
 
     def read_jobs() -> list[Job]:
         found = parse_jobs(tokens, run_flags)
-        found[:start] = [replace(job, settled=("SKIPPED", "before --start")) for job in found[:start]]
+        found[:start] = [job.skipped_by_start() for job in found[:start]]
         return found
 
     earlier = Earlier(next((log for log in logs if resume and log.is_file()), None))

@@ -8,6 +8,7 @@ import msgspec
 
 from nnbench.errors import UsageError, complaining
 from nnbench.record import SCHEMA, Record
+from nnbench.report.migration import migrated
 from nnbench.report.text import printable
 
 MAX_LINE_BYTES = 16 << 20
@@ -22,6 +23,7 @@ DECODER = msgspec.json.Decoder(Record)
 
 class Versioned(msgspec.Struct):
     schema: int
+    role: str | None = None  # release 0.1.0 did not write it
 
 
 def encode(record: Record) -> bytes:
@@ -37,13 +39,14 @@ def decode(line: bytes) -> Record:
     """Raises ValueError."""
     if len(line) > MAX_LINE_BYTES:
         raise ValueError(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-    if (schema := msgspec.json.decode(line, type=Versioned).schema) != SCHEMA:
-        raise ValueError(f"its schema is {schema}, and this version of nnbench reads schema {SCHEMA}")
+    version = msgspec.json.decode(line, type=Versioned)
+    if version.schema != SCHEMA:
+        raise ValueError(f"its schema is {version.schema}, and this version of nnbench reads schema {SCHEMA}")
     record = DECODER.decode(line)
     for name in FIGURES:
         if (value := getattr(record, name)) and not 1e-30 < value < 1e60:
             raise ValueError(f"{name} is out of range")
-    return record
+    return migrated(record) if version.role is None else record
 
 
 def is_cut_off(line: bytes) -> bool:

@@ -8,7 +8,6 @@ from functools import cached_property
 
 from nnbench.record import Record
 from nnbench.report.text import figure, label, printable, show_ratio, show_time
-from nnbench.settings import OWN_KERNELS, built_in_names
 
 Test = tuple[str, str, int]  # a problem, an implementation, and how often that pair came before
 
@@ -93,7 +92,7 @@ class Table:
         self.records = records
         self.impls = list(dict.fromkeys(record.impl for record in records))
         self.timed = any(record.median_ms for record in records)
-        peers = [impl for impl in self.impls if impl in built_in_names() and impl not in OWN_KERNELS]
+        peers = list(dict.fromkeys(record.impl for record in records if record.role == "peer"))
         # Each row's speed-ups are over the fastest of these.
         self.baselines = [baseline] if baseline else (peers or self.impls[:1]) if len(self.impls) > 1 else []
 

@@ -1,0 +1,38 @@
+"""Records of release 0.1.0 have only a message where later ones have fields. This is the one place that reads it."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from nnbench.record import Record, role_of
+
+FAILURE = re.compile(
+    "(mismatch|padding|out-of-bounds write|input modified|exception|crash|timeout|no output)(?: in ([a-z ]+))?"
+)
+WRONG_ELEMENTS = re.compile(r"mismatch: ([0-9]{1,18}) of [0-9]+ elements")
+IMPL_WORD = re.compile(r"(?:^| )'?--impl=(?:[^ =]*=)?([^ ']*)")
+
+
+def cause_fields(status: str, reason: str) -> dict[str, Any]:
+    if status == "INVALID_ARGUMENTS" or reason.startswith(("rejected", "accepted:")):
+        return {"kind": "invalid", "settled": True}
+    if status == "MISTRUSTED":
+        return {"kind": "weak data"}
+    if status == "SKIPPED" and reason == "before --start":
+        return {"kind": "start", "settled": True}
+    if status == "SKIPPED":
+        return {"kind": "memory" if reason.startswith("not enough memory") else "unsupported"}
+    failure = FAILURE.match(reason)
+    if status != "FAILED" or not failure:
+        return {}
+    count = WRONG_ELEMENTS.match(reason)
+    return {"kind": failure[1], "stage": (failure[2] or "").strip(), "wrong_elements": int(count[1]) if count else None}
+
+
+def migrated(record: Record) -> Record:
+    # The repro has the source of an implementation that was given another name.
+    word = IMPL_WORD.search(record.repro)
+    source = word[1] if word else record.impl
+    role = role_of(source) if record.impl else ""
+    return msgspec.structs.replace(record, role=role, **cause_fields(record.status, record.reason))
