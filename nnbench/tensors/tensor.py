@@ -14,9 +14,11 @@ GUARD = 4096  # bytes on each side; a multiple of every device's sub-buffer alig
 ALIGNMENT = 128
 
 
-def aligned_bytes(count: int) -> Array:
-    block = np.empty(count + ALIGNMENT, np.uint8)
-    start = -location_of(block) % ALIGNMENT
+def aligned_bytes(count: int, alignment: int = ALIGNMENT, zeroed: bool = False) -> Array:
+    """Allocate bytes that start at a multiple of `alignment`. At least as many spare bytes follow them."""
+    allocate = np.zeros if zeroed else np.empty
+    block = allocate(count + 2 * alignment, np.uint8)
+    start = -location_of(block) % alignment
     return block[start : start + count]
 
 

@@ -6,14 +6,13 @@ from math import inf
 from operator import add
 from typing import NamedTuple
 
-import numpy as np
-
 from nnbench.impls.numba.simd.arithmetic import select
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address, load, pointer_to, store
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.layout import ceil_div, round_up
+from nnbench.tensors.tensor import aligned_bytes
 
 BLOCK = 4 * LANES  # columns of a product: the four gates of one vector of cells
 HUGE_PAGE = 2 << 20
@@ -28,10 +27,8 @@ def allocate(count: int, element: str = "f32") -> Pointer:
     """Zeros. Large ones lie in huge pages, which NumPy asks for from 4 MiB on: they fill a cache evenly."""
     size = count * BITS[element] // 8
     alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 256
-    block = np.zeros(size + 2 * alignment, np.uint8)
-    location = location_of(block)
-    start = -location % alignment
-    return Pointer(block[start : start + size], element, location + start)
+    block = aligned_bytes(size, alignment, zeroed=True)
+    return Pointer(block, element, location_of(block))
 
 
 def advanced(pointer: Pointer, count: int) -> Pointer:
