@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -77,6 +78,16 @@ def as_impl(source: Implementation) -> Impl:
     return Impl(name, name, path=str(path))
 
 
+def with_distinct_names(impls: list[Impl]) -> tuple[Impl, ...]:
+    """Two functions may both be called concat, and a record has only the name to tell whose it is."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for impl in impls:
+        seen[impl.name] += 1
+        distinct.append(impl._replace(name=f"{impl.name}#{seen[impl.name]}") if seen[impl.name] > 1 else impl)
+    return tuple(distinct)
+
+
 def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation]) -> Plan:
     try:
         words = shlex.split(arguments) if isinstance(arguments, str) else [os.fspath(word) for word in arguments]
@@ -86,7 +97,8 @@ def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation
     plan = make_plan(flags_of(command), **{name: options[name] for name in options.keys() - DISPLAY_OPTIONS})
     sources = impl if isinstance(impl, Sequence) and not isinstance(impl, str) else [impl]
     if added := tuple(map(as_impl, sources)):
-        plan.settings = replace(plan.settings, impls=(*plan.settings.impls, *added) if options["impl"] else added)
+        named = plan.settings.impls if options["impl"] else ()
+        plan.settings = replace(plan.settings, impls=with_distinct_names([*named, *added]))
     return plan
 
 
@@ -112,11 +124,12 @@ def check(arguments: Arguments, impl: Implementation | Sequence[Implementation] 
     __tracebackhide__ = True
     plan = plan_of(arguments, impl)
     records = records_of(plan)
-    wrong = [record for record in records if record.status in plan.failing]
-    headline = f"{len(wrong)} of {len(records)} tests failed"
-    if not wrong and all(record.status == "SKIPPED" for record in records):
-        wrong, headline = records, "nothing was checked"
-    elif not wrong:
+    objections = plan.verdict.objections()
+    if not objections:
         return records
-    lines = (line for record in wrong[:MOST_FAILURES_SHOWN] for line in result_lines(record, record.index))
-    raise AssertionError("\n".join([headline, *lines]))
+    wrong = [record for record in records if record.fails_run]
+    headlines = [f"{len(wrong)} of {len(records)} tests failed"] if wrong else []
+    headlines += [objection.text for objection in objections if objection.kind != "failed"]
+    shown = wrong or [record for record in records if record.status == "SKIPPED"]
+    lines = (line for record in shown[:MOST_FAILURES_SHOWN] for line in result_lines(record, record.index))
+    raise AssertionError("\n".join([*headlines, *lines]))

@@ -1,11 +1,16 @@
 """One problem of a run, as the parser hands it on."""
 
+import hashlib
 import platform
+import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from nnbench.drivers.base import Problem
+from nnbench.paths import SHIPPED
+from nnbench.plugin import Engine
 from nnbench.record import Record, Status, role_of
 from nnbench.report.migration import cause_fields
 from nnbench.settings import Impl, Settings
@@ -75,3 +80,14 @@ class Job:
             host=platform.node(),
             **fields,
         )
+
+
+def run_digest(jobs: Iterable[Job], settings: Settings) -> str:
+    """What the shards of one run have in common. Each may have its own card, and its own place of installation."""
+    anywhere = replace(settings, engine=Engine(settings.engine.kind))
+    digest = hashlib.blake2b(ascii([anywhere.words(), [impl.name for impl in settings.impls]]).encode(), digest_size=8)
+    shipped = re.compile(f"--load={re.escape(str(SHIPPED))}/(?=inputs/|batches/)")
+    for job in jobs:
+        text = shipped.sub("--load=", " ".join(job.repro))
+        digest.update(f"{text} {job.replay}\n".encode(errors="backslashreplace"))
+    return digest.hexdigest()

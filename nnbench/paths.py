@@ -1,9 +1,12 @@
 """Where nnbench's own files are, and the user's."""
 
+import filecmp
 import os
+from collections.abc import Callable, Iterable
+from itertools import count
 from pathlib import Path
 
-from nnbench.errors import complaining
+from nnbench.errors import UsageError, complaining
 
 PACKAGE = Path(__file__).parent
 # A wheel holds batches/ and inputs/ inside the package; a checkout, beside it.
@@ -24,6 +27,42 @@ def check_writable(path: Path) -> None:
             raise OSError(f"there is no folder {path.parent}")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise OSError("permission denied")
+
+
+def is_among(path: Path, others: Iterable[Path]) -> bool:
+    """Under any name or link."""
+    return path.is_file() and any(other.exists() and path.samefile(other) for other in others)
+
+
+def check_not_input(flag: str, path: Path, inputs: Iterable[Path]) -> None:
+    if is_among(path, inputs):
+        raise UsageError(f"{flag}={path}: that is one of the files to read; name a new one")
+
+
+def add_file(wanted: Path, write: Callable[[Path], object]) -> Path:
+    """Have `write` make a file, and give it that name. If another file has the name, the new one gets a number."""
+    draft = wanted.with_name(f".nnbench-{os.urandom(8).hex()}.tmp")
+    with complaining("write", wanted):
+        try:
+            write(draft)
+            place = wanted
+            numbers = count(2)
+            while not claim_name(place):
+                if filecmp.cmp(draft, place, shallow=False):
+                    return place
+                place = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+            return draft.replace(place)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def claim_name(path: Path) -> bool:
+    """Of several processes that try at once, one succeeds."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def cache_folder() -> Path:

@@ -7,6 +7,7 @@ import msgspec
 from nnbench.settings import OWN_KERNELS, built_in_names
 
 SCHEMA = 1
+MAX_PROBLEMS = 2_000_000  # in a run
 Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
 FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 

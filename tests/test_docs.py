@@ -40,7 +40,7 @@ def run_commands(text):
         elif not any(word.startswith(COSTLY) for word in words):
             nnbench.check(words, "numba")
         elif not any(word.startswith("--load") for word in words):
-            assert nnbench.run([*(w for w in words if not w.startswith(("--impl", "--report"))), "--mode=L"])
+            assert nnbench.run([*(w for w in words if not w.startswith(("--impl", "--report", "--mode"))), "--mode=L"])
 
 
 def apply_diff(text):

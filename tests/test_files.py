@@ -2,12 +2,14 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import ROOT
 
 import nnbench
+from nnbench.report.dumps import bring_home
 
 PLUG_IN = ROOT / "examples/lrn_numpy.py"
 SRC = np.linspace(-200, 300, 48, dtype=np.float32).reshape(2, 6, 4)
@@ -24,6 +26,7 @@ def test_a_dump_replays_and_its_outputs_can_be_judged(tmp_path):
     arrays = dict(np.load(first.dump))
     assert arrays.keys() == {"problem", "src", "dst", "expected_dst"}
     assert (arrays["src"].dtype, arrays["src"].shape) == (np.float32, (2, 11, 3, 3))
+    np.savez(first.dump, **arrays)
     again = nnbench.check([f"--load={first.dump}"], [PLUG_IN, "file"])
     assert [record.problem for record in again] == [first.problem] * 2
     arrays["dst"][1, 10, 2, 2] *= 1.02
@@ -95,7 +98,39 @@ def test_a_files_integer_results_are_judged_as_they_are(tmp_path, dst, status):
     assert loaded(tmp_path, "--contract --axes=1", "file", **arrays).status == status
 
 
-def test_outputs_that_a_file_lacks_are_named(tmp_path):
+def test_a_file_that_lacks_an_output_fails(tmp_path):
     (first,) = nnbench.run([f"--dump={tmp_path}", "--lstm", "t2sic4"], "torch")
     arrays = {name: values for name, values in np.load(first.dump).items() if name not in ("dst", "cn")}
-    assert loaded(tmp_path, "", "file", **arrays).reason == "not in the file, so not judged: dst, cn"
+    record = loaded(tmp_path, "", "file", **arrays)
+    assert (record.status, record.reason[:33]) == ("FAILED", "no output: the file lacks dst, cn")
+    assert loaded(tmp_path, "--lstm --out=hn", "file", **arrays).status == "PASSED"
+
+
+def test_a_dump_that_no_device_touched_fails(tmp_path):
+    (first,) = nnbench.run([f"--dump={tmp_path}", "--concat", "2x3:2x5"], "numpy")
+    (record,) = nnbench.run([f"--load={first.dump}"], "file")
+    assert (record.status, record.reason[:10]) == ("FAILED", "no output:")
+    assert loaded(tmp_path, "", "file", **np.load(first.dump)).status == "PASSED"
+
+
+@pytest.mark.parametrize(("skipped", "fails"), [([], False), (range(15, 300, 16), True)], ids=["right", "wrong"])
+def test_the_round_trip_has_every_run_of_the_check(skipped, fails, tmp_path):
+    for fill in "random", "sharp", "extreme", "special":
+        nnbench.run(f"--impl=numpy --fill={fill} --dump={tmp_path}/{fill} --contract --alg=max --axes=1 4x300")
+    statuses = set()
+    for path in tmp_path.glob("*/*.npz"):
+        arrays = dict(np.load(path))
+        arrays["dst"] = np.delete(arrays["src"], list(skipped), 1).max(1, keepdims=True)
+        statuses.add(loaded(tmp_path, "", "file", **arrays).status)
+    assert "PASSED" in statuses
+    assert ("FAILED" in statuses) == fails
+
+
+def test_dumps_from_another_machine_replace_no_file(tmp_path):
+    (record,) = nnbench.run([f"--dump={tmp_path}/far", "--concat", "2x3:2x5"], "numpy")
+    contents = {path: Path(path).read_bytes() for path in record.dumps}
+    taken = tmp_path / Path(record.dump).name
+    taken.write_text("a device's outputs")
+    home = bring_home(record, contents, str(tmp_path))
+    assert [Path(path).read_bytes() for path in home.dumps] == list(contents.values())
+    assert (home.dump, taken.read_text()) == (home.dumps[0], "a device's outputs")

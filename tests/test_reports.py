@@ -8,11 +8,12 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
-from contextlib import closing, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
 import msgspec
+import numpy as np
 import pytest
 from helpers import ROOT, nnbench
 from rich.cells import cell_len
@@ -41,7 +42,7 @@ def record(impl="numba", ms=None, shape="mb2ic4", name="", driver="lrn", **field
 
 
 def save(path, records):
-    with closing(Reports([path])) as reports:
+    with Reports([path]) as reports:
         for each in records:
             reports.add(each)
     return path
@@ -192,7 +193,7 @@ def test_a_name_stays_text_in_every_format(converted):
     assert [row["median_ms"] for row in rows] == ["1.0", "2.0", "3.0", "12.0", ""]
     assert not any(text.startswith(("=", "+", "-", "@")) for row in rows for text in row.values())
     junit = ElementTree.fromstring(converted[".xml"])
-    assert [junit.get(name) for name in ("tests", "failures", "skipped")] == ["5", "1", "1"]
+    assert [junit.get("tests"), junit.get("failures"), len(junit.findall(".//skipped"))] == ["5", "1", 1]
     assert junit.find(".//failure").get("message").startswith("=1+1 [bold]<img")
     assert "<img" not in converted[".md"] + converted[".html"]
     assert {len(re.findall(r"(?<!\\)\|", line)) for line in re.findall(r"^\|.*", converted[".md"], re.MULTILINE)} == {4}
@@ -240,28 +241,53 @@ def test_shards_merge_in_the_order_of_the_run(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_run_without_records_keeps_an_old_report(suffix, tmp_path):
     (path := tmp_path / f"old{suffix}").write_text("old")
-    assert save(path, []).read_text() == "old"
+    assert save(path, []).read_text() != "old"
+    assert (tmp_path / f"old{suffix}.previous").read_text() == "old"
     assert save(tmp_path / f"new{suffix}", []).exists()
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_each_record_is_on_disk_at_once(tmp_path):
-    with closing(Reports([path := tmp_path / "run.jsonl"])) as reports:
+    with Reports([path := tmp_path / "run.jsonl"]) as reports:
         reports.add(record(name="\udcff"))
         assert [each.name for each in read_records(path)] == ["\\udcff"]
 
 
-@pytest.mark.parametrize(("cut", "kept"), [(0, 2), (1, 2), (40, 1)])
-def test_resume_appends_after_a_kill(cut, kept, tmp_path):
-    records = [record(index=index) for index in range(3)]
-    path = save(tmp_path / "run.jsonl", records[:2])
+@pytest.mark.parametrize(("cut", "kept", "code"), [(0, 2, 0), (1, 2, 0), (40, 1, 1)])
+def test_a_last_record_that_was_cut_off_is_left_out(cut, kept, code, tmp_path):
+    records = [record(index=index) for index in range(2)]
+    path = save(tmp_path / "run.jsonl", records)
     os.truncate(path, path.stat().st_size - cut)
     assert read_records(path) == records[:kept]
-    with closing(Reports([path, tmp_path / "run.csv"], resumed=path)) as reports:
-        for each in records:
-            reports.add(each, new=each.index >= kept)
-    assert read_records(path) == records
-    assert len((tmp_path / "run.csv").read_text().splitlines()) == 4
+    assert nnbench("report", path).returncode == code
+
+
+@pytest.mark.parametrize(
+    ("fields", "stored"),
+    [
+        ({"versions": {"a\udcff": np.str_("1"), 2: None}}, {"versions": {"a\\udcff": "1", "2": "None"}}),
+        ({"device": 7, "flops": np.int64(3), "noise": np.float32(0.5)}, {"device": "7", "flops": 3, "noise": 0.5}),
+        ({"median_ms": -1.0}, {"median_ms": None, "warnings": ("median_ms could not be stored",)}),
+        ({"elapsed_ms": float("nan"), "flops": 10**99}, {"elapsed_ms": 0, "flops": 0}),
+        ({"detail": "x" * (17 << 20)}, {"detail": "x" * (1 << 17)}),
+    ],
+    ids=["versions", "scalars", "negative", "nan", "long"],
+)
+def test_no_content_of_a_record_costs_a_report(fields, stored, tmp_path):
+    with Reports([tmp_path / f"run{suffix}" for suffix in SUFFIXES]) as reports:
+        reports.add(record(ms=1, **fields))
+    (found,) = read_records(tmp_path / "run.jsonl")
+    assert {name: getattr(found, name) for name in stored} == stored
+    assert len(list(tmp_path.iterdir())) == len(SUFFIXES)
+
+
+@pytest.mark.parametrize("digest", ["a", "b", ""])
+def test_shards_of_different_versions_get_a_warning(digest, tmp_path):
+    run = {"run": "r", "run_problems": 2, "shards": 2, "shard_tests": 1}
+    first = save(tmp_path / "1.jsonl", [record("mine", impl_digest="a", **run)])
+    second = save(tmp_path / "2.jsonl", [record("mine", impl_digest=digest, index=1, shard=2, **run)])
+    result = nnbench("report", first, second)
+    assert (result.returncode, "different versions of mine" in result.stderr) == (0, digest == "b")
 
 
 @pytest.mark.parametrize("name", ["run.txt", "run", "absent/run.csv", "folder.md"])
@@ -301,12 +327,13 @@ def test_a_report_saved_on_windows_reads(tmp_path):
         (b"\xff\xfe[", "not a record"),
         (b'{"schema":2}', "its schema is 2"),
         (b'{"schema":1}', "missing required field"),
-        (jsonl.encode(record(ms=-1)), "median_ms is out of range"),
+        (msgspec.json.encode(record(ms=-1)), "median_ms is out of range"),
+        (msgspec.json.encode(record(run="r", run_problems=1, shards=0)), "its place in its run"),
         (b'{"schema":1,"x":' + b"[" * 5000 + b"\n", "not a record"),
         (b" " * 20_000 + jsonl.encode(record()), "longer than"),
         (jsonl.encode(record()).replace(b"\n", b"\r") * 2, "not a record"),
     ],
-    ids=["cut", "binary", "newer", "incomplete", "negative", "deep", "long", "carriage-returns"],
+    ids=["cut", "binary", "newer", "incomplete", "negative", "shard", "deep", "long", "carriage-returns"],
 )
 def test_a_damaged_report_gets_one_line(line, cause, tmp_path, monkeypatch):
     monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 10_000)
@@ -331,6 +358,9 @@ def test_a_damaged_report_gets_one_line(line, cause, tmp_path, monkeypatch):
         (record(status="SKIPPED"), record(status="FAILED"), "broken"),
         (record(ms=1, status="FAILED"), record(ms=2, status="FAILED"), "same"),
         (record(status="FAILED"), record(), "fixed"),
+        (record(status="FAILED", bound_used=2), record(status="FAILED", bound_used=2000), "worse"),
+        (record(status="FAILED", bound_used=2), record(status="FAILED", bound_used=1.5), "same"),
+        (record(status="MISTRUSTED"), record(status="SKIPPED"), "missing"),
     ],
 )
 def test_verdicts_of_compare(old, new, verdict):
@@ -344,8 +374,10 @@ def test_exit_codes_of_compare(tmp_path):
     assert run.returncode == 1
     assert run.stdout.splitlines()[-1] == "tests:3 slower:1 missing:1 same:1"
     assert "the machines differ" in run.stderr
-    assert nnbench("compare", old, new, "--threshold=20%").returncode == 0
-    assert nnbench("compare", old, new, "--threshold=20%", "--fail-on=missing").returncode == 1
+    assert nnbench("compare", old, new, "--threshold=20%").returncode == 1
+    save(old, read_records(old)[:2])
+    assert nnbench("compare", old, new).returncode == 1
+    assert nnbench("compare", old, new, "--threshold=20%", "--fail-on=missing").returncode == 0
     assert nnbench("compare", old, new, "--threshold=0.2").returncode == 2
     assert nnbench("compare", old, save(tmp_path / "empty.jsonl", [])).returncode == 1
 

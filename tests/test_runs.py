@@ -158,15 +158,21 @@ def test_after_a_kill_resume_runs_only_the_rest():
 
 
 @pytest.mark.parametrize(
-    "mistake", ["--dt=f33", "--impl=broken.py", "--perf-template=%nothing%", "--cluster=nonsense://x"]
+    ("mistake", "kept"),
+    [
+        ("--dt=f33", "r.jsonl"),
+        ("--perf-template=%nothing%", "r.jsonl"),
+        ("--impl=broken.py", "r.jsonl.previous"),
+        ("--cluster=nonsense://x", "r.jsonl.previous"),
+    ],
 )
-def test_a_failed_start_keeps_an_existing_report(mistake):
+def test_a_failed_start_keeps_an_existing_report(mistake, kept):
     Path("broken.py").write_text("import no_such_module")
     Path("r.jsonl").write_text("precious")
     result = nnbench("--impl=lrn_numpy.py", "--mode=P", "--report=r.jsonl", "--lrn", mistake, "ic4")
     assert result.returncode == 2
     assert "nnbench/runner" not in result.stderr
-    assert Path("r.jsonl").read_text() == "precious"
+    assert Path(kept).read_text() == "precious"
 
 
 MANY = ["--impl=lrn_numpy.py", "--lrn", "--dt=f32,f16", "--ls=3,4,5", "ic64ih30", "ic3", "--dir=BWD_D", "ic5"]

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from nnbench.cli import SUBCOMMANDS, warn
-from nnbench.cli.options import parse_names
+from nnbench.cli.options import list_option, parse_names, single_option
 from nnbench.errors import UsageError
+from nnbench.record import Record
 from nnbench.report.changes import REGRESSIONS, change_lines, changes, differences
-from nnbench.report.jsonl import read_records
+from nnbench.report.verdict import Verdict, read_report
 
 
 def parse_threshold(text: str) -> float:
@@ -19,20 +20,41 @@ def parse_threshold(text: str) -> float:
     return float(found[1]) / 100
 
 
-@click.command(help=f"{SUBCOMMANDS['compare']} Exits 1 on a slowdown, or where a test no longer passes.")
+def read_run(path: Path, objections: list[str], kinds: tuple[str, ...]) -> list[Record]:
+    """The report's objections of these kinds are added to the list."""
+    verdict = Verdict(all_shards=True)
+    records = read_report(path, verdict)
+    for record in records:
+        verdict.add(record)
+    for warning in verdict.warnings():
+        warn(f"{path}: {warning}")
+    objections += [f"{path}: {text}" for kind, text in verdict.objections() if kind in kinds]
+    return records
+
+
+@click.command(help=f"{SUBCOMMANDS['compare']} Exits 1 if anything is slower, worse or missing.")
 @click.argument("old", type=Path)
 @click.argument("new", type=Path)
-@click.option("--threshold", default="5%", metavar="N%", help="The least change that counts.", show_default=True)
-@click.option("--fail-on", default="", metavar="missing,inconclusive", help="These verdicts give exit code 1 too.")
+@single_option("--threshold", default="5%", metavar="N%", help="The least change that counts (5%).")
+@list_option("--fail-on", metavar="inconclusive", help="This verdict gives exit code 1 too.")
 def command(old: Path, new: Path, threshold: str, fail_on: str) -> int:
-    least, gates = parse_threshold(threshold), parse_names("--fail-on", fail_on, ("missing", "inconclusive"))
-    before, after = read_records(old), read_records(new)
+    least = parse_threshold(threshold)
+    gates = parse_names("--fail-on", fail_on, ("missing", "inconclusive"))
+    objections: list[str] = []
+    # Failed tests are no objection here, since each is compared with what it was.
+    before = read_run(old, objections, ("incomplete",))
+    after = read_run(new, objections, ("incomplete", "unchecked"))
     for difference in differences(before, after):
         warn(difference)
     found = changes(before, after, least)
     for line in change_lines(found):
         click.echo(line)
-    if not {(r.problem, r.impl) for r in before} & {(r.problem, r.impl) for r in after}:
-        warn("the reports have no test in common, so nothing was compared")
-        return 1
-    return int(any(change.verdict in (*REGRESSIONS, *gates) for change in found))
+    earlier = {(record.problem, record.impl) for record in before}
+    common = [record for record in after if (record.problem, record.impl) in earlier]
+    if not common:
+        objections.append("the reports have no test in common, so nothing was compared")
+    elif not any(record.is_result and record.status == "PASSED" for record in common):
+        objections.append(f"{new}: no kernel passes a test that both reports have")
+    for objection in objections:
+        warn(objection)
+    return 1 if objections or any(change.verdict in (*REGRESSIONS, *gates) for change in found) else 0

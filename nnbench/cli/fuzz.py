@@ -10,38 +10,42 @@ from typing import Any
 import click
 
 from nnbench.cli import SUBCOMMANDS, warn
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, jobs_option, make_settings
+from nnbench.cli.options import (
+    GRAMMAR_CONTEXT,
+    check_options,
+    check_readable,
+    jobs_option,
+    make_settings,
+    plug_in_files,
+    single_option,
+)
 from nnbench.cli.run import exit_code
-from nnbench.errors import complaining
 from nnbench.job import Job
-from nnbench.paths import check_writable, user_path
-from nnbench.record import Record
+from nnbench.paths import check_not_input, check_writable, user_path
 from nnbench.report.console import Console
+from nnbench.report.verdict import Verdict
 from nnbench.runner.run import MOST_OPEN, local_lanes, run_tickets, usable
 from nnbench.runner.shrink import shrink, with_smallest
 from nnbench.runner.ticket import Ticket
 from nnbench.runner.worker import Worker
 from nnbench.script.fuzz import ELEMENTS, random_jobs
-
-
-def save(path: Path, smallest: Record) -> None:
-    """Appends, so that what an earlier run found is not lost."""
-    with complaining("write", path), path.open("a", encoding="utf-8") as file:
-        file.write(f"# {smallest.reason}\n# nnbench {smallest.repro}\n{smallest.problem}\n")
+from nnbench.script.replay import replay_lines, save_failure
 
 
 @click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["fuzz"] + " TOKENS are drivers, and options to hold.")
 @check_options
 @jobs_option
-@click.option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
-@click.option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
-@click.option(
+@single_option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
+@single_option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
+@single_option(
     "--elements", default=ELEMENTS, type=click.IntRange(1), metavar="N", help=f"About the largest tensor ({ELEMENTS})."
 )
-@click.option(
-    "--output", default="fuzz-failures", type=user_path, metavar="FILE", help="Where failures go (fuzz-failures)."
+@single_option(
+    "--output", default=Path("fuzz-failures"), type=user_path, metavar="FILE", help="Where failures go (fuzz-failures)."
 )
-@click.option("--shrink", "to_shrink", default=10, type=click.IntRange(0), metavar="N", help="Shrinks N failures (10).")
+@single_option(
+    "--shrink", "to_shrink", default=10, type=click.IntRange(0), metavar="N", help="Shrinks N failures (10)."
+)
 def command(
     tokens: tuple[str, ...],
     seconds: float | None,
@@ -53,11 +57,14 @@ def command(
     **options: Any,
 ) -> int:
     settings = make_settings(**options)
+    check_readable(settings.impls)
     check_writable(output)
+    check_not_input("--output", output, plug_in_files(settings.impls))
     stream = random_jobs(tokens, settings.seed, elements)
     stream = chain([next(stream)], stream)  # bad options are refused before anything starts
     drawn: dict[int, Job] = {}
     saved: set[str] = set()
+    verdict = Verdict()
 
     def numbered(deadline: float) -> Iterator[Ticket]:
         for index, job in enumerate(islice(stream, count)):
@@ -77,11 +84,12 @@ def command(
                 smallest = record
                 if console.tally.statuses["FAILED"] < to_shrink:
                     smallest = shrink(drawn[record.index], record, settings, shrinker)
-                if smallest.problem not in saved:
-                    saved.add(smallest.problem)
-                    save(output, smallest)
+                if replay_lines(smallest, settings) not in saved:
+                    saved.add(replay_lines(smallest, settings))
+                    save_failure(output, smallest, settings)
                 record = with_smallest(record, smallest)
+            verdict.add(record)
             console.add(record)
     if saved:
         warn(f"added {len(saved)} failing problems to {output}")
-    return exit_code(console.tally.statuses)
+    return exit_code(verdict)

@@ -15,6 +15,7 @@ GRAMMAR = (
     ("--batch=FILE", "Reads tokens from a file. Shipped: {batches}."),
     ("--load=FILE.npz", "A problem whose sizes and inputs come from a file."),
     ("--expect=invalid[:TEXT]", "The problems that follow pass by being rejected, with TEXT in the message."),
+    ("--replay=seed:N,fill:A+B", "The next problem has this data, whatever the run's. fuzz saves failures so."),
     ("--match=REGEX", "Keeps the problems whose repro line matches."),
 )
 

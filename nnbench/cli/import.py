@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from nnbench.cli import SUBCOMMANDS, warn
+from nnbench.cli.options import single_option
 from nnbench.errors import UsageError
 from nnbench.importers.batch import Layer, batch_lines, one_line
 from nnbench.importers.onednn_log import import_log
@@ -34,14 +35,18 @@ def read_layers(source: Path, sizes: dict[str, int], weights: Path | None) -> li
 @click.command(help=SUBCOMMANDS["import"] + " SOURCE is MODEL.onnx, or output that holds ONEDNN_VERBOSE lines.")
 @click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--dim", multiple=True, metavar="NAME=SIZE", help="Fixes a symbolic size of the model. Repeatable.")
-@click.option(
+@single_option(
     "--weights",
     type=user_path,
     metavar="DIR",
     help="Saves the real weights of each LSTM there as a .npz file, which the batch loads.",
 )
 def command(source: Path, dim: tuple[str, ...], weights: Path | None) -> int:
-    layers = read_layers(source, dict(map(parse_size, dim)), weights)
+    sizes: dict[str, int] = {}
+    for name, size in map(parse_size, dim):
+        if sizes.setdefault(name, size) != size:
+            raise UsageError(f"--dim={one_line(name)} is given two sizes, {sizes[name]} and {size}")
+    layers = read_layers(source, sizes, weights)
     click.echo("\n".join(batch_lines(source.name, layers)).encode())  # a batch file is UTF-8 in any locale
     if not layers:
         warn(f"{source} holds no LSTM, LRN, concat or reduction")

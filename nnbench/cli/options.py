@@ -3,8 +3,10 @@
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,17 +21,56 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 GRAMMAR_CONTEXT = {"ignore_unknown_options": True, "token_normalize_func": str.lower}
 
 
+def single_option(*names: str, default: Any = None, **attributes: Any) -> Decorator:
+    """An option with one value. click would keep the last of several, and drop the others without a word."""
+
+    def only_value(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(set(values)) > 1:
+            given = " and ".join(f"{option.opts[0]}={value}" for value in dict.fromkeys(values))
+            raise UsageError(f"{given}: this option holds for the whole command, so it takes one value")
+        return values[0] if values else default
+
+    return click.option(*names, multiple=True, callback=only_value, **attributes)
+
+
+def list_option(*names: str, **attributes: Any) -> Decorator:
+    """An option with a comma list. Several add up. An empty one, most often an unset variable, is refused."""
+
+    def joined(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str:
+        if "" in values:
+            raise UsageError(f"{option.opts[0]}=: expected {option.metavar}; leave the option out for its default")
+        return ",".join(dict.fromkeys(values))
+
+    return click.option(*names, multiple=True, callback=joined, **attributes)
+
+
 def parse_impl(text: str) -> Impl:
     name, _, source = text.partition("=") if "=" in text and not os.path.isfile(text) else (text, "", text)  # noqa: PTH113
+    if not name:
+        raise UsageError(f"--impl={text}: expected a name or a path, or NAME=PATH")
     if source.lower() in (*built_in_names(), "file"):
         return Impl(source.lower() if name == source else name, source.lower())
     if source.lower().endswith((".py", ".cl")):
-        with complaining("read", source), (path := user_path(source).absolute()).open("rb") as file:
-            return Impl(name, source, path=str(path), version=zlib.crc32(file.read()))
+        path = user_path(source).absolute()
+        version = 0
+        with suppress(OSError):  # check_readable tells of it, once the reports of an earlier run are out of the way
+            version = zlib.crc32(path.read_bytes())
+        return Impl(name, source, path=str(path), version=version)
     if source not in installed_plug_ins():
         known = [*built_in_names(), *installed_plug_ins(), "file"]
         raise UsageError(f"--impl={text}: expected {', '.join(known)}, or a .py or .cl file{suggestion(source, known)}")
     return Impl(name, source)
+
+
+def plug_in_files(impls: Iterable[Impl]) -> list[Path]:
+    return [Path(impl.path) for impl in impls if impl.path]
+
+
+def check_readable(impls: Iterable[Impl]) -> None:
+    for impl in impls:
+        if impl.path:
+            with complaining("read", impl.source):
+                Path(impl.path).open("rb").close()
 
 
 def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:
@@ -50,7 +91,7 @@ def parse_engine(text: str) -> Engine:
 
 
 def parse_names(flag: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(text.lower().split(",")) if text else ()
+    names = tuple(dict.fromkeys(text.lower().split(","))) if text else ()
     for name in names:
         if name not in known:
             raise UsageError(f"{flag}={text}: expected any of {', '.join(known)}{suggestion(name, known)}")
@@ -70,18 +111,19 @@ def stacked(*decorators: Decorator) -> Decorator:
 
 # Of every command that checks implementations.
 check_options = stacked(
-    click.option(
+    list_option(
         "--impl",
-        default="",
         metavar="A,B",
         help=f"{', '.join(built_in_names())}, file, PATH or NAME=PATH. Default: {','.join(OWN_KERNELS)}.",
     ),
-    click.option(
+    single_option(
         "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
     ),
-    click.option("--seed", default=Settings.seed, metavar="N", help="The data depends on this and the problem alone."),
-    click.option("--fill", default="", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
-    click.option(
+    single_option(
+        "--seed", default=Settings.seed, type=int, metavar="N", help="The data depends on this and the problem alone."
+    ),
+    list_option("--fill", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
+    single_option(
         "--timeout",
         default=Settings.timeout,
         type=click.FloatRange(0, min_open=True),
@@ -90,7 +132,7 @@ check_options = stacked(
     ),
     click.argument("tokens", nargs=-1, type=click.UNPROCESSED),
 )
-jobs_option = click.option(
+jobs_option = single_option(
     "--jobs",
     type=click.IntRange(1, 1024),
     metavar="N",
@@ -100,14 +142,14 @@ jobs_option = click.option(
 
 def timing_options(budget_ms: float) -> Decorator:
     return stacked(
-        click.option(
+        single_option(
             "--max-ms-per-prb",
             default=budget_ms,
             type=click.FloatRange(1, 60000, clamp=True),
             metavar="MS",
             help=f"The most time spent on one timing ({budget_ms:g}).",
         ),
-        click.option("--cold-cache", default="none", metavar="none|wei|all", help="What is uncached at a timed call."),
+        single_option("--cold-cache", default="none", metavar="none|wei|all", help="What is uncached at a timed call."),
     )
 
 

@@ -2,22 +2,25 @@
 
 import re
 import tempfile
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnbench.cli.options import make_settings, parse_names
+import msgspec
+
+from nnbench.cli.options import check_readable, make_settings, parse_names, plug_in_files
 from nnbench.errors import UsageError, complaining
-from nnbench.job import Job
+from nnbench.job import Job, run_digest
 from nnbench.machine import thread_count
-from nnbench.record import FAILURES, Record
-from nnbench.report.files import Reports, check_report_paths, is_jsonl
-from nnbench.report.jsonl import read_records
-from nnbench.script.expand import parse_jobs
-from nnbench.settings import OWN_KERNELS, Impl, Settings
+from nnbench.record import Record
+from nnbench.report.files import Reports, check_listing_paths, check_report_paths, is_jsonl
+from nnbench.report.resume import Earlier, Test
+from nnbench.report.verdict import Verdict
+from nnbench.script.expand import Script, read_script
+from nnbench.settings import OWN_KERNELS, Settings
 
 if TYPE_CHECKING:
     from nnbench.runner.lanes import Lane
@@ -27,27 +30,15 @@ LONG_CHECK, MOST_WORKERS = 500, 8  # problems that repay the start of more worke
 Warn = Callable[[str], None]
 
 
-class Earlier:
-    """The report that --resume goes on with, if any. Each of its records stands in for one test."""
-
-    def __init__(self, path: Path | None = None) -> None:
-        self.path, self.unused = path, defaultdict[str, deque[Record]](deque)
-        # By identity, since a problem that is listed twice may give equal records.
-        self.by_id = {id(record): record for record in (read_records(path) if path else ())}
-        for record in self.by_id.values():
-            self.unused[record.repro].append(record)
-
-    def __contains__(self, record: Record) -> bool:
-        return id(record) in self.by_id
-
-    def take(self, job: Job, impl: Impl | None, settings: Settings) -> Record | None:
-        known = self.unused.get(job.repro_line(impl, settings)) if self.unused else None
-        return known.popleft() if known else None
+def is_current(record: Record) -> bool:
+    """Whether an earlier record is about the code and the data that its test has now."""
+    return True
 
 
 @dataclass
 class Plan:
-    read_jobs: Callable[[], list[Job]]
+    read_script: Callable[[], Script]
+    skipped: int  # problems, by --start
     settings: Settings
     shard: slice
     workers: int | None
@@ -55,10 +46,12 @@ class Plan:
     shrink: bool
     report_paths: Sequence[Path]
     baseline: str | None
-    earlier: Earlier
-    failing: tuple[str, ...]  # the statuses that fail the run
+    resumed: Path | None  # the report that --resume goes on with
+    fail_on: tuple[str, ...]  # the further statuses that fail the run
     lanes: "list[Lane]" = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)  # once it has started
+    jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
+    earlier: Earlier = field(default_factory=Earlier)
+    verdict: Verdict = field(default_factory=Verdict)
 
     @property
     def indices(self) -> range:
@@ -73,12 +66,47 @@ class Plan:
         listing = self.settings.mode == "L"
         if not (listing or self.cluster):
             self.start_workers(stack)
-        self.jobs = self.read_jobs()
+        script = self.read_script()
+        self.jobs = script.jobs()
+        self.jobs[: self.skipped] = [job.skipped_by_start() for job in self.jobs[: self.skipped]]
+        run = run_digest(self.jobs, self.settings)
+        # The command is well-formed. Whatever stops the run from here on, no report shows an earlier verdict.
+        reports = self.open_reports([*script.files, *plug_in_files(self.settings.impls)], stack, warn)
+        self.earlier.claim(self.tests(), self.stamp(run), lambda record: False)
+        check_readable(self.settings.impls)
         if not listing:
             self.open_devices(stack, warn)
+        self.earlier.claim(self.tests(), self.stamp(run), is_current)
         records = self.listed() if listing else self.tested(stack)
-        reports = stack.enter_context(closing(Reports(self.report_paths, self.baseline, self.earlier.path)))
-        return self.reported(records, reports, warn)
+        return self.reported(records, self.stamp(run), reports, warn)
+
+    def open_reports(self, inputs: list[Path], stack: ExitStack, warn: Warn) -> Reports:
+        if self.settings.mode == "L":
+            check_listing_paths([path for path in self.report_paths if path != self.resumed])
+        reports = Reports(self.report_paths, self.baseline, resumed=self.resumed, inputs=inputs, warn=warn)
+        stack.enter_context(reports)
+        self.verdict = reports.verdict
+        self.earlier = stack.enter_context(closing(Earlier(self.resumed)))
+        return reports
+
+    def stamp(self, run: str) -> dict[str, Any]:
+        """The fields that say which run a record is of."""
+        return {
+            "run": run,
+            "run_problems": len(self.jobs),
+            "shard": self.shard.start + 1,
+            "shards": self.shard.step,
+            "shard_tests": self.record_count,
+            "fail_on": self.fail_on,
+        }
+
+    def tests(self) -> Iterator[Test]:
+        impls = [None] if self.settings.mode == "L" else self.settings.impls
+        for index in self.indices:
+            job = self.jobs[index]
+            settled = bool(job.settled) and not job.before_start
+            for impl in impls:
+                yield Test(index, impl.name if impl else "", job.repro_line(impl, self.settings), settled)
 
     def start_workers(self, stack: ExitStack) -> None:
         """The first one loads its libraries while the problems are parsed."""
@@ -120,7 +148,7 @@ class Plan:
     def listed(self) -> Iterator[Record]:
         for index in self.indices:
             job = self.jobs[index]
-            yield self.earlier.take(job, None, self.settings) or job.record(index, None, self.settings, status="LISTED")
+            yield self.earlier.stand_in(index, "") or job.record(index, None, self.settings, status="LISTED")
 
     def tested(self, stack: ExitStack) -> Iterator[Record]:
         from nnbench.runner.run import run_tickets
@@ -130,22 +158,31 @@ class Plan:
 
         def ticket(index: int) -> Ticket:
             job = self.jobs[index]
-            known = (self.earlier.take(job, impl, self.settings) for impl in self.settings.impls)
-            return Ticket(index, job, self.settings, {number: found for number, found in enumerate(known) if found})
+            known = (self.earlier.stand_in(index, impl.name) for impl in self.settings.impls)
+            records = {number: found for number, found in enumerate(known) if found}
+            return Ticket(index, job, job.settings_for(self.settings), records)
 
         shrinker = stack.enter_context(Worker()) if self.shrink else None
         for record in run_tickets(map(ticket, self.indices), self.lanes):
             if shrinker and record.status == "FAILED" and record not in self.earlier:
-                yield with_smallest(record, shrink(self.jobs[record.index], record, self.settings, shrinker))
+                job = self.jobs[record.index]
+                yield with_smallest(record, shrink(job, record, job.settings_for(self.settings), shrinker))
             else:
                 yield record
 
-    def reported(self, records: Iterator[Record], reports: Reports, warn: Warn) -> Iterator[Record]:
-        for record in records:
-            reports.add(record, new=record not in self.earlier)
+    def reported(
+        self, records: Iterator[Record], stamp: dict[str, Any], reports: Reports, warn: Warn
+    ) -> Iterator[Record]:
+        for unstamped in records:
+            record = msgspec.structs.replace(unstamped, **stamp)
+            is_new = record not in self.earlier
+            reports.add(record, is_new)
+            if is_new:
+                self.earlier.note_appended(record)
             yield record
-        if others := sum(map(len, self.earlier.unused.values())):
-            warn(f"{self.earlier.path} also holds {others} records of other tests than this command's; they stay in it")
+        others = len(self.earlier.others)
+        if others:
+            warn(f"{self.resumed} also holds {others} records of other tests than this command's; they stay in it")
 
 
 def parse_shard(text: str) -> slice:
@@ -180,12 +217,16 @@ def make_plan(
     logs = list(filter(is_jsonl, report_paths))
     if resume and not logs:
         raise UsageError("--resume needs the --report=FILE.jsonl of the run to go on with")
-
-    def read_jobs() -> list[Job]:
-        found = parse_jobs(tokens, run_flags)
-        found[:start] = [job.skipped_by_start() for job in found[:start]]
-        return found
-
-    earlier = Earlier(next((log for log in logs if resume and log.is_file()), None))
-    failing = *FAILURES, *map(str.upper, gates)
-    return Plan(read_jobs, settings, part, jobs, cluster, shrink, report_paths, baseline, earlier, failing)
+    return Plan(
+        read_script=partial(read_script, tokens, run_flags),
+        skipped=start,
+        settings=settings,
+        shard=part,
+        workers=jobs,
+        cluster=cluster,
+        shrink=shrink,
+        report_paths=report_paths,
+        baseline=baseline,
+        resumed=next((log for log in logs if resume and log.is_file()), None),
+        fail_on=tuple(map(str.upper, gates)),
+    )

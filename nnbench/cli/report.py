@@ -1,26 +1,24 @@
 """nnbench report, and the options that say how any run is reported."""
 
-from contextlib import closing
 from pathlib import Path
 
 import click
 
 from nnbench.cli import SUBCOMMANDS, warn
-from nnbench.cli.options import stacked
+from nnbench.cli.options import single_option, stacked
 from nnbench.drivers import all_drivers
 from nnbench.errors import UsageError, suggestion
-from nnbench.paths import user_path
-from nnbench.record import Record
+from nnbench.paths import is_among, user_path
 from nnbench.report.console import Console
 from nnbench.report.files import Reports, check_report_paths
-from nnbench.report.jsonl import read_records
 from nnbench.report.template import Template
+from nnbench.report.verdict import Verdict, read_report
 
 FORMATS_HELP = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
 report_options = stacked(
     click.option("--report", "report_paths", multiple=True, type=user_path, metavar="FILE", help=FORMATS_HELP),
-    click.option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
-    click.option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
+    single_option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
+    single_option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
     click.option("--verbose", is_flag=True, help="Also -v or -vN. Shows the share of its bound that each test used."),
 )
 
@@ -41,28 +39,37 @@ def make_template(text: str | None) -> Template | None:
     return Template(text, defaults)
 
 
-@click.command(help=SUBCOMMANDS["report"])
+def tell_objections(verdict: Verdict) -> None:
+    """The summary line tells of failed tests. Any other reason why a run is not green is told here."""
+    for objection in verdict.objections():
+        if objection.kind != "failed":
+            warn(objection.text)
+
+
+@click.command(help=SUBCOMMANDS["report"] + " Exits 1 for a cut run, or a shard that is missing or twice there.")
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN.jsonl...")
 @report_options
 def command(
     runs: tuple[Path, ...], report_paths: tuple[Path, ...], baseline: str | None, template: str | None, verbose: bool
 ) -> int:
     check_report_paths(report_paths)
-    records: list[Record] = []
-    for run in runs:
-        if not (found := read_records(run)):
-            warn(f"{run} holds no records")
-        records += found
+    reports = Reports(report_paths, baseline, inputs=runs, all_shards=True, warn=warn)
+    verdict = reports.verdict
+    records = [record for run in runs for record in read_report(run, verdict)]
     records.sort(key=lambda record: record.index)
-    for path in report_paths:
-        if path.exists() and any(map(path.samefile, runs)):
-            raise UsageError(f"--report={path}: that is one of the files to read; name a new one")
-    check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
+    for number, run in enumerate(runs):
+        if is_among(run, runs[:number]):  # records of release 0.1.0 would not show it
+            verdict.note_gap(f"{run} is given twice")
+    if records:
+        check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
     console = Console("report", any(record.median_ms for record in records), verbose, baseline, make_template(template))
-    with closing(Reports(report_paths, baseline)) as reports:
+    with reports:
         for record in records:
             reports.add(record)
     with console:
         for record in records:
             console.add(record)
-    return 0
+    for warning in verdict.warnings():
+        warn(warning)
+    tell_objections(verdict)
+    return 0 if verdict.is_whole else 1

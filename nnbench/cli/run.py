@@ -1,7 +1,5 @@
 """The main command: check, time or list problems."""
 
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,26 +7,32 @@ import click
 
 from nnbench import __version__
 from nnbench.cli import warn
-from nnbench.cli.options import GRAMMAR_CONTEXT, check_options, flags_of, jobs_option, timing_options
+from nnbench.cli.options import (
+    GRAMMAR_CONTEXT,
+    check_options,
+    flags_of,
+    jobs_option,
+    list_option,
+    single_option,
+    timing_options,
+)
 from nnbench.cli.plan import make_plan
-from nnbench.cli.report import check_baseline, make_template, report_options
+from nnbench.cli.report import check_baseline, make_template, report_options, tell_objections
 from nnbench.paths import user_path
-from nnbench.record import FAILURES
 from nnbench.report.console import Console
+from nnbench.report.verdict import Verdict
 from nnbench.settings import Settings
 
 DISPLAY_OPTIONS = ("template", "verbose", "wants_help")  # the others make the plan
 
 
-def exit_code(statuses: Counter[str], failing: Sequence[str] = FAILURES) -> int:
-    if statuses.total() == statuses["SKIPPED"]:
-        warn("nothing was checked")
-        return 1
-    return int(any(statuses[status] for status in failing))
+def exit_code(verdict: Verdict) -> int:
+    tell_objections(verdict)
+    return 1 if verdict.objections() else 0
 
 
 @click.command(context_settings=GRAMMAR_CONTEXT, add_help_option=False)
-@click.option(
+@single_option(
     "--mode",
     default="C",
     type=click.Choice(["C", "P", "L", "CP", "F"], case_sensitive=False),
@@ -37,16 +41,16 @@ def exit_code(statuses: Counter[str], failing: Sequence[str] = FAILURES) -> int:
 )
 @check_options
 @report_options
-@click.option("--dump", type=user_path, metavar="DIR", help="Saves each test's inputs, outputs and expected values.")
+@single_option("--dump", type=user_path, metavar="DIR", help="Saves each test's inputs, outputs and expected values.")
 @click.option("--shrink", is_flag=True, help="Reduces each failure to a smallest problem that fails alike.")
-@click.option("--fail-on", default="", metavar="skipped,mistrusted", help="These statuses give exit code 1 too.")
+@list_option("--fail-on", metavar="skipped,mistrusted", help="These statuses give exit code 1 too.")
 @timing_options(Settings.max_ms_per_prb)
-@click.option("--fix-times-per-prb", default=0, type=click.IntRange(0), metavar="N", help="Times exactly N calls.")
+@single_option("--fix-times-per-prb", default=0, type=click.IntRange(0), metavar="N", help="Times exactly N calls.")
 @jobs_option
-@click.option("--shard", default="1/1", metavar="I/N", help="Runs every Nth problem, from the Ith on.")
-@click.option("--resume", is_flag=True, help="Runs only the tests that the .jsonl report lacks.")
-@click.option("--cluster", metavar="ADDRESS", help="Runs on the workers of this Dask scheduler.")
-@click.option("--start", default=0, type=click.IntRange(0), metavar="N", help="Skips the first N problems.")
+@single_option("--shard", default="1/1", metavar="I/N", help="Runs every Nth problem, from the Ith on.")
+@click.option("--resume", is_flag=True, help="Runs only the tests that the .jsonl report has no current record of.")
+@single_option("--cluster", metavar="ADDRESS", help="Runs on the workers of this Dask scheduler.")
+@single_option("--start", default=0, type=click.IntRange(0), metavar="N", help="Skips the first N problems.")
 @click.version_option(__version__, message="nnbench %(version)s")
 @click.option("--help", "wants_help", is_flag=True, help="This text, or after a driver, that driver's.")
 def command(template: str | None, verbose: bool, wants_help: bool, **options: Any) -> int:
@@ -64,4 +68,4 @@ def command(template: str | None, verbose: bool, wants_help: bool, **options: An
         console.show_progress(plan.record_count)
         for record in records:
             console.add(record)
-    return exit_code(console.tally.statuses, plan.failing)
+    return exit_code(plan.verdict)

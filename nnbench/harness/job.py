@@ -1,12 +1,9 @@
 """One problem becomes the fields of a record for each implementation. The reference is computed once for them all."""
 
-import hashlib
 import platform
-import re
 import statistics
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +11,7 @@ import numpy as np
 
 from nnbench import __version__
 from nnbench.drivers.base import Problem
-from nnbench.errors import complaining
+from nnbench.harness.dumps import Dumps
 from nnbench.harness.implementation import open_implementation
 from nnbench.harness.limits import limit_fields
 from nnbench.harness.measure import Timing, measure
@@ -22,7 +19,6 @@ from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.trial import FileTrial, Trial
 from nnbench.settings import Impl, Settings
-from nnbench.tensors import files
 
 Enter = Callable[[int | None, str], None]  # which implementation, if any, enters which stage
 Fields = dict[str, Any]  # of a record
@@ -37,18 +33,6 @@ def start_trial(
         return FileTrial(problem, load, enter)
     enter("load")
     return Trial(problem, open_implementation(impl.location, settings.engine, impl.version), enter)
-
-
-def dump(index: int, impl: Impl, trial: Trial, round: Round, folder: str) -> str:
-    problem = trial.problem
-    digest = hashlib.blake2b(f"{problem} {impl.name}".encode(), digest_size=4).hexdigest()
-    path = Path(
-        folder, f"{index}-{problem.driver}-{re.sub('[^A-Za-z0-9]+', '_', Path(impl.name).stem)[:40]}-{digest}.npz"
-    )
-    expected = {files.EXPECTED + name: result.value for name, result in round.expected.items()}
-    with complaining("write", path):
-        files.write_arrays(path, {files.PROBLEM: np.array(str(problem)), **round.inputs, **trial.outputs, **expected})
-    return str(path)
 
 
 def timing_fields(timing: Timing, flops: int) -> Fields:
@@ -109,7 +93,11 @@ def run_problem(
     """Run the implementations whose numbers in `settings.impls` are `chosen`."""
     start, impls = perf_counter(), [settings.impls[number] for number in chosen]
     trials = [start_trial(problem, load, settings.impls[n], settings, partial(enter, n)) for n in chosen]
-    dumps: dict[Trial, str] = {}
+    dumps = {
+        trial: Dumps(settings.dump, index, problem, impl.name, settings.seed)
+        for impl, trial in zip(impls, trials, strict=True)
+        if settings.dump
+    }
     count, doubt, timed, timings = 0, "", None, []
     with np.errstate(all="ignore"):
         enter(None, "reference")
@@ -121,11 +109,11 @@ def run_problem(
                 doubt = ""
             if settings.mode == "P" and (timed is None or round.fill == "random"):
                 timed = round
-            for impl, trial in zip(impls, trials, strict=True):
+            for trial in trials:
                 if trial.open:
                     trial.check(round)
-                    if settings.dump and (count == 1 or trial.failure):
-                        dumps[trial] = dump(index, impl, trial, round, settings.dump)
+                    if dumps:
+                        dumps[trial].add(round.fill, round.inputs, trial.outputs, round.expected, bool(trial.failure))
             enter(None, "reference")
             del round  # so that two are not in memory at once
             if not any(trial.open for trial in trials):
@@ -141,6 +129,7 @@ def run_problem(
         verdict(trial, doubt)
         | sizes
         | figures.get(trial, {})
-        | {"dump": dumps.get(trial), "elapsed_ms": 1e3 * (trial.seconds + shared)}
+        | (dumps[trial].fields() if dumps else {})
+        | {"elapsed_ms": 1e3 * (trial.seconds + shared)}
         for trial in trials
     ]

@@ -17,10 +17,9 @@ from nnbench.harness.failure import Failure, exception_failure
 from nnbench.harness.implementation import Implementation
 from nnbench.harness.rig import POISONS, Rig
 from nnbench.harness.rounds import Round
+from nnbench.harness.stored_outputs import BadOutputs, stored_outputs
 from nnbench.plugin import Device
-from nnbench.tensors.arrays import Array, Arrays, convert
-from nnbench.tensors.files import read_array, read_headers
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.arrays import Arrays
 
 SLOW_CALL = 0.02  # seconds
 
@@ -142,21 +141,7 @@ class FileTrial(Trial):
         self.load = load
 
     def produce(self, inputs: Arrays) -> Arrays:
-        if not self.load:
-            raise Unsupported("--impl=file needs --load")
-        held = read_headers(self.load)
-        specs = {name: spec for name, spec in self.problem.outputs.items() if name in held}
-        if not specs:
-            raise Failure(f"no output: the file holds none of {', '.join(self.problem.outputs)}")
-        if absent := [name for name in self.problem.outputs if name not in held]:
-            self.remark = f"not in the file, so not judged: {', '.join(absent)}"
-        return {name: self.read_output(self.load, name, spec.type) for name, spec in specs.items()}
-
-    @staticmethod
-    def read_output(path: str, name: str, type: str) -> Array:
-        """Saturating or rounding an integer result is the kernel's job, so it is not done for it."""
-        held = read_array(path, name)
-        stored = convert(held, type).copy()
-        if type not in FLOATS and (strays := held[stored != held]).size:
-            raise Failure(f"mismatch: {strays.size} elements of {name}, such as {strays[0]}, are no values of {type}")
-        return stored
+        try:
+            return stored_outputs(self.problem, self.load)
+        except BadOutputs as fault:
+            raise Failure(str(fault)) from None

@@ -9,8 +9,9 @@ from nnbench.record import Record
 from nnbench.report.table import by_test
 from nnbench.report.text import label, printable, show_time
 
-VERDICTS = ("broken", "slower", "missing", "inconclusive", "faster", "fixed", "added", "same")
-REGRESSIONS = ("broken", "slower")
+VERDICTS = ("broken", "worse", "slower", "missing", "inconclusive", "faster", "fixed", "added", "same")
+REGRESSIONS = ("broken", "worse", "slower", "missing")
+WORSE = 1.1  # the growth of an error that counts; less may come of another order of rounding
 LEAST_SAMPLES = 3  # fewer tell nothing of the noise
 
 
@@ -44,15 +45,33 @@ def judge_times(old: Record, new: Record, threshold: float) -> Change:
     return Change(verdict, new, figures, ratio)
 
 
+def worsening(old: Record, new: Record) -> str:
+    """How a failure differs for the worse from the one before, if it does."""
+    if old.kind != new.kind:
+        return f"{old.kind or old.status} -> {new.kind or new.status}"
+    if old.bound_used and new.bound_used and new.bound_used > WORSE * old.bound_used:
+        return f"{old.bound_used:.3g} -> {new.bound_used:.3g} times the bound"
+    if old.wrong_elements and new.wrong_elements and new.wrong_elements > WORSE * old.wrong_elements:
+        return f"{old.wrong_elements} -> {new.wrong_elements} wrong elements"
+    return ""
+
+
 def judge(old: Record | None, new: Record, threshold: float) -> Change:
     status = f"{new.status} ({new.reason})" if new.reason else new.status
     if old is None:
         return Change("broken" if new.failed else "added", new, f"absent -> {status}")
-    if old.status != new.status:
-        if old.status == "PASSED" or (new.failed and not old.failed):
-            return Change("broken", new, f"{old.status} -> {status}")
-        return Change("fixed" if new.status == "PASSED" else "same", new, f"{old.status} -> {status}")
-    return Change("same", new, f"still {status}") if new.failed else judge_times(old, new, threshold)
+    if old.failed and new.failed:
+        how = worsening(old, new)
+        return Change("worse", new, f"{how}: {status}") if how else Change("same", new, f"still {status}")
+    if old.status == new.status:
+        return judge_times(old, new, threshold)
+    if old.status == "PASSED" or new.failed:
+        verdict = "broken"
+    elif old.is_result and not new.is_result:  # a failure is not mended by being skipped
+        verdict = "missing"
+    else:
+        verdict = "fixed" if new.status == "PASSED" else "same"
+    return Change(verdict, new, f"{old.status} -> {status}")
 
 
 def changes(old: Sequence[Record], new: Sequence[Record], threshold: float) -> list[Change]:

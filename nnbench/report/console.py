@@ -77,7 +77,7 @@ class Console:
         self.tally.add(record)
         if self.template and record.status == "PASSED" and record.median_ms:
             self.print(self.template.lines(record, number))
-        elif self.every_line or record.failed or record.status in ("MISTRUSTED", "LISTED"):
+        elif self.every_line or record.fails_run or record.status in ("MISTRUSTED", "LISTED"):
             self.print(result_lines(record, number, self.verbose), flush=record.status != "LISTED")
         if self.tabled and record.status != "LISTED" and (self.timed or len(self.records) <= MOST_CHECKS_SHOWN):
             self.records.append(record)

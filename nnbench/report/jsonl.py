@@ -1,22 +1,20 @@
 """The .jsonl format, the only one that nnbench reads back: a record per line, the last perhaps cut off by a kill."""
 
 import codecs
-import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from nnbench.errors import UsageError, complaining
-from nnbench.record import SCHEMA, Record
+from nnbench.record import MAX_PROBLEMS, SCHEMA, Record
 from nnbench.report.migration import migrated
+from nnbench.report.storable import FIGURES, is_in_range, storable
 from nnbench.report.text import printable
 
 MAX_LINE_BYTES = 16 << 20
 MAX_FILE_BYTES = 4 << 30
-FIGURES = (
-    *("median_ms", "min_ms", "mean_ms", "max_ms", "noise", "limit_share"),
-    *("peak_flops", "bandwidth", "flops", "input_bytes", "output_bytes"),
-)
 RECORD_START = b'{"schema"'
 DECODER = msgspec.json.Decoder(Record)
 
@@ -26,13 +24,19 @@ class Versioned(msgspec.Struct):
     role: str | None = None  # release 0.1.0 did not write it
 
 
+class Log(NamedTuple):
+    records: list[Record]  # the stale ones too
+    is_cut_off: bool
+
+
 def encode(record: Record) -> bytes:
+    """A line that `decode` accepts, whatever the record holds."""
     try:
-        return msgspec.json.encode(record) + b"\n"
-    except UnicodeEncodeError:  # a name or a path that was typed in bytes that are not UTF-8
-        texts = {name: value for name, value in msgspec.structs.asdict(record).items() if isinstance(value, str)}
-        escaped = {name: text.encode(errors="backslashreplace").decode() for name, text in texts.items()}
-        return msgspec.json.encode(msgspec.structs.replace(record, **escaped)) + b"\n"
+        line = msgspec.json.encode(record) + b"\n"
+        decode(line)
+    except (TypeError, ValueError, OverflowError, msgspec.MsgspecError):
+        return msgspec.json.encode(storable(record)) + b"\n"
+    return line
 
 
 def decode(line: bytes) -> Record:
@@ -44,8 +48,12 @@ def decode(line: bytes) -> Record:
         raise ValueError(f"its schema is {version.schema}, and this version of nnbench reads schema {SCHEMA}")
     record = DECODER.decode(line)
     for name in FIGURES:
-        if (value := getattr(record, name)) and not 1e-30 < value < 1e60:
+        if not is_in_range(getattr(record, name)):
             raise ValueError(f"{name} is out of range")
+    if record.run and not (
+        1 <= record.shard <= record.shards and 0 <= record.index < record.run_problems <= MAX_PROBLEMS
+    ):
+        raise ValueError("its place in its run is out of range")
     return migrated(record) if version.role is None else record
 
 
@@ -62,29 +70,36 @@ def is_cut_off(line: bytes) -> bool:
     return False
 
 
-def read_records(path: Path) -> list[Record]:
-    records = []
+def scan(path: Path) -> Iterator[Record | None]:
+    """None stands for a last record that was cut off."""
     with complaining("read", path), path.open("rb") as stream:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a report")
         for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
             line = raw.removeprefix(codecs.BOM_UTF8)
             try:
-                records += [decode(line)] if line.strip() or len(raw) > MAX_LINE_BYTES else []
+                if line.strip() or len(raw) > MAX_LINE_BYTES:
+                    yield decode(line)
             except (ValueError, RecursionError) as error:
                 if not is_cut_off(line):
                     cause = printable(str(error))[:200]
                     raise UsageError(f"{path}:{number}: not a record of a UTF-8 .jsonl report: {cause}") from None
-                print(f"nnbench: {path}:{number}: the last record was cut off, and is left out", file=sys.stderr)
-    return records
+                yield None
 
 
-def end_last_line(path: Path) -> None:
-    """So that what is appended starts a line: a cut record goes, and a whole one gets its line feed."""
-    with path.open("r+b") as stream:
-        start = stream.seek(max(0, path.stat().st_size - MAX_LINE_BYTES))
-        whole, feed, last = stream.read().rpartition(b"\n")
-        if last and is_cut_off(last.removeprefix(codecs.BOM_UTF8)):
-            stream.truncate(start + len(whole + feed))
-        elif last:
-            stream.write(b"\n")
+def read_log(path: Path) -> Log:
+    found = list(scan(path))
+    return Log([record for record in found if record], None in found[-1:])
+
+
+def read_records(path: Path) -> list[Record]:
+    """Those that count."""
+    return [record for record in scan(path) if record and not record.stale]
+
+
+def holds_results(path: Path) -> bool:
+    """A file that is not a report may hold anything."""
+    try:
+        return any(record and record.is_result for record in scan(path))
+    except UsageError:
+        return True

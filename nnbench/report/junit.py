@@ -1,4 +1,4 @@
-"""JUnit XML: a suite per driver, and a case per test."""
+"""JUnit XML: a suite per driver, and a case per test. What is wrong with the run as a whole has its own suite."""
 
 from collections.abc import Iterable
 from typing import IO
@@ -8,6 +8,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from nnbench.record import Record
 from nnbench.report.table import by_test
 from nnbench.report.text import printable, printable_lines, show_time
+from nnbench.report.verdict import Objection
 
 RESULTS = {
     "FAILED": Failure,
@@ -21,9 +22,10 @@ RESULTS = {
 def case_of(record: Record, repeat: int) -> TestCase:
     name = f"{record.problem} #{repeat + 1}" if repeat else record.problem  # viewers merge cases of one name
     case = TestCase(printable(name), printable(f"{record.driver}.{record.impl}"), record.elapsed_ms / 1e3)
-    if kind := RESULTS.get(record.status):
+    kind = Failure if record.status in record.fail_on else RESULTS.get(record.status)
+    if kind:
         result = kind(printable(record.reason or record.status), record.status)
-        if record.failed:
+        if record.fails_run:
             result.text = "\n".join([*printable_lines(record.detail), printable(f"nnbench {record.repro}")])
         case.result = [result]
     elif record.status == "MISTRUSTED":
@@ -33,14 +35,25 @@ def case_of(record: Record, repeat: int) -> TestCase:
     return case
 
 
-def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+def case_of_objection(objection: Objection) -> TestCase:
+    case = TestCase(objection.text, "run", 0.0)
+    case.result = [Failure(objection.text, objection.kind)]
+    return case
+
+
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None, objections: list[Objection]) -> None:
     cases: dict[str, list[TestCase]] = {}
     for (_, _, repeat), record in by_test(records).items():
         cases.setdefault(record.driver, []).append(case_of(record, repeat))
+    for objection in objections:
+        if objection.kind in ("unchecked", "incomplete"):  # the others are failures of cases already
+            cases.setdefault("run", []).append(case_of_objection(objection))
     document = JUnitXml("nnbench")
     for driver, members in cases.items():
         suite = TestSuite(printable(driver))
         suite.add_testcases(members)
         document.append(suite)
-    document.update_statistics()
+    # junitparser's own totals include `skipped`, which junit-10.xsd does not allow on <testsuites>.
+    for total in "tests", "failures", "errors", "time":
+        setattr(document, total, round(sum(getattr(suite, total) for suite in document), 3))
     stream.write(f'<?xml version="1.0" encoding="utf-8"?>\n{document.tostring().decode()}\n')

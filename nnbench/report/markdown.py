@@ -9,6 +9,7 @@ from nnbench.record import Record
 from nnbench.report.table import Cell, Section, Table
 from nnbench.report.tally import Tally
 from nnbench.report.text import printable, printable_lines
+from nnbench.report.verdict import Objection
 
 
 def escape(text: str) -> str:
@@ -39,13 +40,14 @@ def bullets(title: str, items: Iterable[str]) -> list[str]:
     return [f"\n## {title}\n", *lines] if lines else []
 
 
-def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None, objections: list[Objection]) -> None:
     table = Table(list(records), baseline)
     tally = Tally(table.records)
     lines = ["# nnbench report\n", f"`{tally.summary()}`"]
+    lines += bullets("The run FAILED", (objection.text for objection in objections))
     if table.timed and table.baselines:
         lines.append(f"\nTimes are medians. The bold figure is the speed-up over {escape(table.baseline_text)}.")
-    if failures := [record for record in table.records if record.failed]:
+    if failures := [record for record in table.records if record.fails_run]:
         lines.append("\n## Failures")
     for record in failures:
         lines.append(f"\n{escape(f'{record.status} on {record.impl}: {record.reason}')}\n")

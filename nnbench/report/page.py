@@ -11,11 +11,12 @@ from nnbench.report.plots import plots
 from nnbench.report.table import Table
 from nnbench.report.tally import Tally
 from nnbench.report.text import label, printable, printable_lines
+from nnbench.report.verdict import Objection
 
 BAR_MARGIN = 1.18  # room at the end of the longest bar for its figure
 
 
-def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> None:
+def write(records: Iterable[Record], stream: IO[str], baseline: str | None, objections: list[Objection]) -> None:
     table = Table(list(records), baseline)
     cells = (cell for section in table.sections for row in section.rows for cell in row.cells.values())
     octaves = [math.log2(cell.speedup) for cell in cells if cell.speedup]
@@ -31,6 +32,7 @@ def write(records: Iterable[Record], stream: IO[str], baseline: str | None) -> N
     environment.filters |= {"label": label, "lines": printable_lines}
     page = environment.get_template("page.html").generate(
         table=table,
+        objections=objections,
         tally=Tally(table.records),
         plots=plots(table.records),
         has_bars=bool(octaves),

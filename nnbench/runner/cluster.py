@@ -15,13 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 from filelock import FileLock
 
 from nnbench import __version__
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError
 from nnbench.plugin import Device
 from nnbench.record import Record
+from nnbench.report.dumps import bring_home
 from nnbench.runner.lanes import AHEAD, LocalLane
 from nnbench.runner.run import run_tickets
 from nnbench.runner.ticket import Ticket
@@ -104,7 +104,7 @@ def run_remotely(parcel: Parcel, ticket: Ticket, loaded: bytes | None) -> tuple[
             Path(folder, "loaded.npz").write_bytes(loaded)
         here = Ticket(ticket.index, job, replace(settings, dump=settings.dump and folder), dict(ticket.records))
         records = [record for number, record in enumerate(run_tickets([here], [lane])) if number in wanted]
-        return records, {record.dump: Path(record.dump).read_bytes() for record in records if record.dump}
+        return records, {dump: Path(dump).read_bytes() for record in records for dump in record.dumps}
 
 
 @contextmanager
@@ -167,7 +167,7 @@ class ClusterLane:
                     ticket.remaining, "FAILED", "crash: several workers of the cluster died while they held it"
                 )
             else:
-                ticket.accept([bring_home(record, dumps, ticket.settings) for record in records])
+                ticket.accept([bring_home(record, dumps, ticket.settings.dump) for record in records])
         if time.monotonic() - self.counted > COUNT_SECONDS:
             with cluster_trouble():
                 self.count_workers()
@@ -175,12 +175,3 @@ class ClusterLane:
     def find_device(self, settings: Settings, number: int) -> Device | str:
         with cluster_trouble():
             return self.executor.submit(partial(find_remotely, self.parcel(settings), number)).result()  # type: ignore[no-any-return]
-
-
-def bring_home(record: Record, dumps: Files, settings: Settings) -> Record:
-    if not (record.dump and settings.dump):
-        return record
-    path = Path(settings.dump, Path(record.dump).name)
-    with complaining("write", path):
-        path.write_bytes(dumps[record.dump])
-    return msgspec.structs.replace(record, dump=str(path))

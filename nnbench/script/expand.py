@@ -12,8 +12,10 @@ from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Option, parse_integer
 from nnbench.errors import Unsupported, UsageError, suggestion
-from nnbench.job import Job
+from nnbench.job import Job, Replay
+from nnbench.record import MAX_PROBLEMS
 from nnbench.script import benchdnn
+from nnbench.script.replay import parse_replay
 from nnbench.script.request import Choice, Request, values_of
 from nnbench.script.search import find_file
 from nnbench.script.tokens import Token, file_tokens
@@ -21,11 +23,10 @@ from nnbench.script.tokens import Token, file_tokens
 if TYPE_CHECKING:
     from nnbench.script.loading import LoadedFile
 
-MAX_PROBLEMS = 2_000_000
 MAX_NESTING = 32
 MAX_INCLUDES = 20_000
 TOO_LATE = "no problem follows this option; options go before the problems that they are for"
-SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb")
+SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb", "--replay")
 
 
 @cache
@@ -55,6 +56,9 @@ class Script:
         self.match: re.Pattern[str] | None = None
         self.expect: str | None = None
         self.repeats = 1
+        self.replay: Replay | None = None  # for the next problem alone
+        self.unused_replay: Token | None = None
+        self.files: set[Path] = set()  # every batch and .npz file that was read
         self.unused: Token | None = None  # the last driver option, until a problem follows it
         self.unused_rule: Token | None = None  # likewise a --match or its kin on the command line
         self.unseen: list[Choice] = []  # bad values that no problem has yet run into
@@ -114,12 +118,18 @@ class Script:
                 self.set_rule(flag, value)
             except (re.error, ValueError, OverflowError) as error:
                 raise token.error(str(error)) from None
-            if not token.file and value.lower() not in ("", "valid"):
+            if flag == "--replay":
+                self.unused_replay = token
+            elif not token.file and value.lower() not in ("", "valid"):
                 self.unused_rule = token
 
     def set_rule(self, flag: str, value: str) -> None:
         if flag == "--match":
             self.match = re.compile(value)
+        elif flag == "--replay":
+            if self.replay:
+                raise ValueError("no problem has followed the --replay before this one")
+            self.replay = parse_replay(value)
         elif flag == "--repeats-per-prb":
             self.repeats = max(1, parse_integer(value or "1"))
         else:
@@ -164,7 +174,10 @@ class Script:
             raise token.error(f"past the limit of {MAX_NESTING} levels of nesting, or of {MAX_INCLUDES} batch files")
         self.wants_defaults = None
         self.open_files.append(path.resolve())
+        self.files.add(path)
         self.read(file_tokens(path))
+        if self.unused_replay and self.unused_replay.file == path:
+            raise self.unused_replay.error(TOO_LATE)
         self.open_files.pop()
 
     def load(self, path: Path, token: Token) -> None:
@@ -174,6 +187,7 @@ class Script:
             file = LoadedFile.open(str(path.absolute()))
         except UsageError as error:
             raise token.error(str(error)) from None
+        self.files.add(path)
         outer = self.driver, self.lists
         if file.stored_words:  # a dump's own options hold, except those that are set here
             stored = self.stored_options(file, token)
@@ -203,18 +217,30 @@ class Script:
 
     def request(self, token: Token, file: "LoadedFile | None" = None) -> None:
         driver, lists = self.current_driver(token), self.ordered_lists(token)
-        if self.expect is None:
+        expect = None if self.replay else self.expect  # a saved failure is a valid problem, wherever it stands
+        if expect is None:
             self.raise_unseen()
         self.unused, self.unused_rule, self.unseen, self.wants_defaults = None, None, [], None
-        self.requests.append(Request(token, driver, lists, self.match, self.expect, self.repeats, file))
+        self.requests.append(Request(token, driver, lists, self.match, expect, self.repeats, file, self.replay))
+        self.replay = None
+        self.unused_replay = None
         self.size += self.requests[-1].size
 
+    def jobs(self) -> list[Job]:
+        return [job for request in self.requests for job in request.jobs()]
 
-def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[Job]:
-    """Every job of a command line. Raises UsageError. `run_flags` are the options that the caller has taken out."""
+
+def read_script(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> Script:
+    """Raises UsageError. `run_flags` are the options that the caller has taken out of the command line."""
     script = Script(run_flags)
     script.read(map(Token, arguments))
     script.end_driver()
-    if script.unused_rule:
-        raise script.unused_rule.error(TOO_LATE)
-    return [job for request in script.requests for job in request.jobs()]
+    unused = script.unused_rule or script.unused_replay
+    if unused:
+        raise unused.error(TOO_LATE)
+    return script
+
+
+def parse_jobs(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> list[Job]:
+    """Every job of a command line. Raises UsageError."""
+    return read_script(arguments, run_flags).jobs()

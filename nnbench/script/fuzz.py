@@ -20,7 +20,7 @@ def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
     for token in tokens:
         if token[2:].lower() in primitives:
             options = pinned.setdefault(token[2:].lower(), [])
-        elif pinned and token.startswith("--") and not token.startswith(("--batch", "--load", "--expect")):
+        elif pinned and token.startswith("--") and not token.startswith(("--batch", "--load", "--expect", "--replay")):
             options.append(token)
         else:
             raise UsageError(f"{token}: fuzz takes drivers (--{', --'.join(primitives)}), each with options to hold")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Values
 from nnbench.errors import Invalid, Unsupported, UsageError
-from nnbench.job import Job
+from nnbench.job import Job, Replay
 from nnbench.record import Status
 from nnbench.script.tokens import Token
 
@@ -40,6 +40,7 @@ class Request(NamedTuple):
     expect: str | None  # under --expect=invalid, the text that the message must hold
     repeats: int
     file: "LoadedFile | None" = None
+    replay: Replay | None = None
 
     @property
     def size(self) -> int:
@@ -52,6 +53,8 @@ class Request(NamedTuple):
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
                 typed = self.typed(chosen)
                 job = Job(self.driver.primitive or self.driver.name, typed, typed, settled=self.verdict_on(refusal))
+            if self.replay:
+                job = replace(job, replay=self.replay)
             if self.expect is not None:
                 repro = (job.repro[0], f"--expect=invalid:{self.expect}".removesuffix(":"), *job.repro[1:])
                 accepted = "accepted: the problem is valid, but --expect=invalid was given"

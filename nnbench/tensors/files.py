@@ -63,7 +63,28 @@ def read_array(path: str, name: str) -> Array:
 def write_arrays(path: Path, arrays: Arrays) -> None:
     portable = {name: a.astype(np.float32) if a.dtype == DTYPES["bf16"] else a for name, a in arrays.items()}
     try:
-        np.savez(path, allow_pickle=False, **portable)
+        with path.open("wb") as stream:
+            np.savez(stream, allow_pickle=False, **portable)
     except OSError:
         path.unlink(missing_ok=True)  # or a full disk would leave half a file
         raise
+
+
+def seal_of(archive: zipfile.ZipFile) -> bytes:
+    """A right kernel may give the very bits that a dump has, so its arrays cannot tell whether it was written anew.
+
+    The archive's comment can: NumPy drops it, and a tool that replaces one member changes that member's date.
+    """
+    members = [(member.filename, member.CRC, member.date_time) for member in archive.infolist()]
+    return f"nnbench dump {zlib.crc32(repr(members).encode()):08x}".encode()
+
+
+def write_dump(path: Path, arrays: Arrays) -> None:
+    write_arrays(path, arrays)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = seal_of(archive)
+
+
+def is_untouched_dump(path: str) -> bool:
+    with opened(path) as archive:
+        return archive.comment == seal_of(archive)
