@@ -43,7 +43,7 @@ class Job:
         problem.validate()
         words, sizes = tuple(problem.words()), (spec.stored_bytes for spec in problem.tensors.values())
         # It keeps a copy without the cached tensors, since there may be a million jobs.
-        return cls(problem.driver, words, words, problem.but(), None, None, sum(sizes), problem.reference_bytes)
+        return cls(problem.driver, words, words, problem.replace(), None, None, sum(sizes), problem.reference_bytes)
 
     def skipped_by_start(self) -> "Job":
         return replace(self, settled=("SKIPPED", "before --start"), before_start=True)

@@ -175,7 +175,7 @@ def test_every_repro_line_parses_back_to_its_problem():
 @example('"quoted"')
 @example("it\u2019s")
 def test_a_name_survives_the_command_line_and_a_batch_file(tmp_path_factory, name):
-    problem = parse_jobs(["--lrn", "ic4"])[0].problem.but(name=name)
+    problem = parse_jobs(["--lrn", "ic4"])[0].problem.replace(name=name)
     assert parse_jobs(shlex.split(str(problem)))[0].problem == problem
     assert listed_file(tmp_path_factory.getbasetemp(), str(problem)) == [tuple(problem.words())]
 

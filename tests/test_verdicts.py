@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.expected import Expected
 from nnbench.harness.compare import worst_share
 from nnbench.harness.mistrust import mistrust
@@ -37,13 +37,13 @@ def used(problem, round, compute):
 
 
 def failing_variants(problem, round, names=""):
-    variants = [v for v in part(problem.driver, "variants").VARIANTS if v.when(problem) and names in v.name]
+    variants = [v for v in primitive_of(problem.driver).variants if v.when(problem) and names in v.name]
     assert variants
     return [variant.name for variant in variants if used(problem, round, variant.compute) > 1]
 
 
 def fault(problem, name):
-    return next(fault.compute for fault in part(problem.driver, "faults").FAULTS if fault.name == name)
+    return next(fault.compute for fault in primitive_of(problem.driver).faults if fault.name == name)
 
 
 def loaded(problem, arrays):

@@ -36,10 +36,10 @@ def plug_in(tmp_path):
 @pytest.mark.parametrize(
     ("words", "change", "told"),
     [
-        ("--lstm --dt=bf16 t4sic9", {"problem": "p.but(gates='iofz')"}, "matches --gates=iofz"),
-        ("--lstm t20mb64sic128", {"problem": "p.but(gates='ifoz')"}, "matches --gates=ifoz"),
-        ("--lrn ic9ls4", {"problem": "p.but(even='shrink')"}, "matches --even=shrink"),
-        ("--lrn ic9", {"problem": "p.but(alpha=p.alpha * 5)"}, '"alpha is not divided by the window\'s size"'),
+        ("--lstm --dt=bf16 t4sic9", {"problem": "p.replace(gates='iofz')"}, "matches --gates=iofz"),
+        ("--lstm t20mb64sic128", {"problem": "p.replace(gates='ifoz')"}, "matches --gates=ifoz"),
+        ("--lrn ic9ls4", {"problem": "p.replace(even='shrink')"}, "matches --even=shrink"),
+        ("--lrn ic9", {"problem": "p.replace(alpha=p.alpha * 5)"}, '"alpha is not divided by the window\'s size"'),
         ("--contract --axes=1 9x40", {"tamper": "y['dst'] -= x['src'][:, -1:]"}, '"the last element is dropped"'),
         ("--lrn ic19ih4", {"tamper": "y['dst'][:, 16:] *= 1.5"}, "only channels 16..18; all 1.5 times"),
         ("--lstm t5sic8", {"tamper": "y['dst'][1:] += 0.5"}, "from step 1 on"),

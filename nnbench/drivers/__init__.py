@@ -1,20 +1,25 @@
-"""A package per primitive, found by name. docs/architecture.md lists the modules that each one has."""
+"""The drivers, which parse problems, and the primitives, which judge them. Each is found by its name."""
 
 import importlib
 import pkgutil
 from functools import cache
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from nnbench.drivers.base import Driver
+
+if TYPE_CHECKING:
+    from nnbench.drivers.primitive import Primitive
 
 
 @cache
 def all_drivers() -> dict[str, Driver]:
-    packages = (found.name for found in pkgutil.iter_modules(__path__) if found.ispkg)
-    return {driver.name: driver for package in packages for driver in part(package, "grammar").DRIVERS}
+    packages = [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
+    grammars = [importlib.import_module(f"{__name__}.{package}.grammar") for package in packages]
+    return {driver.name: driver for grammar in grammars for driver in grammar.DRIVERS}
 
 
 @cache
-def part(primitive: str, module: str) -> ModuleType:
-    """A module of a primitive's package. They load on demand, since most need NumPy and parsing does not."""
-    return importlib.import_module(f"{__name__}.{primitive}.{module}")
+def primitive_of(name: str) -> "Primitive":
+    """Load the primitive behind `Problem.driver`. This imports NumPy, so parsing does not call it."""
+    primitive: Primitive = importlib.import_module(f"{__name__}.{name}.primitive").PRIMITIVE
+    return primitive

@@ -96,7 +96,7 @@ class Problem(ABC):
     def words(self) -> list[str]:
         return [*self.option_words(), self.descriptor() + show_name(self.name)]
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
     def __str__(self) -> str:

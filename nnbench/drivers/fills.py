@@ -22,7 +22,7 @@ def generator(seed: int) -> Generator:
     return Generator(np.random.SFC64(seed))
 
 
-class Dice:
+class Seeds:
     """The randomness of one problem's data. What a fill gets does not depend on which other fills run."""
 
     def __init__(self, identity: str) -> None:

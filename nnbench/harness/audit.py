@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute, Fault
-from nnbench.drivers.fills import Dice
+from nnbench.drivers.fills import Seeds
 from nnbench.errors import Invalid
 from nnbench.findings import CORRECT, Finding, Subject
 from nnbench.harness.calls import in_calls
@@ -52,14 +52,14 @@ class TerseTrial(Trial):
 
 def plants(driver: str) -> list[Plant]:
     """What applies to a problem is decided by rules and probes, without a look at the check's data or verdict."""
-    module, known = part(driver, "faults"), list[tuple[Problem, Arrays, Arrays]]()
+    primitive, known = primitive_of(driver), list[tuple[Problem, Arrays, Arrays]]()
 
     def changes_the_maths(fault: Fault, problem: Problem) -> bool:
         if not fault.when(problem) or not fault.probed:
             return bool(fault.when(problem))
         if not known:
-            probes = module.probes(problem, Dice(str(problem)).fresh("probe"))
-            known.extend((probe, inputs, module.reference(probe, inputs)) for probe, inputs in probes)
+            probes = primitive.probes(problem, Seeds(str(problem)).fresh("probe"))
+            known.extend((probe, inputs, primitive.reference(probe, inputs)) for probe, inputs in probes)
         return not all(
             np.allclose(values, right[name], VISIBLE, VISIBLE, equal_nan=True)
             for probe, inputs, right in known
@@ -67,10 +67,10 @@ def plants(driver: str) -> list[Plant]:
         )
 
     return [
-        *(Plant(Subject(driver, f.kind, f.name), partial(changes_the_maths, f), f.compute) for f in module.FAULTS),
-        *(Plant(Subject(driver, f.kind, f.name), f.when, module.reference, f.call) for f in MEMORY_FAULTS),
-        Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, module.reference),
-        *(Plant(Subject(driver, CORRECT, v.name), v.when, v.compute) for v in part(driver, "variants").VARIANTS),
+        *(Plant(Subject(driver, f.kind, f.name), partial(changes_the_maths, f), f.compute) for f in primitive.faults),
+        *(Plant(Subject(driver, f.kind, f.name), f.when, primitive.reference, f.call) for f in MEMORY_FAULTS),
+        Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference),
+        *(Plant(Subject(driver, CORRECT, v.name), v.when, v.compute) for v in primitive.variants),
     ]
 
 
@@ -79,7 +79,7 @@ def subjects(driver: str) -> list[Subject]:
     sample: list[Problem] = []
     for seed in range(SAMPLE):
         with suppress(Invalid):
-            problem = part(driver, "variety").draw(Random(seed), SAMPLE_ELEMENTS)
+            problem = primitive_of(driver).draw(Random(seed), SAMPLE_ELEMENTS)
             problem.validate()
             sample += [problem] if filled(problem.tensors, "output") else []
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]

@@ -1,20 +1,15 @@
-"""A primitive may have a module `calls`, which makes several calls of one problem."""
+"""A primitive may run one problem as several calls of an implementation."""
 
-import importlib.util
 from collections.abc import Callable
-from functools import cache
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute
 from nnbench.tensors.arrays import Arrays
 
 
-@cache
 def call_splitter(primitive: str) -> Callable[..., Arrays]:
-    if importlib.util.find_spec(f"nnbench.drivers.{primitive}.calls"):
-        return part(primitive, "calls").run_calls  # type: ignore[no-any-return]
-    return lambda problem, inputs, run: run(0, problem, inputs)
+    return primitive_of(primitive).run_calls
 
 
 def in_calls(compute: Compute, problem: Problem, inputs: Arrays) -> Arrays:

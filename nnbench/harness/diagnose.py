@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.faults import Compute
@@ -27,8 +27,8 @@ SMALL, TOO_LARGE = 1 << 19, 1 << 26  # elements
 
 
 def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
-    module, seen = part(problem.driver, "faults"), {problem}
-    for other in module.conventions(problem):
+    primitive, seen = primitive_of(problem.driver), {problem}
+    for other in primitive.conventions(problem):
         try:
             other.validate()
         except Invalid:
@@ -37,8 +37,8 @@ def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
             seen.add(other)
             values = ((option, getattr(other, option.key)) for option in declared_options(type(problem)))
             words = (option.spell(value) for option, value in values if value != getattr(problem, option.key))
-            yield " ".join(words), partial(lambda other, _, inputs: module.reference(other, inputs), other)
-    for fault in module.FAULTS:
+            yield " ".join(words), partial(lambda other, _, inputs: primitive.reference(other, inputs), other)
+    for fault in primitive.faults:
         if fault.when(problem):
             yield f'the fault "{fault.name}"', partial(in_calls, fault.compute)
 
@@ -79,9 +79,10 @@ def elements(problem: Problem) -> int:
 
 def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Problem, Round, Arrays]:
     """Of a large problem whose batch members are independent, the member with the worst element."""
-    axis = getattr(part(problem.driver, "faults"), "BATCH_AXIS", None)
-    if not axis or elements(problem) + problem.flops // 64 < SMALL:
+    batch = primitive_of(problem.driver).batch
+    if not batch or elements(problem) + problem.flops // 64 < SMALL:
         return problem, round, outputs
+    axis = batch.axis
     member = worst.indices[problem.tensors[worst.tensor].axes.index(axis)]
 
     def cut(name: str, values: Array) -> Array:
@@ -93,7 +94,8 @@ def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tu
         name: Expected(cut(name, value), None if bound is None else cut(name, bound), copied)
         for name, (value, bound, copied) in round.expected.items()
     }
-    return problem.but(mb=1), Round(round.fill, inputs, expected), {n: cut(n, got) for n, got in outputs.items()}
+    single = problem.replace(**{batch.field: 1})
+    return single, Round(round.fill, inputs, expected), {n: cut(n, got) for n, got in outputs.items()}
 
 
 def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> str:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.fills import Dice
+from nnbench.drivers.fills import Seeds
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array
@@ -26,16 +26,15 @@ class Round(NamedTuple):
 
 
 def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0) -> Round:
-    bound = part(problem.driver, "bound")
-    expected = getattr(bound, "expected_if_loaded", bound.expected) if fill == "loaded" else bound.expected
-    return Round(fill, inputs, expected(problem, inputs), repeats)
+    expected = primitive_of(problem.driver).expected(problem, inputs, fill == "loaded")
+    return Round(fill, inputs, expected, repeats)
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:
     """They depend on the seed, the problem and the fill alone."""
-    dice = Dice(f"{seed} {problem.option_words()} {problem.descriptor()}")
+    seeds = Seeds(f"{seed} {problem.option_words()} {problem.descriptor()}")
     for fill in fills:
-        for inputs in part(problem.driver, "data").generate(problem, fill, dice):
+        for inputs in primitive_of(problem.driver).generate(problem, fill, seeds):
             yield fill, inputs
 
 

@@ -56,7 +56,7 @@ def batch_lines(source: str, layers: Iterable[Layer]) -> Iterator[str]:
         if problem is None:
             yield comment(f"Not translated ({count}): {remark}: {', '.join([first, *others])}")
             continue
-        text = str(problem.but(name=first if count == 1 else f"{first}*{count}"))
+        text = str(problem.replace(name=first if count == 1 else f"{first}*{count}"))
         notes = "; ".join(filter(None, [text if load else "", remark, f"also {', '.join(others)}" if others else ""]))
         line = shlex.join([f"--{problem.driver}", f"--load={load}"]) if load else text
         yield f"{line}  {comment(notes)}" if notes else line

@@ -54,7 +54,7 @@ def with_weights(layer: Layer, node: Node, problem: Lstm, stem: Path) -> Layer:
         return replace(layer, remark=f"its weights are not saved: {refusal}")
     path = stem.with_name(f"{stem.name}_{re.sub('[^A-Za-z0-9]+', '_', layer.name).strip('_')[:60]}.npz")
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_arrays(path, arrays | {files.PROBLEM: np.array(str(problem.but(name=one_line(layer.name))))})
+    files.write_arrays(path, arrays | {files.PROBLEM: np.array(str(problem.replace(name=one_line(layer.name))))})
     return replace(layer, load=path)
 
 

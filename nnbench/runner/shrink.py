@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from nnbench.drivers import part
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
@@ -20,9 +20,9 @@ MOST_HANGS = 8  # each costs a whole timeout
 
 
 def candidates(problem: Problem) -> Iterator[Problem]:
-    yield from part(problem.driver, "variety").simpler(problem)
+    yield from primitive_of(problem.driver).simpler(problem)
     for option in declared_options(type(problem)):
-        yield problem.but(**{option.key: option.default})
+        yield problem.replace(**{option.key: option.default})
 
 
 def failure_kind(record: Record) -> str:
@@ -35,7 +35,7 @@ def shrink(failed: Job, failure: Record, settings: Settings, worker: Worker) -> 
         return failure
     impl = next(impl for impl in settings.impls if impl.name == failure.impl)
     settings = replace(settings, impls=(impl,), dump=None, mode="P" if "after timing" in failure.reason else "C")
-    problem, hangs = failed.problem.but(name=""), 0
+    problem, hangs = failed.problem.replace(name=""), 0
     tried, queue = {problem}, candidates(problem)
     while (candidate := next(queue, None)) and len(tried) < MOST_TRIES and hangs < MOST_HANGS:
         if candidate in tried:

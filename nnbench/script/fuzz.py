@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from random import Random
 
-from nnbench.drivers import all_drivers, part
+from nnbench.drivers import all_drivers, primitive_of
 from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.script.expand import parse_jobs
@@ -31,7 +31,7 @@ def is_usable(job: Job, elements: int) -> bool:
     """Blocks and borders on many axes can make a small problem take gigabytes."""
     if job.settled or not job.problem:
         return False
-    return max(spec.layout.size for spec in job.problem.but().tensors.values()) <= max(16 * elements, 1 << 20)
+    return max(spec.layout.size for spec in job.problem.replace().tensors.values()) <= max(16 * elements, 1 << 20)
 
 
 def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job]:
@@ -40,7 +40,7 @@ def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job
     for number in count():
         rng = Random(f"{seed} {number}")
         driver = rng.choice(list(pinned))
-        *options, descriptor = part(driver, "variety").draw(rng, max(1, round(elements ** rng.uniform(0.6, 1)))).words()
+        *options, descriptor = primitive_of(driver).draw(rng, max(1, round(elements ** rng.uniform(0.6, 1)))).words()
         valid = [job for job in parse_jobs([*options, *pinned[driver], descriptor]) if is_usable(job, elements)]
         misses = 0 if valid else misses + 1
         if misses > MOST_MISSES:

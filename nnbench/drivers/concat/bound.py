@@ -16,14 +16,14 @@ def is_beyond_f32(values: Array) -> Array:
     return (single < values) | (single > values)
 
 
-def expected(problem: Concat, inputs: Arrays) -> dict[str, Expected]:
+def expected(problem: Concat, inputs: Arrays, loaded: bool) -> dict[str, Expected]:
     value = concat(problem, inputs)["dst"]
     rounds_twice = problem.sdt == "s32" and problem.ddt in ("f16", "bf16")
     if not problem.attr_scales and not rounds_twice:
         return {"dst": Expected(convert(value, problem.ddt), copied=problem.sdt == problem.ddt)}
     inexact, roundings = is_beyond_f32(value), 1
     if problem.sdt == "s32":  # the source may be rounded too, before it is scaled
-        whole, roundings = concat(problem.but(attr_scales=()), inputs)["dst"], 2
+        whole, roundings = concat(problem.replace(attr_scales=()), inputs)["dst"], 2
         inexact = (inexact | is_beyond_f32(whole)) & (rounds_twice | (value != whole))
     if not inexact.any():
         return {"dst": Expected(convert(value, problem.ddt))}

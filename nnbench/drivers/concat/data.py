@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.concat.problem import Concat
-from nnbench.drivers.fills import Dice, integers, signed, sprinkle
+from nnbench.drivers.fills import Seeds, integers, signed, sprinkle
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import FLOATS, TYPES
 
@@ -49,10 +49,10 @@ def edge_values(problem: Concat) -> Array:
     return convert([*first, *np.outer(finite, [1.0, -1.0]).ravel(), *np.negative(first)], problem.sdt)
 
 
-def generate(problem: Concat, fill: str, dice: Dice) -> Iterator[Arrays]:
+def generate(problem: Concat, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     if fill == "sharp":
         return
-    rng, ends = dice.fresh(fill), [0, *accumulate(map(math.prod, problem.shapes))]
+    rng, ends = seeds.fresh(fill), [0, *accumulate(map(math.prod, problem.shapes))]
     values = (wide if fill == "extreme" else plain)(problem, rng, ends[-1])
     if fill == "special":
         sprinkle(rng, values, edge_values(problem), max(1 / 64, min(1, 1024 / max(1, ends[-1]))))

@@ -86,7 +86,7 @@ def last_repeated(p: Concat, source: int, values: Array) -> Array:
 
 def scaled_in_whole_vectors(p: Concat, inputs: Arrays) -> Arrays:
     kept = tuple((source, scale) for source, scale in p.attr_scales if widths(p)[source] % 4)
-    return reference(p.but(attr_scales=kept), inputs)
+    return reference(p.replace(attr_scales=kept), inputs)
 
 
 def nan_carried_over(p: Concat, values: Array) -> Array:
@@ -144,12 +144,12 @@ FAULTS = [
         "the sources are joined along axis 0",
         lambda p, x: {"dst": np.concatenate([x[name].ravel() for name in p.inputs]).reshape(p.dims)},
     ),
-    Fault("ATTR", "the scales are ignored", lambda p, x: reference(p.but(attr_scales=()), x), is_scaled),
+    Fault("ATTR", "the scales are ignored", lambda p, x: reference(p.replace(attr_scales=()), x), is_scaled),
     Fault("ATTR", "the scales are lost where whole vectors are copied", scaled_in_whole_vectors, is_scaled),
     Fault(
         "ATTR",
         "every source takes the first scale",
-        lambda p, x: reference(p.but(attr_scales=tuple((n, p.scales[0]) for n in range(len(p.shapes)))), x),
+        lambda p, x: reference(p.replace(attr_scales=tuple((n, p.scales[0]) for n in range(len(p.shapes)))), x),
         is_scaled,
     ),
     rounding("NARROW", "floats are truncated, not rounded", lambda p, x: truncated(x, p.ddt), narrows_floats),

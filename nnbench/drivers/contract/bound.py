@@ -152,7 +152,7 @@ def reduced(problem: Contract, rows: Array) -> Array:
     return pieces[0] if len(pieces) == 1 else ref.reduce_rows(problem, np.stack(pieces, 1))
 
 
-def expected(problem: Contract, inputs: Arrays) -> dict[str, Expected]:
+def expected(problem: Contract, inputs: Arrays, loaded: bool) -> dict[str, Expected]:
     all_rows, dims, exact = ref.as_rows(problem, inputs["src"]), problem.dst_dims, is_exact(problem)
     value, bound = np.empty(len(all_rows), DTYPES[problem.ddt] if exact else np.float64), np.empty(len(all_rows))
 

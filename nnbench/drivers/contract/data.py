@@ -8,7 +8,7 @@ import numpy as np
 from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.contract.rows import Rows
 from nnbench.drivers.contract.sums import norms, sums
-from nnbench.drivers.fills import Dice, draw, spread
+from nnbench.drivers.fills import Seeds, draw, spread
 from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
 from nnbench.tensors.types import FLOATS
 
@@ -153,11 +153,11 @@ MAKERS = {
 }
 
 
-def generate(problem: Contract, fill: str, dice: Dice) -> Iterator[Arrays]:
+def generate(problem: Contract, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     if 0 in problem.dims:
         yield {"src": np.empty(problem.dims, DTYPES[problem.sdt])}
         return
     order = problem.kept_axes + problem.axes
     shape, back = [problem.dims[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
-    for rows in MAKERS.get(problem.alg, norms)(Rows(problem, dice.fresh(fill), math.prod(problem.dst_dims)), fill):
+    for rows in MAKERS.get(problem.alg, norms)(Rows(problem, seeds.fresh(fill), math.prod(problem.dst_dims)), fill):
         yield {"src": rows.reshape(shape).transpose(back)}

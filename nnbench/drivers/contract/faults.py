@@ -31,11 +31,11 @@ EXTREMES, TRUTHS, SUMS = ("max", "min"), ("all", "any"), ("sum", "mean", "l1")
 
 def probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
     """A sum shows which elements go into which result."""
-    yield problem.but(alg="sum", sdt="f32", ddt="f32"), normal_inputs(problem, rng)
+    yield problem.replace(alg="sum", sdt="f32", ddt="f32"), normal_inputs(problem, rng)
 
 
 def conventions(problem: Contract) -> Iterator[Contract]:
-    return (problem.but(alg=alg) for alg in ALGORITHMS if alg not in LP_NORMS or problem.alg in LP_NORMS)
+    return (problem.replace(alg=alg) for alg in ALGORITHMS if alg not in LP_NORMS or problem.alg in LP_NORMS)
 
 
 def from_rows(reduce: RowFunction) -> Compute:
@@ -216,13 +216,13 @@ FAULTS = [
     wrong(
         "ATTR",
         "eps is ignored",
-        lambda p, x: reference(p.but(eps=0), x),
+        lambda p, x: reference(p.replace(eps=0), x),
         lambda p: p.alg in LP_NORMS and p.eps and p.ddt in FLOATS,
     ),
     wrong(
         "ATTR",
         "p is cut to a whole number",
-        lambda p, x: reference(p.but(p=float(int(p.p))), x),
+        lambda p, x: reference(p.replace(p=float(int(p.p))), x),
         lambda p: p.alg in LP_NORMS and p.p % 1 and p.length > 1,
     ),
     wrong(

@@ -51,7 +51,7 @@ def backward(problem: Lrn, x: Array, dy: Array) -> tuple[Array, Array]:
     return value, own + np.abs(x) * ref.mirrored_sum(problem, np.abs(shared) * error)
 
 
-def expected(problem: Lrn, inputs: Arrays) -> dict[str, Expected]:
+def expected(problem: Lrn, inputs: Arrays, loaded: bool) -> dict[str, Expected]:
     # No window spans the first or the last of these axes.
     mb, ic, *space = problem.dims
     shape = (mb, ic, math.prod(space)) if problem.alg == "across" else (mb * ic, 1, *space, 1)

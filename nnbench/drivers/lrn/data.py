@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.fills import Dice, signed, sprinkle
+from nnbench.drivers.fills import Seeds, signed, sprinkle
 from nnbench.drivers.lrn.bound import taps
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.tensors.arrays import Array, Arrays
@@ -40,14 +40,14 @@ def gradient(problem: Lrn, rng: Generator) -> Array:
     return signed(rng, problem.dims, problem.dt, 0.25, 2)
 
 
-def generate(problem: Lrn, fill: str, dice: Dice) -> Iterator[Arrays]:
-    rng, window = dice.fresh(fill), taps(problem)
+def generate(problem: Lrn, fill: str, seeds: Seeds) -> Iterator[Arrays]:
+    rng, window = seeds.fresh(fill), taps(problem)
     if problem.backward and fill in ("random", "sharp"):
         diff_dst = gradient(problem, rng)
         if fill == "sharp":  # beside an impulse, the second term of the gradient stands alone
             diff_dst *= diff_dst.dtype.type(2**-6)
             sprinkle(rng, diff_dst, np.array([64, -48]), 0.5 / window)
-        yield dice.fixed(lambda rng: {"src": dense(problem, rng)}) | {"diff_dst": diff_dst}
+        yield seeds.fixed(lambda rng: {"src": dense(problem, rng)}) | {"diff_dst": diff_dst}
         return
     if fill == "random":
         src = dense(problem, rng)

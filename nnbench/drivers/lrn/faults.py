@@ -14,20 +14,18 @@ from nnbench.ref.lrn import lrn as reference
 from nnbench.ref.lrn import window_sum
 from nnbench.tensors.arrays import Array, Arrays
 
-BATCH_AXIS = "image"
-
 
 def probes(problem: Lrn, rng: Generator) -> Iterator[Probe]:
     return ((problem, normal_inputs(problem, rng, scale)) for scale in (100, 1))
 
 
 def conventions(problem: Lrn) -> Iterator[Lrn]:
-    yield from (problem.but(even=even) for even in ("high", "low", "shrink") if problem.ls % 2 == 0)
-    yield from (problem.but(alg=alg) for alg in ("across", "within"))
+    yield from (problem.replace(even=even) for even in ("high", "low", "shrink") if problem.ls % 2 == 0)
+    yield from (problem.replace(alg=alg) for alg in ("across", "within"))
 
 
-def but(changes: Callable[[Lrn], dict[str, Any]]) -> Compute:
-    return lambda p, inputs: reference(p.but(**changes(p)), inputs)
+def with_options(changes: Callable[[Lrn], dict[str, Any]]) -> Compute:
+    return lambda p, inputs: reference(p.replace(**changes(p)), inputs)
 
 
 def with_window(window: Window) -> Model:
@@ -112,13 +110,15 @@ def has_window(p: Lrn) -> bool:
 
 
 FAULTS = [
-    Fault("ATTR", "the input is only copied", but(lambda p: {"beta": 0})),
-    Fault("ATTR", "alpha is ignored", but(lambda p: {"alpha": 0}), lambda p: p.k),
-    Fault("ATTR", "alpha is not divided by the window's size", but(lambda p: {"alpha": p.alpha * p.divisor})),
-    Fault("ATTR", "within, alpha is divided by ls alone", but(lambda p: {"alpha": p.alpha * p.divisor / p.ls})),
+    Fault("ATTR", "the input is only copied", with_options(lambda p: {"beta": 0})),
+    Fault("ATTR", "alpha is ignored", with_options(lambda p: {"alpha": 0}), lambda p: p.k),
+    Fault("ATTR", "alpha is not divided by the window's size", with_options(lambda p: {"alpha": p.alpha * p.divisor})),
+    Fault(
+        "ATTR", "within, alpha is divided by ls alone", with_options(lambda p: {"alpha": p.alpha * p.divisor / p.ls})
+    ),
     Fault("ATTR", "the divisor shrinks at the borders", Model(window=shrinking_divisor)),
-    Fault("ATTR", "beta is fixed at 0.75", but(lambda p: {"beta": 0.75})),
-    Fault("ATTR", "k is fixed at 1", but(lambda p: {"k": 1})),
+    Fault("ATTR", "beta is fixed at 0.75", with_options(lambda p: {"beta": 0.75})),
+    Fault("ATTR", "k is fixed at 1", with_options(lambda p: {"k": 1})),
     Fault("ATTR", "magnitudes are summed, not squares", Model(square=lambda p, x: np.abs(x))),
     Fault("ATTR", "the gradient lacks its second term", Model(mirrored=lambda p, x, *_: 0 * x), is_backward),
     Fault("WINDOW", "the window is shifted by one", reaching(-1, 1)),

@@ -1,7 +1,5 @@
 """How far a correct LSTM may lie from the reference: what a `BoundedCell` finds, widened near chaos."""
 
-from functools import partial
-
 import numpy as np
 
 from nnbench.drivers.expected import Expected
@@ -34,7 +32,7 @@ def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Arra
     return max(1, min((used / SHADOW_SHARE) ** 4, 20 * used))
 
 
-def expected(problem: Lstm, inputs: Arrays, loaded: bool = False) -> dict[str, Expected]:
+def expected(problem: Lstm, inputs: Arrays, loaded: bool) -> dict[str, Expected]:
     # A variance that overflowed may have become NaN; either way the bound says nothing.
     results = {
         name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
@@ -47,6 +45,3 @@ def expected(problem: Lstm, inputs: Arrays, loaded: bool = False) -> dict[str, E
             value[np.isinf(bound) & ~np.isfinite(value)] = 0
     factor = widening(problem, inputs, results)
     return {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}
-
-
-expected_if_loaded = partial(expected, loaded=True)

@@ -20,7 +20,7 @@ def run_chunks(problem: Lstm, inputs: Arrays, link: int, run: Run) -> Arrays:
         given = inputs | state | {"src": inputs["src"][start:stop]}
         if "lens" in inputs:
             given["lens"] = np.clip(lens - start, 0, stop - start)
-        piece = with_states(problem, given).but(t=stop - start, rev_out="time", empty_state="keep")
+        piece = with_states(problem, given).replace(t=stop - start, rev_out="time", empty_state="keep")
         outputs = run((link, start), piece, given)
         pieces[start], state = outputs["dst"], {"h0": outputs["hn"], "c0": outputs["cn"]}
     dst = np.concatenate([pieces[start] for start, _ in cuts])
@@ -35,7 +35,7 @@ def with_states(problem: Lstm, inputs: Arrays) -> Lstm:
     """One plain call, which takes the states that `inputs` has and hands on its own."""
     optional = tuple(name for name in OPTIONAL if name in problem.with_ or name in inputs)
     outputs = ("dst", "hn", "cn", "scratch")[: 3 + ("scratch" in problem.out)]
-    return problem.but(chain=1, chunks=1, with_=optional, out=outputs)
+    return problem.replace(chain=1, chunks=1, with_=optional, out=outputs)
 
 
 def run_calls(problem: Lstm, inputs: Arrays, run: Run) -> Arrays:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.fills import Dice, landmarks, signed, uniform
+from nnbench.drivers.fills import Seeds, landmarks, signed, uniform
 from nnbench.drivers.lstm.activations import BOUNDED, FRACTIONS
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
 from nnbench.tensors.arrays import Array, Arrays, convert
@@ -247,12 +247,12 @@ def has_one_last_step(problem: Lstm) -> bool:
     return single and "src" in problem.inputs and problem.t > 0
 
 
-def generate(problem: Lstm, fill: str, dice: Dice) -> Iterator[Arrays]:
-    rng = dice.fresh(fill)
+def generate(problem: Lstm, fill: str, seeds: Seeds) -> Iterator[Arrays]:
+    rng = seeds.fresh(fill)
     if fill == "special":
         yield changing_inputs(problem, fill, rng) | all_weights(problem, rng, special=True)
         return
-    inputs = changing_inputs(problem, fill, rng) | dice.fixed(partial(all_weights, problem))
+    inputs = changing_inputs(problem, fill, rng) | seeds.fixed(partial(all_weights, problem))
     yield inputs
     if fill == "sharp" and not problem.is_tame and has_one_last_step(problem):
         yield ending_loudly(problem, inputs)

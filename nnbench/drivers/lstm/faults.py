@@ -18,7 +18,6 @@ from nnbench.ref.lstm import lstm as reference
 from nnbench.ref.lstm import mirrored
 from nnbench.tensors.arrays import Array, Arrays
 
-BATCH_AXIS = "row"
 CHOICES: dict[str, tuple[Any, ...]] = {
     "gates": ("ifzo", "iofz", "ifoz"),
     "dir": ("fwd", "rev"),
@@ -42,16 +41,16 @@ def probes(problem: Lstm, rng: Generator) -> Iterator[Probe]:
 
 
 def conventions(problem: Lstm) -> Iterator[Lstm]:
-    yield from (problem.but(**{key: value}) for key, values in CHOICES.items() for value in values)
-    yield from (problem.but(gates="".join(order)) for order in permutations("ifzo"))
+    yield from (problem.replace(**{key: value}) for key, values in CHOICES.items() for value in values)
+    yield from (problem.replace(gates="".join(order)) for order in permutations("ifzo"))
 
 
-def but(**changes: Any) -> Compute:
-    return lambda p, inputs: reference(p.but(**changes), inputs)
+def with_options(**changes: Any) -> Compute:
+    return lambda p, inputs: reference(p.replace(**changes), inputs)
 
 
 def swapping(a: str, b: str) -> Compute:
-    return lambda p, inputs: reference(p.but(gates=p.gates.translate(str.maketrans(a + b, b + a))), inputs)
+    return lambda p, inputs: reference(p.replace(gates=p.gates.translate(str.maketrans(a + b, b + a))), inputs)
 
 
 def editing(pattern: str, edit: Callable[[Lstm, Array], Array]) -> Compute:
@@ -149,7 +148,9 @@ FAULTS = [
     Fault("ORDER", "the peepholes f and o are swapped", editing("peep.", lambda p, x: x[:, [0, 2, 1]]), has("peep")),
     Fault("ORDER", "W and R are swapped", w_and_r_swapped, lambda p: has_products(p) and p.slc == p.sic),
     Fault("ORDER", "the directions of dst are swapped", after("dst", lambda p, x: x[:, :, ::-1]), gives("dst")),
-    Fault("ORDER", "G and Q are swapped", lambda p, x: but(act=(p.act[0], p.act[2], p.act[1], *p.act[3:]))(p, x)),
+    Fault(
+        "ORDER", "G and Q are swapped", lambda p, x: with_options(act=(p.act[0], p.act[2], p.act[1], *p.act[3:]))(p, x)
+    ),
     Fault("ORDER", "the layers of hn are in reverse order", after("hn", lambda p, x: x[::-1]), gives("hn")),
     Fault("ATTR", "the bias is ignored", zeroing("b."), has("bias")),
     Fault("ATTR", "the last layer has no bias", zeroing("bL"), lambda p: has("bias")(p) and p.l > 1),
@@ -158,20 +159,23 @@ FAULTS = [
     Fault("ATTR", "the input gate has no peephole", zeroing("peep.", lambda p: np.s_[:, 0]), has("peep")),
     cell("ATTR", "the output gate's peephole sees the old cell", cells.OldCellAtOutputGate, has("peep")),
     Fault("ATTR", "the projection's bias is ignored", zeroing("projb."), has("projb")),
-    Fault("ATTR", "clip is ignored", but(clip=0), lambda p: p.clip),
-    Fault("ATTR", "clip skips the output gate", but(clip_gates="ifz"), lambda p: p.clip),
+    Fault("ATTR", "clip is ignored", with_options(clip=0), lambda p: p.clip),
+    Fault("ATTR", "clip skips the output gate", with_options(clip_gates="ifz"), lambda p: p.clip),
     cell("ATTR", "clip limits the cell too", cells.ClippedCell, lambda p: p.clip),
-    Fault("ATTR", "the cell's clip is ignored", but(cell_clip=0), lambda p: p.cell_clip),
-    Fault("ATTR", "the projection's clip is ignored", but(proj_clip=0), lambda p: p.proj_clip),
+    Fault("ATTR", "the cell's clip is ignored", with_options(cell_clip=0), lambda p: p.cell_clip),
+    Fault("ATTR", "the projection's clip is ignored", with_options(proj_clip=0), lambda p: p.proj_clip),
     cell("ATTR", "clips have no lower limit", cells.ClippedFromAbove, lambda p: p.cell_clip or p.proj_clip),
     Fault(
-        "ATTR", "the gates are not coupled", but(couple="none"), lambda p: p.couple != "none" and "scratch" not in p.out
+        "ATTR",
+        "the gates are not coupled",
+        with_options(couple="none"),
+        lambda p: p.couple != "none" and "scratch" not in p.out,
     ),
-    Fault("ATTR", "the activations are the usual ones", but(act=USUAL), lambda p: p.act != USUAL),
+    Fault("ATTR", "the activations are the usual ones", with_options(act=USUAL), lambda p: p.act != USUAL),
     Fault(
         "ATTR",
         "both directions have the first's activations",
-        lambda p, x: but(act=p.act[:3])(p, x),
+        lambda p, x: with_options(act=p.act[:3])(p, x),
         lambda p: len(p.act) > 3,
     ),
     Fault("ATTR", "the norm's gain is ignored", editing("ln.", lambda p, x: np.ones_like(x)), has("ln")),
@@ -180,7 +184,7 @@ FAULTS = [
     cell("ATTR", "the variance is divided by H - 1", cells.SampleVariance, has("ln")),
     cell("ATTR", "the norm's epsilon is 1e-5", cells.LargeEpsilon, has("ln")),
     Fault("SEQ", "time is reversed", time_reversed, is_whole),
-    Fault("SEQ", "a reverse result is stored by step", but(rev_out="step"), lambda p: p.dir != "fwd"),
+    Fault("SEQ", "a reverse result is stored by step", with_options(rev_out="step"), lambda p: p.dir != "fwd"),
     Fault("SEQ", "the lengths are ignored", editing("lens", lambda p, x: np.full_like(x, p.t)), has("lens")),
     Fault("SEQ", "the lengths are taken as sorted", editing("lens", lambda p, x: np.sort(x)[::-1]), has("lens")),
     Fault("SEQ", "a reverse pass starts at step T", reverse_from_the_end, lambda p: has("lens")(p) and p.dir == "rev"),
@@ -196,7 +200,7 @@ FAULTS = [
     Fault(
         "EMPTY",
         "a row of length 0 gets the other final state",
-        lambda p, x: but(empty_state={"keep": "zero", "zero": "keep"}[p.empty_state])(p, x),
+        lambda p, x: with_options(empty_state={"keep": "zero", "zero": "keep"}[p.empty_state])(p, x),
         has("lens"),
     ),
     Fault("INIT", "h0 is ignored", zeroing("h0"), has("h0")),

@@ -46,5 +46,5 @@ def staged(problem: Lstm, staging: Staging, name: str, order: Dims = ()) -> Arra
     """A sequence or a state, for a library that wants them all: zeros stand in for one that the problem lacks."""
     if name in staging.tensors:
         return staging.dense(name, order)
-    spec = problem.but(with_=(*problem.with_, "h0", "c0"), out=("dst", "hn", "cn")).tensors[name]
+    spec = problem.replace(with_=(*problem.with_, "h0", "c0"), out=("dst", "hn", "cn")).tensors[name]
     return aligned_zeros(spec.dims, spec.type, order)

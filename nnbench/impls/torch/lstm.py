@@ -102,7 +102,9 @@ def on_cpu(problem: Lstm, cells: Cells) -> Network:
     native = native_types(problem)
     if problem.dt in ("f32", *native):
         return by_layers(problem, cells) if native else at_once(problem, cells, "lens" in problem.with_)
-    wide = on_cpu(problem.but(dt="f32"), {place: [weight.float() for weight in cell] for place, cell in cells.items()})
+    wide = on_cpu(
+        problem.replace(dt="f32"), {place: [weight.float() for weight in cell] for place, cell in cells.items()}
+    )
 
     def network(sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
         *batch_sizes, start = rest

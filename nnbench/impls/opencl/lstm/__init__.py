@@ -30,7 +30,7 @@ def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
     if not p.mb:
         return call
     if p.part == "gemm":  # the gates leave in the order in which they are stored
-        VectorLayer(Layer(call, p.but(gates="ifzo"), 0, src, dst)).run_gemm()
+        VectorLayer(Layer(call, p.replace(gates="ifzo"), 0, src, dst)).run_gemm()
         return call
     if p.part == "elt":
         VectorLayer(Layer(call, p, 0, src, dst)).run_elt()

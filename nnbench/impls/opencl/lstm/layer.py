@@ -96,7 +96,7 @@ class Layer:
         return "proj" in self.problem.with_
 
     def rows(self, first: int, end: int) -> Self:
-        problem, src, dst = self.problem.but(mb=end - first), self.src.from_row(first), self.dst.from_row(first)
+        problem, src, dst = self.problem.replace(mb=end - first), self.src.from_row(first), self.dst.from_row(first)
         return replace(self, problem=problem, src=src, dst=dst, first_row=self.first_row + first)
 
     def state(self, name: str) -> View:

@@ -62,17 +62,17 @@ def draw(rng: Random, elements: int) -> Lstm:
         | rarely(0.1, "chunks", 2, 3),
     )
     if rng.random() < 0.02 and problem.sic == dic:  # errors add up along a sequence
-        return problem.but(l=1, t=rng.choice((50, 100, 257, 1000)), mb=min(problem.mb, 3))
+        return problem.replace(l=1, t=rng.choice((50, 100, 257, 1000)), mb=min(problem.mb, 3))
     if rng.random() < 0.06:
         basic = tuple(name for name in optional if name in ("bias", "h0", "c0"))
-        return problem.but(part=rng.choice(("gemm", "elt")), with_=basic, l=1, t=1, sic=dhc, dic=dhc, dir="fwd")
+        return problem.replace(part=rng.choice(("gemm", "elt")), with_=basic, l=1, t=1, sic=dhc, dic=dhc, dir="fwd")
     return problem
 
 
 def simpler(problem: Lstm) -> Iterator[Lstm]:
     for tied in ("sic", "slc", "dhc", "dic"), ("sic", "dhc", "dic"), ("sic", "dic"), *((key,) for key in SIZES):
         for size in smaller(min(getattr(problem, key) for key in tied)):
-            yield problem.but(**dict.fromkeys(tied, size))
+            yield problem.replace(**dict.fromkeys(tied, size))
     for extra in set(problem.with_) - set(Lstm.with_):
-        fewer = problem.but(with_=tuple(name for name in problem.with_ if name != extra))
-        yield fewer.but(sic=problem.dhc, dic=problem.dhc) if extra == "proj" else fewer
+        fewer = problem.replace(with_=tuple(name for name in problem.with_ if name != extra))
+        yield fewer.replace(sic=problem.dhc, dic=problem.dhc) if extra == "proj" else fewer

@@ -11,7 +11,7 @@ from nnbench.tensors.types import FLOATS
 
 def reshaped(problem: Lrn, dims: Dims) -> Lrn:
     spatial = (None,) * (5 - len(dims)) + dims[2:]
-    return problem.but(**dict(zip(("mb", "ic", "id", "ih", "iw"), dims[:2] + spatial, strict=True)))
+    return problem.replace(**dict(zip(("mb", "ic", "id", "ih", "iw"), dims[:2] + spatial, strict=True)))
 
 
 def draw(rng: Random, elements: int) -> Lrn:
@@ -35,5 +35,5 @@ def simpler(problem: Lrn) -> Iterator[Lrn]:
     yield from (reshaped(problem, dims) for dims in smaller_dims(problem.dims))
     if len(problem.dims) > 2:
         yield reshaped(problem, problem.dims[:2] + problem.dims[3:])
-    yield from (problem.but(**{key: getattr(Lrn, key)}) for key in PARAMETERS if key != "ls" or problem.ls > Lrn.ls)
-    yield from (problem.but(ls=ls) for ls in smaller(problem.ls))
+    yield from (problem.replace(**{key: getattr(Lrn, key)}) for key in PARAMETERS if key != "ls" or problem.ls > Lrn.ls)
+    yield from (problem.replace(ls=ls) for ls in smaller(problem.ls))

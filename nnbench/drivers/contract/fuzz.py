@@ -35,10 +35,10 @@ def draw(rng: Random, elements: int) -> Contract:
 
 
 def simpler(problem: Contract) -> Iterator[Contract]:
-    yield from (problem.but(dims=dims) for dims in smaller_dims(problem.dims))
+    yield from (problem.replace(dims=dims) for dims in smaller_dims(problem.dims))
     for gone in range(len(problem.dims) if len(problem.dims) > 1 else 0):
         if problem.dims[gone] == 1:
             sizes = {
                 key: (values := getattr(problem, key))[:gone] + values[gone + 1 :] for key in ("dims", "spad", "dpad")
             }
-            yield problem.but(axes=tuple(axis - (axis > gone) for axis in problem.axes if axis != gone), **sizes)
+            yield problem.replace(axes=tuple(axis - (axis > gone) for axis in problem.axes if axis != gone), **sizes)

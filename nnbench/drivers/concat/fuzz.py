@@ -33,21 +33,21 @@ def draw(rng: Random, elements: int) -> Concat:
 
 
 def simpler(problem: Concat) -> Iterator[Concat]:
-    problem, axis = problem.but(dst_dims=None), problem.axis
+    problem, axis = problem.replace(dst_dims=None), problem.axis
     widths = [shape[axis] for shape in problem.shapes]
     subsets = [list(range(count)) for count in smaller(len(widths))]
     for kept in subsets + [[n for n in range(len(widths)) if n != gone] for gone in range(min(8, len(widths) - 1))]:
-        yield problem.but(
+        yield problem.replace(
             shapes=tuple(problem.shapes[n] for n in kept),
             stag=problem.stag if len(problem.stag) == 1 else tuple(problem.stag[n] for n in kept),
             attr_scales=tuple((kept.index(n), scale) for n, scale in problem.attr_scales if n in kept),
         )
     for dims in smaller_dims(shapes_of(problem.dims, axis, [1])[0]):
-        yield problem.but(shapes=shapes_of(dims, axis, widths))
+        yield problem.replace(shapes=shapes_of(dims, axis, widths))
     for narrower in (
         *([min(width, most) for width in widths] for most in smaller(max(widths))),
         *smaller_dims(tuple(widths)),
     ):
-        yield problem.but(shapes=shapes_of(problem.dims, axis, list(narrower)))
+        yield problem.replace(shapes=shapes_of(problem.dims, axis, list(narrower)))
     if axis < len(problem.dims) - 1:
-        yield problem.but(shapes=tuple(shape[:-1] for shape in problem.shapes))
+        yield problem.replace(shapes=tuple(shape[:-1] for shape in problem.shapes))
