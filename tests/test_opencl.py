@@ -62,11 +62,11 @@ def test_hundreds_of_sources():
     assert_all_pass("--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300)), "opencl")
 
 
-def under_oclgrind(*arguments):
+def under_oclgrind(*arguments, limits=()):
     """Oclgrind's device is a GPU, so the kernels take the form for groups. It reports on the standard error."""
     if not shutil.which("oclgrind"):
         pytest.skip("Oclgrind is not installed")
-    command = ["oclgrind", "--data-races", sys.executable, "-m", "nnbench", "--fill=random", "--engine=gpu"]
+    command = ["oclgrind", "--data-races", *limits, sys.executable, "-m", "nnbench", "--fill=random"]
     return subprocess.run([*command, *arguments], capture_output=True, text=True)
 
 
@@ -75,6 +75,14 @@ def test_oclgrind_finds_nothing_in_our_kernels():
     result = under_oclgrind("--impl=opencl", "--fail-on=skipped", *batch)
     findings = [line for line in result.stderr.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)]
     assert (result.returncode, findings) == (0, [])
+
+
+@pytest.mark.parametrize(("group", "local_bytes"), [(128, 32768), (32, 4096)])
+def test_our_kernels_keep_to_a_small_devices_limits(group, local_bytes):
+    batch = " --reset ".join(PATTERNS[name] for name in ("pixels", "planes", "converted rows", "lines", "columns"))
+    limits = "--max-wgsize", str(group), "--local-mem-size", str(local_bytes)
+    result = under_oclgrind("--impl=opencl", "--fail-on=skipped", *batch.split(), limits=limits)
+    assert result.returncode == 0, result.stdout
 
 
 def test_oclgrind_finds_a_planted_race(tmp_path):

@@ -66,3 +66,24 @@ def test_every_primitive_has_a_header_and_includes_are_found(tmp_path):
     )
     problems = "--lstm --with=peep+lens --act=relu+elu+tanh t2sic4 --concat --attr-scales=msrc0:common:2 2x3:2x4"
     assert ["never written" in record.reason for record in api.run(problems, tmp_path / "idle.cl")] == [True, True]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_no_error(tmp_path, encoding):
+    (tmp_path / "zero.h").write_text("#define ZERO 0\n", encoding=encoding)
+    source = '#include "zero.h"\n' + LRN.read_text().replace("float sum = 0;", "float sum = ZERO;")
+    (tmp_path / "mine.cl").write_text(source, encoding=encoding, newline="\r\n")
+    (record,) = api.run("--lrn mb2ic8ih3", tmp_path / "mine.cl")
+    assert record.status == "PASSED"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("  items:", "  group: [65536, 1, 1]\n  items:", "groups of at most"),
+        ("(TENSORS) {", "(TENSORS) { volatile local float big[1 << 24]; big[get_local_id(0)] = 0;", "local memory"),
+    ],
+)
+def test_a_kernel_beyond_the_devices_limits_is_skipped(tmp_path, old, new, reason):
+    (record,) = api.run("--lrn mb2ic8ih3", edited(tmp_path, old, new))
+    assert record.status == "SKIPPED" and reason in record.reason

@@ -7,7 +7,8 @@ import pytest
 import yaml
 from helpers import nnbench
 
-from nnbench import Engine
+from nnbench import Engine, UsageError
+from nnbench.impls.opencl import open_device
 from nnbench.impls.opencl.knobs import Knobs
 from nnbench.runner import tuning
 from nnbench.runner.worker import Worker
@@ -18,7 +19,9 @@ from nnbench.tuning import Race
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
-    monkeypatch.setenv("NNBENCH_TUNING", str(path := tmp_path / "tuning.yaml"))
+    path = tmp_path / "tuning.yaml"
+    monkeypatch.setenv("NNBENCH_TUNING", str(path))
+    monkeypatch.setenv("NNBENCH_TUNING_CREATE", "1")
     return path
 
 
@@ -87,3 +90,11 @@ def test_a_bad_table_is_named(table, text):
     table.write_text(text)
     result = nnbench("--impl=opencl", "--lrn", "ic4")
     assert result.returncode == 2 and f"{table} is not a tuning table" in result.stderr
+    with pytest.raises(UsageError, match="is not a tuning table"):
+        open_device(Engine())
+
+
+def test_a_named_table_must_exist(table, monkeypatch):
+    monkeypatch.delenv("NNBENCH_TUNING_CREATE")
+    with pytest.raises(UsageError, match="there is no such file"):
+        open_device(Engine())

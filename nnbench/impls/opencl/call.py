@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import FOLDER, ClDevice
+from nnbench.impls.opencl.groups import require_kernel_fits
 from nnbench.impls.opencl.native import Sizes, enqueuer
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
@@ -21,6 +22,7 @@ from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 MOST_QUEUED = 256  # launches behind one delay; a driver's queue may be finite
 DELAY_ROUNDS = 8192  # for each launch, at first
 MOST_PATIENCE = 8
+QUICKEST_ROUND = 1e-10  # seconds; each round of the delay waits for a multiplication, which no device does so fast
 BALLAST = 256 << 20  # bytes; more than any GPU's cache
 
 
@@ -63,6 +65,7 @@ class ClCall(Call):
         self.launches: list[Launch] = []
         self.held = 0  # bytes
         self.patience = 1  # grows while the delay ends before the host has queued everything
+        self.has_clock = device.kind == "gpu"  # until its times turn out to be impossible
         self.buffers: dict[str, cl.Buffer] = {}
         starts = [0, *accumulate(round_up(tensors[name].raw.nbytes, ALIGNMENT) for name in pooled)]
         self.pool = self.allocate(starts.pop(), "the sources")
@@ -105,6 +108,7 @@ class ClCall(Call):
         if not math.prod(items):
             return
         kernel = cl.Kernel(program, name)
+        require_kernel_fits(self.device, kernel, group)
         for index, value in enumerate(arguments):
             kernel.set_arg(index, as_argument(value))
         if group:
@@ -148,7 +152,7 @@ class ClCall(Call):
             cl.enqueue_fill_buffer(self.queue, buffer, np.ones(1, np.uint32), 0, buffer.size).wait()
 
     def seconds(self, calls: int) -> float:
-        if self.device.kind == "cpu" or not self.launches:
+        if not self.has_clock or not self.launches:
             launches, start = self.eventless * calls, perf_counter()
             for enqueue in launches:
                 enqueue()
@@ -170,7 +174,8 @@ class ClCall(Call):
         NVIDIA's driver hands the launches behind it to the GPU one by one, each taking some 15 microseconds.
         """
         launches, delay, start = self.eventless * calls, self.delay, perf_counter()
-        delay.kernel.set_arg(1, np.int32(min(self.patience * DELAY_ROUNDS * (4 + len(launches)), 2**31 - 1)))
+        rounds = min(self.patience * DELAY_ROUNDS * (4 + len(launches)), 2**31 - 1)
+        delay.kernel.set_arg(1, np.int32(rounds))
         waiting, first = delay.enqueue(self.queue), self.launches[0].enqueue(self.queue)
         for enqueue in launches[1:-1]:
             enqueue()
@@ -185,5 +190,8 @@ class ClCall(Call):
         wall = perf_counter() - start
         measured: float = 1e-9 * (last.profile.end - first.profile.start)
         whole: float = 1e-9 * (last.profile.end - waiting.profile.start)
-        # Some drivers' clocks stand still, run backwards or tick in other units.
+        # Some drivers' clocks stand still, run backwards, tick in other units, or give every event a nanosecond.
+        if whole < rounds * QUICKEST_ROUND:
+            self.has_clock = False
+            return self.seconds(calls)
         return measured if measured > 0 and wall / 20 - 5e-3 < whole <= 1.05 * wall else wall

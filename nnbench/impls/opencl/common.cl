@@ -1,4 +1,4 @@
-// What every kernel sees. The host defines PTX (NVIDIA's compute capability, or 0) and ON_CPU.
+// What every kernel sees. The host defines PTX (the compute capability, or 0), ON_CPU and ON_NVIDIA.
 //
 // A `type` is one of f32 f16 bf16 s32 s8 u8, and `n` one of 1 2 4 8 16. Either may come from a define.
 // f16 and bf16 are only stored; arithmetic is in float.
@@ -9,6 +9,12 @@
 #define UNROLL _Pragma("unroll")
 #ifndef __has_builtin
 #define __has_builtin(name) 0
+#endif
+// Clang's builtins work where it compiles straight for a CPU, as in PoCL. A driver that goes through SPIR may abort.
+#if ON_CPU && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define CPU_BUILTINS 1
+#else
+#define CPU_BUILTINS 0
 #endif
 
 // Vectors of one element, so that a width can be a knob.
@@ -27,7 +33,7 @@
 #define VSTORE_(n) vstore##n
 #define AS(scalar, n, v) PASTE(as_, VECTOR(scalar, n))(v)
 #define SATURATE(scalar, n, v) PASTE(PASTE(convert_, VECTOR(scalar, n)), _sat)(v)
-#if ON_CPU && defined(__clang__)  // PoCL's library would move and convert the lanes one by one
+#if CPU_BUILTINS  // PoCL's library would move and convert the lanes one by one
 #define SCALAR_OR_VECTOR(n, name) PASTE(name, PASTE(lanes_, n))
 #define lanes_1 _scalar
 #define lanes_2 _vector
@@ -119,7 +125,7 @@ BFLOATS(1) BFLOATS(2) BFLOATS(4) BFLOATS(8) BFLOATS(16)
 #endif
 
 // The nearest whole number from least to greatest, ties to even; 0 for NaN.
-#if PTX
+#if ON_NVIDIA
 #define ROUND_WITHIN(n) \
     INLINE int##n round_within##n(float##n v, int least, int greatest) { \
         return clamp(PASTE(PASTE(convert_, int##n), _sat_rte)(v), least, greatest); \

@@ -58,7 +58,7 @@ INLINE SrcVector gather(const global Src *p, Index stride) {
 
 // A CPU's own prefetcher follows only a few streams.
 INLINE void prefetch_line(const global void *p) {
-#if ON_CPU && defined(__clang__)
+#if CPU_BUILTINS
     __builtin_prefetch((const void *)(size_t)p);
 #endif
 }
@@ -79,7 +79,7 @@ INLINE SrcVector gather_at_edge(const global Src *src, Index at, Index stride, I
 #define PUT_VECTOR(type, n, v, p) \
     do { \
         union { VECTOR(STORED(type), n) all; uint4 words; } put = {v}; \
-        if (PTX && n > 4 && SIZE(type) * n == 16) put_words(put.words, p); \
+        if (!ON_CPU && n > 4 && SIZE(type) * n == 16) put_words(put.words, p); \
         else ALIGNED(type, n, p) = put.all; \
     } while (0)
 #endif
@@ -94,6 +94,12 @@ INLINE SrcVector aligned_vector(const global Src *p) {
     uint a, b;
     asm volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(a), "=r"(b) : "l"(p));
     return AS(STORED(SRC), WIDTH, (uint2)(a, b));
+#elif !ON_CPU && WIDTH > 4 && SIZE(SRC) * WIDTH == 16  // a mere cast would be folded into the load, and shifts are not
+    uint4 words = *(const global uint4 *)p;
+    ushort8 halves;
+    halves.even = convert_ushort4(words);
+    halves.odd = convert_ushort4(words >> 16);
+    return AS(STORED(SRC), WIDTH, halves);
 #else
     return ALIGNED(SRC, WIDTH, p);
 #endif
@@ -102,6 +108,9 @@ INLINE SrcVector aligned_vector(const global Src *p) {
 INLINE void put_words(uint4 v, global void *p) {
 #if PTX
     asm volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
+#else
+    ushort8 halves = as_ushort8(v);
+    *(global uint4 *)p = convert_uint4(halves.even) | convert_uint4(halves.odd) << 16;
 #endif
 }
 

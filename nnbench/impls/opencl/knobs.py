@@ -15,7 +15,7 @@ from typing import Any
 import platformdirs
 import yaml
 
-from nnbench.errors import Unavailable, complaining
+from nnbench.errors import UsageError, complaining
 
 TABLE_VERSION = 1
 HEADING = "# Written by nnbench tune. Delete this file to return to the shipped defaults.\n"
@@ -44,7 +44,10 @@ def is_rule(rule: Rule) -> bool:
 def read_table() -> dict[str, list[Rule]]:
     """The tuned rules of each kernel."""
     path = table_path()
-    if not path.is_file():
+    if not path.exists():
+        # Only `nnbench tune`, which sets the second variable, may name a table that is yet to be written.
+        if os.environ.get("NNBENCH_TUNING") and not os.environ.get("NNBENCH_TUNING_CREATE"):
+            raise UsageError(f"NNBENCH_TUNING names {path}, but there is no such file: nnbench tune writes it")
         return {}
     try:
         table = yaml.safe_load(path.read_bytes())
@@ -52,7 +55,7 @@ def read_table() -> dict[str, list[Rule]]:
             return dict(table["kernels"])
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
         pass
-    raise Unavailable(f"{path} is not a tuning table of version {TABLE_VERSION}: delete it, and run nnbench tune again")
+    raise UsageError(f"{path} is not a tuning table of version {TABLE_VERSION}: delete it, and run nnbench tune again")
 
 
 def holds(wanted: Any, fact: int | str | None) -> bool:

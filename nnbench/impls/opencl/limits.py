@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.lstm.tensor import retargeted
 from nnbench.limits import WORKING_SETS, Limits
 
@@ -30,11 +31,12 @@ def measure(device: ClDevice) -> Limits:
     handle, chunk = device.handle, CHUNK[device.kind]
     lanes, units = handle.native_vector_width_float if device.kind == "cpu" else 1, handle.max_compute_units
     defines = {"LANES": lanes, "CHAINS": CHAINS}
+    shapes = [(fitted_group(device, group), vectors) for group, vectors in SHAPES[device.kind]]
     programs = {
         (group, vectors): device.program(
             Path(__file__).with_suffix(".cl"), defines | {"GROUP": group, "VECTORS": vectors}
         )
-        for group, vectors in SHAPES[device.kind]
+        for group, vectors in shapes
     }
     (group, _), program = next(iter(programs.items()))
     sizes = [size for size in WORKING_SETS if size <= handle.max_mem_alloc_size]

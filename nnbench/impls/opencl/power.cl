@@ -18,6 +18,9 @@ INLINE Powers reciprocal(Powers x) {
     UNROLL for (int j = 0; j < POWER_WIDTH; j++) asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v.lane[j]));
     return v.all;
 }
+#elif ON_NVIDIA  // where the native functions are the same instructions; elsewhere their accuracy is unknown
+INLINE Powers power(Powers x, float p) { return native_exp2(p * native_log2(x)); }
+INLINE Powers reciprocal(Powers x) { return native_recip(x); }
 #else
 // The polynomials are minimax fits, each good to 1e-7.
 INLINE Powers binary_logarithm(Powers x) {

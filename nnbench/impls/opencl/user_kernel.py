@@ -14,8 +14,11 @@ import yaml
 from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable, Unsupported, suggestion
+from nnbench.impls.opencl.caches import repair_caches
 from nnbench.impls.opencl.call import ClCall
-from nnbench.impls.opencl.device import ClDevice, expand_includes, open_device
+from nnbench.impls.opencl.device import ClDevice, expand_includes, read_text
+from nnbench.impls.opencl.groups import require_group_fits
+from nnbench.impls.opencl.opening import open_device
 from nnbench.impls.opencl.user_header import Numbers, constants, header
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.tensor import Tensors
@@ -89,10 +92,13 @@ def decline_unless(supports: dict[str, Allowed | list[Allowed]], problem: Proble
 def prepare(source: str, description: Description, problem: Problem, tensors: Tensors, device: ClDevice) -> ClCall:
     decline_unless(description.supports, problem)
     numbers, call = constants(problem), ClCall(device, tensors)
+    launches = description.launches or [description]
+    for launch in launches:  # before the build, which some drivers refuse for a required size beyond their limit
+        require_group_fits(device, tuple(size_of(size, numbers) for size in launch.group))
     program = device.build(header(problem) + source)
     buffers = call.buffers | {name: call.scratch(size_of(size, numbers)) for name, size in description.scratch.items()}
     kernels = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
-    for launch in description.launches or [description]:
+    for launch in launches:
         name, names = launch.kernel or problem.driver, list(buffers) if launch.args is None else launch.args
         if name not in kernels:
             raise DescriptionError(f"the file has no kernel {name}{suggestion(name, kernels)}")
@@ -136,7 +142,7 @@ def read_descriptions(path: Path, text: str) -> dict[str, Description]:
 
 def load(path: Path) -> SimpleNamespace:
     """An implementation, as a module would be."""
-    descriptions = read_descriptions(path, path.read_text(errors="replace"))
+    descriptions = read_descriptions(path, read_text(path))
     source = expand_includes(path)
     functions = {name: partial(prepare, source, description) for name, description in descriptions.items()}
-    return SimpleNamespace(open_device=open_device, **functions)
+    return SimpleNamespace(open_device=open_device, repair_caches=repair_caches, **functions)

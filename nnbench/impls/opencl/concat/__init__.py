@@ -6,9 +6,11 @@ from nnbench.impls.opencl.concat.copy import Copy, Part
 from nnbench.impls.opencl.concat.lines import copy_lines
 from nnbench.impls.opencl.concat.rows import copy_rows
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.groups import retry_in_smaller_groups
 from nnbench.tensors.tensor import Tensors
 
 
+@retry_in_smaller_groups
 def concat(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
     names, dst = list(problem.inputs), tensors["dst"]
     call = ClCall(device, tensors, pooled=names)

@@ -14,11 +14,13 @@ import pyopencl as cl
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy, Part
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import divisor
 from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import Layout, ceil_div
 
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
+BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
 LAUNCH_BYTES = 4 << 20  # are copied in about the time of a launch
 LONG = 16  # elements that make a line worth its entry, or a stride too wide to matter to coalescing
@@ -109,6 +111,11 @@ def launch_lines(call: ClCall, copy: Copy) -> None:
     knobs = call.device.knobs("concat_lines", size=copy.element_size, **facts)
     if knobs["GROUP"] > 1 and knobs["LINES"] * knobs["SPAN"] * copy.element_size > MOST_TILE_BYTES:
         raise Unsupported("the tile does not fit in local memory")
+    if knobs["GROUP"] > 1:
+        knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
+        knobs["LINES"] = min(knobs["LINES"], knobs["GROUP"])
+        while knobs["LINES"] * (knobs["SPAN"] * copy.element_size + BANK_BYTES) > call.device.local_bytes:
+            knobs["SPAN"] //= 2
     across, spans = ceil_div(len(table), knobs["LINES"]), ceil_div(along.extent, knobs["SPAN"])
     zeros = [call.constant(np.zeros(knobs["LINES"], DTYPES[copy.sdt]))] if knobs["GROUP"] == 1 else []
     indexing, dst_steps = copy.indexing, (along.strides[-1], batch.strides[-1])

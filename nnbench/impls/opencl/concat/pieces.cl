@@ -7,7 +7,7 @@
 #define LONG_MOVE 16
 #endif
 
-#if PLAIN && ON_CPU && defined(__clang__)
+#if PLAIN && CPU_BUILTINS
 #define MOVE(n, at) __builtin_memcpy(dst + (at), src + (at), (n) * SIZE(SRC))
 #elif PLAIN
 #define MOVE(n, at) for (Index j = (at); j < (at) + (n); j++) dst[j] = src[j]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import divisor, real_terms
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
@@ -67,7 +68,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
         for begin, end, part in zip(begins, [*begins[1:], row], parts, strict=True)
     ]
     knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
-    group = knobs["GROUP"]
+    group = knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
     plan = plan_serial(copy, row, knobs) if group == 1 else plan_groups(copy, row, segments, knobs)
     call.launch(
         call.device.program(Path(__file__).with_suffix(".cl"), copy.defines | plan.defines | {"GROUP": group}),

@@ -13,6 +13,7 @@ from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.contract.fold import Folded, fold
 from nnbench.impls.opencl.contract.plan import plan_groups, plan_serial
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.groups import fitted_group, retry_in_smaller_groups
 from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
@@ -69,7 +70,7 @@ def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -
     device, src = call.device, call.tensors["src"]
     facts = {"elements": src.layout.size, "size": src.dtype.itemsize, "rows": folded.rows, "length": problem.length}
     knobs = device.knobs("contract", odd=problem.length % 2, **facts)
-    group = knobs["GROUP"]
+    group = knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     plan = plan_serial(folded, knobs, device) if group == 1 else plan_groups(folded, src.dtype.itemsize, knobs, device)
     indexing = Indexing(src.layout.size, folded.result.size)
     program = device.program(Path(__file__).with_name("reduce.cl"), algebra(problem) | indexing.defines | plan.defines)
@@ -89,6 +90,7 @@ def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -
         call.launch(program, "combine", (items,), (group,), *outputs, indexing.struct(plan.last_team.struct(group)))
 
 
+@retry_in_smaller_groups
 def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
     call, layout = ClCall(device, tensors), problem.dst_layout_by_source_axes
     if not math.prod(layout.dims):

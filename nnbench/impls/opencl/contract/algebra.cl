@@ -87,7 +87,7 @@ INLINE DstVector finish(Slot total, Index count, Norm norm) {
     if (count != 1) value /= (float)count;
 #if NORM
     value = (value < norm.floor ? norm.floor : value) + norm.addend;
-    if (NORM == 2 && norm.root != 1.0f) value = PTX ? native_sqrt(value) : sqrt(value);  // NVIDIA's is good to an ulp
+    if (NORM == 2 && norm.root != 1.0f) value = ON_NVIDIA ? native_sqrt(value) : sqrt(value);  // good to an ulp
     if (NORM == 3 && norm.root != 1.0f) {
         union { Powers all; VECTOR(float, RESULTS) first; } root = {(Powers)(value)};
         root.all = power(root.all, norm.root);

@@ -6,6 +6,7 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.groups import retry_in_smaller_groups
 from nnbench.impls.opencl.lrn.box import launch_box
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.impls.opencl.lrn.walk import launch_walk
@@ -23,6 +24,7 @@ def launch(task: Task, layout: Layout) -> bool:
     return keeps_padding_zero(task.problem, layout) and (launch_walk(task, layout) or launch_box(task, layout))
 
 
+@retry_in_smaller_groups
 def lrn(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
     call, layout = ClCall(device, tensors), tensors["src"].layout
     buffers = [call.buffers[name] for name in problem.tensors]

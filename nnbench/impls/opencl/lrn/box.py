@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import Indexing, divisor
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.tensors.layout import Layout, Term, ceil_div
@@ -22,6 +23,7 @@ def launch_box(task: Task, layout: Layout) -> bool:
     rows = terms.pop(0) if slides else Term(0, 1, 1, layout.size)
     crosses = [*[Term(0, 1, 1, 1)] * (2 - len(terms)), *terms]
     knobs = call.device.knobs("lrn_box", elements=layout.size, taps=problem.divisor, backward=problem.backward)
+    knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
     if knobs["GROUP"] > 1:  # whose items take aligned vectors, and work on all their ROWS, used or not
         knobs["WIDTH"] = math.gcd(knobs["WIDTH"], rows.stride, *(term.stride for term in terms))
         knobs["ROWS"] = knobs["ROWS"] if slides else 1

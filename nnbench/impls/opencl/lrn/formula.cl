@@ -12,7 +12,7 @@ typedef struct { Floats values, reciprocal; } Scaled;
 
 INLINE Scaled scaled(Floats values, Floats squares, Formula formula) {
     Floats omega = formula.k + formula.scale * squares;
-#if PTX  // whose reciprocal is good to two ulps, and a fifth of the instructions of a division
+#if ON_NVIDIA  // whose reciprocal is good to two ulps, and a fifth of the instructions of a division
     return (Scaled){values * power(omega, formula.exponent), reciprocal(omega)};
 #else
     if (formula.exponent != -0.75f || formula.k < FLT_MIN)

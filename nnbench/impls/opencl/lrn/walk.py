@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import WARP, Indexing, divisor, power_of_two_from
 from nnbench.impls.opencl.knobs import Facts, Values
 from nnbench.impls.opencl.lrn.task import Task
@@ -64,6 +65,7 @@ def across_channels(task: Task, layout: Layout, facts: Facts) -> tuple[Route, Va
     order = "blocks" if block > 1 else "channels" if outer.stride == 1 and channels >= 8 else "pixels"
     facts = facts | {"order": order, "channels": channels, "stride": outer.stride, "odd": outer.stride % 2}
     knobs = task.call.device.knobs("lrn_walk", **facts)
+    knobs["GROUP"] = fitted_group(task.call.device, knobs["GROUP"])
     along = max(knobs["WIDTH"], 4 if reach <= 4 else 8)
     if order == "pixels":
         return through_pixels(outer, knobs), knobs
@@ -77,6 +79,9 @@ def within_channel(task: Task, layout: Layout, facts: Facts) -> tuple[Route, Val
     rows, pixels = terms
     knobs = task.call.device.knobs("lrn_beside", stride=pixels.stride, **facts)
     width = math.gcd(knobs["WIDTH"], pixels.stride)
+    # A smaller group takes fewer channels and as many pixels, or it would be mostly halo.
+    group = fitted_group(task.call.device, knobs["GROUP"])
+    knobs |= {"GROUP": group, "ACROSS": max(1, knobs["ACROSS"] * group // knobs["GROUP"])}
     across = min(knobs["ACROSS"], power_of_two_from(pixels.stride // width))
     halo = sum(task.problem.reach) if task.problem.backward else max(task.problem.reach)
     tile = knobs["GROUP"] // across - 2 * halo
