@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from nnbench.errors import UsageError, complaining
 
@@ -39,7 +40,12 @@ def check_not_input(flag: str, path: Path, inputs: Iterable[Path]) -> None:
         raise UsageError(f"{flag}={path}: that is one of the files to read; name a new one")
 
 
-def add_file(wanted: Path, write: Callable[[Path], object]) -> Path:
+class Added(NamedTuple):
+    path: Path
+    is_new: bool  # if not, a file with the same content was there
+
+
+def add_file(wanted: Path, write: Callable[[Path], object]) -> Added:
     """Have `write` make a file, and give it that name. If another file has the name, the new one gets a number."""
     draft = wanted.with_name(f".nnbench-{os.urandom(8).hex()}.tmp")
     with complaining("write", wanted):
@@ -49,9 +55,9 @@ def add_file(wanted: Path, write: Callable[[Path], object]) -> Path:
             numbers = count(2)
             while not claim_name(place):
                 if filecmp.cmp(draft, place, shallow=False):
-                    return place
+                    return Added(place, is_new=False)
                 place = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
-            return draft.replace(place)
+            return Added(draft.replace(place), is_new=True)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -60,7 +60,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     impl_digest: str = ""  # of `files`
     data_digest: str = ""
     files: tuple[str, ...] = ()  # those that the implementation is made of
-    dumps: tuple[str, ...] = ()  # one for each set of inputs; `dump` is among them
+    dumps: tuple[str, ...] = ()  # one for each set of inputs; `dump` is the first
 
     # The run that it is part of. With these, a report shows whether it is whole, even after a kill.
     run: str = ""  # a digest of the problems and options, the same in every shard; empty if it is not known

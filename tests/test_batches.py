@@ -119,7 +119,7 @@ def test_an_lstm_hands_its_state_to_a_concat(impl, tmp_path):
     def dumped(folder, *words):
         run = nnbench(f"--impl={impl}", f"--dump={tmp_path / folder}", *words)
         assert run.returncode == 0, run.stdout + run.stderr
-        [path] = (tmp_path / folder).iterdir()
+        path = min((tmp_path / folder).iterdir())
         with np.load(path) as arrays:
             return dict(arrays)
 

@@ -135,6 +135,12 @@ def test_report_and_compare_want_every_shard_once():
     assert command("compare", "1of2.jsonl", "1of2.jsonl").returncode == 1
 
 
+def test_a_merge_that_lacks_a_file_leaves_no_green_report():
+    nnbench.check(["--impl=numpy", *P, "--report=run.jsonl", *REPORTS])
+    assert command("report", "run.jsonl", "absent.jsonl", *REPORTS).returncode == 2
+    assert formats_that_fail() == EVERY_FORMAT
+
+
 @pytest.mark.parametrize("arguments", [["--impl=bad.py", *P], ["--impl=numpy", "--lrn", "ic4"], ["--mode=L", *P]])
 def test_compare_wants_a_passing_test(arguments):
     nnbench.run([*arguments, *REJECTED, "--report=r.jsonl"])

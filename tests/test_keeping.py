@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import nnbench as command
-from reporting import REPORTS, P, folder, held_run, records  # noqa: F401
+from reporting import REPORTS, P, folder, held_run, records, write_plug_in  # noqa: F401
 
 import nnbench
 
@@ -94,3 +94,13 @@ def test_a_version_that_is_no_plain_string_costs_no_report():
     assert command("--impl=good.py", *P, *REPORTS).returncode == 0
     assert {"library": "2.1", "driver": "535"}.items() <= records()[0]["versions"].items()
     assert "library 2.1" in Path("r.md").read_text()
+
+
+def test_a_failure_leaves_its_own_dump_and_removes_no_earlier_one():
+    write_plug_in("good.py", "values = np.nan_to_num(values)")
+    (failed,) = nnbench.run(["--impl=good.py", "--dump=out", *P])
+    assert (failed.status, list(Path("out").absolute().iterdir())) == ("FAILED", [Path(failed.dump)])
+    nnbench.check(["--impl=good.py", "--dump=out", "--fill=random", *P])
+    before = contents("out")
+    nnbench.run(["--impl=good.py", "--dump=out", *P])
+    assert contents("out") == before

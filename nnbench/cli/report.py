@@ -9,6 +9,7 @@ from nnbench.cli.options import single_option, stacked
 from nnbench.drivers import all_drivers
 from nnbench.errors import UsageError, suggestion
 from nnbench.paths import is_among, user_path
+from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.files import Reports, check_report_paths
 from nnbench.report.template import Template
@@ -46,6 +47,15 @@ def tell_objections(verdict: Verdict) -> None:
             warn(objection.text)
 
 
+def merged(runs: tuple[Path, ...], verdict: Verdict) -> list[Record]:
+    """In the order of their run."""
+    records = [record for run in runs for record in read_report(run, verdict)]
+    for number, run in enumerate(runs):
+        if is_among(run, runs[:number]):  # records of release 0.1.0 would not show it
+            verdict.note_gap(f"{run} is given twice")
+    return sorted(records, key=lambda record: record.index)
+
+
 @click.command(help=SUBCOMMANDS["report"] + " Exits 1 for a cut run, or a shard that is missing or twice there.")
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN.jsonl...")
 @report_options
@@ -53,19 +63,15 @@ def command(
     runs: tuple[Path, ...], report_paths: tuple[Path, ...], baseline: str | None, template: str | None, verbose: bool
 ) -> int:
     check_report_paths(report_paths)
-    reports = Reports(report_paths, baseline, inputs=runs, all_shards=True, warn=warn)
-    verdict = reports.verdict
-    records = [record for run in runs for record in read_report(run, verdict)]
-    records.sort(key=lambda record: record.index)
-    for number, run in enumerate(runs):
-        if is_among(run, runs[:number]):  # records of release 0.1.0 would not show it
-            verdict.note_gap(f"{run} is given twice")
-    if records:
-        check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
-    console = Console("report", any(record.median_ms for record in records), verbose, baseline, make_template(template))
-    with reports:
+    lines = make_template(template)
+    with Reports(report_paths, baseline, inputs=runs, all_shards=True, warn=warn) as reports:
+        verdict = reports.verdict
+        records = merged(runs, verdict)
+        if records:
+            check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
         for record in records:
             reports.add(record)
+    console = Console("report", any(record.median_ms for record in records), verbose, baseline, lines)
     with console:
         for record in records:
             console.add(record)

@@ -17,5 +17,5 @@ def bring_home(record: Record, contents: Mapping[str, bytes], folder: str | None
     homes = {}
     for remote in record.dumps:
         write = partial(Path.write_bytes, data=contents[remote])
-        homes[remote] = str(add_file(Path(folder, Path(remote).name), write))
+        homes[remote] = str(add_file(Path(folder, Path(remote).name), write).path)
     return msgspec.structs.replace(record, dump=homes[record.dump], dumps=tuple(homes.values()))
