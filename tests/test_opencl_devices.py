@@ -164,14 +164,25 @@ def test_a_clock_whose_events_last_a_nanosecond_is_not_used(gpu, monkeypatch):
     assert all(call.seconds(1) != pytest.approx(1e-9) for _ in range(5))
 
 
-def test_limits_are_measured_within_the_group_size(gpu, monkeypatch):
-    groups = []
+@pytest.fixture
+def groups_launched(monkeypatch):
+    """Makes every kernel one that runs in groups of at most 64, and lists the sizes that are launched."""
+    sizes = []
+    query = cl.Kernel.get_work_group_info
 
-    def seconds(device, program, name, items, group, *arguments):
-        groups.append(group)
+    def get_work_group_info(kernel, name, device):
+        return 64 if name == cl.kernel_work_group_info.WORK_GROUP_SIZE else query(kernel, name, device)
+
+    def seconds(call, calls):
+        sizes.extend(launch.group[0] for launch in call.launches)
         return 1.0
 
-    monkeypatch.setattr(limits, "seconds", seconds)
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", get_work_group_info)
+    monkeypatch.setattr(ClCall, "seconds", seconds)
+    return sizes
+
+
+def test_limits_are_measured_within_each_kernels_group_size(gpu, groups_launched, monkeypatch):
     monkeypatch.setattr(limits, "WORKING_SETS", (1 << 16,))
-    limits.measure(replace(gpu, max_group_size=128, ptx=0))
-    assert max(groups) == 128
+    limits.measure(replace(gpu, compute_capability=0, ptx=0))
+    assert max(groups_launched) == 64

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
 from typing import TypeVar
 
 import pyopencl as cl
@@ -12,17 +11,14 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.indexing import WARP
 from nnbench.impls.opencl.native import Sizes
-from nnbench.tensors.tensor import Tensors
 
-Problem = TypeVar("Problem")
 Result = TypeVar("Result")
-Prepare = Callable[[Problem, Tensors, ClDevice], Result]
 
 
 class GroupTooLarge(Unsupported):
     """The device cannot run a kernel in groups of this size."""
 
-    def __init__(self, reason: str, size: int = 1) -> None:
+    def __init__(self, reason: str, size: int) -> None:
         super().__init__(reason)
         self.size = size
 
@@ -64,17 +60,12 @@ def fitted_group(device: ClDevice, wanted: int) -> int:
     return size
 
 
-def retry_in_smaller_groups(prepare: Prepare[Problem, Result]) -> Prepare[Problem, Result]:
+def with_groups_that_fit(device: ClDevice, attempt: Callable[[ClDevice], Result]) -> Result:
     """A kernel's own limit is known only once it is built. Where it is too low, the launches are planned again."""
-
-    @wraps(prepare)
-    def prepare_within_limits(problem: Problem, tensors: Tensors, device: ClDevice) -> Result:
-        while True:
-            try:
-                return prepare(problem, tensors, device)
-            except GroupTooLarge as refusal:
-                if refusal.size <= WARP:
-                    raise
-                device = replace(device, max_group_size=refusal.size // 2)
-
-    return prepare_within_limits
+    while True:
+        try:
+            return attempt(device)
+        except GroupTooLarge as refusal:
+            if refusal.size <= WARP:
+                raise
+            device = replace(device, max_group_size=refusal.size // 2)

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
 from nnbench.impls.opencl.lstm.tensor import retargeted
 from nnbench.limits import WORKING_SETS, Limits
 
@@ -28,6 +28,10 @@ def seconds(device: ClDevice, program: cl.Program, name: str, items: int, group:
 
 
 def measure(device: ClDevice) -> Limits:
+    return with_groups_that_fit(device, measure_in_groups)
+
+
+def measure_in_groups(device: ClDevice) -> Limits:
     handle, chunk = device.handle, CHUNK[device.kind]
     lanes, units = handle.native_vector_width_float if device.kind == "cpu" else 1, handle.max_compute_units
     defines = {"LANES": lanes, "CHAINS": CHAINS}

@@ -1,17 +1,18 @@
 """Concat: as a rule one launch, whatever the number of sources."""
 
+from functools import partial
+
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy, Part
 from nnbench.impls.opencl.concat.lines import copy_lines
 from nnbench.impls.opencl.concat.rows import copy_rows
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.groups import retry_in_smaller_groups
+from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.tensors.tensor import Tensors
 
 
-@retry_in_smaller_groups
-def concat(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
+def prepare(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
     names, dst = list(problem.inputs), tensors["dst"]
     call = ClCall(device, tensors, pooled=names)
     parts = [
@@ -24,3 +25,7 @@ def concat(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
         if not copy_rows(call, copy):
             copy_lines(call, copy)
     return call
+
+
+def concat(problem: Concat, tensors: Tensors, device: ClDevice) -> ClCall:
+    return with_groups_that_fit(device, partial(prepare, problem, tensors))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.contract.fold import Folded, fold
 from nnbench.impls.opencl.contract.plan import plan_groups, plan_serial
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.groups import fitted_group, retry_in_smaller_groups
+from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
 from nnbench.impls.opencl.indexing import Indexing, divisor, real_terms
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
@@ -90,8 +91,7 @@ def launch(call: ClCall, problem: Contract, folded: Folded, result: cl.Buffer) -
         call.launch(program, "combine", (items,), (group,), *outputs, indexing.struct(plan.last_team.struct(group)))
 
 
-@retry_in_smaller_groups
-def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
+def prepare(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
     call, layout = ClCall(device, tensors), problem.dst_layout_by_source_axes
     if not math.prod(layout.dims):
         return call
@@ -108,3 +108,7 @@ def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
         launch(call, problem, folded, result)
         reorder(call, problem.ddt, result, dense, dst, layout)
     return call
+
+
+def contract(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
+    return with_groups_that_fit(device, partial(prepare, problem, tensors))

@@ -1,12 +1,13 @@
 """LRN. Short windows over channels or over a plane take the kernel `walk`, and all other windows the kernel `box`."""
 
 import math
+from functools import partial
 
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.groups import retry_in_smaller_groups
+from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.impls.opencl.lrn.box import launch_box
 from nnbench.impls.opencl.lrn.task import Task
 from nnbench.impls.opencl.lrn.walk import launch_walk
@@ -24,8 +25,7 @@ def launch(task: Task, layout: Layout) -> bool:
     return keeps_padding_zero(task.problem, layout) and (launch_walk(task, layout) or launch_box(task, layout))
 
 
-@retry_in_smaller_groups
-def lrn(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
+def prepare(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
     call, layout = ClCall(device, tensors), tensors["src"].layout
     buffers = [call.buffers[name] for name in problem.tensors]
     if layout.size and not launch(Task(problem, call, buffers), layout):
@@ -37,3 +37,7 @@ def lrn(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
         launch(Task(problem, call, copies), plain)
         reorder(call, problem.dt, copies[-1], plain, buffers[-1], layout)
     return call
+
+
+def lrn(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
+    return with_groups_that_fit(device, partial(prepare, problem, tensors))
