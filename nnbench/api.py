@@ -23,12 +23,12 @@ import cloudpickle
 
 from nnbench.cli import long_forms
 from nnbench.cli.options import flags_of, parse_impl
-from nnbench.cli.plan import Plan, make_plan
+from nnbench.cli.plan import make_plan
 from nnbench.cli.run import DISPLAY_OPTIONS, command
 from nnbench.errors import UsageError
 from nnbench.record import Record
 from nnbench.report.console import result_lines
-from nnbench.runner.lanes import LocalLane
+from nnbench.runner.plan import Plan
 from nnbench.runner.worker import Worker
 from nnbench.settings import Impl
 
@@ -105,7 +105,9 @@ def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation
 def records_of(plan: Plan) -> list[Record]:
     with ExitStack() as stack:
         if plan.workers in (None, 1):
-            plan.workers, plan.lanes = 1, [LocalLane(worker := own_worker())]
+            worker = own_worker()
+            plan.workers = 1
+            plan.kept_worker = worker
             stack.push(lambda failure, *_: worker.stop() if failure and failure is not UsageError else None)
         return list(plan.start(stack, warnings.warn))
 

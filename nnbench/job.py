@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from nnbench.drivers.base import Problem
+from nnbench.outcome import Kind
 from nnbench.paths import SHIPPED
 from nnbench.plugin import Engine
-from nnbench.record import Record, Status, role_of
-from nnbench.report.migration import cause_fields
+from nnbench.record import Record, Status
 from nnbench.settings import Impl, Settings
 
 
@@ -55,21 +55,18 @@ class Job:
         timeout = self.replay.timeout or settings.timeout
         return replace(settings, seed=self.replay.seed, fills=self.replay.fills, timeout=timeout)
 
-    def settled_kind(self, status: Status) -> str:
+    def settled_record(self, index: int, impl: Impl, settings: Settings) -> Record:
+        assert self.settled
+        status, reason = self.settled
+        kind = Kind.UNSUPPORTED if status == "SKIPPED" else Kind.INVALID
         if self.before_start:
-            return "start"
-        return "unsupported" if status == "SKIPPED" else "invalid"
+            kind = Kind.BEFORE_START
+        return self.record(index, impl, settings, status=status, reason=reason, kind=kind.value, settled=True)
 
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
         return shlex.join([*self.settings_for(settings).words(), *([impl.word] if impl else []), *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
-        if impl:
-            fields.setdefault("role", role_of(impl.source))
-        if impl and self.settled:
-            fields |= {"settled": True, "kind": self.settled_kind(fields["status"])}
-        if "kind" not in fields:
-            fields |= cause_fields(fields["status"], fields.get("reason", ""))
         return Record(
             index=index,
             driver=self.driver,
@@ -77,6 +74,7 @@ class Job:
             name=self.problem.name if self.problem else "",
             repro=self.repro_line(impl, settings),
             impl=impl.name if impl else "",
+            role=impl.role if impl else "",
             host=platform.node(),
             **fields,
         )

@@ -4,8 +4,6 @@ from typing import Literal
 
 import msgspec
 
-from nnbench.settings import OWN_KERNELS, built_in_names
-
 SCHEMA = 1
 MAX_PROBLEMS = 2_000_000  # in a run
 Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
@@ -83,10 +81,3 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def is_result(self) -> bool:
         """Whether it is a verdict on a kernel."""
         return not self.settled and self.status not in ("SKIPPED", "LISTED")
-
-
-def role_of(source: str) -> str:
-    """`source` is what --impl names: a built-in implementation, or anything of the user's."""
-    if source in OWN_KERNELS:
-        return "own"
-    return "peer" if source in built_in_names() else "plug-in"

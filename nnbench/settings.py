@@ -3,11 +3,13 @@
 import pkgutil
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from nnbench.paths import PACKAGE
 from nnbench.plugin import Engine
 
+Role = Literal["own", "peer", "plug-in"]
 OWN_KERNELS = "opencl", "numba"  # the default implementations; the other built-in ones are peers
 FILLS = {
     "random": "dense and signed; mode P times this one",
@@ -35,15 +37,22 @@ class Impl(NamedTuple):
     source: str  # a name that nnbench knows, or a path as typed
     asked_for: bool = True  # if not, it may be missing on this machine
     path: str = ""  # where the worker finds its file
-    version: int = 0  # of that file
 
     @property
-    def location(self) -> str:
-        return self.path or self.source
+    def role(self) -> Role:
+        if self.path or self.source not in built_in_names():
+            return "plug-in"
+        return "own" if self.source in OWN_KERNELS else "peer"
 
     @property
-    def uses_opencl(self) -> bool:
-        return self.source == "opencl" or self.source.lower().endswith(".cl")
+    def is_stored(self) -> bool:
+        """Whether this is --impl=file, whose outputs were computed elsewhere."""
+        return self.source == "file" and not self.path
+
+    @property
+    def folder(self) -> Path:
+        """The names of a plug-in's files are relative to this."""
+        return Path(self.path).parent if self.path else Path("/")
 
     @property
     def word(self) -> str:
@@ -62,8 +71,11 @@ class Settings:
     max_ms_per_prb: float = 500.0
     fix_times_per_prb: int = 0
     cold_cache: str = "none"
-    device_kinds: frozenset[str] = frozenset()  # on which the implementations run
     gpu_lock: str = ""  # the file through which several workers share a GPU in mode P
+
+    @property
+    def plug_in_files(self) -> list[Path]:
+        return [Path(impl.path) for impl in self.impls if impl.path]
 
     def words(self) -> list[str]:
         """The options that a repro line needs, apart from --impl."""

@@ -4,10 +4,10 @@ import re
 import pytest
 from helpers import nnbench
 
+from nnbench.audit import plants as audit
+from nnbench.audit.findings import CORRECT, Finding, Subject
+from nnbench.audit.table import AuditTable
 from nnbench.drivers import all_drivers
-from nnbench.findings import CORRECT, Finding, Subject
-from nnbench.harness import audit
-from nnbench.report.audit import AuditTable
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import Settings
 

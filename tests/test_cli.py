@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import nnbench
 
-from nnbench import machine
+from nnbench import host
 
 LAUNCH = [sys.executable, "-m", "nnbench"]
 CONCAT = "--impl=numpy", "--concat"
@@ -105,9 +105,9 @@ def test_threads_stay_within_a_containers_quota(files, cores, tmp_path, monkeypa
     Path("cpu").mkdir()
     for name, text in files.items():
         Path(name).write_text(text)
-    monkeypatch.setattr(machine, "CONTROL_GROUP", tmp_path)
+    monkeypatch.setattr(host, "CONTROL_GROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert machine.usable_cores.__wrapped__() == cores
+    assert host.usable_cores.__wrapped__() == cores
 
 
 def test_an_audit_leaves_out_a_problem_beyond_memory():

@@ -5,7 +5,7 @@ import os
 import pytest
 from helpers import nnbench
 
-from nnbench import machine
+from nnbench import host
 
 CONCAT = "--impl=numba", "--concat", "2x3:2x5"
 LRN_LINE = (
@@ -37,10 +37,10 @@ def test_limits_below_the_root_control_group_count(memberships, files, tmp_path,
     for name, text in (files | {"memberships": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "CONTROL_GROUP", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIPS", tmp_path / "memberships", raising=False)
+    monkeypatch.setattr(host, "CONTROL_GROUP", tmp_path)
+    monkeypatch.setattr(host, "MEMBERSHIPS", tmp_path / "memberships", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert (machine.usable_cores.__wrapped__(), machine.available_memory()) == (3, 1 << 20)
+    assert (host.usable_cores.__wrapped__(), host.available_memory()) == (3, 1 << 20)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])

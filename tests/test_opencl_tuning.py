@@ -10,11 +10,14 @@ from helpers import nnbench
 from nnbench import Engine, UsageError
 from nnbench.impls.opencl import open_device
 from nnbench.impls.opencl.knobs import Knobs
-from nnbench.runner import tuning
+from nnbench.outcome import Kind, Outcome
 from nnbench.runner.worker import Worker
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import Settings
-from nnbench.tuning import Race
+from nnbench.tune import search
+from nnbench.tune.race import Race
+
+MISMATCH = Outcome(Kind.MISMATCH)
 
 
 @pytest.fixture
@@ -44,27 +47,47 @@ def test_a_winner_holds_for_its_device_and_its_class_of_shapes(table):
     assert rows == [2, 8, 8]
 
 
-class Scripted:
-    """A worker whose races end as a table of times says. A time of 0 is a wrong result."""
+def searched(times):
+    """A search whose races end as a table of times says. A time of 0 is a wrong result."""
 
-    def __init__(self, times):
-        self.times = times
-
-    def submit(self, task, job, settings, method, *pair):
-        if method == "save":
-            return "saved"
-        old, new = (self.times[tuple(value for *_, value in setting)] for setting in pair)
+    def race(*pair):
+        old, new = (times[tuple(value for *_, value in setting)] for setting in pair)
         changes = (("k", "A", 1), ("k", "A", 2), ("k", "B", 3), ("k", "B", 4))
-        return Race(old, new, 0.01, changes) if new else Race(refusal="mismatch", wrong=True)
+        return Race(seconds=new, best_seconds=old, noise=0.01, alternatives=changes) if new else Race(MISMATCH)
 
-    def result(self, answer, timeout):
-        return answer
+    return search.search(race, lambda *_: None)
 
 
 def test_the_search_keeps_only_what_is_right_and_clearly_faster():
-    worker = Scripted({(): 10, (1,): 8, (2,): 6, (2, 3): 0, (2, 4): 5.9})
-    outcome = tuning.tune(None, Settings(), worker, lambda *_: None)
-    assert (outcome.winner, outcome.tried, outcome.table) == ((("k", "A", 2),), 4, "saved")
+    tuned = searched({(): 10, (1,): 8, (2,): 6, (2, 3): 0, (2, 4): 5.9})
+    assert (tuned.winner, tuned.tried) == ((("k", "A", 2),), 4)
+
+
+OVERRUN = """
+import sys
+
+if "serve" in " ".join(sys.orig_argv):
+    from nnbench.impls.opencl.call import ClCall
+
+    def download(call, original=ClCall.download):
+        original(call)
+        if "dst" in call.tensors and bool(call.device.knobs.trial) == {}:
+            call.tensors["dst"].raw[-1] ^= 1
+
+    ClCall.download = download
+"""
+
+
+@pytest.mark.parametrize("in_candidates", [False, True])
+def test_a_write_out_of_bounds_is_a_failure_and_no_skip(table, tmp_path, monkeypatch, in_candidates):
+    (tmp_path / "sitecustomize.py").write_text(OVERRUN.format(in_candidates))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    result = nnbench("tune", "--engine=cpu", "--fill=random", "--max-ms-per-prb=1", "--concat", "2x3:2x5")
+    if in_candidates:
+        assert "fails the check, and is left out: out-of-bounds write" in result.stderr
+    else:
+        assert result.returncode == 1 and "FAILED (out-of-bounds write" in result.stdout
+    assert not table.exists()
 
 
 def test_tune_races_real_candidates_and_runs_name_a_saved_table(table, tmp_path):
@@ -76,8 +99,8 @@ def test_tune_races_real_candidates_and_runs_name_a_saved_table(table, tmp_path)
     table.unlink(missing_ok=True)
     (job,), settings = parse_jobs(problem[2:]), Settings(mode="P", engine=Engine("cpu"), fix_times_per_prb=1)
     with Worker() as worker:
-        race = worker.result(worker.submit(tuning.at_bench, job, settings, "race", (), ()), 60)
-        worker.result(worker.submit(tuning.at_bench, job, settings, "save", race.alternatives[:1]), 60)
+        race = search.race_in(worker, job, settings, (), ())
+        search.save_in(worker, job, settings, race.alternatives[:1])
     assert yaml.safe_load(table.read_text())["kernels"]["contract"][0]["when"]["length"] == [256, 511]
     assert nnbench("--impl=opencl", f"--report={tmp_path / 'run.jsonl'}", *problem).returncode == 0
     assert str(table) in json.loads((tmp_path / "run.jsonl").read_text())["versions"]["tuning"]

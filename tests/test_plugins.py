@@ -64,14 +64,14 @@ def test_check_explains_a_failure_and_refuses_to_check_nothing():
         nnbench.run("--concta")
 
 
-def test_calls_share_a_worker_and_see_an_edited_file(tmp_path):
+def test_calls_share_a_process_until_the_file_is_edited(tmp_path):
     def reason(text):
         (tmp_path / "p.py").write_text(
             f"import os, nnbench\ndef lrn(p, t): raise nnbench.Unsupported(f'{text} {{os.getpid()}}')"
         )
         return nnbench.run("--lrn ic4", tmp_path / "p.py")[0].reason.split()
 
-    (old, first), (new, second) = reason("old"), reason("new")
+    (old, first), (_, second), (new, _) = reason("old"), reason("old"), reason("new")
     assert (old, new) == ("old", "new")
     assert first == second != str(os.getpid())
 

@@ -19,7 +19,7 @@ from helpers import ROOT, nnbench
 from rich.cells import cell_len
 
 from nnbench.errors import UsageError
-from nnbench.record import Record, role_of
+from nnbench.record import Record
 from nnbench.report import jsonl
 from nnbench.report.changes import changes
 from nnbench.report.columns import table_lines
@@ -28,6 +28,7 @@ from nnbench.report.files import Reports, check_report_paths
 from nnbench.report.jsonl import read_records
 from nnbench.report.table import Table
 from nnbench.report.template import Template
+from nnbench.settings import Impl
 
 SUFFIXES = (".jsonl", ".csv", ".xml", ".md", ".html")
 NAME = '=1+1 [bold]<img src=x onerror="document.title=1">|*a*\x1b[2J\u202e\nb'
@@ -38,7 +39,9 @@ def record(impl="numba", ms=None, shape="mb2ic4", name="", driver="lrn", **field
     problem = f"--{driver} " + (f"'{shape}_n{name}'" if name else shape)
     timing = {"median_ms": ms, "min_ms": ms / 2, "noise": 0.01, "samples": 30} if ms else {}
     usual = {"status": "PASSED", "input_bytes": 10**6, "output_bytes": 10**6, "device": "cpu", "repro": problem}
-    return Record(driver=driver, problem=problem, name=name, impl=impl, role=role_of(impl), **usual | timing | fields)
+    return Record(
+        driver=driver, problem=problem, name=name, impl=impl, role=Impl(impl, impl).role, **usual | timing | fields
+    )
 
 
 def save(path, records):

@@ -50,10 +50,9 @@ def test_a_kill_loses_no_record_and_leaves_no_old_one_in_force():
     assert command("report", "r.jsonl").returncode == 0
 
 
-def test_a_result_that_is_out_of_date_gives_way_only_to_a_result(monkeypatch):
+def test_a_result_that_is_out_of_date_gives_way_only_to_a_result():
     nnbench.run(RUN)
     write_plug_in("good.py", "values = values[:, ::-1]")
-    monkeypatch.setattr(nnbench.api.Plan.__module__ + ".is_current", lambda *_: False)
     nnbench.run([*RUN, "--resume", "--start=1"])
     assert statuses() == [(0, "PASSED"), (0, "SKIPPED"), (1, "FAILED"), (2, "FAILED")]
     assert records()[0]["stale"]

@@ -16,6 +16,7 @@ import pytest
 from helpers import ROOT, nnbench
 
 from nnbench.api import plan_of
+from nnbench.runner.schedule import run_jobs
 
 # The number of channels says how it misbehaves.
 PLUG_IN = """
@@ -126,7 +127,7 @@ def lrn(problem, tensors):
 def test_a_crash_is_seen_at_once_though_a_child_of_the_worker_lives_on():
     Path("forking.py").write_text(FORKING)
     result = nnbench("--impl=forking.py", "--lrn", "ic4")
-    assert "crash in prepare: the worker ended with exit code 3" in result.stdout
+    assert "crash in prepare: its process ended with exit code 3" in result.stdout
     child = seen()[0][1]
     wait_until(lambda: not psutil.pid_exists(child) or gone([psutil.Process(child)]))
 
@@ -193,11 +194,15 @@ def test_jobs_and_merged_shards_give_the_same_records_in_the_same_order():
     [("--impl=numba", 500, 3), ("--impl=numba", 499, 1), ("--impl=numba --jobs=1", 500, 1), ("--impl=numpy", 500, 1)],
 )
 def test_a_long_check_of_our_kernels_takes_every_core(options, count, workers, monkeypatch):
-    monkeypatch.setattr("nnbench.cli.plan.thread_count", lambda: 3)
+    monkeypatch.setattr("nnbench.runner.testing.thread_count", lambda: 3)
     plan = plan_of(f"{options} --fill=random --concat {' 2x3:2x5' * count}", ())
+    started = []
+    monkeypatch.setattr(
+        "nnbench.runner.testing.run_jobs", lambda jobs, pool: started.extend(pool) or run_jobs(jobs, pool)
+    )
     with ExitStack() as stack:
         found = [(record.index, record.status) for record in plan.start(stack, print)]
-    assert len(plan.lanes) == workers
+    assert len(started) == workers
     assert found == [(index, "PASSED") for index in range(count)]
 
 
@@ -210,7 +215,7 @@ def test_a_cluster_gets_the_files_and_outlives_a_worker(tmp_path_factory, monkey
         cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, started(f"--cluster={cluster.scheduler_address}", "--dump=dumps", *problems) as process:
         Path("moody.py").unlink()
-        psutil.Process(dict(seen())[104]).parent().kill()
+        psutil.Process(dict(seen())[104]).parent().parent().kill()
         Path("seen.go").touch()
         process.communicate()
     assert [record["status"] for record in records()] == ["PASSED", "FAILED", *["PASSED"] * 12]

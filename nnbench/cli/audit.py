@@ -10,16 +10,17 @@ from typing import Any
 
 import click
 
+from nnbench.audit.run import all_subjects, audit_jobs, source_type
+from nnbench.audit.table import AuditTable
 from nnbench.cli import SUBCOMMANDS, run, warn
 from nnbench.cli.options import GRAMMAR_CONTEXT, flags_of, make_settings
 from nnbench.errors import UsageError
-from nnbench.paths import user_path
-from nnbench.report.audit import AuditTable
+from nnbench.paths import check_not_input, user_path
 from nnbench.report.files import replacing
-from nnbench.runner.audit import all_subjects, audit_jobs, source_type
-from nnbench.runner.run import local_lanes
-from nnbench.script.expand import parse_jobs
+from nnbench.runner.executors import local_executors
+from nnbench.script.expand import read_script
 from nnbench.script.fuzz import ELEMENTS, random_jobs
+from nnbench.settings import Settings
 
 HEEDED = ("seed", "fill", "mode", "jobs")  # of the options of a run
 
@@ -51,13 +52,16 @@ def command(
     if fuzz:
         jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
     else:
-        jobs = [job for job in parse_jobs(tokens, flags_of(context.command)) if not job.settled]
+        script = read_script(tokens, flags_of(context.command))
+        jobs = [job for job in script.jobs() if not job.settled]
+        if pairs:
+            check_not_input("--pairs", pairs, script.files)
     if not jobs:
         raise UsageError("there is no problem to audit; try nnbench audit --batch=ci")
     table, crashed = AuditTable(all_subjects(jobs), every_pair), False
     with ExitStack() as stack:
         log = stack.enter_context(replacing(pairs)) if pairs else None
-        results = audit_jobs(jobs, settings, local_lanes(options["jobs"] or 1, stack), every_pair)
+        results = audit_jobs(jobs, settings, local_executors(options["jobs"] or 1, Settings(), stack), every_pair)
         bar = click.progressbar(results, len(jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
         for job, record, findings in stack.enter_context(bar):
             repro, type = job.repro_line(None, settings), source_type(job)

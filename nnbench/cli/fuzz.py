@@ -13,10 +13,8 @@ from nnbench.cli import SUBCOMMANDS, warn
 from nnbench.cli.options import (
     GRAMMAR_CONTEXT,
     check_options,
-    check_readable,
     jobs_option,
     make_settings,
-    plug_in_files,
     single_option,
 )
 from nnbench.cli.run import exit_code
@@ -24,10 +22,10 @@ from nnbench.job import Job
 from nnbench.paths import check_not_input, check_writable, user_path
 from nnbench.report.console import Console
 from nnbench.report.verdict import Verdict
-from nnbench.runner.run import MOST_OPEN, local_lanes, run_tickets, usable
-from nnbench.runner.shrink import shrink, with_smallest
-from nnbench.runner.ticket import Ticket
-from nnbench.runner.worker import Worker
+from nnbench.runner.pending import PendingJob
+from nnbench.runner.schedule import MOST_OPEN
+from nnbench.runner.shrink import with_smallest
+from nnbench.runner.testing import Testing
 from nnbench.script.fuzz import ELEMENTS, random_jobs
 from nnbench.script.replay import replay_lines, save_failure
 
@@ -57,33 +55,33 @@ def command(
     **options: Any,
 ) -> int:
     settings = make_settings(**options)
-    check_readable(settings.impls)
     check_writable(output)
-    check_not_input("--output", output, plug_in_files(settings.impls))
+    check_not_input("--output", output, settings.plug_in_files)
     stream = random_jobs(tokens, settings.seed, elements)
     stream = chain([next(stream)], stream)  # bad options are refused before anything starts
     drawn: dict[int, Job] = {}
     saved: set[str] = set()
     verdict = Verdict()
 
-    def numbered(deadline: float) -> Iterator[Ticket]:
+    def numbered(deadline: float) -> Iterator[PendingJob]:
         for index, job in enumerate(islice(stream, count)):
             drawn[index] = job
             drawn.pop(index - 2 * MOST_OPEN, None)
-            yield Ticket(index, job, settings)
+            yield testing.pending(index, job)
             if time.monotonic() > deadline:
                 return
 
     with Console("fuzz") as console, ExitStack() as stack:
-        lanes, shrinker = local_lanes(jobs or 1, stack), stack.enter_context(Worker())
-        settings = usable(lanes[0], settings, warn)
+        testing = Testing(settings, stack, jobs or 1)
+        testing.open(warn)
+        settings = testing.settings
         console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
-        for record in run_tickets(numbered(deadline), lanes):
+        for record in testing.run(numbered(deadline)):
             if record.failed:
                 smallest = record
                 if console.tally.statuses["FAILED"] < to_shrink:
-                    smallest = shrink(drawn[record.index], record, settings, shrinker)
+                    smallest = testing.smallest(drawn[record.index], record)
                 if replay_lines(smallest, settings) not in saved:
                     saved.add(replay_lines(smallest, settings))
                     save_failure(output, smallest, settings)

@@ -2,16 +2,13 @@
 
 import os
 import re
-import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import click
 
-from nnbench.errors import UsageError, complaining, suggestion
+from nnbench.errors import UsageError, suggestion
 from nnbench.paths import user_path
 from nnbench.plugin import Engine
 from nnbench.settings import FILLS, OWN_KERNELS, Impl, Settings, built_in_names, installed_plug_ins
@@ -51,26 +48,12 @@ def parse_impl(text: str) -> Impl:
     if source.lower() in (*built_in_names(), "file"):
         return Impl(source.lower() if name == source else name, source.lower())
     if source.lower().endswith((".py", ".cl")):
-        path = user_path(source).absolute()
-        version = 0
-        with suppress(OSError):  # check_readable tells of it, once the reports of an earlier run are out of the way
-            version = zlib.crc32(path.read_bytes())
-        return Impl(name, source, path=str(path), version=version)
+        # Whether it can be read is seen later, once the reports of an earlier run are out of the way.
+        return Impl(name, source, path=str(user_path(source).absolute()))
     if source not in installed_plug_ins():
         known = [*built_in_names(), *installed_plug_ins(), "file"]
         raise UsageError(f"--impl={text}: expected {', '.join(known)}, or a .py or .cl file{suggestion(source, known)}")
     return Impl(name, source)
-
-
-def plug_in_files(impls: Iterable[Impl]) -> list[Path]:
-    return [Path(impl.path) for impl in impls if impl.path]
-
-
-def check_readable(impls: Iterable[Impl]) -> None:
-    for impl in impls:
-        if impl.path:
-            with complaining("read", impl.source):
-                Path(impl.path).open("rb").close()
 
 
 def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:

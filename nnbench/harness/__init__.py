@@ -1,1 +1,1 @@
-"""One job becomes one record per implementation: check, explain, measure."""
+"""What runs in a worker process: the check of one problem, and its timing."""

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,6 @@ class Dumps:
                 path.unlink(missing_ok=True)
         self.added = []
 
-    def fields(self) -> dict[str, Any]:
-        """Of the test's record."""
-        paths = tuple(str(added.path) for added in self.added)
-        return {"dump": paths[0] if paths else None, "dumps": paths}
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(str(added.path) for added in self.added)

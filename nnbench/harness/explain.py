@@ -6,7 +6,6 @@ import numpy as np
 
 from nnbench.drivers.expected import Expected
 from nnbench.harness.compare import flattened, shares
-from nnbench.harness.failure import Failure
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.spec import TensorSpec
@@ -18,6 +17,13 @@ KEPT = 2048  # wrong elements of each slab, from which their values' pattern is 
 class Place(NamedTuple):
     tensor: str
     indices: tuple[int, ...]
+
+
+class Explanation(NamedTuple):
+    summary: str  # one line
+    detail: str  # the worst elements
+    worst: Place
+    wrong_elements: int
 
 
 def ranges(places: Array) -> str:
@@ -73,17 +79,19 @@ def find_wrong(got: Array, expected: Expected, type: str) -> tuple[Array, Array]
     return wrong.reshape(got.shape), places[np.argsort(-used, kind="stable")]
 
 
-def explain(name: str, spec: TensorSpec, got: Array, expected: Expected, poison: int | None) -> tuple[Failure, Place]:
-    """With the place of the worst element."""
+def explain(name: str, spec: TensorSpec, got: Array, expected: Expected, poison: int | None) -> Explanation:
     wrong, places = find_wrong(got, expected, spec.type)
     axes = spec.axes or tuple(f"axis-{axis} position" for axis in range(got.ndim))
     patterns = [axis_pattern(wrong, axis, axes[axis]) for axis in range(got.ndim)]
     patterns.append(value_pattern(got.flat[places], expected.value.flat[places], poison))
-    count = f"{np.count_nonzero(wrong)} of {got.size} elements of {name} are wrong"
+    wrong_count = int(np.count_nonzero(wrong))
+    count = f"{wrong_count} of {got.size} elements of {name} are wrong"
     worst, lines = [tuple(map(int, np.unravel_index(place, got.shape))) for place in places[:WORST_SHOWN]], []
     for index in worst:
         have, want = float(got[index]), float(expected.value[index])
         bound = 0 if expected.bound is None else expected.bound[index]
         where = f"{name}[{','.join(map(str, index))}]"
         lines.append(f"{where}: got {have:.9g}, expected {want:.9g}, error {abs(have - want):.3g}, bound {bound:.3g}")
-    return Failure("mismatch: " + "; ".join(filter(None, [count, *patterns])), "\n".join(lines)), Place(name, worst[0])
+    return Explanation(
+        "; ".join(filter(None, [count, *patterns])), "\n".join(lines), Place(name, worst[0]), wrong_count
+    )

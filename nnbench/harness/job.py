@@ -1,135 +1,135 @@
-"""One problem becomes the fields of a record for each implementation. The reference is computed once for them all."""
+"""One problem becomes a result for each implementation. The reference is computed once for them all."""
 
-import platform
-import statistics
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
-from typing import Any
 
-import numpy as np
-
-from nnbench import __version__
 from nnbench.drivers.base import Problem
+from nnbench.errors import UsageError
+from nnbench.harness.check import Check, checker_outcome
 from nnbench.harness.dumps import Dumps
-from nnbench.harness.implementation import open_implementation
-from nnbench.harness.limits import limit_fields
-from nnbench.harness.measure import Timing, measure
+from nnbench.harness.implementations import forget, open_implementation, start_processes
+from nnbench.harness.limits import limit_share, limits_for
+from nnbench.harness.loop import check_rounds, time_checks
 from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import Round, rounds
-from nnbench.harness.trial import FileTrial, Trial
-from nnbench.settings import Impl, Settings
-
-Enter = Callable[[int | None, str], None]  # which implementation, if any, enters which stage
-Fields = dict[str, Any]  # of a record
-NOISY = 0.05
-VERSIONS = {"nnbench": __version__, "python": platform.python_version(), "numpy": np.__version__}
-
-
-def start_trial(
-    problem: Problem, load: str | None, impl: Impl, settings: Settings, enter: Callable[[str], None]
-) -> Trial:
-    if impl.source == "file":
-        return FileTrial(problem, load, enter)
-    enter("load")
-    return Trial(problem, open_implementation(impl.location, settings.engine, impl.version), enter)
+from nnbench.harness.stored_outputs import StoredCheck
+from nnbench.harness.timing import Timing
+from nnbench.harness.worker import Progress
+from nnbench.outcome import Kind, Outcome, Stage, Stop
+from nnbench.result import Result, Work
+from nnbench.settings import Settings
 
 
-def timing_fields(timing: Timing, flops: int) -> Fields:
-    samples, noise, trial = timing.samples, timing.noise, timing.trial
-    return limit_fields(
-        trial.problem, flops, trial.implementation.device, timing.settings.engine, statistics.median(samples)
-    ) | {
-        "median_ms": 1e3 * statistics.median(samples),
-        "min_ms": 1e3 * min(samples),
-        "mean_ms": 1e3 * statistics.fmean(samples),
-        "max_ms": 1e3 * max(samples),
-        "noise": noise,
-        "samples": len(samples),
-        "prepare_ms": 1e3 * sum(rig.prepare_seconds for rig in timing.trial.rigs.values()),
-        "warnings": (f"noisy: the median is known only to {noise:.0%}",) * (noise > NOISY),
-    }
+class JobRun:
+    """Implementations are known by their numbers in `settings.impls`."""
 
+    def __init__(self, progress: Progress, index: int, problem: Problem, load: str | None, settings: Settings) -> None:
+        self.progress = progress
+        self.index = index
+        self.problem = problem
+        self.load = load
+        self.settings = settings
+        self.checks: dict[int, Check] = {}
+        self.load_failures: dict[int, Outcome] = {}
+        self.dumps: dict[Check, Dumps] = {}
+        self.timings: dict[Check, Timing] = {}
+        self.doubt = ""  # why a pass would mean little
+        self.work = Work(problem.flops, problem.input_bytes, problem.output_bytes)
 
-def time_trials(trials: list[Trial], round: Round, settings: Settings, in_place: bool = False) -> list[Timing]:
-    """Of those that are right on this data before, during and after the timing. `in_place`: they ran it last.
+    def results(self, chosen: list[int]) -> list[Result]:
+        start = perf_counter()
+        self.progress.enter(Stage.LOAD)
+        start_processes([self.settings.impls[number] for number in chosen], self.settings)
+        for number in chosen:
+            self.open(number)
+        if self.checks:
+            self.check_and_time()
+        results = {number: Result(outcome) for number, outcome in self.load_failures.items()}
+        results |= {number: self.finish(number, check) for number, check in self.checks.items()}
+        shared_ms = (1e3 * (perf_counter() - start) - sum(result.elapsed_ms for result in results.values())) / len(
+            chosen
+        )
+        return [results[number]._replace(elapsed_ms=results[number].elapsed_ms + shared_ms) for number in chosen]
 
-    A peer is timed even where it misses the bound, lest a ratio to a slower one should flatter our kernels.
-    """
+    def open(self, number: int) -> None:
+        impl = self.settings.impls[number]
+        enter = partial(self.progress.enter, impl=number if impl.role == "own" else None)
 
-    def is_fit(trial: Trial, right: Callable[[], bool]) -> bool:
-        runnable = bool(trial.rigs) and not trial.broken and trial.declined is None
-        return runnable and (right() or trial.implementation.built_in) and not trial.broken
+        def tell_failure(check: Check) -> None:
+            self.progress.tell_failure(number, Result(check.outcome, check.implementation.identity))
 
-    def right_before(trial: Trial) -> bool:
-        return trial.open if in_place else trial.check(round)
+        if impl.is_stored:
+            check: Check = StoredCheck(self.problem, self.load, tell_failure)
+        else:
+            enter(Stage.LOAD)
+            try:
+                check = Check(self.problem, open_implementation(impl, self.settings), enter, tell_failure)
+            except Stop as stop:
+                self.load_failures[number] = stop.outcome
+                return
+        self.checks[number] = check
+        if self.settings.dump:
+            self.dumps[check] = Dumps(self.settings.dump, self.index, self.problem, impl.name, self.settings.seed)
 
-    def right_after(trial: Trial) -> bool:
-        return trial.check_leftovers(round, " (after timing)") and trial.check(round, " (after timing)")
+    def check_and_time(self) -> None:
+        checks = list(self.checks.values())
+        try:
+            data = check_rounds(checks, self.rounds(), self.settings, self.dump)
+            if data:
+                self.work = self.work._replace(flops=self.problem.flops_on(data.round.inputs))
+                self.timings = {timing.check: timing for timing in time_checks(checks, data, self.settings)}
+        except UsageError:
+            raise
+        except Exception as error:  # one problem's trouble must not cost the run, nor a verdict that is known
+            for check in checks:
+                if check.passing:
+                    check.stop(checker_outcome(error, Stage.REFERENCE))
 
-    timings = measure([trial for trial in trials if is_fit(trial, partial(right_before, trial))], settings)
-    return [timing for timing in timings if is_fit(timing.trial, partial(right_after, timing.trial))]
-
-
-def verdict(trial: Trial, doubt: str) -> Fields:
-    device = trial.implementation.device
-    fields: Fields = {
-        "engine": device.kind,
-        "device": device.name,
-        "versions": VERSIONS | dict(device.versions),
-    }
-    if trial.declined is not None and not trial.failure:
-        return fields | {"status": "SKIPPED", "reason": trial.declined}
-    if trial.failure:
-        fields |= {"status": "FAILED", "reason": trial.failure.reason, "detail": trial.failure.detail}
-    else:
-        fields |= {"status": "MISTRUSTED" if doubt else "PASSED", "reason": doubt or trial.remark}
-    return fields | {"bound_used": None if trial.broken else trial.bound_used}
-
-
-def run_problem(
-    index: int, problem: Problem, load: str | None, settings: Settings, chosen: list[int], enter: Enter
-) -> list[Fields]:
-    """Run the implementations whose numbers in `settings.impls` are `chosen`."""
-    start, impls = perf_counter(), [settings.impls[number] for number in chosen]
-    trials = [start_trial(problem, load, settings.impls[n], settings, partial(enter, n)) for n in chosen]
-    dumps = {
-        trial: Dumps(settings.dump, index, problem, impl.name, settings.seed)
-        for impl, trial in zip(impls, trials, strict=True)
-        if settings.dump
-    }
-    count, doubt, timed, timings = 0, "", None, []
-    with np.errstate(all="ignore"):
-        enter(None, "reference")
-        for round in rounds(problem, load, settings):  # enumerate would hold on to the round before
-            count += 1
-            if count == 1:
-                doubt = mistrust(problem, round)
-            elif doubt and not mistrust(problem, round):  # one telling round is enough
-                doubt = ""
-            if settings.mode == "P" and (timed is None or round.fill == "random"):
-                timed = round
-            for trial in trials:
-                if trial.open:
-                    trial.check(round)
-                    if dumps:
-                        dumps[trial].add(round.fill, round.inputs, trial.outputs, round.expected, bool(trial.failure))
-            enter(None, "reference")
+    def rounds(self) -> Iterator[Round]:
+        """Notes on the way whether the data can be trusted. One telling round is enough for that."""
+        self.progress.enter(Stage.REFERENCE)
+        is_first = True
+        for round in rounds(self.problem, self.load, self.settings):
+            if is_first:
+                self.doubt = mistrust(self.problem, round)
+            elif self.doubt and not mistrust(self.problem, round):
+                self.doubt = ""
+            is_first = False
+            yield round
             del round  # so that two are not in memory at once
-            if not any(trial.open for trial in trials):
-                break
-        if timed:
-            timings = time_trials(trials, timed, settings, in_place=count == 1)
-    enter(None, "limits" if timings else "reference")
-    flops = problem.flops_on(timed.inputs) if timed else problem.flops
-    figures = {timing.trial: timing_fields(timing, flops) for timing in timings}
-    shared = (perf_counter() - start - sum(trial.seconds for trial in trials)) / len(trials)
-    sizes = {"flops": flops, "input_bytes": problem.input_bytes, "output_bytes": problem.output_bytes}
-    return [
-        verdict(trial, doubt)
-        | sizes
-        | figures.get(trial, {})
-        | (dumps[trial].fields() if dumps else {})
-        | {"elapsed_ms": 1e3 * (trial.seconds + shared)}
-        for trial in trials
-    ]
+            self.progress.enter(Stage.REFERENCE)
+
+    def dump(self, check: Check, round: Round) -> None:
+        if check in self.dumps:
+            self.dumps[check].add(round.fill, round.inputs, check.outputs, round.expected, check.outcome.failed)
+
+    def finish(self, number: int, check: Check) -> Result:
+        timing = self.timings.get(check)
+        times = timing.times() if timing else None
+        kernel = check.kernel
+        check.release()
+        outcome = check.outcome
+        if outcome.passed and self.doubt:
+            outcome = Outcome(Kind.WEAK_DATA, Stage.REFERENCE, self.doubt)
+        identity = check.implementation.identity
+        spoiled = check.last_outcome.may_have_spoiled(identity.device.kind)
+        if spoiled:
+            forget(self.settings.impls[number], self.settings)
+        result = Result(
+            outcome,
+            identity,
+            kernel,
+            bound_used=None if check.stopped else check.bound_used,
+            dumps=self.dumps[check].paths if check in self.dumps else (),
+            elapsed_ms=1e3 * check.seconds,
+            work=self.work,
+            spoiled_worker=spoiled and not check.implementation.isolated,
+        )
+        if not times or check.stopped:
+            return result
+        self.progress.enter(Stage.LIMITS)
+        limits = limits_for(identity.device, self.settings.engine, self.settings.timeout)
+        if not limits or not times.median_ms:
+            return result._replace(times=times)
+        return result._replace(times=times, limit=limit_share(self.problem, self.work, limits, times.median_ms / 1e3))

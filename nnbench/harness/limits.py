@@ -1,53 +1,98 @@
 """A device's limits, measured once and kept, and a time as a share of them."""
 
-import hashlib
-import importlib
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from nnbench import __version__
+from nnbench.digests import text_digest
 from nnbench.drivers.base import Problem
-from nnbench.errors import Unavailable
-from nnbench.harness.implementation import open_implementation
+from nnbench.errors import UsageError
+from nnbench.harness.isolated import IsolatedImplementation
+from nnbench.host import processor_name, thread_count
 from nnbench.limits import Limits
-from nnbench.machine import processor_name, thread_count
+from nnbench.outcome import Stop
 from nnbench.paths import cache_folder
 from nnbench.plugin import Device, Engine
+from nnbench.result import LimitShare, Work
+from nnbench.settings import Impl
 
-MEASURED_BY = {"cpu": "numba", "gpu": "opencl"}
+CPU_METER = Impl("numba", "numba")
+GPU_METER = Impl("opencl", "opencl")
 
 
-@cache
-def limits_of(kind: str, name: str, index: int, again: bool = False) -> Limits | None:
-    identity = f"{__version__} {f'{processor_name()} {thread_count()}' if kind == 'cpu' else name}"
-    path = cache_folder() / "limits" / f"{kind}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
+class DeviceLimits(NamedTuple):
+    limits: Limits | None = None
+    hardware_id: str = ""  # of the device on which they were measured
+
+
+def kept_or_measured(path: Path, measure: Callable[[], Limits], again: bool) -> Limits:
     if not again:
         with suppress(OSError, ValueError):
             return msgspec.json.decode(path.read_bytes(), type=Limits)
-    try:
-        device = open_implementation(MEASURED_BY[kind], Engine(kind, index if kind == "gpu" else 0)).device
-    except Unavailable:
-        return None
-    limits: Limits = importlib.import_module(f"nnbench.impls.{MEASURED_BY[kind]}.limits").measure(device)
+    limits = measure()
     with suppress(OSError):  # then they are measured again next time
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(msgspec.json.encode(limits))
     return limits
 
 
-def limit_fields(problem: Problem, flops: int, device: Device, engine: Engine, seconds: float) -> dict[str, Any]:
-    limits = limits_of(device.kind, device.name, engine.index) if device.kind in MEASURED_BY else None
-    if not limits or not seconds:
-        return {}
-    bandwidth = limits.bandwidth(problem.input_bytes, problem.output_bytes)
-    peak = limits.peak.get(next(iter(problem.inputs.values())).type) if flops else None
-    times = {
+def open_meter(impl: Impl, engine: Engine, timeout: float) -> IsolatedImplementation:
+    meter = IsolatedImplementation(impl, timeout)
+    meter.start_opening(engine)
+    meter.finish_opening()
+    return meter
+
+
+def limits_path(kind: str, *facts: object) -> Path:
+    return cache_folder() / "limits" / f"{kind}-{text_digest(__version__, *facts)}.json"
+
+
+def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
+    def measure() -> Limits:
+        with closing(open_meter(CPU_METER, Engine("cpu"), timeout)) as meter:
+            return meter.measure_limits()
+
+    return DeviceLimits(kept_or_measured(limits_path("cpu", processor_name(), thread_count()), measure, again))
+
+
+def gpu_limits(index: int, timeout: float, again: bool) -> DeviceLimits:
+    """They are kept under the name of the card that they were measured on, whatever a plug-in calls its own."""
+    with closing(open_meter(GPU_METER, Engine("gpu", index), timeout)) as meter:
+        card = meter.identity.device
+        path = limits_path("gpu", card.name, card.hardware_id, card.versions.get("level"))
+        return DeviceLimits(kept_or_measured(path, meter.measure_limits, again), card.hardware_id)
+
+
+@cache
+def device_limits(kind: str, index: int, timeout: float, again: bool = False) -> DeviceLimits:
+    """They are measured in a process of their own, so a device that cannot be measured costs no test its verdict."""
+    with suppress(Stop, UsageError):
+        if kind == "cpu":
+            return cpu_limits(timeout, again)
+        if kind == "gpu":
+            return gpu_limits(index, timeout, again)
+    return DeviceLimits()
+
+
+def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
+    limits, measured_on = device_limits(device.kind, engine.index, timeout)
+    is_another_card = device.hardware_id and measured_on and device.hardware_id != measured_on
+    return None if is_another_card else limits
+
+
+def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) -> LimitShare:
+    bandwidth = limits.bandwidth(work.input_bytes, work.output_bytes)
+    source_type = next(iter(problem.inputs.values())).type
+    peak = limits.peak.get(source_type) if work.flops else None
+    floors = {
         "launch": limits.launch,
-        "memory": (problem.input_bytes + problem.output_bytes) / bandwidth,
-        "compute": flops / peak if peak else 0,
+        "memory": (work.input_bytes + work.output_bytes) / bandwidth,
+        "compute": work.flops / peak if peak else 0,
     }
-    limit_by = max(times, key=times.__getitem__)
-    return {"limit_share": times[limit_by] / seconds, "limit_by": limit_by, "peak_flops": peak, "bandwidth": bandwidth}
+    limit_by = max(floors, key=floors.__getitem__)
+    return LimitShare(floors[limit_by] / seconds, limit_by, peak, bandwidth)

@@ -1,30 +1,38 @@
 """--impl=file: outputs that were computed elsewhere, and stored in the loaded file."""
 
+from collections.abc import Callable
+
 from nnbench.drivers.base import Problem
-from nnbench.errors import Unsupported
+from nnbench.harness.check import Check
+from nnbench.outcome import Kind, Stage, Stop
+from nnbench.plugins.local import LocalImplementation
+from nnbench.result import STORED
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.files import is_untouched_dump, read_array, read_headers
 from nnbench.tensors.types import FLOATS
 
 
-class BadOutputs(Exception):
-    """The test fails before any comparison. The message is its reason, and starts with the kind."""
+class StoredCheck(Check):
+    def __init__(self, problem: Problem, load: str | None, on_failure: Callable[[Check], None]) -> None:
+        super().__init__(problem, LocalImplementation(None, STORED.device, built_in=True), on_failure=on_failure)
+        self.load = load
 
-    def __init__(self, kind: str, cause: str) -> None:
-        super().__init__(f"{kind}: {cause}")
-        self.kind = kind
+    def produce(self, inputs: Arrays, stage: Stage) -> Arrays:
+        return stored_outputs(self.problem, self.load)
 
 
 def stored_outputs(problem: Problem, load: str | None) -> Arrays:
-    """Every output of the problem. Raises BadOutputs, or Unsupported if no file is loaded."""
+    """Every output of the problem. Raises Stop."""
     if not load:
-        raise Unsupported("--impl=file needs --load")
+        raise Stop(Kind.UNSUPPORTED, Stage.PREPARE, "--impl=file needs --load")
     held = read_headers(load)
     absent = [name for name in problem.outputs if name not in held]
     if absent:
-        raise BadOutputs("no output", f"the file lacks {', '.join(absent)}, which the problem has among its outputs")
+        raise Stop(
+            Kind.NO_OUTPUT, Stage.CHECK, f"the file lacks {', '.join(absent)}, which the problem has among its outputs"
+        )
     if is_untouched_dump(load):
-        raise BadOutputs("no output", "the file is as --dump wrote it; put your kernel's outputs into it")
+        raise Stop(Kind.NO_OUTPUT, Stage.CHECK, "the file is as --dump wrote it; put your kernel's outputs into it")
     return {name: read_output(load, name, spec.type) for name, spec in problem.outputs.items()}
 
 
@@ -36,5 +44,5 @@ def read_output(path: str, name: str, type: str) -> Array:
         strays = held[stored != held]
         if strays.size:
             cause = f"{strays.size} elements of {name}, such as {strays[0]}, are no values of {type}"
-            raise BadOutputs("mismatch", cause)
+            raise Stop(Kind.MISMATCH, Stage.CHECK, cause)
     return stored

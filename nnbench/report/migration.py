@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from nnbench.record import Record, role_of
+from nnbench.record import Record
+from nnbench.settings import Impl
 
 FAILURE = re.compile(
     "(mismatch|padding|out-of-bounds write|input modified|exception|crash|timeout|no output)(?: in ([a-z ]+))?"
@@ -34,5 +35,5 @@ def migrated(record: Record) -> Record:
     # The repro has the source of an implementation that was given another name.
     word = IMPL_WORD.search(record.repro)
     source = word[1] if word else record.impl
-    role = role_of(source) if record.impl else ""
+    role = Impl(record.impl, source).role if record.impl else ""
     return msgspec.structs.replace(record, role=role, **cause_fields(record.status, record.reason))

@@ -77,9 +77,9 @@ class Earlier:
             if places[test.repro]:
                 place = places[test.repro].popleft()
                 claimed.add(place)
-                record = self.found[place]
+                record = replace(self.found[place], index=test.position)
                 stands_in = not test.settled and may_stand_in(record) and is_current(record)
-                self.own[test.position, test.impl] = replace(record, index=test.position, stale=not stands_in, **stamp)
+                self.own[test.position, test.impl] = replace(record, stale=not stands_in, **stamp)
         # What is left of a shard that gave up records to this run would look as if it had been cut short.
         broken_up = {ShardKey.of(self.found[place]) for place in claimed}
         others = (record for place, record in enumerate(self.found) if place not in claimed)

@@ -1,1 +1,1 @@
-"""Worker processes, and what happens when they crash or hang."""
+"""The parent process: it plans a run, hands the jobs to workers, and survives their crashes."""

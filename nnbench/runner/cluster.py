@@ -1,9 +1,7 @@
-"""--cluster: Dask hands each ticket to one of its workers, which runs it in a worker process of ours."""
+"""--cluster: Dask hands each job to one of its workers, which runs it in a worker process of ours."""
 
-import ast
-import hashlib
+import logging
 import os
-import re
 import tempfile
 import threading
 import time
@@ -19,12 +17,14 @@ from filelock import FileLock
 
 from nnbench import __version__
 from nnbench.errors import UsageError
-from nnbench.plugin import Device
+from nnbench.outcome import Kind, Outcome, Stage
 from nnbench.record import Record
 from nnbench.report.dumps import bring_home
-from nnbench.runner.lanes import AHEAD, LocalLane
-from nnbench.runner.run import run_tickets
-from nnbench.runner.ticket import Ticket
+from nnbench.result import Identity
+from nnbench.runner.executors import AHEAD, LocalExecutor
+from nnbench.runner.parcels import Files, packed, unpacked
+from nnbench.runner.pending import PendingJob
+from nnbench.runner.schedule import run_jobs
 from nnbench.runner.worker import Worker
 from nnbench.settings import Impl, Settings
 
@@ -32,79 +32,65 @@ CONNECT_SECONDS = 10
 IDLE_SECONDS = 60  # how long the cluster may have no worker
 COUNT_SECONDS = 2  # between counts of its workers
 MOST_IN_FLIGHT = 256
-INCLUDE = re.compile(rb'#\s*include\s*"([^"/\0]+)"')
-Files = dict[str, bytes]  # by name; the first is the one that is meant, and the others go with it
+DASK_LOGGERS = ("distributed", "distributed.client", "tornado", "asyncio")
+WORKERS_DIED = Outcome(Kind.INTERNAL_ERROR, Stage.IDLE, "several workers of the cluster died while they held it")
 _remote = threading.local()
 
 
 class Parcel(NamedTuple):
+    """What every task of one run needs."""
+
     version: str
+    token: str  # tells this run from any other
     settings: Settings
-    plug_ins: list[Files]  # for each implementation
+    plug_ins: dict[Impl, Files]
 
 
-def with_companions(path: Path) -> Files:
-    """A plug-in, the files of the same stem, and those beside it that it imports or includes."""
-    files, waiting = {}, [path, *(other for other in path.parent.iterdir() if other.stem == path.stem)]
-    for file in waiting:
-        if file.name not in files and file.is_file():
-            files[file.name] = text = file.read_bytes()
-            names = imported_files(text) if file.suffix == ".py" else map(os.fsdecode, INCLUDE.findall(text))
-            waiting += map(path.parent.joinpath, names)
-    return files
+class Site:
+    """One thread of a Dask worker. It starts afresh for each run, so that nothing of an earlier plug-in is left."""
 
-
-def imported_files(text: bytes) -> Iterator[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(text)))
-    except (SyntaxError, ValueError):  # it is reported when the plug-in is loaded
-        return
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (f"{alias.name}.py" for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield f"{node.module}.py"
-
-
-def unpacked(impl: Impl, files: Files) -> Impl:
-    if not files:
-        return impl
-    folder = Path(_remote.folder.name, hashlib.sha256(repr(files).encode()).hexdigest()[:16])
-    if not folder.exists():
-        folder.mkdir()
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-    return impl._replace(path=str(folder / next(iter(files))))
+    def __init__(self, parcel: Parcel) -> None:
+        self.token = parcel.token
+        self.stack = ExitStack()
+        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="nnbench-")))
+        self.executor = LocalExecutor(self.stack.enter_context(Worker()))
+        numbered = enumerate(parcel.plug_ins.items())
+        self.impls = {impl: unpacked(impl, files, folder / str(number)) for number, (impl, files) in numbered}
 
 
 @contextmanager
-def remote_lane(parcel: Parcel) -> Iterator[tuple[LocalLane, Settings]]:
+def remote_executor(parcel: Parcel) -> Iterator[tuple[LocalExecutor, Settings]]:
     if parcel.version != __version__:
         raise UsageError(f"a worker of the cluster has nnbench {__version__}, not {parcel.version}")
-    if not hasattr(_remote, "worker"):
-        _remote.worker, _remote.folder = Worker(), tempfile.TemporaryDirectory(prefix="nnbench-")
-    settings = replace(parcel.settings, impls=tuple(map(unpacked, parcel.settings.impls, parcel.plug_ins)))
+    site: Site | None = getattr(_remote, "site", None)
+    if site is None or site.token != parcel.token:
+        if site:
+            site.stack.close()
+        site = _remote.site = Site(parcel)
+    settings = replace(parcel.settings, impls=tuple(site.impls[impl] for impl in parcel.settings.impls))
     with ExitStack() as stack:
         if settings.mode == "P":  # one at a time on each machine, however many workers it has
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), "nnbench-timing.lock"), mode=0o666))
-        yield LocalLane(_remote.worker), settings
+        yield site.executor, settings
 
 
-def find_remotely(parcel: Parcel, number: int) -> Device | str:
-    with remote_lane(parcel) as (lane, settings):
-        return lane.find_device(settings, number)
+def identify_remotely(parcel: Parcel, number: int) -> Identity | Outcome:
+    with remote_executor(parcel) as (executor, settings):
+        return executor.identify(settings, number)
 
 
-def run_remotely(parcel: Parcel, ticket: Ticket, loaded: bytes | None) -> tuple[list[Record], Files]:
-    """The records that the ticket lacked, and their dumps."""
-    with remote_lane(parcel) as (lane, settings), tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
-        job, wanted = ticket.job, ticket.remaining
+def run_remotely(parcel: Parcel, pending: PendingJob, loaded: bytes | None) -> tuple[dict[int, Record], Files]:
+    """Returns the records that the job lacked, and their dumps."""
+    with remote_executor(parcel) as (executor, settings), tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
+        job = pending.job
         if loaded is not None:
             job = replace(job, load=str(Path(folder, "loaded.npz")))
             Path(folder, "loaded.npz").write_bytes(loaded)
-        here = Ticket(ticket.index, job, replace(settings, dump=settings.dump and folder), dict(ticket.records))
-        records = [record for number, record in enumerate(run_tickets([here], [lane])) if number in wanted]
-        return records, {dump: Path(dump).read_bytes() for record in records for dump in record.dumps}
+        settings = replace(settings, dump=settings.dump and folder)
+        here = replace(pending, job=job, settings=settings, records=dict(pending.records))
+        records = dict(enumerate(run_jobs([here], [executor])))
+        new = {number: records[number] for number in pending.remaining}
+        return new, {dump: Path(dump).read_bytes() for record in new.values() for dump in record.dumps}
 
 
 @contextmanager
@@ -116,7 +102,14 @@ def cluster_trouble() -> Iterator[None]:
         raise UsageError(f"the cluster failed, and --resume goes on from here: {error!r}") from None
 
 
-class ClusterLane:
+def silence_dask(stack: ExitStack) -> None:
+    """When its scheduler dies, Dask logs tracebacks of its own. `cluster_trouble` says the same in one line."""
+    for logger in map(logging.getLogger, DASK_LOGGERS):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
+
+
+class ClusterExecutor:
     needed_bytes = 0
 
     def __init__(self, address: str, settings: Settings, stack: ExitStack) -> None:
@@ -124,15 +117,16 @@ class ClusterLane:
             import distributed
         except ImportError:
             raise UsageError("--cluster needs Dask; install it with: pip install 'nnbench[cluster]'") from None
-        self.lost = distributed.KilledWorker
+        silence_dask(stack)
+        self.killed_worker = distributed.KilledWorker
         try:
             self.client: Any = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS))  # type: ignore[no-untyped-call]
             self.count_workers()
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"--cluster={address}: {str(error).splitlines()[0]}") from None
-        self.executor = self.client.get_executor(pure=False)
-        self.plug_ins = {impl: with_companions(Path(impl.path)) if impl.path else {} for impl in settings.impls}
-        self.tickets: dict[Future[Any], Ticket] = {}
+        self.pool = self.client.get_executor(pure=False)
+        self.parcel = Parcel(__version__, os.urandom(8).hex(), settings, {i: packed(i) for i in settings.impls})
+        self.in_flight: dict[Future[Any], PendingJob] = {}
 
     def count_workers(self) -> None:
         """They come and go. Raises TimeoutError if there is none."""
@@ -142,36 +136,34 @@ class ClusterLane:
 
     @property
     def awaited(self) -> list[Future[Any]]:
-        return list(self.tickets)
-
-    def parcel(self, settings: Settings) -> Parcel:
-        return Parcel(__version__, settings, [self.plug_ins[impl] for impl in settings.impls])
+        return list(self.in_flight)
 
     def room(self, settings: Settings) -> int:
-        return self.capacity - len(self.tickets)
+        return self.capacity - len(self.in_flight)
 
-    def add(self, ticket: Ticket) -> None:
-        loaded = Path(ticket.job.load).read_bytes() if ticket.job.load else None
-        task = partial(run_remotely, self.parcel(ticket.settings), ticket, loaded)
+    def add(self, pending: PendingJob) -> None:
+        loaded = Path(pending.job.load).read_bytes() if pending.job.load else None
+        task = partial(run_remotely, self.parcel._replace(settings=pending.settings), pending, loaded)
         with cluster_trouble():
-            self.tickets[self.executor.submit(task)] = ticket
+            self.in_flight[self.pool.submit(task)] = pending
 
     def poll(self) -> None:
-        for future in [future for future in self.tickets if future.done()]:
-            ticket = self.tickets.pop(future)
+        for future in [future for future in self.in_flight if future.done()]:
+            pending = self.in_flight.pop(future)
             try:
                 with cluster_trouble():
                     records, dumps = future.result()
-            except self.lost:
-                ticket.settle(
-                    ticket.remaining, "FAILED", "crash: several workers of the cluster died while they held it"
-                )
-            else:
-                ticket.accept([bring_home(record, dumps, ticket.settings.dump) for record in records])
+            except self.killed_worker:
+                pending.conclude_all(WORKERS_DIED)
+                continue
+            for number, record in records.items():
+                pending.records[number] = bring_home(record, dumps, pending.settings.dump)
         if time.monotonic() - self.counted > COUNT_SECONDS:
             with cluster_trouble():
                 self.count_workers()
 
-    def find_device(self, settings: Settings, number: int) -> Device | str:
+    def identify(self, settings: Settings, number: int) -> Identity | Outcome:
+        task = partial(identify_remotely, self.parcel._replace(settings=settings), number)
         with cluster_trouble():
-            return self.executor.submit(partial(find_remotely, self.parcel(settings), number)).result()  # type: ignore[no-any-return]
+            found: Identity | Outcome = self.pool.submit(task).result()
+        return found

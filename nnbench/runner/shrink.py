@@ -10,9 +10,11 @@ from nnbench.drivers.base import Problem
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.job import Job
+from nnbench.outcome import Kind, Stage
 from nnbench.record import Record
-from nnbench.runner.run import run_jobs
-from nnbench.runner.worker import Worker
+from nnbench.runner.executors import Executor
+from nnbench.runner.pending import PendingJob
+from nnbench.runner.schedule import Schedule
 from nnbench.settings import Settings
 
 MOST_TRIES = 2000
@@ -25,18 +27,18 @@ def candidates(problem: Problem) -> Iterator[Problem]:
         yield problem.replace(**{option.key: option.default})
 
 
-def failure_kind(record: Record) -> str:
-    return record.reason.partition(":")[0] if record.status == "FAILED" else ""
-
-
-def shrink(failed: Job, failure: Record, settings: Settings, worker: Worker) -> Record:
-    """The record of the smallest problem that was found; `failure` itself if there is none."""
+def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor) -> Record:
+    """The record of the smallest problem that was found, or `failure` itself if there is none."""
     if failed.settled or failed.load or not failed.problem:
         return failure
     impl = next(impl for impl in settings.impls if impl.name == failure.impl)
-    settings = replace(settings, impls=(impl,), dump=None, mode="P" if "after timing" in failure.reason else "C")
-    problem, hangs = failed.problem.replace(name=""), 0
-    tried, queue = {problem}, candidates(problem)
+    needs_timing = failure.stage in (Stage.TIMING, Stage.RERUN)
+    settings = replace(settings, impls=(impl,), dump=None, mode="P" if needs_timing else "C")
+    schedule = Schedule([executor])
+    problem = failed.problem.replace(name="")
+    tried = {problem}
+    queue = candidates(problem)
+    hangs = 0
     while (candidate := next(queue, None)) and len(tried) < MOST_TRIES and hangs < MOST_HANGS:
         if candidate in tried:
             continue
@@ -45,10 +47,12 @@ def shrink(failed: Job, failure: Record, settings: Settings, worker: Worker) -> 
             job = Job.of(candidate)
         except Invalid:
             continue
-        (record,) = run_jobs([(failure.index, job)], settings, worker)
-        hangs += record.reason.startswith("timeout")
-        if failure_kind(record) == failure_kind(failure):
-            failure, queue = record, candidates(candidate)
+        (record,) = schedule.run([PendingJob(failure.index, job, settings)])
+        if record.kind == Kind.TIMEOUT:
+            hangs += 1
+        if (record.kind, record.stage) == (failure.kind, failure.stage):
+            failure = record
+            queue = candidates(candidate)
     return failure
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from nnbench.machine import thread_count
+from nnbench.host import thread_count
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
 

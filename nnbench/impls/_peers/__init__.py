@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 
 from nnbench.errors import Unavailable, Unsupported
-from nnbench.machine import processor_name
+from nnbench.host import processor_name
 from nnbench.plugin import Device, Engine
 
 

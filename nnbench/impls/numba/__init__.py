@@ -3,7 +3,7 @@
 import numba
 
 from nnbench.errors import Unavailable
-from nnbench.machine import processor_name, thread_count
+from nnbench.host import processor_name, thread_count
 from nnbench.plugin import Device, Engine
 
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from nnbench.host import thread_count
 from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
 from nnbench.impls.numba.simd.atomics import atomic, atomic_load, relax
 from nnbench.impls.numba.simd.memory import pointer_to
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value, call
-from nnbench.machine import thread_count
 
 THREADS = thread_count()
 MOST_TASKS = 16 * THREADS

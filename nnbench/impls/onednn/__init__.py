@@ -1,9 +1,11 @@
 """oneDNN on the CPU, through its C API."""
 
+from nnbench.host import thread_count
 from nnbench.impls._peers import cpu_device, require_cpu
-from nnbench.impls.onednn.library import library, version
-from nnbench.machine import thread_count
+from nnbench.impls.onednn.library import library, load_cpp_runtime, version
 from nnbench.plugin import Device, Engine
+
+load_cpp_runtime()
 
 
 def open_device(engine: Engine) -> Device:

@@ -4,15 +4,25 @@ import ctypes
 import ctypes.util
 import os
 import weakref
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from itertools import count, takewhile
+from pathlib import Path
 
 from nnbench.errors import Unavailable, Unsupported
 
 REMEDY = "install oneDNN 3 (conda install -c conda-forge onednn), or set NNBENCH_ONEDNN to the path of libdnnl"
 UNIMPLEMENTED = 3  # dnnl_status_t
 CPU, IN_ORDER = 1, 1
+
+
+def load_cpp_runtime() -> None:
+    """A libdnnl may need the newer C++ runtime beside it. Once NumPy has loaded the system's, it is too late."""
+    path = os.environ.get("NNBENCH_ONEDNN")
+    if path:
+        with suppress(OSError):
+            ctypes.CDLL(str(Path(path).parent / "libstdc++.so.6"))
 
 
 @cache

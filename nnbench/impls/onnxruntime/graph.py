@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from nnbench.errors import Unsupported
-from nnbench.machine import thread_count
+from nnbench.host import thread_count
 from nnbench.tensors.arrays import Array, Arrays
 
 OPSET, IR_VERSION = 18, 8

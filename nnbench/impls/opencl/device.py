@@ -15,7 +15,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.caches import lack_of_room, repair_caches
 from nnbench.impls.opencl.knobs import Knobs, Values
 from nnbench.plugin import Device
-from nnbench.tuning import Setting
+from nnbench.tune.race import Setting
 
 FOLDER = Path(__file__).parent
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pyopencl as cl
 
+from nnbench.host import thread_count
 from nnbench.impls.opencl.native import UUID_BYTES, device_uuid
-from nnbench.machine import thread_count
 
 VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
 # PoCL's variable by its old and its new name, and that of Intel's runtime.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from nnbench.errors import Unavailable
-from nnbench.machine import processor_name, thread_count
+from nnbench.host import processor_name, thread_count
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import DTYPES, Array
 

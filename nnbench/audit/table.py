@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from nnbench.findings import CORRECT, Finding, Subject
+from nnbench.audit.findings import CORRECT, Finding, Subject
 from nnbench.tensors.types import TYPES
 
 EXAMPLES = 3  # of the problems on which one subject was misjudged in one type

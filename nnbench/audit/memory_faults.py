@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnbench.audit.planted import Kernel, Tamper, filled
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Rule, always
-from nnbench.harness.planted import Kernel, Tamper, filled
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.tensor import GUARD, Tensor

@@ -11,22 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnbench.audit.findings import CORRECT, Finding, Subject
+from nnbench.audit.memory_faults import MEMORY_FAULTS
+from nnbench.audit.planted import Kernel, Library, Tamper, filled
 from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute, Fault
 from nnbench.drivers.fills import Seeds
 from nnbench.errors import Invalid
-from nnbench.findings import CORRECT, Finding, Subject
 from nnbench.harness.calls import in_calls
-from nnbench.harness.failure import Failure
-from nnbench.harness.implementation import Implementation
-from nnbench.harness.job import time_trials
-from nnbench.harness.memory_faults import MEMORY_FAULTS
-from nnbench.harness.planted import Kernel, Library, Tamper, filled
+from nnbench.harness.check import Check
+from nnbench.harness.loop import check_rounds, time_checks
 from nnbench.harness.rounds import Round, rounds
-from nnbench.harness.trial import Trial
 from nnbench.job import Job
+from nnbench.outcome import BREAKDOWNS, Kind
 from nnbench.plugin import Device
+from nnbench.plugins.local import LocalImplementation
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.tensor import Tensors
@@ -41,13 +41,6 @@ class Plant(NamedTuple):
     applies: Callable[[Problem], object]
     compute: Compute
     call: Tamper = Kernel.run
-
-
-class TerseTrial(Trial):
-    """Explaining and diagnosing would take most of an audit's time."""
-
-    def mismatch(self, round: Round, wrong: list[str], when: str) -> Failure:
-        return Failure(f"mismatch: {wrong[0]}, with --fill={round.fill}{when}")
 
 
 def plants(driver: str) -> list[Plant]:
@@ -85,7 +78,7 @@ def subjects(driver: str) -> list[Subject]:
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
 
 
-def as_implementation(plant: Plant, whole: Problem) -> Implementation:
+def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
     library = Library(plant.compute, whole)
 
     def prepare(problem: Problem, tensors: Tensors) -> Callable[[], None]:
@@ -97,17 +90,20 @@ def as_implementation(plant: Plant, whole: Problem) -> Implementation:
 
         return run
 
-    return Implementation(SimpleNamespace(**{plant.subject.driver: prepare}), Device("audit"), built_in=False)
+    return LocalImplementation(SimpleNamespace(**{plant.subject.driver: prepare}), Device("audit"), built_in=False)
 
 
 def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Settings) -> Finding:
-    trial = TerseTrial(problem, as_implementation(plant, problem), lambda _: None)
-    first = next(data)
-    if trial.check(first) and all(map(trial.check, data)) and settings.mode == "P":
-        time_trials([trial], first, replace(settings, fix_times_per_prb=TIMED_CALLS))
-    if trial.failure and trial.failure.reason.startswith("exception"):  # which must not count as a catch
-        raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{trial.failure.detail}")
-    return Finding(plant.subject, trial.failure.reason if trial.failure else "", trial.bound_used)
+    # Explaining and diagnosing would take most of an audit's time.
+    test = Check(problem, as_implementation(plant, problem), explains=False)
+    timed = check_rounds([test], data, settings)
+    if timed and test.passing:
+        time_checks([test], timed, replace(settings, fix_times_per_prb=TIMED_CALLS))
+    if test.outcome.kind == Kind.MEMORY:
+        raise MemoryError
+    if test.outcome.kind in BREAKDOWNS:  # which must not count as a catch
+        raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{test.outcome.detail}")
+    return Finding(plant.subject, test.outcome.reason if test.outcome.failed else "", test.bound_used)
 
 
 def audit_job(job: Job, settings: Settings, settled: Container[str], variants: bool) -> list[Finding]:

@@ -1,0 +1,1 @@
+"""`nnbench audit`: planted faults and correct variants go through the real check."""

@@ -1,0 +1,41 @@
+"""Digests of code and data, by which a record says what it is a verdict on."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from nnbench.paths import PACKAGE
+
+DIGITS = 16
+SOURCE_SUFFIXES = (".py", ".cl", ".yaml")
+
+
+def text_digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:DIGITS]
+
+
+def file_digest(path: Path) -> str:
+    """A file that cannot be read has the empty digest."""
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:DIGITS]
+    except OSError:
+        return ""
+
+
+def combined_digest(digests: Mapping[str, str]) -> str:
+    """The digest of several files, from the name and the digest of each."""
+    return text_digest(*sorted(digests.items()))
+
+
+def files_digest(folder: Path, names: Iterable[str]) -> str:
+    """The digest of these files as they are now. A name may be an absolute path."""
+    return combined_digest({name: file_digest(folder / name) for name in names})
+
+
+@cache
+def own_digest() -> str:
+    """The digest of nnbench's source: its kernels, its peers' glue, its data and its bounds."""
+    sources = (path for path in PACKAGE.rglob("*.*") if path.suffix in SOURCE_SUFFIXES)
+    return files_digest(PACKAGE, (str(path.relative_to(PACKAGE)) for path in sources))

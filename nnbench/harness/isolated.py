@@ -1,0 +1,180 @@
+"""An implementation in a process of its own, as the checker sees it. `plugins.server` is the other end.
+
+Its floating-point modes, modules, threads, runtimes and crashes stay there. Every request has a deadline.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from nnbench.child import Child, describe_exit, was_killed
+from nnbench.digests import files_digest
+from nnbench.drivers.base import Problem
+from nnbench.errors import UsageError
+from nnbench.limits import Limits
+from nnbench.outcome import Kind, Stage, Stop, deadline_seconds
+from nnbench.plugin import Device, Engine
+from nnbench.plugins.interface import Samples, Turn
+from nnbench.plugins.server import HEARTBEAT, HEARTBEAT_SECONDS, NO_ROOM
+from nnbench.result import Identity
+from nnbench.settings import Impl
+
+if TYPE_CHECKING:
+    from nnbench.tensors.tensor import Tensors
+
+LONGEST_WAIT = 1e8  # seconds; a socket takes no infinite timeout
+
+
+class IsolatedImplementation:
+    isolated = True
+
+    def __init__(self, impl: Impl, timeout: float) -> None:
+        self.impl = impl
+        self.timeout = timeout
+        self.built_in = impl.role != "plug-in"
+        self.child = Child("nnbench.plugins.server")
+        self.channel = self.child.channel
+        self.alive = True
+        self.holds_calls = False
+        self.known_identity: Identity | None = None
+
+    def start_opening(self, engine: Engine) -> None:
+        self.channel.send(("open", (self.impl, engine)))
+
+    def finish_opening(self) -> None:
+        if self.known_identity is None:
+            try:
+                self.known_identity = self.exchange(Stage.LOAD, None)
+            except (Stop, UsageError):
+                self.close()
+                raise
+
+    def device_at(self, engine: Engine) -> Device | str:
+        """For a list of devices: the one that an engine names, or why there is none."""
+        try:
+            identity: Identity = self.ask(Stage.LOAD, "open", self.impl, engine)
+        except Stop as stop:
+            return stop.outcome.explanation
+        except UsageError as error:
+            return str(error)
+        return identity.device
+
+    @property
+    def identity(self) -> Identity:
+        assert self.known_identity
+        return self.known_identity
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its process lives, and its files are still those that it loaded."""
+        if not self.alive or self.known_identity is None or self.child.process.poll() is not None:
+            return False
+        return not self.identity.files or files_digest(self.impl.folder, self.identity.files) == self.identity.digest
+
+    def close(self) -> int:
+        """Returns the exit code of its process."""
+        self.alive = False
+        code = self.child.kill()
+        self.channel.socket.close()
+        return code
+
+    def ask(self, stage: Stage, method: str, *arguments: object, send: Any = (), receive: Any = ()) -> Any:
+        """Calls a method of the server. `send` and `receive` are the byte arrays that follow request and answer."""
+        return self.exchange(stage, (method, arguments), send, receive)
+
+    def exchange(self, stage: Stage, request: object, send: Any = (), receive: Any = ()) -> Any:
+        limit = deadline_seconds(stage, self.timeout)
+        slack = HEARTBEAT_SECONDS if stage == Stage.TIMING else 0
+        self.channel.socket.settimeout(min(limit + slack, LONGEST_WAIT))
+        try:
+            if request:
+                self.channel.send(request, send)
+            answer = self.channel.receive()
+            while answer == HEARTBEAT:
+                answer = self.channel.receive()
+            if isinstance(answer, Exception):
+                raise answer
+            self.channel.receive_into(receive)
+        except TimeoutError:
+            if self.child.process.poll() is None:
+                self.close()
+                raise Stop(Kind.TIMEOUT, stage, f"no answer within {limit:g} s") from None
+            raise self.crash(stage) from None  # a process that it started has kept the socket open
+        except EOFError:
+            raise self.crash(stage) from None
+        except ConnectionError:
+            raise self.death_while_idle() from None
+        return answer
+
+    def crash(self, stage: Stage) -> Stop:
+        code = self.close()
+        if was_killed(code) and stage == Stage.IDLE:
+            return self.death_while_idle()
+        return Stop(Kind.CRASH, stage, f"its process ended with {describe_exit(code)}")
+
+    def death_while_idle(self) -> Stop:
+        """The process ended before it had read the request."""
+        code = self.close()
+        if code == NO_ROOM:
+            return Stop(Kind.MEMORY, Stage.IDLE, "not enough memory: the tensors could not be allocated")
+        message = f"its process ended with {describe_exit(code)} between two calls"
+        if was_killed(code):
+            return Stop(Kind.INTERRUPTED, Stage.IDLE, message)
+        return Stop(
+            Kind.CRASH, Stage.IDLE, message, "A thread that it left running, perhaps in an earlier test, crashed."
+        )
+
+    def prepare(self, problem: Problem, tensors: "Tensors") -> "IsolatedCall":
+        self.holds_calls = True
+        inputs = [tensors[name].raw for name in problem.inputs]
+        kernel, seconds = self.ask(Stage.PREPARE, "prepare", id(tensors), problem, send=inputs)
+        return IsolatedCall(self, tensors, kernel, seconds)
+
+    def take_turn(self, calls: Sequence["IsolatedCall"], turn: Turn, heartbeat: Callable[[], None]) -> Samples:
+        samples: Samples = self.ask(Stage.TIMING, "take_turn", [call.number for call in calls], turn)
+        return samples
+
+    def wait_for_idle_threads(self) -> None:
+        self.ask(Stage.IDLE, "wait_for_idle_threads")
+
+    def release(self) -> None:
+        if self.alive and self.holds_calls:
+            self.holds_calls = False
+            self.known_identity = self.ask(Stage.RELEASE, "release")
+
+    def measure_limits(self) -> Limits:
+        limits: Limits = self.ask(Stage.LIMITS, "measure_limits")
+        return limits
+
+
+def repair_caches(impl: Impl, timeout: float) -> bool:
+    """Has an implementation delete its damaged cache files, without opening a device. Tells whether there were any."""
+    with closing(IsolatedImplementation(impl, timeout)) as process:
+        try:
+            return bool(process.ask(Stage.LOAD, "repair_caches", impl))
+        except (Stop, UsageError):
+            return False
+
+
+class IsolatedCall:
+    def __init__(self, owner: IsolatedImplementation, tensors: "Tensors", kernel: str, prepare_seconds: float) -> None:
+        self.owner = owner
+        self.tensors = tensors
+        self.number = id(tensors)
+        self.kernel = kernel
+        self.prepare_seconds = prepare_seconds
+
+    def bytes_of(self, names: Collection[str]) -> list[Any]:
+        return [self.tensors[name].raw for name in names]
+
+    def run(self, stage: Stage, changed: Collection[str], wanted: Collection[str]) -> None:
+        arguments = (self.number, stage, list(changed), list(wanted))
+        self.kernel = self.owner.ask(
+            stage, "run", *arguments, send=self.bytes_of(changed), receive=self.bytes_of(wanted)
+        )
+
+    def download(self, stage: Stage) -> None:
+        self.owner.ask(stage, "download", self.number, stage, receive=self.bytes_of(self.tensors))
+
+    def fetch(self, names: Collection[str]) -> None:
+        self.owner.ask(Stage.IDLE, "fetch", self.number, list(names), receive=self.bytes_of(names))

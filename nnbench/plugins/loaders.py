@@ -1,0 +1,68 @@
+"""Turns what --impl names into a module, or into an object that has a module's attributes."""
+
+import importlib
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from nnbench.drivers import all_drivers
+from nnbench.settings import Impl, installed_plug_ins
+
+
+class NeighbourFinder:
+    """Modules beside a plug-in go before installed ones, as for a script. Otherwise an older copy might be checked.
+
+    The plug-in itself is left out, so that one named torch.py can import torch.
+    """
+
+    def __init__(self, plug_in: Path) -> None:
+        self.plug_in = plug_in
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if path is not None or name == self.plug_in.stem or name in sys.stdlib_module_names:
+            return None
+        spec = PathFinder.find_spec(name, [str(self.plug_in.parent)])
+        is_plain_folder = spec is not None and spec.loader is None
+        return None if is_plain_folder else spec
+
+
+def load_python(path: Path) -> ModuleType:
+    module = ModuleType(f"nnbench_plugin_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.meta_path.insert(0, NeighbourFinder(path))
+    sys.path.append(str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def load_pickled(path: Path) -> Any:
+    """Loads what `nnbench.run` was given. A function offers the primitive that it is named for, or else any."""
+    folders, content = pickle.loads(path.read_bytes())
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])  # it imports what its caller would
+    source = pickle.loads(content)
+    if isinstance(source, ModuleType):
+        return source
+    name = getattr(source, "__name__", "")
+    primitives = [name] if name in all_drivers() else all_drivers()
+    return SimpleNamespace(**dict.fromkeys(primitives, source))
+
+
+def load_opencl(path: Path) -> Any:
+    return importlib.import_module("nnbench.impls.opencl.user_kernel").load(path)
+
+
+LOADERS: dict[str, Callable[[Path], Any]] = {".py": load_python, ".pickle": load_pickled, ".cl": load_opencl}
+
+
+def load(impl: Impl) -> Any:
+    if impl.path:
+        path = Path(impl.path)
+        return LOADERS[path.suffix.lower()](path)
+    if impl.role == "plug-in":
+        return installed_plug_ins()[impl.source].load()
+    return importlib.import_module(f"nnbench.impls.{impl.source}")

@@ -1,0 +1,111 @@
+"""An implementation in this process: our own kernels in a worker, and any other in a process of its own."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from time import perf_counter
+from types import ModuleType
+from typing import Any
+
+from nnbench.drivers.base import Problem
+from nnbench.errors import Unsupported, suggestion
+from nnbench.host import processor_name
+from nnbench.outcome import Stage
+from nnbench.plugin import Call, Device, Engine
+from nnbench.plugins import sampling
+from nnbench.plugins.blame import blaming
+from nnbench.plugins.interface import Samples, Turn
+from nnbench.result import Identity
+from nnbench.tensors.tensor import Tensors
+
+
+def exact_text(value: object) -> str:
+    """A library's own class of strings, such as PyTorch's version, must not reach the checker or a report."""
+    return "".join(str(value))
+
+
+def plain_device(device: Device) -> Device:
+    """The facts that a record gives, without the context or queue of a subclass."""
+    versions = {exact_text(name): exact_text(version) for name, version in device.versions.items()}
+    return Device(
+        exact_text(device.name), exact_text(device.kind), versions, hardware_id=exact_text(device.hardware_id)
+    )
+
+
+def open_device(module: Any, engine: Engine) -> Device:
+    if not hasattr(module, "open_device"):
+        return Device(processor_name())
+    device = module.open_device(engine)
+    if not isinstance(device, Device):
+        raise TypeError(f"open_device() must return an nnbench.Device, not {device!r}")
+    return device
+
+
+@cache
+def primitive_module(package: str, primitive: str) -> ModuleType | None:
+    name = f"{package}.{primitive}"
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+class LocalCall:
+    def __init__(self, call: Call, tensors: Tensors, prepare_seconds: float) -> None:
+        self.call = call
+        self.tensors = tensors
+        self.prepare_seconds = prepare_seconds
+        self.kernel = exact_text(call.kernel)
+
+    def run(self, stage: Stage, changed: Collection[str], wanted: Collection[str]) -> None:
+        with blaming(stage):
+            if changed:
+                self.call.upload()
+            self.call.run()
+            self.call.download()
+            self.kernel = exact_text(self.call.kernel)  # a call may change its route once it has run
+
+    def download(self, stage: Stage) -> None:
+        with blaming(stage):
+            self.call.download()
+
+    def fetch(self, names: Collection[str]) -> None:
+        """The tensors are the checker's own, so they are current."""
+
+
+class LocalImplementation:
+    isolated = False
+
+    def __init__(self, module: Any, device: Device, built_in: bool) -> None:
+        self.module = module
+        self.device = device
+        self.built_in = built_in
+        self.identity = Identity(plain_device(device), repairs_caches=hasattr(module, "repair_caches"))
+
+    def function(self, primitive: str) -> Callable[..., Any]:
+        """A built-in implementation is a package with a module for each primitive, which loads when it is needed."""
+        module = primitive_module(self.module.__name__, primitive) if self.built_in else self.module
+        function: Callable[..., Any] | None = getattr(module, primitive, None)
+        if not callable(function):
+            others = [name for name, value in getattr(module, "__dict__", {}).items() if callable(value)]
+            raise Unsupported(f"the implementation has no {primitive}{suggestion(primitive, others)}")
+        return function
+
+    def prepare(self, problem: Problem, tensors: Tensors) -> LocalCall:
+        start = perf_counter()
+        with blaming(Stage.PREPARE):
+            device = (self.device,) if hasattr(self.module, "open_device") else ()
+            call = self.function(problem.driver)(problem, tensors, *device)
+            if not isinstance(call, Call):
+                if not callable(call):
+                    raise TypeError(f"{problem.driver}() must return the function that runs the kernel, not {call!r}")
+                call = Call(call)
+            return LocalCall(call, tensors, perf_counter() - start)
+
+    def take_turn(self, calls: Sequence[LocalCall], turn: Turn, heartbeat: Callable[[], None]) -> Samples:
+        with blaming(Stage.TIMING):
+            return sampling.take_turn([(prepared.call, prepared.tensors) for prepared in calls], turn, heartbeat)
+
+    def wait_for_idle_threads(self) -> None:
+        sampling.wait_for_idle_threads()
+
+    def release(self) -> None:
+        """Only the checker holds the calls."""

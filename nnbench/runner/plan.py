@@ -1,0 +1,143 @@
+"""What a command line asks to have run, and the records of running it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from nnbench.errors import complaining
+from nnbench.job import Job, run_digest
+from nnbench.record import Record
+from nnbench.report.files import Reports, check_listing_paths
+from nnbench.report.resume import Earlier, Test
+from nnbench.report.verdict import Verdict
+from nnbench.script.expand import Script
+from nnbench.settings import Settings
+
+if TYPE_CHECKING:  # a listing needs no process, and starts sooner without these
+    from nnbench.runner.pending import PendingJob
+    from nnbench.runner.testing import Testing
+    from nnbench.runner.worker import Worker
+
+Warn = Callable[[str], None]
+
+
+@dataclass
+class Plan:
+    read_script: Callable[[], Script]
+    skipped: int  # problems, by --start
+    settings: Settings
+    shard: slice
+    workers: int | None
+    cluster: str | None
+    shrink: bool
+    report_paths: Sequence[Path]
+    baseline: str | None
+    resumed: Path | None  # the report that --resume goes on with
+    fail_on: tuple[str, ...]  # the further statuses that fail the run
+    kept_worker: "Worker | None" = None  # left from an earlier run
+    jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
+    earlier: Earlier = field(default_factory=Earlier)
+    verdict: Verdict = field(default_factory=Verdict)
+
+    @property
+    def indices(self) -> range:
+        return range(len(self.jobs))[self.shard]
+
+    @property
+    def record_count(self) -> int:
+        return len(self.indices) * (1 if self.settings.mode == "L" else len(self.settings.impls))
+
+    def start(self, stack: ExitStack, warn: Warn) -> Iterator[Record]:
+        """What can stop a run from starting has happened on return. The records go to the reports as they pass."""
+        testing = None if self.settings.mode == "L" else self.start_testing(stack)
+        script = self.read_script()
+        self.jobs = script.jobs()
+        self.jobs[: self.skipped] = [job.skipped_by_start() for job in self.jobs[: self.skipped]]
+        run = run_digest(self.jobs, self.settings)
+        # The command is well-formed. Whatever stops the run from here on, no report shows an earlier verdict.
+        reports = self.open_reports([*script.files, *self.settings.plug_in_files], stack, warn)
+        self.earlier.claim(self.tests(), self.stamp(run), lambda record: False)
+        records = self.tested(testing, run, warn) if testing else self.listed(run)
+        return self.reported(records, self.stamp(run), reports, warn)
+
+    def open_reports(self, inputs: list[Path], stack: ExitStack, warn: Warn) -> Reports:
+        if self.settings.mode == "L":
+            check_listing_paths([path for path in self.report_paths if path != self.resumed])
+        reports = Reports(self.report_paths, self.baseline, resumed=self.resumed, inputs=inputs, warn=warn)
+        stack.enter_context(reports)
+        self.verdict = reports.verdict
+        self.earlier = stack.enter_context(closing(Earlier(self.resumed)))
+        return reports
+
+    def stamp(self, run: str) -> dict[str, Any]:
+        """The fields that say which run a record is of."""
+        return {
+            "run": run,
+            "run_problems": len(self.jobs),
+            "shard": self.shard.start + 1,
+            "shards": self.shard.step,
+            "shard_tests": self.record_count,
+            "fail_on": self.fail_on,
+        }
+
+    def tests(self) -> Iterator[Test]:
+        impls = [None] if self.settings.mode == "L" else self.settings.impls
+        for index in self.indices:
+            job = self.jobs[index]
+            settled = bool(job.settled) and not job.before_start
+            for impl in impls:
+                yield Test(index, impl.name if impl else "", job.repro_line(impl, self.settings), settled)
+
+    def start_testing(self, stack: ExitStack) -> "Testing":
+        from nnbench.runner.testing import Testing
+
+        return Testing(self.settings, stack, self.workers, self.cluster, self.kept_worker)
+
+    def listed(self, run: str) -> Iterator[Record]:
+        self.earlier.claim(self.tests(), self.stamp(run), lambda record: True)
+        return (
+            self.earlier.stand_in(index, "") or self.jobs[index].record(index, None, self.settings, status="LISTED")
+            for index in self.indices
+        )
+
+    def tested(self, testing: "Testing", run: str, warn: Warn) -> Iterator[Record]:
+        """It opens the implementations at once, and tests as the records are taken."""
+        if self.settings.dump:
+            with complaining("write to", self.settings.dump):
+                Path(self.settings.dump).mkdir(parents=True, exist_ok=True)
+        testing.open(warn)
+        testing.add_workers_for(len(self.indices))
+        self.settings = testing.settings
+        self.earlier.claim(self.tests(), self.stamp(run), lambda old: testing.is_current(old, self.jobs[old.index]))
+        records = testing.run(self.pending(testing, index) for index in self.indices)
+        return (self.shrunk(testing, record) for record in records) if self.shrink else records
+
+    def pending(self, testing: "Testing", index: int) -> "PendingJob":
+        stand_ins = (self.earlier.stand_in(index, impl.name) for impl in self.settings.impls)
+        known = {number: record for number, record in enumerate(stand_ins) if record}
+        return testing.pending(index, self.jobs[index], known)
+
+    def shrunk(self, testing: "Testing", record: Record) -> Record:
+        from nnbench.runner.shrink import with_smallest
+
+        if record.status != "FAILED" or record in self.earlier:
+            return record
+        return with_smallest(record, testing.smallest(self.jobs[record.index], record))
+
+    def reported(
+        self, records: Iterator[Record], stamp: dict[str, Any], reports: Reports, warn: Warn
+    ) -> Iterator[Record]:
+        for unstamped in records:
+            record = msgspec.structs.replace(unstamped, **stamp)
+            is_new = record not in self.earlier
+            reports.add(record, is_new)
+            if is_new:
+                self.earlier.note_appended(record)
+            yield record
+        others = len(self.earlier.others)
+        if others:
+            warn(f"{self.resumed} also holds {others} records of other tests than this command's; they stay in it")

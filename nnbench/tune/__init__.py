@@ -1,0 +1,1 @@
+"""`nnbench tune`: a search over the knobs of the OpenCL kernels."""

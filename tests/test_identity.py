@@ -1,0 +1,169 @@
+"""A verdict does not outlive the code or the data that it was about."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import helpers
+import numpy as np
+import pytest
+
+import nnbench
+
+PROBLEM = "--concat 2x3:2x5"
+KERNEL = """
+import numpy as np
+
+def join(p, t):
+    t["dst"].write(np.concatenate([t[name].read() for name in p.inputs], p.axis) * {})
+"""
+# Each plug-in, the file on which its verdict depends, and that file's text with a factor to fill in.
+PLUG_INS = {
+    "itself": ("", "mine.py", KERNEL + "def concat(p, t): return lambda: join(p, t)"),
+    "module": ("from helper import join", "helper.py", KERNEL),
+    "package": ("from pack.inner import join", "pack/inner.py", KERNEL),
+    "late import": (
+        "def join(p, t): __import__('hel' + 'per').join(p, t)",
+        "helper.py",
+        KERNEL,
+    ),
+    "module elsewhere": (
+        "import sys; sys.path.append(os.environ['ELSEWHERE']); from distant import join",
+        "../elsewhere/distant.py",
+        KERNEL,
+    ),
+    "data": (KERNEL.format("int(pathlib.Path(__file__).with_name('factor.txt').read_text())"), "factor.txt", "{}"),
+    "library": (
+        KERNEL.format("library.factor()") + "library = ctypes.CDLL(os.path.dirname(__file__) + '/lib' + 'factor.so')",
+        "libfactor.so",
+        "int factor(void) {{ return {}; }}",
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ELSEWHERE", str(tmp_path / "elsewhere"))
+
+
+def write_plug_in(kind, factor):
+    """With a factor of 1 it is right. Both versions have the same size and the same time."""
+    text, name, content = PLUG_INS[kind]
+    path = Path("kernels", name)
+    Path("kernels").mkdir(exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    head = "import ctypes, os, pathlib\n"
+    Path("kernels/mine.py").write_text(f"{head}{text}\ndef concat(p, t): return lambda: join(p, t)\n")
+    if path.suffix == ".so":
+        if not shutil.which("cc"):
+            pytest.skip("no C compiler")
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=content.format(factor).encode(), check=True)
+    else:
+        path.write_text(content.format(factor))
+    os.utime(path, (1e9, 1e9))
+    return str(Path("kernels/mine.py").absolute())
+
+
+def records():
+    return [json.loads(line) for line in Path("r.jsonl").read_text().splitlines()]
+
+
+def resumed(*arguments):
+    result = helpers.nnbench("--report=r.jsonl", "--resume", *arguments)
+    return result.returncode, [record["status"] for record in records()]
+
+
+@pytest.mark.parametrize("kind", PLUG_INS)
+def test_resume_keeps_a_verdict_only_while_the_files_are_the_same(kind):
+    arguments = f"--impl={write_plug_in(kind, 1)}", *PROBLEM.split()
+    assert resumed(*arguments) == (0, ["PASSED"])
+    (first,) = records()
+    assert resumed(*arguments) == (0, ["PASSED"])
+    assert records() == [first]
+    write_plug_in(kind, 2)
+    assert resumed(*arguments) == (1, ["FAILED"])
+    assert records()[0]["impl_digest"] != first["impl_digest"]
+
+
+def test_resume_sees_that_a_loaded_file_has_changed():
+    def save(dst):
+        np.savez("x.npz", src0=np.array([[1, 2]], np.float32), src1=np.array([[3]], np.float32), dst=np.float32(dst))
+
+    save([[1, 2, 3]])
+    assert resumed("--impl=file", "--concat", "--load=x.npz") == (0, ["PASSED"])
+    save([[3, 1, 2]])
+    assert resumed("--impl=file", "--concat", "--load=x.npz") == (1, ["FAILED"])
+
+
+def test_resume_runs_what_start_had_skipped():
+    arguments = f"--impl={write_plug_in('itself', 1)}", *PROBLEM.split(), "2x4:2x5"
+    assert resumed("--start=1", *arguments) == (0, ["SKIPPED", "PASSED"])
+    code, statuses = resumed(*arguments)
+    assert (code, statuses) == (0, ["PASSED", "PASSED"])
+
+
+def test_resume_sees_a_reinstalled_library(monkeypatch):
+    def install(factor):
+        site = Path("venv/site-packages")
+        (site / "acme-1.dist-info").mkdir(parents=True, exist_ok=True)
+        (site / "acme-1.dist-info/RECORD").write_text(f"acme.py,sha256={factor},100\n")
+        (site / "acme.py").write_text(KERNEL.format(factor))
+        shutil.rmtree(site / "__pycache__", ignore_errors=True)
+        return site.absolute()
+
+    monkeypatch.setenv("PYTHONPATH", str(install(1)), prepend=os.pathsep)
+    Path("mine.py").write_text("from acme import join\ndef concat(p, t): return lambda: join(p, t)")
+    assert resumed("--impl=mine.py", *PROBLEM.split()) == (0, ["PASSED"])
+    install(2)
+    assert resumed("--impl=mine.py", *PROBLEM.split()) == (1, ["FAILED"])
+
+
+@pytest.mark.parametrize("kind", [kind for kind in PLUG_INS if kind != "module elsewhere"])
+def test_the_python_interface_sees_an_edit(kind):
+    statuses = [nnbench.run(PROBLEM, write_plug_in(kind, factor))[0].status for factor in (1, 2, 1)]
+    assert statuses == ["PASSED", "FAILED", "PASSED"]
+
+
+def test_a_quick_edit_of_the_same_length_is_not_hidden_by_bytecode(monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    codes = [helpers.nnbench(f"--impl={write_plug_in('module', n)}", *PROBLEM.split()).returncode for n in (1, 2)]
+    assert codes == [0, 1]
+
+
+def test_the_python_interface_sees_an_edited_header():
+    Path("k.cl").write_text(
+        '/* nnbench\nconcat:\n  items: [1]\n*/\n#include "inc/factor.h"\n'
+        "kernel void concat(global float *a, global float *b, global float *dst) {\n"
+        "    for (int i = 0; i < 8; i++) dst[i] = FACTOR(i < 3 ? a[i] : b[i - 3]);\n}\n"
+    )
+    Path("inc").mkdir()
+    statuses = []
+    for factor in "(x)", "(-(x))":
+        Path("inc/factor.h").write_text(f"#define FACTOR(x) {factor}\n")
+        statuses += [record.status for record in nnbench.run("--engine=cpu --concat --axis=0 3:5", "k.cl")]
+    assert statuses == ["PASSED", "FAILED"]
+
+
+def test_a_cluster_gets_each_version_of_all_the_files(tmp_path_factory, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir(tmp_path_factory.mktemp("remote"))
+        cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster:
+        for kind in PLUG_INS:
+            shutil.rmtree("kernels", ignore_errors=True)
+            arguments = f"--cluster={cluster.scheduler_address} {PROBLEM}"
+            statuses = [nnbench.run(arguments, write_plug_in(kind, factor))[0].status for factor in (1, 2)]
+            assert statuses == ["PASSED", "FAILED"], kind
+
+
+def test_the_digest_is_the_same_in_another_checkout():
+    first = nnbench.run(PROBLEM, write_plug_in("package", 1))[0]
+    shutil.copytree("kernels", "copy")
+    second = nnbench.run(f"--seed=1 {PROBLEM}", "copy/mine.py")[0]
+    assert first.files == second.files == ("mine.py", "pack/inner.py")
+    assert first.impl_digest == second.impl_digest
+    assert first.data_digest != second.data_digest
