@@ -1,9 +1,13 @@
 """What a worker finds out about an implementation and about a test. The runner makes records of it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from nnbench.outcome import Outcome
 from nnbench.plugin import Device
+
+if TYPE_CHECKING:
+    from nnbench.plugins.supports import Supports
 
 
 class Identity(NamedTuple):
@@ -13,6 +17,7 @@ class Identity(NamedTuple):
     digest: str = ""  # of the contents of `files`; for a built-in implementation, the runner knows it
     files: tuple[str, ...] = ()  # of a plug-in, relative to its folder where they lie in it
     repairs_caches: bool = False
+    supports: "Mapping[str, Supports] | None" = None  # of a plug-in, for each primitive that it offers
 
 
 STORED = Identity(Device("file"))  # of --impl=file, whose outputs were computed elsewhere

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -57,13 +57,12 @@ def command(
     settings = make_settings(**options)
     check_writable(output)
     check_not_input("--output", output, settings.plug_in_files)
-    stream = random_jobs(tokens, settings.seed, elements)
-    stream = chain([next(stream)], stream)  # bad options are refused before anything starts
+    next(random_jobs(tokens, settings.seed, elements))  # bad options are refused before anything starts
     drawn: dict[int, Job] = {}
     saved: set[str] = set()
     verdict = Verdict()
 
-    def numbered(deadline: float) -> Iterator[PendingJob]:
+    def numbered(stream: Iterator[Job], deadline: float) -> Iterator[PendingJob]:
         for index, job in enumerate(islice(stream, count)):
             drawn[index] = job
             drawn.pop(index - 2 * MOST_OPEN, None)
@@ -75,9 +74,11 @@ def command(
         testing = Testing(settings, stack, jobs or 1)
         testing.open(warn)
         settings = testing.settings
+        offers = [identity.supports for identity in testing.identities.values() if identity.supports is not None]
+        stream = random_jobs(tokens, settings.seed, elements, offers)
         console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
-        for record in testing.run(numbered(deadline)):
+        for record in testing.run(numbered(stream, deadline)):
             if record.failed:
                 smallest = record
                 if console.tally.statuses["FAILED"] < to_shrink:

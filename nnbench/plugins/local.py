@@ -16,6 +16,7 @@ from nnbench.plugin import Call, Device, Engine
 from nnbench.plugins import sampling
 from nnbench.plugins.blame import blaming
 from nnbench.plugins.interface import Samples, Turn
+from nnbench.plugins.supports import supports_of
 from nnbench.result import Identity
 from nnbench.tensors.tensor import Tensors
 
@@ -78,7 +79,10 @@ class LocalImplementation:
         self.module = module
         self.device = device
         self.built_in = built_in
-        self.identity = Identity(plain_device(device), repairs_caches=hasattr(module, "repair_caches"))
+        self.supports = None if built_in else supports_of(module)
+        self.identity = Identity(
+            plain_device(device), repairs_caches=hasattr(module, "repair_caches"), supports=self.supports
+        )
 
     def function(self, primitive: str) -> Callable[..., Any]:
         """A built-in implementation is a package with a module for each primitive, which loads when it is needed."""
@@ -92,6 +96,8 @@ class LocalImplementation:
     def prepare(self, problem: Problem, tensors: Tensors) -> LocalCall:
         start = perf_counter()
         with blaming(Stage.PREPARE):
+            if self.supports and problem.driver in self.supports:
+                self.supports[problem.driver].require(problem)
             device = (self.device,) if hasattr(self.module, "open_device") else ()
             call = self.function(problem.driver)(problem, tensors, *device)
             if not isinstance(call, Call):

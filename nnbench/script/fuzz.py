@@ -1,14 +1,19 @@
 """An endless, seeded stream of problems that favour edges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from random import Random
+from typing import TYPE_CHECKING
 
 from nnbench.drivers import all_drivers, primitive_of
 from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.script.expand import parse_jobs
 
+if TYPE_CHECKING:
+    from nnbench.plugins.supports import Supports
+
+Offer = Mapping[str, "Supports"]  # what one plug-in takes, by primitive
 ELEMENTS = 50_000  # by default, about the most that a problem's largest tensor holds
 MOST_MISSES = 10_000  # invalid problems in a row
 
@@ -34,15 +39,26 @@ def is_usable(job: Job, elements: int) -> bool:
     return max(spec.layout.size for spec in job.problem.replace().tensors.values()) <= max(16 * elements, 1 << 20)
 
 
-def random_jobs(tokens: Sequence[str], seed: int, elements: int) -> Iterator[Job]:
-    """`elements` is about the most that a problem's largest tensor holds."""
-    pinned, misses = pinned_options(tokens), 0
+def random_jobs(tokens: Sequence[str], seed: int, elements: int, offers: Sequence[Offer] = ()) -> Iterator[Job]:
+    """`elements` is about the most that a problem's largest tensor holds. With `offers`, one of them takes each job."""
+    pinned = pinned_options(tokens)
+    takers = {driver: [offer[driver] for offer in offers if driver in offer] for driver in pinned}
+    # Where none is offered, every test is skipped, and the run's verdict says so.
+    drivers = [driver for driver in pinned if takers[driver]] or list(pinned)
+    misses = 0
     for number in count():
         rng = Random(f"{seed} {number}")
-        driver = rng.choice(list(pinned))
-        *options, descriptor = primitive_of(driver).draw(rng, max(1, round(elements ** rng.uniform(0.6, 1)))).words()
+        driver = rng.choice(drivers)
+        problem = primitive_of(driver).draw(rng, max(1, round(elements ** rng.uniform(0.6, 1))))
+        supports = rng.choice(takers[driver]) if takers[driver] else None
+        if supports:
+            problem = supports.adapted(problem, rng)
+        *options, descriptor = problem.words()
         valid = [job for job in parse_jobs([*options, *pinned[driver], descriptor]) if is_usable(job, elements)]
+        if supports:
+            valid = [job for job in valid if job.problem and supports.takes(job.problem.replace())]
         misses = 0 if valid else misses + 1
         if misses > MOST_MISSES:
-            raise UsageError(f"no valid problem was found with {' '.join(tokens)}")
+            wanted = "problem that the implementation supports" if supports else "valid problem"
+            raise UsageError(f"no {wanted} was found with {' '.join(tokens) or 'any driver'}")
         yield from rng.sample(valid, min(1, len(valid)))

@@ -1,0 +1,204 @@
+"""Decides which problems an implementation takes, from what it states as `supports`. It needs no device or tensors."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from random import Random
+from typing import Any
+
+from nnbench.drivers import all_drivers
+from nnbench.drivers.base import Problem
+from nnbench.drivers.options import NUMBER, Option, declared_options
+from nnbench.errors import Unavailable, Unsupported, suggestion
+
+ANY = "any"  # frees a key; in a list it is a value like another, such as the algorithm of that name
+NONE = "none"  # an option that is not set
+# An allow-list leaves sizes, axes and layouts free. An implementation gets chains and chunks as plain calls.
+FREE_OPTIONS = {
+    *("dst_dims", "axis", "axes"),
+    *("tag", "stag", "dtag", "wtag", "trivial_strides", "spad", "dpad"),
+    *("chain", "chunks"),
+}
+
+
+def has_padding(problem: Problem) -> bool:
+    return any(spec.layout.padded_dims != spec.dims for spec in problem.tensors.values())
+
+
+DERIVED_KEYS: dict[str, Callable[[Problem], int | bool]] = {
+    "rank": lambda problem: len(next(iter(problem.tensors.values())).dims),
+    "inputs": lambda problem: len(problem.inputs),
+    "padded": has_padding,
+}
+
+
+@cache
+def options_of(problem_type: Any) -> dict[str, Option]:
+    return {option.key: option for option in declared_options(problem_type)}
+
+
+def is_words(value: object) -> bool:
+    """Whether an option lists words, as --with does. Then each has to be supported."""
+    return isinstance(value, tuple) and bool(value) and all(isinstance(member, str) for member in value)
+
+
+def typed_name(key: str) -> str:
+    return key.rstrip("_").replace("_", "-")
+
+
+def spelling(value: object) -> str:
+    if isinstance(value, float):
+        return NUMBER.show(value)
+    return str(value).lower()
+
+
+def parse_choice(option: Option, choice: str) -> Any:
+    """Raises ValueError for a misspelt value, and Unsupported for one that no problem can have yet."""
+    if choice.lower() == NONE and option.default in (None, ()):
+        with suppress(ValueError):
+            return option.kind.parse(choice)
+        return option.default
+    return option.kind.parse(choice)
+
+
+def allowed_values(option: Option, choices: tuple[str, ...]) -> list[Any]:
+    values = []
+    for choice in choices:
+        with suppress(Unsupported):
+            values.append(parse_choice(option, choice))
+    return values
+
+
+def allowed_words(option: Option, choices: tuple[str, ...]) -> list[str]:
+    return [word for words in allowed_values(option, choices) for word in words]
+
+
+def is_among(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
+    value: Any = DERIVED_KEYS[key](problem) if key in DERIVED_KEYS else getattr(problem, key)
+    option = options_of(type(problem)).get(key)
+    if not option:
+        return spelling(value) in map(spelling, choices) or value in numbers_among(choices)
+    if is_words(option.default):
+        return set(value) <= set(allowed_words(option, choices))
+    if value == option.default == ():  # no border and no scales ask nothing of a kernel
+        return True
+    # The problem puts a value into its own terms. It counts a negative axis from the end, for example.
+    return any(getattr(problem.replace(**{key: other}), key) == value for other in allowed_values(option, choices))
+
+
+def numbers_among(choices: tuple[str, ...]) -> list[int | float]:
+    numbers = []
+    for choice in choices:
+        with suppress(ValueError):
+            numbers.append(int(choice) if choice.isdecimal() else NUMBER.parse(choice))
+    return numbers
+
+
+@dataclass(frozen=True)
+class Supports:
+    """What an implementation takes of one primitive. It is plain data, which can be sent to another process."""
+
+    choices: Mapping[str, tuple[str, ...]]  # by the problem's field, spelt as on the command line
+    free_keys: frozenset[str] = frozenset()
+    allow_list: bool = False  # an option that is not named has to be at its default
+
+    def unmet_keys(self, problem: Problem) -> Iterator[str]:
+        for key, choices in self.choices.items():
+            if not is_among(problem, key, choices):
+                yield key
+        if self.allow_list:
+            changed_flags = {word.partition("=")[0] for word in problem.option_words()}
+            for key, option in options_of(type(problem)).items():
+                if option.flag in changed_flags and key not in {*self.choices, *self.free_keys, *FREE_OPTIONS}:
+                    yield key
+
+    def takes(self, problem: Problem) -> bool:
+        return not any(self.unmet_keys(problem))
+
+    def require(self, problem: Problem) -> None:
+        """Raises Unsupported, with the reason, unless it takes the problem."""
+        for key in self.unmet_keys(problem):
+            if key in self.choices:
+                raise Unsupported(f"it supports only {typed_name(key)} {', '.join(self.choices[key])}")
+            option = options_of(type(problem))[key]
+            raise Unsupported(f"it does not name {typed_name(key)} in supports: {option.spell(getattr(problem, key))}")
+
+    def adapted(self, problem: Problem, rng: Random) -> Problem:
+        """Changes a random problem's fields to values that it takes. The result may be invalid, or of another rank."""
+        for field in fields(problem):
+            if field.name in self.unmet_field_keys(problem):
+                problem = problem.replace(**{field.name: self.draw_value(problem, field.name, rng)})
+        return problem
+
+    def unmet_field_keys(self, problem: Problem) -> Iterator[str]:
+        """Leaves out the derived keys, which only a valid problem has."""
+        choices = {key: value for key, value in self.choices.items() if key not in DERIVED_KEYS}
+        return replace(self, choices=choices).unmet_keys(problem)
+
+    def draw_value(self, problem: Problem, key: str, rng: Random) -> Any:
+        value = getattr(problem, key)
+        option = options_of(type(problem)).get(key)
+        if not option:
+            return rng.choice(numbers_among(self.choices[key]) or [value])
+        if key not in self.choices:
+            return option.default
+        if is_words(option.default):
+            kept = tuple(word for word in value if word in allowed_words(option, self.choices[key]))
+            if kept:
+                return kept
+        return rng.choice(allowed_values(option, self.choices[key]) or [option.default])
+
+
+def primitives() -> list[str]:
+    return [name for name, driver in all_drivers().items() if not driver.primitive]
+
+
+def read_choices(stated: object, option: Option | None) -> tuple[str, ...]:
+    listed = stated if isinstance(stated, list | tuple) else [stated]
+    choices = tuple(spelling(choice) if isinstance(choice, bool | float) else str(choice) for choice in listed)
+    if option:
+        for choice in choices:
+            try:
+                allowed_values(option, (choice,))
+            except ValueError as error:
+                raise Unavailable(f"supports: {typed_name(option.key)} cannot be {choice}: {error}") from None
+    return choices
+
+
+def read_supports(primitive: str, stated: object, allow_list: bool = False) -> Supports:
+    """Checks one primitive's `supports`. Raises Unavailable, naming the key or the value that is wrong."""
+    if primitive not in primitives():
+        expected = ", ".join(primitives())
+        raise Unavailable(f"supports: expected {expected}, not {primitive}{suggestion(str(primitive), primitives())}")
+    if isinstance(stated, Supports):
+        return stated
+    if not isinstance(stated, Mapping):
+        raise Unavailable(f"supports: {primitive} needs keys with values, not {stated!r}")
+    driver = all_drivers()[primitive]
+    example = driver.parse({}, driver.default_shapes({})[0])
+    shorthands = {option.key: option for option in driver.options if option.sets}
+    options = options_of(type(example))
+    keys = {typed_name(key): key for key in (*(field.name for field in fields(example)), *DERIVED_KEYS, *shorthands)}
+    named = {}
+    for name, value in stated.items():
+        key = keys.get(typed_name(str(name)))
+        if not key:
+            raise Unavailable(f"supports: {primitive} has no {name}{suggestion(str(name), keys)}")
+        named[key] = value
+    for key in shorthands.keys() & named.keys():
+        # A shorthand sets its first option and lets the others follow. An allow-list holds them to that by itself.
+        shared = named.pop(key)
+        for target in shorthands[key].sets[:1] if allow_list else shorthands[key].sets:
+            named.setdefault(target, shared)
+    choices = {key: read_choices(value, options.get(key)) for key, value in named.items() if value != ANY}
+    return Supports(choices, frozenset(named.keys() - choices.keys()), allow_list)
+
+
+def supports_of(plug_in: object) -> dict[str, Supports]:
+    """For each primitive that a plug-in offers. Its attribute `supports`, if it has one, is a dict by primitive."""
+    stated = getattr(plug_in, "supports", None)
+    by_primitive = stated if isinstance(stated, Mapping) else {}
+    read = {primitive: read_supports(primitive, value) for primitive, value in by_primitive.items()}
+    offered = [primitive for primitive in primitives() if callable(getattr(plug_in, primitive, None))]
+    return {primitive: read.get(primitive, Supports({})) for primitive in offered}
