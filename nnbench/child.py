@@ -8,11 +8,13 @@ import ctypes
 import gc
 import os
 import pickle
+import select
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -22,6 +24,7 @@ from typing import Any
 LENGTH = struct.Struct("Q")
 MOST_BUFFERS = 1024  # in one system call
 SOCKET_BYTES = 4 << 20  # the system grants what it can
+POLLING_SECONDS = 300e-6
 PR_SET_PDEATHSIG = 1
 YOUNG_OBJECTS = 100_000  # with Python's own threshold, a fifth of the imports' time goes into collections
 MAIN = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
@@ -37,6 +40,18 @@ class Channel:
     def __init__(self, end: socket.socket) -> None:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
         self.socket = end
+        self.arrivals = select.poll()
+        self.arrivals.register(end, select.POLLIN)
+
+    def has_arrival(self) -> bool:
+        return bool(self.arrivals.poll(0))
+
+    def receive_promptly(self) -> Any:
+        """Polls for a moment before it sleeps. To be woken costs more than the call of a small kernel."""
+        deadline = time.perf_counter() + POLLING_SECONDS
+        while not self.has_arrival() and time.perf_counter() < deadline:
+            os.sched_yield()
+        return self.receive()
 
     def send(self, message: object, arrays: Iterable[Any] = ()) -> None:
         self.send_pickled(pickle.dumps(message), arrays)

@@ -1,6 +1,7 @@
 """Digests of code and data, by which a record says what it is a verdict on."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -37,5 +38,8 @@ def files_digest(folder: Path, names: Iterable[str]) -> str:
 @cache
 def own_digest() -> str:
     """The digest of nnbench's source: its kernels, its peers' glue, its data and its bounds."""
-    sources = (path for path in PACKAGE.rglob("*.*") if path.suffix in SOURCE_SUFFIXES)
-    return files_digest(PACKAGE, (str(path.relative_to(PACKAGE)) for path in sources))
+    digest = hashlib.sha256()
+    for folder, _, names in sorted(os.walk(PACKAGE)):
+        for name in sorted(name for name in names if name.endswith(SOURCE_SUFFIXES)):
+            digest.update(Path(folder, name).read_bytes())
+    return digest.hexdigest()[:DIGITS]

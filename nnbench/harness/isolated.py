@@ -89,7 +89,7 @@ class IsolatedImplementation:
         try:
             if request:
                 self.channel.send(request, send)
-            answer = self.channel.receive()
+            answer = self.channel.receive_promptly()
             while answer == HEARTBEAT:
                 answer = self.channel.receive()
             if isinstance(answer, Exception):

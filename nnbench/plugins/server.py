@@ -154,4 +154,4 @@ def serve(descriptor: int) -> None:
     server = Server(channel)
     with suppress(EOFError, ConnectionError):
         while True:
-            server.answer(*channel.receive())
+            server.answer(*channel.receive_promptly())

@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,8 @@ def status_of(outcome: Outcome) -> Status:
 
 @cache
 def checker_versions() -> dict[str, str]:
+    from importlib.metadata import version
+
     return {"nnbench": __version__, "python": platform.python_version(), "numpy": version("numpy")}
 
 

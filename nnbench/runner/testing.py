@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from nnbench.digests import files_digest
+from nnbench.digests import files_digest, own_digest
 from nnbench.errors import UsageError, complaining
 from nnbench.host import thread_count
 from nnbench.job import Job
@@ -15,7 +15,7 @@ from nnbench.record import Record
 from nnbench.result import Identity
 from nnbench.runner.executors import Executor, LocalExecutor, local_executors
 from nnbench.runner.pending import PendingJob
-from nnbench.runner.records import data_digest, is_current
+from nnbench.runner.records import checker_versions, data_digest, is_current
 from nnbench.runner.schedule import run_jobs
 from nnbench.runner.shrink import shrink
 from nnbench.runner.worker import Worker
@@ -47,6 +47,9 @@ class Testing:
             local = [LocalExecutor(kept_worker)] if kept_worker else local_executors(count, settings, stack)
             local[0].warm_up(settings)
             self.executors += local
+        # These take a while, and the runner would only be waiting for the worker.
+        own_digest()
+        checker_versions()
 
     def open(self, warn: Callable[[str], None]) -> None:
         """Leaves out the default implementations that cannot run here. One that was asked for has to."""

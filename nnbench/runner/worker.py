@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import select
 import shutil
 import tempfile
 import time
@@ -58,8 +57,6 @@ class Connection:
         self.child = Child("nnbench.harness.worker", environment, leads_session=True)
         self.channel = self.child.channel
         self.channel.send(board_path)
-        self.arrivals = select.poll()
-        self.arrivals.register(self.channel.socket, select.POLLIN)
         self.sender = ThreadPoolExecutor(1)
         self.receiver = ThreadPoolExecutor(1)
         self.sent = 0
@@ -73,7 +70,7 @@ class Connection:
 
     def receive(self) -> Any:
         # Waking this thread costs the worker a third of a small task, so answers are left to pile up meanwhile.
-        if self.sent - self.received > BACKLOG and not self.arrivals.poll(0):
+        if self.sent - self.received > BACKLOG and not self.channel.has_arrival():
             time.sleep(NAP_SECONDS)
         self.received += 1
         try:
