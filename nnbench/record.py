@@ -60,6 +60,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()  # those that the implementation is made of
     dumps: tuple[str, ...] = ()  # one for each set of inputs; `dump` is the first
 
+    # The accuracy that it was held to, and how it missed that.
+    allow: tuple[str, ...] = ()  # the allowances in force, such as "running-sum" or "activations:0.0001"
+    would_pass_with: tuple[str, ...] | None = None  # of a mismatch: the least allowances under which it passes
+    failed_fills: tuple[str, ...] = ()
+    cause: str = ""  # of a failure, where it is known, in words that are the same for every problem that it affects
+    relative_error: float | None = None  # of a mismatch: the worst error over the typical size of the right values
+
     # The run that it is part of. With these, a report shows whether it is whole, even after a kill.
     run: str = ""  # a digest of the problems and options, the same in every shard; empty if it is not known
     run_problems: int = 0  # in all shards
