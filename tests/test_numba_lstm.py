@@ -20,14 +20,17 @@ from nnbench.impls.numba.lstm import lstm
 with patch.object(threading.Thread, "start"):
     threads.started_pool()
 """
-# Three stages for two members, in chunks of five steps and bands of two, whatever this machine's caches would suggest.
-STAGED = """
+# Three stripes for two threads, in chunks of five steps and bands of two, whatever this machine's caches would suggest.
+STRIPED = """
 from nnbench.impls.numba import open_device
-from nnbench.impls.numba.lstm import division, lstm, network
+from nnbench.impls.numba.lstm import layers, lstm
+from nnbench.impls.numba.lstm.decomposition import Decomposition
 
-network.divide = lambda problem: division.Division(groups=1, teams=1, members=2, stages=3, chunk=5, band=2)
+layers.decompose = lambda problem: Decomposition(
+    microbatches=1, teams=1, team_size=2, stripes=3, chunk_steps=5, band_steps=2
+)
 """
-IN_STAGES = "t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20"
+IN_STRIPES = "t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20"
 
 
 def passes(*arguments, impl="numba", **variables):
@@ -61,9 +64,9 @@ def test_any_number_of_threads(threads):
     passes(*SHARED.split(), NNBENCH_THREADS=threads)
 
 
-def test_stages_and_bands(tmp_path):
-    (plugin := tmp_path / "staged.py").write_text(STAGED)
-    passes("--dt=f32,bf16", *IN_STAGES.split(), impl=plugin)
+def test_stripes_and_bands(tmp_path):
+    (plugin := tmp_path / "striped.py").write_text(STRIPED)
+    passes("--dt=f32,bf16", *IN_STRIPES.split(), impl=plugin)
 
 
 def test_threads_that_never_come_change_no_bit(tmp_path):
@@ -83,8 +86,8 @@ def test_the_matrix_unit_in_emulation(tmp_path):
     ragged = "--with=lens+proj+h0", "--dir=bi", "t6mb81sic20dhc50dic20"
     impl, cache = ROOT / "tests" / "emulated_tiles.py", str(tmp_path / "cache")
     passes("--dt=f32,f16,bf16", *sizes, *ragged, impl=impl, NNBENCH_CACHE=cache)
-    (staged := tmp_path / "staged.py").write_text(impl.read_text() + STAGED)
-    passes("--fill=random", "--dt=f16,bf16", *IN_STAGES.split(), impl=staged, NNBENCH_CACHE=cache)
+    (striped := tmp_path / "striped.py").write_text(impl.read_text() + STRIPED)
+    passes("--fill=random", "--dt=f16,bf16", *IN_STRIPES.split(), impl=striped, NNBENCH_CACHE=cache)
     infinite = with_infinities(tmp_path / "infinite.npz", rows=64)
     passes(f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite, impl=impl, NNBENCH_CACHE=cache)
     assert [np.isfinite(np.load(dump)["dst"]).all() for dump in (tmp_path / "dumps").iterdir()] == [True, True]

@@ -1,7 +1,8 @@
-"""Runs kernels on a pool of threads, from one native call.
+"""A thread pool that runs a list of kernels from one native call.
 
-Each thread starts on a share of the tasks that is the same from call to call, so that its cache stays useful, and
-then takes whatever is left. So a thread that sleeps, or whose core is taken, delays nobody.
+The calling thread publishes a kernel, works on its tasks like any worker, and waits until they are all finished. Each
+thread starts on the same tasks in every call, so that its cache stays warm, and then steals what is left. So a thread
+that is asleep or descheduled delays nobody.
 """
 
 import ctypes
@@ -14,36 +15,44 @@ from llvmlite import ir
 
 from nnbench.host import thread_count
 from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
-from nnbench.impls.numba.simd.atomics import atomic, atomic_load, relax
+from nnbench.impls.numba.simd.atomics import atomic_load, atomic_rmw, spin_once
 from nnbench.impls.numba.simd.memory import pointer_to
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Pointer, Value, call
+from nnbench.impls.numba.simd.values import INT32, Pointer, Value, call
 
 THREADS = thread_count()
-MOST_TASKS = 16 * THREADS
-IDLE_SPINS = 20_000  # some hundreds of microseconds, after which a thread sleeps
-PATIENCE = 100  # spins before the leader looks for tasks that nobody took, which slows their owners
-LINE = 16  # s64s between words that different threads write
-# The words of `Pool.control`. ROUND holds a count of the steps so far, above the number of tasks of this one.
-# FINISHED counts all tasks so far, and reaches GOAL when the step is done.
-ROUND, FUNCTION, PLAN, GOAL, FINISHED = 0, 1, 2, 3, LINE
+MAX_TASKS = 16 * THREADS
+MIN_BYTES_PER_THREAD = 64 << 10  # for less, handing work to another thread costs more than it gains
+BYTES_PER_EXTRA_TASK = 2 << 20  # further tasks balance the load, but each moves a cache line between cores
+SPINS_BEFORE_SLEEP = 20_000  # some hundreds of microseconds
+SPINS_BEFORE_STEALING = 100  # looking for unclaimed tasks slows their owners, so the caller waits a little first
+PADDED_WORD = 16  # words that different threads write lie this many s64s apart, against false sharing
+
+# The words of `Pool.control`.
+EPOCH = 0  # the number of kernels published so far, above TASK_BITS bits with this kernel's number of tasks
+FUNCTION = 1
+ARGUMENTS = 2
+PUBLISHED = 3  # tasks of all kernels so far
+FINISHED = PADDED_WORD  # how many of those are done
 TASK_BITS = 20
-NATIVE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
-WORK_PER_THREAD = 1 << 16  # bytes; for less, handing over costs more than it gains
-WORK_PER_TASK = 2 << 20  # each further task sends a cache line between the cores, which may be far apart
+TASK_MASK = (1 << TASK_BITS) - 1
+
+WORDS_PER_KERNEL = 3  # in the list that `run_kernels` takes: function, arguments and number of tasks
+NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
 
 
 class Pool(NamedTuple):
     control: Pointer
-    claims: Pointer  # for each task, the last round in which a thread took it
-    sleeping: Pointer
-    locks: Pointer  # CPython's, on which the threads sleep
+    claims: Pointer  # for each task, the last epoch in which a thread claimed it
+    sleeping: Pointer  # a flag for each thread
+    locks: Pointer  # for each thread, the CPython lock on which it sleeps
     threads: int
 
 
 @traced
 def sleep_on(lock: Value) -> None:
-    call("PyThread_acquire_lock", ir.IntType(32), lock.code, ir.IntType(32)(1))
+    blocking = INT32(1)
+    call("PyThread_acquire_lock", INT32, lock.code, blocking)
 
 
 @traced
@@ -52,94 +61,124 @@ def wake(lock: Value) -> None:
 
 
 @subroutine
-def take_tasks(pool: Pool, round: int, thread: int, helping: bool) -> None:
-    """The thread's own share, and if it is `helping`, whatever the others have left."""
-    tasks = round & ((1 << TASK_BITS) - 1)
-    first, own, finished = thread * tasks // pool.threads, -(-tasks // pool.threads), 0
-    for turn in range(tasks if helping else own):
-        # Others' tasks are taken from the far end, where their owners would come last.
-        task = (first + (turn if turn < own else tasks - 1 - turn + own)) % tasks
-        claim = pool.claims + task * LINE
-        if atomic_load(claim) < round and atomic("max", claim, round) < round:
-            call_kernel(pool.control[FUNCTION], pool.control[PLAN], task, thread)
+def run_tasks(pool: Pool, epoch: int, thread: int, steal: bool) -> None:
+    """Claim and run the thread's own tasks, and with `steal` also those that the others have not claimed yet."""
+    tasks = epoch & TASK_MASK
+    first = thread * tasks // pool.threads
+    own = -(-tasks // pool.threads)
+    finished = 0
+    for i in range(tasks if steal else own):
+        # Stealing starts from the far end, which the owners reach last.
+        distance = i if i < own else tasks - 1 - i + own
+        task = (first + distance) % tasks
+        claim = pool.claims + task * PADDED_WORD
+        if atomic_load(claim) < epoch and atomic_rmw("max", claim, epoch) < epoch:
+            call_kernel(pool.control[FUNCTION], pool.control[ARGUMENTS], task, thread)
             finished += 1
     if finished:
-        atomic("add", pool.control + FINISHED, finished)
+        atomic_rmw("add", pool.control + FINISHED, finished)
 
 
-def serve(pool: Pool, _: int, thread: int) -> None:
-    seen, spins, asleep = 0, 0, pool.sleeping + thread * LINE
+def worker_loop(pool: Pool, _: int, thread: int) -> None:
+    seen = 0
+    spins = 0
+    sleeping = pool.sleeping + thread * PADDED_WORD
     while True:
-        round = atomic_load(pool.control + ROUND)
-        if round != seen:
-            take_tasks(pool, round, thread, round & ((1 << TASK_BITS) - 1) > pool.threads)
-            seen, spins = round, 0
-        elif spins < IDLE_SPINS:
-            relax(spins)
+        epoch = atomic_load(pool.control + EPOCH)
+        if epoch != seen:
+            run_tasks(pool, epoch, thread, (epoch & TASK_MASK) > pool.threads)
+            seen = epoch
+            spins = 0
+        elif spins < SPINS_BEFORE_SLEEP:
+            spin_once(spins)
             spins += 1
         else:
-            atomic("xchg", asleep, 1)
-            # Whoever clears the flag settles it: the leader by a release, which then has to be consumed.
-            if atomic_load(pool.control + ROUND) == seen or atomic("xchg", asleep, 0) == 0:
+            atomic_rmw("xchg", sleeping, 1)
+            # If a kernel came meanwhile, both sides race to clear the flag. If the caller wins, it releases the lock,
+            # and this thread has to consume that release.
+            if atomic_load(pool.control + EPOCH) == seen or atomic_rmw("xchg", sleeping, 0) == 0:
                 sleep_on(pool.locks[thread])
             spins = 0
 
 
-def lead(pool: Pool, steps_address: int, count: int) -> None:
-    steps, control = pointer_to(steps_address, "s64"), pool.control
-    for step in range(count):
-        function, plan, tasks = steps[3 * step], steps[3 * step + 1], steps[3 * step + 2]
+def run_kernels(pool: Pool, list_address: int, count: int) -> None:
+    """Run the listed kernels one after another. The caller is thread 0."""
+    kernels = pointer_to(list_address, "s64")
+    control = pool.control
+    for index in range(count):
+        function = kernels[WORDS_PER_KERNEL * index]
+        arguments = kernels[WORDS_PER_KERNEL * index + 1]
+        tasks = kernels[WORDS_PER_KERNEL * index + 2]
         if tasks == 1:
-            call_kernel(function, plan, 0, 0)
+            call_kernel(function, arguments, 0, 0)
             continue
-        control[FUNCTION], control[PLAN], control[GOAL] = function, plan, control[GOAL] + tasks
-        round = ((control[ROUND] >> TASK_BITS) + 1 << TASK_BITS) + tasks
-        atomic("xchg", control + ROUND, round)
+
+        published = control[PUBLISHED] + tasks
+        control[FUNCTION] = function
+        control[ARGUMENTS] = arguments
+        control[PUBLISHED] = published
+        epoch = (((control[EPOCH] >> TASK_BITS) + 1) << TASK_BITS) + tasks
+        atomic_rmw("xchg", control + EPOCH, epoch)
         for thread in range(1, pool.threads):
-            if atomic_load(pool.sleeping + thread * LINE) and atomic("xchg", pool.sleeping + thread * LINE, 0):
+            sleeping = pool.sleeping + thread * PADDED_WORD
+            if atomic_load(sleeping) and atomic_rmw("xchg", sleeping, 0):
                 wake(pool.locks[thread])
-        take_tasks(pool, round, 0, tasks > pool.threads)
+
+        run_tasks(pool, epoch, 0, tasks > pool.threads)
         spins = 0
-        while atomic_load(control + FINISHED) < control[GOAL]:
-            if spins == PATIENCE:
-                take_tasks(pool, round, 0, spins > 0)
-            relax(spins)
+        while atomic_load(control + FINISHED) < control[PUBLISHED]:
+            if spins == SPINS_BEFORE_STEALING:
+                run_tasks(pool, epoch, 0, spins > 0)  # a literal True would compile run_tasks a second time
+            spin_once(spins)
             spins += 1
 
 
 @cache
 def started_pool() -> tuple[Step, Step]:
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
-    locks = [allocate() for _ in range(THREADS)]
+    """Start the workers, and return `run_kernels` and `worker_loop` bound to the pool. The cache keeps both alive."""
+    allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
+    locks = [allocate_lock() for _ in range(THREADS)]
     for lock in locks:
         ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
-    control, claims, sleeping = (zeros(count * LINE, "s64") for count in (2, MOST_TASKS, THREADS))
-    pool = Pool(control, claims, sleeping, table(locks), THREADS)
-    leader, server = bind(lead, pool), bind(serve, pool)
+    pool = Pool(
+        control=zeros(2 * PADDED_WORD, "s64"),
+        claims=zeros(MAX_TASKS * PADDED_WORD, "s64"),
+        sleeping=zeros(THREADS * PADDED_WORD, "s64"),
+        locks=table(locks),
+        threads=THREADS,
+    )
+    caller = bind(run_kernels, pool)
+    worker = bind(worker_loop, pool)
+    function, arguments = worker.addresses
     for thread in range(1, THREADS):
-        threading.Thread(target=NATIVE(server.function), args=(server.addresses[1], 0, thread), daemon=True).start()
-    return leader, server
+        threading.Thread(target=NativeFunction(function), args=(arguments, 0, thread), daemon=True).start()
+    return caller, worker
 
 
 @traced
-def share(count: Any, taker: Any, takers: Any) -> tuple[Any, Any]:
-    """The first of so many things that one of the takers gets, and their end."""
-    return count * taker // takers, count * (taker + 1) // takers
+def partition(count: Any, index: Any, parts: Any) -> tuple[Any, Any]:
+    """Cut range(count) into nearly equal parts, and return the start and the stop of one."""
+    return count * index // parts, count * (index + 1) // parts
 
 
-def task_count(moved_bytes: float, pieces: int) -> int:
-    """Into how many tasks to cut work of that size which comes in so many pieces."""
-    shares = max(min(moved_bytes // WORK_PER_THREAD, THREADS), moved_bytes // WORK_PER_TASK)
-    wanted = min(int(shares), MOST_TASKS // 2, pieces)
-    return 1 if THREADS == 1 else max(1, wanted if wanted < THREADS else wanted // THREADS * THREADS)
+def task_count(moved_bytes: float, work_items: int) -> int:
+    """Choose the number of tasks for a kernel that moves so many bytes, in so many items that cannot be cut further."""
+    if THREADS == 1:
+        return 1
+    useful_threads = min(moved_bytes // MIN_BYTES_PER_THREAD, THREADS)
+    by_size = int(max(useful_threads, moved_bytes // BYTES_PER_EXTRA_TASK))
+    tasks = min(by_size, MAX_TASKS // 2, work_items)
+    if tasks >= THREADS:
+        return tasks // THREADS * THREADS
+    return max(1, tasks)
 
 
-def launcher(steps: Sequence[Step]) -> Callable[[], None]:
-    """A call that runs the steps one after another. Only one thread at a time may make such calls."""
-    assert all(1 <= step.tasks <= MOST_TASKS for step in steps)
-    leader, _ = started_pool()
-    listing = table([(*step.addresses, step.tasks) for step in steps]).code
-    arguments = map(ctypes.c_int64, (leader.addresses[1], listing.ctypes.data, len(steps)))
-    run = partial(NATIVE(leader.function), *arguments)
-    vars(run).update(listing=listing, steps=steps)  # the native code has only their addresses
+def launcher(kernels: Sequence[Step]) -> Callable[[], None]:
+    """Return a function that runs the kernels one after another. Only one thread at a time may call such functions."""
+    assert all(1 <= kernel.tasks <= MAX_TASKS for kernel in kernels)
+    caller, _ = started_pool()
+    function, pool = caller.addresses
+    listing = table([(*kernel.addresses, kernel.tasks) for kernel in kernels])
+    run = partial(NativeFunction(function), *map(ctypes.c_int64, (pool, listing.host_address, len(kernels))))
+    vars(run).update(listing=listing, kernels=kernels)  # the native code has only their addresses
     return run

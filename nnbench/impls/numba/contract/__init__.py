@@ -1,18 +1,23 @@
-"""Contract, in one pass, or in two where that reads memory better or shares the work out."""
+"""Contract: a reduction over any axes of any layout.
+
+The contiguous axis is either reduced (rows.py) or kept (columns.py). Both kernels hand their accumulators to the
+epilogue. A reduction takes two passes where that reads memory better, or where there are too few results to share
+among the threads. A last reorder follows if dst does not hold the results densely in the source's order.
+"""
 
 import math
 from collections.abc import Callable
 
 from nnbench.drivers.contract.problem import Contract
-from nnbench.impls.numba.boxes import copy_boxes
+from nnbench.impls.numba.contract.accumulators import ReduceArgs
 from nnbench.impls.numba.contract.columns import column_kernel
-from nnbench.impls.numba.contract.operations import Finish, Operation, finish_of, operation_of
+from nnbench.impls.numba.contract.epilogue import EpilogueArgs, epilogue_kernel
+from nnbench.impls.numba.contract.operations import NO_FINISH, Finish, Operation, finish_of, operation_of
 from nnbench.impls.numba.contract.rows import row_kernel
-from nnbench.impls.numba.contract.tables import early_axes, result_layout, tables_for
-from nnbench.impls.numba.contract.totals import Reduction
-from nnbench.impls.numba.contract.writing import Writing, write_kernel
-from nnbench.impls.numba.copying import Part, copy_step, zero_padding
+from nnbench.impls.numba.contract.tables import first_pass_axes, result_layout, tables_for
 from nnbench.impls.numba.kernel import Step, bind, data_of, zeros
+from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
+from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import launcher, task_count
 from nnbench.plugin import Device
@@ -20,46 +25,78 @@ from nnbench.tensors.layout import Dims, Layout, make_layout
 from nnbench.tensors.tensor import Tensors
 
 
-def reduce_steps(
+def split_count(groups: int, runs: int, tasks: int) -> int:
+    """With fewer groups than tasks, the runs are split too (as in split-K), so that all tasks get as much."""
+    if groups >= tasks:
+        return 1
+    return min(runs, tasks // math.gcd(tasks, groups))
+
+
+def bind_reduction(
     source: Pointer, layout: Layout, axes: Dims, operation: Operation, p: float, finish: Finish, target: Pointer
 ) -> list[Step]:
-    """`target` gets the results without gaps, in the order in which the source holds their elements."""
+    """Return the kernels that leave the results in `target`, in the layout that `result_layout` gives."""
 
-    def second_stage(totals: Layout, left: Dims) -> tuple[Pointer, list[Step]]:
-        partial = zeros(totals.size, operation.accumulator)
-        return partial, reduce_steps(partial, totals, left, operation._replace(term="itself"), p, finish, target)
+    def second_pass(partial_layout: Layout, remaining_axes: Dims) -> tuple[Pointer, list[Step]]:
+        """Return a buffer for partial results, and the kernels that reduce it into the target."""
+        partials = zeros(partial_layout.size, operation.accumulator)
+        combining = operation._replace(map="identity")
+        return partials, bind_reduction(partials, partial_layout, remaining_axes, combining, p, finish, target)
 
-    if early := early_axes(layout, axes):
-        partial, then = second_stage(result_layout(layout, early), tuple(set(axes) - set(early)))
-        return reduce_steps(source, layout, early, operation, p, Finish(), partial) + then
-    by_columns, groups, runs, results, stride, folds = tables_for(layout, axes)
-    group_count, run_count = len(groups.code), len(runs.code)
-    tasks = task_count(layout.size * source.size, group_count * run_count)
-    # With too few groups to share out, each part of the runs has totals of its own.
-    parts = 1 if group_count >= tasks else min(run_count, tasks // math.gcd(tasks, group_count))
-    totals, then = second_stage(make_layout((parts, results)), (0,)) if parts > 1 else (target, [])
-    writer = bind(write_kernel, Writing(totals, operation.accumulator, *(Finish() if then else finish)))
-    sizes = layout.size, group_count, run_count, parts, results, stride, folds, tasks
-    plan = Reduction(source, groups, runs, *sizes, p, *writer.addresses, operation)
-    step = bind(column_kernel if by_columns else row_kernel, plan, tasks)
-    return [step._replace(plan=(plan, writer)), *then]
+    first_axes = first_pass_axes(layout, axes)
+    if first_axes:
+        partials, later = second_pass(result_layout(layout, first_axes), tuple(set(axes) - set(first_axes)))
+        return bind_reduction(source, layout, first_axes, operation, p, NO_FINISH, partials) + later
+
+    tables = tables_for(layout, axes)
+    group_count = len(tables.groups.array)
+    run_count = len(tables.runs.array)
+    tasks = task_count(layout.size * source.itemsize, group_count * run_count)
+    splits = split_count(group_count, run_count, tasks)
+    if splits > 1:
+        partials, later = second_pass(make_layout((splits, tables.results)), (0,))
+        epilogue = bind(epilogue_kernel, EpilogueArgs(partials, operation.accumulator, *NO_FINISH))
+    else:
+        later = []
+        epilogue = bind(epilogue_kernel, EpilogueArgs(target, operation.accumulator, *finish))
+    epilogue_function, epilogue_args = epilogue.addresses
+    args = ReduceArgs(
+        source=source,
+        groups=tables.groups,
+        runs=tables.runs,
+        source_size=layout.size,
+        group_count=group_count,
+        run_count=run_count,
+        splits=splits,
+        results=tables.results,
+        row_stride=tables.row_stride,
+        packed_rows=tables.packed_rows,
+        tasks=tasks,
+        p=p,
+        epilogue_function=epilogue_function,
+        epilogue_args=epilogue_args,
+        operation=operation,
+    )
+    kernel = bind(column_kernel if tables.by_columns else row_kernel, args, tasks)
+    return [kernel._replace(plan=(args, epilogue)), *later]
+
+
+def moves_nothing(box: Box) -> bool:
+    same_strides = all(loop.source_stride == loop.target_stride for loop in box.loops)
+    return same_strides and box.source_offset == box.target_offset
 
 
 def contract(problem: Contract, tensors: Tensors, _: Device) -> Callable[[], None]:
-    src, dst = tensors["src"], tensors["dst"]
+    src = tensors["src"]
+    dst = tensors["dst"]
     if 0 in dst.dims:
         return launcher([])
     results = result_layout(src.layout, problem.axes)
     boxes = copy_boxes(results, problem.dst_layout_by_source_axes, (0,) * len(src.dims))
-    in_place = results.size == dst.layout.size == math.prod(dst.dims) and all(
-        box.source == box.target and all(loop.source == loop.target for loop in box.loops) for box in boxes
-    )
-    target = data_of(dst) if in_place else zeros(results.size, dst.type)
-    steps = reduce_steps(
-        data_of(src), src.layout, problem.axes, operation_of(problem), problem.p, finish_of(problem), target
-    )
-    return launcher(
-        steps
-        if in_place
-        else steps + copy_step([zero_padding(dst.layout, dst.type), Part(target, boxes)], data_of(dst))
-    )
+    writes_dst = results.size == dst.layout.size == math.prod(dst.dims) and all(map(moves_nothing, boxes))
+    target = data_of(dst) if writes_dst else zeros(results.size, dst.type)
+    operation = operation_of(problem)
+    kernels = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem), target)
+    if not writes_dst:
+        kernels += bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst))
+    return launcher(kernels)

@@ -1,75 +1,99 @@
-"""The kernel for a contiguous axis that is kept."""
+"""The column reduction: the contiguous axis is kept, so whole rows are combined lane by lane.
+
+Why it is fast: a strip of accumulators stays in registers while it runs down STREAMS rows, and each row is a stream
+that the hardware prefetches. Short adjacent rows are packed into one long row, so that vectors are full.
+"""
 
 from typing import Any
 
-from nnbench.impls.numba.contract.totals import (
-    ROWS_AT_ONCE,
-    WIDE,
-    Reduction,
+from nnbench.impls.numba.contract.accumulators import (
+    CHAINS,
+    COUNT,
+    FIRST_RESULT,
+    MISSING,
+    OFFSET,
+    RECORD_WORDS,
+    STREAMS,
+    UNROLLED_LANES,
+    ReduceArgs,
     accumulate,
-    combined,
-    neutral,
-    new_totals,
-    terms,
-    total_at,
-    write,
+    allocate_accumulators,
+    combine_into,
+    identity,
+    load_accumulators,
+    load_mapped,
+    run_epilogue,
 )
-from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import (
-    PAGE,
-    address,
-    store,
-    store_first,
-)
-from nnbench.impls.numba.simd.shuffles import join
+from nnbench.impls.numba.simd.arithmetic import align_down
+from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.host import LANES, PAGE
+from nnbench.impls.numba.simd.memory import address_of, store, store_masked
+from nnbench.impls.numba.simd.shuffles import concatenate
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Pointer, Value, repeat
-from nnbench.impls.numba.threads import share
+from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.threads import partition
+
+NARROW_STRIP = 16  # columns: the usual block of channels
 
 
 @traced
-def add_columns(plan: Reduction, totals: Pointer, source: Pointer, rows: Any, stride: Any, width: Any) -> None:
+def accumulate_rows(args: ReduceArgs, totals: Pointer, source: Pointer, rows: Any, stride: Any, width: Any) -> None:
+    """Combine rows into `totals`, in wide strips of columns, then in narrow ones, and then in a masked tail."""
+
     def strips(start: Any, stop: Any, lanes: int, masked: bool) -> None:
-        def strip(at: Value) -> None:
-            def row_terms(row: Value) -> Value:
-                return terms(plan, source + (row * stride + at), lanes, width - at if masked else None)
+        # A narrow strip combines several rows with each other first, so that it does not wait for its accumulator.
+        unroll = CHAINS if lanes == NARROW_STRIP and not masked else 1
 
-            def several(first: Value) -> Value:
-                return join([row_terms(first + row) for row in range(together)])
+        def strip(column: Value) -> None:
+            def load_row(row: Value) -> Value:
+                return load_mapped(args, source + (row * stride + column), lanes, width - column if masked else None)
 
-            together = 4 if lanes == 16 and not masked else 1  # so that a narrow strip does not wait for its own total
-            accumulate(plan, totals + at, lanes, rows & -together, together, several)
-            if together > 1:
-                accumulate(plan, totals + at, lanes, rows % together, 1, lambda row: row_terms(rows - 1 - row))
+            def load_rows(first: Value) -> Value:
+                return concatenate([load_row(first + row) for row in range(unroll)])
 
-        repeat(start, stop, lanes, strip)
+            accumulate(args, totals + column, lanes, align_down(rows, unroll), unroll, load_rows)
+            if unroll > 1:
+                accumulate(args, totals + column, lanes, rows % unroll, 1, lambda row: load_row(rows - 1 - row))
 
-    strips(0, width & -WIDE, WIDE, masked=False)
-    strips(width & -WIDE, width & -16, 16, masked=False)
-    strips(width & -16, width, LANES, masked=True)
+        for_range(start, stop, lanes, strip)
+
+    strips(0, align_down(width, UNROLLED_LANES), UNROLLED_LANES, masked=False)
+    strips(align_down(width, UNROLLED_LANES), align_down(width, NARROW_STRIP), NARROW_STRIP, masked=False)
+    strips(align_down(width, NARROW_STRIP), width, LANES, masked=True)
 
 
-def column_kernel(plan: Reduction, task: int, _: int) -> None:
-    totals, units = new_totals(plan), plan.parts * plan.group_count
-    first_unit, end_unit = share(units, task, plan.tasks)
-    for unit in range(first_unit, end_unit):
-        part, group = unit // plan.group_count, plan.groups + unit % plan.group_count * 3
-        columns = group[1]
-        for at in range(0, columns * plan.folds, WIDE):
-            store(totals + at, neutral(plan, WIDE))
-        for number in range(part * plan.run_count // plan.parts, (part + 1) * plan.run_count // plan.parts):
-            run = plan.runs + number * 3
-            source, width = plan.source + (group[0] + run[0]), columns * plan.folds - run[2]
-            turns = (run[1] + ROWS_AT_ONCE - 1) // ROWS_AT_ONCE if columns > WIDE else 1
-            for turn in range(turns):
-                # Two streams in one page would confuse the prefetcher, so rows that are close are dealt out in turn.
-                first, apart, rows = turn, turns, (run[1] - turn + turns - 1) // turns
-                if turns > 1 and address(source + plan.stride) - address(source) >= PAGE:
-                    first, apart, rows = turn * ROWS_AT_ONCE, 1, min(ROWS_AT_ONCE, run[1] - turn * ROWS_AT_ONCE)
-                add_columns(plan, totals, source + first * plan.stride, rows, apart * plan.stride, width)
-        for at in range(0, columns if plan.folds > 1 else 0, LANES):
-            total = total_at(plan, totals + at, LANES)
-            for other in range(1, plan.folds):
-                total = combined(plan, total, total_at(plan, totals + (other * columns + at), LANES))
-            store_first(totals + at, total, columns - at)
-        write(plan, totals, columns, part * plan.results + group[2])
+def column_kernel(args: ReduceArgs, task: int, _: int) -> None:
+    totals = allocate_accumulators(args)
+    first_item, end_item = partition(args.splits * args.group_count, task, args.tasks)
+    for item in range(first_item, end_item):
+        split = item // args.group_count
+        group = args.groups + item % args.group_count * RECORD_WORDS
+        columns = group[COUNT]
+        for column in range(0, columns * args.packed_rows, UNROLLED_LANES):
+            store(totals + column, identity(args, UNROLLED_LANES))
+
+        for run_index in range(split * args.run_count // args.splits, (split + 1) * args.run_count // args.splits):
+            run = args.runs + run_index * RECORD_WORDS
+            source = args.source + (group[OFFSET] + run[OFFSET])
+            width = columns * args.packed_rows - run[MISSING]
+            # Rows of several strips are taken in batches of STREAMS.
+            batches = (run[COUNT] + STREAMS - 1) // STREAMS if columns > UNROLLED_LANES else 1
+            for batch in range(batches):
+                # Two streams in one page would confuse the prefetcher, so close rows go to the batches round robin.
+                first_row = batch
+                row_step = batches
+                rows = (run[COUNT] - batch + batches - 1) // batches
+                if batches > 1 and address_of(source + args.row_stride) - address_of(source) >= PAGE:
+                    first_row = batch * STREAMS
+                    row_step = 1
+                    rows = min(STREAMS, run[COUNT] - batch * STREAMS)
+                first = source + first_row * args.row_stride
+                accumulate_rows(args, totals, first, rows, row_step * args.row_stride, width)
+
+        # Unpack: combine the totals of the rows that were taken as one.
+        for column in range(0, columns if args.packed_rows > 1 else 0, LANES):
+            total = load_accumulators(args, totals + column, LANES)
+            for row in range(1, args.packed_rows):
+                total = combine_into(args, total, load_accumulators(args, totals + (row * columns + column), LANES))
+            store_masked(totals + column, total, columns - column)
+        run_epilogue(args, totals, columns, split * args.results + group[FIRST_RESULT])

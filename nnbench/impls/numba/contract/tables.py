@@ -1,4 +1,4 @@
-"""Any axes of any layout as groups of results, and runs of elements that go into each."""
+"""Turns any axes of any layout into the two tables of accumulators.py: groups of results, and runs of elements."""
 
 import math
 from dataclasses import replace
@@ -7,15 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.boxes import Box, Loop, axis_terms, copy_boxes, other_loops, pieces
-from nnbench.impls.numba.contract.totals import MOST_COLUMNS, MOST_ROWS, ROWS_AT_ONCE, WIDE
+from nnbench.impls.numba.contract.accumulators import (
+    COUNT,
+    MAX_GROUP_COLUMNS,
+    MAX_GROUP_ROWS,
+    MISSING,
+    OFFSET,
+    RECORD_WORDS,
+    STREAMS,
+    UNROLLED_LANES,
+)
+from nnbench.impls.numba.contract.columns import NARROW_STRIP
 from nnbench.impls.numba.kernel import table
+from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
+from nnbench.tensors.loops import Loop, axis_terms, layout_loops, list_runs
 
-LONGEST_RUN = 1 << 15  # elements
-CRUMB = 16  # contiguous elements
+MAX_RUN = 1 << 15  # elements; a run is also the least work that threads share
+WIDEST_VECTOR = 16  # lanes
+MIN_RUN_ROWS = 4 * STREAMS
+MIN_PACKED_ROWS = 16  # that packing must leave, to repay the unpacking
+MIN_ROWS_TO_PACK_STRIPS = 256  # rows that are whole narrow strips already gain less from packing
+MIN_FIRST_PASS_SHRINK = 4  # a first pass must make the data so many times smaller
 
 
 class Tables(NamedTuple):
@@ -23,82 +38,126 @@ class Tables(NamedTuple):
     groups: Pointer
     runs: Pointer
     results: int
-    stride: int
-    folds: int
+    row_stride: int
+    packed_rows: int = 1
 
 
-def reduced_boxes(layout: Layout, axes: Dims) -> list[Box]:
-    """The elements that go into the first result. There are several boxes where a block is only partly filled."""
+def kept_loops(layout: Layout, axes: Dims) -> tuple[Loop, ...]:
+    return layout_loops(layout, [axis for axis in range(len(layout.dims)) if axis not in axes])
+
+
+def reduced_boxes(layout: Layout, axes: Dims) -> tuple[Box, ...]:
+    """Return the elements that go into the first result. A block that is partly padding makes several boxes."""
     reduced = replace(layout, dims=tuple(size if axis in axes else 1 for axis, size in enumerate(layout.dims)))
-    return list(copy_boxes(reduced, reduced, (0,) * len(layout.dims)))
+    return copy_boxes(reduced, reduced, (0,) * len(layout.dims))
 
 
-def led_by(stride: int, loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
-    """With the loop of that stride first, or else one of a single turn."""
-    leading = [loop for loop in loops if loop.source == stride]
-    return (*(leading or [Loop(1, stride, stride)]), *(loop for loop in loops if loop.source != stride))
+def innermost_with_stride(stride: int, loops: tuple[Loop, ...]) -> list[Loop]:
+    """Move the loop of that stride to the front. If there is none, put a loop of one iteration there."""
+    innermost = [loop for loop in loops if loop.stride == stride] or [Loop(1, (stride,))]
+    return innermost + [loop for loop in loops if loop.stride != stride]
 
 
-def in_order(runs: list[Array]) -> Array:
-    joined = np.concatenate(runs) if runs else np.zeros((1, 3), int)
-    return joined[np.argsort(joined[:, 0], kind="stable")] if len(runs) > 1 else joined
+def in_memory_order(tables: list[Array]) -> Array:
+    """Join tables of runs. With nothing to reduce, there is one empty run, so that the results are still written."""
+    if not tables:
+        return np.zeros((1, RECORD_WORDS), int)
+    if len(tables) == 1:
+        return tables[0]
+    runs = np.concatenate(tables)
+    return runs[np.argsort(runs[:, OFFSET], kind="stable")]
 
 
-def row_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
-    kept, runs = kept or (Loop(1, 0, 0),), in_order([pieces(b.source, led_by(1, b.loops), LONGEST_RUN) for b in boxes])
-    most = min(MOST_ROWS, round_up(ceil_div(LONGEST_RUN, max(1, runs[0, 1])), 16))
-    return pieces(0, kept, most), runs, kept[0].source, 1
+def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], results: int) -> Tables:
+    kept = kept or (Loop(1, (0,)),)
+    runs = in_memory_order(
+        [list_runs(box.source_offset, innermost_with_stride(1, box.loops), MAX_RUN) for box in boxes]
+    )
+    rows_for_a_run = ceil_div(MAX_RUN, max(1, runs[0, COUNT]))
+    groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(rows_for_a_run, WIDEST_VECTOR)))
+    return Tables(False, table(groups), table(runs), results, kept[0].stride)
 
 
-def column_tables(kept: tuple[Loop, ...], boxes: list[Box]) -> tuple[Array, Array, int, int]:
-    columns, stride = kept[0].extent, boxes[0].loops[0].source if boxes and boxes[0].loops else 0
-    nests = [led_by(stride, box.loops) for box in boxes]
-    folds = WIDE // math.gcd(columns, WIDE) if stride == columns < 2 * WIDE else 1
-    while folds > 1 and (
-        folds * columns > MOST_COLUMNS
-        or 16 * folds > nests[0][0].extent
-        or (columns % 16 == 0 and nests[0][0].extent < 256)
-    ):
-        folds //= 2
-    most = folds * max(4 * ROWS_AT_ONCE, LONGEST_RUN // (folds * columns))
-    runs = in_order([pieces(box.source, nest, most) for box, nest in zip(boxes, nests, strict=True)])
-    runs[:, 2] = 0
-    if folds > 1:  # the rows that are left over make one last row, which is not full
-        rest = runs[runs[:, 1] % folds > 0]
-        left = rest[:, 1] % folds
-        runs[:, 1] //= folds
-        runs = in_order(
-            [runs, np.stack([rest[:, 0] + (rest[:, 1] - left) * stride, left > 0, (folds - left) * columns], 1)]
-        )
-    even = round_up(ceil_div(columns, ceil_div(columns, MOST_COLUMNS)), WIDE)
-    return pieces(0, kept, even), runs, stride * folds, folds
+def rows_to_pack(columns: int, rows: Loop) -> int:
+    """Choose how many short, adjacent rows the column kernel takes as one, so that its wide strips are full."""
+    if rows.stride != columns or columns >= 2 * UNROLLED_LANES:
+        return 1
+    if columns % NARROW_STRIP == 0 and rows.extent < MIN_ROWS_TO_PACK_STRIPS:
+        return 1
+    count = UNROLLED_LANES // math.gcd(columns, UNROLLED_LANES)
+    while count > 1 and (count * columns > MAX_GROUP_COLUMNS or count * MIN_PACKED_ROWS > rows.extent):
+        count //= 2
+    return count
+
+
+def pack_runs(runs: Array, packed_rows: int, columns: int) -> Array:
+    """Count the runs in packed rows. The rows that one has left over become a run of a single, shorter packed row."""
+    tails = runs[runs[:, COUNT] % packed_rows > 0]
+    left_over = tails[:, COUNT] % packed_rows
+    tails[:, OFFSET] += (tails[:, COUNT] - left_over) * columns
+    tails[:, COUNT] = 1
+    tails[:, MISSING] = (packed_rows - left_over) * columns
+    runs[:, COUNT] //= packed_rows
+    return in_memory_order([runs, tails])
+
+
+def column_tables(kept: list[Loop], boxes: tuple[Box, ...], results: int) -> Tables:
+    columns = kept[0].extent
+    row_stride = boxes[0].loops[0].stride if boxes and boxes[0].loops else 0
+    nests = [innermost_with_stride(row_stride, box.loops) for box in boxes]
+    packed_rows = rows_to_pack(columns, nests[0][0]) if nests else 1
+    max_rows = packed_rows * max(MIN_RUN_ROWS, MAX_RUN // (packed_rows * columns))
+    runs = in_memory_order(
+        [list_runs(box.source_offset, nest, max_rows) for box, nest in zip(boxes, nests, strict=True)]
+    )
+    runs[:, MISSING] = 0
+    if packed_rows > 1:
+        runs = pack_runs(runs, packed_rows, columns)
+    groups_per_row = ceil_div(columns, MAX_GROUP_COLUMNS)
+    groups = list_runs(0, kept, round_up(ceil_div(columns, groups_per_row), UNROLLED_LANES))
+    return Tables(True, table(groups), table(runs), results, row_stride * packed_rows, packed_rows)
 
 
 @lru_cache(maxsize=64)
 def tables_for(layout: Layout, axes: Dims) -> Tables:
-    kept, boxes = other_loops(layout, axes), reduced_boxes(layout, axes)
-    by_columns = not any(loop.source == 1 for box in boxes for loop in box.loops)
-    groups, runs, stride, folds = column_tables(led_by(1, kept), boxes) if by_columns else row_tables(kept, boxes)
-    return Tables(by_columns, table(groups), table(runs), math.prod(loop.extent for loop in kept), stride, folds)
+    kept = kept_loops(layout, axes)
+    boxes = reduced_boxes(layout, axes)
+    results = math.prod(loop.extent for loop in kept)
+    if any(loop.stride == 1 for box in boxes for loop in box.loops):
+        return row_tables(kept, boxes, results)
+    return column_tables(innermost_with_stride(1, kept), boxes, results)
 
 
 @lru_cache(maxsize=1024)
-def early_axes(layout: Layout, axes: Dims) -> Dims:
-    """Where the innermost axes come in crumbs, the outer ones are best reduced first, over whole vectors."""
-    kept, boxes = other_loops(layout, axes), reduced_boxes(layout, axes)
-    contiguous = kept[:1] if kept and kept[0].source == 1 else [led_by(1, box.loops)[0] for box in boxes]
-    if all(loop.extent > CRUMB for loop in contiguous) or all(len(box.loops) < 2 for box in boxes):
+def first_pass_axes(layout: Layout, axes: Dims) -> Dims:
+    """Return the axes for a first of two passes, or none if one pass is better.
+
+    Where the contiguous loop is no longer than a vector, it pays to reduce the outer axes first, over full vectors.
+    """
+    boxes = reduced_boxes(layout, axes)
+    if all(len(box.loops) < 2 for box in boxes):
         return ()
-    early = tuple(axis for axis in axes if min(term.stride for term in axis_terms(layout, axis)) >= CRUMB)
-    return early if math.prod(layout.dims[axis] for axis in early) >= 4 and len(early) < len(axes) else ()
+    kept = kept_loops(layout, axes)
+    if kept and kept[0].stride == 1:
+        contiguous = [kept[0]]
+    else:
+        contiguous = [innermost_with_stride(1, box.loops)[0] for box in boxes]
+    if all(loop.extent > WIDEST_VECTOR for loop in contiguous):
+        return ()
+    outer = tuple(axis for axis in axes if min(term.stride for term in axis_terms(layout, axis)) >= WIDEST_VECTOR)
+    shrink = math.prod(layout.dims[axis] for axis in outer)
+    return outer if shrink >= MIN_FIRST_PASS_SHRINK and len(outer) < len(axes) else ()
 
 
 @lru_cache(maxsize=1024)
 def result_layout(source: Layout, axes: Dims) -> Layout:
-    terms, stride = [], 1
-    for term in reversed(source.terms):
-        if term.axis not in axes:
-            terms.append(term._replace(stride=stride))
-            stride *= term.extent
-    dims = tuple(1 if axis in axes else size for axis, size in enumerate(source.dims))
-    return Layout(dims, (*(Term(axis, 1, 1, 0) for axis in axes), *reversed(terms)), 0, stride)
+    """Return a dense layout for the results, with the kept axes in the source's order and with its blocks."""
+    kept_terms = []
+    size = 1
+    for axis, divisor, extent, _ in reversed(source.terms):
+        if axis not in axes:
+            kept_terms.append(Term(axis, divisor, extent, size))
+            size *= extent
+    reduced_terms = [Term(axis, divisor=1, extent=1, stride=0) for axis in axes]
+    dims = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.dims))
+    return Layout(dims, (*reduced_terms, *reversed(kept_terms)), offset=0, size=size)

@@ -1,222 +1,220 @@
-"""LRN on tiles that hold whole windows.
+"""LRN on tiles that hold whole windows. With `sum` for the sum over a window, each line is one sweep over a tile:
 
-A tile's squares go to a scratch array with zeros around the window's axes. There a window is a few loads at a fixed
-stride whatever the layout, and no sum is carried from one element to the next, so that a spike cannot spoil its
-neighbours. A table lists the tile's runs of vectors. What comes next is fetched meanwhile.
+    squares  = src^2
+    omega    = k + alpha * sum(squares);  dst = src * omega^-beta
+    backward:  direct = diff_dst * omega^-beta;  indirect = direct * src / omega
+    diff_src = direct - 2 alpha beta * src * sum(indirect), over the mirrored window
 
-Where each channel is a long run of memory, a tile is taken in slices of one channel, and scratch is a ring that holds
-just one window of them. Each stage then lags behind the one before it by as many slices as it has to see ahead.
+Why it is fast: the arrays lie in scratch, in L1, with zeros around the window's axes. There a window is a few loads at
+one stride, whatever the layout, and needs no test of bounds. Windows of several axes are summed one axis at a time.
+The next tile is prefetched meanwhile. No running sum is kept, so a large element cannot spoil its neighbours.
+
+A sliced tile is a software pipeline over the channels. Scratch is then a ring buffer of just one window of slices, and
+each sweep lags behind the one before it by as many slices as its window has to see ahead.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.simd.arithmetic import exp2, fma, inverse_powers, keep_first, log2, select, splat
-from nnbench.impls.numba.simd.memory import Variable, address, load, load_some, prefetch, store, store_first
+from nnbench.impls.numba.lrn.runs import RUN_WORDS, Vector, for_each_vector
+from nnbench.impls.numba.lrn.tiling import END_RUN, FIRST_RUN, OFFSET, TILE_WORDS, Window
+from nnbench.impls.numba.simd.arithmetic import fma, select, splat
+from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.memory import Variable, address_of, load, prefetch, store
+from nnbench.impls.numba.simd.powers import exp2, inverse_powers, log2
 from nnbench.impls.numba.simd.tracing import Constant, traced
-from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
-from nnbench.impls.numba.threads import share
+from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.threads import partition
 
-# The record of a run, which is rows of vectors: where it starts, in the tensors and in scratch; how many lanes of each
-# vector count, and how many may be stored; and for the vectors of a row and for the rows, two steps and a count.
-RECORD = 10
 UNROLLED_TAPS = (3, 5)
-ARRAYS = 4  # in scratch, beside one for each early axis
+SCRATCH_ARRAYS = 4  # squares, direct, indirect and exponents; one for each outer window follows
+WINDOW_WORDS = len(Window._fields)
 
 
-class Plan(NamedTuple):
+class LrnArgs(NamedTuple):
     src: Pointer
     diff_dst: Pointer
-    result: Pointer
-    tiles: Pointer  # for each: offset in the tensors, first run, end of its runs
+    result: Pointer  # dst, or diff_src
+    tiles: Pointer
     runs: Pointer
-    windows: Pointer  # for each axis but the last: stride in scratch, taps below, taps above
-    scratch: Pointer
+    outer_windows: Pointer  # the `Window` of each axis but the innermost
+    scratch: Pointer  # the arrays of each thread
     tile_count: int
     tasks: int
     slices: int  # of a tile
-    pitch: int  # from one to the next, or 0 if the tile is whole
-    early_axes: int
-    area: int  # the elements of one scratch array, margins included
+    slice_stride: int  # in the tensors; 0 for whole tiles
+    outer_window_count: int
+    array_size: int  # of one scratch array, margins included
     margin: int
-    stride: int  # of the last axis
+    tap_stride: int  # this and the next two are the innermost `Window`
     below: int
     above: int
     k: float
     alpha: float  # already divided by the window's size
     beta: float
     lanes: Constant[int]
-    taps: Constant[int]  # of every axis, or 0 if they are many or differ
-    three_quarters: Constant[bool]
+    unrolled_taps: Constant[int]  # of every window; 0 if they differ, or are not among UNROLLED_TAPS
+    beta_is_three_quarters: Constant[bool]
     backward: Constant[bool]
 
 
-def window_sum(plan: Plan, first: Pointer, stride: Any, count: Any) -> Value:
+def tap_count(args: LrnArgs) -> Any:
+    return args.unrolled_taps or args.below + args.above + 1
+
+
+def sum_taps(args: LrnArgs, first: Pointer, stride: Any, count: Any) -> Value:
     if isinstance(count, int):
-        taps = [load(first + tap * stride, plan.lanes) for tap in range(count)]
-        return sum(taps[2::2], taps[0]) + sum(taps[3::2], taps[1])
-    total = Variable(load(first, plan.lanes))
-    repeat(1, count, 1, lambda tap: total.set(total.get() + load(first + tap * stride, plan.lanes)))
+        taps = [load(first + tap * stride, args.lanes) for tap in range(count)]
+        return sum(taps[2::2], taps[0]) + sum(taps[3::2], taps[1])  # two chains halve the latency
+    total = Variable(load(first, args.lanes))
+    for_range(1, count, 1, lambda tap: total.set(total.get() + load(first + tap * stride, args.lanes)))
     return total.get()
 
 
-class Vector(NamedTuple):
-    """One vector of a tile. Unless it is whole, `valid` and `room` limit what is used and what is touched."""
+def sum_outer_windows(args: LrnArgs, values: Pointer, partial_sums: Pointer, mirrored: bool) -> Pointer:
+    """Sum along each outer window in turn, each time into the next array of `partial_sums`. Return the last result."""
 
-    place: Value
-    scratch: Value
-    lanes: int
-    valid: Value | None = None
-    room: Value | None = None
+    def summed_over(count: Any) -> Pointer:
+        """Return the array that holds the sums over the first `count` windows. For none, that is `values`."""
+        is_first = count == 0
+        distance = (address_of(partial_sums) - address_of(values)) // values.itemsize
+        return values + select(is_first, 0, distance + (count - 1) * args.array_size)
 
-    def read(self, tensor: Pointer) -> Value:
-        if self.room is None:
-            return load(tensor + self.place, self.lanes)
-        return load_some(tensor + self.place, self.room, self.lanes)
+    def sum_along(axis: Value) -> None:
+        stride, below, above = (args.outer_windows[WINDOW_WORDS * axis + word] for word in range(WINDOW_WORDS))
+        first_taps = summed_over(axis) - (above if mirrored else below) * stride
+        target = summed_over(axis + 1)
 
-    def masked(self, values: Value) -> Value:
-        return values if self.valid is None else keep_first(values, self.valid)
+        def sum_vector(offset: Value) -> None:
+            store(target + offset, sum_taps(args, first_taps + offset, stride, args.unrolled_taps or below + above + 1))
 
-    def write(self, tensor: Pointer, values: Value) -> None:
-        if self.room is None:
-            store(tensor + self.place, self.masked(values))
-        else:
-            store_first(tensor + self.place, self.masked(values), self.room)
+        for_range(0, args.array_size - 2 * args.margin, args.lanes, sum_vector)
 
-
-def each_vector(plan: Plan, tile: Pointer, first: Value, body: Callable[[Vector], None]) -> None:
-    def nest(loops: list[Value], place: Value, scratch: Value, *limits: Value) -> None:
-        if not loops:
-            return body(Vector(place, scratch, plan.lanes, *limits))
-        *inner, step, scratch_step, count = loops
-        return repeat(0, count, 1, lambda n: nest(inner, place + n * step, scratch + n * scratch_step, *limits))
-
-    def visit(at: Value) -> None:
-        memory, scratch, valid, room, *loops = (plan.runs[at + n] for n in range(RECORD))
-        run = partial(nest, loops, first + memory, scratch)
-        branch(
-            valid == plan.lanes, run, lambda: branch(room == plan.lanes, lambda: run(valid), lambda: run(valid, room))
-        )
-
-    repeat(tile[1] * RECORD, tile[2] * RECORD, RECORD, visit)
-
-
-def early_sums(plan: Plan, values: Pointer, spare: Pointer, mirrored: bool) -> Pointer:
-    """Sums along each window axis but the last, each into the next array at `spare`. Gives the last result."""
-
-    def result_of(count: Any) -> Pointer:
-        return values + select(count == 0, 0 * count, (address(spare) - address(values)) // 4 + (count - 1) * plan.area)
-
-    def along(axis: Value) -> None:
-        stride, below, above = (plan.windows[3 * axis + field] for field in range(3))
-        source, target = result_of(axis) - (above if mirrored else below) * stride, result_of(axis + 1)
-
-        def one(at: Value) -> None:
-            store(target + at, window_sum(plan, source + at, stride, plan.taps or below + above + 1))
-
-        repeat(0, plan.area - 2 * plan.margin, plan.lanes, one)
-
-    repeat(0, plan.early_axes, 1, along)
-    return result_of(plan.early_axes)
+    for_range(0, args.outer_window_count, 1, sum_along)
+    return summed_over(args.outer_window_count)
 
 
 class Slice(NamedTuple):
-    """Where a stage finds the first taps of its windows, and keeps what it makes of this slice."""
+    """One slice of a tile, or the whole tile. The methods that return nothing are the bodies of the sweeps."""
 
-    plan: Plan
-    ahead: Value  # in the tensors, to what comes next
-    taps: Pointer
-    logarithms: Pointer
+    args: LrnArgs
+    prefetch_distance: Value  # in the tensors, to the slice or tile that is read next
+    first_taps: Pointer  # of the windows that this sweep sums
+    exponents: Pointer  # -beta * log2(omega)
     squares: Pointer
-    direct: Pointer  # backward: diff_dst * omega^-beta
-    shared: Pointer  # that times src / omega
+    direct: Pointer
+    indirect: Pointer
 
-    def fetch_next(self, vector: Vector, *tensors: Pointer) -> None:
+    def prefetch_next(self, vector: Vector, *tensors: Pointer) -> None:
         for tensor in tensors:
-            prefetch(tensor + self.ahead + vector.place, False, 2)
+            prefetch(tensor + self.prefetch_distance + vector.offset, level=2)
 
-    def window(self, vector: Vector) -> Value:
-        return window_sum(self.plan, self.taps + vector.scratch, self.plan.stride, tap_count(self.plan))
+    def window_sum(self, vector: Vector) -> Value:
+        return sum_taps(self.args, self.first_taps + vector.scratch_offset, self.args.tap_stride, tap_count(self.args))
 
     def omega(self, vector: Vector) -> Value:
-        return fma(self.window(vector), self.plan.alpha, self.plan.k)
+        return fma(self.window_sum(vector), self.args.alpha, self.args.k)
 
-    def square(self, vector: Vector) -> None:
-        x = vector.read(self.plan.src)
-        store(self.squares + vector.scratch, vector.masked(x * x))
+    def store_square(self, vector: Vector) -> None:
+        x = vector.load(self.args.src)
+        store(self.squares + vector.scratch_offset, vector.masked(x * x))
 
-    def take_logarithm(self, vector: Vector) -> None:
-        """The first half of a power. In one piece it is too long a chain for the processor to overlap with the next."""
-        plan, omega = self.plan, self.omega(vector)
-        store(self.logarithms + vector.scratch, select(plan.beta == 0, 0, log2(omega) * -plan.beta))
+    def store_exponent(self, vector: Vector) -> None:
+        """Do the first half of a general power. In one sweep, its chain would be too long to overlap with the next."""
+        beta = self.args.beta
+        omega = self.omega(vector)
+        store(self.exponents + vector.scratch_offset, select(beta == 0, 0, log2(omega) * -beta))
 
     def normalise(self, vector: Vector) -> None:
-        plan, direct, shared = self.plan, self.direct + vector.scratch, self.shared + vector.scratch
-        self.fetch_next(vector, plan.src, plan.diff_dst if plan.backward else plan.result)
-        values = vector.read(plan.diff_dst if plan.backward else plan.src)
-        if plan.three_quarters:
-            scaled, reciprocal = inverse_powers(self.omega(vector), values)
+        args = self.args
+        direct = self.direct + vector.scratch_offset
+        indirect = self.indirect + vector.scratch_offset
+        self.prefetch_next(vector, args.src, args.diff_dst if args.backward else args.result)
+        values = vector.load(args.diff_dst if args.backward else args.src)
+        if args.beta_is_three_quarters:
+            normalised, inverse_omega = inverse_powers(self.omega(vector), values)
         else:
-            scaled, reciprocal = (
-                values * exp2(load(self.logarithms + vector.scratch, plan.lanes)),
-                1 / self.omega(vector),
-            )
-        if plan.backward:
-            store(direct, scaled)
-            store(shared, vector.masked(scaled * (vector.read(plan.src) * reciprocal)))
+            normalised = values * exp2(load(self.exponents + vector.scratch_offset, args.lanes))
+            inverse_omega = 1 / self.omega(vector)
+        if args.backward:
+            store(direct, normalised)
+            store(indirect, vector.masked(normalised * (vector.load(args.src) * inverse_omega)))
         else:
-            vector.write(plan.result, scaled)
+            vector.store(args.result, normalised)
 
-    def gather(self, vector: Vector) -> None:
-        plan = self.plan
-        self.fetch_next(vector, plan.result)
-        factor = vector.read(plan.src) * (plan.alpha * plan.beta * -2)
-        vector.write(plan.result, fma(factor, self.window(vector), load(self.direct + vector.scratch, plan.lanes)))
+    def store_gradient(self, vector: Vector) -> None:
+        args = self.args
+        self.prefetch_next(vector, args.result)
+        factor = vector.load(args.src) * (args.alpha * args.beta * -2)
+        gradient = fma(factor, self.window_sum(vector), load(self.direct + vector.scratch_offset, args.lanes))
+        vector.store(args.result, gradient)
 
 
-def tap_count(plan: Plan) -> Any:
-    return plan.taps or plan.below + plan.above + 1
+Body = Callable[[Slice, Vector], None]
+
+
+def sweep(args: LrnArgs, tile: Pointer, offset: Value, body: Callable[[Vector], None]) -> None:
+    """Run `body` on each vector of the tile, or of its slice, that starts at `offset` in the tensors."""
+
+    def sweep_run(first_word: Value) -> None:
+        run = [args.runs[first_word + word] for word in range(RUN_WORDS)]
+        for_each_vector(run, offset, args.lanes, body)
+
+    for_range(tile[FIRST_RUN] * RUN_WORDS, tile[END_RUN] * RUN_WORDS, RUN_WORDS, sweep_run)
 
 
 @traced
-def run_tile(plan: Plan, tile: Pointer, following: Pointer, scratch: Pointer) -> None:
-    squares, direct, shared, logarithms, spare = (scratch + number * plan.area for number in range(ARRAYS + 1))
-    sliced = plan.pitch != 0
-    lag_above, lag_below = select(sliced, plan.above, 0), select(sliced, plan.below, 0)
+def run_tile(args: LrnArgs, tile: Pointer, next_tile: Pointer, scratch: Pointer) -> None:
+    """A whole tile is the special case of one slice and no lag."""
+    arrays = [scratch + index * args.array_size for index in range(SCRATCH_ARRAYS + 1)]
+    squares, direct, indirect, exponents, partial_sums = arrays
+    is_sliced = args.slice_stride != 0
+    lag_above = select(is_sliced, args.above, 0)
+    lag_below = select(is_sliced, args.below, 0)
 
-    def stage(number: Value, taps: Pointer, passes: Sequence[Callable[[Slice, Vector], None]], ring: str = "") -> None:
-        """Of one slice. Those beyond the tile's ends leave zeros in the array that is the stage's `ring`."""
-        slot = (number + 2 * tap_count(plan)) % tap_count(plan) * plan.stride
-        wraps = number + lag_above + 1 >= plan.slices
-        ahead = (lag_above + 1) * plan.pitch + select(wraps, following[0] - tile[0] - plan.slices * plan.pitch, 0)
-        own = Slice(plan, ahead, taps, logarithms, squares + slot, direct + slot, shared + slot)
+    def pipeline_stage(index: Value, first_taps: Pointer, bodies: Sequence[Body], ring: Pointer | None) -> None:
+        """Sweep slice `index`. If the tile has no such slice, zero its slot of the ring that the stage fills."""
+        slot = (index + 2 * tap_count(args)) % tap_count(args) * args.tap_stride  # % takes no negative index
+        reads_next_tile = index + lag_above + 1 >= args.slices
+        within_tile = (lag_above + 1) * args.slice_stride
+        to_next_tile = next_tile[OFFSET] - tile[OFFSET] - args.slices * args.slice_stride
+        distance = within_tile + select(reads_next_tile, to_next_tile, 0)
+        own = Slice(args, distance, first_taps, exponents, squares + slot, direct + slot, indirect + slot)
 
-        def work() -> None:
-            for body in passes:
-                each_vector(plan, tile, tile[0] + number * plan.pitch, partial(body, own))
+        def sweep_slice() -> None:
+            for body in bodies:
+                sweep(args, tile, tile[OFFSET] + index * args.slice_stride, partial(body, own))
 
-        def clear() -> None:
-            if ring:
-                repeat(0, plan.stride, plan.lanes, lambda at: store(getattr(own, ring) + at, splat(0, plan.lanes)))
+        def clear_slot() -> None:
+            if ring is not None:
+                start = ring + slot
+                for_range(0, args.tap_stride, args.lanes, lambda offset: store(start + offset, splat(0, args.lanes)))
 
-        branch((number >= 0) & (number < plan.slices), work, clear)
+        branch((index >= 0) & (index < args.slices), sweep_slice, clear_slot)
 
-    def advance(number: Value) -> None:
-        stage(number, squares, [Slice.square], "squares")
-        taps = early_sums(plan, squares, spare, mirrored=False) - (plan.below - lag_below) * plan.stride
-        passes = [Slice.normalise] if plan.three_quarters else [Slice.take_logarithm, Slice.normalise]
-        stage(number - lag_above, taps, passes, "shared" if plan.backward else "")
-        if plan.backward:
-            taps = early_sums(plan, shared, spare, mirrored=True) - (plan.above - lag_above) * plan.stride
-            stage(number - lag_above - lag_below, taps, [Slice.gather])
+    def advance_pipeline(index: Value) -> None:
+        pipeline_stage(index, squares, [Slice.store_square], ring=squares)
 
-    repeat(-lag_below, plan.slices + lag_above + (lag_below if plan.backward else 0), 1, advance)
+        # A ring is summed whole, from its start. In a whole tile, a window starts below its centre.
+        sums = sum_outer_windows(args, squares, partial_sums, mirrored=False)
+        first_taps = sums - (args.below - lag_below) * args.tap_stride
+        bodies = [Slice.normalise] if args.beta_is_three_quarters else [Slice.store_exponent, Slice.normalise]
+        pipeline_stage(index - lag_above, first_taps, bodies, ring=indirect if args.backward else None)
+
+        if args.backward:
+            sums = sum_outer_windows(args, indirect, partial_sums, mirrored=True)
+            first_taps = sums - (args.above - lag_above) * args.tap_stride
+            pipeline_stage(index - lag_above - lag_below, first_taps, [Slice.store_gradient], ring=None)
+
+    for_range(-lag_below, args.slices + lag_above + (lag_below if args.backward else 0), 1, advance_pipeline)
 
 
-def lrn_kernel(plan: Plan, task: int, thread: int) -> None:
-    scratch = plan.scratch + (thread * plan.area * (ARRAYS + plan.early_axes) + plan.margin)
-    first, end = share(plan.tile_count, task, plan.tasks)
-    for tile in range(first, end):
-        # To fetch another task's tile would take it out of that thread's cache.
-        run_tile(plan, plan.tiles + 3 * tile, plan.tiles + 3 * min(tile + 1, end - 1), scratch)
+def lrn_kernel(args: LrnArgs, task: int, thread: int) -> None:
+    scratch = args.scratch + (thread * args.array_size * (SCRATCH_ARRAYS + args.outer_window_count) + args.margin)
+    first_tile, end_tile = partition(args.tile_count, task, args.tasks)
+    for index in range(first_tile, end_tile):
+        tile = args.tiles + TILE_WORDS * index
+        # To prefetch another task's tile would take it out of that thread's cache.
+        next_tile = args.tiles + TILE_WORDS * min(index + 1, end_tile - 1)
+        run_tile(args, tile, next_tile, scratch)

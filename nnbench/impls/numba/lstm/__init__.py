@@ -1,5 +1,5 @@
 """The LSTM. docs/numba-lstm.md tells how it works."""
 
-from nnbench.impls.numba.lstm.network import lstm
+from nnbench.impls.numba.lstm.layers import lstm
 
 __all__ = ["lstm"]

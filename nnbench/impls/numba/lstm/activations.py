@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nnbench.impls.numba.simd.arithmetic import LN2, ROUNDER, at_least, at_most, exp2, fma, log2, select
+from nnbench.impls.numba.simd.arithmetic import at_least, at_most, fma, select
+from nnbench.impls.numba.simd.powers import LN2, ROUNDING_SHIFT, exp2, log2, power_of_two
 from nnbench.impls.numba.simd.values import Operand, Value
 
 LOG2E = math.log2(math.e)
-SATURATED = 32  # beyond e to this power, nothing changes that an f32 next to 1 could show
+SATURATED = 32  # e^-32 is far below an ulp of 1, so sigmoid and tanh are flat beyond this exponent
 
 
 def clamp(value: Value, limit: Operand) -> Value:
@@ -16,43 +17,47 @@ def clamp(value: Value, limit: Operand) -> Value:
 
 
 class Ratio(NamedTuple):
-    """A division that is put off, so that a product of two needs only one."""
+    """A division that is put off, so that the product of two ratios needs only one."""
 
-    above: Value
-    below: Value
+    numerator: Value
+    denominator: Value
 
     def times(self, other: "Ratio") -> Value:
-        return self.above * other.above / (self.below * other.below)
+        return self.numerator * other.numerator / (self.denominator * other.denominator)
 
     @property
     def value(self) -> Value:
-        return self.above / self.below
+        return self.numerator / self.denominator
 
 
 def exponential(x: Value, slope: float) -> tuple[Value, Ratio]:
-    """Of `slope * x`: a power of two, and the Padé approximant of the rest, which is good to 2^-27.
+    """Return e^(slope x) as 2^n times 2^f, where 2^f is the [3/3] Padé approximant, which is good to 2^-27.
 
-    Its users divide anyway, and this has a much shorter chain of operations than exp2's polynomial.
+    Sigmoid and tanh divide anyway, and the ratio has a much shorter dependency chain than exp2's polynomial.
     """
     x = clamp(x, SATURATED / abs(slope))
-    shifted = fma(x, slope * LOG2E, ROUNDER + 127)
-    fraction = fma(x, slope * LOG2E, (ROUNDER + 127) - shifted)
-    square = fraction * fraction
-    even, odd = square + 10 / LN2**2, fma(square, LN2 / 12, 5 / LN2)
-    return (shifted.view("s32") << 23).view("f32"), Ratio(fma(fraction, odd, even), fma(-fraction, odd, even))
+    shifted = fma(x, slope * LOG2E, ROUNDING_SHIFT)
+    f = fma(x, slope * LOG2E, ROUNDING_SHIFT - shifted)
+    f_squared = f * f
+    even = f_squared + 10 / LN2**2
+    odd = fma(f_squared, LN2 / 12, 5 / LN2)
+    return power_of_two(shifted), Ratio(fma(f, odd, even), fma(-f, odd, even))
 
 
 def sigmoid(x: Value) -> Ratio:
-    power, (above, below) = exponential(x, -1)
-    return Ratio(below, fma(power, above, below))
+    """With e^-x = scale * p / q, 1 / (1 + e^-x) is q / (q + scale * p)."""
+    scale, (p, q) = exponential(x, -1)
+    return Ratio(q, fma(scale, p, q))
 
 
 def tanh(x: Value) -> Ratio:
-    power, (above, below) = exponential(x, -2)
-    return Ratio(fma(-power, above, below), fma(power, above, below))
+    """With e^-2x = scale * p / q, tanh(x) is (q - scale * p) / (q + scale * p)."""
+    scale, (p, q) = exponential(x, -2)
+    return Ratio(fma(-scale, p, q), fma(scale, p, q))
 
 
-FUNCTIONS: dict[str, Callable[[Value, Operand, Operand], Value]] = {
+# Each takes x, and the activation's parameters alpha and beta.
+ACTIVATIONS: dict[str, Callable[[Value, Operand, Operand], Value]] = {
     "sigmoid": lambda x, a, b: sigmoid(x).value,
     "tanh": lambda x, a, b: tanh(x).value,
     "relu": lambda x, a, b: at_least(x, 0),

@@ -1,4 +1,4 @@
-"""Binds the kernels for one group of rows in one direction of one layer."""
+"""Fills in the kernels' arguments for one scan."""
 
 from functools import lru_cache
 from math import inf
@@ -7,127 +7,175 @@ from typing import NamedTuple
 from nnbench.drivers.lstm.activations import USUAL, Activation
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.kernel import Step, bind, table
-from nnbench.impls.numba.lstm.activations import FUNCTIONS
-from nnbench.impls.numba.lstm.buffers import BLOCK, Buffer, advanced, allocate, strides_of
-from nnbench.impls.numba.lstm.cells import COUPLINGS, Affine, Cells, Totals, accumulate, add_bias, update, update_rows
-from nnbench.impls.numba.lstm.division import ROOM, Division
-from nnbench.impls.numba.lstm.movers import Move, move
-from nnbench.impls.numba.lstm.products import Product, multiply
-from nnbench.impls.numba.lstm.schedule import Group
-from nnbench.impls.numba.lstm.weights import Matrix, Weights
+from nnbench.impls.numba.lstm.activations import ACTIVATIONS
+from nnbench.impls.numba.lstm.buffers import BLOCK, Buffer, allocate, offset_by, strides_of
+from nnbench.impls.numba.lstm.cell import COUPLINGS, CellArgs, cell_epilogue, layer_norm_cell_kernel
+from nnbench.impls.numba.lstm.costs import L2_FOR_WEIGHTS
+from nnbench.impls.numba.lstm.decomposition import Decomposition
+from nnbench.impls.numba.lstm.epilogues import AccumulateArgs, BiasArgs, accumulate_epilogue, bias_epilogue
+from nnbench.impls.numba.lstm.gemm import GemmArgs, gemm_kernel
+from nnbench.impls.numba.lstm.schedule import Microbatch
+from nnbench.impls.numba.lstm.transfer import TransferArgs, transfer_kernel
+from nnbench.impls.numba.lstm.weights import PackedMatrix, Weights
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import LINE
+from nnbench.impls.numba.threads import PADDED_WORD
 from nnbench.tensors.arrays import DTYPES, Array
 
-ZEROS = Buffer(allocate(BLOCK), 0, 0)  # of any size
+ZEROS = Buffer(allocate(BLOCK), row_stride=0, vector_stride=0)  # these strides make it a matrix of any size
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
-class Rows(NamedTuple):
-    """Tables, by step, of the buffer row where a move starts and of the rows that it takes."""
+class RowRange(NamedTuple):
+    """Tables by step. A transfer takes the rows from `begin` to `end`, which count from `first_row` in the buffer."""
 
-    at: Pointer
+    first_row: Pointer
     begin: Pointer
     end: Pointer
 
 
-class Kept(NamedTuple):
-    """Where a product leaves its sums: a buffer, and by step the row."""
+class Placed(NamedTuple):
+    """A buffer, and a table of the row at which each step's rows begin in it."""
 
     buffer: Buffer
-    at: Pointer
+    first_row: Pointer
 
 
 @lru_cache(maxsize=64)
 def activation_tables(activations: tuple[Activation, ...]) -> tuple[Pointer, Pointer]:
-    functions = table([list(FUNCTIONS).index(activation.name) for activation in activations])
-    return functions, table([activation[1:] for activation in activations], "f32")
+    indices = table([list(ACTIVATIONS).index(activation.name) for activation in activations])
+    parameters = table([activation[1:] for activation in activations], "f32")
+    return indices, parameters
 
 
 class Binder:
     def __init__(
-        self, problem: Lstm, layer: int, direction: int, weights: Weights, group: Group, division: Division
+        self,
+        problem: Lstm,
+        layer: int,
+        direction: int,
+        weights: Weights,
+        microbatch: Microbatch,
+        decomposition: Decomposition,
     ) -> None:
-        self.p, self.layer, self.direction, self.weights = problem, layer, direction, weights
-        self.group, self.division, self.members = group, division, division.members
+        self.problem = problem
+        self.layer = layer
+        self.direction = direction
+        self.weights = weights
+        self.microbatch = microbatch
+        self.decomposition = decomposition
+        self.team_size = decomposition.team_size
 
-    def mover(
-        self, tensor: Array, buffer: Buffer, rows: Rows, inward: bool = False, reverse: bool = False, adds: bool = False
-    ) -> Step:
-        """A tensor with a time axis is moved a chunk at a time. A lone step or row stands for any number."""
-        strides, timed, group = strides_of(tensor), tensor.ndim == 3, self.group
-        time_stride = strides[0] if timed and len(tensor) > 1 else 0
-        row_stride = strides[-2] if tensor.shape[-2] > 1 else 0
-        where = Pointer(tensor, ELEMENTS[tensor.dtype]), time_stride, row_stride, strides[-1], tensor.shape[-1]
-        when = (self.division.chunk, self.p.t) if timed else (1, 1)
-        order = group.order, group.lens, group.spacing
-        return bind(move, Move(inward, *where, *buffer, *order, *rows, *when, reverse, adds, self.members))
+    def gather(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False) -> Step:
+        return self.transfer(True, tensor, buffer, rows, reverse, adds=False)
 
-    def product(
-        self, matrix: Matrix, operand: Buffer, at: Pointer, rows: Pointer, then: Kept | Step, pieces: int = 1
+    def scatter(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False, adds: bool = False) -> Step:
+        return self.transfer(False, tensor, buffer, rows, reverse, adds)
+
+    def transfer(self, gathers: bool, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool, adds: bool) -> Step:
+        """A tensor of [T,N,C] is taken a chunk at a time, and one of [N,C] at once. A T or N of 1 is broadcast."""
+        strides = strides_of(tensor)
+        shape = tensor.shape
+        is_sequence = len(shape) == 3
+        args = TransferArgs(
+            gathers=gathers,
+            tensor=Pointer(tensor, ELEMENTS[tensor.dtype]),
+            time_stride=strides[0] if is_sequence and shape[0] > 1 else 0,
+            row_stride=strides[-2] if shape[-2] > 1 else 0,
+            channel_stride=strides[-1],
+            width=shape[-1],
+            buffer=buffer.data,
+            buffer_row_stride=buffer.row_stride,
+            buffer_vector_stride=buffer.vector_stride,
+            order=self.microbatch.order,
+            lens=self.microbatch.lens,
+            order_stride=self.microbatch.order_stride,
+            step_first_row=rows.first_row,
+            begin=rows.begin,
+            end=rows.end,
+            chunk_steps=self.decomposition.chunk_steps if is_sequence else 1,
+            total_steps=self.problem.t if is_sequence else 1,
+            reverse=reverse,
+            adds=adds,
+            team_size=self.team_size,
+        )
+        return bind(transfer_kernel, args)
+
+    def gemm(
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | Step, splits: int = 1
     ) -> Step:
-        """`then` keeps the sums, or is the kernel that finishes them."""
-        (sums, sums_at), finish = (then, (0, 0)) if isinstance(then, Kept) else (Kept(ZEROS, at), then.addresses)
-        plan = Product(
-            operand=advanced(operand.data, matrix.start),
-            operand_stride=operand.row_stride,
-            at=at,
+        """`result` is the buffer that gets the sums, or the epilogue that does."""
+        if isinstance(result, Placed):
+            sums = result
+            epilogue_function = 0
+            epilogue_args = 0
+        else:
+            sums = Placed(ZEROS, operand.first_row)
+            epilogue_function, epilogue_args = result.addresses
+        args = GemmArgs(
+            operand=offset_by(operand.buffer.data, matrix.first_k),
+            operand_stride=operand.buffer.row_stride,
+            first_row=operand.first_row,
             rows=rows,
             weights=matrix.data,
-            columns=matrix.engine.columns,
+            panel_width=matrix.microkernel.panel_width,
             depth=matrix.depth,
             first_block=matrix.blocks.start,
             blocks=len(matrix.blocks),
-            sums=sums.data,
-            sums_stride=sums.vector_stride,
-            sums_at=sums_at,
-            finish=finish[0],
-            finish_plan=finish[1],
-            far=matrix.whole_bytes > ROOM * self.members,
-            turns=allocate(self.members * LINE, "s64"),
-            pieces=pieces,
-            members=self.members,
+            sums=sums.buffer.data,
+            sums_block_stride=sums.buffer.vector_stride,
+            sums_first_row=sums.first_row,
+            epilogue_function=epilogue_function,
+            epilogue_args=epilogue_args,
+            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * self.team_size,
+            went_backwards=allocate(self.team_size * PADDED_WORD, "s64"),
+            splits=splits,
+            team_size=self.team_size,
         )
-        return bind(multiply, plan)._replace(plan=(plan, then))
+        return bind(gemm_kernel, args)._replace(plan=(args, result))
 
-    def totals(self, inputs: Buffer) -> Step:
-        return bind(accumulate, Totals(inputs.data, inputs.vector_stride, self.group.at))
+    def accumulate(self, totals: Placed) -> Step:
+        args = AccumulateArgs(totals.buffer.data, totals.buffer.vector_stride, totals.first_row)
+        return bind(accumulate_epilogue, args)
 
-    def cells(self, inputs: Buffer, c: Buffer, output: Buffer, output_at: Pointer, gates: Buffer) -> Step:
-        p, vector, activations = self.p, self.weights.vector, self.p.activations(self.direction)
-        functions, parameters = activation_tables(activations)
-        normed, keeps_gates = "ln" in p.with_, "scratch" in p.out and self.layer == p.l - 1
-        plan = Cells(
-            usual=activations == USUAL and p.couple == "none" and not (p.clip or p.cell_clip or keeps_gates),
-            normed=normed,
+    def add_bias(self, name: str, width: int, clip: float, output: Placed) -> Step:
+        bias = self.weights.vector(name)
+        args = BiasArgs(width, bias, clip or inf, output.buffer.data, output.buffer.row_stride, output.first_row)
+        return bind(bias_epilogue, args)
+
+    def cell_update(self, wx: Buffer, c: Buffer, h: Placed, gates: Buffer) -> Step:
+        p = self.problem
+        activations = p.activations(self.direction)
+        activation_indices, activation_parameters = activation_tables(activations)
+        layer_norm = "ln" in p.with_
+        has_peepholes = "peep" in p.with_
+        saves_gates = "scratch" in p.out and self.layer == p.l - 1
+        args = CellArgs(
+            plain=activations == USUAL and p.couple == "none" and not (p.clip or p.cell_clip or saves_gates),
+            layer_norm=layer_norm,
             cells=p.dhc,
-            live=self.group.live,
-            input_at=self.group.at,
-            inputs=inputs.data,
-            input_row_stride=inputs.row_stride,
-            input_block_stride=inputs.vector_stride,
+            active_rows=self.microbatch.active_rows,
+            wx_first_row=self.microbatch.first_row,
+            wx=wx.data,
+            wx_row_stride=wx.row_stride,
+            wx_block_stride=wx.vector_stride,
             c=c.data,
             c_block_stride=c.vector_stride,
-            output=output.data,
-            output_stride=output.row_stride,
-            output_at=output_at,
+            h=h.buffer.data,
+            h_stride=h.buffer.row_stride,
+            h_first_row=h.first_row,
             gates=gates.data,
             gates_block_stride=gates.vector_stride,
-            keeps_gates=keeps_gates,
-            bias=vector("b"),
-            has_peepholes="peep" in p.with_,
-            peepholes=vector("peep") if "peep" in p.with_ else ZEROS.data,
-            gains=vector("ln") if normed else ZEROS.data,
-            functions=functions,
-            parameters=parameters,
+            saves_gates=saves_gates,
+            bias=self.weights.vector("b"),
+            has_peepholes=has_peepholes,
+            peepholes=self.weights.vector("peep") if has_peepholes else ZEROS.data,
+            gains=self.weights.vector("ln") if layer_norm else ZEROS.data,
+            activations=activation_indices,
+            activation_parameters=activation_parameters,
             coupling=list(COUPLINGS).index(p.couple),
             clip=p.clip or inf,
-            output_clip=(p.clip if "o" in p.clip_gates else 0) or inf,
+            output_gate_clip=p.clip if p.clip and "o" in p.clip_gates else inf,
             cell_clip=p.cell_clip or inf,
-            members=self.members,
+            team_size=self.team_size,
         )
-        return bind(update_rows if normed else update, plan)
-
-    def affine(self, bias: str, width: int, clip: float, output: Buffer, output_at: Pointer) -> Step:
-        plan = Affine(width, self.weights.vector(bias), clip or inf, output.data, output.row_stride, output_at)
-        return bind(add_bias, plan)
+        return bind(layer_norm_cell_kernel if layer_norm else cell_epilogue, args)

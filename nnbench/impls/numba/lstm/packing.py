@@ -1,76 +1,81 @@
-"""Copies weights into the order in which the tiles read them."""
+"""The kernel that packs weights into panels, in the order in which the micro-kernels read them. It is not timed."""
 
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lstm.buffers import RUN
-from nnbench.impls.numba.lstm.tiles import Engine
+from nnbench.impls.numba.lstm.limbs import leading_limb
+from nnbench.impls.numba.lstm.microkernels import MicroKernel
+from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH
+from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.conversions import truncate_to_bf16
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
-from nnbench.impls.numba.simd.values import Pointer, Value, branch, repeat
-from nnbench.impls.numba.threads import share
+from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.threads import partition
 
-STRIP = 128  # terms of a sum that are copied together, so that the transposition stays in the first cache
-SCATTERED_STRIP = 8  # where each lies in a cache line of its own
+K_STRIP = 128  # so many k are packed together, so that the transposition stays in L1
+STRIDED_K_STRIP = 8  # where each k of the source lies in a cache line of its own
+NEGLIGIBLE = 2.0**-40  # far below an ulp of f32
 
 
-class Packing(NamedTuple):
+class PackArgs(NamedTuple):
     source: Pointer
     row_stride: int
-    depth_stride: int
-    rows: Pointer  # for each column its row of the source, or -1
+    k_stride: int
+    source_rows: Pointer  # for each packed column its row of the source, or -1 if it is padding
     depth: int
-    operand: Constant[str]
+    operand_type: Constant[str]
     target: Pointer
-    columns: int
+    panel_width: int
     panels: int
     target_depth: int
-    target_start: int  # along the sums
+    target_first_k: int
     tasks: int
 
 
-def place_in_panel(engine: Engine, panel: Pointer, column: Value, k: Value) -> Pointer:
-    """On vectors, two vectors of bf16 share their words. A tile's row has two terms of each of 16 sums."""
-    if not engine.on_vectors:
-        run = engine.skip(panel, k // RUN * RUN)
-        return run + (column // 16 * 16 * RUN + k % RUN // 2 * 32 + column % 16 * 2 + k % 2)
-    if engine.weights == "bf16":
+def packed_position(microkernel: MicroKernel, panel: Pointer, column: Value, k: Value) -> Pointer:
+    """For FMA a panel is [k, column]. For AMX it is [k / 32, limb, column / 16, k % 32 / 2, column % 16, k % 2]."""
+    if microkernel.uses_amx:
+        tiles = microkernel.weights_at(panel, k // TILE_DEPTH * TILE_DEPTH)
+        tile = column // TILE_COLUMNS * TILE_COLUMNS * TILE_DEPTH
+        return tiles + (tile + k % TILE_DEPTH // 2 * (2 * TILE_COLUMNS) + column % TILE_COLUMNS * 2 + k % 2)
+    if microkernel.weight_type == "bf16":  # two vectors are interleaved, as `load_weights` wants them
         column = column // (2 * LANES) * (2 * LANES) + column % LANES * 2 + column // LANES % 2
-    return engine.skip(panel, k) + column
+    return microkernel.weights_at(panel, k) + column
 
 
-def put_weight(engine: Engine, place: Pointer, source: Pointer) -> None:
-    """All pieces have their weight's sign, and none is zero, so that an infinite input gives infinity."""
-    if engine.pieces == 1:
-        store(place, load(source, 1, source.element))
+def pack_weight(microkernel: MicroKernel, target: Pointer, source: Pointer) -> None:
+    if microkernel.limbs == 1:
+        store(target, load(source, 1, source.element))
         return
-    rest = load(source, 1)
-    trace = rest * 2.0**-40
-    for piece in range(engine.pieces):
-        store(place + engine.columns * (piece * RUN), ((rest + trace).view("s32") >> 16).cast("bf16"))
-        rest -= (rest.view("s32") & -0x10000).view("f32")
+    remainder = load(source, 1)
+    # This gives every limb the weight's sign and keeps it from being 0, so an infinite input gives infinity, not NaN.
+    nudge = remainder * NEGLIGIBLE
+    for limb in range(microkernel.limbs):
+        store(target + microkernel.panel_width * (limb * TILE_DEPTH), truncate_to_bf16(remainder + nudge))
+        remainder -= leading_limb(remainder)
 
 
 @traced
-def pack_strip(plan: Packing, panel: Any, start: Any, stop: Any) -> None:
-    engine = Engine(plan.operand, plan.target.element, plan.columns)
-    target = engine.skip(plan.target, panel * plan.target_depth)
+def pack_strip(args: PackArgs, panel: Any, first_k: Any, end_k: Any) -> None:
+    microkernel = MicroKernel(args.operand_type, args.target.element, args.panel_width)
+    packed_panel = microkernel.weights_at(args.target, panel * args.target_depth)
 
     def pack_column(column: Value) -> None:
-        row = plan.rows[panel * plan.columns + column]
+        row = args.source_rows[panel * args.panel_width + column]
 
         def pack_one(k: Value) -> None:
-            place = place_in_panel(engine, target, column, k + plan.target_start)
-            put_weight(engine, place, plan.source + (row * plan.row_stride + k * plan.depth_stride))
+            target = packed_position(microkernel, packed_panel, column, k + args.target_first_k)
+            pack_weight(microkernel, target, args.source + (row * args.row_stride + k * args.k_stride))
 
-        branch(row >= 0, lambda: repeat(start, stop, 1, pack_one))
+        branch(row >= 0, lambda: for_range(first_k, end_k, 1, pack_one))
 
-    repeat(0, plan.columns, 1, pack_column)
+    for_range(0, args.panel_width, 1, pack_column)
 
 
-def pack(plan: Packing, task: int, _: int) -> None:
-    first, last = share(plan.panels, task, plan.tasks)
-    strip = STRIP if plan.depth_stride == 1 else SCATTERED_STRIP
-    for panel in range(first, last):
-        for start in range(0, plan.depth, strip):
-            pack_strip(plan, panel, start, min(start + strip, plan.depth))
+def pack_kernel(args: PackArgs, task: int, _: int) -> None:
+    first_panel, end_panel = partition(args.panels, task, args.tasks)
+    strip = K_STRIP if args.k_stride == 1 else STRIDED_K_STRIP
+    for panel in range(first_panel, end_panel):
+        for k in range(0, args.depth, strip):
+            pack_strip(args, panel, k, min(k + strip, args.depth))

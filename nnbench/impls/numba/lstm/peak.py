@@ -1,48 +1,57 @@
-"""The most that the matrix unit can do for each type, for the machine's limits."""
+"""Measures AMX's peak rate, for the machine's limits."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind
-from nnbench.impls.numba.lstm.buffers import IN_PIECES, PIECES, RUN
-from nnbench.impls.numba.lstm.tiles import MEETINGS
+from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, LIMB_PRODUCTS, limb_count
+from nnbench.impls.numba.lstm.microkernels import A_TILES, B_TILES, C_TILES
 from nnbench.impls.numba.simd import amx
+from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
+from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Pointer, Value, repeat
+from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.arrays import convert
 
-TURNS = 10_000
+ITERATIONS = 10_000
+REPEATS = 8
+TILE_ELEMENTS = TILE_ROWS * TILE_DEPTH
+OPERATIONS_PER_PRODUCT = 2 * TILE_ROWS * TILE_COLUMNS * TILE_DEPTH
 
 
-class Factors(NamedTuple):
-    values: Pointer
+class PeakArgs(NamedTuple):
+    factors: Pointer
 
 
 @traced
-def spin_tiles(plan: Factors) -> None:
-    def turn(_: Value) -> None:
-        for sums in range(4):
-            amx.multiply_tiles(sums, 4 + sums // 2, 6 + sums % 2)
+def multiply_in_registers(args: PeakArgs) -> None:
+    def iteration(_: Value) -> None:
+        for c, (a, b) in zip(C_TILES, product(A_TILES, B_TILES), strict=True):
+            amx.multiply_tiles(c, a, b)
 
-    amx.shape_tiles([amx.TILE_ROWS] * 8)
-    for tile in range(4):
-        amx.zero_tile(tile)
-        amx.load_tile(4 + tile, plan.values + tile * amx.TILE_ROWS * RUN, RUN)
-    repeat(0, TURNS, 1, turn)
-
-
-def spin(plan: Factors, _: int, __: int) -> None:
-    spin_tiles(plan)
+    amx.configure_tiles([TILE_ROWS] * amx.TILES)
+    for index, factor in enumerate(A_TILES + B_TILES):
+        amx.zero_tile(C_TILES[index])
+        amx.load_tile(factor, args.factors + index * TILE_ELEMENTS, TILE_DEPTH)
+    for_range(0, ITERATIONS, 1, iteration)
 
 
-def peak_rates(vector_rate: float, least_seconds: Callable[[list[Step]], float]) -> dict[str, float]:
-    """Operations per second: of products that never leave the tiles, or of vectors if that is more."""
-    if not amx.has_tiles():
-        return dict.fromkeys(IN_PIECES, vector_rate)
-    values = convert(np.random.default_rng(0).standard_normal(4 * amx.TILE_ROWS * RUN), "bf16")
-    seconds = least_seconds([bind(spin, Factors(Pointer(values, "bf16")), THREADS)] * 8)
-    rate = THREADS * TURNS * 4 * 2 * amx.TILE_ROWS**2 * RUN / seconds
-    return {type: max(vector_rate, rate / len(MEETINGS[PIECES[element]])) for type, element in IN_PIECES.items()}
+def amx_peak_kernel(args: PeakArgs, _: int, __: int) -> None:
+    multiply_in_registers(args)
+
+
+def peak_rates(vector_rate: float, best_seconds: Callable[[list[Step]], float]) -> dict[str, float]:
+    """Return the operations per second for each type: AMX's, less what its limbs cost, or the vectors' if more."""
+    if not amx.has_amx():
+        return dict.fromkeys(AMX_OPERAND_TYPES, vector_rate)
+    factors = convert(np.random.default_rng(0).standard_normal(len(A_TILES + B_TILES) * TILE_ELEMENTS), "bf16")
+    seconds = best_seconds([bind(amx_peak_kernel, PeakArgs(Pointer(factors, "bf16")), THREADS)] * REPEATS)
+    bf16_rate = THREADS * ITERATIONS * len(C_TILES) * OPERATIONS_PER_PRODUCT / seconds
+    return {
+        type: max(vector_rate, bf16_rate / len(LIMB_PRODUCTS[limb_count(operand_type)]))
+        for type, operand_type in AMX_OPERAND_TYPES.items()
+    }

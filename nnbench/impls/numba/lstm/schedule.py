@@ -1,7 +1,13 @@
-"""Which rows take part in each step, and where in the buffers they lie.
+"""Which rows are active in each step, and where in the buffers they lie.
 
-The rows are sorted by length and dealt out to groups, so those that still run are always a group's first ones.
-The buffers hold a chunk of steps, with nothing between one step's rows and the next's but those that just ended.
+The rows are sorted by length, longest first, and dealt round robin to the microbatches. So the active rows of a step
+are always a microbatch's first ones, as in a packed sequence.
+
+A buffer holds one chunk of steps. Each step has a row for each h that the step before wrote. With lengths 3, 3 and 1:
+
+    buffer row    0  1  2 | 3  4  5 | 6  7 | 8  9
+    h from        h0      | step 0  |step 1|step 2
+    x for         step 0  | step 1  |step 2|           row 5 has ended, and only its h is there
 """
 
 from typing import Any, NamedTuple
@@ -9,96 +15,133 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import Step, bind, table
-from nnbench.impls.numba.lstm.buffers import advanced, allocate
-from nnbench.impls.numba.lstm.division import Division
+from nnbench.impls.numba.lstm.buffers import allocate, offset_by
+from nnbench.impls.numba.lstm.decomposition import Decomposition
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer
 
+# The tables that the kernel fills for each microbatch.
 TABLES = 4
+ACTIVE_ROWS, FIRST_ROW, BAND_ROWS, TWO_STEP_ROWS = range(TABLES)
 
 
-class Schedule(NamedTuple):
+class Microbatch(NamedTuple):
+    """Some rows of the batch. From `active_rows` on, the fields are tables by step, with one entry beyond the last."""
+
+    rows: int
+    order: Pointer  # its row r is row order[r * order_stride] of the batch
+    lens: Pointer  # indexed in the same way
+    order_stride: int
+    active_rows: Pointer
+    next_active_rows: Pointer
+    first_row: Pointer  # in the buffers, of the step's x and of the h that it reads
+    next_first_row: Pointer  # of the h that it writes
+    band_rows: Pointer  # at the first step of a band, the buffer rows that the band spans
+    two_step_rows: Pointer  # the buffer rows that this step spans, with the next if that is in the same chunk
+    always_zero: Pointer
+    always_all_rows: Pointer
+
+
+class ScheduleArgs(NamedTuple):
     lens: Pointer
     rows: int
     steps: int
-    chunk: int
-    band: int
-    groups: int
-    ties: Pointer  # the order of rows that are equally long
-    longer: Pointer  # for each length, how many rows exceed it
+    chunk_steps: int
+    band_steps: int
+    microbatches: int
+    tie_order: Pointer  # the order among rows that are equally long
+    longer_rows: Pointer  # for each length, how many rows exceed it
     order: Pointer  # the rows, longest first
     sorted_lens: Pointer
-    tables: Pointer  # for each group `live`, `at`, `filled` and `paired`
+    tables: Pointer  # [microbatch, TABLES, steps + 1]
 
 
 @traced
-def dealt(plan: Schedule, rows: Any, group: Any) -> Any:
-    """How many of the first rows the group gets."""
-    return (rows - group + plan.groups - 1) // plan.groups
+def rows_dealt_to(args: ScheduleArgs, microbatch: Any, rows: Any) -> Any:
+    """Return how many of the first `rows` sorted rows go to a microbatch."""
+    return (rows - microbatch + args.microbatches - 1) // args.microbatches
 
 
-def arrange(plan: Schedule, _: int, __: int) -> None:
-    entries = plan.steps + 1
+def schedule_kernel(args: ScheduleArgs, _: int, __: int) -> None:
+    # A counting sort by length.
+    entries = args.steps + 1
     for length in range(entries):
-        plan.longer[length] = 0
-    for row in range(plan.rows):
-        plan.longer[plan.lens[row]] += 1
+        args.longer_rows[length] = 0
+    for row in range(args.rows):
+        args.longer_rows[args.lens[row]] += 1
     total = 0
-    for length in range(plan.steps, -1, -1):
-        total += plan.longer[length]
-        plan.longer[length] = total
-    for tie in range(plan.rows - 1, -1, -1):
-        row = plan.ties[tie]
-        length = plan.lens[row]
-        plan.longer[length] -= 1
-        plan.order[plan.longer[length]], plan.sorted_lens[plan.longer[length]] = row, length
-    for group in range(plan.groups):
-        live = plan.tables + TABLES * group * entries
-        at, filled, paired = live + entries, live + 2 * entries, live + 3 * entries
-        before, place = dealt(plan, plan.rows, group), 0
+    for length in range(args.steps, -1, -1):
+        total += args.longer_rows[length]
+        args.longer_rows[length] = total
+    for index in range(args.rows - 1, -1, -1):
+        row = args.tie_order[index]
+        length = args.lens[row]
+        args.longer_rows[length] -= 1
+        args.order[args.longer_rows[length]] = row
+        args.sorted_lens[args.longer_rows[length]] = length
+
+    for microbatch in range(args.microbatches):
+        tables = args.tables + TABLES * microbatch * entries
+        active_rows = tables + ACTIVE_ROWS * entries
+        first_row = tables + FIRST_ROW * entries
+        band_rows = tables + BAND_ROWS * entries
+        two_step_rows = tables + TWO_STEP_ROWS * entries
+        active_before = rows_dealt_to(args, microbatch, args.rows)
+        row = 0
         for step in range(entries):
-            within, running = step % plan.chunk, dealt(plan, plan.longer[step], group)
-            first = step - within % plan.band
-            place = place if within else 0
-            live[step], at[step], paired[step] = running, place, running
-            if running or step == first:
-                filled[first] = place + running - at[first]
-            if running and within:
-                paired[step - 1] = place + running - at[step - 1]
-            place, before = place + before, running
+            step_in_chunk = step % args.chunk_steps
+            active = rows_dealt_to(args, microbatch, args.longer_rows[step])
+            band_start = step - step_in_chunk % args.band_steps
+            if step_in_chunk == 0:
+                row = 0
+            active_rows[step] = active
+            first_row[step] = row
+            two_step_rows[step] = active
+            if active or step == band_start:
+                band_rows[band_start] = row + active - first_row[band_start]
+            if active and step_in_chunk:
+                two_step_rows[step - 1] = row + active - first_row[step - 1]
+            row += active_before
+            active_before = active
 
 
-class Group(NamedTuple):
-    """Row r of a group is row `order[r * spacing]` of the batch. The other tables have an entry for each step."""
+def bind_schedule(lens: Pointer, rows: int, steps: int, decomposition: Decomposition) -> tuple[Step, list[Microbatch]]:
+    """Return the kernel that fills the microbatches' tables, and the microbatches."""
+    entries = steps + 1
+    count = decomposition.microbatches
+    # In this order, dealing gives each microbatch neighbouring rows, so threads do not write to the same cache lines.
+    tie_order = (np.arange(rows) % count).argsort(kind="stable").argsort()
+    args = ScheduleArgs(
+        lens=lens,
+        rows=rows,
+        steps=steps,
+        chunk_steps=decomposition.chunk_steps,
+        band_steps=decomposition.band_steps,
+        microbatches=count,
+        tie_order=table(tie_order),
+        longer_rows=table([0] * entries),
+        order=table([0] * rows),
+        sorted_lens=table([0] * rows),
+        tables=allocate(TABLES * count * entries, "s64"),
+    )
+    always_zero = table([0] * entries)
 
-    rows: int
-    order: Pointer
-    lens: Pointer
-    spacing: int
-    live: Pointer  # how many rows run
-    at: Pointer  # the buffer row where the step's input and the state before it begin
-    after: Pointer  # where the step leaves its state
-    filled: Pointer  # at the first step of a band: the buffer rows that the band takes
-    paired: Pointer  # the buffer rows of this step and the next, if that is in the same chunk
-    going_on: Pointer  # how many rows run in the next step
-    none: Pointer  # 0
-    every: Pointer  # `rows`
+    def microbatch(index: int) -> Microbatch:
+        size = len(range(index, rows, count))
+        tables = [offset_by(args.tables, (TABLES * index + kind) * entries) for kind in range(TABLES)]
+        return Microbatch(
+            rows=size,
+            order=offset_by(args.order, index),
+            lens=offset_by(args.sorted_lens, index),
+            order_stride=count,
+            active_rows=tables[ACTIVE_ROWS],
+            next_active_rows=offset_by(tables[ACTIVE_ROWS], 1),
+            first_row=tables[FIRST_ROW],
+            next_first_row=offset_by(tables[FIRST_ROW], 1),
+            band_rows=tables[BAND_ROWS],
+            two_step_rows=tables[TWO_STEP_ROWS],
+            always_zero=always_zero,
+            always_all_rows=table([size] * entries),
+        )
 
-
-def schedule(lens: Pointer, rows: int, steps: int, division: Division) -> tuple[Step, list[Group]]:
-    """The kernel that fills the groups' tables, and the groups."""
-    entries, groups = steps + 1, division.groups
-    longer, none, order, sorted_lens = (table([0] * count) for count in (entries, entries, rows, rows))
-    tables = allocate(TABLES * groups * entries, "s64")
-    # Where it can, dealing gives each group neighbouring rows, so that threads do not write to the same cache lines.
-    ties = table((np.arange(rows) % groups).argsort(kind="stable").argsort())
-    plan = Schedule(lens, rows, steps, division.chunk, division.band, groups, ties, longer, order, sorted_lens, tables)
-
-    def group(number: int) -> Group:
-        size = len(range(number, rows, groups))
-        live, at, filled, paired = (advanced(tables, (TABLES * number + kind) * entries) for kind in range(TABLES))
-        ranked = advanced(order, number), advanced(sorted_lens, number), groups
-        by_step = live, at, advanced(at, 1), filled, paired, advanced(live, 1)
-        return Group(size, *ranked, *by_step, none, table([size] * entries))
-
-    return bind(arrange, plan), [group(number) for number in range(groups)]
+    return bind(schedule_kernel, args), [microbatch(index) for index in range(count)]

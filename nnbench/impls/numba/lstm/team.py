@@ -1,7 +1,10 @@
-"""Teams of threads, whose members go through a list of phases in step.
+"""Teams of threads that run a list of phases, with a barrier after each.
 
-A phase is some kernels, each called with a number, mostly the step's, and with a member's. Each member has the same
-part of every phase, so its weights stay in its cache. A part that its owner does not begin is taken by whoever waits.
+A phase is some calls of kernels. Each call gets a number, mostly the step, and the thread's rank in its team. A rank
+has the same share of every phase, so its weights stay in its core's cache.
+
+The barrier is split: a thread arrives, does the next phase's overlapped calls, and only then waits. A thread that has
+waited for a share that nobody has begun runs it itself, so a team makes progress even if a thread never comes.
 """
 
 from collections.abc import Sequence
@@ -9,86 +12,98 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
-from nnbench.impls.numba.simd.atomics import atomic, atomic_load, publish, relax
+from nnbench.impls.numba.simd.atomics import atomic_load, atomic_rmw, spin_once, store_release
+from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Operand, Pointer, Value, repeat
-from nnbench.impls.numba.threads import LINE
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value
+from nnbench.impls.numba.threads import PADDED_WORD
 
-Call = tuple[Step, int]
-# A member's two words, on lines of their own: twice the parts that are done, plus one while the next is under way;
-# and the phases that are done, which the others wait for.
-PROGRESS_WORDS = 2 * LINE
-PATIENCE = 200  # spins, some microseconds
+KernelCall = tuple[Step, int]
+CALL_WORDS = 3  # function, arguments and number
+# Each rank has two words of progress.
+CLAIM = 0  # twice the shares that are done, plus one while the next is under way
+ARRIVED = PADDED_WORD  # the number of barriers that it has reached, which the others wait on
+PROGRESS_WORDS = 2 * PADDED_WORD
+SPINS_BEFORE_STEALING = 200  # some microseconds
 
 
 class Phase(NamedTuple):
-    """The prelude needs nothing of the others' parts of the phase before, so it runs while their news travels."""
-
-    calls: Sequence[Call]
-    prelude: Sequence[Call] = ()
+    calls: Sequence[KernelCall]
+    overlapped: Sequence[KernelCall] = ()  # need nothing from other ranks, so they run within the preceding barrier
 
 
-class Teams(NamedTuple):
-    calls: Pointer  # a function, a plan and a number for each
-    cuts: Pointer  # where in `calls` each phase begins, and where the next one's prelude does
-    starts: Pointer  # each team's first phase
+class TeamArgs(NamedTuple):
+    calls: Pointer
+    bounds: Pointer  # for each phase, where in `calls` its own begin, and where the next phase's overlapped ones do
+    first_phases: Pointer  # for each team, and then the end
     teams: int
-    members: int
+    team_size: int
     progress: Pointer
 
 
 @traced
-def make_calls(plan: Teams, first: Operand, last: Operand, member: Operand) -> None:
-    def make(place: Value) -> None:
-        call_kernel(plan.calls[place], plan.calls[place + 1], plan.calls[place + 2], member)
+def run_calls(args: TeamArgs, first: Operand, end: Operand, rank: Operand) -> None:
+    def run_call(word: Value) -> None:
+        call_kernel(args.calls[word], args.calls[word + 1], args.calls[word + 2], rank)
 
-    repeat(3 * first, 3 * last, 3, make)
+    for_range(CALL_WORDS * first, CALL_WORDS * end, CALL_WORDS, run_call)
 
 
 @subroutine
-def try_part(plan: Teams, cuts: Pointer, phase: int, member: int, progress: Pointer) -> bool:
-    """A part is a member's calls of one phase, and its prelude to the next."""
-    if atomic_load(progress) != 2 * phase or atomic("max", progress, 2 * phase + 1) != 2 * phase:
+def try_share(args: TeamArgs, bounds: Pointer, phase: int, rank: int, progress: Pointer) -> bool:
+    """Claim and run one rank's share of a phase. Return False if it is taken, or the share before it is not done."""
+    claim = progress + CLAIM
+    if atomic_load(claim) != 2 * phase or atomic_rmw("max", claim, 2 * phase + 1) != 2 * phase:
         return False
-    make_calls(plan, cuts[2 * phase], cuts[2 * phase + 1], member)
-    publish(progress + LINE, phase + 1)
-    make_calls(plan, cuts[2 * phase + 1], cuts[2 * phase + 2], member)
-    publish(progress, 2 * phase + 2)
+    run_calls(args, bounds[2 * phase], bounds[2 * phase + 1], rank)
+    store_release(progress + ARRIVED, phase + 1)
+    run_calls(args, bounds[2 * phase + 1], bounds[2 * phase + 2], rank)
+    store_release(claim, 2 * phase + 2)
     return True
 
 
-def work(plan: Teams, task: int, _: int) -> None:
-    team, member = divmod(task, plan.members)
-    cuts, phases = plan.cuts + 2 * plan.starts[team], plan.starts[team + 1] - plan.starts[team]
-    if plan.members == 1:
-        make_calls(plan, cuts[0], cuts[2 * phases], 0)
+def team_kernel(args: TeamArgs, task: int, _: int) -> None:
+    team, rank = divmod(task, args.team_size)
+    bounds = args.bounds + 2 * args.first_phases[team]
+    phases = args.first_phases[team + 1] - args.first_phases[team]
+    if args.team_size == 1:
+        run_calls(args, bounds[0], bounds[2 * phases], 0)
         return
-    progress, patience = plan.progress + team * plan.members * PROGRESS_WORDS, PATIENCE
+    team_progress = args.progress + team * args.team_size * PROGRESS_WORDS
+    patience = SPINS_BEFORE_STEALING
     for phase in range(phases):
-        try_part(plan, cuts, phase, member, progress + member * PROGRESS_WORDS)
-        stood_in = False
-        for other in range(plan.members):
-            theirs, spins = progress + other * PROGRESS_WORDS, 0
-            while atomic_load(theirs + LINE) <= phase:
-                if spins >= patience and try_part(plan, cuts, phase, other, theirs):
-                    stood_in = True
+        try_share(args, bounds, phase, rank, team_progress + rank * PROGRESS_WORDS)
+        stole = False
+        for other in range(args.team_size):
+            progress = team_progress + other * PROGRESS_WORDS
+            spins = 0
+            while atomic_load(progress + ARRIVED) <= phase:
+                if spins >= patience and try_share(args, bounds, phase, other, progress):
+                    stole = True
                 else:
-                    relax(spins)
+                    spin_once(spins)
                 spins += 1
-        patience = 0 if stood_in else PATIENCE
+        # A thread that missed this phase will probably miss the next one too.
+        patience = 0 if stole else SPINS_BEFORE_STEALING
 
 
-def clear_progress(plan: Teams, _: int, __: int) -> None:
-    for member in range(plan.teams * plan.members):
-        plan.progress[member * PROGRESS_WORDS] = plan.progress[member * PROGRESS_WORDS + LINE] = 0
+def reset_progress_kernel(args: TeamArgs, _: int, __: int) -> None:
+    for thread in range(args.teams * args.team_size):
+        args.progress[thread * PROGRESS_WORDS + CLAIM] = 0
+        args.progress[thread * PROGRESS_WORDS + ARRIVED] = 0
 
 
-def teamwork(programs: Sequence[Sequence[Phase]], members: int) -> list[Step]:
-    """One team for each list of phases. A team's first phase has no prelude."""
-    runs = [run for program in programs for phase in program for run in (phase.prelude, phase.calls)]
-    calls = table([word for run in runs for kernel, number in run for word in (*kernel.addresses, number)])
-    cuts, starts = table([*accumulate(map(len, [*runs, ()]))]), table([0, *accumulate(map(len, programs))])
-    teams = len(programs)
-    plan = Teams(calls, cuts, starts, teams, members, zeros(teams * members * PROGRESS_WORDS, "s64"))
-    working = bind(work, plan, teams * members)._replace(plan=(plan, runs))
-    return [working] if members == 1 else [bind(clear_progress, plan), working]
+def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int) -> list[Step]:
+    """Return the kernels that run each list of phases on a team of its own. A first phase has no overlapped calls."""
+    call_lists = [calls for program in programs for phase in program for calls in (phase.overlapped, phase.calls)]
+    threads = len(programs) * team_size
+    args = TeamArgs(
+        calls=table([word for calls in call_lists for kernel, number in calls for word in (*kernel.addresses, number)]),
+        bounds=table([*accumulate(map(len, [*call_lists, ()]))]),
+        first_phases=table([0, *accumulate(map(len, programs))]),
+        teams=len(programs),
+        team_size=team_size,
+        progress=zeros(threads * PROGRESS_WORDS, "s64"),
+    )
+    kernel = bind(team_kernel, args, threads)._replace(plan=(args, call_lists))
+    return [kernel] if team_size == 1 else [bind(reset_progress_kernel, args), kernel]

@@ -1,4 +1,4 @@
-"""What the processor that Numba compiles for can do."""
+"""The instruction sets, registers and caches of the processor that Numba compiles for."""
 
 import platform
 from pathlib import Path
@@ -14,15 +14,18 @@ AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= FEATURES
 AVX2 = "avx2" in FEATURES
 CONVERTS_F16 = not X86 or "f16c" in FEATURES
 
-LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a register; LLVM spreads a wider Value over several
+LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a vector register
 REGISTERS = 32 if AVX512 or not X86 else 16
 CACHE_LINE = 64
+PAGE = 4096
 
 
-def _cache_size(index: int, usual: int) -> int:
+def _cache_bytes(index: int, default: int) -> int:
     listing = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
-    return int(listing.read_text().strip().removesuffix("K")) << 10 if listing.exists() else usual
+    if not listing.exists():
+        return default
+    return int(listing.read_text().strip().removesuffix("K")) << 10
 
 
-CORE_CACHE = _cache_size(2, 1 << 20)  # bytes in the largest cache that a core has to itself
-LAST_CACHE = _cache_size(3, 32 << 20)
+L2_BYTES = _cache_bytes(2, default=1 << 20)  # the largest cache that a core has to itself
+LLC_BYTES = _cache_bytes(3, default=32 << 20)  # the last-level cache, which the cores share

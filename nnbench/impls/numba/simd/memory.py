@@ -1,140 +1,160 @@
-"""Loads and stores, which convert between the stored type and the one that is computed in."""
+"""Loads and stores. They convert between the stored element type and the one that is computed in."""
 
 from functools import partial
-from typing import Any
 
 from llvmlite import ir
 
-from nnbench.impls.numba.simd.arithmetic import at_most, first_lanes, keep_first
-from nnbench.impls.numba.simd.conversions import convert
-from nnbench.impls.numba.simd.host import AVX2, AVX512, X86
-from nnbench.impls.numba.simd.tracing import stack, traced
-from nnbench.impls.numba.simd.values import Operand, Pointer, Value, branch, builder, call, constant, llvm_type
-
-PAGE = 4096
-
-
-def int32(number: int) -> Any:
-    return ir.IntType(32)(number)
+from nnbench.impls.numba.simd.arithmetic import align_down, at_most, mask_tail, prefix_mask
+from nnbench.impls.numba.simd.control import branch
+from nnbench.impls.numba.simd.conversions import convert, even_bf16, odd_bf16
+from nnbench.impls.numba.simd.host import AVX2, AVX512, PAGE, X86
+from nnbench.impls.numba.simd.tracing import stack_array, traced
+from nnbench.impls.numba.simd.values import (
+    BYTE_POINTER,
+    INT32,
+    Operand,
+    Pointer,
+    Value,
+    builder,
+    call,
+    constant,
+    llvm_type,
+)
 
 
 @traced
-def address(pointer: Pointer) -> Value:
+def address_of(pointer: Pointer) -> Value:
     return Value(builder().ptrtoint(pointer.code, ir.IntType(64)), "s64")
 
 
 @traced
-def retyped(pointer: Pointer, element: str) -> Pointer:
+def pointer_to(address: Operand, element: str) -> Pointer:
+    return Pointer(builder().inttoptr(constant(address, "s64").code, BYTE_POINTER), element)
+
+
+@traced
+def reinterpret(pointer: Pointer, element: str) -> Pointer:
     return Pointer(pointer.code, element)
 
 
 @traced
-def pointer_to(location: Operand, element: str) -> Pointer:
-    return Pointer(builder().inttoptr(constant(location, "s64").code, ir.IntType(8).as_pointer()), element)
-
-
-@traced
 def load(pointer: Pointer, lanes: int, element: str = "f32") -> Value:
-    code = builder().load(pointer.to(llvm_type(pointer.element, lanes)), align=1)
+    """Load a vector from any address, and convert it to `element`."""
+    code = builder().load(pointer.typed(llvm_type(pointer.element, lanes)), align=1)
     return convert(Value(code, pointer.element, lanes), element)
-
-
-def load_in_any_order(pointer: Pointer, lanes: int) -> list[Value]:
-    """Two vectors' worth. The even and the odd elements of bf16 become f32 without a shuffle; other types stay."""
-    if pointer.element != "bf16":
-        return [load(pointer + at, lanes, pointer.element) for at in (0, lanes)]
-    pairs = load(retyped(pointer, "s32"), lanes, "s32")
-    return [(pairs << 16).view("f32"), (pairs & -0x10000).view("f32")]
 
 
 @traced
 def store(pointer: Pointer, value: Value) -> None:
+    """Convert a vector to the pointer's element type, and store it at any address."""
     stored = convert(value, pointer.element).code
-    builder().store(stored, pointer.to(stored.type), align=1)
+    builder().store(stored, pointer.typed(stored.type), align=1)
+
+
+def load_two_unordered(pointer: Pointer, lanes: int) -> list[Value]:
+    """Load two vectors whose lanes may be in any order. bf16 is widened to f32 without a shuffle; other types stay."""
+    if pointer.element != "bf16":
+        return [load(pointer + offset, lanes, pointer.element) for offset in (0, lanes)]
+    pairs = load(reinterpret(pointer, "s32"), lanes, "s32")
+    return [even_bf16(pairs), odd_bf16(pairs)]
 
 
 @traced
-def copy_bytes(target: Pointer, source: Pointer, count: Operand) -> None:
-    call("memcpy", target.code.type, target.code, source.code, constant(count, "s64").code)
+def memcpy(target: Pointer, source: Pointer, byte_count: Operand) -> None:
+    call("memcpy", target.code.type, target.code, source.code, constant(byte_count, "s64").code)
 
 
-def copy_few(target: Pointer, source: Pointer, count: Operand, most: int) -> None:
-    """By the bits of the count. A call of the C library would cost the loop around it its registers."""
-    count = at_most(count, most)
+def copy_short(target: Pointer, source: Pointer, count: Operand, limit: int) -> None:
+    """Copy min(count, limit) elements, with one move for each set bit of that number.
 
-    def copy(lanes: int) -> None:
-        at = count & -2 * lanes
-        store(target + at, load(source + at, lanes, source.element))
+    A call of memcpy would make the loop around it spill its vector registers.
+    """
+    count = at_most(count, limit)
 
-    for bit in range(most.bit_length()):
-        branch((count & 1 << bit) != 0, partial(copy, 1 << bit))
+    def move(lanes: int) -> None:
+        offset = align_down(count, 2 * lanes)
+        store(target + offset, load(source + offset, lanes, source.element))
 
-
-def has_masks(pointer: Pointer) -> bool:
-    return AVX512 or (AVX2 and pointer.size >= 4)
+    for bit in range(limit.bit_length()):
+        lanes = 1 << bit
+        branch((count & lanes) != 0, partial(move, lanes))
 
 
 @traced
-def load_some(pointer: Pointer, count: Operand, lanes: int, element: str = "f32") -> Value:
-    """The first `count` lanes, at least one, are loaded. The rest hold anything, and reading them cannot fault."""
+def load_partial(pointer: Pointer, count: Operand, lanes: int, element: str = "f32") -> Value:
+    """Load the first `count` lanes, which must be one at least. The others are undefined.
+
+    A whole vector is loaded unless it would cross into the next page, so the load cannot fault.
+    """
+
+    def whole_vector() -> Value:
+        return load(pointer, lanes, pointer.element)
 
     def through_stack() -> Value:
-        spare = stack(pointer.element, lanes)
-        copy_few(spare, pointer, count, lanes)
-        return load(spare, lanes, pointer.element)
+        buffer = stack_array(pointer.element, lanes)
+        copy_short(buffer, pointer, count, lanes)
+        return load(buffer, lanes, pointer.element)
 
-    within_page = (address(pointer) & PAGE - 1) <= PAGE - lanes * pointer.size
-    return convert(branch(within_page, lambda: load(pointer, lanes, pointer.element), through_stack), element)
-
-
-@traced
-def load_first(pointer: Pointer, count: Operand, lanes: int, element: str = "f32") -> Value:
-    """Lanes from `count` on are 0."""
-    return keep_first(load_some(pointer, count, lanes, element), count)
+    within_page = (address_of(pointer) & (PAGE - 1)) <= PAGE - lanes * pointer.itemsize
+    return convert(branch(within_page, whole_vector, through_stack), element)
 
 
 @traced
-def store_first(pointer: Pointer, value: Value, count: Operand) -> None:
-    """Only the first `count` lanes, which may be more than there are."""
+def load_masked(pointer: Pointer, count: Operand, lanes: int, element: str = "f32") -> Value:
+    """Load the first `count` lanes, which must be one at least. The others are 0."""
+    return mask_tail(load_partial(pointer, count, lanes, element), count)
+
+
+@traced
+def store_masked(pointer: Pointer, value: Value, count: Operand) -> None:
+    """Store only the first `count` lanes. The count may exceed the lanes."""
     stored = convert(value, pointer.element)
-    if has_masks(pointer):
-        mask, target = first_lanes(value.lanes, count), pointer.to(stored.code.type)
-        call(f"llvm.masked.store.{stored.suffix}.p0", ir.VoidType(), stored.code, target, int32(1), mask.code)
+    has_instruction = AVX512 or (AVX2 and pointer.itemsize >= 4)
+    if has_instruction:
+        mask = prefix_mask(value.lanes, count)
+        target = pointer.typed(stored.code.type)
+        alignment = INT32(1)
+        call(f"llvm.masked.store.{stored.suffix}.p0", ir.VoidType(), stored.code, target, alignment, mask.code)
     else:
-        spare = stack(pointer.element, value.lanes)
-        store(spare, stored)
-        copy_few(pointer, spare, count, value.lanes)
+        buffer = stack_array(pointer.element, value.lanes)
+        store(buffer, stored)
+        copy_short(pointer, buffer, count, value.lanes)
 
 
 @traced
-def stream(pointer: Pointer, value: Value) -> None:
-    """A store that passes the caches by. The pointer is aligned to the vector, and `finish_streams` must follow."""
+def store_nontemporal(pointer: Pointer, value: Value) -> None:
+    """Store past the caches. The pointer must be aligned to the vector, and `store_fence` must follow."""
     stored = convert(value, pointer.element)
-    instruction = builder().store(stored.code, pointer.to(stored.code.type), align=stored.lanes * pointer.size)
-    instruction.set_metadata("nontemporal", builder().module.add_metadata([int32(1)]))
+    instruction = builder().store(stored.code, pointer.typed(stored.code.type), align=stored.lanes * pointer.itemsize)
+    instruction.set_metadata("nontemporal", builder().module.add_metadata([INT32(1)]))
 
 
 @traced
-def finish_streams() -> None:
+def store_fence() -> None:
+    """Order all non-temporal stores before the stores that follow."""
     if X86:
         call("llvm.x86.sse.sfence", ir.VoidType())
 
 
 @traced
-def prefetch(pointer: Pointer, writing: bool = False, level: int = 1) -> None:
-    """Into the cache of that level. Any address will do."""
-    call("llvm.prefetch.p0", ir.VoidType(), pointer.code, int32(int(writing)), int32(4 - level), int32(1))
+def prefetch(pointer: Pointer, level: int = 1) -> None:
+    """Prefetch a cache line into L1 or L2. An invalid address does no harm."""
+    for_reading = INT32(0)
+    locality = INT32(4 - level)
+    data_cache = INT32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), pointer.code, for_reading, locality, data_cache)
 
 
 class Variable:
-    """A Value that a loop at run time may change. LLVM keeps it in a register."""
+    """A mutable Value, which carries state through `for_range`. LLVM promotes its stack slot to registers."""
 
     def __init__(self, value: Value) -> None:
-        self.place, self.lanes = stack(value.element, value.lanes), value.lanes
+        self.slot = stack_array(value.element, value.lanes)
+        self.lanes = value.lanes
         self.set(value)
 
     def get(self) -> Value:
-        return load(self.place, self.lanes, self.place.element)
+        return load(self.slot, self.lanes, self.slot.element)
 
     def set(self, value: Value) -> None:
-        store(self.place, value)
+        store(self.slot, value)

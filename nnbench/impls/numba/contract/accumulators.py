@@ -1,0 +1,107 @@
+"""What the row kernel and the column kernel share: their arguments, and their accumulators on the stack.
+
+A group is some neighbouring results. A run is a stretch of the elements that go into each of them. A task takes some
+groups, and for each of them all runs, or one split of the runs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from nnbench.impls.numba.contract.epilogue import COUNT_WORD
+from nnbench.impls.numba.contract.operations import Operation, apply_map, combine
+from nnbench.impls.numba.kernel import call_kernel
+from nnbench.impls.numba.simd.arithmetic import mask_tail, splat
+from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.conversions import convert
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.memory import Variable, address_of, load, load_partial, pointer_to, store
+from nnbench.impls.numba.simd.shuffles import reduce_lanes
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
+from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.tensors.types import FLOATS
+
+CHAINS = 4  # so many independent accumulators hide the latency of one
+UNROLLED_LANES = CHAINS * LANES
+STREAMS = 8  # memory delivers several streams faster than one
+MAX_GROUP_ROWS = 256
+MAX_GROUP_COLUMNS = 4096
+
+# A row of the table of groups, and of the table of runs. Offsets are into the source.
+RECORD_WORDS = 3
+OFFSET = 0
+COUNT = 1  # a group's results; a run's elements for the row kernel, and its rows for the column kernel
+FIRST_RESULT = 2  # of a group
+MISSING = 2  # for the column kernel, the elements that a run's packed row lacks
+
+
+class ReduceArgs(NamedTuple):
+    source: Pointer
+    groups: Pointer
+    runs: Pointer
+    source_size: int
+    group_count: int
+    run_count: int
+    splits: int  # of the runs; each split has results of its own, which a second pass combines
+    results: int  # of one split
+    row_stride: int
+    packed_rows: int  # the column kernel takes so many short, adjacent rows as one long row
+    tasks: int
+    p: float
+    epilogue_function: int
+    epilogue_args: int
+    operation: Constant[Operation]
+
+
+@traced
+def allocate_accumulators(args: ReduceArgs) -> Pointer:
+    """The margin before them holds the epilogue's count, and the one after them takes whole vectors."""
+    margin = UNROLLED_LANES
+    count = max(MAX_GROUP_ROWS * LANES, MAX_GROUP_COLUMNS)
+    return stack_array(args.operation.accumulator, count + 2 * margin) + margin
+
+
+@traced
+def run_epilogue(args: ReduceArgs, accumulators: Pointer, count: Any, first_result: Any) -> None:
+    pointer_to(address_of(accumulators), "s64")[COUNT_WORD] = count
+    call_kernel(args.epilogue_function, args.epilogue_args, address_of(accumulators), first_result)
+
+
+@traced
+def identity(args: ReduceArgs, lanes: int) -> Value:
+    return splat(args.operation.identity, lanes, args.operation.accumulator)
+
+
+def mapped(args: ReduceArgs, stored: Value) -> Value:
+    """Convert elements of the source, and apply the operation's map."""
+    operation = args.operation
+    tests_float = operation.map == "nonzero" and stored.element in FLOATS
+    return apply_map(operation, convert(stored, "f32" if tests_float else operation.accumulator), args.p)
+
+
+def load_mapped(args: ReduceArgs, source: Pointer, lanes: int, count: Any = None) -> Value:
+    """Load a vector and map it. With a count, the lanes from there on hold the identity."""
+    if count is None:
+        return mapped(args, load(source, lanes, source.element))
+    values = mapped(args, load_partial(source, count, lanes, source.element))
+    return mask_tail(values, count, args.operation.identity)
+
+
+@traced
+def combine_into(args: ReduceArgs, total: Value, values: Value) -> Value:
+    """Combine `total` with `values`, which are first reduced to as many lanes."""
+    return combine(args.operation, total, reduce_lanes(values, partial(combine, args.operation), total.lanes))
+
+
+@traced
+def load_accumulators(args: ReduceArgs, accumulators: Pointer, lanes: int) -> Value:
+    return load(accumulators, lanes, args.operation.accumulator)
+
+
+def accumulate(
+    args: ReduceArgs, accumulators: Pointer, lanes: int, stop: Any, step: Any, values_at: Callable[[Any], Value]
+) -> None:
+    """The inner loop: combine `values_at(i)` for i in range(0, stop, step) into `lanes` accumulators, in registers."""
+    total = Variable(load_accumulators(args, accumulators, lanes))
+    for_range(0, stop, step, lambda i: total.set(combine_into(args, total.get(), values_at(i))))
+    store(accumulators, total.get())

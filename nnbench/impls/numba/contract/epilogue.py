@@ -1,0 +1,54 @@
+"""The epilogue finishes a group's accumulators, converts them and stores them.
+
+It is a kernel of its own, called through a pointer, so that the reducing kernels need not be compiled for each type
+of dst.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish
+from nnbench.impls.numba.simd.arithmetic import align_down
+from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.conversions import convert
+from nnbench.impls.numba.simd.memory import load, pointer_to, store, store_masked
+from nnbench.impls.numba.simd.tracing import Constant, traced
+from nnbench.impls.numba.simd.values import Pointer, Value
+
+RESULT_LANES = 16
+COUNT_WORD = -1  # a kernel takes only two integers, so the number of accumulators lies in the s64 before them
+
+
+class EpilogueArgs(NamedTuple):
+    """The fields after `accumulator` are those of a Finish."""
+
+    target: Pointer
+    accumulator: Constant[str]
+    kind: int
+    divisor: int
+    addend: float
+    floor: float
+    exponent: float
+
+
+@traced
+def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, count: Any) -> None:
+    def unchanged(offset: Value) -> Value:
+        return load(accumulators + offset, RESULT_LANES, target.element)
+
+    def finished(offset: Value) -> Value:
+        totals = load(accumulators + offset, RESULT_LANES, "f32" if accumulators.element == "f32" else "f64")
+        return convert(apply_finish(args, totals), target.element)
+
+    def store_all(results_at: Callable[[Value], Value]) -> None:
+        tail = align_down(count, RESULT_LANES)
+        for_range(0, tail, RESULT_LANES, lambda offset: store(target + offset, results_at(offset)))
+        branch(tail < count, lambda: store_masked(target + tail, results_at(tail), count - tail))
+
+    branch(args.kind == UNCHANGED, lambda: store_all(unchanged), lambda: store_all(finished))
+
+
+def epilogue_kernel(args: EpilogueArgs, accumulators_address: int, first_result: int) -> None:
+    count = pointer_to(accumulators_address, "s64")[COUNT_WORD]
+    accumulators = pointer_to(accumulators_address, args.accumulator)
+    store_results(args, accumulators, args.target + first_result, count)

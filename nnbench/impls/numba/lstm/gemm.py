@@ -1,0 +1,155 @@
+"""The loops around the micro-kernels: sums = operand @ packed weights, for the rows of one step or of several.
+
+    for each patch of this thread's blocks of columns:
+        for each panel of the patch:
+            for each tile of rows:  micro-kernel
+        epilogue(patch)
+
+Why it is fast: each thread has the same blocks in every step, so its weights stay in its own L2. Every other call
+takes them backwards, and so starts with those that were used last. The epilogue finds the sums still in L1.
+"""
+
+from typing import Any, NamedTuple
+
+from nnbench.impls.numba.kernel import call_kernel
+from nnbench.impls.numba.lstm.buffers import BLOCK
+from nnbench.impls.numba.lstm.epilogues import patch_address
+from nnbench.impls.numba.lstm.microkernels import MicroKernel, Tile
+from nnbench.impls.numba.simd.arithmetic import at_most, select
+from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.host import CACHE_LINE
+from nnbench.impls.numba.simd.memory import prefetch, reinterpret
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value, constant
+from nnbench.impls.numba.threads import PADDED_WORD, partition
+
+MAX_ROWS = 128  # of a GEMM with an epilogue, whose patch lies on the stack
+PATCH_FLOATS = MAX_ROWS * BLOCK
+PATCH_VECTORS = 16  # with fewer rows, a patch has several blocks, so that the epilogue gets so many vectors of cells
+MAX_PREFETCHED_OPERAND = 4096  # elements, which fit L1
+
+
+class GemmArgs(NamedTuple):
+    operand: Pointer
+    operand_stride: int
+    first_row: Pointer  # of the operand, by step
+    rows: Pointer  # by step
+    weights: Pointer  # they begin with `first_block`
+    panel_width: Constant[int]
+    depth: int
+    first_block: int
+    blocks: int
+    sums: Pointer  # they begin with block 0
+    sums_block_stride: int  # 0 if the sums go to the epilogue instead
+    sums_first_row: Pointer  # by step
+    epilogue_function: int
+    epilogue_args: int
+    prefetches_weights: int  # 1 if they do not fit L2, else 0
+    went_backwards: Pointer  # for each rank, in its last call
+    splits: int  # a thread's blocks take so many calls, which are numbered from step * splits
+    team_size: int
+
+
+class RowTiling(NamedTuple):
+    tiles: Value
+    height: Value
+    taller_tiles: Value  # the first so many have one more row
+    prefetch_bytes: Value  # of the next panel, in each iteration of a micro-kernel
+
+
+def microkernel_of(args: GemmArgs) -> MicroKernel:
+    return MicroKernel(args.operand.element, args.weights.element, args.panel_width)
+
+
+@traced
+def configure_and_tile_rows(args: GemmArgs, rows: Any) -> RowTiling:
+    microkernel = microkernel_of(args)
+    microkernel.configure(rows)
+    max_rows = microkernel.max_rows
+    tiles = (rows + (max_rows - 1)) // max_rows
+    iteration_bytes = constant(microkernel.k_step * microkernel.panel_width * microkernel.weight_bytes, "s64")
+    # The tiles share the prefetching. A lone tile reads at an even rate, which the hardware follows better by itself.
+    prefetch_bytes = select(tiles > 1, iteration_bytes * args.prefetches_weights // tiles, 0)
+    if microkernel.uses_amx:
+        return RowTiling(tiles, constant(max_rows, "s64"), constant(0, "s64"), prefetch_bytes)
+    return RowTiling(tiles, rows // tiles, rows % tiles, prefetch_bytes)
+
+
+@traced
+def multiply_panel(
+    args: GemmArgs, operand: Pointer, rows: Any, tiling: RowTiling, panel: Any, next_panel: Any, sums: Pointer
+) -> None:
+    microkernel = microkernel_of(args)
+    tiles, height, taller_tiles, prefetch_bytes = tiling
+    first_panel = args.first_block * (BLOCK // microkernel.panel_width)
+    weights = microkernel.weights_at(args.weights, (panel - first_panel) * args.depth)
+    next_weights = microkernel.weights_at(args.weights, (next_panel - first_panel) * args.depth)
+
+    def multiply_tile(index: Value) -> None:
+        row = index * height + at_most(index, taller_tiles)
+        tile = Tile(
+            microkernel,
+            rows=at_most(height + (index < taller_tiles).cast("s64"), rows - row),
+            prefetch_from=reinterpret(next_weights, "u8") + index * prefetch_bytes * (args.depth // microkernel.k_step),
+            prefetch_bytes=prefetch_bytes,
+            operand=operand + row * args.operand_stride,
+            operand_stride=args.operand_stride,
+            weights=weights,
+            depth=args.depth,
+            sums=sums + row * BLOCK,
+        )
+        tile.multiply()
+
+    for_range(0, tiles, 1, multiply_tile)
+
+
+@traced
+def prefetch_operand(args: GemmArgs, operand: Pointer, rows: Operand) -> None:
+    """Other cores have just written h. Asking for all its cache lines at once overlaps the misses."""
+
+    def prefetch_row(row: Value) -> None:
+        start = operand + row * args.operand_stride
+        for_range(0, args.depth, CACHE_LINE // operand.itemsize, lambda column: prefetch(start + column))
+
+    for_range(0, rows, 1, prefetch_row)
+
+
+def gemm_kernel(args: GemmArgs, call: int, rank: int) -> None:
+    step, split = divmod(call, args.splits)
+    rows = args.rows[step]
+    start, stop = partition(args.blocks, rank * args.splits + split, args.team_size * args.splits)
+    if rows == 0 or start == stop:
+        return
+    first_block = args.first_block + start
+    end_block = args.first_block + stop
+    backwards = 1 - args.went_backwards[rank * PADDED_WORD]
+    args.went_backwards[rank * PADDED_WORD] = backwards
+    operand = args.operand + args.first_row[step] * args.operand_stride
+    tiling = configure_and_tile_rows(args, rows)
+    if args.team_size > 1 and rows * args.depth <= MAX_PREFETCHED_OPERAND:
+        prefetch_operand(args, operand, rows)
+
+    panels_per_block = BLOCK // args.panel_width
+    direction = 1 - 2 * backwards  # 1 or -1
+    blocks_per_patch = max(1, PATCH_VECTORS // rows)
+    block_stride = args.sums_block_stride or rows * BLOCK
+    patch_buffer = stack_array("f32", PATCH_FLOATS)
+    for done in range(0, end_block - first_block, blocks_per_patch):
+        # The patch has the blocks from `low` to `low + count`.
+        count = min(blocks_per_patch, end_block - first_block - done)
+        low = end_block - done - count if backwards else first_block + done
+        if args.sums_block_stride:
+            sums = args.sums + args.sums_first_row[step] * BLOCK
+        else:
+            sums = patch_buffer - low * block_stride
+        panel = (low + count) * panels_per_block - 1 if backwards else low * panels_per_block
+        for _ in range(count * panels_per_block):
+            next_panel = min(max(panel + direction, first_block * panels_per_block), end_block * panels_per_block - 1)
+            offset = panel // panels_per_block * block_stride + panel % panels_per_block * args.panel_width
+            multiply_panel(args, operand, rows, tiling, panel, next_panel, sums + offset)
+            panel += direction
+        if not args.sums_block_stride:
+            # The epilogue prefetches for the next patch, but never from another thread's blocks.
+            to_next_patch = direction * min(count, end_block - first_block - done - count)
+            patch = patch_address(sums, block_stride, 0, rows, low, low + count, to_next_patch)
+            call_kernel(args.epilogue_function, args.epilogue_args, step, patch)

@@ -1,0 +1,73 @@
+"""Joins scans into layers, and layers into one native call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.numba.kernel import Step, data_of, table
+from nnbench.impls.numba.lstm.binder import Binder
+from nnbench.impls.numba.lstm.buffers import Workspace
+from nnbench.impls.numba.lstm.decomposition import decompose
+from nnbench.impls.numba.lstm.scan import Scan
+from nnbench.impls.numba.lstm.schedule import bind_schedule
+from nnbench.impls.numba.lstm.team import Phase, bind_teams
+from nnbench.impls.numba.lstm.weights import Weights
+from nnbench.impls.numba.threads import launcher
+from nnbench.plugin import Device
+from nnbench.tensors.arrays import DTYPES, Array, Arrays
+from nnbench.tensors.tensor import Tensors
+
+STATES = ("h0", "c0", "hn", "cn")
+WEIGHTS = ("w", "r", "b", "peep", "ln", "proj", "projb")
+
+
+def views_of(p: Lstm, arrays: Arrays, hidden: list[Array], layer: int, direction: int) -> Arrays:
+    """Return what one direction of one layer reads and writes. The `hidden` sequences take turns between layers."""
+    views = {name: arrays[name][layer, direction] for name in STATES if name in arrays}
+    if layer > 0:
+        below = hidden[(layer - 1) % 2]
+        views["src"] = below[:, :, direction] if p.stack == "split" else below.reshape(p.t, p.mb, p.input_width(layer))
+    elif "src" in arrays:
+        views["src"] = arrays["src"]
+    if layer < p.l - 1:
+        views["dst"] = hidden[layer % 2][:, :, direction]
+        return views
+    if "dst" in arrays:
+        views["dst"] = arrays["dst"][:, :, 0 if p.dir == "bisum" else direction]
+    return views | {name: arrays[name].reshape(p.mb, -1) for name in ("gates", "scratch") if name in arrays}
+
+
+def lstm(problem: Lstm, tensors: Tensors, _: Device) -> Callable[[], None]:
+    p = problem
+    if p.mb == 0:
+        return launcher([])
+    arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
+    hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
+    decomposition = decompose(p)
+    workspaces = [Workspace() for _ in range(decomposition.teams)]
+
+    setup: list[Step] = []  # runs now
+    kernels: list[Step] = []  # run at each call
+    lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
+    schedule, microbatches = bind_schedule(lens, p.mb, p.t, decomposition)
+    if "lens" in tensors:
+        kernels.append(schedule)
+    else:
+        setup.append(schedule)
+
+    for layer in range(p.l):
+        programs: list[list[Phase]] = [[] for _ in workspaces]
+        for direction in range(p.directions):
+            given = {name: arrays[f"{name}{layer}"][direction] for name in WEIGHTS if f"{name}{layer}" in arrays}
+            weights = Weights(p, given, setup)
+            views = views_of(p, arrays, hidden, layer, direction)
+            # With bisum, both directions of a microbatch go to one team, which adds the second to the first.
+            first_scan = direction * len(microbatches) if p.dir == "bi" else 0
+            for index, microbatch in enumerate(microbatches):
+                team = (first_scan + index) % decomposition.teams
+                binder = Binder(p, layer, direction, weights, microbatch, decomposition)
+                programs[team] += Scan(binder, views, workspaces[team]).phases()
+        kernels += bind_teams(programs, decomposition.team_size)
+    launcher(setup)()
+    return launcher(kernels)

@@ -1,0 +1,189 @@
+"""The GEMM's micro-kernels: a few rows of the operand times one panel of packed weights, by FMA or by AMX.
+
+Why they are fast: the accumulators stay in registers for the whole loop over k, the weights are read in the order in
+which they were packed, and each micro-kernel prefetches its share of the next panel.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial, reduce
+from itertools import product
+from operator import add
+from typing import NamedTuple
+
+from nnbench.impls.numba.lstm.buffers import BLOCK
+from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, BF16_BYTES, LIMB_PRODUCTS, limb_count
+from nnbench.impls.numba.simd import amx
+from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
+from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat
+from nnbench.impls.numba.simd.control import branch, for_range, switch
+from nnbench.impls.numba.simd.conversions import even_bf16, odd_bf16
+from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, REGISTERS
+from nnbench.impls.numba.simd.memory import Variable, load, prefetch, reinterpret, store
+from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, Value
+from nnbench.tensors.layout import ceil_div
+
+FMA_K_UNROLL = 4
+FMA_CHAINS = 8  # so many independent accumulators keep the FMA units busy
+SPARE_REGISTERS = 2  # for the operand's broadcast, and a temporary
+GOOD_FMA_ROWS = 6  # with fewer rows in a tile, loading the weights limits the rate
+MAX_ROWS_WITHOUT_PREFETCH = 2
+
+MIN_AMX_ROWS = {"bf16": 1, "f16": 8, "f32": 64}  # for fewer, the limbs cost more than AMX saves
+# AMX's tile registers, for C += A B.
+C_TILES = (0, 1, 2, 3)
+A_TILES = (4, 5)
+B_TILES = (6, 7)
+
+
+class MicroKernel(NamedTuple):
+    """Which micro-kernel a GEMM uses. An operand of f32 goes through FMA, and any other through AMX."""
+
+    operand_type: str
+    weight_type: str
+    panel_width: int
+
+    @property
+    def uses_amx(self) -> bool:
+        return self.operand_type != "f32"
+
+    @property
+    def k_step(self) -> int:
+        """How far one iteration of the inner loop gets along k."""
+        return TILE_DEPTH if self.uses_amx else FMA_K_UNROLL
+
+    @property
+    def max_rows(self) -> int:
+        if self.uses_amx:
+            return len(C_TILES) * TILE_ROWS * TILE_COLUMNS // self.panel_width
+        registers_per_row = self.panel_width // LANES
+        return (REGISTERS - SPARE_REGISTERS) // registers_per_row - 1  # the weights take as many as a row
+
+    @property
+    def limbs(self) -> int:
+        return limb_count(self.operand_type)
+
+    @property
+    def weight_bytes(self) -> int:
+        """What one packed weight takes."""
+        return BITS[self.weight_type] // 8 * self.limbs
+
+    def weights_at(self, weights: Pointer, k: Operand) -> Pointer:
+        """Advance along k. Panels follow one another, so this also leads from one to the next."""
+        return weights + k * (self.panel_width * self.limbs)
+
+    def configure(self, rows: Value) -> None:
+        """Call this before a GEMM. AMX loads and stores cost by the row, so a lone tile is cut to size."""
+        if self.uses_amx:
+            amx.configure_tiles([at_most(rows, TILE_ROWS)] * len(C_TILES + A_TILES) + [TILE_ROWS] * len(B_TILES))
+
+
+@cache
+def microkernel_for(type: str, rows: int) -> MicroKernel:
+    """Few rows take wide panels."""
+    if amx.has_amx() and rows >= MIN_AMX_ROWS[type]:
+        return MicroKernel(AMX_OPERAND_TYPES[type], "bf16", BLOCK if rows <= TILE_ROWS else BLOCK // 2)
+    return fma_microkernel(type, rows)
+
+
+def fma_microkernel(type: str, rows: int) -> MicroKernel:
+    wide = MicroKernel("f32", type, BLOCK)
+    return wide if wide.max_rows >= min(rows, GOOD_FMA_ROWS) else MicroKernel("f32", type, BLOCK // 2)
+
+
+def load_weights(weights: Pointer, vectors: int) -> list[Value]:
+    """Load one k of a panel as f32. Two vectors of bf16 are packed interleaved, so each widens in one instruction."""
+    if weights.element != "bf16":
+        return [load(weights + vector * LANES, LANES) for vector in range(vectors)]
+    pairs = [load(reinterpret(weights, "s32") + pair * LANES, LANES, "s32") for pair in range(vectors // 2)]
+    return [widen(pair) for pair in pairs for widen in (even_bf16, odd_bf16)]
+
+
+class Tile(NamedTuple):
+    """One call of a micro-kernel, in traced code: sums[rows, panel] = operand[rows, depth] @ weights[depth, panel]."""
+
+    microkernel: MicroKernel
+    rows: Value
+    operand: Pointer
+    operand_stride: Operand
+    weights: Pointer
+    depth: Operand
+    sums: Pointer  # its rows lie BLOCK apart
+    prefetch_from: Pointer
+    prefetch_bytes: Operand  # in each iteration
+
+    def multiply(self) -> None:
+        max_rows = self.microkernel.max_rows
+        if not self.microkernel.uses_amx:
+            switch(self.rows - 1, [partial(self.multiply_by_fma, rows) for rows in range(1, max_rows + 1)])
+        elif max_rows == TILE_ROWS:
+            self.multiply_by_amx(1)
+        else:
+            branch(self.rows > TILE_ROWS, partial(self.multiply_by_amx, 2), partial(self.multiply_by_amx, 1))
+
+    def loop_over_k(self, body: Callable[[Pointer, Pointer], None]) -> None:
+        """Run `body` on the operand and the weights at each `k_step`."""
+        prefetched = Variable(splat(0, 1, "s64"))
+
+        def iteration(k: Value) -> None:
+            start = prefetched.get()
+            for_range(0, self.prefetch_bytes, CACHE_LINE, lambda i: prefetch(self.prefetch_from + start + i, level=2))
+            prefetched.set(start + self.prefetch_bytes)
+            body(self.operand + k, self.microkernel.weights_at(self.weights, k))
+
+        for_range(0, self.depth, self.microkernel.k_step, iteration)
+
+    def multiply_by_fma(self, rows: int) -> None:
+        panel_width = self.microkernel.panel_width
+        vectors = panel_width // LANES
+        # A small tile has too few accumulators to hide the FMA's latency, so several take turns along k.
+        chains = min(ceil_div(FMA_CHAINS, rows * vectors), FMA_K_UNROLL)
+        accumulators = {
+            (row, vector): [Variable(splat(0, LANES)) for _ in range(chains)]
+            for row, vector in product(range(rows), range(vectors))
+        }
+
+        def outer_products(operand: Pointer, weights: Pointer) -> None:
+            for k in range(FMA_K_UNROLL):
+                weight_vectors = load_weights(weights + k * panel_width, vectors)
+                for row in range(rows):
+                    x = operand[self.operand_stride * row + k]
+                    for vector, weight in enumerate(weight_vectors):
+                        accumulator = accumulators[row, vector][k % chains]
+                        accumulator.set(fma(x, weight, accumulator.get()))
+
+        # So few rows are a lone tile, which has nothing to prefetch. Even the test would slow its short iterations.
+        tile = self._replace(prefetch_bytes=0) if rows <= MAX_ROWS_WITHOUT_PREFETCH else self
+        tile.loop_over_k(outer_products)
+        for (row, vector), by_chain in accumulators.items():
+            store(self.sums + (row * BLOCK + vector * LANES), reduce(add, map(Variable.get, by_chain)))
+
+    def multiply_by_amx(self, row_tiles: int) -> None:
+        """The tile is 2 x 2 of AMX's tiles, or 1 x 2, or 1 x 4."""
+        column_tiles = self.microkernel.panel_width // TILE_COLUMNS
+        limbs = self.microkernel.limbs
+        a_stride = self.operand_stride * (self.operand.itemsize // BF16_BYTES)
+
+        def c_tile(row: int, column: int) -> int:
+            return C_TILES[row * column_tiles + column]
+
+        def tile_products(operand: Pointer, weights: Pointer) -> None:
+            loaded: dict[int, tuple[int, int]] = {}  # the limb, and the row or column, that each register holds
+            for first_column in range(0, column_tiles, len(B_TILES)):
+                for a_limb, b_limb in LIMB_PRODUCTS[limbs]:
+                    for (column, b), row in product(enumerate(B_TILES, first_column), range(row_tiles)):
+                        a = A_TILES[row if row_tiles > 1 else a_limb % 2]  # a single row has room for two limbs
+                        if loaded.get(b) != (b_limb, column):
+                            start = weights + (b_limb * column_tiles + column) * TILE_COLUMNS * TILE_DEPTH
+                            amx.load_tile(b, start, TILE_DEPTH, read_once=limbs == 1)
+                        if loaded.get(a) != (a_limb, row):
+                            start = reinterpret(operand, "bf16") + (a_stride * (row * TILE_ROWS) + a_limb * TILE_DEPTH)
+                            amx.load_tile(a, start, a_stride)
+                        loaded[a] = (a_limb, row)
+                        loaded[b] = (b_limb, column)
+                        amx.multiply_tiles(c_tile(row, column), a, b)
+
+        for tile in C_TILES[: row_tiles * column_tiles]:
+            amx.zero_tile(tile)
+        self.loop_over_k(tile_products)
+        for column, row in product(range(column_tiles), range(row_tiles)):
+            amx.store_tile(c_tile(row, column), self.sums + (row * TILE_ROWS * BLOCK + column * TILE_COLUMNS), BLOCK)

@@ -1,0 +1,105 @@
+"""Gathers rows from the problem's tensors into the buffers, and scatters them back.
+
+A tensor has any strides, and is indexed by time and by the batch's own row. A buffer is indexed by step and by sorted
+row. This is the only kernel that knows of the tensors' layouts, or of the reverse direction.
+"""
+
+from typing import Any, NamedTuple
+
+from nnbench.impls.numba.lstm.limbs import load_operand, store_operand
+from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
+from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.memory import load, load_masked, store, store_masked
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value
+from nnbench.impls.numba.threads import partition
+
+MIN_STEPS_PER_THREAD = 4  # with fewer, the threads share out each step's rows instead of the steps
+
+
+class TransferArgs(NamedTuple):
+    gathers: Constant[bool]  # from the tensor into the buffer
+    tensor: Pointer
+    time_stride: int
+    row_stride: int
+    channel_stride: int
+    width: int
+    buffer: Pointer
+    buffer_row_stride: int
+    buffer_vector_stride: int
+    order: Pointer  # this and the next two are those of a `Microbatch`
+    lens: Pointer
+    order_stride: int
+    step_first_row: Pointer  # this and the next two are those of a `RowRange`
+    begin: Pointer
+    end: Pointer
+    chunk_steps: int  # that one call takes
+    total_steps: int
+    reverse: int
+    adds: int  # to what the tensor holds
+    team_size: int
+
+
+def load_strided(args: TransferArgs, source: Pointer, count: Value) -> Any:
+    """Load `count` channels of the tensor. The other lanes are 0."""
+
+    def lane_by_lane() -> Value:
+        lanes = stack_array("f32", LANES)
+        for_range(0, count, 1, lambda lane: store(lanes + lane, load(source + lane * args.channel_stride, 1)))
+        return mask_tail(load(lanes, LANES), count)
+
+    return branch(args.channel_stride == 1, lambda: load_masked(source, count, LANES), lane_by_lane)
+
+
+def store_strided(args: TransferArgs, target: Pointer, count: Value, value: Value) -> None:
+    def lane_by_lane() -> None:
+        lanes = stack_array("f32", LANES)
+        store(lanes, value)
+        for_range(0, count, 1, lambda lane: store(target + lane * args.channel_stride, load(lanes + lane, 1)))
+
+    branch(args.channel_stride == 1, lambda: store_masked(target, value, count), lane_by_lane)
+
+
+@traced
+def transfer_row(args: TransferArgs, tensor: Pointer, buffer: Pointer, plain_vectors: Operand) -> None:
+    """The first `plain_vectors` are contiguous and whole. Beyond the width, the buffer gets zeros."""
+
+    def plain_vector(vector: Value) -> None:
+        in_tensor = tensor + vector * LANES
+        in_buffer = buffer + vector * args.buffer_vector_stride
+        source = in_tensor if args.gathers else in_buffer
+        target = in_buffer if args.gathers else in_tensor
+        if source.element == target.element:
+            store(target, load(source, LANES, source.element))
+        else:
+            store_operand(target, load_operand(source))
+
+    def general_vector(vector: Value) -> None:
+        in_tensor = tensor + vector * LANES * args.channel_stride
+        in_buffer = buffer + vector * args.buffer_vector_stride
+        count = at_most(args.width - vector * LANES, LANES)
+        if args.gathers:
+            store_operand(in_buffer, load_strided(args, in_tensor, count))
+        else:
+            value = load_operand(in_buffer)
+            total = branch(args.adds != 0, lambda: value + load_strided(args, in_tensor, count), lambda: value)
+            store_strided(args, in_tensor, count, total)
+
+    for_range(0, plain_vectors, 1, plain_vector)
+    for_range(plain_vectors, (args.width + (LANES - 1)) // LANES, 1, general_vector)
+
+
+def transfer_kernel(args: TransferArgs, chunk_start: int, rank: int) -> None:
+    plain_vectors = args.width // LANES if args.channel_stride == 1 and not args.adds else 0
+    steps = min(args.chunk_steps, args.total_steps - chunk_start)
+    shares_steps = steps >= MIN_STEPS_PER_THREAD * args.team_size
+    first_step, end_step = partition(steps, rank, args.team_size) if shares_steps else (0, steps)
+    for step in range(chunk_start + first_step, chunk_start + end_step):
+        rows = args.end[step] - args.begin[step]
+        first_row, end_row = (0, rows) if shares_steps else partition(rows, rank, args.team_size)
+        for row in range(args.begin[step] + first_row, args.begin[step] + end_row):
+            time = args.lens[row * args.order_stride] - 1 - step if args.reverse else step
+            tensor = args.tensor + (time * args.time_stride + args.order[row * args.order_stride] * args.row_stride)
+            buffer = args.buffer + (args.step_first_row[step] + row) * args.buffer_row_stride
+            transfer_row(args, tensor, buffer, plain_vectors)
