@@ -20,22 +20,25 @@ class Layer:
     name: str
     problem: Problem | None  # None where it cannot be translated
     remark: str = ""  # why not, or what the problem leaves out
-    count: int = 1
-    load: Path | None = None
+    count: int = 1  # how often it occurs
+    load: Path | None = None  # the file with its weights, if they were saved
 
 
 def translated(name: str, translate: Callable[[], tuple[Problem, str]], count: int = 1) -> Layer:
-    """`translate` gives the problem and the remark. The problem is kept only if its text will run."""
+    """Make a layer from the problem and the remark that `translate` gives, if the problem's text will run."""
     try:
         problem, remark = translate()
         (job,) = parse_jobs(problem.words())
-        return Layer(name, None, job.settled[1], count) if job.settled else Layer(name, problem, remark, count)
     except (Invalid, Unsupported, UsageError, ValueError) as refusal:
         return Layer(name, None, str(refusal), count)
+    if job.settled:
+        _, reason = job.settled
+        return Layer(name, None, reason, count)
+    return Layer(name, problem, remark, count)
 
 
 def one_line(text: str, longest: int = LONGEST_NAME) -> str:
-    """Other people's text, as it will be read back from a batch file."""
+    """Shorten text from a model or a log, and make it one line that a batch file gives back unchanged."""
     shown = text if len(text) <= longest else f"{text[:longest]}..."
     return "".join(c if c.isprintable() else "?" for c in shown).translate(PLAIN_QUOTES)
 
@@ -44,19 +47,29 @@ def comment(text: str) -> str:
     return f"# {one_line(text, LONGEST_COMMENT)}"
 
 
+def batch_line(equal_layers: list[Layer]) -> str:
+    """Write layers that differ only in name as one line, named NAME*COUNT after the first, as in benchdnn's files."""
+    layer = equal_layers[0]
+    first_name, *other_names = dict.fromkeys(one_line(layer.name) for layer in equal_layers)
+    count = sum(layer.count for layer in equal_layers)
+    if layer.problem is None:
+        return comment(f"Not translated ({count}): {layer.remark}: {', '.join([first_name, *other_names])}")
+    line = str(layer.problem.replace(name=first_name if count == 1 else f"{first_name}*{count}"))
+    notes = []
+    if layer.load:
+        notes.append(line)
+        line = shlex.join([f"--{layer.problem.driver}", f"--load={layer.load}"])
+    if layer.remark:
+        notes.append(layer.remark)
+    if other_names:
+        notes.append(f"also {', '.join(other_names)}")
+    return f"{line}  {comment('; '.join(notes))}" if notes else line
+
+
 def batch_lines(source: str, layers: Iterable[Layer]) -> Iterator[str]:
-    """One line for each distinct problem, named NAME*COUNT after its first layer, as in benchdnn's files."""
+    """Yield a line for each distinct problem, and then comments on what was not translated."""
     groups: dict[tuple[Problem | None, str, Path | None], list[Layer]] = defaultdict(list)
     for layer in layers:
         groups[layer.problem, layer.remark, layer.load].append(layer)
     yield comment(f"Imported from {source}")
-    for (problem, remark, load), alike in sorted(groups.items(), key=lambda group: group[0][0] is None):
-        first, *others = dict.fromkeys(one_line(layer.name) for layer in alike)
-        count = sum(layer.count for layer in alike)
-        if problem is None:
-            yield comment(f"Not translated ({count}): {remark}: {', '.join([first, *others])}")
-            continue
-        text = str(problem.replace(name=first if count == 1 else f"{first}*{count}"))
-        notes = "; ".join(filter(None, [text if load else "", remark, f"also {', '.join(others)}" if others else ""]))
-        line = shlex.join([f"--{problem.driver}", f"--load={load}"]) if load else text
-        yield f"{line}  {comment(notes)}" if notes else line
+    yield from map(batch_line, sorted(groups.values(), key=lambda group: group[0].problem is None))

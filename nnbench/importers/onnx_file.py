@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto
 from nnbench.errors import UsageError, suggestion
 
 MAX_NODES = 1_000_000  # once the functions are inlined
+MAX_SYMBOLS_SHOWN = 20
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -28,13 +29,15 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def declared_sizes(model: ModelProto) -> Iterator[TensorShapeProto.Dimension]:
-    for graph in model.graph, *(graph for node in all_nodes(model.graph.node) for graph in subgraphs(node)):
-        for value in *graph.input, *graph.value_info, *graph.output:
+    """Yield each dimension of each shape that the model or one of its subgraphs declares."""
+    inner_graphs = [graph for node in all_nodes(model.graph.node) for graph in subgraphs(node)]
+    for graph in (model.graph, *inner_graphs):
+        for value in (*graph.input, *graph.value_info, *graph.output):
             yield from value.type.tensor_type.shape.dim
 
 
 def inlined_size(model: ModelProto) -> int:
-    """Raises RecursionError if a function calls itself."""
+    """Count the nodes that inlining would leave, without inlining. Raises RecursionError if a function recurses."""
     bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
 
     def size(nodes: Iterable[NodeProto]) -> int:
@@ -48,14 +51,14 @@ def inlined_size(model: ModelProto) -> int:
 
 
 def fix_sizes(model: ModelProto, sizes: Mapping[str, int]) -> None:
-    """An input's open size that has no name gets the name INPUT.AXIS."""
+    """Give symbolic sizes their values. An input's unknown size that has no name is named INPUT.AXIS first."""
     for value in model.graph.input:
         for axis, size in enumerate(value.type.tensor_type.shape.dim):
             if size.dim_value < 0 or not (size.HasField("dim_value") or size.dim_param):
                 size.dim_param = f"{value.name}.{axis}"
     symbols = sorted({str(size.dim_param) for size in declared_sizes(model) if size.dim_param})
     for name in sizes.keys() - symbols:
-        known = f"it has {', '.join(map(ascii, symbols[:20])) or 'none'}"
+        known = f"it has {', '.join(map(ascii, symbols[:MAX_SYMBOLS_SHOWN])) or 'none'}"
         raise UsageError(f"--dim: the model has no symbolic size {name!a}{suggestion(name, symbols)}; {known}")
     for size in declared_sizes(model):
         if size.dim_param in sizes:
@@ -63,7 +66,7 @@ def fix_sizes(model: ModelProto, sizes: Mapping[str, int]) -> None:
 
 
 def read_model(path: Path, sizes: Mapping[str, int]) -> ModelProto:
-    """With the shapes that ONNX can infer. External data stays on disk."""
+    """Read a model, and add the shapes that ONNX can infer. External data stays on disk."""
     if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise UsageError(f"{path} is larger than the limit of 2 GiB for an ONNX file")
     try:
@@ -77,7 +80,8 @@ def read_model(path: Path, sizes: Mapping[str, int]) -> ModelProto:
     except RecursionError:
         raise UsageError(f"cannot read {path} as an ONNX model: its functions call themselves") from None
     except (DecodeError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:
-        raise UsageError(f"cannot read {path} as an ONNX model: {str(error).partition(chr(10))[0]}") from None
+        first_line = str(error).partition("\n")[0]
+        raise UsageError(f"cannot read {path} as an ONNX model: {first_line}") from None
     fix_sizes(model, sizes)
     with suppress(Exception):  # each node is inferred again as it is met, and one that fails is listed
         return onnx.shape_inference.infer_shapes(model, data_prop=True)

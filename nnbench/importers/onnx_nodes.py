@@ -14,7 +14,7 @@ from nnbench.drivers.lstm.activations import NAME, PARAMETERS, USUAL, Activation
 from nnbench.drivers.lstm.grammar import CONVENTIONS
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.errors import Unsupported
-from nnbench.importers.onnx_values import STANDARD_DOMAINS, Values
+from nnbench.importers.onnx_scope import STANDARD_DOMAINS, Scope
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.spec import Header
 
@@ -28,16 +28,16 @@ TYPES = {
     "bool": "u8",
 }
 DIRECTIONS = {"forward": "fwd", "reverse": "rev", "bidirectional": "bi"}
-LSTM_INPUTS = "src", "w", "r", "bias", "lens", "h0", "c0", "peep"
+LSTM_INPUTS = ("src", "w", "r", "bias", "lens", "h0", "c0", "peep")  # in the order of the node's inputs
 REDUCTIONS: dict[str, dict[str, Any]] = {
     **{f"Reduce{alg.title()}": {"alg": alg} for alg in ("sum", "prod", "max", "min", "mean", "l1", "l2")},
     "ReduceSumSquare": {"alg": "norm_lp_power_p_sum", "p": 2.0},
 }
-OF_TRUTHS = {"ReduceMax": {"alg": "any"}, "ReduceMin": {"alg": "all"}}
+BOOLEAN_REDUCTIONS = {"ReduceMax": {"alg": "any"}, "ReduceMin": {"alg": "all"}}
 
 
 def plain(value: Any) -> Any:
-    """Text for bytes, and for an f32 the shortest decimal that gives it."""
+    """Turn an attribute's bytes into text, and its f32 into the shortest decimal that rounds to it."""
     if isinstance(value, list):
         return list(map(plain, value))
     if isinstance(value, bytes):
@@ -46,12 +46,16 @@ def plain(value: Any) -> Any:
 
 
 class Node:
-    def __init__(self, proto: NodeProto, values: Values) -> None:
-        self.proto, self.values = proto, values
+    """A node, and what is known of its inputs. The methods raise Invalid or Unsupported, and name the cause."""
+
+    def __init__(self, proto: NodeProto, scope: Scope) -> None:
+        self.proto = proto
+        self.scope = scope
         self.operator: str = plain(proto.op_type)
         self.name: str = plain(proto.name or next(filter(None, proto.output), self.operator))
 
     def attribute(self, name: str, kind: int, default: Any = None) -> Any:
+        """Without a default, the attribute is required."""
         for attribute in self.proto.attribute:
             if attribute.name == name:
                 require(attribute.type == kind, f"the attribute {name} has the wrong type")
@@ -60,39 +64,44 @@ class Node:
         return default
 
     def input(self, position: int) -> str:
+        """Return the name of an input, which is empty if it is left out."""
         return self.proto.input[position] if position < len(self.proto.input) else ""
 
     def dims(self, position: int = 0, rank: int | None = None) -> Dims:
         require(self.input(position), f"input {position} is missing")
-        dims = self.values.dims(self.input(position))
+        dims = self.scope.dims(self.input(position))
         require(dims, "the input is a scalar")
         require(rank in (None, len(dims)), f"input {position} has {len(dims)} axes, not {rank}")
         return dims
 
     def type(self) -> str:
-        name = self.values.element_type(self.input(0))
+        name = self.scope.element_type(self.input(0))
         if name not in TYPES:
             raise Unsupported("the type of an input cannot be inferred" if name == "undefined" else f"data type {name}")
         return TYPES[name]
 
 
 def activations(node: Node) -> tuple[Activation, ...]:
-    """Each takes, from the two lists, as many parameters as it has."""
-    lists = [iter(node.attribute(f"activation_{name}", AttributeProto.FLOATS, [])) for name in ("alpha", "beta")]
+    """ONNX has one list of alphas and one of betas. Each activation takes from them only the parameters it has."""
+    alphas = iter(node.attribute("activation_alpha", AttributeProto.FLOATS, []))
+    betas = iter(node.attribute("activation_beta", AttributeProto.FLOATS, []))
     texts = []
     for name in map(NAME.parse, node.attribute("activations", AttributeProto.STRINGS, [])):
-        given = [next(numbers, default) for numbers, default in zip(lists, PARAMETERS[name], strict=False)]
+        given = [next(numbers, default) for numbers, default in zip((alphas, betas), PARAMETERS[name], strict=False)]
         require(None not in given, f"{name} lacks its alpha or beta")
         texts.append(":".join(map(str, [name, *given])))
     parsed = parse_activations("+".join(texts)) if texts else USUAL
-    return parsed[:3] if parsed[:3] == parsed[3:] else parsed
+    return parsed[:3] if parsed[:3] == parsed[3:] else parsed  # equal directions are written once
 
 
 def lstm(node: Node) -> Problem:
-    dt, rows_first = node.type(), node.attribute("layout", AttributeProto.INT, 0)
-    *steps_and_rows, slc = node.dims(0, 3)
-    t, mb = reversed(steps_and_rows) if rows_first else steps_and_rows
-    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(2, 3)[2]
+    dt = node.type()
+    batch_first = node.attribute("layout", AttributeProto.INT, 0)
+    if batch_first:
+        mb, t, slc = node.dims(0, rank=3)
+    else:
+        t, mb, slc = node.dims(0, rank=3)
+    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(LSTM_INPUTS.index("r"), rank=3)[-1]
     direction = node.attribute("direction", AttributeProto.STRING, "forward")
     require(direction in DIRECTIONS, f"the direction {direction} is unknown")
     given = {name for position, name in enumerate(LSTM_INPUTS) if node.input(position)}
@@ -105,7 +114,7 @@ def lstm(node: Node) -> Problem:
         act=activations(node),
         couple="onnx" if node.attribute("input_forget", AttributeProto.INT, 0) else "none",
         clip=node.attribute("clip", AttributeProto.FLOAT, 0.0),
-        tag=("ntc" if rows_first else "tnc",),
+        tag=("ntc" if batch_first else "tnc",),
         t=t,
         mb=mb,
         sic=cells,
@@ -128,19 +137,23 @@ def lrn(node: Node) -> Problem:
 
 
 def concat(node: Node) -> Problem:
-    sdt, shapes = node.type(), tuple(map(node.dims, range(len(node.proto.input))))
+    sdt = node.type()
+    shapes = tuple(node.dims(position) for position in range(len(node.proto.input)))
     problem = Concat(sdt=sdt, shapes=shapes, axis=node.attribute("axis", AttributeProto.INT, 1))
     problem.validate()  # as text, a source of a lower rank would be filled up with ones
     return problem
 
 
 def contract(node: Node) -> Problem:
-    algorithm = (OF_TRUTHS if node.values.element_type(node.input(0)) == "bool" else REDUCTIONS).get(node.operator)
+    is_boolean = node.scope.element_type(node.input(0)) == "bool"
+    algorithm = (BOOLEAN_REDUCTIONS if is_boolean else REDUCTIONS).get(node.operator)
     if algorithm is None:
         raise Unsupported(f"nnbench has no {node.operator}")
-    sdt, dims, axes = node.type(), node.dims(), node.attribute("axes", AttributeProto.INTS, [])
-    if node.input(1):
-        axes = node.values.array(node.input(1)).astype(int).ravel().tolist()
+    sdt = node.type()
+    dims = node.dims()
+    axes = node.attribute("axes", AttributeProto.INTS, [])
+    if node.input(1):  # where newer operator sets have them
+        axes = node.scope.evaluate(node.input(1)).astype(int).ravel().tolist()
     if not axes and not node.attribute("noop_with_empty_axes", AttributeProto.INT, 0):
         axes = range(len(dims))
     keepdims = bool(node.attribute("keepdims", AttributeProto.INT, 1) or not axes)
@@ -150,8 +163,8 @@ def contract(node: Node) -> Problem:
 TRANSLATORS: dict[str, Callable[[Node], Problem]] = {"LSTM": lstm, "LRN": lrn, "Concat": concat}
 
 
-def is_wanted(node: Node) -> bool:
-    """Variants of other domains, such as DynamicQuantizeLSTM, are wanted so as to be listed."""
+def is_of_interest(node: Node) -> bool:
+    """Variants such as DynamicQuantizeLSTM count too, so that they are listed as not translated."""
     return node.operator.startswith("Reduce") or node.operator.endswith(tuple(TRANSLATORS))
 
 
