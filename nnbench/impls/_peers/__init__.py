@@ -1,4 +1,4 @@
-"""What the libraries that nnbench compares with have in common. docs/peers.md gives their terms."""
+"""What the libraries that nnbench compares with have in common. docs/peers.md gives the rules of the comparison."""
 
 import importlib
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from nnbench.plugin import Device, Engine
 
 
 def installed(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say which of nnbench's extras brings it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -28,5 +29,6 @@ def cpu_device(versions: Mapping[str, str]) -> Device:
 
 
 def decline_if(condition: object, reason: str) -> None:
+    """Have the test reported as SKIPPED, with that reason."""
     if condition:
         raise Unsupported(reason)

@@ -10,8 +10,9 @@ from nnbench.tensors.tensor import Tensor
 
 
 def features(problem: Lstm) -> list[str]:
-    """What changes the maths of a plain LSTM. Layouts, gate orders and absent tensors are only packing."""
-    given, two_way = problem.with_, problem.directions == 2
+    """List what makes the maths differ from a plain LSTM's. Layouts, gate orders and absent tensors do not."""
+    given = problem.with_
+    bidirectional = problem.directions == 2
     used = {
         f"--part={problem.part}": problem.part != "full",
         "--out=scratch": "scratch" in problem.out,
@@ -24,7 +25,7 @@ def features(problem: Lstm) -> list[str]:
         "--clip-gates=ifz": problem.clip and problem.clip_gates == "ifz",
         "--cell-clip": problem.cell_clip,
         "--proj-clip": problem.proj_clip and "proj" in given,
-        "--stack=split": problem.stack == "split" and two_way and problem.l > 1,
+        "--stack=split": problem.stack == "split" and bidirectional and problem.l > 1,
         "--rev-out=step": problem.rev_out == "step" and problem.dir != "fwd" and problem.t > 1,
         "sic other than dic": problem.sic != problem.dic,
         "empty input": not problem.t or not problem.mb,
@@ -33,17 +34,18 @@ def features(problem: Lstm) -> list[str]:
 
 
 def require_features(problem: Lstm, library: str, *offered: str) -> None:
+    """Decline a problem that uses any feature beyond those `offered`."""
     lacking = [feature for feature in features(problem) if feature not in offered]
     decline_if(lacking, f"{library}'s LSTM has no {', '.join(lacking)}")
 
 
-def regated(tensor: Tensor, order: str, wanted: str) -> Array:
-    """A weight whose second axis holds the gates in `order`, with them in the `wanted` order."""
+def reorder_gates(tensor: Tensor, order: str, wanted: str) -> Array:
+    """Read a weight whose second axis holds the gates in `order`, and put them in the `wanted` order."""
     return tensor.read().take([order.index(gate) for gate in wanted], axis=1)
 
 
-def staged(problem: Lstm, staging: Staging, name: str, order: Dims = ()) -> Array:
-    """A sequence or a state, for a library that wants them all: zeros stand in for one that the problem lacks."""
+def stage_or_zeros(problem: Lstm, staging: Staging, name: str, order: Dims = ()) -> Array:
+    """Stage a sequence or a state for a library that wants them all. Zeros stand in for one that is absent."""
     if name in staging.tensors:
         return staging.dense(name, order)
     spec = problem.replace(with_=(*problem.with_, "h0", "c0"), out=("dst", "hn", "cn")).tensors[name]

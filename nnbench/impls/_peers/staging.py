@@ -12,7 +12,7 @@ from nnbench.tensors.tensor import Tensor, Tensors, aligned_bytes
 
 
 def outer_order(tensor: Tensor) -> Dims:
-    """The axes from outermost to innermost, without blocks."""
+    """Return the axes from outermost to innermost, ignoring blocks."""
     return tuple(dict.fromkeys(term.axis for term in tensor.layout.terms))
 
 
@@ -21,7 +21,7 @@ def has_tag(tensor: Tensor, tag: str) -> bool:
 
 
 def aligned_zeros(dims: Dims, type: str, order: Dims = ()) -> Array:
-    """With the axes in that order in memory, by default row-major, and as well aligned as a tensor."""
+    """Allocate zeros that are aligned like a tensor. `order` is that of the axes in memory, by default row-major."""
     order = order or tuple(range(len(dims)))
     stored = aligned_bytes(math.prod(dims) * DTYPES[type].itemsize)
     stored.fill(0)
@@ -29,29 +29,32 @@ def aligned_zeros(dims: Dims, type: str, order: Dims = ()) -> Array:
 
 
 class Staging:
-    """Its arrays have logical axes. They are the tensors' own memory wherever that will do."""
+    """Hands out the tensors as arrays with logical axes: views where the library can take them, and else copies."""
 
     def __init__(self, tensors: Tensors) -> None:
         self.tensors = tensors
         self.copies: dict[str, Array] = {}
 
     def strided(self, name: str) -> Array:
-        """For a library that takes any strides, but no blocks."""
+        """Return an array for a library that takes any strides, but no blocks."""
         tensor = self.tensors[name]
         return self.dense(name, outer_order(tensor)) if tensor.layout.blocked else tensor.by_terms()
 
     def dense(self, name: str, order: Dims = ()) -> Array:
-        """Without gaps, and with the axes in that order in memory; by default row-major."""
+        """Return an array without gaps. `order` is that of the axes in memory, by default row-major."""
         tensor = self.tensors[name]
-        own = tensor.by_terms()
-        if not tensor.layout.blocked and (own.transpose(order) if order else own).flags.c_contiguous:
-            return own
-        copy = self.copies[name] = aligned_zeros(tensor.dims, tensor.type, order)
+        if not tensor.layout.blocked:
+            view = tensor.by_terms()
+            in_memory_order = view.transpose(order) if order else view
+            if in_memory_order.flags.c_contiguous:
+                return view
+        copy = aligned_zeros(tensor.dims, tensor.type, order)
         copy[...] = tensor.read()
+        self.copies[name] = copy
         return copy
 
     def upload(self) -> None:
-        """Outputs too, so that their poison shows what the library leaves unwritten."""
+        """Refresh the copies. Outputs are copied too, so that their poison shows what the library leaves unwritten."""
         for name, copy in self.copies.items():
             if self.tensors[name].role != "fixed":
                 copy[...] = self.tensors[name].read()
@@ -63,6 +66,8 @@ class Staging:
 
 
 class StagedCall(Call):
+    """A call whose staged copies are refreshed before a check, and written back after it."""
+
     def __init__(self, run: Callable[[], object], staging: Staging) -> None:
         super().__init__(run)
         self.staging = staging

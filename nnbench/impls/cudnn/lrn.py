@@ -17,26 +17,33 @@ from nnbench.tensors.tensor import Tensors
 
 DATA_TYPES = {"f32": 0, "f16": 2, "bf16": 9}  # cudnnDataType_t
 NOT_SUPPORTED = range(3000, 4000)  # cudnnStatus_t
-CROSS_CHANNEL = 0
-ONE, ZERO = byref(c_float(1)), byref(c_float(0))
+CROSS_CHANNEL = 0  # cudnnLRNMode_t
+# cudnnTensorFormat_t
+NCHW = 0
+NHWC = 1
+# cuDNN stores ONE * result + ZERO * what the output held.
+ONE = byref(c_float(1))
+ZERO = byref(c_float(0))
 
 
 @cache
 def library() -> ctypes.CDLL:
-    """PyTorch has loaded it, so its name is enough."""
+    """PyTorch has loaded cuDNN already, so its name is enough to find it."""
     cudnn = ctypes.CDLL("libcudnn.so.9")
     cudnn.cudnnGetErrorString.restype = ctypes.c_char_p
     return cudnn
 
 
 def invoke(function: str, *arguments: object) -> None:
-    if status := getattr(library(), f"cudnn{function}")(*arguments):
+    status = getattr(library(), f"cudnn{function}")(*arguments)
+    if status:
         message = f"cudnn{function} gave {library().cudnnGetErrorString(status).decode()}"
         decline_if(status in NOT_SUPPORTED, message)
         raise RuntimeError(message)
 
 
 def create(kind: str) -> c_void_p:
+    """Call cudnnCreateKIND. The object is destroyed with the pointer that this returns."""
     created = c_void_p()
     invoke(f"Create{kind}", byref(created))
     weakref.finalize(created, invoke, f"Destroy{kind}", c_void_p(created.value)).atexit = False
@@ -56,26 +63,30 @@ def lrn(problem: Lrn, tensors: Tensors, device: TorchDevice) -> TorchCall:
     decline_if(problem.ls > 16 or problem.k < 1e-5 or problem.beta < 0.01, "cuDNN needs ls<=16, k>=1e-5, beta>=0.01")
     decline_if(not 0 < math.prod(problem.dims) < 2**31, "cuDNN's tensors hold from 1 to 2^31-1 elements")
     channels_last = len(problem.dims) > 2 and has_tag(tensors["src"], "axb")
-    operands, order = Operands(tensors, device), outer_order(tensors["src"]) if channels_last else ()
+    order = outer_order(tensors["src"]) if channels_last else ()
+    operands = Operands(tensors, device)
     on_device = {name: operands.take(name, operands.dense(name, order)) for name in tensors}
     with device.scope():
-        handle, window, shape = (
-            handle_on(torch.cuda.current_stream().cuda_stream),
-            create("LRNDescriptor"),
-            create("TensorDescriptor"),
-        )
+        handle = handle_on(torch.cuda.current_stream().cuda_stream)
+        lrn_desc = create("LRNDescriptor")
+        tensor_desc = create("TensorDescriptor")  # all tensors have the same one
         if problem.backward:
             on_device["dst"] = torch.empty_like(on_device["src"])
-    invoke("SetLRNDescriptor", window, problem.ls, *map(c_double, (problem.alpha, problem.beta, problem.k)))
-    plane = (problem.id or 1) * (problem.ih or 1), problem.iw or 1
-    invoke("SetTensor4dDescriptor", shape, int(channels_last), DATA_TYPES[problem.dt], problem.mb, problem.ic, *plane)
+    invoke("SetLRNDescriptor", lrn_desc, problem.ls, *map(c_double, (problem.alpha, problem.beta, problem.k)))
+    nchw = (problem.mb, problem.ic, (problem.id or 1) * (problem.ih or 1), problem.iw or 1)
+    invoke("SetTensor4dDescriptor", tensor_desc, NHWC if channels_last else NCHW, DATA_TYPES[problem.dt], *nchw)
 
-    def launch(direction: str, *names: str) -> None:
-        *inputs, output = ((shape, c_void_p(on_device[name].data_ptr())) for name in names)
-        invoke(f"LRNCrossChannel{direction}", handle, window, CROSS_CHANNEL, ONE, *sum(inputs, ()), ZERO, *output)
+    def described(name: str) -> tuple[c_void_p, c_void_p]:
+        return tensor_desc, c_void_p(on_device[name].data_ptr())
+
+    def forward() -> None:
+        inputs = described("src")
+        invoke("LRNCrossChannelForward", handle, lrn_desc, CROSS_CHANNEL, ONE, *inputs, ZERO, *described("dst"))
+
+    def backward() -> None:
+        inputs = (*described("dst"), *described("diff_dst"), *described("src"))
+        invoke("LRNCrossChannelBackward", handle, lrn_desc, CROSS_CHANNEL, ONE, *inputs, ZERO, *described("diff_src"))
 
     with device.scope():
-        launch("Forward", "src", "dst")  # the backward pass reads dst
-    if problem.backward:
-        return TorchCall(lambda: launch("Backward", "dst", "diff_dst", "src", "diff_src"), operands)
-    return TorchCall(lambda: launch("Forward", "src", "dst"), operands)
+        forward()  # the backward pass reads dst
+    return TorchCall(backward if problem.backward else forward, operands)

@@ -13,25 +13,30 @@ from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS
 
+ARITHMETIC = ("sum", "prod", "mean")  # these take the type of their accumulator
+
+
+def norm(problem: Contract, src: Array) -> Callable[[], Array]:
+    decline_if(
+        problem.alg in LP_NORMS and (problem.eps or "power" in problem.alg),
+        "NumPy's norms have no eps, and take the root",
+    )
+    power = {"l1": 1, "l2": 2}.get(problem.alg, problem.p)
+    accumulator = np.float32 if problem.sdt in FLOATS else np.float64
+    vector_norm = partial(np.linalg.vector_norm, axis=problem.axes, keepdims=True, ord=power)
+    return lambda: np.asarray(vector_norm(src.astype(accumulator, copy=False)))
+
 
 def reduction(problem: Contract, src: Array) -> Callable[..., Array]:
-    """All but the norms take `out`."""
+    """Return a function that reduces `src`. Unless it is a norm, it takes `out`."""
     if problem.alg in ("l1", "l2", *LP_NORMS):
-        decline_if(
-            problem.alg in LP_NORMS and (problem.eps or "power" in problem.alg),
-            "NumPy's norms have no eps, and take the root",
-        )
-        power, wide = (
-            {"l1": 1, "l2": 2}.get(problem.alg, problem.p),
-            np.float32 if problem.sdt in FLOATS else np.float64,
-        )
-        norm = partial(np.linalg.vector_norm, axis=problem.axes, keepdims=True, ord=power)
-        return lambda: np.asarray(norm(src.astype(wide, copy=False)))
+        return norm(problem, src)
     reduce = partial(getattr(np, problem.alg), src, problem.axes, keepdims=True)
-    if problem.alg in ("sum", "prod", "mean"):
-        exact = np.int64 if problem.alg == "sum" else np.float64
-        return partial(reduce, dtype=np.float32 if problem.sdt in FLOATS else exact)
-    return reduce
+    if problem.alg not in ARITHMETIC:
+        return reduce
+    if problem.sdt in FLOATS:
+        return partial(reduce, dtype=np.float32)
+    return partial(reduce, dtype=np.int64 if problem.alg == "sum" else np.float64)
 
 
 def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
@@ -39,12 +44,14 @@ def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
     staging = Staging(tensors)
     reduce = reduction(problem, staging.strided("src"))
     dst = staging.strided("dst").transpose(np.argsort(problem.source_axes))
-    summed = problem.alg in ("sum", "prod", "mean") and problem.sdt in FLOATS and problem.ddt == "f32"
-    direct = summed or (problem.alg in ("max", "min") and problem.sdt == problem.ddt)
+    if problem.alg in ARITHMETIC:
+        writes_dst = problem.sdt in FLOATS and problem.ddt == "f32"
+    else:
+        writes_dst = problem.alg in ("max", "min") and problem.sdt == problem.ddt
 
     @np.errstate(all="ignore")
     def run() -> None:
-        if direct:
+        if writes_dst:
             reduce(out=dst)
         else:
             dst[...] = convert(reduce(), problem.ddt)

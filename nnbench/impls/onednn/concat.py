@@ -7,21 +7,26 @@ import numpy as np
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine, invoke
-from nnbench.impls.onednn.primitive import Arg, Primitive, memory, tensor_memory
+from nnbench.impls.onednn.primitive import Arg, Arguments, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
+
+COMMON_SCALE = 0  # the mask of a scale that varies along no axis
 
 
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     staging = Staging(tensors)
     *sources, dst = (tensor_memory(staging, name) for name in tensors)
-    arguments = {Arg.DST: dst, **dict(enumerate(sources, Arg.MULTIPLE_SRC))}
+    arguments: Arguments = {Arg.DST: dst}
+    for index, source in enumerate(sources):
+        arguments[Arg.MULTIPLE_SRC + index] = source
     attributes = create("primitive_attr_create")
-    for source, scale in problem.attr_scales:
-        invoke("primitive_attr_set_scales_mask", attributes, Arg.MULTIPLE_SRC + source, 0)
-        arguments[Arg.ATTR_SCALES | Arg.MULTIPLE_SRC + source] = memory(np.array([scale], np.float32))
+    for index, scale in problem.attr_scales:
+        argument = Arg.MULTIPLE_SRC + index
+        invoke("primitive_attr_set_scales_mask", attributes, argument, COMMON_SCALE)
+        arguments[Arg.ATTR_SCALES | argument] = memory(np.array([scale], np.float32))
     descriptors = (c_void_p * len(sources))(*(source.descriptor for source in sources))
-    description = create(
+    primitive_desc = create(
         "concat_primitive_desc_create", engine(), dst.descriptor, len(sources), problem.axis, descriptors, attributes
     )
-    return StagedCall(Primitive(description, arguments), staging)
+    return StagedCall(Primitive(primitive_desc, arguments), staging)

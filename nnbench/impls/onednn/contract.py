@@ -6,12 +6,14 @@ from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine
-from nnbench.impls.onednn.primitive import Arg, Primitive, memory, tensor_memory
+from nnbench.impls.onednn.primitive import NO_ATTRIBUTES, Arg, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS
 
-ALGORITHMS = {name: code for code, name in enumerate(("max", "min", "sum", "prod", "mean", *LP_NORMS), 0x2FFF2)}
+REDUCTION_MAX = 0x2FFF2  # in dnnl_alg_kind_t, where the other reductions follow in this order
+ALGORITHMS = {name: code for code, name in enumerate(("max", "min", "sum", "prod", "mean", *LP_NORMS), REDUCTION_MAX)}
+# These are special cases of oneDNN's norms, as (algorithm, p, eps).
 AS_NORMS = {"l1": ("norm_lp_power_p_sum", 1, 0), "l2": ("norm_lp_sum", 2, 0)}
 
 
@@ -26,6 +28,14 @@ def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
         dst = tensor_memory(staging, "dst")
     else:
         dst = memory(staging.dense("dst"), dims=problem.dst_layout_by_source_axes.dims)
-    ends, parameters = (src.descriptor, dst.descriptor), (c_float(p), c_float(eps))
-    description = create("reduction_primitive_desc_create", engine(), ALGORITHMS[alg], *ends, *parameters, None)
-    return StagedCall(Primitive(description, {Arg.SRC: src, Arg.DST: dst}), staging)
+    primitive_desc = create(
+        "reduction_primitive_desc_create",
+        engine(),
+        ALGORITHMS[alg],
+        src.descriptor,
+        dst.descriptor,
+        c_float(p),
+        c_float(eps),
+        NO_ATTRIBUTES,
+    )
+    return StagedCall(Primitive(primitive_desc, {Arg.SRC: src, Arg.DST: dst}), staging)

@@ -6,24 +6,42 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine
-from nnbench.impls.onednn.primitive import INFERENCE, TRAINING, Arg, Arguments, Primitive, tensor_memory, wanted_by
+from nnbench.impls.onednn.primitive import (
+    INFERENCE,
+    NO_ATTRIBUTES,
+    TRAINING,
+    Arg,
+    Arguments,
+    Primitive,
+    preferred_memory,
+    tensor_memory,
+)
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
 
-ALGORITHMS = {"across": 0xAFF, "within": 0xBFF}
+ALGORITHMS = {"across": 0xAFF, "within": 0xBFF}  # dnnl_alg_kind_t
 
 
 def lrn(problem: Lrn, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.ls % 2 == 0 and problem.even != "shrink", "oneDNN's even windows are those of --even=shrink")
     staging = Staging(tensors)
-    src, *others = (tensor_memory(staging, name) for name in tensors)
-    alg, shape = ALGORITHMS[problem.alg], src.descriptor
-    window = c_int64(problem.ls), *map(c_float, (problem.alpha, problem.beta, problem.k))
-    purpose = TRAINING if problem.backward else INFERENCE
-    forward = create("lrn_forward_primitive_desc_create", engine(), purpose, alg, shape, shape, *window, None)
+    memories = {name: tensor_memory(staging, name) for name in tensors}
+    src = memories["src"]
+    alg = ALGORITHMS[problem.alg]
+    desc = src.descriptor  # all tensors have the same one
+    parameters = (c_int64(problem.ls), c_float(problem.alpha), c_float(problem.beta), c_float(problem.k))
+    prop_kind = TRAINING if problem.backward else INFERENCE
+    forward = create(
+        "lrn_forward_primitive_desc_create", engine(), prop_kind, alg, desc, desc, *parameters, NO_ATTRIBUTES
+    )
     if not problem.backward:
-        return StagedCall(Primitive(forward, {Arg.SRC: src, Arg.DST: others[0]}), staging)
-    backward = create("lrn_backward_primitive_desc_create", engine(), alg, shape, shape, shape, *window, forward, None)
-    shared: Arguments = {Arg.SRC: src, Arg.WORKSPACE: wanted_by(forward, Arg.WORKSPACE)}
-    Primitive(forward, {**shared, Arg.DST: wanted_by(forward, Arg.DST)})()
-    return StagedCall(Primitive(backward, {**shared, Arg.DIFF_DST: others[0], Arg.DIFF_SRC: others[1]}), staging)
+        return StagedCall(Primitive(forward, {Arg.SRC: src, Arg.DST: memories["dst"]}), staging)
+
+    backward = create(
+        "lrn_backward_primitive_desc_create", engine(), alg, desc, desc, desc, *parameters, forward, NO_ATTRIBUTES
+    )
+    shared: Arguments = {Arg.SRC: src, Arg.WORKSPACE: preferred_memory(forward, Arg.WORKSPACE)}
+    fill_workspace = Primitive(forward, {**shared, Arg.DST: preferred_memory(forward, Arg.DST)})
+    fill_workspace()
+    gradients: Arguments = {Arg.DIFF_DST: memories["diff_dst"], Arg.DIFF_SRC: memories["diff_src"]}
+    return StagedCall(Primitive(backward, shared | gradients), staging)

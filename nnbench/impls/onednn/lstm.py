@@ -4,26 +4,28 @@ import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.lstm import features, regated, require_features, staged
+from nnbench.impls._peers.lstm import features, reorder_gates, require_features, stage_or_zeros
 from nnbench.impls._peers.staging import StagedCall, Staging, aligned_zeros, outer_order
 from nnbench.impls.onednn.library import create, engine
 from nnbench.impls.onednn.primitive import (
     INFERENCE,
+    NO_ATTRIBUTES,
     Arg,
     Arguments,
     Memory,
     Primitive,
     describe,
     memory,
+    preferred_memory,
     reorder,
-    wanted_by,
 )
 from nnbench.plugin import Call, Device
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 
-OFFERED = "--dir=rev", "--dir=bisum", "--with=peep", "--with=proj", "--cdt", "--stack=split", "sic other than dic"
-DIRECTIONS = {"fwd": 1, "rev": 2, "bi": 3, "bisum": 4}
+OFFERED = ("--dir=rev", "--dir=bisum", "--with=peep", "--with=proj", "--cdt", "--stack=split", "sic other than dic")
+DIRECTIONS = {"fwd": 1, "rev": 2, "bi": 3, "bisum": 4}  # dnnl_rnn_direction_t
+NO_FLAGS = 0
 STATES = {Arg.SRC_ITER: "h0", Arg.SRC_ITER_C: "c0", Arg.DST_ITER: "hn", Arg.DST_ITER_C: "cn"}
 MATRICES = {Arg.WEIGHTS_LAYER: "w", Arg.WEIGHTS_ITER: "r", Arg.WEIGHTS_PROJECTION: "proj"}
 VECTORS = {Arg.WEIGHTS_PEEPHOLE: "peep", Arg.BIAS: "b"}
@@ -36,62 +38,83 @@ PARAMETERS = (
 
 
 def weights(problem: Lstm, tensors: Tensors, layers: range) -> Arguments:
-    """The matrices have their input axis first (ldigo, ldio). The vectors are f32, which every type accepts."""
+    """Stack the layers' weights. Matrices get their input axis first (ldigo, ldio), and vectors become f32."""
 
     def stacked(name: str) -> Array:
-        each = [tensors[f"{name}{layer}"] for layer in layers]
-        return np.stack([t.read() if name in ("peep", "proj") else regated(t, problem.gates, "ifzo") for t in each])
+        by_layer = [tensors[f"{name}{layer}"] for layer in layers]
+        if name in ("peep", "proj"):
+            return np.stack([tensor.read() for tensor in by_layer])
+        return np.stack([reorder_gates(tensor, problem.gates, "ifzo") for tensor in by_layer])
 
-    found: Arguments = {Arg.BIAS: memory(np.zeros((len(layers), problem.directions, 4, problem.dhc), np.float32))}
-    for argument, name in (MATRICES | VECTORS).items():
+    zero_bias = np.zeros((len(layers), problem.directions, 4, problem.dhc), np.float32)
+    arguments: Arguments = {Arg.BIAS: memory(zero_bias)}
+    for argument, name in MATRICES.items():
         if f"{name}0" in tensors:
-            values = stacked(name).astype(np.float32) if argument in VECTORS else np.moveaxis(stacked(name), -1, 2)
-            found[argument] = memory(np.ascontiguousarray(values))
-    return found
+            arguments[argument] = memory(np.ascontiguousarray(np.moveaxis(stacked(name), -1, 2)))
+    for argument, name in VECTORS.items():
+        if f"{name}0" in tensors:
+            arguments[argument] = memory(np.ascontiguousarray(stacked(name), np.float32))
+    return arguments
 
 
-def primitive(direction: str, arguments: Arguments) -> Primitive:
+def lstm_primitive(direction: str, arguments: Arguments) -> Primitive:
+    """Let oneDNN choose the layout of the matrices, and reorder them into it."""
     descriptors = {
         argument: describe(data, "any") if argument in MATRICES else descriptor
         for argument, (descriptor, data) in arguments.items()
     }
-    given = map(descriptors.get, PARAMETERS)
-    description = create(
-        "lstm_forward_primitive_desc_create", engine(), INFERENCE, DIRECTIONS[direction], *given, 0, None
+    primitive_desc = create(
+        "lstm_forward_primitive_desc_create",
+        engine(),
+        INFERENCE,
+        DIRECTIONS[direction],
+        *(descriptors.get(argument) for argument in PARAMETERS),
+        NO_FLAGS,
+        NO_ATTRIBUTES,
     )
     packed: Arguments = {
-        arg: reorder(arguments[arg], wanted_by(description, arg)) for arg in MATRICES if arg in arguments
+        argument: reorder(arguments[argument], preferred_memory(primitive_desc, argument))
+        for argument in MATRICES
+        if argument in arguments
     }
-    return Primitive(description, {**arguments, **packed})
+    return Primitive(primitive_desc, arguments | packed)
 
 
-def sequence(problem: Lstm, staging: Staging, name: str) -> Memory:
-    rows_first = name in staging.tensors and outer_order(staging.tensors[name])[0] == 1
-    array = staged(problem, staging, name, (1, 0, 2, 3)[: 3 + (name == "dst")] if rows_first else ())
-    return memory(array, "bac" if rows_first else "abc", (problem.t, problem.mb, array[0, 0].size))
+def sequence_memory(problem: Lstm, staging: Staging, name: str) -> Memory:
+    """Return src or dst as [T,N,C], in whichever of tnc and ntc is nearer to its own layout."""
+    batch_first = name in staging.tensors and outer_order(staging.tensors[name])[0] == 1
+    batch_first_order = (1, 0, 2, 3) if name == "dst" else (1, 0, 2)
+    array = stage_or_zeros(problem, staging, name, batch_first_order if batch_first else ())
+    channels = array[0, 0].size
+    return memory(array, "bac" if batch_first else "abc", (problem.t, problem.mb, channels))
 
 
 def lstm(problem: Lstm, tensors: Tensors, device: Device) -> Call:
     require_features(problem, "oneDNN", *OFFERED)
     # One primitive runs all layers only if their inputs are as wide as one direction's output.
-    at_once = problem.l == 1 or problem.slc == problem.input_width(1) == problem.dic
-    decline_if(not at_once and "--stack=split" in features(problem), "oneDNN's split stacks need slc equal to dic")
-    staging, primitives = Staging(tensors), []
-    states = {argument: staged(problem, staging, name) for argument, name in STATES.items()}
-    src, depth = sequence(problem, staging, "src"), problem.l if at_once else 1
-    for first in range(0, problem.l, depth):
-        if first + depth == problem.l:
-            direction, dst = problem.dir, sequence(problem, staging, "dst")
+    single_primitive = problem.l == 1 or problem.slc == problem.input_width(1) == problem.dic
+    is_split = "--stack=split" in features(problem)
+    decline_if(is_split and not single_primitive, "oneDNN's split stacks need slc equal to dic")
+    layers_per_primitive = problem.l if single_primitive else 1
+    staging = Staging(tensors)
+    states = {argument: stage_or_zeros(problem, staging, name) for argument, name in STATES.items()}
+    src = sequence_memory(problem, staging, "src")
+    primitives = []
+    for first in range(0, problem.l, layers_per_primitive):
+        end = first + layers_per_primitive
+        if end == problem.l:
+            direction = problem.dir
+            dst = sequence_memory(problem, staging, "dst")
         else:
-            direction = problem.dir.removesuffix("sum")
+            direction = problem.dir.removesuffix("sum")  # only the last layer adds its directions
             dst = memory(aligned_zeros((problem.t, problem.mb, problem.input_width(1)), problem.dt))
-        arguments = weights(problem, tensors, range(first, first + depth)) | {Arg.SRC: src, Arg.DST: dst}
-        arguments |= {argument: memory(state[first : first + depth]) for argument, state in states.items()}
-        primitives.append(primitive(direction, arguments))
+        arguments = weights(problem, tensors, range(first, end)) | {Arg.SRC: src, Arg.DST: dst}
+        arguments |= {argument: memory(state[first:end]) for argument, state in states.items()}
+        primitives.append(lstm_primitive(direction, arguments))
         src = dst
 
     def run() -> None:
-        for layers in primitives:
-            layers()
+        for primitive in primitives:
+            primitive()
 
     return StagedCall(run, staging)

@@ -11,12 +11,19 @@ from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import LETTERS, MAX_RANK, Dims, Layout
 from nnbench.tensors.tensor import aligned_bytes
 
+# dnnl_data_type_t
 DATA_TYPES = {DTYPES[name]: code for code, name in enumerate(("f16", "bf16", "f32", "s32", "s8", "u8"), 1)}
-TRAINING, INFERENCE = 64, 96  # dnnl_prop_kind_t
-ARGUMENT_DESCRIPTOR = 255  # dnnl_query_t
+# dnnl_prop_kind_t
+TRAINING = 64
+INFERENCE = 96
+# dnnl_query_t
+QUERY_EXEC_ARG_MD = 255
+NO_ATTRIBUTES = None
 
 
 class Arg(IntEnum):
+    """The DNNL_ARG_ macros."""
+
     SRC = 1
     SRC_ITER = 2
     SRC_ITER_C = 3
@@ -36,6 +43,8 @@ class Arg(IntEnum):
 
 
 class ExecArg(Structure):
+    """dnnl_exec_arg_t"""
+
     _fields_ = (("arg", c_int), ("memory", c_void_p))
 
 
@@ -48,10 +57,11 @@ Arguments = dict[int, Memory]
 
 
 def describe(array: Array, tag: str = "", dims: Dims = ()) -> c_void_p:
-    """By default row-major, and of the array's shape."""
+    """Make a memory descriptor for an array. By default it is row-major, and has the array's shape."""
     dims = dims or array.shape
-    sizes, layout = (c_int64 * MAX_RANK)(*dims), format_tags()[tag or LETTERS[: len(dims)]]
-    return create("memory_desc_create_with_tag", len(dims), sizes, DATA_TYPES[array.dtype], layout)
+    sizes = (c_int64 * MAX_RANK)(*dims)
+    format_tag = format_tags()[tag or LETTERS[: len(dims)]]
+    return create("memory_desc_create_with_tag", len(dims), sizes, DATA_TYPES[array.dtype], format_tag)
 
 
 def memory(array: Array, tag: str = "", dims: Dims = ()) -> Memory:
@@ -59,14 +69,17 @@ def memory(array: Array, tag: str = "", dims: Dims = ()) -> Memory:
 
 
 def tag_of(layout: Layout) -> str:
-    outer, blocks = layout.terms[: len(layout.dims)], layout.terms[len(layout.dims) :]
+    """Spell a layout as oneDNN does, such as aBcd16b."""
+    rank = len(layout.dims)
+    outer = layout.terms[:rank]
+    blocks = layout.terms[rank:]
     blocked = {block.axis for block in blocks}
     letters = (LETTERS[term.axis].upper() if term.axis in blocked else LETTERS[term.axis] for term in outer)
     return "".join([*letters, *(f"{block.extent}{LETTERS[block.axis]}" for block in blocks)])
 
 
 def tensor_memory(staging: Staging, name: str) -> Memory:
-    """The tensor itself, if oneDNN has a name for its layout."""
+    """Return the tensor's own memory if oneDNN has a name for its layout, and else a row-major copy."""
     tensor = staging.tensors[name]
     tag = tag_of(tensor.layout)
     if tag in format_tags() and not tensor.layout.bordered:
@@ -74,17 +87,18 @@ def tensor_memory(staging: Staging, name: str) -> Memory:
     return memory(staging.dense(name))
 
 
-def wanted_by(description: c_void_p, argument: Arg) -> Memory:
-    """New memory, in the layout that a primitive has chosen. It is valid as long as the description."""
-    descriptor = c_void_p(library().dnnl_primitive_desc_query_md(description, ARGUMENT_DESCRIPTOR, argument))
+def preferred_memory(primitive_desc: c_void_p, argument: Arg) -> Memory:
+    """Allocate an argument in the layout that the primitive chose. `primitive_desc` owns its descriptor."""
+    descriptor = c_void_p(library().dnnl_primitive_desc_query_md(primitive_desc, QUERY_EXEC_ARG_MD, argument))
     return Memory(descriptor, aligned_bytes(library().dnnl_memory_desc_get_size(descriptor)))
 
 
 class Primitive:
-    """Bound to its arguments, which it keeps alive."""
+    """A primitive that is bound to its arguments, and keeps them alive."""
 
-    def __init__(self, description: c_void_p, arguments: Arguments) -> None:
-        self.arguments, self.handle = arguments, create("primitive_create", description)
+    def __init__(self, primitive_desc: c_void_p, arguments: Arguments) -> None:
+        self.arguments = arguments
+        self.handle = create("primitive_create", primitive_desc)
         self.memories = [
             create("memory_create", descriptor, engine(), c_void_p(data.ctypes.data))
             for descriptor, data in arguments.values()
@@ -95,11 +109,15 @@ class Primitive:
 
     def __call__(self) -> None:
         """This is timed, so all that it needs was looked up beforehand."""
-        if status := self.execute() or self.wait():
+        status = self.execute() or self.wait()
+        if status:
             check("primitive_execute", status)
 
 
 def reorder(source: Memory, target: Memory) -> Memory:
-    ends = source.descriptor, engine(), target.descriptor, engine()
-    Primitive(create("reorder_primitive_desc_create", *ends, None), {Arg.SRC: source, Arg.DST: target})()
+    """Copy `source` into `target`, and return that."""
+    primitive_desc = create(
+        "reorder_primitive_desc_create", source.descriptor, engine(), target.descriptor, engine(), NO_ATTRIBUTES
+    )
+    Primitive(primitive_desc, {Arg.SRC: source, Arg.DST: target})()
     return target

@@ -10,7 +10,9 @@ from nnbench.tensors.tensor import Tensors
 
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.attr_scales or problem.sdt != problem.ddt, "ONNX's Concat neither scales nor converts")
-    staging, graph, order = Staging(tensors), Graph(), outer_order(tensors["dst"])
+    staging = Staging(tensors)
+    order = outer_order(tensors["dst"])
     *sources, dst = (staging.dense(name, order).transpose(order) for name in tensors)
+    graph = Graph()
     graph.node("Concat", list(map(graph.input, sources)), [graph.output(dst)], axis=order.index(problem.axis))
-    return StagedCall(graph.bound(), staging)
+    return StagedCall(graph.runner(), staging)

@@ -12,20 +12,24 @@ from nnbench.errors import Unsupported
 from nnbench.host import thread_count
 from nnbench.tensors.arrays import Array, Arrays
 
-OPSET, IR_VERSION = 18, 8
-FATAL = 4  # a refusal is reported through its exception
+OPSET = 18
+IR_VERSION = 8
+LOG_ONLY_FATAL = 4  # a refusal comes as an exception anyway
 
 
 def element_type(array: Array) -> int:
     return helper.np_dtype_to_tensor_dtype(array.dtype)
 
 
-def declared(arrays: Arrays) -> list[ValueInfoProto]:
+def value_infos(arrays: Arrays) -> list[ValueInfoProto]:
     return [helper.make_tensor_value_info(name, element_type(array), array.shape) for name, array in arrays.items()]
 
 
 class Graph:
-    """Each method returns the name of a value. Inputs and outputs are row-major, and are bound without a copy."""
+    """Builds a model. `input`, `output`, `constant` and `node` each add a value, and return its name.
+
+    Inputs and outputs must be row-major, and are bound without a copy.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
@@ -52,24 +56,27 @@ class Graph:
         return str(self.nodes[-1].output[0])
 
     def new_name(self) -> str:
-        """For a result of the next node."""
+        """Return a name for the result of the next node."""
         return f"value{len(self.nodes)}"
 
     def session(self) -> onnxruntime.InferenceSession:
-        graph = helper.make_graph(self.nodes, "nnbench", declared(self.inputs), declared(self.outputs), self.constants)
+        inputs = value_infos(self.inputs)
+        outputs = value_infos(self.outputs)
+        graph = helper.make_graph(self.nodes, "nnbench", inputs, outputs, self.constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = thread_count()  # given a number, it also leaves the threads' affinity alone
-        options.log_severity_level = FATAL
+        options.log_severity_level = LOG_ONLY_FATAL
         try:
             return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except errors.NotImplemented:
             raise Unsupported(f"ONNX Runtime has no {self.nodes[0].op_type} of this type") from None
 
-    def bound(self) -> Callable[[], object]:
+    def runner(self) -> Callable[[], object]:
+        """Return a function that runs the model on its inputs and outputs."""
         session = self.session()
         binding = session.io_binding()
-        for bind, arrays in (binding.bind_input, self.inputs), (binding.bind_output, self.outputs):
+        for bind, arrays in ((binding.bind_input, self.inputs), (binding.bind_output, self.outputs)):
             for name, array in arrays.items():
                 bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
         binding.graph = self  # the arrays must live as long as their addresses are bound

@@ -13,17 +13,26 @@ from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 
-# Returns the outputs that it allocated itself, by name. They are stored untimed.
+# A computation returns, by name, the outputs that it allocated itself. They are copied to the tensors untimed.
 Compute = Callable[[], Mapping[str, torch.Tensor] | None]
+# To choose between eager launches and a graph.
+TRIALS = 3
+TRIAL_CALLS = 2
 
 
 @cache
-def ballast(device: torch.device) -> torch.Tensor:
-    return torch.zeros(4 * torch.cuda.get_device_properties(device).L2_cache_size, dtype=torch.uint8, device=device)
+def l2_flush_buffer(device: torch.device) -> torch.Tensor:
+    """Return a buffer so large that reading it evicts all else from the GPU's L2."""
+    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    return torch.zeros(4 * l2_bytes, dtype=torch.uint8, device=device)
+
+
+def trial_seconds(clock: Clock) -> float:
+    return min(clock.seconds(TRIAL_CALLS) for _ in range(TRIALS))
 
 
 class Operands(Staging):
-    """The tensors on PyTorch's device."""
+    """Hands out the tensors on PyTorch's device, and keeps those on a GPU in step with the host's."""
 
     def __init__(self, tensors: Tensors, device: TorchDevice) -> None:
         super().__init__(tensors)
@@ -31,12 +40,12 @@ class Operands(Staging):
         self.mirrors: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}  # on the host, and on the GPU
 
     def take(self, name: str, array: Array | None = None) -> torch.Tensor:
-        """`array` is the staged form of that tensor, by default the strided one."""
+        """Put a tensor on the device. `array` is its staged form, by default the strided one."""
         array = self.strided(name) if array is None else array
         with self.device.scope(inference=False):
             operand = self.device.take(array)
         if operand.is_cuda:
-            self.mirrors[name] = shared(array), operand
+            self.mirrors[name] = (shared(array), operand)
         return operand
 
     def upload(self) -> None:
@@ -51,22 +60,24 @@ class Operands(Staging):
                 host.copy_(operand)
         super().download()
 
-    def store(self, made: Mapping[str, torch.Tensor]) -> None:
-        for name in made.keys() & self.tensors.keys():
-            self.tensors[name].write(to_numpy(made[name]).reshape(self.tensors[name].dims))
+    def store(self, results: Mapping[str, torch.Tensor]) -> None:
+        for name in results.keys() & self.tensors.keys():
+            self.tensors[name].write(to_numpy(results[name]).reshape(self.tensors[name].dims))
 
 
 class TorchCall(Call):
     def __init__(self, compute: Compute, operands: Operands, inference: bool = True) -> None:
         super().__init__(self.run_once)
-        self.compute, self.operands, self.inference = compute, operands, inference
+        self.compute = compute
+        self.operands = operands
+        self.inference = inference
         self.device = operands.device
-        self.made: Mapping[str, torch.Tensor] | None = None
+        self.results: Mapping[str, torch.Tensor] | None = None
         self.clock: Clock | None = None
 
     def launch(self) -> None:
-        self.made = None  # so that the allocator can hand out the same memory again
-        self.made = self.compute()
+        self.results = None  # so that the allocator can hand out the same memory again
+        self.results = self.compute()
 
     def run_once(self) -> None:
         with self.device.scope(self.inference):
@@ -80,33 +91,34 @@ class TorchCall(Call):
     def download(self) -> None:
         with self.device.scope(self.inference):
             self.operands.download()
-            self.operands.store(self.made or {})
+            self.operands.store(self.results or {})
 
     def evict_caches(self) -> None:
         if self.device.stream is None:
             super().evict_caches()
         else:
             with self.device.scope():
-                ballast(self.device.stream.device).max()
+                l2_flush_buffer(self.device.stream.device).max()
 
     def seconds(self, calls: int) -> float:
         with self.device.scope(self.inference):
             if self.device.stream is None:
                 return Call(self.launch).seconds(calls)
-            self.clock = self.clock or min(self.clocks(), key=lambda clock: min(clock.seconds(2) for _ in range(3)))
+            if self.clock is None:
+                self.clock = min(self.clocks(), key=trial_seconds)
             return self.clock.seconds(calls)
 
     def clocks(self) -> list[Clock]:
-        """Of eager launches and, unless the computation refuses to be captured, of a graph's replay."""
+        """Return a clock for eager launches, and one for a graph's replay if the computation can be captured."""
         clocks = [Clock(self.launch)]
         with suppress(RuntimeError):
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=self.device.stream):
-                made = self.compute()
+                results = self.compute()
 
             def replay() -> None:
                 graph.replay()
-                self.made = made
+                self.results = results
 
             clocks.append(Clock(replay))
         return clocks
