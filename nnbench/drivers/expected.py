@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.tensors.arrays import Array, convert
-from nnbench.tensors.types import FLOATS, TYPES
-
-POWER_ROUNDINGS = 36  # OpenCL allows pow 16 ulps, each up to two units, and a few products follow
-F64_EXPONENT = np.uint64(0x7FF << 52)
+from nnbench.drivers.base import Problem
+from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.bounded import Bounded, Stored
+from nnbench.numerics.rounding import stored_bound
+from nnbench.numerics.value import Formula, evaluate
+from nnbench.numerics.worst_case import WorstCase
+from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.slabs import in_slabs
 
 
 class Expected(NamedTuple):
@@ -17,21 +20,29 @@ class Expected(NamedTuple):
     copied: bool = False  # no arithmetic was done, so subnormals and the sign of zero must survive too
 
 
-def rounding_error(magnitude: Array, type: str) -> Array:
-    """Half the spacing of a float type's numbers at a float64 magnitude."""
-    binade: Array = (np.maximum(magnitude, TYPES[type].tiny).view(np.uint64) & F64_EXPONENT).view(np.float64)
-    return binade * TYPES[type].unit
+def expected_of(result: Stored | Bounded, type: str) -> Expected:
+    """Allow for the last rounding of a result, to its tensor's type."""
+    if isinstance(result, Stored):
+        return Expected(convert(result.value, type), copied=result.type == type)
+    error = result.error().ravel()
+    if not error.any():
+        return Expected(convert(result.value, type))
+    value = result.value.flatten()
+
+    def work(slab: slice) -> None:
+        value[slab], error[slab] = stored_bound(value[slab], error[slab], type)
+
+    in_slabs(work, value.size)
+    return Expected(value.reshape(result.value.shape), error.reshape(result.value.shape))
 
 
-def stored(value: Array, error: Array, type: str) -> tuple[Array, Array]:
-    """The value and bound of a float64 result that is off by `error` and then rounded once to its type."""
-    if type in FLOATS:
-        bound = error + rounding_error(np.abs(value) + error, type)
-    else:
-        unlimited = np.where(np.isnan(value), 0, value)
-        value = unlimited.clip(TYPES[type].least, TYPES[type].greatest)
-        bound = np.where(np.abs(unlimited - value) >= error, 0, error + 0.5)  # 0 where it is sure to saturate
-    if error.all():
-        return value, bound
-    exact, rounded = error == 0, convert(value, type).astype(np.float64) if type in FLOATS else np.rint(value)
-    return np.where(exact, rounded, value), np.where(exact, 0, bound)
+@np.errstate(all="ignore")
+def worst_case(formula: Formula, problem: Problem, inputs: Arrays, accuracy: Accuracy) -> dict[str, Expected]:
+    """Derive the bounds from the formula, operation by operation."""
+    results = evaluate(formula, problem, inputs, WorstCase(accuracy))
+    if results.keys() != problem.outputs.keys():
+        raise ValueError(f"the formula gives {', '.join(results)}, but the outputs are {', '.join(problem.outputs)}")
+    for name, spec in problem.outputs.items():
+        if results[name].value.shape != spec.dims:
+            raise ValueError(f"the formula gives {name} the shape {results[name].value.shape}, not {spec.dims}")
+    return {name: expected_of(results[name], spec.type) for name, spec in problem.outputs.items()}

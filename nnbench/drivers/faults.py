@@ -1,21 +1,25 @@
 """Wrong kernels and unusual right ones, as functions of logical arrays.
 
-Each primitive has a module `faults`, with `reference`, `probes`, `conventions` and FAULTS, and a module `variants`,
-with VARIANTS. The audit runs them through the check, and a diagnosis compares a failure with them.
+The audit sends both through the check, and a diagnosis compares a failure with the wrong ones.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
-from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.numerics.arithmetic import Arithmetic
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.rounding import truncated
+from nnbench.numerics.value import evaluate
+from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.tensor import Tensor
-from nnbench.tensors.types import FLOATS, TYPES
 
 Compute = Callable[[Any, Arrays], Arrays]
 Rule = Callable[[Any], object]
@@ -46,40 +50,38 @@ def normal_inputs(problem: Problem, rng: Generator, scale: float = 1) -> Arrays:
     return {name: scale * rng.standard_normal(spec.dims) for name, spec in problem.inputs.items()}
 
 
-def rounded(values: Array, type: str) -> Array:
-    return convert(values, type).astype(values.dtype)
+def reference(problem: Problem, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> Arrays:
+    return evaluate(primitive_of(problem.driver).formula, problem, inputs, arithmetic)
 
 
-def shortened(values: Array, bits: int) -> Array:
-    """Rounded to that many significant bits."""
-    fraction, exponent = np.frexp(values)
-    return np.ldexp(np.rint(fraction * 2.0**bits), exponent - bits)  # type: ignore[no-any-return]
+def computed_in(arithmetic: Arithmetic[Any]) -> Compute:
+    """Return the primitive's own formula, in another arithmetic."""
+    return lambda problem, inputs: reference(problem, inputs, arithmetic)
 
 
-def truncated(values: Array, type: str) -> Array:
-    """Rounded toward 0."""
-    if type not in FLOATS:
-        return np.trunc(values)
-    nearest = np.array(convert(values, type))
-    nearest.view(f"u{nearest.itemsize}")[np.abs(nearest.astype(np.float64)) > np.abs(values)] -= 1
-    return nearest
+def with_rules(**rules: Callable[..., Any]) -> Compute:
+    """Return the reference with other rules for some operations. Each rule gets the problem first."""
+
+    def compute(problem: Problem, inputs: Arrays) -> Arrays:
+        bound_rules = {name: partial(rule, problem) for name, rule in rules.items()}
+        return reference(problem, inputs, EXACT.replacing(**bound_rules))
+
+    return compute
 
 
-def truncating(reference: Compute) -> Compute:
-    return lambda p, inputs: {name: truncated(x, p.outputs[name].type) for name, x in reference(p, inputs).items()}
+def with_options(**changes: Any) -> Compute:
+    """Return the reference of another problem. A change is a value, or a function of the problem."""
+
+    def compute(problem: Problem, inputs: Arrays) -> Arrays:
+        values = {key: change(problem) if callable(change) else change for key, change in changes.items()}
+        return reference(problem.replace(**values), inputs)
+
+    return compute
 
 
-def flushed(values: Array, type: str) -> Array:
-    return np.where(np.abs(values) < TYPES[type].tiny, values.dtype.type(0), values)
-
-
-def nudged(values: Array, ulps: int) -> Array:
-    return values + np.nan_to_num(np.abs(np.spacing(values))) * (values != 0) * values.dtype.type(ulps)  # type: ignore[no-any-return]
-
-
-def wrapped(values: Array, type: str) -> Array:
-    """Into an integer type, without saturation."""
-    return np.fmod(np.rint(np.nan_to_num(values)), 2.0**32).astype(np.int64).astype(TYPES[type].numpy_name)  # type: ignore[no-any-return]
+def truncating(problem: Problem, inputs: Arrays) -> Arrays:
+    results = reference(problem, inputs)
+    return {name: truncated(values, problem.outputs[name].type) for name, values in results.items()}
 
 
 def as_if_plain(values: Array, spec: TensorSpec) -> Array:

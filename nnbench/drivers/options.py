@@ -22,6 +22,7 @@ class Kind:
     synopsis: str
     parse: Callable[[str], Any]
     show: Callable[[Any], str] = str
+    samples: tuple[Any, ...] = ()  # what `fuzz` draws beside the default, for a primitive with no fuzzer of its own
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,10 @@ class Option:
         return f"{self.flag}={self.kind.show(value)}"
 
 
-def option(default: Any, kind: Kind, help: str) -> Any:
-    """Declare a field of a problem as an option."""
+def option(default: Any, kind: Kind, help: str, fuzz: Sequence[Any] = ()) -> Any:
+    """Declare a field of a problem as an option. `fuzz` replaces the samples of its kind."""
+    if fuzz:
+        kind = dataclasses.replace(kind, samples=tuple(fuzz))
     return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
 
 
@@ -59,7 +62,7 @@ def choice(*names: str, aliases: Mapping[str, Any] | None = None) -> Kind:
             raise ValueError(f"expected one of {', '.join(names)}{suggestion(text, names)}")
         return spellings[text.lower()]
 
-    return Kind("|".join(names), parse)
+    return Kind("|".join(names), parse, samples=names)
 
 
 def members(names: Sequence[str]) -> Kind:
@@ -115,7 +118,7 @@ def joined(kind: Kind, separator: str) -> Kind:
 
 
 _truth = choice("true", "false", aliases={"1": "true", "0": "false"})
-BOOLEAN = Kind("true|false", lambda text: _truth.parse(text) == "true", lambda value: str(value).lower())
+BOOLEAN = Kind("true|false", lambda text: _truth.parse(text) == "true", lambda value: str(value).lower(), (True, False))
 INTEGER = Kind("N", parse_integer)
 NUMBER = Kind("X", parse_number, show_number)
 DIMS = Kind("AxB...", parse_dims, show_dims)

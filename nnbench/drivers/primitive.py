@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 from numpy.random import Generator
 
+from nnbench.drivers import default_data, default_faults, default_fuzz
 from nnbench.drivers.base import Problem
-from nnbench.drivers.expected import Expected
-from nnbench.drivers.faults import Compute, Fault, Probe, Variant
+from nnbench.drivers.expected import Expected, worst_case
+from nnbench.drivers.faults import Fault, Probe, Variant
 from nnbench.drivers.fills import Seeds
+from nnbench.numerics.accuracy import STRICT, Accuracy
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.value import Formula, evaluate
 from nnbench.tensors.arrays import Arrays
 
 # Makes one call of an implementation, given a key for each distinct call, its problem and its inputs.
@@ -28,16 +32,45 @@ def in_one_call(problem: Problem, inputs: Arrays, run: RunCall) -> Arrays:
     return run(0, problem, inputs)
 
 
+def no_conventions(problem: Problem) -> Iterable[Problem]:
+    return ()
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Primitive:
-    reference: Compute
-    expected: Callable[[Any, Arrays, bool], dict[str, Expected]]
-    generate: Callable[[Any, str, Seeds], Iterator[Arrays]]
-    draw: Callable[[Random, int], Problem]
-    simpler: Callable[[Any], Iterator[Problem]]
-    faults: Sequence[Fault]
-    variants: Sequence[Variant]
-    probes: Callable[[Any, Generator], Iterator[Probe]]
-    conventions: Callable[[Any], Iterable[Problem]]
+    """Only the problem's class and the formula have to be given."""
+
+    problem: type[Problem]
+    formula: Formula
+    # Takes a problem, its inputs, the accuracy, and whether the inputs are a user's own. By default, the formula runs
+    # on whole tensors in the worst-case arithmetic.
+    bound: Callable[[Any, Arrays, Accuracy, bool], dict[str, Expected]] | None = None
+    # Yields the inputs of each run of a fill.
+    generate: Callable[[Any, str, Seeds], Iterator[Arrays]] = default_data.generate
+    # Draws a problem of about so many elements, which may be invalid. The default draws a shape, and the options.
+    random_problem: Callable[[Random, int], Problem] | None = None
+    # Yields the candidates of one step of shrinking.
+    simpler: Callable[[Any], Iterator[Problem]] = default_fuzz.simpler
+    faults: Sequence[Fault] = default_faults.FAULTS
+    variants: Sequence[Variant] = default_faults.VARIANTS
+    # Yields the data that tells whether a fault changes a problem's results at all.
+    probes: Callable[[Any, Generator], Iterator[Probe]] = default_faults.probes
+    # Yields the problem as other frameworks read it, for a diagnosis to try.
+    conventions: Callable[[Any], Iterable[Problem]] = no_conventions
     batch: Batch | None = None
     run_calls: Callable[[Any, Arrays, RunCall], Arrays] = in_one_call
+
+    def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
+        return evaluate(self.formula, problem, inputs, EXACT)
+
+    def expected(
+        self, problem: Problem, inputs: Arrays, loaded: bool, accuracy: Accuracy = STRICT
+    ) -> dict[str, Expected]:
+        if self.bound:
+            return self.bound(problem, inputs, accuracy, loaded)
+        return worst_case(self.formula, problem, inputs, accuracy)
+
+    def draw(self, rng: Random, elements: int) -> Problem:
+        if self.random_problem:
+            return self.random_problem(rng, elements)
+        return default_fuzz.draw(self.problem, rng, elements)

@@ -8,6 +8,7 @@ from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.fills import Seeds
+from nnbench.numerics.accuracy import STRICT, Accuracy
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.files import read_array
@@ -25,8 +26,8 @@ class Round(NamedTuple):
     repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
 
 
-def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0) -> Round:
-    expected = primitive_of(problem.driver).expected(problem, inputs, fill == "loaded")
+def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, accuracy: Accuracy = STRICT) -> Round:
+    expected = primitive_of(problem.driver).expected(problem, inputs, fill == "loaded", accuracy)
     return Round(fill, inputs, expected, repeats)
 
 
@@ -44,14 +45,14 @@ def is_quick(problem: Problem) -> bool:
     return changing <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
 
 
-def rounds(problem: Problem, load: str | None, settings: Settings) -> Iterator[Round]:
+def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Accuracy = STRICT) -> Iterator[Round]:
     if load:
         inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
-        yield from [make_round(problem, "loaded", inputs)] * 2  # once for each poison
+        yield from [make_round(problem, "loaded", inputs, accuracy=accuracy)] * 2  # once for each poison
         return
     repeats, has_data = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0, False
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
-        yield make_round(problem, fill, inputs, repeats)
+        yield make_round(problem, fill, inputs, repeats, accuracy)
         has_data = True
     if not has_data:  # the chosen fills have nothing for this problem
-        yield make_round(problem, *next(generated_inputs(problem, settings.seed, ("random",))))
+        yield make_round(problem, *next(generated_inputs(problem, settings.seed, ("random",))), accuracy=accuracy)

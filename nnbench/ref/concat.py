@@ -1,14 +1,36 @@
 """The sources, each times its scale, one after another along the axis."""
 
-import numpy as np
+from typing import Any, Protocol
 
-from nnbench.drivers.concat.problem import Concat
+from nnbench.numerics.arithmetic import Arithmetic
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.value import Values, concatenate, evaluate
 from nnbench.tensors.arrays import Arrays
 
 
-def concat(problem: Concat, inputs: Arrays) -> Arrays:
-    sources = [inputs[f"src{source}"] for source in range(len(problem.shapes))]
-    if problem.attr_scales:
-        scales = np.array(problem.scales, np.float32)
-        sources = [source.astype(np.float64) * scale for source, scale in zip(sources, scales, strict=True)]
-    return {"dst": np.concatenate(sources, problem.axis)}
+class Concatenation(Protocol):
+    @property
+    def sdt(self) -> str: ...
+    @property
+    def ddt(self) -> str: ...
+    @property
+    def axis(self) -> int: ...
+    @property
+    def attr_scales(self) -> tuple[tuple[int, float], ...]: ...
+    @property
+    def scales(self) -> tuple[float, ...]: ...
+
+
+def formula(problem: Concatenation, inputs: Values) -> Values:
+    # Processors convert s32 to a 16-bit float by way of f32, which rounds twice, just as a scale of 1 would.
+    # And where some sources have a scale, a kernel may multiply the others by 1, unless that would round an s32.
+    through_f32 = problem.ddt in ("f16", "bf16") if problem.sdt == "s32" else bool(problem.attr_scales)
+    sources = []
+    for number, scale in enumerate(problem.scales):
+        source = inputs[f"src{number}"]
+        sources.append(source.scaled(scale) if scale != 1 or through_f32 else source)
+    return {"dst": concatenate(sources, problem.axis)}
+
+
+def concat(problem: Concatenation, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:
+    return evaluate(formula, problem, inputs, arithmetic)

@@ -1,60 +1,70 @@
 """Reductions, with NumPy's rules for NaN. Integer results are exact before they are rounded and saturated."""
 
 import math
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from nnbench.drivers.contract.problem import Contract
+from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.value import Value, Values, evaluate
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.layout import Dims
+
+Elements = TypeVar("Elements", Array, Value)
 
 
-def as_rows(problem: Contract, src: Array) -> Array:
-    """One row for each element of dst, in order."""
+class Contraction(Protocol):
+    @property
+    def alg(self) -> str: ...
+    @property
+    def p(self) -> float: ...
+    @property
+    def eps(self) -> float: ...
+    @property
+    def axes(self) -> Dims: ...
+    @property
+    def kept_axes(self) -> Dims: ...
+    @property
+    def dst_dims(self) -> Dims: ...
+    @property
+    def length(self) -> int: ...
+
+
+def as_rows(problem: Contraction, src: Elements) -> Elements:
+    """Give each element of dst one row, in order."""
     rows = math.prod(problem.dst_dims)
     return src.transpose(problem.kept_axes + problem.axes).reshape(rows, problem.length)
 
 
-def terms(problem: Contract, rows: Array) -> Array:
-    """What a summing algorithm adds up."""
-    if problem.alg in ("sum", "mean", "l1"):
-        wide = rows.astype(np.float64 if problem.sdt in FLOATS else np.int64)
-        return np.abs(wide) if problem.alg == "l1" else wide
-    power: Array = np.abs(rows.astype(np.float64)) ** problem.power
-    return power
+def norm_terms(problem: Contraction) -> Terms | None:
+    """Say what a norm adds up. The other algorithms get None."""
+    if problem.alg.startswith("norm_lp"):
+        return Terms(problem.p, by_pow=True)
+    return {"l1": Terms(1), "l2": Terms(2)}.get(problem.alg)
 
 
-def finish(problem: Contract, total: Array) -> Array:
-    """From the sum of the terms to the result."""
-    alg = problem.alg
-    if alg == "mean":
-        return total / np.float64(problem.length)
-    if alg == "l2":
-        return total**0.5
-    if alg.startswith("norm_lp"):
-        total = np.maximum(total, problem.eps) if alg.endswith("max") else total + problem.eps
-        return total if "power" in alg else total ** (1 / problem.p)
-    return total
+def finish_norm(problem: Contraction, total: Any) -> Any:
+    """Go from the sum of the terms to the norm."""
+    if problem.alg == "l1":
+        return total
+    if problem.alg == "l2":
+        return np.sqrt(total)
+    total = np.maximum(total, problem.eps) if problem.alg.endswith("max") else total + problem.eps
+    return total if "power" in problem.alg else total ** (1 / problem.p)
 
 
-def reduce_rows(problem: Contract, rows: Array) -> Array:
-    match problem.alg:
-        case "max":
-            result = rows.astype(np.float64).max(1, initial=-np.inf)
-        case "min":
-            result = rows.astype(np.float64).min(1, initial=np.inf)
-        case "all":
-            result = (rows != 0).all(1)
-        case "any":
-            result = (rows != 0).any(1)
-        case "prod":
-            result = rows.astype(np.float64).prod(1)
-            if problem.sdt not in FLOATS:
-                result[np.isnan(result)] = 0  # a zero among factors that overflow even float64
-        case _:
-            result = finish(problem, terms(problem, rows).sum(1))
-    return np.asarray(result, np.float64)
+def reduce_rows(problem: Contraction, rows: Value) -> Value:
+    terms = norm_terms(problem)
+    if terms is None:
+        return rows.reduce(cast(Reduction, problem.alg), axis=1)
+    norm: Value = finish_norm(problem, rows.power_sum(terms, axis=1))
+    return norm
 
 
-def contract(problem: Contract, inputs: Arrays) -> Arrays:
+def formula(problem: Contraction, inputs: Values) -> Values:
     return {"dst": reduce_rows(problem, as_rows(problem, inputs["src"])).reshape(problem.dst_dims)}
+
+
+def contract(problem: Contraction, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:
+    return evaluate(formula, problem, inputs, arithmetic)

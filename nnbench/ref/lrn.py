@@ -1,50 +1,58 @@
-"""y = x * omega^-beta, where omega = k + alpha / n * (the sum of x^2 over the window)."""
+"""y = x / omega^beta, where omega = k + alpha / n * (the sum of x^2 over the window)."""
 
-import numpy as np
+from typing import Any, Protocol
 
-from nnbench.drivers.lrn.problem import Lrn
-from nnbench.tensors.arrays import Array, Arrays
+from nnbench.numerics.arithmetic import Arithmetic
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.functions import Window
+from nnbench.numerics.value import Values, evaluate
+from nnbench.tensors.arrays import Arrays
+from nnbench.tensors.layout import Dims
 
-
-def window_sum(values: Array, axes: tuple[int, ...], below: int, above: int) -> Array:
-    """At each place, the sum from `below` places before it to `above` after it, cut off at the borders."""
-    for axis in axes:
-        source = values.swapaxes(0, axis)
-        total = source.copy(order="K")
-        for shift in range(1, min(below + 1, len(source))):
-            total[shift:] += source[:-shift]
-        for shift in range(1, min(above + 1, len(source))):
-            total[:-shift] += source[shift:]
-        values = total.swapaxes(0, axis)
-    return values
+LEAST_INVERTIBLE_BETA = 0.25  # with a smaller one, a rounded scale says too little of omega for a kernel to rely on it
 
 
-def omega(problem: Lrn, x: Array) -> Array:
-    return problem.k + problem.alpha / problem.divisor * window_sum(x * x, problem.window_axes, *problem.reach)
+class Normalisation(Protocol):
+    @property
+    def dt(self) -> str: ...
+    @property
+    def alpha(self) -> float: ...
+    @property
+    def beta(self) -> float: ...
+    @property
+    def k(self) -> float: ...
+    @property
+    def divisor(self) -> int: ...
+    @property
+    def window_axes(self) -> Dims: ...
+    @property
+    def reach(self) -> tuple[int, int]: ...
+    @property
+    def backward(self) -> bool: ...
 
 
-def inverse_power(base: Array, beta: float) -> Array:
-    if beta == 0.75:  # the usual value, four times as fast
-        root = np.sqrt(base)
-        return 1 / (root * np.sqrt(root))  # type: ignore[no-any-return]
-    return base**-beta
+def window_of(problem: Normalisation) -> Window:
+    return Window(problem.window_axes, *problem.reach)
 
 
-def backward_terms(problem: Lrn, x: Array, dy: Array, base: Array) -> tuple[Array, Array]:
-    """diff_src is the first of these less `x` times the second's sum over the mirrored window."""
-    direct = dy * inverse_power(base, problem.beta)
-    return direct, 2 * problem.alpha * problem.beta / problem.divisor * direct * x / base
-
-
-def mirrored_sum(problem: Lrn, values: Array) -> Array:
-    below, above = problem.reach
-    return window_sum(values, problem.window_axes, above, below)
-
-
-def lrn(problem: Lrn, inputs: Arrays) -> Arrays:
-    x = inputs["src"].astype(np.float64)
-    base = omega(problem, x)
+def formula(problem: Normalisation, inputs: Values) -> Values:
+    x = inputs["src"]
+    beta = problem.beta
+    window = window_of(problem)
+    omega = (x**2).window_sum(window) * (problem.alpha / problem.divisor) + problem.k
     if not problem.backward:
-        return {"dst": x * inverse_power(base, problem.beta)}
-    direct, shared = backward_terms(problem, x, inputs["diff_dst"].astype(np.float64), base)
-    return {"diff_src": direct - x * mirrored_sum(problem, shared)}
+        return {"dst": x / omega**beta}
+
+    # A workspace may keep omega and dst in the problem's type, or else the scale, from which a kernel recovers omega.
+    # Each `times` tops up the error of the first choice to that of the second.
+    omega = omega.may_round(problem.dt, "omega")
+    scale = omega**-beta
+    kept_scale = scale.may_round(problem.dt, "scale", times=max(0, 1 - beta))
+    dst = (x * scale).may_round(problem.dt, "dst", times=max(1, 1 / max(beta, LEAST_INVERTIBLE_BETA) - beta))
+    dy = inputs["diff_dst"]
+    from_windows = (dy * dst / omega).window_sum(window.transpose())
+    return {"diff_src": dy * kept_scale - x * (2 * problem.alpha * beta / problem.divisor) * from_windows}
+
+
+def lrn(problem: Normalisation, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:
+    return evaluate(formula, problem, inputs, arithmetic)

@@ -7,29 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.concat.problem import Concat
-from nnbench.drivers.faults import (
-    Compute,
-    Fault,
-    Probe,
-    as_if_plain,
-    flushed,
-    normal_inputs,
-    rounded,
-    shortened,
-    truncated,
-    wrapped,
-)
-from nnbench.ref.concat import concat as reference
+from nnbench.drivers.faults import Compute, Fault, Probe, as_if_plain, normal_inputs, reference, with_options
+from nnbench.numerics.rounding import flushed, rounded, shortened, truncated, wrapped
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import FLOATS, TYPES
 
 
 def probes(problem: Concat, rng: Generator) -> Iterator[Probe]:
     yield problem, normal_inputs(problem, rng)
-
-
-def conventions(problem: Concat) -> Iterator[Concat]:
-    return iter(())
 
 
 def widths(p: Concat) -> list[int]:
@@ -144,12 +129,12 @@ FAULTS = [
         "the sources are joined along axis 0",
         lambda p, x: {"dst": np.concatenate([x[name].ravel() for name in p.inputs]).reshape(p.dims)},
     ),
-    Fault("ATTR", "the scales are ignored", lambda p, x: reference(p.replace(attr_scales=()), x), is_scaled),
+    Fault("ATTR", "the scales are ignored", with_options(attr_scales=()), is_scaled),
     Fault("ATTR", "the scales are lost where whole vectors are copied", scaled_in_whole_vectors, is_scaled),
     Fault(
         "ATTR",
         "every source takes the first scale",
-        lambda p, x: reference(p.replace(attr_scales=tuple((n, p.scales[0]) for n in range(len(p.shapes)))), x),
+        with_options(attr_scales=lambda p: tuple((n, p.scales[0]) for n in range(len(p.shapes)))),
         is_scaled,
     ),
     rounding("NARROW", "floats are truncated, not rounded", lambda p, x: truncated(x, p.ddt), narrows_floats),

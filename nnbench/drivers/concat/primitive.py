@@ -1,17 +1,17 @@
 """The parts of the concat primitive."""
 
-from nnbench.drivers.concat import bound, data, faults, fuzz, variants
+from nnbench.drivers.concat import data, faults, fuzz, variants
+from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.primitive import Primitive
-from nnbench.ref.concat import concat
+from nnbench.ref.concat import formula
 
 PRIMITIVE = Primitive(
-    reference=concat,
-    expected=bound.expected,
+    problem=Concat,
+    formula=formula,
     generate=data.generate,
-    draw=fuzz.draw,
+    random_problem=fuzz.draw,
     simpler=fuzz.simpler,
     faults=faults.FAULTS,
     variants=variants.VARIANTS,
     probes=faults.probes,
-    conventions=faults.conventions,
 )

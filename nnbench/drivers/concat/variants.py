@@ -1,20 +1,20 @@
 """Right concats."""
 
-import numpy as np
-
 from nnbench.drivers.concat.problem import Concat
-from nnbench.drivers.faults import Variant, flushed
+from nnbench.drivers.faults import Variant, reference
+from nnbench.numerics.exact import Emulated
+from nnbench.numerics.rounding import flushed
 from nnbench.tensors.arrays import Arrays, convert
 from nnbench.tensors.types import FLOATS
 
 
-def through_f32(p: Concat, inputs: Arrays) -> Arrays:
-    sources = (inputs[name].astype(np.float32) * np.float32(by) for name, by in zip(p.inputs, p.scales, strict=True))
-    return {"dst": np.concatenate(list(sources), p.axis)}
+def through_f32(problem: Concat, inputs: Arrays) -> Arrays:
+    return reference(problem, {name: convert(source, "f32") for name, source in inputs.items()}, Emulated())
 
 
-def flushing(p: Concat, inputs: Arrays) -> Arrays:
-    return {"dst": flushed(convert(through_f32(p, inputs)["dst"], p.ddt), p.ddt)}
+def flushing(problem: Concat, inputs: Arrays) -> Arrays:
+    dst = convert(through_f32(problem, inputs)["dst"], problem.ddt)
+    return {"dst": flushed(dst, problem.ddt)}
 
 
 VARIANTS = [

@@ -7,26 +7,22 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
-from nnbench.drivers.contract.variants import Order, in_blocks, in_f32, serial
-from nnbench.drivers.faults import (
-    Compute,
-    Fault,
-    Probe,
-    Rule,
-    as_if_plain,
-    normal_inputs,
-    rounded,
-    shortened,
-    truncated,
-    wrapped,
-)
+from nnbench.drivers.contract.variants import finish
+from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_options
+from nnbench.numerics.exact import EXACT, Emulated
+from nnbench.numerics.orders import in_blocks, serial
+from nnbench.numerics.rounding import rounded, shortened, truncated, wrapped
+from nnbench.numerics.sums import terms_of
+from nnbench.numerics.value import Value
 from nnbench.ref import contract as ref
 from nnbench.tensors.arrays import DTYPES, Array, Arrays
 from nnbench.tensors.types import FLOATS, TYPES
 
-reference = ref.contract
+BLOCK = 32  # elements of a row, in the faults of a reduction in two stages
 RowFunction = Callable[[Contract, Array], Array]
-EXTREMES, TRUTHS, SUMS = ("max", "min"), ("all", "any"), ("sum", "mean", "l1")
+EXTREMES = ("max", "min")
+TRUTHS = ("all", "any")
+SUMS = ("sum", "mean", "l1")
 
 
 def probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
@@ -38,17 +34,30 @@ def conventions(problem: Contract) -> Iterator[Contract]:
     return (problem.replace(alg=alg) for alg in ALGORITHMS if alg not in LP_NORMS or problem.alg in LP_NORMS)
 
 
+def reduced(p: Contract, rows: Array) -> Array:
+    """Reduce rows that may have another length than the problem's. A mean still divides by the problem's."""
+    if p.alg == "mean":
+        return finish(p, totals(p, rows))
+    result: Array = ref.reduce_rows(p, Value(EXACT, rows)).held
+    return result
+
+
+def totals(p: Contract, rows: Array) -> Array:
+    result: Array = terms_of(rows.astype(np.float64), ref.norm_terms(p)).sum(1)
+    return result
+
+
 def from_rows(reduce: RowFunction) -> Compute:
     return lambda p, x: {"dst": reduce(p, ref.as_rows(p, x["src"]).astype(np.float64)).reshape(p.dst_dims)}
 
 
 def reading(edit: RowFunction) -> Compute:
     """The right reduction of the wrong elements."""
-    return from_rows(lambda p, rows: ref.reduce_rows(p, edit(p, rows)))
+    return from_rows(lambda p, rows: reduced(p, edit(p, rows)))
 
 
 def storing(edit: RowFunction) -> Compute:
-    return from_rows(lambda p, rows: edit(p, ref.reduce_rows(p, rows)))
+    return from_rows(lambda p, rows: edit(p, reduced(p, rows)))
 
 
 def dropping(where: Callable[[int], int | slice]) -> Compute:
@@ -60,25 +69,28 @@ def appending(value: Callable[[Contract], float]) -> Compute:
 
 
 def last_row_short(p: Contract, rows: Array) -> Array:
-    return np.append(ref.reduce_rows(p, rows[:-1]), ref.reduce_rows(p, rows[-1:, :-1]))
+    return np.append(reduced(p, rows[:-1]), reduced(p, rows[-1:, :-1]))
 
 
 def by_blocks(p: Contract, rows: Array) -> Array:
-    """The finished result of each block of 32."""
-    blocks = np.split(rows, range(32, p.length, 32), 1)
-    return np.stack([block.mean(1) if p.alg == "mean" else ref.reduce_rows(p, block) for block in blocks], 1)
+    """Return the finished result of each block."""
+    blocks = np.split(rows, range(BLOCK, p.length, BLOCK), 1)
+    return np.stack([block.mean(1) if p.alg == "mean" else reduced(p, block) for block in blocks], 1)
 
 
-def narrow_partials(type: Callable[[Contract], str], size: int) -> Compute:
-    def compute(p: Contract, inputs: Arrays) -> Arrays:
-        order: Order = lambda add, terms: serial(add, rounded(serial(add, in_blocks(add, terms, size)), type(p)))  # noqa: E731
-        return in_f32(order)(p, inputs)
+def narrow_block_sums(p: Contract, inputs: Arrays) -> Arrays:
+    def order(add: np.ufunc, terms: Array) -> Array:
+        block_sums = serial(add, in_blocks(add, terms, BLOCK))
+        return serial(add, rounded(block_sums, "f16" if p.sdt == "f32" else p.sdt))
 
-    return compute
+    return reference(p, inputs, Emulated(order))
 
 
 def narrow_accumulator(p: Contract, inputs: Arrays) -> Arrays:
-    return in_f32(lambda add, terms: serial(add, terms.astype(DTYPES[p.sdt])).astype(np.float32))(p, inputs)
+    def order(add: np.ufunc, terms: Array) -> Array:
+        return serial(add, terms.astype(DTYPES[p.sdt])).astype(np.float32)
+
+    return reference(p, inputs, Emulated(order))
 
 
 def nan_lost(where: slice) -> Compute:
@@ -156,7 +168,7 @@ FAULTS = [
     Fault(
         "DIM",
         "the last axes are reduced instead",
-        lambda p, x: {"dst": ref.reduce_rows(p, x["src"].reshape(math.prod(p.dst_dims), p.length)).reshape(p.dst_dims)},
+        lambda p, x: {"dst": reduced(p, x["src"].reshape(math.prod(p.dst_dims), p.length)).reshape(p.dst_dims)},
     ),
     Fault(
         "LAYOUT", "src is read as if plain", lambda p, x: reference(p, {"src": as_if_plain(x["src"], p.inputs["src"])})
@@ -171,7 +183,7 @@ FAULTS = [
     wrong(
         "INIT",
         "the accumulator is not reset between results",
-        from_rows(lambda p, rows: ref.finish(p, np.cumsum(ref.terms(p, rows).sum(1)))),
+        from_rows(lambda p, rows: finish(p, np.cumsum(totals(p, rows)))),
         lambda p: adds(p) and math.prod(p.dst_dims) > 1,
     ),
     wrong(
@@ -196,9 +208,11 @@ FAULTS = [
         "STAGE",
         "a mean is the mean of its blocks' means",
         from_rows(lambda p, rows: by_blocks(p, rows).mean(1)),
-        lambda p: p.alg == "mean" and p.length > 32 and p.length % 32,
+        lambda p: p.alg == "mean" and p.length > BLOCK and p.length % BLOCK,
     ),
-    wrong("STAGE", "l2 adds its blocks' roots", from_rows(lambda p, x: by_blocks(p, x).sum(1)), longer_than(32, "l2")),
+    wrong(
+        "STAGE", "l2 adds its blocks' roots", from_rows(lambda p, x: by_blocks(p, x).sum(1)), longer_than(BLOCK, "l2")
+    ),
     wrong(
         "STAGE",
         "a single element is only copied",
@@ -216,13 +230,13 @@ FAULTS = [
     wrong(
         "ATTR",
         "eps is ignored",
-        lambda p, x: reference(p.replace(eps=0), x),
+        with_options(eps=0),
         lambda p: p.alg in LP_NORMS and p.eps and p.ddt in FLOATS,
     ),
     wrong(
         "ATTR",
         "p is cut to a whole number",
-        lambda p, x: reference(p.replace(p=float(int(p.p))), x),
+        with_options(p=lambda p: float(int(p.p))),
         lambda p: p.alg in LP_NORMS and p.p % 1 and p.length > 1,
     ),
     wrong(
@@ -252,8 +266,8 @@ FAULTS = [
     wrong(
         "NARROW",
         "sums of blocks are kept in 16 bits",
-        narrow_partials(lambda p: "f16" if p.sdt == "f32" else p.sdt, 32),
-        lambda p: p.alg in ("sum", "mean") and floats(p) and p.length > 32,
+        narrow_block_sums,
+        lambda p: p.alg in ("sum", "mean") and floats(p) and p.length > BLOCK,
     ),
     wrong(
         "NARROW",
@@ -276,7 +290,7 @@ FAULTS = [
     wrong(
         "NARROW",
         "8-bit sums are kept in 16 bits",
-        from_rows(lambda p, x: ref.finish(p, ref.terms(p, x).sum(1).astype(np.int16))),
+        from_rows(lambda p, x: finish(p, totals(p, x).astype(np.int64).astype(np.int16))),
         lambda p: p.alg in SUMS and TYPES[p.sdt].size == 1 and p.length > 300,
     ),
     wrong(

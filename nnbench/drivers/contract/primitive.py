@@ -1,14 +1,16 @@
 """The parts of the contract primitive."""
 
 from nnbench.drivers.contract import bound, data, faults, fuzz, variants
+from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.primitive import Primitive
-from nnbench.ref.contract import contract
+from nnbench.ref.contract import formula
 
 PRIMITIVE = Primitive(
-    reference=contract,
-    expected=bound.expected,
+    problem=Contract,
+    formula=formula,
+    bound=bound.expected,
     generate=data.generate,
-    draw=fuzz.draw,
+    random_problem=fuzz.draw,
     simpler=fuzz.simpler,
     faults=faults.FAULTS,
     variants=variants.VARIANTS,

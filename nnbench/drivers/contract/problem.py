@@ -21,6 +21,7 @@ from nnbench.drivers.options import (
 )
 from nnbench.tensors.layout import Dims, Layout, Term, make_layout, show_dims
 from nnbench.tensors.spec import TensorSpec
+from nnbench.tensors.types import FLOATS
 
 LP_NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 ALGORITHMS = ("sum", "prod", "max", "min", "mean", "all", "any", "l1", "l2", *LP_NORMS)
@@ -76,6 +77,12 @@ class Contract(Problem):
     def power(self) -> float:
         """To which a summing algorithm raises each element."""
         return self.p if self.alg in LP_NORMS else 2 if self.alg == "l2" else 1
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the result has no error before it is stored."""
+        is_integer = self.sdt not in FLOATS and self.ddt not in FLOATS
+        return self.alg in ("max", "min", "all", "any") or (is_integer and self.alg in ("sum", "prod", "mean", "l1"))
 
     @property
     def trivial(self) -> bool:

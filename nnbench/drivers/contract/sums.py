@@ -11,14 +11,14 @@ from itertools import islice
 
 import numpy as np
 
-from nnbench.drivers.contract.bound import F32_WHOLE_NUMBERS, SHORT, is_exact
 from nnbench.drivers.contract.rows import Rows
-from nnbench.ref import contract as ref
+from nnbench.drivers.contract.variants import finish
+from nnbench.numerics.sums import SHORT
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.slabs import SLAB, copy_into
 from nnbench.tensors.types import FLOATS
 
-QUANTA = F32_WHOLE_NUMBERS // 2  # in a row
+QUANTA = 2**23  # in a row
 BURST = 1024  # large terms in a row
 F16_LARGE = 2**15
 
@@ -98,9 +98,9 @@ def brink(rows: Rows) -> Iterator[Array]:
         return
     if rows.is_float:
         sizes *= max(finest(rows), min(1, power_of_two_below((room(rows) / n) ** (1 / p.power) / sizes[0, 1])))
-    small, large = ref.terms(p, sizes)[0]
-    results = ref.finish(p, n * small + np.arange(n + 1.0) * (large - small))
-    margin = 0 if is_exact(p) or p.alg in ("sum", "l1") else 0.2 / n / p.power  # within its bound, either side is right
+    small, large = sizes[0] ** p.power
+    results = finish(p, n * small + np.arange(n + 1.0) * (large - small))
+    margin = 0 if p.is_exact or p.alg in ("sum", "l1") else 0.2 / n / p.power  # within its bound, either side is right
     for above in (1, 0)[: 1 + rows.is_small]:
         rounded = convert(results * (1 - margin if above else 1 + margin), p.ddt)
         tips = np.flatnonzero(rounded[1:] != rounded[:-1])

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Seeds, signed, sprinkle
-from nnbench.drivers.lrn.bound import taps
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import TYPES
@@ -19,7 +18,7 @@ def magnitude(problem: Lrn) -> float:
     """The x at which alpha / n times a window's sum of squares equals k."""
     if not problem.alpha:
         return 1.0
-    balanced = math.sqrt((problem.k or 1) / problem.alpha * problem.divisor / taps(problem))
+    balanced = math.sqrt((problem.k or 1) / problem.alpha * problem.divisor / problem.taps)
     return min(max(balanced, 64 * TYPES[problem.dt].tiny, 1e-12), TYPES[problem.dt].greatest / 4, 1e12)
 
 
@@ -41,7 +40,7 @@ def gradient(problem: Lrn, rng: Generator) -> Array:
 
 
 def generate(problem: Lrn, fill: str, seeds: Seeds) -> Iterator[Arrays]:
-    rng, window = seeds.fresh(fill), taps(problem)
+    rng, window = seeds.fresh(fill), problem.taps
     if problem.backward and fill in ("random", "sharp"):
         diff_dst = gradient(problem, rng)
         if fill == "sharp":  # beside an impulse, the second term of the gradient stands alone

@@ -1,14 +1,16 @@
 """The parts of the lrn primitive."""
 
 from nnbench.drivers.lrn import bound, data, faults, fuzz, variants
+from nnbench.drivers.lrn.problem import Lrn
 from nnbench.drivers.primitive import Batch, Primitive
-from nnbench.ref.lrn import lrn
+from nnbench.ref.lrn import formula
 
 PRIMITIVE = Primitive(
-    reference=lrn,
-    expected=bound.expected,
+    problem=Lrn,
+    formula=formula,
+    bound=bound.expected,
     generate=data.generate,
-    draw=fuzz.draw,
+    random_problem=fuzz.draw,
     simpler=fuzz.simpler,
     faults=faults.FAULTS,
     variants=variants.VARIANTS,

@@ -1,5 +1,6 @@
 """An LRN problem."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -54,6 +55,11 @@ class Lrn(Problem):
         """How many taps the window has below and above its centre."""
         short, long = (self.ls - 1) // 2, self.ls // 2
         return {"high": (short, long), "low": (long, short), "shrink": (short, short)}[self.even]
+
+    @property
+    def taps(self) -> int:
+        """How many elements a window of `ls` taps can hold."""
+        return max(1, math.prod(min(self.ls, self.dims[axis]) for axis in self.window_axes))
 
     @property
     def divisor(self) -> int:

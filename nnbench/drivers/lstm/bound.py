@@ -1,47 +1,55 @@
-"""How far a correct LSTM may lie from the reference: what a `BoundedCell` finds, widened near chaos."""
+"""The bound of an LSTM: the formula in the statistical arithmetic, widened where the network may be chaotic."""
 
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.lstm.bounded_cell import BoundedCell
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.lstm.variants import SHADOWS
+from nnbench.drivers.lstm.variants import WITNESSES
+from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.statistical import Statistical
 from nnbench.ref.lstm import lstm
 from nnbench.tensors.arrays import Array, Arrays
 
-SHADOW_SHARE = 0.7  # of the bound, which correct LSTMs use at most on calm data
-FEW_CELLS = 16
+FEW_CELLS = 16  # fewer can hover between two stable states, and amplify an error
+FEW_STEPS = 8  # too few for a peephole, a norm or a few cells to amplify an error much
+USUAL_SHARE = 0.7  # of the bound, which the witnesses use at most on stable problems
+# Beyond that share, the bound grows with this power of the excess, but by at most this many times the share used.
+WIDENING_POWER = 4
+MOST_HEADROOM = 20
 
 
-def is_calm(problem: Lstm) -> bool:
-    """Whether generated data is far from chaos.
-
-    Over some steps, a peephole or a norm can amplify an error. So can a few cells that hover between two stable states.
-    """
+def is_stable(problem: Lstm) -> bool:
+    """Tell whether the problem is far from chaos on generated data."""
     may_amplify = bool({"peep", "ln"} & set(problem.with_)) or min(problem.dhc, problem.dic) < FEW_CELLS
-    return problem.is_tame and (problem.t <= 8 or not may_amplify)
+    return problem.has_bounded_state and (problem.t <= FEW_STEPS or not may_amplify)
 
 
 def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]]) -> float:
-    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by how much."""
+    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor."""
     used = 0.0
-    for shadow in SHADOWS:
-        for name, values in shadow(problem, inputs).items():
-            shares = np.abs(values - results[name][0]) / results[name][1]
+    for witness in WITNESSES:
+        for name, values in witness(problem, inputs).items():
+            value, bound = results[name]
+            shares = np.abs(values - value) / bound
             used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
-    return max(1, min((used / SHADOW_SHARE) ** 4, 20 * used))
+    return max(1, min((used / USUAL_SHARE) ** WIDENING_POWER, MOST_HEADROOM * used))
 
 
-def expected(problem: Lstm, inputs: Arrays, loaded: bool) -> dict[str, Expected]:
-    # A variance that overflowed may have become NaN; either way the bound says nothing.
-    results = {
-        name: (value, np.where(np.isnan(variance), np.inf, np.sqrt(variance)))
-        for name, (value, variance) in lstm(problem, inputs, BoundedCell).items()
-    }
-    if not loaded and is_calm(problem):
-        return {name: Expected(*pair) for name, pair in results.items()}
+def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> dict[str, Expected]:
+    types = (problem.dt, problem.cdt or problem.dt)
+    arithmetic = Statistical(accuracy, types, may_overflow=not problem.has_bounded_state)
+    results = {}
+    for name, held in lstm(problem, inputs, arithmetic).items():
+        result = arithmetic.operand(held)
+        variance = result.full_variance()
+        # After an overflow, the bound says nothing.
+        bound = np.where(np.isnan(variance), np.inf, np.sqrt(variance))
+        results[name] = (np.ascontiguousarray(result.value), bound)
+    if not loaded and is_stable(problem):
+        return {name: Expected(value, bound) for name, (value, bound) in results.items()}
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
-        for value, bound in results.values():  # float64 overflows later than a kernel, and in other ways
+        # float64 overflows later than a kernel and in other ways, so its NaN and infinity need not be met.
+        for value, bound in results.values():
             value[np.isinf(bound) & ~np.isfinite(value)] = 0
     factor = widening(problem, inputs, results)
     return {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}

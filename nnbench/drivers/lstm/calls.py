@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from nnbench.drivers.lstm.problem import OPTIONAL, Lstm, link_prefix
-from nnbench.ref.lstm import mirrored
+from nnbench.ref.recurrent import reverse_each
 from nnbench.tensors.arrays import Arrays
 
 Run = Callable[[object, Lstm, Arrays], Arrays]  # a key for each distinct call, its problem and its inputs
@@ -25,7 +25,7 @@ def run_chunks(problem: Lstm, inputs: Arrays, link: int, run: Run) -> Arrays:
         pieces[start], state = outputs["dst"], {"h0": outputs["hn"], "c0": outputs["cn"]}
     dst = np.concatenate([pieces[start] for start, _ in cuts])
     if problem.dir == "rev" and problem.rev_out == "step":
-        dst = mirrored(dst[:, :, 0], lens)[:, :, None]
+        dst = reverse_each(dst[:, :, 0], lens)[:, :, None]
     if problem.empty_state == "zero":
         outputs["hn"][:, :, lens == 0] = outputs["cn"][:, :, lens == 0] = 0
     return outputs | {"dst": dst}

@@ -41,7 +41,7 @@ def cell_size(problem: Lstm) -> float:
 
 def hidden_size(problem: Lstm) -> float:
     """Of o Q(c), beside its usual size. The matrices that read it make up for that."""
-    is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and problem.is_tame
+    is_usual = all(a.name in THROUGH_ZERO for a in problem.act[2::3]) and problem.has_bounded_state
     return max(FAINT, cell_size(problem) * min(1, 1.3 * gain(problem))) if is_usual else 1
 
 
@@ -51,7 +51,7 @@ def output_size(problem: Lstm) -> float:
 
 
 def deviations(p: Lstm, layer: int) -> dict[str, float]:
-    tame, output = p.is_tame, output_size(p)
+    tame, output = p.has_bounded_state, output_size(p)
     recurrence = (1 if tame else 0.4) * min(1, 0.4 + p.dhc / 16) * (0.6 if "ln" in p.with_ else 1)
     return {
         "w": gain(p) * (1 if layer == 0 else (2.5 if tame else 1.5) / output) / math.sqrt(p.input_width(layer)),
@@ -79,18 +79,20 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
     def put(gate: str, cells: slice | int, values: Array | float) -> None:
         bias[:, p.gates.index(gate), cells] = values
 
-    if p.is_tame and not special:  # these cells remember for long
+    if p.has_bounded_state and not special:  # these cells remember for long
         name, sign = ("i", -1) if p.couple == "onnx" else ("f", 1)
         put(name, long, sign * rng.uniform(1.5, 3, bias[:, 0, long].shape))
-    elif p.is_tame:
+    elif p.has_bounded_state:
         if p.t <= HELD_STEPS:  # these hold what a strong start puts in; over more steps they would only gather errors
             put("f", long, 4)
             put("i", long, -4)
         # A few gates are far into saturation.
         for number, name in enumerate("ifzo" * 2):
             put(name, slice(2 + 4 * number, -1, 64), 100 * (-1) ** (number + number // 4))
-    if special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and p.is_tame)):  # even a wide clip must bite
-        for name in "ifzo" if p.is_tame else "zo":
+    if (
+        special and p.dhc > 1 and (p.clip >= 1 or (p.cell_clip >= 1 and p.has_bounded_state))
+    ):  # even a wide clip must bite
+        for name in "ifzo" if p.has_bounded_state else "zo":
             put(name, 0, (2 * p.clip or 8) * (-1 if name == "z" else 1))
 
 
@@ -203,7 +205,7 @@ def scale(values: Array, factors: Array | float) -> None:
 
 def saturate(problem: Lstm, inputs: Arrays) -> None:
     """Gates far into saturation, where a ratio of exponentials overflows, and cells beyond any clip."""
-    tame = problem.is_tame
+    tame = problem.has_bounded_state
     strong, mild = (200, 5) if tame else (max(2, min(8, 2 * problem.clip)), 1.5)
     for name in inputs.keys() & {"src", "gates"}:
         turns = np.add.outer(np.arange(problem.t), np.arange(problem.mb)) % 3
@@ -218,7 +220,7 @@ def saturate(problem: Lstm, inputs: Arrays) -> None:
 def unsettle(problem: Lstm, inputs: Arrays) -> None:
     """A strong start, which the cells that hold keep to the end; and in the last row, a faint one for the norm."""
     src, lens = inputs["src"], inputs.get("lens", np.full(problem.mb, problem.t))
-    times, strong = np.arange(problem.t)[:, None], problem.is_tame and problem.t > 2
+    times, strong = np.arange(problem.t)[:, None], problem.has_bounded_state and problem.t > 2
     starts = (times == 0) * (problem.dir != "rev") | (times == lens - 1) * (problem.dir != "fwd")
     by_row = np.full(problem.mb, 8.0 if strong else 1.0)
     if "ln" in problem.with_:
@@ -254,5 +256,5 @@ def generate(problem: Lstm, fill: str, seeds: Seeds) -> Iterator[Arrays]:
         return
     inputs = changing_inputs(problem, fill, rng) | seeds.fixed(partial(all_weights, problem))
     yield inputs
-    if fill == "sharp" and not problem.is_tame and has_one_last_step(problem):
+    if fill == "sharp" and not problem.has_bounded_state and has_one_last_step(problem):
         yield ending_loudly(problem, inputs)

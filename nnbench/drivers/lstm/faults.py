@@ -3,19 +3,36 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers.faults import Compute, Fault, Probe, Rule, always, as_if_plain, normal_inputs, truncating
+from nnbench.drivers.faults import (
+    Compute,
+    Fault,
+    Probe,
+    Rule,
+    as_if_plain,
+    normal_inputs,
+    reference,
+    truncating,
+    with_options,
+    with_rules,
+)
 from nnbench.drivers.lstm import faulty_cells as cells
-from nnbench.drivers.lstm.activations import USUAL, Activation
+from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.lstm.variants import activating, is_16_bit, using
-from nnbench.ref.lstm import lstm as reference
-from nnbench.ref.lstm import mirrored
+from nnbench.drivers.lstm.variants import is_16_bit
+from nnbench.numerics import functions
+from nnbench.numerics.exact import EXACT
+from nnbench.numerics.functions import Activation
+from nnbench.numerics.value import evaluate
+from nnbench.ref.cells import LstmCell
+from nnbench.ref.lstm import formula
+from nnbench.ref.recurrent import Loop, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -45,12 +62,25 @@ def conventions(problem: Lstm) -> Iterator[Lstm]:
     yield from (problem.replace(gates="".join(order)) for order in permutations("ifzo"))
 
 
-def with_options(**changes: Any) -> Compute:
-    return lambda p, inputs: reference(p.replace(**changes), inputs)
-
-
 def swapping(a: str, b: str) -> Compute:
-    return lambda p, inputs: reference(p.replace(gates=p.gates.translate(str.maketrans(a + b, b + a))), inputs)
+    return with_options(gates=lambda p: p.gates.translate(str.maketrans(a + b, b + a)))
+
+
+def with_cell(cell_type: type[LstmCell]) -> Compute:
+    return lambda p, inputs: evaluate(partial(formula, cell_type=cell_type), p, inputs, EXACT)
+
+
+def with_loop(loop: Loop) -> Compute:
+    return lambda p, inputs: evaluate(partial(formula, loop=loop), p, inputs, EXACT)
+
+
+def activating(change: Callable[[str, Array, Array], Array]) -> Compute:
+    """`change` gets each activation's name, its argument and its right result."""
+
+    def activate(p: Lstm, x: Array, activation: Activation, clip: float) -> Array:
+        return change(activation[0], functions.clamp(x, clip), functions.activate(x, activation, clip))
+
+    return with_rules(activate=activate)
 
 
 def editing(pattern: str, edit: Callable[[Lstm, Array], Array]) -> Compute:
@@ -105,11 +135,11 @@ def reverse_from_the_end(p: Lstm, inputs: Arrays) -> Arrays:
 
 
 def time_reversed(p: Lstm, inputs: Arrays) -> Arrays:
-    return reference(p, inputs | {"src": mirrored(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
+    return reference(p, inputs | {"src": reverse_each(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
 
 
-def naive_softplus(activation: Activation, x: Array, right: Array) -> Array:
-    return np.log1p(np.exp(x.astype(np.float32))) if activation.name == "softplus" else right
+def naive_softplus(name: str, x: Array, right: Array) -> Array:
+    return np.log1p(np.exp(x.astype(np.float32))) if name == "softplus" else right
 
 
 def has(*optional: str) -> Rule:
@@ -132,12 +162,8 @@ def has_products(p: Lstm) -> bool:
     return p.part != "elt" and p.t > 0
 
 
-def pade(activation: Activation, x: Array, right: Array) -> Array:
-    return np.clip(x * (27 + x * x) / (27 + 9 * x * x), -1, 1) if activation.name == "tanh" else right
-
-
-def cell(kind: str, name: str, cell_type: Any, when: Rule = always, probed: bool = True) -> Fault:
-    return Fault(kind, name, using(cell_type), when, probed)
+def pade(name: str, x: Array, right: Array) -> Array:
+    return np.clip(x * (27 + x * x) / (27 + 9 * x * x), -1, 1) if name == "tanh" else right
 
 
 FAULTS = [
@@ -148,23 +174,26 @@ FAULTS = [
     Fault("ORDER", "the peepholes f and o are swapped", editing("peep.", lambda p, x: x[:, [0, 2, 1]]), has("peep")),
     Fault("ORDER", "W and R are swapped", w_and_r_swapped, lambda p: has_products(p) and p.slc == p.sic),
     Fault("ORDER", "the directions of dst are swapped", after("dst", lambda p, x: x[:, :, ::-1]), gives("dst")),
-    Fault(
-        "ORDER", "G and Q are swapped", lambda p, x: with_options(act=(p.act[0], p.act[2], p.act[1], *p.act[3:]))(p, x)
-    ),
+    Fault("ORDER", "G and Q are swapped", with_options(act=lambda p: (p.act[0], p.act[2], p.act[1], *p.act[3:]))),
     Fault("ORDER", "the layers of hn are in reverse order", after("hn", lambda p, x: x[::-1]), gives("hn")),
     Fault("ATTR", "the bias is ignored", zeroing("b."), has("bias")),
     Fault("ATTR", "the last layer has no bias", zeroing("bL"), lambda p: has("bias")(p) and p.l > 1),
     Fault("ATTR", "1 is added to the forget bias", editing("b.", forget_bias_added), has("bias")),
     Fault("ATTR", "the peepholes are ignored", zeroing("peep."), has("peep")),
     Fault("ATTR", "the input gate has no peephole", zeroing("peep.", lambda p: np.s_[:, 0]), has("peep")),
-    cell("ATTR", "the output gate's peephole sees the old cell", cells.OldCellAtOutputGate, has("peep")),
+    Fault("ATTR", "the output gate's peephole sees the old cell", with_cell(cells.OldCellAtOutputGate), has("peep")),
     Fault("ATTR", "the projection's bias is ignored", zeroing("projb."), has("projb")),
     Fault("ATTR", "clip is ignored", with_options(clip=0), lambda p: p.clip),
     Fault("ATTR", "clip skips the output gate", with_options(clip_gates="ifz"), lambda p: p.clip),
-    cell("ATTR", "clip limits the cell too", cells.ClippedCell, lambda p: p.clip),
+    Fault("ATTR", "clip limits the cell too", with_cell(cells.ClippedCell), lambda p: p.clip),
     Fault("ATTR", "the cell's clip is ignored", with_options(cell_clip=0), lambda p: p.cell_clip),
     Fault("ATTR", "the projection's clip is ignored", with_options(proj_clip=0), lambda p: p.proj_clip),
-    cell("ATTR", "clips have no lower limit", cells.ClippedFromAbove, lambda p: p.cell_clip or p.proj_clip),
+    Fault(
+        "ATTR",
+        "clips have no lower limit",
+        with_rules(clamp=lambda p, x, limit: np.minimum(x, limit)),
+        lambda p: p.cell_clip or p.proj_clip,
+    ),
     Fault(
         "ATTR",
         "the gates are not coupled",
@@ -175,32 +204,37 @@ FAULTS = [
     Fault(
         "ATTR",
         "both directions have the first's activations",
-        lambda p, x: with_options(act=p.act[:3])(p, x),
+        with_options(act=lambda p: p.act[:3]),
         lambda p: len(p.act) > 3,
     ),
     Fault("ATTR", "the norm's gain is ignored", editing("ln.", lambda p, x: np.ones_like(x)), has("ln")),
-    cell("ATTR", "the bias is inside the norm", cells.BiasInsideNorm, has("ln", "bias")),
-    cell("ATTR", "the norm does not subtract the mean", cells.Uncentred, has("ln")),
-    cell("ATTR", "the variance is divided by H - 1", cells.SampleVariance, has("ln")),
-    cell("ATTR", "the norm's epsilon is 1e-5", cells.LargeEpsilon, has("ln")),
+    Fault("ATTR", "the bias is inside the norm", with_cell(cells.BiasInsideNorm), has("ln", "bias")),
+    Fault("ATTR", "the norm does not subtract the mean", with_rules(normalise=cells.uncentred), has("ln")),
+    Fault("ATTR", "the variance is divided by H - 1", with_rules(normalise=cells.sample_variance), has("ln")),
+    Fault(
+        "ATTR",
+        "the norm's epsilon is 1e-5",
+        with_rules(normalise=lambda p, x, eps: functions.normalise(x, 1e-5)),
+        has("ln"),
+    ),
     Fault("SEQ", "time is reversed", time_reversed, is_whole),
     Fault("SEQ", "a reverse result is stored by step", with_options(rev_out="step"), lambda p: p.dir != "fwd"),
     Fault("SEQ", "the lengths are ignored", editing("lens", lambda p, x: np.full_like(x, p.t)), has("lens")),
     Fault("SEQ", "the lengths are taken as sorted", editing("lens", lambda p, x: np.sort(x)[::-1]), has("lens")),
     Fault("SEQ", "a reverse pass starts at step T", reverse_from_the_end, lambda p: has("lens")(p) and p.dir == "rev"),
-    cell("SEQ", "the final state is that of step T", cells.RunsOn, has("lens")),
-    cell(
+    Fault("SEQ", "the final state is that of step T", with_loop(cells.running_on), has("lens")),
+    Fault(
         "SEQ",
         "the final state is that of the step before",
-        cells.OneStepShort,
+        with_loop(cells.one_step_short),
         lambda p: is_whole(p) and p.sic == p.dic and "scratch" not in p.out,
     ),
-    cell("SEQ", "dst repeats h past a row's length", cells.CarriesForward, has("lens")),
-    cell("SEQ", "c is reset after 16 steps", cells.ResetAfterSixteen, lambda p: p.t > 16),
+    Fault("SEQ", "dst repeats h past a row's length", with_loop(cells.carrying_forward), has("lens")),
+    Fault("SEQ", "c is reset after 16 steps", with_cell(cells.ResetAfterSixteen), lambda p: p.t > 16),
     Fault(
         "EMPTY",
         "a row of length 0 gets the other final state",
-        lambda p, x: with_options(empty_state={"keep": "zero", "zero": "keep"}[p.empty_state])(p, x),
+        with_options(empty_state=lambda p: {"keep": "zero", "zero": "keep"}[p.empty_state]),
         has("lens"),
     ),
     Fault("INIT", "h0 is ignored", zeroing("h0"), has("h0")),
@@ -244,24 +278,29 @@ FAULTS = [
         has("bias"),
     ),
     Fault("TAIL", "W loses one element", zeroing("wL", lambda p: np.s_[-1, p.gates.index("z"), -1, -1])),
-    cell("TAIL", "cell 5 of each 16 is never updated", cells.FrozenLane, lambda p: p.dhc > 5),
-    cell("TAIL", "the last row reads its neighbour's h", cells.NeighboursState, lambda p: p.mb > 1),
-    cell("RACE", "the last step reads a stale h", cells.StaleAtOneStep, lambda p: p.t > 1),
-    cell(
+    Fault("TAIL", "cell 5 of each 16 is never updated", with_cell(cells.FrozenLane), lambda p: p.dhc > 5),
+    Fault("TAIL", "the last row reads its neighbour's h", with_cell(cells.NeighboursState), lambda p: p.mb > 1),
+    Fault("RACE", "the last step reads a stale h", with_cell(cells.StaleAtOneStep), lambda p: p.t > 1),
+    Fault(
         "NARROW",
         "the products' operands lose bits, as in TF32",
-        cells.ShortOperands,
+        with_rules(matmul=cells.short_operands),
         lambda p: is_f32(p) or (p.dt == "f16" and p.slc >= 8),
     ),
-    cell("NARROW", "f32 feeds h back as f16", cells.ShortRecurrence, is_f32),
-    cell("NARROW", "f32 keeps 11 bits of c", cells.ShortCell, is_f32),
-    cell("NARROW", "the accumulators have 16 bits", cells.NarrowAccumulator, lambda p: is_16_bit(p) and p.slc >= 8),
+    Fault("NARROW", "f32 feeds h back as f16", with_cell(cells.ShortRecurrence), is_f32),
+    Fault("NARROW", "f32 keeps 11 bits of c", with_cell(cells.ShortCell), is_f32),
+    Fault(
+        "NARROW",
+        "the accumulators have 16 bits",
+        with_rules(matmul=cells.narrow_accumulator),
+        lambda p: is_16_bit(p) and p.slc >= 8,
+    ),
     Fault("NARROW", "f32 activations are off by 1e-4", activating(lambda _, x, y: y * (1 + 1e-4)), is_f32),
     Fault("NARROW", "tanh is a cubic ratio, off by 0.02", activating(pade), lambda p: p.dt != "bf16"),
     Fault(
         "NARROW",
         "the results are truncated, not rounded",
-        truncating(reference),
+        truncating,
         lambda p: p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512,
     ),
     Fault(
@@ -280,10 +319,10 @@ FAULTS = [
         ),
         probed=False,
     ),
-    cell(
+    Fault(
         "NAN",
         "steps past a row's length are masked by multiplying",
-        cells.MasksByMultiplying,
+        with_loop(cells.masking_by_multiplying),
         lambda p: has("lens")(p) and p.t,
         probed=False,
     ),

@@ -1,144 +1,139 @@
-"""Cells that each have one thing wrong."""
+"""Cells, loops over a sequence and rules of arithmetic that each have one thing wrong."""
 
 import numpy as np
 
-from nnbench.drivers.faults import rounded, shortened
-from nnbench.drivers.lstm.activations import Activation
-from nnbench.drivers.lstm.problem import LN_EPS
-from nnbench.ref.lstm import Cell, Step, clamp
-from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.numerics import functions
+from nnbench.numerics.rounding import rounded, shortened
+from nnbench.numerics.value import Value, where
+from nnbench.ref.cells import LstmCell
+from nnbench.ref.recurrent import Cell, Network, State, run_sequence
+from nnbench.tensors.arrays import Array
 
-Run = tuple[Array, Step]
-
-
-class OldCellAtOutputGate(Cell):
-    def update(self, sums: Array, c: Array) -> Step:
-        self.old = c
-        return super().update(sums, c)
-
-    def preactivation(self, gate: int, sums: Array, c: Array) -> Array:
-        return super().preactivation(gate, sums, self.old)
+TF32_BITS = 11
+BF16_BITS = 8
 
 
-class ClippedCell(Cell):
-    def new_cell(self, f: Array, c: Array, i: Array, z: Array) -> Array:
-        return clamp(super().new_cell(f, c, i, z), self.problem.clip)
+class OldCellAtOutputGate(LstmCell):
+    def update(self, products: Value, c: Value) -> State:
+        self.old_c = c
+        return super().update(products, c)
+
+    def preactivation(self, gate: str, sums: Value, c: Value) -> Value:
+        return super().preactivation(gate, sums, self.old_c)
 
 
-class ClippedFromAbove(Cell):
-    def clamp(self, values: Array, limit: float) -> Array:
-        return np.minimum(values, limit or np.inf)
+class ClippedCell(LstmCell):
+    def new_cell(self, f: Value, c: Value, i: Value, z: Value) -> Value:
+        return super().new_cell(f, c, i, z).clamp(self.problem.clip)
 
 
-class BiasInsideNorm(Cell):
-    def preactivation(self, gate: int, sums: Array, c: Array) -> Array:
-        bias = self.weights["b"]
-        return super().preactivation(gate, sums + bias.ravel(), c) - bias[gate]  # type: ignore[no-any-return]
+class BiasInsideNorm(LstmCell):
+    def preactivation(self, gate: str, sums: Value, c: Value) -> Value:
+        biases = np.concatenate([self.late_bias[each] for each in "ifzo"])
+        result: Value = super().preactivation(gate, sums + biases, c) - self.late_bias[gate]
+        return result
 
 
-class SampleVariance(Cell):
-    def normalise(self, u: Array) -> Array:
-        return super().normalise(u) * np.sqrt(1 - 1 / u.shape[-1])  # type: ignore[no-any-return]
-
-
-class LargeEpsilon(Cell):
-    def normalise(self, u: Array) -> Array:
-        return (u - u.mean(-1, keepdims=True)) / np.sqrt(u.var(-1, keepdims=True) + 1e-5)  # type: ignore[no-any-return]
-
-
-class Uncentred(Cell):
-    def normalise(self, u: Array) -> Array:
-        return u / np.sqrt((u * u).mean(-1, keepdims=True) + LN_EPS)  # type: ignore[no-any-return]
-
-
-class Counting(Cell):
-    steps = 0
-
-    def step(self, from_input: Array, h: Array, c: Array) -> Step:
-        self.steps += 1
-        return super().step(from_input, *self.state(h, c))
-
-    def state(self, h: Array, c: Array) -> tuple[Array, Array]:
-        return h, c
-
-
-class StaleAtOneStep(Counting):
+class StaleAtOneStep(LstmCell):
     """The last step reads h before the step before it has written it."""
 
-    def state(self, h: Array, c: Array) -> tuple[Array, Array]:
-        earlier, self.earlier = getattr(self, "earlier", h), h
-        return earlier if self.steps == self.problem.t else h, c
+    problem: Lstm
+    steps = 0
+
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        earlier_h = self.latest_h if self.steps else h
+        self.latest_h: Value = h
+        self.steps += 1
+        return super().step(from_input, (earlier_h if self.steps == self.problem.t else h, c))
 
 
-class ResetAfterSixteen(Counting):
-    def state(self, h: Array, c: Array) -> tuple[Array, Array]:
-        return h, c * (self.steps != 17)
+class ResetAfterSixteen(LstmCell):
+    steps = 0
+
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        if self.steps == 16:
+            c = c * 0
+        self.steps += 1
+        return super().step(from_input, (h, c))
 
 
-class NeighboursState(Cell):
-    def step(self, from_input: Array, h: Array, c: Array) -> Step:
-        return super().step(from_input, np.concatenate([h[:-1], h[-2:][:1]]), c)
+class NeighboursState(LstmCell):
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        return super().step(from_input, (h.move(lambda h: np.concatenate([h[:-1], h[-2:][:1]])), c))
 
 
-class FrozenLane(Cell):
-    def new_cell(self, f: Array, c: Array, i: Array, z: Array) -> Array:
-        return np.where(np.arange(c.shape[-1]) % 16 == 5, c, super().new_cell(f, c, i, z))
+class FrozenLane(LstmCell):
+    def new_cell(self, f: Value, c: Value, i: Value, z: Value) -> Value:
+        return where(np.arange(self.problem.dhc) % 16 == 5, c, super().new_cell(f, c, i, z))
 
 
-class RunsOn(Cell):
+class ShortRecurrence(LstmCell):
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        return super().step(from_input, (h.apply(rounded, "f16"), c))
+
+
+class ShortCell(LstmCell):
+    def new_cell(self, f: Value, c: Value, i: Value, z: Value) -> Value:
+        return super().new_cell(f, c, i, z).apply(shortened, TF32_BITS)
+
+
+def live_steps(x: Value, lens: Array) -> Array:
+    return (np.arange(len(x))[:, None] < lens)[..., None]
+
+
+def running_on(network: Network, cell: Cell, x: Value, state: State, lens: Array) -> tuple[Value, State]:
     """The final state is that of step T, from inputs of 0 past each row's length."""
-
-    def run(self, x: Array, h: Array, c: Array, lens: Array) -> Run:
-        live = (np.arange(len(x))[:, None] < lens)[..., None]
-        out, last = super().run(np.where(live, x, 0), h, c, np.full_like(lens, len(x)))
-        return out * live, last
+    is_live = live_steps(x, lens)
+    outputs, state = run_sequence(network, cell, where(is_live, x, 0), state, np.full_like(lens, len(x)))
+    return where(is_live, outputs, 0), state
 
 
-class CarriesForward(Cell):
-    def run(self, x: Array, h: Array, c: Array, lens: Array) -> Run:
-        out, last = super().run(x, h, c, lens)
-        return np.where((np.arange(len(x))[:, None] < lens)[..., None], out, last.h), last
+def carrying_forward(network: Network, cell: Cell, x: Value, state: State, lens: Array) -> tuple[Value, State]:
+    outputs, state = run_sequence(network, cell, x, state, lens)
+    return where(live_steps(x, lens), outputs, state[0]), state
 
 
-class MasksByMultiplying(Cell):
-    def run(self, x: Array, h: Array, c: Array, lens: Array) -> Run:
-        out, last = super().run(x, h, c, lens)
-        spoilt = 0 * x.sum((0, 2))[:, None]
-        return out + spoilt, last._replace(h=last.h + spoilt, c=last.c + spoilt)
+def masking_by_multiplying(network: Network, cell: Cell, x: Value, state: State, lens: Array) -> tuple[Value, State]:
+    outputs, state = run_sequence(network, cell, x, state, lens)
+    zero_or_nan = x.sum((0, 2))[:, None] * 0
+    return outputs + zero_or_nan, tuple(part + zero_or_nan for part in state)
 
 
-class OneStepShort(Cell):
-    def run(self, x: Array, h: Array, c: Array, lens: Array) -> Run:
-        return super().run(x, h, c, lens)[0], super().run(x, h, c, lens - 1)[1]
+def one_step_short(network: Network, cell: Cell, x: Value, state: State, lens: Array) -> tuple[Value, State]:
+    outputs, _ = run_sequence(network, cell, x, state, lens)
+    _, earlier_state = run_sequence(network, cell, x, state, np.maximum(lens - 1, 0))
+    return outputs, earlier_state
 
 
-class ShortOperands(Cell):
-    """TF32 for f32, and bf16 for f16."""
-
-    def product(self, values: Array, matrix: str) -> Array:
-        bits = 11 if self.problem.dt == "f32" else 8
-        return shortened(values, bits) @ shortened(self.weights[matrix].reshape(-1, values.shape[-1]).T, bits)
+def uncentred(problem: Lstm, x: Array, eps: float) -> Array:
+    result: Array = x / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
+    return result
 
 
-class ShortRecurrence(Cell):
-    def step(self, from_input: Array, h: Array, c: Array) -> Step:
-        return super().step(from_input, rounded(h, "f16"), c)
+def sample_variance(problem: Lstm, x: Array, eps: float) -> Array:
+    result: Array = functions.normalise(x, eps) * np.sqrt(1 - 1 / problem.dhc)
+    return result
 
 
-class ShortCell(Cell):
-    def new_cell(self, f: Array, c: Array, i: Array, z: Array) -> Array:
-        return shortened(super().new_cell(f, c, i, z), 11)
+def short_operands(problem: Lstm, x: Array, columns: Array) -> Array:
+    bits = TF32_BITS if problem.dt == "f32" else BF16_BITS
+    return shortened(x, bits) @ shortened(columns, bits)
 
 
-class NarrowAccumulator(Cell):
-    def product(self, values: Array, matrix: str) -> Array:
-        columns = self.weights[matrix].reshape(-1, values.shape[-1]).T
-        total = np.zeros((*values.shape[:-1], columns.shape[1]))
-        for column, weights in enumerate(columns):
-            total = (total + values[..., column, None] * weights).astype(DTYPES[self.problem.dt]).astype(np.float64)
-        return total
+def narrow_accumulator(problem: Lstm, x: Array, columns: Array) -> Array:
+    total = np.zeros((len(x), columns.shape[1]))
+    for column, weights in enumerate(columns):
+        total = rounded(total + x[:, column, None] * weights, problem.dt)
+    return total
 
 
-def ratio_of_exponentials(activation: Activation, x: Array, right: Array) -> Array:
-    up, down = np.exp(x.astype(np.float32)), np.exp(-x.astype(np.float32))
-    return {"tanh": (up - down) / (up + down), "sigmoid": up / (1 + up)}.get(activation.name, right)  # type: ignore[no-any-return]
+def ratio_of_exponentials(name: str, x: Array, right: Array) -> Array:
+    up = np.exp(x.astype(np.float32))
+    down = np.exp(-x.astype(np.float32))
+    wrong: dict[str, Array] = {"tanh": (up - down) / (up + down), "sigmoid": up / (1 + up)}
+    return wrong.get(name, right)

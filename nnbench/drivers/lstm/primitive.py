@@ -1,14 +1,16 @@
 """The parts of the lstm primitive."""
 
 from nnbench.drivers.lstm import bound, calls, data, faults, fuzz, variants
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.primitive import Batch, Primitive
-from nnbench.ref.lstm import lstm
+from nnbench.ref.lstm import formula
 
 PRIMITIVE = Primitive(
-    reference=lstm,
-    expected=bound.expected,
+    problem=Lstm,
+    formula=formula,
+    bound=bound.expected,
     generate=data.generate,
-    draw=fuzz.draw,
+    random_problem=fuzz.draw,
     simpler=fuzz.simpler,
     faults=faults.FAULTS,
     variants=variants.VARIANTS,

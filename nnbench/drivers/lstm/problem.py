@@ -15,6 +15,8 @@ from nnbench.tensors.types import FLOATS
 
 SIZES = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
 OPTIONAL = ("bias", "h0", "c0", "peep", "proj", "projb", "ln", "lens")
+# Each kind of weight, and the member of --with that adds it.
+WEIGHTS = {"w": None, "r": None, "b": "bias", "peep": "peep", "ln": "ln", "proj": "proj", "projb": "projb"}
 LN_EPS = 1e-8
 MAX_LAYERS = 1024  # over all links of a chain
 # The order in memory of src [T,N,C], of dst [T,N,D,P] and of the states [L,D,N,P].
@@ -42,6 +44,7 @@ class Lstm(Problem):
 
     driver: ClassVar[str] = "lstm"
     spare_arrays: ClassVar[tuple[str, ...]] = ("dst", "hn", "cn", "scratch")
+    ln_eps: ClassVar[float] = LN_EPS
 
     dt: str = option("f32", choice(*FLOATS), "The type of every tensor but lens.")
     cdt: str | None = option(None, choice(*FLOATS), "The type of c0, cn and the gates' bias, where it differs.")
@@ -89,7 +92,7 @@ class Lstm(Problem):
         return self.act[3 * direction : 3 * direction + 3] or self.act
 
     @cached_property
-    def is_tame(self) -> bool:
+    def has_bounded_state(self) -> bool:
         """Whether the state stays small whatever enters the gates."""
         fractions = all(gate.name in FRACTIONS for gate in self.act[::3])
         return fractions and self.couple != "cldnn" and all(activation.name in BOUNDED for activation in self.act)
@@ -182,6 +185,11 @@ class Lstm(Problem):
             for name, (dims, tag, type, present) in shapes.items()
             if present
         }
+
+    def weight_names(self, link: int, layer: int) -> dict[str, str]:
+        """Map each kind of weight to its tensor's name in one layer of one link."""
+        present = [kind for kind, optional in WEIGHTS.items() if optional is None or optional in self.with_]
+        return {kind: f"{link_prefix(link)}{kind}{layer}" for kind in present}
 
     def describe_tensors(self) -> dict[str, TensorSpec]:
         t, n, d, h, cdt = self.t, self.mb, self.directions, self.dhc, self.cdt or self.dt

@@ -1,131 +1,91 @@
 """Right LSTMs: f32 arithmetic in many orders, with any results kept in the problem's type."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from nnbench.drivers.faults import Compute, Variant, flushed, nudged, rounded, shortened
-from nnbench.drivers.lstm.activations import Activation
-from nnbench.drivers.lstm.problem import LN_EPS, Lstm
-from nnbench.ref.lstm import FUNCTIONS, Cell, Step, clamp, lstm
+from nnbench.drivers.faults import Compute, Variant, computed_in, reference
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.numerics import functions
+from nnbench.numerics.exact import Emulated
+from nnbench.numerics.functions import Activation
+from nnbench.numerics.rounding import nudged, rounded, shortened
 from nnbench.tensors.arrays import Array, Arrays
 
-
-def using(cell_type: type[Cell]) -> Compute:
-    return partial(lstm, cell_type=cell_type)
-
-
-class Single(Cell):
-    """Everything in f32, and h handed on in the problem's type."""
-
-    def __init__(self, problem: Lstm, weights: Arrays, layer: int, direction: int) -> None:
-        super().__init__(problem, {name: self.lift(values) for name, values in weights.items()}, layer, direction)
-
-    @staticmethod
-    def lift(values: Array) -> Array:
-        return values.astype(np.float32)
-
-    def update(self, sums: Array, c: Array) -> Step:
-        step = super().update(sums, c)
-        return step._replace(h=rounded(step.h, self.problem.dt))
+TF32_BITS = 11
+# Each hands h on in the problem's type.
+SINGLE = Emulated(rounds=("h",))
+NARROW_STATE = Emulated(rounds=("h", "c"))
+NARROW_GATES = Emulated(rounds=("h", "c", "gate"))
 
 
-class Serial(Single):
-    """One chain of fused multiply-adds, from the last column to the first."""
-
-    def product(self, values: Array, matrix: str) -> Array:
-        columns = self.weights[matrix].reshape(-1, values.shape[-1]).T.astype(np.float64)
-        total = np.zeros((*values.shape[:-1], columns.shape[1]), np.float32)
-        for column in reversed(range(len(columns))):
-            total = self.lift(total + values[..., column, None] * columns[column])
-        return total
+def serial_product(x: Array, columns: Array) -> Array:
+    """Multiply by one chain of fused multiply-adds, from the last column to the first."""
+    wide = columns.astype(np.float64)
+    total = np.zeros((len(x), wide.shape[1]), np.float32)
+    for column in reversed(range(len(wide))):
+        total = (total + x[:, column, None] * wide[column]).astype(np.float32)
+    return total
 
 
-class Split(Single):
-    """Three products of 11-bit halves, as tensor cores reach f32's accuracy."""
-
-    def product(self, values: Array, matrix: str) -> Array:
-        rows = self.weights[matrix].reshape(-1, values.shape[-1]).T
-        x, w = shortened(values, 11), shortened(rows, 11)
-        corrections = shortened(values - x, 11) @ w + x @ shortened(rows - w, 11)
-        return x @ w + np.where(np.isfinite(corrections), corrections, 0)  # type: ignore[no-any-return]
-
-
-class NarrowState(Single):
-    def new_cell(self, f: Array, c: Array, i: Array, z: Array) -> Array:
-        return rounded(super().new_cell(f, c, i, z), self.problem.cdt or self.problem.dt)
+def split_product(x: Array, w: Array) -> Array:
+    """Multiply by three products of TF32 halves, as tensor cores reach f32's accuracy."""
+    x_high = shortened(x, TF32_BITS)
+    w_high = shortened(w, TF32_BITS)
+    corrections = shortened(x - x_high, TF32_BITS) @ w_high + x_high @ shortened(w - w_high, TF32_BITS)
+    result: Array = x_high @ w_high + np.where(np.isfinite(corrections), corrections, 0)
+    return result
 
 
-class NarrowGates(NarrowState):
-    def preactivation(self, gate: int, sums: Array, c: Array) -> Array:
-        return self.keep(super().preactivation(gate, sums, c))
-
-    def activate(self, activation: Activation, values: Array, clip: float = 0) -> Array:
-        return self.keep(super().activate(activation, values, clip))
-
-    def keep(self, values: Array) -> Array:
-        return rounded(values, self.problem.dt)
+def one_pass_norm(x: Array, eps: float) -> Array:
+    mean = x.mean(-1, keepdims=True)
+    variance = np.maximum((x * x).mean(-1, keepdims=True) - mean * mean, 0)
+    result: Array = (x - mean) / np.sqrt(variance + eps)
+    return result
 
 
-class NarrowThroughout(NarrowGates):
-    """As a framework does that runs each operation on 16-bit tensors."""
-
-    def product(self, values: Array, matrix: str) -> Array:
-        return self.keep(super().product(values, matrix))
-
-    def add(self, a: Array, b: Array) -> Array:
-        return self.keep(a + b)
-
-    def multiply(self, a: Array, b: Array) -> Array:
-        return self.keep(a * b)
+def tanh_by_sigmoid(x: Array, activation: Activation, clip: float) -> Array:
+    if activation[0] != "tanh":
+        return functions.activate(x, activation, clip)
+    result: Array = 2 * functions.activate(2 * functions.clamp(x, clip), ("sigmoid", 0, 0)) - 1
+    return result
 
 
-class Flushing(NarrowGates):
-    def keep(self, values: Array) -> Array:
-        return flushed(super().keep(values), self.problem.dt)
+def with_biased_activations(ulps: int) -> Compute:
+    def activate(x: Array, activation: Activation, clip: float) -> Array:
+        return nudged(functions.activate(x, activation, clip), ulps)
+
+    return computed_in(SINGLE.replacing(activate=activate))
 
 
-class OnePass(Single):
-    """The variance as mean(u^2) - mean(u)^2, and tanh from the sigmoid."""
+def narrow_throughout(problem: Lstm, inputs: Arrays) -> Arrays:
+    """Compute as a framework does that runs each operation on 16-bit tensors."""
 
-    def normalise(self, u: Array) -> Array:
-        mean = u.mean(-1, keepdims=True)
-        variance = np.maximum((u * u).mean(-1, keepdims=True) - mean * mean, 0)
-        return (u - mean) / np.sqrt(variance + LN_EPS)  # type: ignore[no-any-return]
+    def narrow(operation: np.ufunc) -> Callable[[Array, Array], Array]:
+        return lambda a, b: rounded(operation(a, b), problem.dt)
 
-    def activate(self, activation: Activation, values: Array, clip: float = 0) -> Array:
-        if activation.name == "tanh":
-            return 2 * FUNCTIONS["sigmoid"](2 * clamp(values, clip), 0, 0) - 1  # type: ignore[no-any-return]
-        return super().activate(activation, values, clip)
+    arithmetic = NARROW_GATES.replacing(add=narrow(np.add), multiply=narrow(np.multiply), matmul=narrow(np.matmul))
+    return reference(problem, inputs, arithmetic)
 
 
-def activating(change: Callable[[Activation, Array, Array], Array], base: type[Cell] = Cell) -> Compute:
-    """`change` gets each activation, its argument and its right result."""
-
-    class Changed(base):  # type: ignore[valid-type,misc]
-        def activate(self, activation: Activation, values: Array, clip: float = 0) -> Array:
-            return change(activation, clamp(values, clip), super().activate(activation, values, clip))
-
-    return using(Changed)
+def is_16_bit(problem: Lstm) -> bool:
+    return problem.dt != "f32"
 
 
-def is_16_bit(p: Lstm) -> bool:
-    return p.dt != "f32"
-
-
-HIGH = activating(lambda _, x, y: nudged(y, 4), Single)
-LOW = activating(lambda _, x, y: nudged(y, -4), Single)
-SHADOWS = (HIGH, using(NarrowGates), using(NarrowThroughout), using(OnePass))
+HIGH = with_biased_activations(4)
+LOW = with_biased_activations(-4)
+ONE_PASS = computed_in(SINGLE.replacing(normalise=one_pass_norm, activate=tanh_by_sigmoid))
+# These run beside the reference where the network may be chaotic.
+WITNESSES = (HIGH, computed_in(NARROW_GATES), narrow_throughout, ONE_PASS)
 VARIANTS = [
-    Variant("f32, with blocked products", using(Single)),
-    Variant("a serial chain of FMAs", using(Serial)),
-    Variant("three products of split operands", using(Split)),
-    Variant("a one-pass variance, and tanh from the sigmoid", using(OnePass)),
+    Variant("f32, with blocked products", computed_in(SINGLE)),
+    Variant("a serial chain of FMAs", computed_in(SINGLE.replacing(matmul=serial_product))),
+    Variant("three products of split operands", computed_in(SINGLE.replacing(matmul=split_product))),
+    Variant("a one-pass variance, and tanh from the sigmoid", ONE_PASS),
     Variant("activations 4 ulps high", HIGH),
     Variant("activations 4 ulps low", LOW),
-    Variant("16-bit state", using(NarrowState), is_16_bit),
-    Variant("16-bit state and gates", using(NarrowGates), is_16_bit),
-    Variant("every operation rounded to 16 bits", using(NarrowThroughout), is_16_bit),
-    Variant("subnormals flushed", using(Flushing)),
+    Variant("16-bit state", computed_in(NARROW_STATE), is_16_bit),
+    Variant("16-bit state and gates", computed_in(NARROW_GATES), is_16_bit),
+    Variant("every operation rounded to 16 bits", narrow_throughout, is_16_bit),
+    Variant("subnormals flushed", computed_in(Emulated(rounds=NARROW_GATES.rounds, flushes=True))),
 ]

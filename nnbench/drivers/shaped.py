@@ -1,0 +1,61 @@
+"""Problems whose descriptor is one shape, and the grammar that they get for free."""
+
+import inspect
+from dataclasses import dataclass
+from typing import ClassVar
+
+from nnbench.drivers.base import Driver, Headers, Problem, loaded_dims, loaded_type
+from nnbench.drivers.descriptors import parse_shapes
+from nnbench.drivers.options import Values, declared_options
+from nnbench.tensors.layout import Dims, show_dims
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapedProblem(Problem):
+    """A subclass gives `driver`, its options and `describe_tensors`. Its docstring is the driver's help."""
+
+    default_shapes: ClassVar[tuple[str, ...]] = ("3x19", "8x1000")  # they run where no descriptor is given
+
+    dims: Dims
+
+    def descriptor(self) -> str:
+        return show_dims(self.dims)
+
+    def validate(self) -> None:
+        """Every problem is valid, unless a subclass says otherwise."""
+
+    @property
+    def trivial(self) -> bool:
+        return False
+
+    @property
+    def reference_bytes(self) -> int:
+        # The formula runs on whole tensors, and keeps a value and an error for each of its steps.
+        return 8 * super().reference_bytes
+
+
+def shaped_driver(problem_type: type[ShapedProblem]) -> Driver:
+    options = declared_options(problem_type)
+
+    def parse(values: Values, descriptor: str) -> Problem:
+        shapes, name = parse_shapes(descriptor)
+        if len(shapes) > 1:
+            raise ValueError("expected one shape, such as 8x1000")
+        return problem_type(**values, dims=shapes[0], name=name)
+
+    def infer(values: Values, headers: Headers) -> Problem:
+        dims = loaded_dims(headers, "src")
+        if "dt" not in values and any(option.key == "dt" for option in options):
+            values = {**values, "dt": loaded_type(headers, "src")}
+        return problem_type(**values, dims=dims)
+
+    return Driver(
+        name=problem_type.driver,
+        summary=inspect.cleandoc(problem_type.__doc__ or "").partition("\n")[0],
+        descriptor_help="AxBxC, a shape in logical order, then _nNAME if wanted",
+        examples=(f"--{problem_type.driver} {problem_type.default_shapes[-1]}",),
+        options=options,
+        parse=parse,
+        infer=infer,
+        default_shapes=lambda values: problem_type.default_shapes,
+    )

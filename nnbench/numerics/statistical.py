@@ -1,0 +1,205 @@
+"""The arithmetic that derives a bound for a recurrent network.
+
+A worst-case bound explodes along a sequence, so rounding errors are taken as independent, and add like variances.
+Here a "variance" is scaled to be the square of the bound. Errors that repeat from step to step are added in full.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnbench.numerics import functions
+from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
+from nnbench.numerics.functions import Activation
+from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.slabs import SLAB, in_slabs
+from nnbench.tensors.types import TYPES
+
+SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # as functions of the result
+SMALL_BOUND = 0.2  # within a bound r that is smaller than this, neither slope grows by more than 1 + 2r
+NORM_ROUNDINGS = 8  # of a normalisation, beside those of its sums
+# The correlation between the error of a state and that which the gates add to it in the next step.
+PEEPHOLE_FEEDBACK = 0.5
+STACKED_FEEDBACK_F32 = 0.3  # more than in 16 bits, since the bias of the activations then outweighs the roundings
+STACKED_FEEDBACK = 0.1
+# An input is steady if, in some row, a sample of what it adds to the gates moves by at most this share.
+STEADY_CHANGE = 0.1
+STEADY_SAMPLE = 16
+
+
+class Noisy(NamedTuple):
+    value: Array
+    variance: Array | float = 0.0  # NaN where a kernel may have overflowed
+
+    def full_variance(self) -> Array:
+        return self.variance if isinstance(self.variance, np.ndarray) else np.zeros(self.value.shape)
+
+
+class Statistical(Arithmetic[Noisy]):
+    """A kernel accumulates in f32, and may round every finished result to the narrowest of the problem's types."""
+
+    slab = SLAB
+
+    def __init__(self, accuracy: Accuracy, types: Sequence[str], may_overflow: bool) -> None:
+        """`types` starts with that of the values which pass between layers."""
+        self.accuracy = accuracy
+        self.unit = max(TYPES[type].unit for type in types)
+        self.tiny = max(TYPES[type].tiny for type in types)
+        self.rounding = ROUNDING_VARIANCE * self.unit**2
+        self.flushing = 2 * self.tiny**2
+        self.overflow_at = min(TYPES[type].greatest for type in types) / 2 if may_overflow else None
+        self.stacked_feedback = STACKED_FEEDBACK_F32 if types[0] == "f32" else STACKED_FEEDBACK
+
+    def load(self, values: Array, type: str) -> Array:
+        return values
+
+    def constant(self, values: Array | float) -> Array:
+        return np.asarray(values, np.float64)
+
+    def operand(self, held: Array | Noisy) -> Noisy:
+        return held if isinstance(held, Noisy) else Noisy(held.astype(np.float64, copy=False))
+
+    def values(self, held: Array | Noisy) -> Array:
+        return held.value if isinstance(held, Noisy) else held
+
+    def move(self, function: Callable[..., Array], *held: Array | Noisy) -> Array | Noisy:
+        if len(held) == 1 and not isinstance(held[0], Noisy):
+            return function(held[0])
+        parts = [self.operand(x) for x in held]
+        return Noisy(function(*[x.value for x in parts]), function(*[x.full_variance() for x in parts]))
+
+    def index(self, held: Array | Noisy, index: Any) -> Any:
+        return Noisy(held.value[index], held.full_variance()[index]) if isinstance(held, Noisy) else held[index]
+
+    def rounded(self, value: Array, inherited: Array | float) -> Noisy:
+        """Add the rounding of a result to the variance that it inherits."""
+        variance = value * value
+        variance *= self.rounding
+        variance += self.flushing
+        variance += inherited
+        if self.overflow_at:
+            variance[np.abs(value) + np.sqrt(variance) > self.overflow_at] = np.nan
+        return Noisy(value, variance)
+
+    def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
+        # Every result has had its rounding.
+        return x
+
+    def add(self, a: Noisy, b: Noisy) -> Noisy:
+        return self.rounded(a.value + b.value, a.variance + b.variance)
+
+    def subtract(self, a: Noisy, b: Noisy) -> Noisy:
+        return self.rounded(a.value - b.value, a.variance + b.variance)
+
+    def multiply(self, a: Noisy, b: Noisy) -> Noisy:
+        inherited = (np.square(a.value) + a.variance) * b.variance + np.square(b.value) * a.variance
+        return self.rounded(a.value * b.value, inherited)
+
+    def clamp(self, x: Noisy, limit: float) -> Noisy:
+        is_surely_cut = np.abs(x.value) - np.sqrt(x.variance) > limit
+        return self.rounded(functions.clamp(x.value, limit), np.where(is_surely_cut, 0, x.variance))
+
+    def activate(self, x: Noisy, activation: Activation, clip: float) -> Noisy:
+        name, alpha, beta = activation
+        variance = x.full_variance()
+        bound = np.sqrt(variance)
+        if name in SLOPES and not clip and np.count_nonzero(bound < SMALL_BOUND) == bound.size:
+            value = functions.activate(x.value, activation)
+            error = SLOPES[name](value) * (bound + 2 * variance)
+            return self.rounded(value, error * error + self.accuracy.activation_error**2)
+        # An infinite input saturates the function for certain.
+        bound[np.isinf(x.value)] = 0
+        # Unlike a slope, the secant over the whole bound holds at kinks and jumps.
+        points = functions.clamp(np.array([x.value, x.value - bound, x.value + bound]), clip)
+        value, low, high = functions.activate(points, activation)
+        error = np.maximum(np.abs(high - value), np.abs(value - low))
+        if name == "thresholdedrelu":
+            # A jump is no noise. It comes whole, and must not be averaged away.
+            error *= np.where((points[1] <= alpha) & (points[2] > alpha), SIGMAS / 2, 1)
+        own_error = self.accuracy.activation_error * np.maximum(np.abs(value), max(1, abs(alpha), abs(beta)))
+        return self.rounded(value, error * error + own_error * own_error)
+
+    def normalise(self, x: Noisy, eps: float) -> Noisy:
+        value = functions.normalise(x.value, eps)
+        width = value.shape[-1]
+        if width == 1:
+            # The result is 0 whatever the error, unless that is an overflow.
+            return self.rounded(value, 0 * x.variance)
+        square = value * value
+        spread = x.value.var(-1, keepdims=True) + eps
+        through_statistics = (x.variance * (1 + square)).mean(-1, keepdims=True) * (1 + square) / width
+        # The variance may be taken as mean(x^2) - mean(x)^2, from serial sums.
+        cancellation = 1 + x.value.mean(-1, keepdims=True) ** 2 / spread
+        roundings = ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
+        from_sums = roundings * (cancellation + square * cancellation**2)
+        return self.rounded(value, (x.variance + through_statistics) / spread + from_sums)
+
+    def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
+        known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy)
+        per_result = known.accumulation + self.rounding
+        least = known.from_bias + self.flushing
+
+        def multiply(x: Noisy) -> Noisy:
+            value = x.value @ known.matrix.T
+            variance = np.empty_like(value)
+
+            def work(rows: slice) -> None:
+                own = np.square(value[rows], out=variance[rows])
+                own *= per_result
+                own += least
+                inherited = x.variance[rows] if isinstance(x.variance, np.ndarray) else x.variance
+                own += known.variance(x.value[rows], inherited)
+
+            in_slabs(work, *value.shape)
+            return Noisy(value, variance)
+
+        return multiply
+
+    def state_rule(self, recurrence: Recurrence) -> StateRule[Noisy]:
+        return DriftingState(self, recurrence)
+
+
+class DriftingState(StateRule[Noisy]):
+    """The errors of a state are not independent from step to step, in two ways.
+
+    Feedback: its error comes back through the gates, correlated with itself.
+    Drift: where the state hardly moves, each step makes the same rounding errors, which add up linearly.
+    """
+
+    arithmetic: Statistical
+
+    def __init__(self, arithmetic: Statistical, recurrence: Recurrence) -> None:
+        super().__init__(arithmetic)
+        self.gates_coupled = recurrence.gates_coupled
+        self.least_feedback = max(
+            1 / recurrence.width,
+            PEEPHOLE_FEEDBACK if recurrence.gates_read_state else 0,
+            arithmetic.stacked_feedback if recurrence.is_stacked else 0,
+        )
+        self.feedback = self.least_feedback
+        self.last_sample: Array | None = None
+
+    def begin_step(self, from_input: Noisy) -> None:
+        sample = from_input.value[:, :STEADY_SAMPLE]
+        if self.last_sample is not None:
+            # Under a steady input, each step's errors repeat those of the step before.
+            is_steady = np.abs(sample - self.last_sample).sum(1) <= STEADY_CHANGE * np.abs(sample).sum(1)
+            self.feedback = 1 if is_steady.any() else self.least_feedback
+        self.last_sample = sample
+
+    def update(self, keep: Noisy, state: Noisy, admit: Noisy, candidate: Noisy) -> Noisy:
+        value, fresh = super().update(keep, Noisy(state.value), admit, candidate)
+        if self.gates_coupled:
+            # The two gates err together.
+            fresh = 2 * fresh
+        kept = (np.square(keep.value) + keep.variance) * state.variance
+        noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
+        bias = self.arithmetic.accuracy.activation_bias
+        drift = (self.arithmetic.unit + bias) * np.abs(keep.value * state.value)
+        drift += (self.arithmetic.tiny + bias) * np.abs(candidate.value)
+        # The candidate has its own activation's bias, and that which came to it through the last output.
+        drift += 2 * bias * np.abs(admit.value)
+        return Noisy(value, np.square(noise + drift))
