@@ -1,7 +1,11 @@
-// What every kernel sees. The host defines PTX (the compute capability, or 0), ON_CPU and ON_NVIDIA.
+// Vector types, conversions, loads and stores, which every kernel sees. The host defines three facts before them:
 //
-// A `type` is one of f32 f16 bf16 s32 s8 u8, and `n` one of 1 2 4 8 16. Either may come from a define.
-// f16 and bf16 are only stored; arithmetic is in float.
+//   PTX        the compute capability whose inline assembly may be used (80 or 90), or else 0
+//   ON_NVIDIA  NVIDIA's driver compiles this, so the accuracy of its built-in functions is known, whatever PTX is
+//   ON_CPU     the device is a CPU
+//
+// Below, a `type` is one of f32, f16, bf16, s32, s8 and u8, and `n` is a vector's width: 1, 2, 4, 8 or 16. Either may
+// come from a define. f16 and bf16 are only stored, as ushort. Arithmetic is in float.
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
@@ -17,7 +21,7 @@
 #define CPU_BUILTINS 0
 #endif
 
-// Vectors of one element, so that a width can be a knob.
+// OpenCL has no vectors of one element. With these, a width can be a knob.
 #define float1 float
 #define int1 int
 #define uint1 uint
@@ -33,6 +37,7 @@
 #define VSTORE_(n) vstore##n
 #define AS(scalar, n, v) PASTE(as_, VECTOR(scalar, n))(v)
 #define SATURATE(scalar, n, v) PASTE(PASTE(convert_, VECTOR(scalar, n)), _sat)(v)
+// VLOAD and VSTORE move n elements at any element's address. CONVERT casts each lane as C would.
 #if CPU_BUILTINS  // PoCL's library would move and convert the lanes one by one
 #define SCALAR_OR_VECTOR(n, name) PASTE(name, PASTE(lanes_, n))
 #define lanes_1 _scalar
@@ -42,10 +47,19 @@
 #define lanes_16 _vector
 #define VLOAD(n, p) SCALAR_OR_VECTOR(n, fetch)(n, p)
 #define fetch_scalar(n, p) (*(p))
-#define fetch_vector(n, p) ({ __typeof__(VLOAD_(n)(0, p)) v_; __builtin_memcpy(&v_, p, sizeof(v_)); v_; })
+#define fetch_vector(n, p) \
+    ({ \
+        __typeof__(VLOAD_(n)(0, p)) v_; \
+        __builtin_memcpy(&v_, p, sizeof(v_)); \
+        v_; \
+    })
 #define VSTORE(n, v, p) SCALAR_OR_VECTOR(n, put)(n, v, p)
 #define put_scalar(n, v, p) (*(p) = (v))
-#define put_vector(n, v, p) ({ __typeof__(VLOAD_(n)(0, p)) w_ = (v); __builtin_memcpy(p, &w_, sizeof(w_)); })
+#define put_vector(n, v, p) \
+    ({ \
+        __typeof__(VLOAD_(n)(0, p)) w_ = (v); \
+        __builtin_memcpy(p, &w_, sizeof(w_)); \
+    })
 #define CONVERT(scalar, n, v) SCALAR_OR_VECTOR(n, cast)(v, VECTOR(scalar, n))
 #define cast_scalar(v, type) ((type)(v))
 #define cast_vector __builtin_convertvector
@@ -71,6 +85,7 @@
 #define size_s8 1
 #define size_u8 1
 
+// widen_half<n>, narrow_half<n> and narrow_bfloat<n> convert between floats and the bits of 16-bit floats.
 #if PTX >= 80
 INLINE float widen_half1(ushort v) {
     float wide;
@@ -87,6 +102,7 @@ INLINE float widen_half1(ushort v) {
     INLINE ushort name##1(float v) { return name##2((float2)(v, 0.0f)).x; }
 NARROW_PAIRS(narrow_half, "f16")
 NARROW_PAIRS(narrow_bfloat, "bf16")
+// A wide vector is converted as its two halves.
 #define BY_HALVES(name, to, from, n, half_n) \
     INLINE to##n name##n(from##n v) { return (to##n)(name##half_n(v.lo), name##half_n(v.hi)); }
 #define SHORT_FLOATS(n, half_n) \
@@ -94,54 +110,76 @@ NARROW_PAIRS(narrow_bfloat, "bf16")
     BY_HALVES(narrow_half, ushort, float, n, half_n) \
     BY_HALVES(narrow_bfloat, ushort, float, n, half_n)
 BY_HALVES(widen_half, float, ushort, 2, 1)
-SHORT_FLOATS(4, 2) SHORT_FLOATS(8, 4) SHORT_FLOATS(16, 8)
+SHORT_FLOATS(4, 2)
+SHORT_FLOATS(8, 4)
+SHORT_FLOATS(16, 8)
 #else
 // PoCL's own conversions are four times slower, and go wrong on private memory in a group.
 #if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
 INLINE float8 widen_half8(ushort8 v) { return __builtin_ia32_vcvtph2ps256(as_short8(v)); }
 INLINE ushort8 narrow_half8(float8 v) { return as_ushort8(__builtin_ia32_vcvtps2ph256(v, 0)); }
-#define HALVES(name, to, from) \
+#define F16C_WIDTHS(name, to, from) \
     INLINE to##16 name##16(from##16 v) { return (to##16)(name##8(v.lo), name##8(v.hi)); } \
     INLINE to##4 name##4(from##4 v) { return name##8((from##8)(v, v)).lo; } \
     INLINE to##2 name##2(from##2 v) { return name##4((from##4)(v, v)).lo; } \
     INLINE to name##1(from v) { return name##8((from##8)v).s0; }
-HALVES(widen_half, float, ushort) HALVES(narrow_half, ushort, float)
+F16C_WIDTHS(widen_half, float, ushort)
+F16C_WIDTHS(narrow_half, ushort, float)
 #else
-#define HALVES(n, suffix) \
+#define F16_CONVERSIONS(n, suffix) \
     INLINE float##n widen_half##n(ushort##n v) { return vload_half##suffix(0, (const private half *)&v); } \
     INLINE ushort##n narrow_half##n(float##n v) { \
         ushort##n bits; \
         vstore_half##suffix##_rte(v, 0, (private half *)&bits); \
         return bits; \
     }
-HALVES(1, ) HALVES(2, 2) HALVES(4, 4) HALVES(8, 8) HALVES(16, 16)
+F16_CONVERSIONS(1, )
+F16_CONVERSIONS(2, 2)
+F16_CONVERSIONS(4, 4)
+F16_CONVERSIONS(8, 8)
+F16_CONVERSIONS(16, 16)
 #endif
-#define BFLOATS(n) \
+// Adding just under half a unit of bf16, and its last bit, rounds to nearest even. NaN must not carry into infinity.
+#define BF16_CONVERSION(n) \
     INLINE ushort##n narrow_bfloat##n(float##n v) { \
         uint##n bits = AS(uint, n, v); \
         return CONVERT(ushort, n, (v != v ? ~0u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16); \
     }
-BFLOATS(1) BFLOATS(2) BFLOATS(4) BFLOATS(8) BFLOATS(16)
+BF16_CONVERSION(1)
+BF16_CONVERSION(2)
+BF16_CONVERSION(4)
+BF16_CONVERSION(8)
+BF16_CONVERSION(16)
 #endif
 
-// The nearest whole number from least to greatest, ties to even; 0 for NaN.
+// round_within<n> gives the nearest whole number from least to greatest. Ties go to even, and NaN gives 0.
 #if ON_NVIDIA
 #define ROUND_WITHIN(n) \
     INLINE int##n round_within##n(float##n v, int least, int greatest) { \
         return clamp(PASTE(PASTE(convert_, int##n), _sat_rte)(v), least, greatest); \
     }
 #else
-// Adding 2^23 rounds, in a few vector instructions; convert_int_sat_rte may be a scalar loop.
+// Adding and subtracting 2^23 rounds in a few vector instructions, whereas convert_int_sat_rte may be a scalar loop.
+#define LARGEST_FLOAT_IN_INT 0x1.fffffep30f
+#define FLOATS_ARE_WHOLE_FROM 0x1p23f
+#define FLOAT_SIGN_BIT 0x80000000u
 #define ROUND_WITHIN(n) \
     INLINE int##n round_within##n(float##n v, int least, int greatest) { \
-        float##n low = (float)least, high = min((float)greatest, 0x1.fffffep30f); \
-        float##n held = v > high ? high : v >= low ? v : v < low ? low : 0.0f; \
-        float##n shift = AS(float, n, AS(uint, n, held) & 0x80000000u | as_uint(0x1p23f)); \
-        int##n whole = CONVERT(int, n, greatest < 256 || fabs(held) < 0x1p23f ? held + shift - shift : held); \
+        float##n low = (float)least; \
+        float##n high = min((float)greatest, LARGEST_FLOAT_IN_INT); \
+        float##n clamped = v > high ? high : v >= low ? v : v < low ? low : 0.0f; \
+        float##n shift = AS(float, n, AS(uint, n, clamped) & FLOAT_SIGN_BIT | as_uint(FLOATS_ARE_WHOLE_FROM)); \
+        float##n rounded = \
+            greatest <= UCHAR_MAX || fabs(clamped) < FLOATS_ARE_WHOLE_FROM ? clamped + shift - shift : clamped; \
+        int##n whole = CONVERT(int, n, rounded); \
         return v > high ? greatest : whole; \
     }
 #endif
-ROUND_WITHIN(1) ROUND_WITHIN(2) ROUND_WITHIN(4) ROUND_WITHIN(8) ROUND_WITHIN(16)
+ROUND_WITHIN(1)
+ROUND_WITHIN(2)
+ROUND_WITHIN(4)
+ROUND_WITHIN(8)
+ROUND_WITHIN(16)
 
 // WIDEN makes floats of stored values. NARROW rounds floats to nearest even; integers saturate.
 #define WIDEN(type, n, v) PASTE(widen_, type)(n, v)
@@ -159,16 +197,16 @@ ROUND_WITHIN(1) ROUND_WITHIN(2) ROUND_WITHIN(4) ROUND_WITHIN(8) ROUND_WITHIN(16)
 #define narrow_s8(n, v) CONVERT(char, n, PASTE(round_within, n)(v, -128, 127))
 #define narrow_u8(n, v) CONVERT(uchar, n, PASTE(round_within, n)(v, 0, 255))
 
-// n floats from or to any element's address, in any address space.
+// These load and store n floats at any element's address, in any address space.
 #define LOAD(type, n, p) WIDEN(type, n, VLOAD(n, p))
 #define STORE(type, n, v, p) VSTORE(n, NARROW(type, n, v), p)
-// The same for a global address that is a multiple of n elements. A GPU makes one access of it.
+// These need a global address that is a multiple of n elements, and a GPU then makes a single access.
 #define ALIGNED(type, n, p) (*(global VECTOR(STORED(type), n) *)(p))
 #define LOAD_ALIGNED(type, n, p) WIDEN(type, n, ALIGNED(type, n, p))
 #define STORE_ALIGNED(type, n, v, p) (ALIGNED(type, n, p) = NARROW(type, n, v))
 
 #if PTX
-// The value of the work-item whose lane in the warp differs by these bits. All 32 must call it.
+// Returns the value of the work-item whose number in the warp differs by these bits. All 32 items must call it.
 INLINE uint shuffle_xor(uint v, int bits) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(v) : "r"(bits));
     return v;

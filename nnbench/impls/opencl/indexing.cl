@@ -1,5 +1,11 @@
-// Addresses and bounded loads. Needs WIDE (64-bit indices), GROUP (work-items in a group),
-// and SRC and WIDTH (the type and the length of the vectors that are loaded).
+// Index arithmetic, and the loads and stores that LRN, concat and contract share. The host defines:
+//
+//   WIDE        indices have 64 bits
+//   GROUP       the number of work-items in a group
+//   SRC, WIDTH  the type and the width of the vectors that are loaded
+//
+// Each kernel has two forms. In the group form, which suits a GPU, neighbouring items touch neighbouring memory.
+// With GROUP at 1 it takes the serial form, which suits a CPU: long loops over vectors, and no barriers.
 
 #if WIDE
 #define INDEX long
@@ -8,24 +14,26 @@
 #endif
 typedef INDEX Index;
 typedef PASTE(u, INDEX) Offset;  // unsigned sums stay in 32 bits until they are added to a pointer
-typedef struct { Index by, magic, shift; } Divisor;
+typedef struct { Index value, multiplier, shift; } Divisor;  // see indexing.py
 typedef STORED(SRC) Src;
 typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 
-// With groups of one item, a kernel takes its serial form: long loops over vectors, which suit a CPU.
 #define SERIAL (GROUP == 1)
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
-// A serial kernel only calls such a function. PoCL would compile a kernel's own body three times.
+// A serial kernel does its work in a BODY function, since PoCL would compile the kernel's own code three times.
 #if SERIAL
 #define BODY static __attribute__((noinline)) void
 #else
 #define BODY INLINE void
 #endif
-#define ITEM ((Index)get_group_id(0) * GROUP + (Index)get_local_id(0))
-#define LEAST(a, b) ((a) < (b) ? (a) : (b))
-#define MOST(a, b) ((a) > (b) ? (a) : (b))
+#define GLOBAL_ID ((Index)get_group_id(0) * GROUP + (Index)get_local_id(0))
+#define NO_UNROLL _Pragma("unroll 1")
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+#define WARP 32  // neighbouring items, whose accesses a GPU coalesces
+#define WIDEST_ACCESS 16  // bytes that one item of a GPU moves at once
 
-// The numbers of a vector's lanes, and a way to reach the lanes by number.
+// LANE_NUMBERS is the vector (0, 1, ...). A LANES union reaches a vector's lanes by their numbers.
 #define LANE_NUMBERS(n) PASTE(lane_numbers_, n)
 #define lane_numbers_1 0
 #define lane_numbers_2 (int2)(0, 1)
@@ -34,59 +42,50 @@ typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 #define lane_numbers_16 (int16)(lane_numbers_8, lane_numbers_8 + 8)
 #define LANES(scalar, n) union { VECTOR(scalar, n) all; scalar lane[n]; }
 
-// Takes the lowest digit off `*number`.
-INLINE Index take_digit(Index *number, Divisor base) {
+// Leaves the quotient in `*number`, and returns the remainder.
+INLINE Index div_mod(Index *number, Divisor divisor) {
 #if WIDE
-    Index rest = *number / base.by;
+    Index quotient = *number / divisor.value;
 #elif ON_CPU  // where mul_hi is a call
-    Index rest = ((ulong)*number * (uint)base.magic >> 32) + *number >> base.shift;
+    Index quotient = ((ulong)*number * (uint)divisor.multiplier >> 32) + *number >> divisor.shift;
 #else
-    Index rest = (mul_hi((uint)*number, (uint)base.magic) + (uint)*number) >> base.shift;
+    Index quotient = (mul_hi((uint)*number, (uint)divisor.multiplier) + (uint)*number) >> divisor.shift;
 #endif
-    Index digit = *number - rest * base.by;
-    *number = rest;
-    return digit;
+    Index remainder = *number - quotient * divisor.value;
+    *number = quotient;
+    return remainder;
 }
 
-INLINE bool is_within(Index at, Index size) { return (Offset)at < (Offset)size; }
-
-INLINE SrcVector gather(const global Src *p, Index stride) {
-    LANES(STORED(SRC), WIDTH) v;
-    UNROLL for (int j = 0; j < WIDTH; j++) v.lane[j] = p[j * stride];
-    return v.all;
-}
+// Tests 0 <= index < size with one comparison.
+INLINE bool is_within(Index index, Index size) { return (Offset)index < (Offset)size; }
 
 // A CPU's own prefetcher follows only a few streams.
-INLINE void prefetch_line(const global void *p) {
+INLINE void prefetch_cache_line(const global void *p) {
 #if CPU_BUILTINS
     __builtin_prefetch((const void *)(size_t)p);
 #endif
 }
 
-// For the few vectors that hang over an end of a tensor: lanes outside it are 0.
-INLINE SrcVector gather_at_edge(const global Src *src, Index at, Index stride, Index size) {
+INLINE SrcVector gather(const global Src *p, Index stride) {
     LANES(STORED(SRC), WIDTH) v;
-    _Pragma("unroll 1") for (int j = 0; j < WIDTH; j++, at += stride) v.lane[j] = is_within(at, size) ? src[at] : 0;
+    UNROLL for (int j = 0; j < WIDTH; j++)
+        v.lane[j] = p[j * stride];
     return v.all;
 }
 
-// A group's items move vectors at aligned addresses only; the serial form, at any.
-#if SERIAL
-#define VECTOR_AT(p) VLOAD(WIDTH, p)
-#define PUT_VECTOR(type, n, v, p) VSTORE(n, v, p)
-#else
-#define VECTOR_AT(p) aligned_vector(p)
-#define PUT_VECTOR(type, n, v, p) \
-    do { \
-        union { VECTOR(STORED(type), n) all; uint4 words; } put = {v}; \
-        if (!ON_CPU && n > 4 && SIZE(type) * n == 16) put_words(put.words, p); \
-        else ALIGNED(type, n, p) = put.all; \
-    } while (0)
-#endif
+// This serves the few vectors that hang over an end of a tensor of `size` elements. Lanes outside it are 0.
+INLINE SrcVector gather_masked(const global Src *src, Index at, Index stride, Index size) {
+    LANES(STORED(SRC), WIDTH) v;
+    NO_UNROLL for (int j = 0; j < WIDTH; j++, at += stride)
+        v.lane[j] = is_within(at, size) ? src[at] : 0;
+    return v.all;
+}
 
-// NVIDIA's compiler would cut 16 bytes of short elements into several accesses.
-INLINE SrcVector aligned_vector(const global Src *p) {
-#if PTX && WIDTH > 4 && SIZE(SRC) * WIDTH == 16
+// NVIDIA's compiler would split a wide access to short elements into several, so it is made one of 32-bit words.
+#define IS_WIDE_AND_SHORT(type, n) (n > 4 && SIZE(type) * n == WIDEST_ACCESS)
+
+INLINE SrcVector load_aligned(const global Src *p) {
+#if PTX && IS_WIDE_AND_SHORT(SRC, WIDTH)
     uint a, b, c, d;
     asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
     return AS(STORED(SRC), WIDTH, (uint4)(a, b, c, d));
@@ -94,7 +93,7 @@ INLINE SrcVector aligned_vector(const global Src *p) {
     uint a, b;
     asm volatile("ld.global.nc.v2.u32 {%0,%1}, [%2];" : "=r"(a), "=r"(b) : "l"(p));
     return AS(STORED(SRC), WIDTH, (uint2)(a, b));
-#elif !ON_CPU && WIDTH > 4 && SIZE(SRC) * WIDTH == 16  // a mere cast would be folded into the load, and shifts are not
+#elif !ON_CPU && IS_WIDE_AND_SHORT(SRC, WIDTH)  // a compiler would fold a mere cast into the load, but not a shift
     uint4 words = *(const global uint4 *)p;
     ushort8 halves;
     halves.even = convert_ushort4(words);
@@ -105,7 +104,7 @@ INLINE SrcVector aligned_vector(const global Src *p) {
 #endif
 }
 
-INLINE void put_words(uint4 v, global void *p) {
+INLINE void store_words(uint4 v, global void *p) {
 #if PTX
     asm volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
 #else
@@ -114,17 +113,34 @@ INLINE void put_words(uint4 v, global void *p) {
 #endif
 }
 
-INLINE SrcVector vector_near_edge(const global Src *src, Index at, Index size) {
-    return at >= 0 && at + WIDTH <= size ? VECTOR_AT(src + at) : gather_at_edge(src, at, 1, size);
+// These move stored elements without converting them. The group form needs aligned addresses; the serial form does not.
+#if SERIAL
+#define LOAD_VECTOR(p) VLOAD(WIDTH, p)
+#define STORE_VECTOR(type, n, v, p) VSTORE(n, v, p)
+#else
+#define LOAD_VECTOR(p) load_aligned(p)
+#define STORE_VECTOR(type, n, v, p) \
+    do { \
+        union { VECTOR(STORED(type), n) all; uint4 words; } bits = {v}; \
+        if (!ON_CPU && IS_WIDE_AND_SHORT(type, n)) \
+            store_words(bits.words, p); \
+        else \
+            ALIGNED(type, n, p) = bits.all; \
+    } while (0)
+#endif
+
+INLINE SrcVector load_masked(const global Src *src, Index at, Index size) {
+    return at >= 0 && at + WIDTH <= size ? LOAD_VECTOR(src + at) : gather_masked(src, at, 1, size);
 }
 
 // Stores the first `count` of n lanes.
-#define PUT_LANES(type, n, v, p, count) \
+#define STORE_LANES(type, n, v, p, count) \
     do { \
         if ((count) >= n) { \
-            PUT_VECTOR(type, n, v, p); \
+            STORE_VECTOR(type, n, v, p); \
         } else { \
             LANES(STORED(type), n) partial = {v}; \
-            _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++)(p)[lane] = partial.lane[lane]; \
+            NO_UNROLL for (int lane = 0; lane < (count); lane++) \
+                (p)[lane] = partial.lane[lane]; \
         } \
     } while (0)

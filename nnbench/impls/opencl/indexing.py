@@ -8,35 +8,38 @@ import numpy as np
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, Term
 
-WARP = 32  # neighbouring items, whose accesses a GPU makes as one
-WIDE_FROM = 1 << 30  # elements; kernels compute addresses somewhat beyond a tensor's end
+WARP = 32  # neighbouring items, whose accesses a GPU coalesces
+WIDEST_ACCESS = 16  # bytes that one item of a GPU moves at once
+SERIAL = 1  # the value of the knob GROUP that selects a kernel's serial form
+WIDE_FROM = 1 << 30  # elements; it is below 2^31 since kernels compute addresses somewhat beyond a tensor's end
 
 
-def power_of_two_from(count: int) -> int:
-    """The least that is not below `count`."""
+def next_power_of_two(count: int) -> int:
+    """Returns the least power of two that is not below `count`."""
     return 1 << max(0, count - 1).bit_length()
 
 
-def real_terms(layout: Layout) -> list[Term]:
+def nontrivial_terms(layout: Layout) -> list[Term]:
     return [term for term in layout.terms if term.extent != 1]
 
 
 class Divisor(NamedTuple):
-    """Division by `by` as a multiplication and a shift (Granlund and Montgomery), for dividends below 2^31."""
+    """Division by `value` as a multiplication and a shift (Granlund and Montgomery), for dividends below 2^31."""
 
-    by: int
-    magic: int
+    value: int
+    multiplier: int
     shift: int
 
 
-def divisor(by: int) -> Divisor:
-    by = max(1, by)
-    shift = (by - 1).bit_length()
-    return Divisor(by, ((1 << shift) - by << 32) // by + 1, shift)
+def divisor(value: int) -> Divisor:
+    value = max(1, value)
+    shift = (value - 1).bit_length()
+    excess = (1 << shift) - value
+    return Divisor(value, (excess << 32) // value + 1, shift)
 
 
 class Indexing:
-    """Chooses the type of `Index`: 32 bits, which are much faster on a GPU, wherever they do."""
+    """Chooses the type of `Index`. It has 32 bits wherever they are enough, since those are much faster on a GPU."""
 
     def __init__(self, *sizes: int) -> None:
         wide = max(sizes) >= WIDE_FROM
@@ -44,8 +47,11 @@ class Indexing:
         self.defines = {"WIDE": wide}
 
     def struct(self, *fields: int | Iterable[int]) -> Array:
-        """An argument for a struct whose fields are each an Index or a Divisor."""
-        return self.table([n for field in fields for n in (field if isinstance(field, Iterable) else (field,))])
+        """Packs a kernel's struct argument. Each field is an Index, or a struct of them such as a Divisor."""
+        numbers: list[int] = []
+        for field in fields:
+            numbers.extend(field if isinstance(field, Iterable) else [field])
+        return self.table(numbers)
 
     def table(self, values: object) -> Array:
         return np.asarray(values, np.int64).astype(self.dtype, order="C")

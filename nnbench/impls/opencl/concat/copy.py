@@ -1,4 +1,4 @@
-"""What both concat kernels are asked to do."""
+"""What both concat kernels work on."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -10,59 +10,70 @@ import pyopencl as cl
 from nnbench.impls.opencl.indexing import Indexing
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
+from nnbench.tensors.loops import axis_terms
 from nnbench.tensors.types import TYPES
 
-BITS_AS = {4: "s32", 2: "bf16", 1: "u8"}  # a plain copy is compiled once for each size
+TYPE_OF_SIZE = {4: "s32", 2: "bf16", 1: "u8"}  # a copy of bits is compiled only once for each size
 
 
-class Part(NamedTuple):
+class Source(NamedTuple):
     layout: Layout
     start: int = 0  # its first element in the buffer
     scale: float = 1.0
 
 
 class Copy(NamedTuple):
-    """The parts, none of them empty, go one after another along `axis`."""
+    """The sources all lie in the buffer `src`, and none is empty. They follow one another along `axis` of dst."""
 
     src: cl.Buffer
     sdt: str
-    parts: list[Part]
+    sources: list[Source]
     dst: cl.Buffer
     ddt: str
-    layout: Layout
+    layout: Layout  # of dst
     axis: int = 0
 
     @property
     def positions(self) -> list[int]:
-        """Where each part begins on the axis."""
-        return [0, *accumulate(part.layout.dims[self.axis] for part in self.parts[:-1])]
+        """The index on the axis at which each source begins."""
+        return [0, *accumulate(source.layout.dims[self.axis] for source in self.sources[:-1])]
 
-    def by_part(self) -> list["Copy"]:
-        """A copy for each part, or none where dst has blocks along the axis."""
-        layout, copies = self.layout, []
-        joined, *blocks = (term for term in layout.terms if term.axis == self.axis)
-        for part, position in zip(self.parts, self.positions, strict=True):
-            own = joined._replace(extent=part.layout.dims[self.axis])
-            terms = tuple(own if term is joined else term for term in layout.terms)
-            window = replace(layout, dims=part.layout.dims, terms=terms, offset=layout.offset + position * own.stride)
-            copies.append(self._replace(parts=[part], layout=window))
-        return [] if blocks else copies
+    def split_by_source(self) -> list["Copy"]:
+        """Returns a copy for each source, into its own slice of dst, or none if dst has blocks along the axis."""
+        joined, *blocks = axis_terms(self.layout, self.axis)
+        if blocks:
+            return []
+        copies = []
+        for source, position in zip(self.sources, self.positions, strict=True):
+            own = joined._replace(extent=source.layout.dims[self.axis])
+            terms = tuple(own if term is joined else term for term in self.layout.terms)
+            offset = self.layout.offset + position * own.stride
+            dst_slice = replace(self.layout, dims=source.layout.dims, terms=terms, offset=offset)
+            copies.append(self._replace(sources=[source], layout=dst_slice))
+        return copies
 
     @property
     def scales(self) -> Array:
-        return np.array([part.scale for part in self.parts], np.float32)
+        return np.array([source.scale for source in self.sources], np.float32)
 
     @property
     def indexing(self) -> Indexing:
-        return Indexing(self.layout.size, self.parts[-1].start + self.parts[-1].layout.size)
+        last = self.sources[-1]
+        return Indexing(self.layout.size, last.start + last.layout.size)
 
     @property
     def element_size(self) -> int:
+        """The bytes of the larger of the two types."""
         return max(TYPES[self.sdt].size, TYPES[self.ddt].size)
 
     @property
     def defines(self) -> dict[str, object]:
-        plain = self.sdt == self.ddt and all(part.scale == 1 for part in self.parts)
-        sdt, ddt = (BITS_AS[self.element_size],) * 2 if plain else (self.sdt, self.ddt)
-        types = {"SRC": sdt, "DST": ddt, "PLAIN": plain, "BOTH_S32": self.sdt == self.ddt == "s32"}
-        return types | self.indexing.defines
+        """The defines of convert.cl."""
+        copies_bits = self.sdt == self.ddt and all(source.scale == 1 for source in self.sources)
+        return {
+            "SRC": TYPE_OF_SIZE[self.element_size] if copies_bits else self.sdt,
+            "DST": TYPE_OF_SIZE[self.element_size] if copies_bits else self.ddt,
+            "BIT_COPY": copies_bits,
+            "BOTH_S32": self.sdt == self.ddt == "s32",
+            **self.indexing.defines,
+        }

@@ -1,7 +1,12 @@
-# GROUP 1 selects a kernel's serial form. `elements` are those of dst, and `size` is that of the larger type.
+# GROUP is the number of work-items in a group, and 1 selects a kernel's serial form.
+# Both kernels have the facts `elements` (of dst) and `size` (the bytes of the larger type).
 
-# Groups: an item takes VECTORS vectors, or where segments are on average shorter than SHORTEST, STRIPES small ones.
-# Serial: an item writes SHARE bytes, in stripes of about STRIPE. A further fact: `row`, its elements.
+# Fact:         row       the elements in a row of dst
+# Group form:   VECTORS   the vectors that an item writes
+#               SHORTEST  segments that are on average shorter than this are gathered element by element
+#               STRIPES   the vectors that an item then writes
+# Serial form:  SHARE     the bytes that an item writes
+#               STRIPE    the bytes of rows that stay in the cache while the sources fill them
 concat_rows:
   choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8, 16], STRIPES: [4, 8, 16]}
   cpu_choices: {SHARE: [65536, 262144, 1048576], STRIPE: [2048, 8192, 32768]}
@@ -11,8 +16,11 @@ concat_rows:
     - {when: {size: 1}, set: {SHORTEST: 12, STRIPES: 8}}
     - {device: cpu, set: {GROUP: 1, SHARE: 262144, STRIPE: 8192}}
 
-# A tile is SPAN elements of each of LINES lines. The facts: `lines`, their count; `multiple`, the power of two
-# up to 32 that divides it; `length`, of each; `across`, 1 if dst is not contiguous along them.
+# Facts:  lines        their count
+#         multiple     the largest power of two, up to 32, that divides their count
+#         length       the elements in a line
+#         across       1 if dst is not contiguous along the lines
+# Knobs:  LINES, SPAN  a tile has SPAN elements of each of LINES lines
 concat_lines:
   choices: {GROUP: [128, 256], LINES: [4, 8, 16, 32, 64], SPAN: [64, 128, 256, 512]}
   cpu_choices: {LINES: [16, 64, 256], SPAN: [64, 256, 1024]}

@@ -1,228 +1,277 @@
-// Each row of dst is one segment from each source. Work is divided by dst, so that in a group every store is a
-// whole vector, however the segments fall.
+// Concat where all layouts agree. dst is then a matrix, each of whose rows is one segment from each source:
 //
-// For groups, a vector has WIDTH elements, and an item takes VECTORS of them.
-// ALL_ALIGNED: every segment is made of whole vectors. SHORT: segments are a few elements long.
+//     segments   | source 0    | source 1  | source 2        | source 0    | ...
+//     vectors    |       |       |       |       |       |       |       |
+//
+// The work is divided by dst, so in the group form every store is a whole aligned vector, however the segments fall.
+// The sources all lie in one buffer, the pool, so any number of them takes one launch.
+//
+//   WIDTH, VECTORS  in the group form, an item writes VECTORS vectors of WIDTH elements
+//   ALL_ALIGNED     every segment is made of whole vectors
+//   SHORT_SEGMENTS  segments are only a few elements long
 #include "convert.cl"
 
 typedef struct {
     Index begin, end;  // columns of dst
-    Index start, size;  // of the source, in the buffer
+    Index start, size;  // of the source, in the pool
 } Segment;
 typedef struct {
-    Index size, sources;
-    Divisor row;
+    Index size;  // elements in dst
+    Index sources;
+    Divisor row;  // its length
     Index rows_in_stripe;
 #if SERIAL
-    Index share;  // an item's elements
+    Index elements_per_item;
 #else
-    Divisor stripe;
-    Segment few[FEW];  // the first ones; any that are left over begin at the row's end
+    Divisor vectors_in_stripe;
+    Segment first_segments[SEGMENTS_IN_SHAPE];  // any that are left over begin at the row's end
 #endif
 } Shape;
-typedef struct { Index row, column; int source; } Place;
+typedef struct {
+    Index row, column;  // in dst
+    int source;
+} Position;
 
 #define TENSORS \
     const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments, \
         const global float *restrict scales
 
-INLINE Place place_of(Index at, const global Segment *segments, Shape shape) {
-    Place place = {at};
-    place.column = take_digit(&place.row, shape.row);
-    for (int left = shape.sources; left > 1; left -= left / 2)
-        if (segments[place.source + left / 2].begin <= place.column) place.source += left / 2;
-    return place;
+// Finds the source of dst's element `at` by a binary search.
+INLINE Position position_of(Index at, const global Segment *segments, Shape shape) {
+    Position position = {at};
+    position.column = div_mod(&position.row, shape.row);
+    for (int left = shape.sources; left > 1; left -= left / 2) {
+        if (segments[position.source + left / 2].begin <= position.column) position.source += left / 2;
+    }
+    return position;
 }
 
-INLINE Place next_segment(Place place, Segment segment, Shape shape) {
-    bool last = place.source + 1 == shape.sources;
-    Place next = {place.row + last, last ? 0 : segment.end, last ? 0 : place.source + 1};
+INLINE Position next_segment(Position position, Segment segment, Shape shape) {
+    bool ends_row = position.source + 1 == shape.sources;
+    Position next = {position.row + (ends_row ? 1 : 0), ends_row ? 0 : segment.end, ends_row ? 0 : position.source + 1};
     return next;
 }
 
-INLINE Index in_source(Place place, Segment segment) {
-    return place.row * (segment.end - segment.begin) + place.column - segment.begin;
+INLINE Index offset_in_source(Position position, Segment segment) {
+    return position.row * (segment.end - segment.begin) + position.column - segment.begin;
 }
 
 #if SERIAL
 #include "pieces.cl"
 
-#define WOVEN 8  // vectors at a time
+#define SHUFFLE_BYTES 16
+#define SHUFFLES_AT_ONCE 8  // vectors of dst that are built together
 
-// Each byte is that of `v` which `picks` names, or 0 for a negative pick.
-INLINE char16 picked(char16 v, char16 picks) {
+// Each byte of the result is the byte of `v` that `indices` names, or 0 where the index is negative.
+INLINE char16 shuffle_bytes(char16 v, char16 indices) {
 #if defined(__SSSE3__) && __has_builtin(__builtin_ia32_pshufb128)
-    return __builtin_ia32_pshufb128(v, picks);
+    return __builtin_ia32_pshufb128(v, indices);
 #else
-    return shuffle(v, as_uchar16(picks)) & (picks >= (char)0);
+    return shuffle(v, as_uchar16(indices)) & (indices >= (char)0);
 #endif
 }
 
-// Rows of up to 16 bytes are shuffled together, as many as a vector holds. Returns how many of `rows` are done:
-// the last are left, since their vectors would reach beyond.
-INLINE Index weave(Index first, Index rows, const global Src *pool, global Dst *dst, const global Segment *segments,
-                   Shape shape) {
-    const int row = shape.row.by * SIZE(SRC), together = 16 / row;
-    char16 picks[16];
+// Interleaves rows of up to SHUFFLE_BYTES, with one shuffle for each source and each vector of dst.
+// Returns how many of the rows are done. The last ones are left, since their vectors would reach beyond them.
+INLINE Index interleave(Index first, Index rows, const global Src *pool, global Dst *dst,
+                        const global Segment *segments, Shape shape) {
+    const int row_bytes = shape.row.value * SIZE(SRC);
+    const int rows_in_vector = SHUFFLE_BYTES / row_bytes;
+    char16 indices[SHUFFLE_BYTES];  // for each source, of which each has at least a byte in the row
     for (int s = 0; s < shape.sources; s++) {
-        int begin = segments[s].begin * SIZE(SRC), width = segments[s].end * SIZE(SRC) - begin;
+        int begin = segments[s].begin * SIZE(SRC);
+        int width = segments[s].end * SIZE(SRC) - begin;
         LANES(char, 16) own = {(char16)-1};
-        _Pragma("unroll 1") for (int j = 0; j < together * width; j++)
-            own.lane[j / width * row + begin + j % width] = j;
-        picks[s] = own.all;
+        NO_UNROLL for (int j = 0; j < rows_in_vector * width; j++)
+            own.lane[j / width * row_bytes + begin + j % width] = j;
+        indices[s] = own.all;
     }
     Index done = 0;
-    for (; done + WOVEN * together + 16 <= rows; done += WOVEN * together) {
-        char16 woven[WOVEN] = {0};
-        _Pragma("unroll 1") for (int s = 0; s < shape.sources; s++) {
+    for (; done + SHUFFLES_AT_ONCE * rows_in_vector + SHUFFLE_BYTES <= rows;
+         done += SHUFFLES_AT_ONCE * rows_in_vector) {
+        char16 merged[SHUFFLES_AT_ONCE] = {0};
+        NO_UNROLL for (int s = 0; s < shape.sources; s++) {
             long width = segments[s].end - segments[s].begin;
             const global Src *from = pool + segments[s].start + (first + done) * width;
-            UNROLL for (int v = 0; v < WOVEN; v++, from += together * width)
-                woven[v] |= picked(VLOAD(16, (const global char *)from), picks[s]);
+            UNROLL for (int v = 0; v < SHUFFLES_AT_ONCE; v++, from += rows_in_vector * width)
+                merged[v] |= shuffle_bytes(VLOAD(16, (const global char *)from), indices[s]);
         }
-        global char *to = (global char *)(dst + (first + done) * shape.row.by);
-        UNROLL for (int v = 0; v < WOVEN; v++, to += together * row) VSTORE(16, woven[v], to);
+        global char *to = (global char *)(dst + (first + done) * shape.row.value);
+        UNROLL for (int v = 0; v < SHUFFLES_AT_ONCE; v++, to += rows_in_vector * row_bytes)
+            VSTORE(16, merged[v], to);
     }
     return done;
 }
 
-// A stripe of rows stays in the cache while one source after another fills it.
+// Writes dst from the element `at` on. A stripe of rows stays in the cache while one source after another fills it.
 BODY copy_range(Index at, TENSORS, Shape shape) {
-    const Index row = shape.row.by, end = LEAST(at + shape.share, shape.size);
+    const Index row = shape.row.value;
+    const Index end = MIN_OF(at + shape.elements_per_item, shape.size);
     while (at < end) {
-        Place place = place_of(at, segments, shape);
-        Index rows = place.column ? 1 : MOST(1, (end - at) / row);
-        if (PLAIN && row * SIZE(SRC) <= 16 && rows > 16 * (WOVEN + 1)) {
-            at += row * weave(place.row, rows, pool, dst, segments, shape);
+        Position position = position_of(at, segments, shape);
+        Index rows = position.column ? 1 : MAX_OF(1, (end - at) / row);
+        if (BIT_COPY && row * SIZE(SRC) <= SHUFFLE_BYTES && rows > SHUFFLE_BYTES * (SHUFFLES_AT_ONCE + 1)) {
+            at += row * interleave(position.row, rows, pool, dst, segments, shape);
             continue;
         }
-        rows = LEAST(rows, shape.rows_in_stripe);
+        rows = MIN_OF(rows, shape.rows_in_stripe);
         do {
-            Segment segment = segments[place.source];
-            Index width = LEAST(segment.end - place.column, end - at);
-            copy_pieces(pool + segment.start + in_source(place, segment), dst + at, scales[place.source], width, rows,
-                        width, row);
+            Segment segment = segments[position.source];
+            Index width = MIN_OF(segment.end - position.column, end - at);
+            const global Src *from = pool + segment.start + offset_in_source(position, segment);
+            copy_pieces(from, dst + at, scales[position.source], width, rows, width, row);
             at += width;
-            place = next_segment(place, segment, shape);
-        } while (place.source && at < end);
+            position = next_segment(position, segment, shape);
+        } while (position.source && at < end);
         at += (rows - 1) * row;
     }
 }
 
-KERNEL copy_rows(TENSORS, Shape shape) { copy_range(ITEM * shape.share, pool, dst, segments, scales, shape); }
-
-#elif SHORT
-
-// Segments that are much shorter than a vector are gathered by the element. A stripe is whole rows and whole
-// vectors, so an item finds its lanes' sources once, and takes the same vector of VECTORS stripes.
 KERNEL copy_rows(TENSORS, Shape shape) {
-    Index chunk = ITEM, first = take_digit(&chunk, shape.stripe) * WIDTH, stripe = shape.stripe.by * WIDTH;
+    copy_range(GLOBAL_ID * shape.elements_per_item, pool, dst, segments, scales, shape);
+}
+
+#elif SHORT_SEGMENTS
+
+// Segments that are much shorter than a vector are gathered element by element. A stripe is both whole rows and whole
+// vectors, so an item looks up the sources of its lanes once, and then writes the same vector of VECTORS stripes.
+KERNEL copy_rows(TENSORS, Shape shape) {
+    Index chunk = GLOBAL_ID;
+    Index first = div_mod(&chunk, shape.vectors_in_stripe) * WIDTH;
+    Index stripe = shape.vectors_in_stripe.value * WIDTH;
     first += chunk * VECTORS * stripe;
-    Offset from[WIDTH], step[WIDTH];
+
+    // Find each lane's element in the pool, and how far it moves from stripe to stripe.
+    Offset from[WIDTH];
+    Offset stride[WIDTH];
     LANES(float, WIDTH) scale;
     UNROLL for (int j = 0; j < WIDTH; j++) {
-        Place place = place_of(first + j, segments, shape);
-        Segment segment = segments[place.source];
-        from[j] = segment.start + in_source(place, segment);
-        step[j] = shape.rows_in_stripe * (segment.end - segment.begin);
-        scale.lane[j] = scales[place.source];
+        Position position = position_of(first + j, segments, shape);
+        Segment segment = segments[position.source];
+        from[j] = segment.start + offset_in_source(position, segment);
+        stride[j] = shape.rows_in_stripe * (segment.end - segment.begin);
+        scale.lane[j] = scales[position.source];
     }
+
+    // At the end of dst, test each element.
     if (first + (VECTORS - 1) * stripe + WIDTH > shape.size) {
-        _Pragma("unroll 1") for (int v = 0; v < VECTORS; v++, first += stripe) {
-            UNROLL for (int j = 0; j < WIDTH; j++)
-                if (first + j < shape.size) dst[first + j] = CONVERTED(1, pool[from[j] + v * step[j]], scale.lane[j]);
+        NO_UNROLL for (int v = 0; v < VECTORS; v++, first += stripe) {
+            UNROLL for (int j = 0; j < WIDTH; j++) {
+                if (first + j < shape.size) dst[first + j] = CONVERTED(1, pool[from[j] + v * stride[j]], scale.lane[j]);
+            }
         }
         return;
     }
+
     LANES(STORED(SRC), WIDTH) loaded[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) {
-        UNROLL for (int j = 0; j < WIDTH; j++) loaded[v].lane[j] = pool[from[j] + v * step[j]];
+        UNROLL for (int j = 0; j < WIDTH; j++)
+            loaded[v].lane[j] = pool[from[j] + v * stride[j]];
     }
     UNROLL for (int v = 0; v < VECTORS; v++)
-        PUT_VECTOR(DST, WIDTH, CONVERTED(WIDTH, loaded[v].all, scale.all), dst + (Offset)(first + v * stripe));
+        STORE_VECTOR(DST, WIDTH, CONVERTED(WIDTH, loaded[v].all, scale.all), dst + (Offset)(first + v * stripe));
 }
 
 #else
 
-#define SRC_WORDS (WIDTH * SIZE(SRC) / 4)
-#define DST_WORDS (WIDTH * SIZE(DST) / 4)
+#define WORD_BYTES 4
+#define WORD_BITS 32
+#define SRC_WORDS (WIDTH * SIZE(SRC) / WORD_BYTES)
+#define DST_WORDS (WIDTH * SIZE(DST) / WORD_BYTES)
 
-// A vector from any address, as 32-bit words. `shift` bits of the first word lie before it.
-typedef struct { uint word[SRC_WORDS + 1]; uint shift; } Window;
+// A vector at any address, as the aligned words that cover it. `shift` bits of the first word lie before it.
+typedef struct {
+    uint word[SRC_WORDS + 1];
+    uint shift;
+} Unaligned;
 typedef union { SrcVector all; uint word[SRC_WORDS]; } SrcWords;
 typedef union { DstVector all; uint word[DST_WORDS]; } DstWords;
 
-INLINE Window load_window(const global Src *pool, Segment segment, Index at) {
+INLINE Unaligned load_unaligned(const global Src *pool, Segment segment, Index at) {
     const global Src *src = pool + segment.start;
-    const int per_word = 4 / SIZE(SRC);
-    Window window = {{0}};
+    const int per_word = WORD_BYTES / SIZE(SRC);
+    Unaligned loaded = {{0}};
     if (!ALL_ALIGNED && at >= 0 && at + WIDTH + per_word <= segment.size) {
         const global uint *words = (const global uint *)(src + (at & -per_word));
-        UNROLL for (int j = 0; j < SRC_WORDS + (per_word > 1); j++) window.word[j] = words[j];
-        window.shift = (at & (per_word - 1)) * 8 * SIZE(SRC);
+        const int count = per_word > 1 ? SRC_WORDS + 1 : SRC_WORDS;
+        UNROLL for (int j = 0; j < count; j++)
+            loaded.word[j] = words[j];
+        loaded.shift = (at & (per_word - 1)) * CHAR_BIT * SIZE(SRC);
     } else {
-        SrcWords v = {ALL_ALIGNED ? VECTOR_AT(src + at) : gather_at_edge(src, at, 1, segment.size)};
-        UNROLL for (int j = 0; j < SRC_WORDS; j++) window.word[j] = v.word[j];
+        SrcWords v = {ALL_ALIGNED ? LOAD_VECTOR(src + at) : gather_masked(src, at, 1, segment.size)};
+        UNROLL for (int j = 0; j < SRC_WORDS; j++)
+            loaded.word[j] = v.word[j];
     }
-    return window;
+    return loaded;
 }
 
-INLINE DstWords converted(Window window, float scale) {
+// Aligns the vector with funnel shifts, and converts it.
+INLINE DstWords align_and_convert(Unaligned loaded, float scale) {
     SrcWords v;
     UNROLL for (int j = 0; j < SRC_WORDS; j++)
-        v.word[j] = ((ulong)window.word[j + 1] << 32 | window.word[j]) >> window.shift;
+        v.word[j] = ((ulong)loaded.word[j + 1] << WORD_BITS | loaded.word[j]) >> loaded.shift;
     DstWords result = {CONVERTED(WIDTH, v.all, scale)};
     return result;
 }
 
-// `kept` with the lanes of `later` from number `first` on.
-INLINE DstWords blend(DstWords kept, DstWords later, int first) {
+// Returns `earlier`, with the lanes of `later` from number `first` on.
+INLINE DstWords blend(DstWords earlier, DstWords later, int first) {
     UNROLL for (int j = 0; j < DST_WORDS; j++) {
-        uint mask = 0xfffffffful << clamp(8 * SIZE(DST) * first - 32 * j, 0, 32);
-        kept.word[j] = later.word[j] & mask | kept.word[j] & ~mask;
+        uint mask = (ulong)UINT_MAX << clamp(CHAR_BIT * SIZE(DST) * first - WORD_BITS * j, 0, WORD_BITS);
+        earlier.word[j] = later.word[j] & mask | earlier.word[j] & ~mask;
     }
-    return kept;
+    return earlier;
 }
 
-// A few segments come with the arguments, which spares the first groups a wait for the table.
-INLINE Segment locate(Index at, Place *place, const global Segment *segments, Shape shape) {
-    if (shape.sources > FEW) return segments[(*place = place_of(at, segments, shape)).source];
-    Segment segment = shape.few[0];
-    Index column = take_digit(&at, shape.row);
-    *place = (Place){at, column, 0};
-    UNROLL for (int s = 1; s < FEW; s++)
-        if (shape.few[s].begin <= column) segment = shape.few[s], place->source = s;
+// A few segments come with the kernel's arguments, which spares the first groups a wait for the table.
+INLINE Segment find_segment(Index at, Position *position, const global Segment *segments, Shape shape) {
+    if (shape.sources > SEGMENTS_IN_SHAPE) {
+        *position = position_of(at, segments, shape);
+        return segments[position->source];
+    }
+    Segment segment = shape.first_segments[0];
+    Index row = at;
+    Index column = div_mod(&row, shape.row);
+    *position = (Position){row, column, 0};
+    UNROLL for (int s = 1; s < SEGMENTS_IN_SHAPE; s++) {
+        if (shape.first_segments[s].begin <= column) {
+            segment = shape.first_segments[s];
+            position->source = s;
+        }
+    }
     return segment;
 }
 
-// All of an item's vectors are requested before the first is used. Where a vector crosses into further
-// segments, each is loaded so that its lanes line up, mostly from the cache, and blended in.
+// All of an item's loads are in flight before the first is used. Where a vector crosses into further segments, each
+// of those is loaded so that its lanes line up, mostly from the cache, and is blended in.
 KERNEL copy_rows(TENSORS, Shape shape) {
     Index first = ((Index)get_group_id(0) * (GROUP * VECTORS) + (Index)get_local_id(0)) * WIDTH;
     if (first >= shape.size) return;
-    Place places[VECTORS];
-    Window windows[VECTORS];
+
+    Position positions[VECTORS];
+    Unaligned loaded[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Index at = first + v * GROUP * WIDTH;
-        Segment segment = locate(at < shape.size ? at : first, places + v, segments, shape);
-        windows[v] = load_window(pool, segment, in_source(places[v], segment));
+        Segment segment = find_segment(at < shape.size ? at : first, positions + v, segments, shape);
+        loaded[v] = load_unaligned(pool, segment, offset_in_source(positions[v], segment));
     }
+
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Index at = first + v * GROUP * WIDTH;
         if (at >= shape.size) return;
-        Place place = places[v];
-        DstWords result = converted(windows[v], scales[place.source]);
-        int count = ALL_ALIGNED ? WIDTH : LEAST(shape.size - at, WIDTH);
+        Position position = positions[v];
+        DstWords result = align_and_convert(loaded[v], scales[position.source]);
+        int lanes = ALL_ALIGNED ? WIDTH : MIN_OF(shape.size - at, WIDTH);
 #if !ALL_ALIGNED
-        Segment segment = segments[place.source];
-        for (Index done = segment.end - place.column; done < count; done += segment.end - segment.begin) {
-            place = next_segment(place, segment, shape);
-            segment = segments[place.source];
-            Window window = load_window(pool, segment, in_source(place, segment) - done);
-            result = blend(result, converted(window, scales[place.source]), done);
+        Segment segment = segments[position.source];
+        for (Index done = segment.end - position.column; done < lanes; done += segment.end - segment.begin) {
+            position = next_segment(position, segment, shape);
+            segment = segments[position.source];
+            Unaligned more = load_unaligned(pool, segment, offset_in_source(position, segment) - done);
+            result = blend(result, align_and_convert(more, scales[position.source]), done);
         }
 #endif
-        PUT_LANES(DST, WIDTH, result.all, dst + at, count);
+        STORE_LANES(DST, WIDTH, result.all, dst + at, lanes);
     }
 }
 

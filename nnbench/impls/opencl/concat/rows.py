@@ -1,4 +1,4 @@
-"""Concat where all layouts agree: each row of dst is one contiguous segment from each source."""
+"""Launches rows.cl, which is concat where all layouts agree, so that a row of dst is one segment from each source."""
 
 import math
 from pathlib import Path
@@ -7,78 +7,107 @@ from typing import NamedTuple
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.indexing import divisor, real_terms
+from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor, nontrivial_terms
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
+from nnbench.tensors.loops import axis_terms
 
-VECTOR_BYTES = 16
-SHORT_WIDTH = 4  # elements
-FEW = 4  # segments that are passed as arguments too
-
-
-def resized(layout: Layout, joined: Term, size: int) -> list[Term]:
-    """The real terms that the layout would have with another size on the axis of its term `joined`."""
-    extent, split = ceil_div(size, joined.divisor), layout.terms.index(joined)
-    outer = [term._replace(stride=term.stride // joined.extent * extent) for term in layout.terms[:split]]
-    return [term for term in (*outer, joined._replace(extent=extent), *layout.terms[split + 1 :]) if term.extent != 1]
+SOURCE = Path(__file__).with_suffix(".cl")
+GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
+SEGMENTS_IN_SHAPE = 4  # the first segments are passed as an argument too
 
 
 class Segment(NamedTuple):
+    """The struct of rows.cl."""
+
     begin: int
     end: int
     start: int
     size: int
 
 
-class Plan(NamedTuple):
+class RowsLaunch(NamedTuple):
     defines: dict[str, object]
     items: int
-    shape: tuple[int | tuple[int, ...], ...]  # the end of struct Shape
+    shape: tuple[int | tuple[int, ...], ...]  # the fields of struct Shape from rows_in_stripe on
 
 
-def plan_serial(copy: Copy, row: int, knobs: Values) -> Plan:
+def resized_terms(layout: Layout, joined: Term, size: int) -> list[Term]:
+    """Returns the nontrivial terms that the layout would have with another size on the axis of the term `joined`."""
+    extent = ceil_div(size, joined.divisor)
+    place = layout.terms.index(joined)
+    outer = [term._replace(stride=term.stride // joined.extent * extent) for term in layout.terms[:place]]
+    terms = [*outer, joined._replace(extent=extent), *layout.terms[place + 1 :]]
+    return [term for term in terms if term.extent != 1]
+
+
+def layouts_agree(copy: Copy, joined: Term) -> bool:
+    if any(position % joined.divisor for position in copy.positions):  # a source begins within a block
+        return False
+    return all(
+        nontrivial_terms(source.layout) == resized_terms(copy.layout, joined, source.layout.dims[copy.axis])
+        for source in copy.sources
+    )
+
+
+def plan_serial(copy: Copy, row: int, knobs: Values) -> RowsLaunch:
     size = copy.layout.size
-    share = ceil_div(size, ceil_div(size * copy.element_size, knobs["SHARE"]))
-    return Plan({"WIDTH": 1}, ceil_div(size, share), (ceil_div(knobs["STRIPE"], row * copy.element_size), share))
+    elements_per_item = ceil_div(size, ceil_div(size * copy.element_size, knobs["SHARE"]))
+    rows_in_stripe = ceil_div(knobs["STRIPE"], row * copy.element_size)
+    return RowsLaunch({"WIDTH": 1}, ceil_div(size, elements_per_item), (rows_in_stripe, elements_per_item))
 
 
-def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) -> Plan:
-    short = row < min(knobs["SHORTEST"] * len(segments), copy.layout.size)
-    width, vectors = (SHORT_WIDTH, knobs["STRIPES"]) if short else (VECTOR_BYTES // copy.element_size, knobs["VECTORS"])
-    stripe = round_up(knobs["GROUP"], row // math.gcd(row, width)) if short else 1  # in vectors
-    aligned = math.gcd(*(segment.end for segment in segments)) % width == 0
-    items = round_up(ceil_div(copy.layout.size, width * vectors), stripe)
-    defines: dict[str, object] = {"WIDTH": width, "VECTORS": vectors, "ALL_ALIGNED": aligned, "SHORT": short}
-    few = [*segments, *[Segment(row, row, 0, 0)] * FEW][:FEW]
-    return Plan(defines | {"FEW": FEW}, items, (stripe * width // row, divisor(stripe), *few))
+def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) -> RowsLaunch:
+    are_short = row < min(knobs["SHORTEST"] * len(segments), copy.layout.size)
+    if are_short:
+        width = GATHERED_WIDTH
+        vectors = knobs["STRIPES"]
+        vectors_in_stripe = round_up(knobs["GROUP"], math.lcm(row, width) // width)
+    else:
+        width = WIDEST_ACCESS // copy.element_size
+        vectors = knobs["VECTORS"]
+        vectors_in_stripe = 1
+    defines: dict[str, object] = {
+        "WIDTH": width,
+        "VECTORS": vectors,
+        "ALL_ALIGNED": all(segment.end % width == 0 for segment in segments),
+        "SHORT_SEGMENTS": are_short,
+        "SEGMENTS_IN_SHAPE": SEGMENTS_IN_SHAPE,
+    }
+    items = round_up(ceil_div(copy.layout.size, width * vectors), vectors_in_stripe)
+    unused = [Segment(row, row, 0, 0)] * SEGMENTS_IN_SHAPE
+    first_segments = (segments + unused)[:SEGMENTS_IN_SHAPE]
+    rows_in_stripe = vectors_in_stripe * width // row
+    return RowsLaunch(defines, items, (rows_in_stripe, divisor(vectors_in_stripe), *first_segments))
 
 
 def copy_rows(call: ClCall, copy: Copy) -> bool:
-    """False, with nothing launched, where the layouts differ."""
-    layout, parts, indexing = copy.layout, copy.parts, copy.indexing
-    joined = next(term for term in layout.terms if term.axis == copy.axis)
-    if any(position % joined.divisor for position in copy.positions) or any(
-        real_terms(part.layout) != resized(layout, joined, part.layout.dims[copy.axis]) for part in parts
-    ):
+    """Returns False, with nothing launched, if the layouts differ."""
+    joined = axis_terms(copy.layout, copy.axis)[0]
+    if not layouts_agree(copy, joined):
         return False
     row = joined.extent * joined.stride
     begins = [position // joined.divisor * joined.stride for position in copy.positions]
+    ends = [*begins[1:], row]
     segments = [
-        Segment(begin, end, part.start, part.layout.size)
-        for begin, end, part in zip(begins, [*begins[1:], row], parts, strict=True)
+        Segment(begin, end, source.start, source.layout.size)
+        for begin, end, source in zip(begins, ends, copy.sources, strict=True)
     ]
-    knobs = call.device.knobs("concat_rows", elements=layout.size, size=copy.element_size, row=row)
-    group = knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
-    plan = plan_serial(copy, row, knobs) if group == 1 else plan_groups(copy, row, segments, knobs)
+
+    knobs = call.device.knobs("concat_rows", elements=copy.layout.size, size=copy.element_size, row=row)
+    group = fitted_group(call.device, knobs["GROUP"])
+    knobs["GROUP"] = group
+    launch = plan_serial(copy, row, knobs) if group == SERIAL else plan_groups(copy, row, segments, knobs)
+    indexing = copy.indexing
     call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), copy.defines | plan.defines | {"GROUP": group}),
+        call.device.program(SOURCE, copy.defines | launch.defines | {"GROUP": group}),
         "copy_rows",
-        (plan.items,),
+        (launch.items,),
         (group,),
         copy.src,
         copy.dst,
         call.constant(indexing.table(segments)),
         call.constant(copy.scales),
-        indexing.struct(layout.size, len(parts), divisor(row), *plan.shape),
+        indexing.struct(copy.layout.size, len(segments), divisor(row), *launch.shape),
     )
     return True

@@ -1,12 +1,20 @@
-# GROUP 1 selects the serial form. The facts: `elements`, `size` of an element, `rows` (1 if the innermost axis
-# is reduced), `length`, the elements in a result, and whether that is `odd`.
+# GROUP is the number of work-items in a group, and 1 selects the serial form. reduce.cl explains the other words.
 #
-# Groups: an item has LOADS vectors in flight. Neighbouring items read ABREAST bytes of neighbouring results, and a
-#   team at least PIECE adjacent bytes. But an item takes up to ALONE bytes of a run by itself, since joining costs
-#   more than the first cache's help. A compute unit is filled by ITEMS_PER_UNIT items; where there are more, each
-#   takes about DEPTH steps.
-# Serial: an item keeps STRIP running vectors, takes DEPTH steps of each in turn, and reads at least WORK vectors.
-#   Results are split until there are GROUPS_PER_UNIT items for each core.
+# Facts:        elements         of src
+#               size             the bytes of an element
+#               rows             1 if the innermost axis is reduced
+#               length, odd      the elements that make one result, and whether their count is odd
+# Group form:   LOADS            the vectors that an item has in flight
+#               ABREAST          the bytes of neighbouring results that neighbouring items read
+#               PIECE            the fewest adjacent bytes that a team reads
+#               ALONE            an item reads up to this many bytes of a run by itself, since the first cache makes
+#                                that cheaper than a team's exchange
+#               ITEMS_PER_UNIT   the items that fill a compute unit
+#               DEPTH            the steps that an item takes, roughly, where there are more items than that
+# Serial form:  STRIP            the accumulators that an item keeps
+#               DEPTH            the steps that it takes for each of them in turn
+#               WORK             the fewest vectors that an item reads
+#               GROUPS_PER_UNIT  the reduction is split until each core has this many items
 
 contract:
   choices:

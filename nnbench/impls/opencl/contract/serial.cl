@@ -1,7 +1,14 @@
-// The serial form. An item keeps a strip of up to STRIP running vectors, and reads memory in its own order.
-// GATHERS: the lanes of a vector are `lane_stride` apart. MANY: there are enough vectors to take several at once.
+// The serial form of reduce.cl.
+//
+// An item keeps a strip of up to STRIP vector accumulators in the first cache, and takes a few steps for each of them
+// in turn. So it reads src nearly in the order of memory, whichever axes are reduced. With ROWS, each result has a
+// vector of its own, whose lanes are combined only at the end.
+//
+//   GATHERS  the lanes of a vector lie `lane_stride` apart
+//   BLOCKED  there is enough work to be worth a second loop, which advances WIDTH accumulators at once in registers
 
 #define PREFETCH 4096  // bytes ahead in a row
+#define CHAINS 4  // independent accumulators, which hide the latency of COMBINE
 
 #if GATHERS
 #define LANE_STRIDE shape.lane_stride
@@ -9,125 +16,151 @@
 #define LANE_STRIDE 1
 #endif
 
-INLINE Terms terms_at(const global Src *p, Shape shape, Norm norm) {
-    if (ROWS) prefetch_line((const global char *)p + PREFETCH);
-    return terms_of(GATHERS ? gather(p, LANE_STRIDE) : VLOAD(WIDTH, p), norm);
+INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
+    if (ROWS) prefetch_cache_line((const global char *)p + PREFETCH);
+    return map(GATHERS ? gather(p, LANE_STRIDE) : VLOAD(WIDTH, p), norm);
 }
 
-// Four chains hide the latency of COMBINE.
-INLINE Terms take_steps(Terms total, const global Src *src, Index at, Index count, Shape shape, Norm norm) {
-    const long stride = ROWS ? WIDTH : shape.stride;
+// Takes `count` steps for one accumulator, from the offset `at` on.
+INLINE Mapped accumulate(Mapped total, const global Src *src, Index at, Index count, SrcShape shape, Norm norm) {
+    const long stride = ROWS ? WIDTH : shape.step_stride;
+    // The last steps go first if their vectors reach beyond src.
     for (; count > 0 && at + (count - 1) * stride + (WIDTH - 1) * (long)LANE_STRIDE >= shape.size; count--) {
-        Terms last = terms_of(gather_at_edge(src, at + (count - 1) * stride, LANE_STRIDE, shape.size), norm);
+        Mapped last = map(gather_masked(src, at + (count - 1) * stride, LANE_STRIDE, shape.size), norm);
         total = COMBINE(total, last);
     }
     const global Src *p = src + at;
-    if (count >= 4) {
-        Terms chains[4] = {total, START, START, START};
-        for (; count >= 4; count -= 4) {
-            UNROLL for (int j = 0; j < 4; j++, p += stride) {
-                Terms terms = terms_at(p, shape, norm);
-                chains[j] = COMBINE(chains[j], terms);
+    if (count >= CHAINS) {
+        Mapped chains[CHAINS] = {total, INITIAL, INITIAL, INITIAL};
+        for (; count >= CHAINS; count -= CHAINS) {
+            UNROLL for (int j = 0; j < CHAINS; j++, p += stride) {
+                Mapped values = load_step(p, shape, norm);
+                chains[j] = COMBINE(chains[j], values);
             }
         }
-        Terms low = COMBINE(chains[0], chains[1]), high = COMBINE(chains[2], chains[3]);
+        Mapped low = COMBINE(chains[0], chains[1]);
+        Mapped high = COMBINE(chains[2], chains[3]);
         total = COMBINE(low, high);
     }
-    _Pragma("unroll 1") for (; count > 0; count--, p += stride) {
-        Terms terms = terms_at(p, shape, norm);
-        total = COMBINE(total, terms);
+    NO_UNROLL for (; count > 0; count--, p += stride) {
+        Mapped values = load_step(p, shape, norm);
+        total = COMBINE(total, values);
     }
     return total;
 }
 
-#if MANY
-// `count` steps of WIDTH running vectors at once, and then `tail` elements. No vector may reach beyond src.
-INLINE void take_abreast(Terms *totals, const global Src *src, const Index *offsets, Index count, Index tail,
-                         Shape shape, Norm norm) {
-    Terms own[WIDTH];
-    UNROLL for (int j = 0; j < WIDTH; j++) own[j] = totals[j];
-    _Pragma("unroll 1") for (; count > 0; count--, src += ROWS ? WIDTH : shape.stride) {
+#if BLOCKED
+// Takes `count` steps, and then `tail` elements, for each of WIDTH accumulators. No vector may reach beyond src.
+INLINE void accumulate_block(Mapped *totals, const global Src *src, const Index *offsets, Index count, Index tail,
+                             SrcShape shape, Norm norm) {
+    Mapped block[WIDTH];
+    UNROLL for (int j = 0; j < WIDTH; j++)
+        block[j] = totals[j];
+    NO_UNROLL for (; count > 0; count--, src += ROWS ? WIDTH : shape.step_stride) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
-            Terms terms = terms_at(src + offsets[j], shape, norm);
-            own[j] = COMBINE(own[j], terms);
+            Mapped values = load_step(src + offsets[j], shape, norm);
+            block[j] = COMBINE(block[j], values);
         }
     }
     if (ROWS && tail) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
-            Terms terms = terms_within(terms_at(src + offsets[j], shape, norm), 0, tail);
-            own[j] = COMBINE(own[j], terms);
+            Mapped values = mask_lanes(load_step(src + offsets[j], shape, norm), 0, tail);
+            block[j] = COMBINE(block[j], values);
         }
     }
-    UNROLL for (int j = 0; j < WIDTH; j++) totals[j] = own[j];
+    UNROLL for (int j = 0; j < WIDTH; j++)
+        totals[j] = block[j];
 }
 #endif
 
-// Neighbouring lanes are combined. They stay in their half of the vector, where they move fastest.
-INLINE Terms fold_pairs(Terms a, Terms b) {
-    Terms even = (Terms)(a.s02, b.s02, a.s46, b.s46), odd = (Terms)(a.s13, b.s13, a.s57, b.s57);
+// Combines neighbouring lanes, as x86's hadd does. They stay in their half of the vector, where they move fastest.
+INLINE Mapped combine_pairs(Mapped a, Mapped b) {
+    Mapped even = (Mapped)(a.s02, b.s02, a.s46, b.s46);
+    Mapped odd = (Mapped)(a.s13, b.s13, a.s57, b.s57);
     return COMBINE(even, odd);
 }
 
-// Lane j of the result is all of totals[j].
-INLINE Slot fold_each(const Terms *totals) {
-    Terms a = fold_pairs(fold_pairs(totals[0], totals[1]), fold_pairs(totals[2], totals[3]));
-    Terms b = fold_pairs(fold_pairs(totals[4], totals[5]), fold_pairs(totals[6], totals[7]));
-    Terms low = (Terms)(a.lo, b.lo), high = (Terms)(a.hi, b.hi);
+// Lane j of the result combines all lanes of totals[j].
+INLINE Total reduce_lanes_of_each(const Mapped *totals) {
+    Mapped a = combine_pairs(combine_pairs(totals[0], totals[1]), combine_pairs(totals[2], totals[3]));
+    Mapped b = combine_pairs(combine_pairs(totals[4], totals[5]), combine_pairs(totals[6], totals[7]));
+    Mapped low = (Mapped)(a.lo, b.lo);
+    Mapped high = (Mapped)(a.hi, b.hi);
     return COMBINE(low, high);
 }
 
-BODY reduce_strip(Index split, OUTPUTS, INPUTS) {
-    const int per_slot = ROWS ? WIDTH : 1;  // running vectors
-    Index first = take_digit(&split, shape.groups) * shape.together;
-    int slots = LEAST(shape.together, output.slots - first);
-    int count = ROWS ? LEAST(slots * WIDTH, output.line - first * WIDTH) : slots;
-    Terms totals[STRIP + WIDTH];
+BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
+    // Find the item's split and its outputs.
+    const int accumulators_per_output = ROWS ? WIDTH : 1;
+    Index split = id;
+    Index first = div_mod(&split, shape.groups_per_split) * shape.outputs_per_item;
+    int outputs = MIN_OF(shape.outputs_per_item, dst_shape.outputs - first);
+    int accumulators = ROWS ? MIN_OF(outputs * WIDTH, dst_shape.line - first * WIDTH) : outputs;
+
+    // Start the accumulators, and find their offsets in src, with divisions only where the innermost dimension wraps.
+    Mapped totals[STRIP + WIDTH];
     Index offsets[STRIP];
-    for (int n = 0; n < slots * per_slot; n++) totals[n] = START;
-    for (int n = 0; n < count;) {
-        Index number = first * per_slot + n, offset = kept_offset(number, kept, shape), stride = kept->stride;
-        Index left = kept->extent.by - take_digit(&number, kept->extent);
-        for (int end = LEAST(n + left, count); n < end; n++, offset += stride) offsets[n] = offset;
+    for (int n = 0; n < outputs * accumulators_per_output; n++)
+        totals[n] = INITIAL;
+    for (int n = 0; n < accumulators;) {
+        Index index = first * accumulators_per_output + n;
+        Index offset = kept_offset(index, kept, shape);
+        Index stride = kept->stride;
+        Index until_wrap = kept->extent.value - div_mod(&index, kept->extent);
+        for (int end = MIN_OF(n + until_wrap, accumulators); n < end; n++, offset += stride)
+            offsets[n] = offset;
     }
 
-    for (Index step = split * shape.share, end = LEAST(step + shape.share, shape.steps); step < end;) {
-        Index number = step, from = take_digit(&number, shape.steps_in_run);
-        Index taken = LEAST(LEAST(shape.steps_in_run.by - from, end - step), shape.depth);
-        Run run = runs[number];
-        Index whole = ROWS ? run.length / WIDTH : run.length, vectors = LEAST(taken, whole - from);
-        Index start = run.offset + from * shape.stride;
-        Index tail = is_within(whole - from, taken) ? run.length % WIDTH : 0;
+    // Each turn takes up to `depth` steps of one run, for every accumulator.
+    Index step = split * shape.steps_per_split;
+    Index end = MIN_OF(step + shape.steps_per_split, shape.steps);
+    while (step < end) {
+        Index run_number = step;
+        Index step_in_run = div_mod(&run_number, shape.steps_per_run);
+        Index steps = MIN_OF(MIN_OF(shape.steps_per_run.value - step_in_run, end - step), shape.depth);
+        Run run = runs[run_number];
+        Index full_in_run = ROWS ? run.length / WIDTH : run.length;
+        Index full_steps = MIN_OF(steps, full_in_run - step_in_run);
+        Index start = run.offset + step_in_run * shape.step_stride;
+        Index tail = is_within(full_in_run - step_in_run, steps) ? run.length % WIDTH : 0;
         int n = 0;
-#if MANY
-        for (; n + WIDTH <= count; n += WIDTH) {
-            long last = (long)offsets[n + WIDTH - 1] + start + (taken - 1) * shape.stride;
+#if BLOCKED
+        for (; n + WIDTH <= accumulators; n += WIDTH) {
+            long last = (long)offsets[n + WIDTH - 1] + start + (steps - 1) * shape.step_stride;
             if (last + (WIDTH - 1) * (long)LANE_STRIDE >= shape.size) break;
-            take_abreast(totals + n, src + start, offsets + n, vectors, tail, shape, norm);
+            accumulate_block(totals + n, src + start, offsets + n, full_steps, tail, shape, norm);
         }
 #endif
-        for (; n < count; n++) {
-            totals[n] = take_steps(totals[n], src, offsets[n] + start, vectors, shape, norm);
+        for (; n < accumulators; n++) {
+            totals[n] = accumulate(totals[n], src, offsets[n] + start, full_steps, shape, norm);
 #if ROWS
             if (tail) {
-                SrcVector last = vector_near_edge(src, offsets[n] + start + vectors * WIDTH, shape.size);
-                Terms terms = terms_within(terms_of(last, norm), 0, tail);
-                totals[n] = COMBINE(totals[n], terms);
+                SrcVector last = load_masked(src, offsets[n] + start + full_steps * WIDTH, shape.size);
+                Mapped values = mask_lanes(map(last, norm), 0, tail);
+                totals[n] = COMBINE(totals[n], values);
             }
 #endif
         }
-        step += taken;
+        step += steps;
     }
-    for (int n = 0; n < slots; n++)
-        deliver(dst, partials, output, norm, split, first + n, ROWS ? fold_each(totals + n * WIDTH) : totals[n]);
+
+    for (int n = 0; n < outputs; n++) {
+        Index output = first + n;
+        Total total = ROWS ? reduce_lanes_of_each(totals + n * WIDTH) : totals[n];
+        store_total(dst, partials, dst_shape, norm, split, output, total);
+    }
 }
 
-KERNEL reduce(OUTPUTS, INPUTS) { reduce_strip(ITEM, dst, partials, output, norm, src, runs, kept, tickets, shape); }
+KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
+    reduce_strip(GLOBAL_ID, dst, partials, dst_shape, norm, src, runs, kept, arrivals, shape);
+}
 
-KERNEL combine(OUTPUTS, Team team) {
-    Slot total = START;
-    for (Index split = 0; split < output.splits; split++) {
-        Slot partial = partials[split * output.slots + ITEM];
+// An item combines the splits of one output.
+KERNEL combine(DST_PARAMETERS, Teams teams) {
+    Total total = INITIAL;
+    for (Index split = 0; split < dst_shape.splits; split++) {
+        Total partial = partials[split * dst_shape.outputs + GLOBAL_ID];
         total = COMBINE(total, partial);
     }
-    write_results(dst, ITEM, total, output, norm);
+    store_output(dst, GLOBAL_ID, total, dst_shape, norm);
 }

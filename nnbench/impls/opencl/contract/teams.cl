@@ -1,162 +1,208 @@
-// The form for groups. A team of items shares a slot, and joins its totals at the end. An item serves SLOTS
-// slots, and has STEPS loads in flight for each, so that short rows fill the memory's pipes as long ones do.
-// RAGGED: rows are read as the aligned vectors that cover them. RUNS: there is ONE, they are EVEN in length and
-// distance, or else LISTED. BOARD: teams join through local memory. TICKETS: the split that ends last joins them
-// all, which saves the launch of `combine`. With either, SLOTS is 1.
+// The group form of reduce.cl.
+//
+// A team is the items that share the steps of one output. It ends by combining their totals, through warp shuffles
+// where it can and else through local memory. Several teams may be interleaved, so that neighbouring items read
+// neighbouring outputs and their loads coalesce. With four interleaved teams of two, a group's items are:
+//
+//     team   0 1 2 3 0 1 2 3 4 5 6 7 4 5 6 7 ...
+//     rank   0 0 0 0 1 1 1 1 0 0 0 0 1 1 1 1 ...
+//
+// It is fast because an item issues a whole batch of loads before it uses one: BATCH_STEPS steps for each of
+// OUTPUTS_PER_TEAM outputs. So short rows keep as many bytes in flight as long ones.
+//
+//   RAGGED               rows are read as the aligned vectors that cover them, and masked
+//   RUNS                 there is ONE run, or they are REGULAR in length and distance, or they are LISTED in a table
+//   USES_LOCAL           teams need local memory to combine their totals
+//   LAST_GROUP_COMBINES  the split that ends last combines them all, which saves the launch of `combine`
+//
+// With either of the last two, OUTPUTS_PER_TEAM is 1.
 
 #define ONE 0
-#define EVEN 1
+#define REGULAR 1
 #define LISTED 2
-#define WARP 32  // NVIDIA's items that can exchange values without local memory
-#define RADIX 8  // totals that an item takes from the board between two barriers
+#define RADIX 8  // totals that an item takes from local memory between two barriers
 
-typedef struct { Index slot, member; bool taken; } Seat;  // the last items of a group may be left over
+typedef struct {
+    Index output;
+    Index rank;  // in the team
+    bool is_active;  // the last items of a group may be left over
+} Member;
 
-INLINE Seat seat_in(Team team, Index first_slot) {
-    Index rest = get_local_id(0), beside = take_digit(&rest, team.abreast), member = take_digit(&rest, team.members);
-    Seat seat = {first_slot + rest * team.abreast.by + beside, member, rest * team.abreast.by < team.slots};
-    return seat;
+INLINE Member member_of(Teams teams, Index first_output) {
+    Index outer = get_local_id(0);
+    Index inner = div_mod(&outer, teams.interleaved);
+    Index rank = div_mod(&outer, teams.size);
+    Member member = {first_output + outer * teams.interleaved.value + inner, rank,
+                     outer * teams.interleaved.value < teams.per_group};
+    return member;
 }
 
-// Member 0 gets the team's total. A team that lies within a warp needs no board.
-INLINE Slot join(Slot total, Team team, Seat seat, bool needs_board, local Slot *board) {
-    int item = get_local_id(0), abreast = team.abreast.by, members = team.members.by, apart = 1;
+// Rank 0 gets the total of its team. With shuffles, a team that lies within a warp needs no local memory.
+INLINE Total reduce_team(Total total, Teams teams, Member member, bool uses_local, local Total *exchange) {
+    int id = get_local_id(0);
+    int interleaved = teams.interleaved.value;
+    int size = teams.size.value;
+    int distance = 1;  // between the ranks that still hold a total
 #if PTX
-    for (; popcount(abreast) == 1 && apart < members && apart * abreast < WARP; apart *= 2) {
-        union { Slot all; uint word[sizeof(Slot) / 4]; } other = {total};
-        UNROLL for (int j = 0; j < sizeof(Slot) / 4; j++) other.word[j] = shuffle_xor(other.word[j], apart * abreast);
+    for (; popcount(interleaved) == 1 && distance < size && distance * interleaved < WARP; distance *= 2) {
+        union { Total all; uint word[sizeof(Total) / sizeof(uint)]; } other = {total};
+        UNROLL for (int j = 0; j < sizeof(Total) / sizeof(uint); j++)
+            other.word[j] = shuffle_xor(other.word[j], distance * interleaved);
         total = COMBINE(total, other.all);
     }
 #endif
-    for (; needs_board && apart < members; apart *= RADIX) {
-        if (!(seat.member & (apart - 1))) board[item] = total;
+    for (; uses_local && distance < size; distance *= RADIX) {
+        if (!(member.rank & (distance - 1))) exchange[id] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
-        int end = seat.taken && !(seat.member & (apart * RADIX - 1)) ? members - seat.member : 0;
-        UNROLL for (int j = 1; j < RADIX; j++)
-            if (j * apart < end) total = COMBINE(total, board[item + j * apart * abreast]);
+        int ranks_ahead = member.is_active && !(member.rank & (distance * RADIX - 1)) ? size - member.rank : 0;
+        UNROLL for (int j = 1; j < RADIX; j++) {
+            if (j * distance < ranks_ahead) total = COMBINE(total, exchange[id + j * distance * interleaved]);
+        }
     }
     return total;
 }
 
-// Where a step lies: `at` from a result's offset, and `place` elements into a run of `length`. A step beyond a
-// run or a split repeats a valid one with no length, since a branch would make one load wait for another.
-typedef struct { Index at, place, length; } Step;
+typedef struct {
+    Index offset;  // in src
+    Index position;  // in the run, in elements
+    Index run_length;
+} Step;
 
-INLINE Step step_at(Index number, bool counts, Index last, const global Run *runs, Shape shape) {
+// Locates a step, relative to an output. One that is not valid repeats the step `last`, with an empty run, since a
+// branch would make one load wait for another.
+INLINE Step locate_step(Index number, bool is_valid, Index last, const global Run *runs, SrcShape shape) {
     Run run = shape.first_run;
-    Index place = counts ? number : last;
+    Index step = is_valid ? number : last;
     if (RUNS != ONE) {
-        Index which = place;
-        place = take_digit(&which, shape.steps_in_run);
-        if (RUNS == EVEN) run.offset += which * shape.run_stride;
-        else run = runs[which];
+        Index run_number = step;
+        step = div_mod(&run_number, shape.steps_per_run);
+        if (RUNS == REGULAR)
+            run.offset += run_number * shape.run_stride;
+        else
+            run = runs[run_number];
     }
-    const int unit = ROWS ? WIDTH : 1;
-    return (Step){run.offset + place * (ROWS ? WIDTH : shape.stride), place * unit, counts ? run.length : 0};
+    const int elements = ROWS ? WIDTH : 1;
+    return (Step){run.offset + step * (ROWS ? WIDTH : shape.step_stride), step * elements, is_valid ? run.length : 0};
 }
 
-// The same, moved back to an aligned address.
-INLINE Step step_of_slot(Step step, Index offset) {
-    step.at += offset;
-    int before = RAGGED ? step.at & (WIDTH - 1) : 0;
-    step.at -= before, step.place -= before;
+// Adds an output's offset, and moves the step back to an aligned address.
+INLINE Step step_for_output(Step step, Index output_offset) {
+    step.offset += output_offset;
+    int misalignment = RAGGED ? step.offset & (WIDTH - 1) : 0;
+    step.offset -= misalignment;
+    step.position -= misalignment;
     return step;
 }
 
-// STEPS steps from `number` on. A `whole` round, the usual kind, ends before `end`.
-INLINE void take_round(Slot *totals, const Index *offsets, Index number, Index end, bool whole, const global Src *src,
-                       const global Run *runs, Shape shape, Norm norm) {
+// Takes an item's next BATCH_STEPS steps, from `number` on. A `full` batch, which is the usual kind, ends before `end`.
+INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, Index end, bool full,
+                             const global Src *src, const global Run *runs, SrcShape shape, Norm norm) {
     Index last_vector = (shape.size & -WIDTH) - WIDTH;
-    Step steps[SLOTS * STEPS];
-    SrcVector loaded[SLOTS * STEPS];
-    bool counts[STEPS];
-    UNROLL for (int n = 0; n < STEPS; n++, number += shape.team.members.by) {
-        counts[n] = whole || number < end;
-        Step shared = step_at(number, counts[n], end - 1, runs, shape);
-        UNROLL for (int s = 0; s < SLOTS; s++) {
-            Step step = steps[n * SLOTS + s] = step_of_slot(shared, offsets[s]);
-            loaded[n * SLOTS + s] = VECTOR_AT(src + (Offset)(RAGGED ? LEAST(step.at, last_vector) : step.at));
+    Step steps[OUTPUTS_PER_TEAM * BATCH_STEPS];
+    SrcVector loaded[OUTPUTS_PER_TEAM * BATCH_STEPS];
+    bool is_valid[BATCH_STEPS];
+
+    // Issue all loads.
+    UNROLL for (int n = 0; n < BATCH_STEPS; n++, number += shape.teams.size.value) {
+        is_valid[n] = full || number < end;
+        Step relative = locate_step(number, is_valid[n], end - 1, runs, shape);
+        UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
+            Step step = step_for_output(relative, offsets[o]);
+            steps[n * OUTPUTS_PER_TEAM + o] = step;
+            Offset at = RAGGED ? MIN_OF(step.offset, last_vector) : step.offset;
+            loaded[n * OUTPUTS_PER_TEAM + o] = LOAD_VECTOR(src + at);
         }
     }
-    UNROLL for (int n = 0; n < SLOTS * STEPS; n++) {
-        Terms terms = terms_of(loaded[n], norm);
+
+    // Accumulate them.
+    UNROLL for (int n = 0; n < OUTPUTS_PER_TEAM * BATCH_STEPS; n++) {
+        Mapped values = map(loaded[n], norm);
 #if RAGGED
-        if (steps[n].place < 0 || steps[n].place + WIDTH > steps[n].length) {
-            if (steps[n].at > last_vector) terms = terms_of(gather_at_edge(src, steps[n].at, 1, shape.size), norm);
-            terms = terms_within(terms, steps[n].place, steps[n].length);
+        if (steps[n].position < 0 || steps[n].position + WIDTH > steps[n].run_length) {
+            if (steps[n].offset > last_vector) values = map(gather_masked(src, steps[n].offset, 1, shape.size), norm);
+            values = mask_lanes(values, steps[n].position, steps[n].run_length);
         }
 #endif
 #if ROWS
-        Slot more = PASTE(fold, WIDTH)(terms);
+        Total more = PASTE(reduce_lanes, WIDTH)(values);
 #else
-        Slot more = terms;
+        Total more = values;
 #endif
-        if (RAGGED || (RUNS == LISTED ? steps[n].place < steps[n].length : counts[n / SLOTS]))
-            totals[n % SLOTS] = COMBINE(totals[n % SLOTS], more);
+        if (RAGGED || (RUNS == LISTED ? steps[n].position < steps[n].run_length : is_valid[n / OUTPUTS_PER_TEAM]))
+            totals[n % OUTPUTS_PER_TEAM] = COMBINE(totals[n % OUTPUTS_PER_TEAM], more);
     }
 }
 
-INLINE void join_splits(OUTPUTS, Team team, Seat seat, local Slot *board) {
-    const volatile global Slot *fresh = partials;
-    Slot total = START;
-    Index splits = seat.taken && seat.slot < output.slots ? output.splits : 0;
-    _Pragma("unroll 8") for (Index split = seat.member; split < splits; split += team.members.by) {
-        Slot partial = fresh[split * output.slots + seat.slot];
+INLINE void combine_splits(DST_PARAMETERS, Teams teams, Member member, local Total *exchange) {
+    const volatile global Total *written = partials;  // by other groups, so no cached copy will do
+    Total total = INITIAL;
+    Index splits = member.is_active && member.output < dst_shape.outputs ? dst_shape.splits : 0;
+    _Pragma("unroll 8") for (Index split = member.rank; split < splits; split += teams.size.value) {
+        Total partial = written[split * dst_shape.outputs + member.output];
         total = COMBINE(total, partial);
     }
-    total = join(total, team, seat, true, board);
-    if (splits && seat.member == 0) write_results(dst, seat.slot, total, output, norm);
+    total = reduce_team(total, teams, member, true, exchange);
+    if (splits && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm);
 }
 
-#if TICKETS
-// Whether every other split has delivered. The count wraps to 0, ready for the next launch.
-INLINE bool is_last(global uint *ticket, uint splits, local uint *drawn) {
+#if LAST_GROUP_COMBINES
+// Counts this group's arrival, and tells whether every other split has stored its totals. The counter then wraps to 0,
+// ready for the next launch. OpenCL 1.2 has no atomic that orders memory between groups, so this needs PTX.
+INLINE bool arrives_last(global uint *arrivals, uint splits, local uint *earlier) {
     barrier(CLK_GLOBAL_MEM_FENCE);
     if (get_local_id(0) == 0) {
         uint before;
         asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before)
-                     : "l"(ticket), "r"(splits - 1) : "memory");
-        *drawn = before;
+                     : "l"(arrivals), "r"(splits - 1) : "memory");
+        *earlier = before;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    return *drawn == splits - 1;
+    return *earlier == splits - 1;
 }
 #endif
 
-KERNEL reduce(OUTPUTS, INPUTS) {
-    local Slot board[BOARD || TICKETS ? GROUP : 1];
-    const Team team = shape.team;
-    Index split = get_group_id(0), group = take_digit(&split, shape.groups);
-    Seat seat = seat_in(team, group * team.slots * SLOTS);
-    Index offsets[SLOTS];
-    Slot totals[SLOTS];
-    UNROLL for (int s = 0; s < SLOTS; s++) {
-        offsets[s] = kept_offset(LEAST(seat.slot + s * team.slots, output.slots - 1), kept, shape);
-        totals[s] = START;
+KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
+    local Total exchange[USES_LOCAL || LAST_GROUP_COMBINES ? GROUP : 1];
+
+    // Find the item's split and its outputs.
+    const Teams teams = shape.teams;
+    Index split = get_group_id(0);
+    Index group = div_mod(&split, shape.groups_per_split);
+    Member member = member_of(teams, group * teams.per_group * OUTPUTS_PER_TEAM);
+    Index offsets[OUTPUTS_PER_TEAM];
+    Total totals[OUTPUTS_PER_TEAM];
+    UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
+        offsets[o] = kept_offset(MIN_OF(member.output + o * teams.per_group, dst_shape.outputs - 1), kept, shape);
+        totals[o] = INITIAL;
     }
 
-    Index number = split * shape.share + seat.member;
-    Index end = seat.taken ? LEAST((split + 1) * shape.share, shape.steps) : 0;
-    // The bound is the same for a whole team, whose members would else wait for each other's rounds.
-    Index whole_end = end - STEPS * team.members.by + seat.member;
-    _Pragma("unroll 1") for (; !RAGGED && number <= whole_end; number += STEPS * team.members.by)
-        take_round(totals, offsets, number, end, true, src, runs, shape, norm);
-    _Pragma("unroll 1") for (; number < end; number += STEPS * team.members.by)
-        take_round(totals, offsets, number, end, false, src, runs, shape, norm);
+    // Take the full batches, and then the rest. All items of a team leave the first loop together, or they would
+    // wait for each other in both.
+    Index step = split * shape.steps_per_split + member.rank;
+    Index end = member.is_active ? MIN_OF((split + 1) * shape.steps_per_split, shape.steps) : 0;
+    Index last_full = end - BATCH_STEPS * teams.size.value + member.rank;
+    NO_UNROLL for (; !RAGGED && step <= last_full; step += BATCH_STEPS * teams.size.value)
+        accumulate_batch(totals, offsets, step, end, true, src, runs, shape, norm);
+    NO_UNROLL for (; step < end; step += BATCH_STEPS * teams.size.value)
+        accumulate_batch(totals, offsets, step, end, false, src, runs, shape, norm);
 
-    UNROLL for (int s = 0; s < SLOTS; s++) {
-        Slot total = join(totals[s], team, seat, BOARD, board);
-        Index slot = seat.slot + s * team.slots;
-        if (seat.taken && seat.member == 0 && slot < output.slots)
-            deliver(dst, partials, output, norm, split, slot, total);
+    // Combine the team's totals, and store them.
+    UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
+        Total total = reduce_team(totals[o], teams, member, USES_LOCAL, exchange);
+        Index output = member.output + o * teams.per_group;
+        if (member.is_active && member.rank == 0 && output < dst_shape.outputs)
+            store_total(dst, partials, dst_shape, norm, split, output, total);
     }
-#if TICKETS
-    local uint drawn;
-    if (is_last(tickets + group, output.splits, &drawn)) join_splits(dst, partials, output, norm, team, seat, board);
+#if LAST_GROUP_COMBINES
+    local uint earlier;
+    if (arrives_last(arrivals + group, dst_shape.splits, &earlier))
+        combine_splits(dst, partials, dst_shape, norm, teams, member, exchange);
 #endif
 }
 
-KERNEL combine(OUTPUTS, Team team) {
-    local Slot board[GROUP];
-    join_splits(dst, partials, output, norm, team, seat_in(team, (Index)get_group_id(0) * team.slots), board);
+// A team combines the splits of one output.
+KERNEL combine(DST_PARAMETERS, Teams teams) {
+    local Total exchange[GROUP];
+    Member member = member_of(teams, (Index)get_group_id(0) * teams.per_group);
+    combine_splits(dst, partials, dst_shape, norm, teams, member, exchange);
 }

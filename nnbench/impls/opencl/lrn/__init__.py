@@ -9,33 +9,43 @@ from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.impls.opencl.lrn.box import launch_box
-from nnbench.impls.opencl.lrn.task import Task
+from nnbench.impls.opencl.lrn.operands import Operands
 from nnbench.impls.opencl.lrn.walk import launch_walk
 from nnbench.tensors.layout import Layout, make_layout
 from nnbench.tensors.tensor import Tensors
 
+SAFE_EXPONENT = 100  # 2 to this power is well within f32's range
+
 
 def keeps_padding_zero(problem: Lrn, layout: Layout) -> bool:
-    """The kernels take padding for data. Its zeros stay zeros unless k^-beta overflows."""
-    has_padding = layout.padded_dims != layout.dims
-    return not has_padding or (problem.k > 0 and (problem.beta + 1) * math.log2(problem.k) > -100)
+    """The kernels take padding for data. Its zeros stay zeros unless k^(-beta - 1) overflows."""
+    if layout.padded_dims == layout.dims:
+        return True
+    return problem.k > 0 and -(problem.beta + 1) * math.log2(problem.k) < SAFE_EXPONENT
 
 
-def launch(task: Task, layout: Layout) -> bool:
-    return keeps_padding_zero(task.problem, layout) and (launch_walk(task, layout) or launch_box(task, layout))
+def try_launch(call: ClCall, operands: Operands) -> bool:
+    """Returns False, with nothing launched, if neither kernel follows the layout."""
+    if not keeps_padding_zero(operands.problem, operands.layout):
+        return False
+    return launch_walk(call, operands) or launch_box(call, operands)
+
+
+def launch_on_dense_copies(call: ClCall, operands: Operands) -> None:
+    problem, layout, buffers = operands
+    dense = make_layout(problem.dims)
+    copies = [call.scratch(dense.size * call.tensors["src"].dtype.itemsize) for _ in buffers]
+    for buffer, copy in zip(buffers[:-1], copies[:-1], strict=True):
+        reorder(call, problem.dt, buffer, layout, copy, dense)
+    try_launch(call, Operands(problem, dense, copies))
+    reorder(call, problem.dt, copies[-1], dense, buffers[-1], layout)
 
 
 def prepare(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
-    call, layout = ClCall(device, tensors), tensors["src"].layout
-    buffers = [call.buffers[name] for name in problem.tensors]
-    if layout.size and not launch(Task(problem, call, buffers), layout):
-        # The window runs through blocks that neither kernel follows.
-        plain = make_layout(problem.dims)
-        copies = [call.scratch(plain.size * tensors["src"].dtype.itemsize) for _ in buffers]
-        for buffer, copy in zip(buffers[:-1], copies[:-1], strict=True):
-            reorder(call, problem.dt, buffer, layout, copy, plain)
-        launch(Task(problem, call, copies), plain)
-        reorder(call, problem.dt, copies[-1], plain, buffers[-1], layout)
+    call = ClCall(device, tensors)
+    operands = Operands(problem, tensors["src"].layout, [call.buffers[name] for name in problem.tensors])
+    if operands.layout.size and not try_launch(call, operands):
+        launch_on_dense_copies(call, operands)
     return call
 
 

@@ -1,124 +1,164 @@
-// LRN with a window of any size. An item takes ROWS rows of the window's outermost axis, which share the sums
-// over the two other axes. The backward pass has two stages: GRADIENT leaves its two terms in f32, and MIRROR
-// sums one of them over the mirrored window.
+// LRN with a window of any size on up to three axes, which are called rows, outer and inner.
 //
-// `taps` is what the window runs over, of type SRC; the tensors are of type TYPE. Knobs: GROUP, WIDTH, ROWS.
+// An item computes one vector in each of ROWS neighbouring rows. It sums the window's two other axes once for each
+// row that it reads, and adds that sum to every result whose window covers the row. So the loads for a result do not
+// grow with the window's height.
+//
+// The backward pass takes two launches. PHASE tells them apart: GRADIENT writes the two terms of formula.cl's
+// Gradient in f32, and MIRROR sums one of them over the mirrored window.
+//
+// `taps` is the buffer that the window runs over, of type SRC. The problem's tensors are of type TYPE.
 #include "formula.cl"
 
 #define FORWARD 0
 #define GRADIENT 1
 #define MIRROR 2
 
-typedef struct { Divisor stride, extent; Index below, above; } Axis;
-typedef struct { Index size, items; Divisor columns, chunks; Axis rows, outer, inner; } Shape;
-typedef VECTOR(uint, WIDTH) Places;
+typedef struct {
+    Divisor stride;
+    Divisor extent;
+    Index below, above;  // the window's reach
+} Axis;
+typedef struct {
+    Index size;  // elements in the tensor
+    Index items;
+    Divisor vectors_in_row;
+    Divisor chunks;  // of ROWS rows
+    Axis rows, outer, inner;
+} Shape;
+typedef VECTOR(uint, WIDTH) Coordinates;
 
-// The reach is defined as rows_below, rows_above and so on: as a constant where the window is SHORT and that
-// loop is unrolled, and else as the field of `shape`.
+// The host defines rows_below, rows_above and so on. Each is a constant where the window is SMALL and that loop is
+// unrolled, and else it is the field of `shape`.
 #define BELOW(axis) axis##_below
 #define ABOVE(axis) axis##_above
-#if SHORT
-#define TAPS UNROLL
+#if SMALL
+#define UNROLL_INNER UNROLL
 #else
-#define TAPS
+#define UNROLL_INNER
 #endif
-#if SERIAL  // where only the innermost loop is worth a class of its own
-#define OUTER_TAPS _Pragma("unroll 1")
-#define EACH_ROW(r, from, to) _Pragma("unroll 1") for (Index r = MOST(from, 0), end = LEAST(to, ROWS); r < end; r++)
-#else
-#define OUTER_TAPS TAPS
-#define EACH_ROW(r, from, to) UNROLL for (int r = 0; r < ROWS; r++) if (r >= (from) && r < (to))
+#if SERIAL  // where only the innermost loop gains enough to be worth a program for each window
+#define UNROLL_OUTER NO_UNROLL
+#define FOR_ROWS(r, from, to) NO_UNROLL for (Index r = MAX_OF(from, 0), end = MIN_OF(to, ROWS); r < end; r++)
+#else  // where constant indices keep the sums in registers
+#define UNROLL_OUTER UNROLL_INNER
+#define FOR_ROWS(r, from, to) UNROLL for (int r = 0; r < ROWS; r++) if (r >= (from) && r < (to))
 #endif
 
-// Each lane's index on the axis. In a group, no vector spans two.
-INLINE Places places_on(Axis axis, Index first) {
-    if (axis.extent.by == 1) return 0;
-    Index number = first, rest = take_digit(&number, axis.stride), place = take_digit(&number, axis.extent);
-    if (!SERIAL) return (Places)(uint)place;
-    LANES(uint, WIDTH) places;
+// Returns each lane's coordinate on the axis. In the group form, all lanes of a vector have the same.
+INLINE Coordinates coordinates_on(Axis axis, Index offset) {
+    if (axis.extent.value == 1) return 0;
+    Index within_stride = div_mod(&offset, axis.stride);
+    Index coordinate = div_mod(&offset, axis.extent);
+    if (!SERIAL) return (Coordinates)(uint)coordinate;
+    LANES(uint, WIDTH) coordinates;
     UNROLL for (int j = 0; j < WIDTH; j++) {
-        places.lane[j] = place;
-        if (++rest == axis.stride.by) rest = 0, place = place + 1 == axis.extent.by ? 0 : place + 1;
+        coordinates.lane[j] = coordinate;
+        within_stride++;
+        if (within_stride == axis.stride.value) {
+            within_stride = 0;
+            coordinate = coordinate + 1 == axis.extent.value ? 0 : coordinate + 1;
+        }
     }
-    return places.all;
+    return coordinates.all;
 }
 
-INLINE Floats cross_sum(const global Src *taps, Index at, bool inside, Places outer, Places inner, Shape shape) {
+// Sums the window's taps in one row, around the offset `at`. `inside` tells that all of them lie in the buffer.
+INLINE Floats row_sum(const global Src *taps, Index at, bool inside, Coordinates outer, Coordinates inner,
+                      Shape shape) {
     Floats sum = 0.0f;
-    OUTER_TAPS for (Index o = -BELOW(outer); o <= ABOVE(outer); o++) {
-        Places length = outer + (uint)o < (uint)shape.outer.extent.by ? (Places)shape.inner.extent.by : (Places)0;
-        TAPS for (Index i = -BELOW(inner); i <= ABOVE(inner); i++) {
-            Index from = at + o * shape.outer.stride.by + i * shape.inner.stride.by;
+    UNROLL_OUTER for (Index o = -BELOW(outer); o <= ABOVE(outer); o++) {
+        // No inner coordinate is valid where the outer one is not. A negative coordinate wraps to a huge one.
+        Coordinates inner_end =
+            outer + (uint)o < (uint)shape.outer.extent.value ? (Coordinates)shape.inner.extent.value : (Coordinates)0;
+        UNROLL_INNER for (Index i = -BELOW(inner); i <= ABOVE(inner); i++) {
+            Index from = at + o * shape.outer.stride.value + i * shape.inner.stride.value;
 #if SERIAL
-            SrcVector stored = inside ? VECTOR_AT(taps + from) : gather_at_edge(taps, from, 1, shape.size);
-#else  // a branch would make one load wait for another
-            SrcVector stored = VECTOR_AT(taps + LEAST((Offset)from, shape.size - WIDTH));
+            SrcVector stored = inside ? LOAD_VECTOR(taps + from) : gather_masked(taps, from, 1, shape.size);
+#else  // a branch would make one load wait for another, so the address is clamped
+            SrcVector stored = LOAD_VECTOR(taps + MIN_OF((Offset)from, shape.size - WIDTH));
 #endif
-            Floats tap = inner + (uint)i < length ? WIDEN(SRC, WIDTH, stored) : 0.0f;
-            sum += STAGE == MIRROR ? tap : tap * tap;
+            Floats tap = inner + (uint)i < inner_end ? WIDEN(SRC, WIDTH, stored) : 0.0f;
+            sum += PHASE == MIRROR ? tap : tap * tap;
         }
     }
     return sum;
 }
 
-// The first `count` lanes, as floats.
-#define GET_LANES(type, p, count, into) \
+// Loads the first `count` lanes, as floats.
+#define LOAD_LANES(type, p, count, into) \
     do { \
-        LANES(STORED(type), WIDTH) got = {0}; \
-        if ((count) >= WIDTH) got.all = SERIAL ? VLOAD(WIDTH, p) : ALIGNED(type, WIDTH, p); \
-        else _Pragma("unroll 1") for (int lane = 0; lane < (count); lane++) got.lane[lane] = (p)[lane]; \
-        into = WIDEN(type, WIDTH, got.all); \
+        LANES(STORED(type), WIDTH) loaded = {0}; \
+        if ((count) >= WIDTH) { \
+            loaded.all = SERIAL ? VLOAD(WIDTH, p) : ALIGNED(type, WIDTH, p); \
+        } else { \
+            NO_UNROLL for (int lane = 0; lane < (count); lane++) \
+                loaded.lane[lane] = (p)[lane]; \
+        } \
+        into = WIDEN(type, WIDTH, loaded.all); \
     } while (0)
 
-// `other` is diff_dst in GRADIENT, and src in MIRROR.
-#define BUFFERS(only) \
-    const global Src *only taps, const global STORED(TYPE) *only other, global STORED(TYPE) *only dst, \
-        global float *only direct, global float *only shared
+// `other` is diff_dst in the phase GRADIENT, and src in the phase MIRROR.
+#define BUFFERS(qualifier) \
+    const global Src *qualifier taps, const global STORED(TYPE) *qualifier other, global STORED(TYPE) *qualifier dst, \
+        global float *qualifier direct, global float *qualifier cross
 
-BODY box_of_item(Index number, BUFFERS(), Formula formula, Shape shape) {
-    Index pitch = shape.rows.stride.by, rows = shape.rows.extent.by;
-    if (number >= shape.items) return;
-    Index column = take_digit(&number, shape.columns) * WIDTH, first = take_digit(&number, shape.chunks) * ROWS;
-    if (SERIAL) column = LEAST(column, MOST(pitch - WIDTH, 0));  // the last vector overlaps its neighbour
-    Index origin = number * rows * pitch + column, count = SERIAL ? pitch : WIDTH;
-    Places outer = places_on(shape.outer, origin), inner = places_on(shape.inner, origin);
+BODY box_of_item(Index id, BUFFERS(), Formula formula, Shape shape) {
+    // Find the item's column and its first row.
+    Index pitch = shape.rows.stride.value;
+    Index rows = shape.rows.extent.value;
+    if (id >= shape.items) return;
+    Index column = div_mod(&id, shape.vectors_in_row) * WIDTH;
+    Index first = div_mod(&id, shape.chunks) * ROWS;
+    if (SERIAL) column = MIN_OF(column, MAX_OF(pitch - WIDTH, 0));  // the last vector overlaps its neighbour
+    Index origin = id * rows * pitch + column;
+    Index lanes = SERIAL ? pitch : WIDTH;
+    Coordinates outer = coordinates_on(shape.outer, origin);
+    Coordinates inner = coordinates_on(shape.inner, origin);
 
+    // Sum the windows.
     Floats sums[ROWS];
-    EACH_ROW(r, 0, SERIAL ? rows + BELOW(rows) : ROWS) sums[r] = 0.0f;
-    Index behind = BELOW(outer) * shape.outer.stride.by + BELOW(inner) * shape.inner.stride.by;
-    Index ahead = ABOVE(outer) * shape.outer.stride.by + ABOVE(inner) * shape.inner.stride.by + WIDTH;
-    OUTER_TAPS for (Index row = -BELOW(rows); row < (SERIAL ? LEAST(ROWS, rows - first) : ROWS) + ABOVE(rows); row++) {
+    FOR_ROWS(r, 0, SERIAL ? rows + BELOW(rows) : ROWS)
+        sums[r] = 0.0f;
+    Index behind = BELOW(outer) * shape.outer.stride.value + BELOW(inner) * shape.inner.stride.value;
+    Index ahead = ABOVE(outer) * shape.outer.stride.value + ABOVE(inner) * shape.inner.stride.value + WIDTH;
+    UNROLL_OUTER for (Index row = -BELOW(rows); row < (SERIAL ? MIN_OF(ROWS, rows - first) : ROWS) + ABOVE(rows);
+                      row++) {
         Index at = origin + (first + row) * pitch;
-        bool counts = is_within(first + row, rows);
-        if (!counts && (SERIAL || !SHORT)) continue;
-        Floats sum = cross_sum(taps, at, at >= behind && at + ahead <= shape.size, outer, inner, shape);
-        EACH_ROW(r, row - ABOVE(rows), row + BELOW(rows) + 1) sums[r] += counts ? sum : 0.0f;
+        bool is_valid = is_within(first + row, rows);
+        if (!is_valid && (SERIAL || !SMALL)) continue;
+        Floats sum = row_sum(taps, at, at >= behind && at + ahead <= shape.size, outer, inner, shape);
+        FOR_ROWS(r, row - ABOVE(rows), row + BELOW(rows) + 1)
+            sums[r] += is_valid ? sum : 0.0f;
     }
 
-    EACH_ROW(r, 0, rows - first) {
+    // Apply the formula, and store the results.
+    FOR_ROWS(r, 0, rows - first) {
         Index at = origin + (first + r) * pitch;
-        Floats x, second;
-#if STAGE == GRADIENT
-        GET_LANES(TYPE, taps + at, count, x);
-        GET_LANES(TYPE, other + at, count, second);
-        Gradient gradient = gradient_of(x, second, sums[r], formula);
-        PUT_LANES(f32, WIDTH, gradient.direct, direct + at, count);
-        PUT_LANES(f32, WIDTH, gradient.shared, shared + at, count);
+        Floats x;
+#if PHASE == GRADIENT
+        Floats dy;
+        LOAD_LANES(TYPE, taps + at, lanes, x);
+        LOAD_LANES(TYPE, other + at, lanes, dy);
+        Gradient gradient = gradient_of(x, dy, sums[r], formula);
+        STORE_LANES(f32, WIDTH, gradient.direct, direct + at, lanes);
+        STORE_LANES(f32, WIDTH, gradient.cross, cross + at, lanes);
 #else
-#if STAGE == FORWARD
-        GET_LANES(TYPE, taps + at, count, x);
-        Floats result = scaled(x, sums[r], formula).values;
+#if PHASE == FORWARD
+        LOAD_LANES(TYPE, taps + at, lanes, x);
+        Floats result = normalise(x, sums[r], formula).values;
 #else
-        GET_LANES(TYPE, other + at, count, x);
-        GET_LANES(f32, direct + at, count, second);
-        Floats result = second - x * sums[r];
+        Floats direct_term;
+        LOAD_LANES(TYPE, other + at, lanes, x);
+        LOAD_LANES(f32, direct + at, lanes, direct_term);
+        Floats result = direct_term - x * sums[r];
 #endif
         VECTOR(STORED(TYPE), WIDTH) stored = NARROW(TYPE, WIDTH, result);
-        PUT_LANES(TYPE, WIDTH, stored, dst + at, count);
+        STORE_LANES(TYPE, WIDTH, stored, dst + at, lanes);
 #endif
     }
 }
 
 KERNEL box(BUFFERS(restrict), Formula formula, Shape shape) {
-    box_of_item(ITEM, taps, other, dst, direct, shared, formula, shape);
+    box_of_item(GLOBAL_ID, taps, other, dst, direct, cross, formula, shape);
 }

@@ -1,32 +1,45 @@
 // The arithmetic of LRN on vectors of WIDTH floats.
+//
+//   omega    = k + scale * (sum of x^2 over the window)
+//   dst      = x * omega^-beta
+//   diff_src = dy * omega^-beta - x * (sum of 2 * scale * beta * x * dy * omega^(-beta - 1) over the mirrored window)
 #include "../indexing.cl"
 #define POWER_WIDTH WIDTH
 #include "../power.cl"
 
 typedef VECTOR(float, WIDTH) Floats;
 typedef VECTOR(int, WIDTH) Ints;
-typedef struct { float k, scale, exponent, gradient_scale; } Formula;
+typedef struct {
+    float k;
+    float scale;  // alpha over the window's size
+    float exponent;  // -beta
+    float gradient_scale;  // 2 * scale * beta
+} Formula;
 
-// `values` times omega^-beta, and 1 / omega.
-typedef struct { Floats values, reciprocal; } Scaled;
+typedef struct {
+    Floats values;  // times omega^-beta
+    Floats reciprocal;  // of omega
+} Normalised;
 
-INLINE Scaled scaled(Floats values, Floats squares, Formula formula) {
+INLINE Normalised normalise(Floats values, Floats squares, Formula formula) {
     Floats omega = formula.k + formula.scale * squares;
-#if ON_NVIDIA  // whose reciprocal is good to two ulps, and a fifth of the instructions of a division
-    return (Scaled){values * power(omega, formula.exponent), reciprocal(omega)};
+#if ON_NVIDIA  // whose reciprocal is good to two ulps, and takes a fifth of the instructions of a division
+    return (Normalised){values * power(omega, formula.exponent), reciprocal(omega)};
 #else
     if (formula.exponent != -0.75f || formula.k < FLT_MIN)
-        return (Scaled){values * power(omega, formula.exponent), 1.0f / omega};
-    // The root's error shows in `one`, and is taken out to the first order.
-    Floats root = rough_inverse_root(omega), one = (omega < FLT_MAX ? omega : FLT_MAX) * root * root;
-    return (Scaled){values * root * (1.75f - 0.75f * one) * root_of(root), root * root * (2.0f - one)};
+        return (Normalised){values * power(omega, formula.exponent), 1.0f / omega};
+    // For the usual beta, omega^-0.75 is r * sqrt(r) with r = rsqrt(omega). If r were exact, `one` would be 1.
+    // The factors 1 - 0.75 * (one - 1) and 1 - (one - 1) cancel r's error to the first order.
+    Floats r = approximate_rsqrt(omega);
+    Floats one = (omega < FLT_MAX ? omega : FLT_MAX) * r * r;
+    return (Normalised){values * r * (1.75f - 0.75f * one) * square_root(r), r * r * (2.0f - one)};
 #endif
 }
 
-// diff_src is `direct`, less x times the sum of `shared` over the mirrored window.
-typedef struct { Floats direct, shared; } Gradient;
+// diff_src = direct - x * (sum of `cross` over the mirrored window)
+typedef struct { Floats direct, cross; } Gradient;
 
 INLINE Gradient gradient_of(Floats x, Floats dy, Floats squares, Formula formula) {
-    Scaled direct = scaled(dy, squares, formula);
+    Normalised direct = normalise(dy, squares, formula);
     return (Gradient){direct.values, formula.gradient_scale * x * direct.values * direct.reciprocal};
 }

@@ -1,9 +1,14 @@
-# GROUP 1 selects a kernel's serial form.
+# GROUP is the number of work-items in a group, and 1 selects a kernel's serial form. WIDTH is that of a vector.
+# All kernels have the facts `elements` (of a tensor) and `backward`.
 
-# The facts: `elements`, `size` of an element, `order` (what a vector holds: pixels, channels, or blocks of
-# channels), the number of `channels`, their `stride`, whether that is `odd`, the window's `reach`, and `backward`.
-# The channels are cut into walks of at most LONGEST steps. A vector has WIDTH elements, or if SPREAD is above 1,
-# that many pixels, a warp apart, which need no alignment. walk.cl explains TILE and PREFETCH.
+# Facts:  size            the bytes of an element
+#         order           what a vector holds: pixels, channels, or blocks of channels
+#         channels        their count
+#         stride, odd     the distance between channels, and whether it is odd
+#         reach           the window's taps on its longer side
+# Knobs:  LONGEST         the most steps in a walk
+#         SPREAD          if above 1, a vector holds that many pixels, a warp apart, which need no alignment
+#         TILE, PREFETCH  see walk.cl
 lrn_walk:
   choices:
     GROUP: [64, 128, 256, 512]
@@ -35,8 +40,11 @@ lrn_walk:
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
 
-# The walk within a channel. The facts: `elements`, `size`, `reach`, `backward`, and the `stride` of a row's pixels.
-# beside.cl explains ACROSS. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
+# This is the walk within a channel. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
+# Facts:  size, reach  as above
+#         stride       the distance between the pixels of a row
+# Knobs:  LONGEST      as above
+#         ACROSS       the items that share the channels of a pixel
 lrn_beside:
   choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8], LONGEST: [8, 12, 16, 20, 28]}
   cpu_choices: {}
@@ -50,7 +58,9 @@ lrn_beside:
     - {device: nvidia, when: {reach: [3, 7], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, ACROSS: 8}}
     - {device: cpu, set: {GROUP: 1}}
 
-# The facts: `elements`, `taps` in a window, and `backward`. A window of up to UNROLLED taps is compiled in.
+# Fact:   taps      the elements in a window
+# Knobs:  ROWS      the rows that an item computes
+#         UNROLLED  a window of up to this many taps is compiled in
 lrn_box:
   choices: {GROUP: [64, 128, 256], WIDTH: [1, 2, 4], ROWS: [2, 4, 8, 16]}
   cpu_choices: {WIDTH: [8, 16], ROWS: [16, 32, 64]}

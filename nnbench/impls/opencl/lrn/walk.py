@@ -1,130 +1,222 @@
-"""Launches walk.cl: LRN in one pass."""
+"""Launches walk.cl, which is LRN in one pass. That file explains columns, steps and walks."""
 
 import math
 from pathlib import Path
 from typing import NamedTuple
 
+from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.indexing import WARP, Indexing, divisor, power_of_two_from
+from nnbench.impls.opencl.indexing import SERIAL, WARP, Indexing, divisor, next_power_of_two
 from nnbench.impls.opencl.knobs import Facts, Values
-from nnbench.impls.opencl.lrn.task import Task
-from nnbench.tensors.layout import Layout, Term, ceil_div
+from nnbench.impls.opencl.lrn.operands import Operands
+from nnbench.tensors.layout import Term, ceil_div
+from nnbench.tensors.loops import axis_terms
 from nnbench.tensors.types import TYPES
 
-LONGEST_REACH = 8  # a window is compiled in, and may not span more than a neighbouring vector
-BLOCKS = (4, 8, 16, 32, 64)
+SOURCE = Path(__file__).with_suffix(".cl")
+CHANNEL_AXIS = 1
+LONGEST_REACH = 8  # a window is compiled in, and may not reach beyond a neighbouring vector
+BLOCK_SIZES = (4, 8, 16, 32, 64)
+NARROWEST_CHANNEL_VECTOR = 4  # lanes that window.cl can shift
+HALF_WIDTH = 8  # lanes of the vectors that stand in where those of 16 do not fit
 
 
-class Route(NamedTuple):
-    """The tensor is lines of columns, and a walk takes steps through one column. Distances are in elements."""
+class Columns(NamedTuple):
+    """How the tensor is cut into columns. walk.cl explains the fields. Strides count elements."""
 
     width: int
-    line: int
+    outer_stride: int
     steps: int
-    step: int
-    columns: int = 1
-    column_step: int = 0
-    parts: int = 1
-    along: bool = False
+    step_stride: int
+    inner_columns: int = 1
+    column_stride: int = 0
+    vectors_per_block: int = 1
+    channel_lanes: bool = False
     ragged: bool = False
-    apart: int = 1  # the lanes of a vector
-    moated_row: int = 1  # in beside.cl: a row's pixels and the zeros after them
+    lane_stride: int = 1
+    row_with_gap: int = 1
 
 
-def through_pixels(channel: Term, knobs: Values) -> Route:
-    stride, width, apart = channel.stride, knobs["WIDTH"], 1
-    if knobs["GROUP"] == 1:
-        width = next(n for n in (width, 8, 1) if n <= min(width, stride))
-    elif 1 < knobs["SPREAD"] <= stride // WARP:
-        width, apart = knobs["SPREAD"], WARP
+def columns_of_pixels(channel: Term, knobs: Values) -> Columns:
+    """For layouts such as nchw, a vector holds pixels and a step is a channel."""
+    pixels = channel.stride
+    lane_stride = 1
+    if knobs["GROUP"] == SERIAL:
+        width = next(n for n in (knobs["WIDTH"], HALF_WIDTH, 1) if n <= min(knobs["WIDTH"], pixels))
+    elif 1 < knobs["SPREAD"] <= pixels // WARP:
+        width = knobs["SPREAD"]
+        lane_stride = WARP
     else:
-        width = math.gcd(width, stride)
-    columns = ceil_div(stride, apart * width) * apart
-    return Route(width, channel.extent * stride, channel.extent, stride, columns, apart * width, apart=apart)
+        width = math.gcd(knobs["WIDTH"], pixels)
+    return Columns(
+        width,
+        outer_stride=channel.extent * pixels,
+        steps=channel.extent,
+        step_stride=pixels,
+        inner_columns=ceil_div(pixels, lane_stride * width) * lane_stride,
+        column_stride=lane_stride * width,
+        lane_stride=lane_stride,
+    )
 
 
-def through_blocks(outer: Term, width: int) -> Route:
-    block, stride = outer.divisor, outer.stride
-    parts = max(1, block // width)
-    line, steps = outer.extent * stride, outer.extent * parts
-    return Route(block // parts, line, steps, stride, stride // block, block, parts, along=True)
+def columns_of_blocks(blocks: Term, widest: int) -> Columns:
+    """For layouts such as nChw16c, a column is one pixel's blocks of channels."""
+    block = blocks.divisor
+    vectors_per_block = max(1, block // widest)
+    return Columns(
+        width=block // vectors_per_block,
+        outer_stride=blocks.extent * blocks.stride,
+        steps=blocks.extent * vectors_per_block,
+        step_stride=blocks.stride,
+        inner_columns=blocks.stride // block,
+        column_stride=block,
+        vectors_per_block=vectors_per_block,
+        channel_lanes=True,
+    )
 
 
-def through_channels(channels: int, size: int, width: int) -> Route:
-    """Rows that are not whole vectors are walked as one long row."""
-    width = min(width, 8) if channels < width or channels % width == 8 else width
-    line = size if channels % width else channels
-    return Route(width, line, ceil_div(line, width), width, along=True, ragged=channels % width > 0)
+def columns_of_channels(channels: int, size: int, width: int) -> Columns:
+    """For layouts such as nhwc, a column is one pixel's channels. If those are ragged, it is the whole tensor."""
+    if channels < width or channels % width == HALF_WIDTH:
+        width = min(width, HALF_WIDTH)
+    ragged = channels % width > 0
+    length = size if ragged else channels
+    steps = ceil_div(length, width)
+    return Columns(width, outer_stride=length, steps=steps, step_stride=width, channel_lanes=True, ragged=ragged)
 
 
-def across_channels(task: Task, layout: Layout, facts: Facts) -> tuple[Route, Values] | None:
-    outer, *inner = (term for term in layout.terms if term.axis == 1)
-    block, channels, reach = outer.divisor, layout.padded_dims[1], max(task.problem.reach)
-    if block > 1 and not (block in BLOCKS and block >= reach and (inner[0].extent, inner[0].stride) == (block, 1)):
-        return None
-    order = "blocks" if block > 1 else "channels" if outer.stride == 1 and channels >= 8 else "pixels"
-    facts = facts | {"order": order, "channels": channels, "stride": outer.stride, "odd": outer.stride % 2}
-    knobs = task.call.device.knobs("lrn_walk", **facts)
-    knobs["GROUP"] = fitted_group(task.call.device, knobs["GROUP"])
-    along = max(knobs["WIDTH"], 4 if reach <= 4 else 8)
+def across_channels(device: ClDevice, operands: Operands, facts: Facts) -> tuple[Columns, Values] | None:
+    layout = operands.layout
+    outer, *inner = axis_terms(layout, CHANNEL_AXIS)
+    block = outer.divisor
+    channels = layout.padded_dims[CHANNEL_AXIS]
+    reach = max(operands.problem.reach)
+    if block > 1:
+        is_innermost = inner[0].extent == block and inner[0].stride == 1
+        if block not in BLOCK_SIZES or block < reach or not is_innermost:
+            return None
+        order = "blocks"
+    elif outer.stride == 1 and channels >= HALF_WIDTH:
+        order = "channels"
+    else:
+        order = "pixels"
+
+    knobs = device.knobs("lrn_walk", **facts, order=order, channels=channels, stride=outer.stride, odd=outer.stride % 2)
+    knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     if order == "pixels":
-        return through_pixels(outer, knobs), knobs
-    return through_blocks(outer, along) if block > 1 else through_channels(channels, layout.size, along), knobs
+        return columns_of_pixels(outer, knobs), knobs
+    width = max(knobs["WIDTH"], NARROWEST_CHANNEL_VECTOR, next_power_of_two(reach))
+    if order == "blocks":
+        return columns_of_blocks(outer, width), knobs
+    return columns_of_channels(channels, layout.size, width), knobs
 
 
-def within_channel(task: Task, layout: Layout, facts: Facts) -> tuple[Route, Values] | None:
-    terms = task.window_terms(layout)
-    if not terms or len(terms) != 2 or terms[0].stride != terms[1].extent * terms[1].stride:
+def within_channel(device: ClDevice, operands: Operands, facts: Facts) -> tuple[Columns, Values] | None:
+    """A step is a row of the plane, and a vector holds channels of one pixel. See beside.cl."""
+    problem = operands.problem
+    terms = operands.window_terms()
+    if not terms or len(terms) != 2:
         return None
     rows, pixels = terms
-    knobs = task.call.device.knobs("lrn_beside", stride=pixels.stride, **facts)
+    if rows.stride != pixels.extent * pixels.stride:
+        return None
+
+    knobs = device.knobs("lrn_beside", stride=pixels.stride, **facts)
+    group = fitted_group(device, knobs["GROUP"])
     width = math.gcd(knobs["WIDTH"], pixels.stride)
     # A smaller group takes fewer channels and as many pixels, or it would be mostly halo.
-    group = fitted_group(task.call.device, knobs["GROUP"])
-    knobs |= {"GROUP": group, "ACROSS": max(1, knobs["ACROSS"] * group // knobs["GROUP"])}
-    across = min(knobs["ACROSS"], power_of_two_from(pixels.stride // width))
-    halo = sum(task.problem.reach) if task.problem.backward else max(task.problem.reach)
-    tile = knobs["GROUP"] // across - 2 * halo
-    if knobs["GROUP"] == 1 or tile <= 0:
+    across = max(1, knobs["ACROSS"] * group // knobs["GROUP"])
+    across = min(across, next_power_of_two(pixels.stride // width))
+    halo = sum(problem.reach) if problem.backward else max(problem.reach)
+    tile = group // across - 2 * halo
+    if group == SERIAL or tile <= 0:
         return None
-    columns, moated_row = ceil_div(pixels.stride, across * width), pixels.extent + max(task.problem.reach)
-    route = Route(width, rows.extent * rows.stride, rows.extent, rows.stride, columns, pixels.stride)
-    return route._replace(moated_row=moated_row), knobs | {"ACROSS": across, "TILE": tile}
-
-
-def launch_walk(task: Task, layout: Layout) -> bool:
-    """False, with nothing launched, where the window is too long, or runs through the layout in another way."""
-    problem, call, beside = task.problem, task.call, task.problem.alg == "within"
-    facts: Facts = {"elements": layout.size, "size": TYPES[problem.dt].size, "backward": problem.backward}
-    facts["reach"] = reach = max(problem.reach)
-    found = reach <= LONGEST_REACH and (within_channel if beside else across_channels)(task, layout, facts)
-    if not found:
-        return False
-    route, knobs = found
-    group, tile, channels = knobs["GROUP"], knobs["TILE"], layout.padded_dims[1]
-    serial = group == 1
-    length = ceil_div(route.steps, ceil_div(route.steps, knobs["LONGEST"]))
-    abreast = 1 if serial else max(1, route.parts // length)
-    chunks = ceil_div(route.steps, length * abreast)
-    pixels = layout.size // route.line * route.columns * route.moated_row
-    indexing = Indexing(layout.size, pixels)
-    defines = {"SRC": problem.dt, "BACKWARD": problem.backward, "BELOW": problem.reach[0], "ABOVE": problem.reach[1]}
-    defines |= {"ALONG": route.along, "RAGGED": route.ragged, "PADDED": channels > problem.ic and not beside}
-    defines |= {"GROUP": group, "WIDTH": route.width, "PARTS": route.parts, "APART": route.apart, "TILE": tile}
-    defines |= {"BESIDE": beside, "ACROSS": knobs.get("ACROSS", 1)}
-    if serial:
-        defines |= {"LENGTH": "shape.length", "PREFETCH": knobs["PREFETCH"]}
-    else:
-        defines |= {"LENGTH": length, "OVERLAPS": route.steps % (length * abreast) > 0, "WHOLE": length == route.steps}
-    sizes = (layout.size, pixels, problem.ic, route.line, route.steps, route.step, route.column_step, length)
-    call.launch(
-        call.device.program(Path(__file__).with_suffix(".cl"), defines | indexing.defines),
-        "walk",
-        (ceil_div(pixels, tile) * chunks * (group if serial or beside else tile * abreast),),
-        (group,),
-        task.buffers[0],
-        *task.buffers[-2:],
-        task.formula,
-        indexing.struct(sizes, *map(divisor, (abreast, route.columns, chunks, channels, route.moated_row))),
+    columns = Columns(
+        width,
+        outer_stride=rows.extent * rows.stride,
+        steps=rows.extent,
+        step_stride=rows.stride,
+        inner_columns=ceil_div(pixels.stride, across * width),
+        column_stride=pixels.stride,
+        row_with_gap=pixels.extent + max(problem.reach),
     )
-    return True
+    return columns, knobs | {"GROUP": group, "ACROSS": across, "TILE": tile}
+
+
+def launch_columns(call: ClCall, operands: Operands, columns: Columns, knobs: Values) -> None:
+    problem, layout, buffers = operands
+    is_within = problem.alg == "within"
+    group = knobs["GROUP"]
+    padded_channels = layout.padded_dims[CHANNEL_AXIS]
+
+    walks = ceil_div(columns.steps, knobs["LONGEST"])
+    length = ceil_div(columns.steps, walks)
+    walks_per_block = 1 if group == SERIAL else max(1, columns.vectors_per_block // length)
+    chunks = ceil_div(columns.steps, length * walks_per_block)
+    column_count = layout.size // columns.outer_stride * columns.inner_columns * columns.row_with_gap
+    items_per_tile = group if group == SERIAL or is_within else knobs["TILE"] * walks_per_block
+    items = ceil_div(column_count, knobs["TILE"]) * chunks * items_per_tile
+
+    defines: dict[str, object] = {
+        "SRC": problem.dt,
+        "BACKWARD": problem.backward,
+        "BELOW": problem.reach[0],
+        "ABOVE": problem.reach[1],
+        "CHANNEL_LANES": columns.channel_lanes,
+        "RAGGED": columns.ragged,
+        "PADDED": padded_channels > problem.ic and not is_within,
+        "GROUP": group,
+        "WIDTH": columns.width,
+        "VECTORS_PER_BLOCK": columns.vectors_per_block,
+        "LANE_STRIDE": columns.lane_stride,
+        "TILE": knobs["TILE"],
+        "WITHIN_CHANNEL": is_within,
+        "ACROSS": knobs.get("ACROSS", 1),
+    }
+    if group == SERIAL:
+        defines["LENGTH"] = "shape.length"
+        defines["PREFETCH"] = knobs["PREFETCH"]
+    else:
+        defines["LENGTH"] = length
+        defines["LAST_OVERLAPS"] = columns.steps % (length * walks_per_block) > 0
+        defines["ONE_WALK"] = length == columns.steps
+
+    indexing = Indexing(layout.size, column_count)
+    shape = indexing.struct(
+        layout.size,
+        column_count,
+        problem.ic,
+        columns.outer_stride,
+        columns.steps,
+        columns.step_stride,
+        columns.column_stride,
+        length,
+        divisor(walks_per_block),
+        divisor(columns.inner_columns),
+        divisor(chunks),
+        divisor(padded_channels),
+        divisor(columns.row_with_gap),
+    )
+    program = call.device.program(SOURCE, defines | indexing.defines)
+    diff_dst = buffers[-2]  # in the forward pass this is src again, and is not read
+    call.launch(program, "walk", (items,), (group,), buffers[0], diff_dst, buffers[-1], operands.formula(), shape)
+
+
+def launch_walk(call: ClCall, operands: Operands) -> bool:
+    """Returns False, with nothing launched, if the window is too long, or runs through the layout in another way."""
+    problem = operands.problem
+    reach = max(problem.reach)
+    if reach > LONGEST_REACH:
+        return False
+    facts: Facts = {
+        "elements": operands.layout.size,
+        "size": TYPES[problem.dt].size,
+        "backward": problem.backward,
+        "reach": reach,
+    }
+    plan = within_channel if problem.alg == "within" else across_channels
+    found = plan(call.device, operands, facts)
+    if found:
+        launch_columns(call, operands, *found)
+    return found is not None

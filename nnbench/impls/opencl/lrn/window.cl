@@ -1,0 +1,99 @@
+// The sliding window of walk.cl. It lives in shift registers, which take in one vector at each step.
+
+// The window's reach in steps. Where the lanes are channels, it ends within the neighbouring vectors.
+#define BEHIND (CHANNEL_LANES ? 1 : BELOW)
+#define AHEAD (CHANNEL_LANES ? 1 : ABOVE)
+#define WINDOW_STEPS (BEHIND + AHEAD + 1)
+// A result is ready LAG steps after its own, and a walk starts LEAD steps before its first result.
+#define LAG (BACKWARD ? BEHIND + AHEAD : AHEAD)
+#define LEAD (BACKWARD ? BEHIND + AHEAD : BEHIND)
+
+typedef struct { Floats at[WINDOW_STEPS]; } ShiftRegister;  // the oldest vector comes first
+typedef struct { ShiftRegister x, squares, direct, cross; } Window;
+
+INLINE void shift_in(ShiftRegister *history, Floats newest) {
+    UNROLL for (int j = 0; j < WINDOW_STEPS - 1; j++)
+        history->at[j] = history->at[j + 1];
+    history->at[WINDOW_STEPS - 1] = newest;
+}
+
+#if CHANNEL_LANES
+// Returns the lanes of `a` from number `by` on, followed by those of `b`.
+INLINE float8 shift_lanes8(float8 a, float8 b, int by) {
+    float16 v = (float16)(a, b);
+    return by == 0 ? a
+         : by == 1 ? v.s12345678
+         : by == 2 ? v.s23456789
+         : by == 3 ? v.s3456789a
+         : by == 4 ? v.s456789ab
+         : by == 5 ? v.s56789abc
+         : by == 6 ? v.s6789abcd
+         : by == 7 ? v.s789abcde
+         : b;
+}
+
+INLINE Floats shift_lanes(Floats a, Floats b, int by) {
+#if WIDTH == 4
+    return shift_lanes8((float8)(a, b), 0.0f, by).lo;
+#elif WIDTH == 8
+    return shift_lanes8(a, b, by);
+#else
+    if (by < 8) return (float16)(shift_lanes8(a.lo, a.hi, by), shift_lanes8(a.hi, b.lo, by));
+    return (float16)(shift_lanes8(a.hi, b.lo, by - 8), shift_lanes8(b.lo, b.hi, by - 8));
+#endif
+}
+
+// In a RAGGED vector, taps that belong to another pixel are left out.
+INLINE Floats window_sum(ShiftRegister history, int below, int above, Ints channel, Shape shape) {
+    Floats sum = history.at[1];
+    UNROLL for (int by = 1; by <= below; by++) {
+        Floats tap = shift_lanes(history.at[0], history.at[1], WIDTH - by);
+        sum += RAGGED ? (channel >= by ? tap : 0.0f) : tap;
+    }
+    UNROLL for (int by = 1; by <= above; by++) {
+        Floats tap = shift_lanes(history.at[1], history.at[2], by);
+        sum += RAGGED ? (channel < (int)shape.channels - by ? tap : 0.0f) : tap;
+    }
+    return sum;
+}
+#else
+INLINE Floats window_sum(ShiftRegister history, int below, int above, Ints channel, Shape shape) {
+    Floats sum = history.at[0];
+    UNROLL for (int j = 1; j < WINDOW_STEPS; j++)
+        sum += history.at[j];
+    return sum;
+}
+#endif
+
+// Returns each lane's channel, where the lanes are channels.
+INLINE Ints channels_at(Index step, Shape shape) {
+    if (!RAGGED) return (int)step * WIDTH + LANE_NUMBERS(WIDTH);
+    Index at = MAX_OF(step, 0) * WIDTH;
+    Ints channel = (int)div_mod(&at, shape.padded_channels) + LANE_NUMBERS(WIDTH);
+    return channel >= (int)shape.channels ? channel - (int)shape.channels : channel;
+}
+
+INLINE Floats zero_padding(Floats values, Index step, Shape shape) {
+    return PADDED ? (channels_at(step, shape) < (int)shape.channels ? values : 0.0f) : values;
+}
+
+// Takes in x at `step`, and dy at AHEAD steps before it. Returns the result at LAG steps before it.
+// `inside` tells that dy's step is known to lie in the tensor, which saves a test.
+INLINE Floats slide(Window *window, Floats x, Floats dy, Index step, bool inside, Item *item, Formula formula,
+                    Shape shape) {
+    Index centre = step - AHEAD;
+    shift_in(&window->x, x);
+    shift_in(&window->squares, x * x);
+    Floats squares = window_sum(window->squares, BELOW, ABOVE, channels_at(centre, shape), shape);
+    squares = add_neighbours(squares, BELOW, ABOVE, BACKWARD ? 0 : LAG, item);
+    if (!BACKWARD) return normalise(window->x.at[BEHIND], squares, formula).values;
+
+    // The gradient's terms slide through a second window, which is mirrored.
+    Gradient gradient = {0.0f, 0.0f};
+    bool is_valid = RAGGED || inside || is_within(centre, shape.steps);
+    if (!SERIAL || is_valid) gradient = gradient_of(window->x.at[BEHIND], dy, squares, formula);
+    shift_in(&window->direct, gradient.direct);
+    shift_in(&window->cross, is_valid ? zero_padding(gradient.cross, centre, shape) : 0.0f);
+    Floats sum = window_sum(window->cross, ABOVE, BELOW, channels_at(step - LAG, shape), shape);
+    return window->direct.at[AHEAD] - window->x.at[0] * add_neighbours(sum, ABOVE, BELOW, LAG, item);
+}
