@@ -9,7 +9,7 @@ from pathlib import Path
 from nnbench.paths import PACKAGE
 
 DIGITS = 16
-SOURCE_SUFFIXES = (".py", ".cl", ".yaml")
+SOURCE_SUFFIXES = (".py", ".cl", ".c", ".h", ".yaml")
 
 
 def text_digest(*parts: object) -> str:

@@ -64,7 +64,8 @@ class Job:
         return self.record(index, impl, settings, status=status, reason=reason, kind=kind.value, settled=True)
 
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
-        return shlex.join([*self.settings_for(settings).words(), *([impl.word] if impl else []), *self.repro])
+        impl_words = settings.impl_words(impl) if impl else []
+        return shlex.join([*self.settings_for(settings).words(), *impl_words, *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
         return Record(

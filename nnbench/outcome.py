@@ -52,6 +52,7 @@ class Kind(StrEnum):
     MISMATCH = "mismatch"
     PADDING = "padding"
     OUT_OF_BOUNDS = "out-of-bounds write"
+    STRAY_READ = "out-of-bounds read"
     INPUT_MODIFIED = "input modified"
     NO_OUTPUT = "no output"
 
@@ -59,6 +60,7 @@ class Kind(StrEnum):
     EXCEPTION = "exception"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    LOST_LINK = "lost link"  # to a program behind a launcher, so the kernel remains unjudged
     INTERNAL_ERROR = "internal error"  # of nnbench, so the implementation remains unjudged
 
     INVALID = "invalid"  # the parser has rejected the problem, or should have
@@ -71,8 +73,8 @@ class Kind(StrEnum):
     INTERRUPTED = "interrupted"  # a process was killed while no kernel ran, so the test is run again
 
 
-WRONG_RESULTS = (Kind.MISMATCH, Kind.PADDING, Kind.OUT_OF_BOUNDS, Kind.INPUT_MODIFIED, Kind.NO_OUTPUT)
-BREAKDOWNS = (Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.INTERNAL_ERROR)
+WRONG_RESULTS = (Kind.MISMATCH, Kind.PADDING, Kind.OUT_OF_BOUNDS, Kind.STRAY_READ, Kind.INPUT_MODIFIED, Kind.NO_OUTPUT)
+BREAKDOWNS = (Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.LOST_LINK, Kind.INTERNAL_ERROR)
 
 
 class Outcome(NamedTuple):

@@ -12,6 +12,7 @@ class Engine:
 
     kind: str | None = None
     index: int = 0
+    launcher: str = ""  # the shell command that starts a C or C++ kernel's program, with {} for its path
 
     def __str__(self) -> str:
         return f"{self.kind or ''}:{self.index}".removesuffix(":0")

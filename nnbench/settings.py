@@ -11,6 +11,8 @@ from nnbench.plugin import Engine
 
 Role = Literal["own", "peer", "plug-in"]
 OWN_KERNELS = "opencl", "numba"  # the default implementations; the other built-in ones are peers
+PROGRAM_SUFFIXES = (".c", ".cpp", ".cc", ".cxx")  # such a kernel is built into a program
+BUILD_VARIABLES = ("CC", "CXX", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS", "CUDAFLAGS")
 FILLS = {
     "random": "dense and signed; mode P times this one",
     "sharp": "made so that the loss of one element shows",
@@ -37,6 +39,9 @@ class Impl(NamedTuple):
     source: str  # a name that nnbench knows, or a path as typed
     asked_for: bool = True  # if not, it may be missing on this machine
     path: str = ""  # where the worker finds its file
+    # For a file that is compiled. A worker may be kept from an earlier run, which had other values.
+    build_variables: tuple[tuple[str, str], ...] = ()
+    working_folder: str = ""
 
     @property
     def role(self) -> Role:
@@ -48,6 +53,10 @@ class Impl(NamedTuple):
     def is_stored(self) -> bool:
         """Whether this is --impl=file, whose outputs were computed elsewhere."""
         return self.source == "file" and not self.path
+
+    @property
+    def is_program(self) -> bool:
+        return self.path.lower().endswith(PROGRAM_SUFFIXES)
 
     @property
     def folder(self) -> Path:
@@ -87,4 +96,10 @@ class Settings:
             "fix_times_per_prb": f"--fix-times-per-prb={self.fix_times_per_prb}",
             "cold_cache": f"--cold-cache={self.cold_cache}",
         }
+        if not self.engine.kind:
+            del shown["engine"]
         return [word for field, word in shown.items() if getattr(self, field) != getattr(Settings, field)]
+
+    def impl_words(self, impl: Impl) -> list[str]:
+        is_launched = impl.is_program and self.engine.launcher
+        return [impl.word, f"--launcher={self.engine.launcher}"] if is_launched else [impl.word]

@@ -14,6 +14,7 @@ from nnbench.cli.options import (
     GRAMMAR_CONTEXT,
     check_options,
     jobs_option,
+    launcher_option,
     make_settings,
     single_option,
 )
@@ -32,6 +33,7 @@ from nnbench.script.replay import replay_lines, save_failure
 
 @click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["fuzz"] + " TOKENS are drivers, and options to hold.")
 @check_options
+@launcher_option
 @jobs_option
 @single_option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
 @single_option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")

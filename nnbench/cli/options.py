@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +13,16 @@ import click
 from nnbench.errors import UsageError, suggestion
 from nnbench.paths import user_path
 from nnbench.plugin import Engine
-from nnbench.settings import FILLS, OWN_KERNELS, Impl, Settings, built_in_names, installed_plug_ins
+from nnbench.settings import (
+    BUILD_VARIABLES,
+    FILLS,
+    OWN_KERNELS,
+    PROGRAM_SUFFIXES,
+    Impl,
+    Settings,
+    built_in_names,
+    installed_plug_ins,
+)
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Tokens that click does not know go to the grammar, in order.
@@ -50,9 +61,14 @@ def parse_impl(text: str) -> Impl:
     if source.lower().endswith((".py", ".cl")):
         # Whether it can be read is seen later, once the reports of an earlier run are out of the way.
         return Impl(name, source, path=str(user_path(source).absolute()))
+    if source.lower().endswith((*PROGRAM_SUFFIXES, ".cu")):
+        variables = tuple((key, os.environ[key]) for key in BUILD_VARIABLES if key in os.environ)
+        path = str(user_path(source).absolute())
+        return Impl(name, source, path=path, build_variables=variables, working_folder=str(Path.cwd()))
     if source not in installed_plug_ins():
         known = [*built_in_names(), *installed_plug_ins(), "file"]
-        raise UsageError(f"--impl={text}: expected {', '.join(known)}, or a .py or .cl file{suggestion(source, known)}")
+        files = "a .py, .cl, .c, .cpp or .cu file"
+        raise UsageError(f"--impl={text}: expected {', '.join(known)}, or {files}{suggestion(source, known)}")
     return Impl(name, source)
 
 
@@ -115,6 +131,9 @@ check_options = stacked(
     ),
     click.argument("tokens", nargs=-1, type=click.UNPROCESSED),
 )
+launcher_option = single_option(
+    "--launcher", metavar="'COMMAND {}'", help="Starts a C or C++ kernel's program: in an emulator, or on a board."
+)
 jobs_option = single_option(
     "--jobs",
     type=click.IntRange(1, 1024),
@@ -136,9 +155,15 @@ def timing_options(budget_ms: float) -> Decorator:
     )
 
 
-def make_settings(impl: str, engine: str, fill: str, cold_cache: str = "none", **fields: Any) -> Settings:
+def make_settings(
+    impl: str, engine: str, fill: str, cold_cache: str = "none", launcher: str | None = None, **fields: Any
+) -> Settings:
     """From the values of the options above."""
     device, fills = parse_engine(engine), parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
+    if launcher is not None:
+        if "{}" not in launcher:
+            raise UsageError(f"--launcher={launcher}: expected a command with {{}} for the program's path")
+        device = replace(device, launcher=launcher)
     return Settings(
         parse_impls(impl, device), engine=device, fills=fills, cold_cache=parse_cold_cache(cold_cache), **fields
     )

@@ -12,6 +12,7 @@ from nnbench.cli.options import (
     check_options,
     flags_of,
     jobs_option,
+    launcher_option,
     list_option,
     single_option,
     timing_options,
@@ -40,6 +41,7 @@ def exit_code(verdict: Verdict) -> int:
     help="Check (default); check, time and check again; list; or time for 10 ms.",
 )
 @check_options
+@launcher_option
 @report_options
 @single_option("--dump", type=user_path, metavar="DIR", help="Saves each test's inputs, outputs and expected values.")
 @click.option("--shrink", is_flag=True, help="Reduces each failure to a smallest problem that fails alike.")

@@ -80,6 +80,8 @@ def device_limits(kind: str, index: int, timeout: float, again: bool = False) ->
 
 
 def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
+    if engine.launcher and device.hardware_id == engine.launcher:  # it runs on some other machine
+        return None
     limits, measured_on = device_limits(device.kind, engine.index, timeout)
     is_another_card = device.hardware_id and measured_on and device.hardware_id != measured_on
     return None if is_another_card else limits

@@ -31,6 +31,8 @@ def blaming(stage: Stage) -> Iterator[None]:
     """Wraps the implementation's code. It ends with Stop, or while loading with a UsageError, and in no other way."""
     try:
         yield
+    except Stop as stop:  # our own glue knows the kind, but not the stage
+        raise Stop(stop.outcome.kind, stage, stop.outcome.message, stop.outcome.detail) from None
     except Unsupported as reason:
         raise Stop(Kind.UNSUPPORTED, stage, str(reason)) from None
     except Unavailable as remedy:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 INCLUDE = re.compile(rb'#\s*include\s*"([^"\0\n]+)"')
-C_SUFFIXES = (".cl", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh")
+C_SUFFIXES = (".cl", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
 
 
 def syntax_nodes(path: Path) -> list[ast.AST]:

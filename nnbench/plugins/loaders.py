@@ -1,9 +1,11 @@
 """Turns what --impl names into a module, or into an object that has a module's attributes."""
 
 import importlib
+import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -59,7 +61,17 @@ def load_opencl(path: Path) -> Any:
 LOADERS: dict[str, Callable[[Path], Any]] = {".py": load_python, ".pickle": load_pickled, ".cl": load_opencl}
 
 
+def load_compiled(impl: Impl) -> Any:
+    with suppress(OSError):  # a cluster's worker may have no such folder
+        os.chdir(impl.working_folder)
+    language = "c" if impl.is_program else "cuda"
+    module = importlib.import_module(f"nnbench.impls._sources.{language}")
+    return module.load(Path(impl.path), dict(impl.build_variables))
+
+
 def load(impl: Impl) -> Any:
+    if impl.working_folder:
+        return load_compiled(impl)
     if impl.path:
         path = Path(impl.path)
         return LOADERS[path.suffix.lower()](path)

@@ -53,6 +53,8 @@ class Testing:
 
     def open(self, warn: Callable[[str], None]) -> None:
         """Leaves out the default implementations that cannot run here. One that was asked for has to."""
+        if self.settings.engine.launcher and not any(impl.is_program for impl in self.settings.impls):
+            raise UsageError("--launcher starts only kernels in C or C++, and --impl names no such file")
         for impl in self.settings.impls:
             if impl.path:
                 with complaining("read", impl.source):

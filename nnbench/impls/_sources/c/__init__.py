@@ -1,0 +1,105 @@
+"""--impl=./mine.c or mine.cpp: each problem gets a program, which runs here or behind --launcher."""
+
+import errno
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
+
+from nnbench.drivers.base import Problem
+from nnbench.errors import Unavailable
+from nnbench.host import processor_name
+from nnbench.impls._sources.c.call import ProgramCall
+from nnbench.impls._sources.c.toolchain import CXX, BuildError, C, Toolchain
+from nnbench.impls._sources.description import Description, launches_of, scratch_bytes
+from nnbench.impls._sources.loader import SourceFile, build_failure, line_directive, load_source, translation_unit
+from nnbench.impls._sources.stamps import without_folders
+from nnbench.outcome import Stop
+from nnbench.plugin import Device, Engine
+from nnbench.tensors.tensor import Tensors
+
+# As in C, a buffer's address becomes a pointer of whichever type the kernel's parameter has.
+ENTRY = """
+#ifdef __cplusplus
+struct nnbench_pointer {
+    void *nnbench_address;
+    template <class nnbench_type> operator nnbench_type *() const {
+        return static_cast<nnbench_type *>(nnbench_address);
+    }
+};
+#define NNBENCH_BUFFER(number) nnbench_pointer{nnbench_buffers[number]}
+extern "C"
+#else
+#define NNBENCH_BUFFER(number) nnbench_buffers[number]
+#endif
+void nnbench_run(void *const *nnbench_buffers);
+void nnbench_run(void *const *nnbench_buffers) {
+"""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProgramDevice(Device):
+    toolchain: Toolchain
+    launcher: str
+    # By the problem and the id of its tensors. To prepare again for new weights, a launcher need not start again.
+    calls: WeakValueDictionary[tuple[Problem, int], ProgramCall] = field(default_factory=WeakValueDictionary)
+
+
+def open_device(path: Path, variables: Mapping[str, str], engine: Engine) -> ProgramDevice:
+    language = C if path.suffix == ".c" else CXX
+    toolchain = Toolchain(language, variables, path.parent, is_launched=bool(engine.launcher))
+    if engine.launcher:  # it is not tried here, since a link that is down must cost a test and not the run
+        name = f"{toolchain.answer('-dumpmachine')} through {without_folders(engine.launcher)}"
+    else:
+        name = processor_name()
+        require_native(toolchain)
+    versions = toolchain.versions()
+    return ProgramDevice(
+        name, "cpu", versions, hardware_id=engine.launcher, toolchain=toolchain, launcher=engine.launcher
+    )
+
+
+def require_native(toolchain: Toolchain) -> None:
+    try:
+        ProgramCall({}, {}, "").start(toolchain.empty_program, launcher="", keeps_file=False)
+    except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            target = toolchain.answer("-dumpmachine")
+            raise Unavailable(f"a program for {target} cannot run here; start it with --launcher") from None
+        raise Unavailable(f"a program cannot start from the temporary folder: {error.strerror}") from None
+    except Stop as stop:
+        raise Unavailable(stop.outcome.message) from None
+
+
+def entry_point(description: Description, problem: Problem) -> str:
+    """The function that main.c calls."""
+    buffers = [*problem.tensors, *description.scratch]
+    parts = [line_directive(1, "<nnbench>"), ENTRY]
+    for launch in launches_of(description, problem):
+        arguments = ", ".join(f"NNBENCH_BUFFER({buffers.index(name)})" for name in launch.args)
+        parts.append(line_directive(1, f"<the call {launch.kernel}({', '.join(launch.args)})>"))
+        parts.append(f"({launch.kernel})({arguments});\n")  # in parentheses, an unknown name is an error in C too
+    return "".join([*parts, "}\n"])
+
+
+def prepare(
+    source: SourceFile, description: Description, problem: Problem, tensors: Tensors, device: ProgramDevice
+) -> ProgramCall:
+    call = device.calls.get((problem, id(tensors)))
+    if call and call.link.close.alive:
+        call.restart()
+        return call
+    call = ProgramCall(tensors, scratch_bytes(description, problem), description.allow)
+    try:
+        program = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
+    except BuildError as error:
+        raise build_failure(str(error), source.path.name) from None
+    call.start(program, device.launcher, keeps_file=device.toolchain.sanitizes)
+    device.calls[problem, id(tensors)] = call
+    return call
+
+
+def load(path: Path, variables: Mapping[str, str]) -> SimpleNamespace:
+    return load_source(path, (), prepare, open_device=partial(open_device, path, variables))

@@ -1,0 +1,81 @@
+"""Makes an implementation of a source file. A language gives only what builds and launches it."""
+
+import codecs
+import os
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from nnbench.drivers.base import Problem
+from nnbench.impls._sources.description import COMMENT, Description, read_descriptions
+from nnbench.impls._sources.macros import header
+from nnbench.outcome import Kind, Stage, Stop
+from nnbench.plugin import Call
+from nnbench.tensors.tensor import Tensors
+
+SCALARS = Path(__file__).with_name("scalars.h")
+
+
+class SourceFile(NamedTuple):
+    path: Path
+    text: str
+
+
+Prepare = Callable[[SourceFile, Description, Problem, Tensors, Any], Call]  # the last argument is the open device
+
+
+def read_text(path: Path) -> str:
+    """Editors on Windows begin a file with a byte-order mark, which compilers refuse, and some write UTF-16."""
+    with path.open("rb") as file:
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **hooks: object) -> SimpleNamespace:
+    """Returns what a plug-in module would be. `hooks` are its further attributes, such as `open_device`."""
+    source = SourceFile(path, read_text(path))
+    descriptions = read_descriptions(path.name, source.text, device_keys)
+    functions = {}
+    for primitive, description in descriptions.items():
+        function: Any = partial(prepare, source, description)
+        function.allow = description.allow
+        functions[primitive] = function
+    supports = {primitive: description.supports for primitive, description in descriptions.items()}
+    return SimpleNamespace(supports=supports, **hooks, **functions)
+
+
+def line_directive(number: int, file_name: str) -> str:
+    escaped = file_name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'#line {number} "{escaped}"\n'
+
+
+def translation_unit(source: SourceFile, problem: Problem) -> str:
+    """The file in C, C++ or CUDA, with the problem's macros where its comment stands.
+
+    So a library that is included above the comment may have a parameter named T or K.
+    """
+    found = COMMENT.search(source.text)
+    assert found
+    above = source.text[: found.start()]
+    # A compiler opens the file by this name to quote its lines.
+    name = str(source.path).removeprefix(f"{Path.cwd()}{os.sep}")
+    parts = [
+        line_directive(1, SCALARS.name),
+        SCALARS.read_text(),
+        line_directive(1, name),
+        f"{above}\n",
+        line_directive(1, "<the problem's macros>"),
+        header(problem),
+        line_directive(above.count("\n") + 1, name),
+        f"{source.text[found.start() :]}\n\n",
+    ]
+    return "".join(parts)
+
+
+def build_failure(log: str, file_name: str) -> Stop:
+    """Its one line is the first error, and its detail the compiler's whole log."""
+    lines = log.strip().splitlines() or ["the compiler failed without a message"]
+    errors = [line for line in lines if "error" in line.replace(file_name, "") or "undefined reference" in line]
+    return Stop(Kind.EXCEPTION, Stage.PREPARE, f"build error: {(errors or lines)[0].strip()}", log.rstrip())
