@@ -55,6 +55,7 @@ class Kind(StrEnum):
     STRAY_READ = "out-of-bounds read"
     INPUT_MODIFIED = "input modified"
     NO_OUTPUT = "no output"
+    TIMING = "timing"  # its time is far beyond the machine's limit, so the timed calls cannot have done the work
 
     # It gave no result.
     EXCEPTION = "exception"
@@ -73,7 +74,15 @@ class Kind(StrEnum):
     INTERRUPTED = "interrupted"  # a process was killed while no kernel ran, so the test is run again
 
 
-WRONG_RESULTS = (Kind.MISMATCH, Kind.PADDING, Kind.OUT_OF_BOUNDS, Kind.STRAY_READ, Kind.INPUT_MODIFIED, Kind.NO_OUTPUT)
+WRONG_RESULTS = (
+    Kind.MISMATCH,
+    Kind.PADDING,
+    Kind.OUT_OF_BOUNDS,
+    Kind.STRAY_READ,
+    Kind.INPUT_MODIFIED,
+    Kind.NO_OUTPUT,
+    Kind.TIMING,
+)
 BREAKDOWNS = (Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.LOST_LINK, Kind.INTERNAL_ERROR)
 
 

@@ -58,6 +58,7 @@ class Result(NamedTuple):
     identity: Identity | None = None
     kernel: str = ""
     bound_used: float | None = None
+    failed_fills: tuple[str, ...] = ()
     dumps: tuple[str, ...] = ()
     elapsed_ms: float = 0.0
     work: Work | None = None

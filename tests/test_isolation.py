@@ -278,7 +278,7 @@ class Call(nnbench.Call):
         open("timing", "w").close()
         while not os.path.exists("go"):
             time.sleep(0.01)
-        return 1e-3
+        return super().seconds(calls)
 
 def concat(p, t, device):
     return Call(lambda: join(p, t))

@@ -113,6 +113,7 @@ def test_a_device_clock_gives_the_times_and_wrong_results_after_timing_fail():
                 self.calls += calls
                 if self.calls > good_calls:
                     self.run = lambda: None
+                self.run()
                 return calls * 0.002
 
         return lambda problem, tensors: Clocked(concat(problem, tensors))

@@ -95,10 +95,10 @@ def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
 
 def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Settings) -> Finding:
     # Explaining and diagnosing would take most of an audit's time.
-    test = Check(problem, as_implementation(plant, problem), explains=False)
+    test = Check(problem, as_implementation(plant, problem), thorough=False)
     timed = check_rounds([test], data, settings)
     if timed and test.passing:
-        time_checks([test], timed, replace(settings, fix_times_per_prb=TIMED_CALLS))
+        time_checks([test], timed, replace(settings, fix_times_per_prb=TIMED_CALLS, max_ms_per_prb=1))
     if test.outcome.kind == Kind.MEMORY:
         raise MemoryError
     if test.outcome.kind in BREAKDOWNS:  # which must not count as a catch

@@ -2,9 +2,9 @@
 
 import math
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import cycle
+from itertools import count, cycle
 from time import perf_counter
 from typing import Any
 
@@ -17,7 +17,7 @@ from nnbench.harness.explain import explain
 from nnbench.harness.guarded_call import POISONS, GuardedCall
 from nnbench.harness.rounds import Round
 from nnbench.outcome import Kind, Outcome, Stage, Stop
-from nnbench.plugins.interface import Implementation
+from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Arrays
 
 SLOW_CALL = 0.02  # seconds; such a kernel is repeated less often
@@ -43,17 +43,20 @@ class Check:
         implementation: Implementation,
         enter: Callable[[Stage], None] = lambda stage: None,
         on_failure: Callable[["Check"], None] = lambda check: None,
-        explains: bool = True,
+        thorough: bool = True,
     ) -> None:
-        """`enter` is told of each stage, and `on_failure` of the first failure, before that is explained."""
+        """`enter` is told of each stage, and `on_failure` of a failure, before that is explained.
+
+        A thorough check explains a mismatch, and goes on through all the fills, since one fault may hide another.
+        """
         self.problem = problem
         self.implementation = implementation
         self.enter = enter
         self.on_failure = on_failure
-        self.explains = explains
+        self.thorough = thorough
         self.calls: dict[object, GuardedCall] = {}  # several where a problem runs as a chain of calls
         self.outcome = Outcome()
-        self.last_outcome = Outcome()  # it differs where the implementation broke down after a mismatch
+        self.failed_fills: dict[str, None] = {}  # in order
         self.stopped = False  # it declined, broke down or wrote where it should not, and is not called again
         self.poisons = cycle(POISONS)
         self.output_poison: int | None = None  # before the latest run
@@ -67,18 +70,28 @@ class Check:
         return self.outcome.passed
 
     @property
+    def goes_on(self) -> bool:
+        return not self.stopped and (self.passing or self.thorough)
+
+    @property
+    def prepared_calls(self) -> list[PreparedCall]:
+        return [call.prepared for call in self.calls.values() if call.prepared]
+
+    @property
     def kernel(self) -> str:
         """The implementation's names for the code that ran."""
-        names = (call.prepared.kernel for call in self.calls.values() if call.prepared)
-        return ", ".join(dict.fromkeys(filter(None, names)))
+        return ", ".join(dict.fromkeys(call.kernel for call in self.prepared_calls if call.kernel))
 
     def conclude(self, outcome: Outcome) -> None:
-        """The first failure stands, whatever follows."""
-        self.last_outcome = outcome
-        if not self.outcome.failed:
-            self.outcome = outcome
-            if outcome.failed:
-                self.on_failure(self)
+        """A failure stands, whatever follows. Only a mismatch gives way, to a graver fault of the implementation."""
+        if self.outcome.failed:
+            is_graver = outcome.failed and outcome.kind not in (Kind.MISMATCH, Kind.INTERNAL_ERROR)
+            if self.outcome.kind != Kind.MISMATCH or not is_graver:
+                return
+            outcome = outcome._replace(detail=f"{outcome.detail}\nbefore that, {self.outcome.explanation}".lstrip())
+        self.outcome = outcome
+        if outcome.failed:
+            self.on_failure(self)
 
     def stop(self, outcome: Outcome) -> None:
         self.stopped = True
@@ -121,24 +134,45 @@ class Check:
             is_first = self.rounds_passed == 0
             if not self.judge(round, stage, AFTER_TIMING if stage == Stage.RERUN else ""):
                 return False
-            return self.repeat(round) if is_first and round.repeats else True
+            return self.repeat(round, stage, round.repeats) if is_first and round.repeats else True
+        if self.outcome.failed:
+            self.failed_fills[round.fill] = None
         return False
 
-    def repeat(self, round: Round) -> bool:
-        """Calls it again on the same data. Outputs that differ from those of the call before are judged anew."""
+    def repeat(self, round: Round, stage: Stage, calls: int, seconds: float = 0) -> bool:
+        """Calls it again on the same data: `calls` times unless it is slow, and then until `seconds` are over.
+
+        Outputs that differ from those of the call before are judged anew.
+        """
+        deadline = perf_counter() + seconds
         quickest = math.inf
-        for number in range(2, 2 + round.repeats):
+        for number in count(2):
             start = perf_counter()
-            unchanged = [call.repeats_itself(poisoned=number > 2) for call in self.calls.values()]
+            unchanged = [call.repeats_itself(number, stage) for call in self.calls.values()]
             quickest = min(quickest, perf_counter() - start)
             when = f" (in call {number} on the same data)"
-            if not all(unchanged) and not self.judge_leftovers(round, Stage.RUN, when):
+            if not all(unchanged) and not self.judge_leftovers(round, stage, when):
                 return False
-            if number > 2 and quickest > SLOW_CALL:
+            is_enough = number > calls or (number > 2 and quickest > SLOW_CALL)
+            if is_enough and perf_counter() >= deadline:
                 break
         for call in self.calls.values():
             call.check_inputs_after_repeats()
         return True
+
+    def time_one(self, inputs: Arrays) -> SingleTime:
+        """Runs it once through the function that is timed, and leaves the results in `outputs`."""
+        poison = next(self.poisons)
+        self.output_poison = poison.outputs
+        singles = []
+
+        def run(key: object, problem: Problem, given: Arrays) -> Arrays:
+            single, outputs = self.calls[key].time_one(given, poison)
+            singles.append(single)
+            return outputs
+
+        self.outputs = self.through_calls(inputs, run)
+        return SingleTime(sum(single.seconds for single in singles), sum(single.unfinished for single in singles))
 
     def judge_leftovers(self, round: Round, stage: Stage, when: str) -> bool:
         """Judges the buffers as the latest calls left them."""
@@ -159,44 +193,51 @@ class Check:
         self.bound_used = max(self.bound_used, *used.values())
         wrong = [name for name, share in used.items() if share > 1]
         if wrong:
-            self.fail_with_mismatch(round, stage, wrong, when)
+            self.note_mismatch(round, stage, f"{wrong[0]}, with {data_option(round)}{when}", wrong, when)
             return False
         if round.fill == "random" and self.problem.rounds_evenly:
             for name, got in self.outputs.items():
                 if is_truncated(got, round.expected[name], specs[name].type):
-                    message = f"{name} leans toward 0, as if truncated and not rounded{when}"
-                    self.conclude(Outcome(Kind.MISMATCH, stage, message))
+                    self.note_mismatch(round, stage, f"{name} leans toward 0, as if truncated and not rounded{when}")
                     return False
         self.rounds_passed += 1
         return True
 
-    def fail_with_mismatch(self, round: Round, stage: Stage, wrong: list[str], when: str) -> None:
-        if self.outcome.failed:
+    def note_mismatch(
+        self, round: Round, stage: Stage, message: str, wrong: Sequence[str] = (), when: str = ""
+    ) -> None:
+        """The first one gives the outcome. The first in each further fill adds a line to that."""
+        if round.fill in self.failed_fills:
             return
-        self.conclude(Outcome(Kind.MISMATCH, stage, f"{wrong[0]}, with {data_option(round)}{when}"))
-        if self.explains:
-            with suppress(Exception):  # trouble with the explanation must not cost the verdict
-                self.explain_mismatch(round, wrong, when)
+        self.failed_fills[round.fill] = None
+        is_first = not self.outcome.failed
+        mismatch = Outcome(Kind.MISMATCH, stage, message)
+        self.conclude(mismatch)
+        if self.thorough and wrong:
+            mismatch = self.explained(mismatch, round, wrong, when)
+        if is_first:
+            self.outcome = mismatch
+        else:
+            also = f"also with {data_option(round)}: {mismatch.message}"
+            self.outcome = self.outcome._replace(detail=f"{self.outcome.detail}\n{also}".lstrip())
 
-    def explain_mismatch(self, round: Round, wrong: list[str], when: str) -> None:
-        """Improves the outcome's text in two steps, since the second is more likely to fail."""
-        first, *others = (
-            explain(name, self.problem.outputs[name], self.outputs[name], round.expected[name], self.output_poison)
-            for name in wrong
-        )
-        passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
-        lines = [
-            first.detail,
-            *(f"mismatch: {other.summary}" for other in others),
-            f"with {data_option(round)}{passed}",
-        ]
-        self.outcome = self.outcome._replace(
-            message=first.summary + when, detail="\n".join(lines), wrong_elements=first.wrong_elements
-        )
-        # What goes wrong only on a later call with the same data is no matter of the formula.
-        cause = "" if when else diagnose(self.problem, round, self.outputs, first.worst)
-        if cause:
-            self.outcome = self.outcome._replace(message=f"{first.summary}; {cause}")
+    def explained(self, mismatch: Outcome, round: Round, wrong: Sequence[str], when: str) -> Outcome:
+        """With where and how the outputs are wrong, as far as that succeeds. Trouble here must not cost the verdict."""
+        specs = self.problem.outputs
+        with suppress(Exception):
+            first, *others = (
+                explain(name, specs[name], self.outputs[name], round.expected[name], self.output_poison)
+                for name in wrong
+            )
+            passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
+            lines = [first.detail, *(f"mismatch: {other.summary}" for other in others)]
+            detail = "\n".join([*lines, f"with {data_option(round)}{passed}"])
+            mismatch = Outcome(Kind.MISMATCH, mismatch.stage, first.summary + when, detail, first.wrong_elements)
+            # What goes wrong only on a later call with the same data is no matter of the formula.
+            cause = "" if when else diagnose(self.problem, round, self.outputs, first.worst)
+            if cause:
+                mismatch = mismatch._replace(message=f"{first.summary}; {cause}")
+        return mismatch
 
     def release(self) -> None:
         """Drops the prepared calls. Their destructors are the implementation's code too."""

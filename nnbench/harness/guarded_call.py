@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench.drivers.base import Problem
 from nnbench.outcome import Kind, Stage, Stop
-from nnbench.plugins.interface import Implementation, PreparedCall
+from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.slabs import SLAB, copied, fill_bytes, same_bytes
 from nnbench.tensors.tensor import GUARD, Tensor
@@ -78,21 +78,35 @@ class GuardedCall:
         self.poison_outputs()
         self.enter(stage)
         # Preparing has seen the inputs, and what it did to them has to show.
-        self.call.run(stage, changed=self.problem.outputs if fresh else self.tensors, wanted=self.tensors)
+        self.call.run(stage, changed=self.problem.outputs if fresh else self.tensors, upload=True, wanted=self.tensors)
         return self.checked_outputs()
+
+    def time_one(self, inputs: Arrays, poison: Poison) -> tuple[SingleTime, Arrays]:
+        """As `run`, but through the function that is timed. The fixed inputs have to be those of the last run."""
+        self.poison = poison
+        for name in self.problem.inputs:
+            self.place(name, inputs[name])
+        self.poison_outputs()
+        self.enter(Stage.TIMING)
+        single = self.call.time_one()
+        return single, self.checked_outputs()
 
     def poison_outputs(self) -> None:
         for name in self.problem.outputs:
             fill_bytes(self.tensors[name].raw, self.poison.outputs)
 
-    def repeats_itself(self, poisoned: bool) -> bool:
-        """Whether one more call leaves the same bytes in the outputs. It finds poison there, or its own results."""
+    def repeats_itself(self, number: int, stage: Stage) -> bool:
+        """Whether the call with this number leaves the same bytes in the outputs as the one before.
+
+        The second call finds its own results there, and later ones find poison. The second and third follow no upload,
+        as timed calls do not.
+        """
         names = self.problem.outputs
         before = [self.tensors[name].raw.tobytes() for name in names]
-        if poisoned:
+        if number > 2:
             self.poison_outputs()
-        self.enter(Stage.RUN)
-        self.call.run(Stage.RUN, changed=names if poisoned else (), wanted=names)
+        self.enter(stage)
+        self.call.run(stage, changed=names if number > 2 else (), upload=number > 3, wanted=names)
         self.enter(Stage.CHECK)
         return before == [self.tensors[name].raw.tobytes() for name in names]
 

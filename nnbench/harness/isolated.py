@@ -14,7 +14,7 @@ from nnbench.errors import UsageError
 from nnbench.limits import Limits
 from nnbench.outcome import Kind, Stage, Stop, deadline_seconds
 from nnbench.plugin import Device, Engine
-from nnbench.plugins.interface import Samples, Turn
+from nnbench.plugins.interface import Samples, SingleTime, Turn
 from nnbench.plugins.server import HEARTBEAT, HEARTBEAT_SECONDS, NO_ROOM
 from nnbench.result import Identity
 from nnbench.settings import Impl
@@ -167,11 +167,16 @@ class IsolatedCall:
     def bytes_of(self, names: Collection[str]) -> list[Any]:
         return [self.tensors[name].raw for name in names]
 
-    def run(self, stage: Stage, changed: Collection[str], wanted: Collection[str]) -> None:
-        arguments = (self.number, stage, list(changed), list(wanted))
+    def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:
+        arguments = (self.number, stage, list(changed), upload, list(wanted))
         self.kernel = self.owner.ask(
             stage, "run", *arguments, send=self.bytes_of(changed), receive=self.bytes_of(wanted)
         )
+
+    def time_one(self) -> SingleTime:
+        everything = self.bytes_of(self.tensors)
+        single: SingleTime = self.owner.ask(Stage.TIMING, "time_one", self.number, send=everything, receive=everything)
+        return single
 
     def download(self, stage: Stage) -> None:
         self.owner.ask(stage, "download", self.number, stage, receive=self.bytes_of(self.tensors))

@@ -9,7 +9,7 @@ from nnbench.errors import UsageError
 from nnbench.harness.check import Check, checker_outcome
 from nnbench.harness.dumps import Dumps
 from nnbench.harness.implementations import forget, open_implementation, start_processes
-from nnbench.harness.limits import limit_share, limits_for
+from nnbench.harness.limits import impossible_seconds, limit_share, limits_for
 from nnbench.harness.loop import check_rounds, time_checks
 from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import Round, rounds
@@ -17,7 +17,7 @@ from nnbench.harness.stored_outputs import StoredCheck
 from nnbench.harness.timing import Timing
 from nnbench.harness.worker import Progress
 from nnbench.outcome import Kind, Outcome, Stage, Stop
-from nnbench.result import Result, Work
+from nnbench.result import LimitShare, Result, Work
 from nnbench.settings import Settings
 
 
@@ -107,29 +107,40 @@ class JobRun:
     def finish(self, number: int, check: Check) -> Result:
         timing = self.timings.get(check)
         times = timing.times() if timing else None
+        limit = self.judge_time(check, times.median_ms / 1e3) if times else None
         kernel = check.kernel
         check.release()
         outcome = check.outcome
         if outcome.passed and self.doubt:
             outcome = Outcome(Kind.WEAK_DATA, Stage.REFERENCE, self.doubt)
         identity = check.implementation.identity
-        spoiled = check.last_outcome.may_have_spoiled(identity.device.kind)
+        spoiled = outcome.may_have_spoiled(identity.device.kind)
         if spoiled:
             forget(self.settings.impls[number], self.settings)
-        result = Result(
+        return Result(
             outcome,
             identity,
             kernel,
             bound_used=None if check.stopped else check.bound_used,
+            failed_fills=tuple(check.failed_fills),
             dumps=self.dumps[check].paths if check in self.dumps else (),
             elapsed_ms=1e3 * check.seconds,
             work=self.work,
+            times=None if check.stopped else times,
+            limit=None if check.stopped else limit,
             spoiled_worker=spoiled and not check.implementation.isolated,
         )
-        if not times or check.stopped:
-            return result
+
+    def judge_time(self, check: Check, seconds: float) -> LimitShare | None:
+        """Sets a time against the machine's limits. One that is far beyond them fails the test."""
         self.progress.enter(Stage.LIMITS)
-        limits = limits_for(identity.device, self.settings.engine, self.settings.timeout)
-        if not limits or not times.median_ms:
-            return result._replace(times=times)
-        return result._replace(times=times, limit=limit_share(self.problem, self.work, limits, times.median_ms / 1e3))
+        device = check.implementation.identity.device
+        limits = limits_for(device, self.settings.engine, self.settings.timeout)
+        if not limits:
+            return None
+        # Loaded data may settle a result early, and a trivial problem needs no input.
+        needs_all_work = not (self.load or self.problem.trivial)
+        if needs_all_work and seconds < impossible_seconds(self.work, limits, device):
+            message = f"{1e6 * seconds:.3g} us is far beyond this machine's limit, so the timed calls skip the work"
+            check.stop(Outcome(Kind.TIMING, Stage.TIMING, message))
+        return limit_share(self.problem, self.work, limits, seconds) if seconds else None

@@ -1,5 +1,7 @@
 """A device's limits, measured once and kept, and a time as a share of them."""
 
+import math
+import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
@@ -23,6 +25,8 @@ from nnbench.settings import Impl
 
 CPU_METER = Impl("numba", "numba")
 GPU_METER = Impl("opencl", "opencl")
+MEMORY_MARGIN = 10
+COMPUTE_MARGIN = 50  # a device may have matrix units that our own kernels do not use
 
 
 class DeviceLimits(NamedTuple):
@@ -85,6 +89,16 @@ def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
     limits, measured_on = device_limits(device.kind, engine.index, timeout)
     is_another_card = device.hardware_id and measured_on and device.hardware_id != measured_on
     return None if is_another_card else limits
+
+
+def impossible_seconds(work: Work, limits: Limits, device: Device) -> float:
+    """No kernel that does the work is quicker, even if the limits were measured on a busy machine."""
+    moved = work.input_bytes + work.output_bytes
+    memory = moved / limits.bandwidth(work.input_bytes, work.output_bytes) / MEMORY_MARGIN
+    compute = work.flops / max(limits.peak.values(), default=math.inf) / COMPUTE_MARGIN
+    # A plug-in may use more threads than the limits were measured with.
+    more_threads = max(1, (os.cpu_count() or 1) / thread_count()) if device.kind == "cpu" else 1
+    return max(memory, compute) / more_threads
 
 
 def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) -> LimitShare:

@@ -6,9 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.harness.check import Check
+from nnbench.harness.cross_timing import CrossTiming
 from nnbench.harness.rounds import Round
 from nnbench.harness.timing import Timing, measure
+from nnbench.outcome import Stage
 from nnbench.settings import Settings
+
+RARE_FAULT_SHARE = 0.5  # of a plug-in's budget for timing, spent again on calls whose every result is looked at
 
 
 class TimedData(NamedTuple):
@@ -22,7 +26,10 @@ def check_rounds(
     settings: Settings,
     after_run: Callable[[Check, Round], None] = lambda check, round: None,
 ) -> TimedData | None:
-    """Gives each round to the checks that are still passing. In mode P, it returns the data to time them on."""
+    """Gives each round to the checks that go on. In mode P, it returns the data to time them on.
+
+    `after_run` is called up to a check's first failure.
+    """
     timed = None
     with np.errstate(all="ignore"):
         for round in rounds:
@@ -30,33 +37,40 @@ def check_rounds(
                 is_better = timed is None or round.fill == "random"
                 timed = TimedData(round if is_better or not timed else timed.round, in_place=timed is None)
             for check in checks:
-                if check.passing:
+                if check.goes_on:
+                    was_passing = check.passing
                     check.run(round)
-                    after_run(check, round)
+                    if was_passing:
+                        after_run(check, round)
             del round  # so that two are not in memory at once
-            if not any(check.passing for check in checks):
+            if not any(check.goes_on for check in checks):
                 break
     return timed
 
 
 def time_checks(checks: Sequence[Check], data: TimedData, settings: Settings) -> list[Timing]:
-    """Checks, times and checks again, and returns the timings of the implementations that are still right.
+    """Checks, times and checks again, and returns the timings that mean something.
 
-    A built-in implementation is timed even where it misses the bound. Otherwise the ratio to a slower peer would
-    flatter our kernels.
+    An implementation that misses the bound is timed too, and its test stays failed. One whose results go wrong only
+    once it is timed gets no time.
     """
-
-    def may_be_timed(check: Check, is_right: Callable[[Check], bool]) -> bool:
-        if check.stopped or not check.calls:
-            return False
-        return (is_right(check) or check.implementation.built_in) and not check.stopped
-
-    def is_right_before(check: Check) -> bool:
-        return check.passing if data.in_place else check.run(data.round)
-
-    def is_right_after(check: Check) -> bool:
-        return check.is_right_after_timing(data.round)
-
     with np.errstate(all="ignore"):
-        timings = measure([check for check in checks if may_be_timed(check, is_right_before)], settings)
-        return [timing for timing in timings if may_be_timed(timing.check, is_right_after)]
+        runnable = [check for check in checks if check.calls and not check.stopped]
+        right = [check for check in runnable if (check.passing if data.in_place else check.run(data.round))]
+        timings = measure([check for check in runnable if not check.stopped], settings)
+        return [timing for timing in timings if holds(timing, data.round, timing.check in right)]
+
+
+def holds(timing: Timing, round: Round, was_right: bool) -> bool:
+    """Whether the timed calls were as right as the checked ones. It may correct the timing."""
+    check = timing.check
+    if check.stopped:
+        return False
+    is_right = check.is_right_after_timing(round)
+    if check.stopped or not was_right or check.implementation.built_in:
+        return not check.stopped
+    with check.guarded(Stage.RERUN):
+        seconds = RARE_FAULT_SHARE * timing.settings.max_ms_per_prb / 1e3
+        is_right = is_right and check.repeat(round, Stage.RERUN, calls=2, seconds=seconds)
+        return is_right and CrossTiming(timing, round).run()
+    return False

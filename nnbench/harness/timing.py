@@ -43,6 +43,7 @@ class Timing:
         self.batch = 1  # calls in one sample
         self.spent = 0.0  # seconds
         self.turns: list[list[float]] = []
+        self.warnings: list[str] = []
 
     @property
     def samples(self) -> list[float]:
@@ -90,8 +91,7 @@ class Timing:
         heartbeat = partial(check.enter, Stage.TIMING)
         with check.guarded():
             heartbeat()
-            calls = [guarded.call for guarded in check.calls.values()]
-            samples = check.implementation.take_turn(calls, self.next_turn(after_another), heartbeat)
+            samples = check.implementation.take_turn(check.prepared_calls, self.next_turn(after_another), heartbeat)
             self.batch = samples.batch
             self.turns.append(samples.seconds)
             self.spent += samples.spent
@@ -102,9 +102,14 @@ class Timing:
             with self.check.guarded():
                 self.check.implementation.wait_for_idle_threads()
 
+    def replace_samples(self, samples: list[float], warning: str) -> None:
+        self.turns = [[sample] for sample in samples]
+        self.warnings.append(warning)
+
     def times(self) -> Times:
         samples = self.samples
         noise = self.noise
+        noisy = [f"noisy: the median is known only to {noise:.0%}"] if noise > NOISY else []
         return Times(
             median_ms=1e3 * statistics.median(samples),
             min_ms=1e3 * min(samples),
@@ -112,8 +117,8 @@ class Timing:
             max_ms=1e3 * max(samples),
             noise=noise,
             samples=len(samples),
-            prepare_ms=1e3 * sum(guarded.call.prepare_seconds for guarded in self.check.calls.values()),
-            warnings=(f"noisy: the median is known only to {noise:.0%}",) if noise > NOISY else (),
+            prepare_ms=1e3 * sum(call.prepare_seconds for call in self.check.prepared_calls),
+            warnings=(*self.warnings, *noisy),
         )
 
 

@@ -30,14 +30,24 @@ class Samples(NamedTuple):
     spent: float  # seconds, without the warm-up
 
 
+class SingleTime(NamedTuple):
+    """A lone call after an upload."""
+
+    seconds: float  # by the implementation's clock
+    unfinished: float  # how much longer the download after it took than a second one
+
+
 class PreparedCall(Protocol):
     """It works on the tensors that it was prepared with, or on copies that follow them."""
 
     kernel: str
     prepare_seconds: float
 
-    def run(self, stage: Stage, changed: Collection[str], wanted: Collection[str]) -> None:
-        """Uploads if any tensor has `changed`, runs, and downloads. Then the `wanted` tensors are current."""
+    def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:
+        """Takes over the `changed` tensors, runs, and downloads. Then the `wanted` tensors are current."""
+
+    def time_one(self) -> SingleTime:
+        """As `run` with all tensors, but through the function that is timed."""
 
     def download(self, stage: Stage) -> None:
         """Brings all tensors back from the device."""

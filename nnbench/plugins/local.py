@@ -15,7 +15,7 @@ from nnbench.outcome import Stage
 from nnbench.plugin import Call, Device, Engine
 from nnbench.plugins import sampling
 from nnbench.plugins.blame import blaming
-from nnbench.plugins.interface import Samples, Turn
+from nnbench.plugins.interface import Samples, SingleTime, Turn
 from nnbench.plugins.supports import supports_of
 from nnbench.result import Identity
 from nnbench.tensors.tensor import Tensors
@@ -56,13 +56,18 @@ class LocalCall:
         self.prepare_seconds = prepare_seconds
         self.kernel = exact_text(call.kernel)
 
-    def run(self, stage: Stage, changed: Collection[str], wanted: Collection[str]) -> None:
+    def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:
         with blaming(stage):
-            if changed:
+            if upload:
                 self.call.upload()
             self.call.run()
             self.call.download()
             self.kernel = exact_text(self.call.kernel)  # a call may change its route once it has run
+
+    def time_one(self) -> SingleTime:
+        with blaming(Stage.TIMING):
+            self.call.upload()
+            return sampling.time_one(self.call, self.tensors)
 
     def download(self, stage: Stage) -> None:
         with blaming(stage):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from nnbench.plugin import Call
-from nnbench.plugins.interface import Samples, Turn
+from nnbench.plugins.interface import Samples, SingleTime, Turn
 from nnbench.tensors.tensor import Tensors
 
 MOST_CALLS = 256  # in one batch
@@ -38,6 +38,12 @@ def batch_seconds(call: Call, tensors: Tensors, batch: int, cold_cache: str) -> 
     if not 0 <= seconds < math.inf:
         raise ValueError(f"seconds() must return a time, not {seconds}")
     return seconds
+
+
+def time_one(call: Call, tensors: Tensors) -> SingleTime:
+    seconds = batch_seconds(call, tensors, 1, "none")
+    first, second = (Call(call.download).seconds(1) for _ in range(2))
+    return SingleTime(seconds, first - second)
 
 
 def take_turn(calls: Sequence[tuple[Call, Tensors]], turn: Turn, heartbeat: Callable[[], None]) -> Samples:

@@ -62,6 +62,7 @@ def record_of(index: int, job: Job, impl: Impl, settings: Settings, result: Resu
         kernel=result.kernel,
         bound_used=result.bound_used,
         dump=result.dumps[0] if result.dumps else None,
+        failed_fills=result.failed_fills,
         dumps=result.dumps,
         elapsed_ms=result.elapsed_ms,
         data_digest=data,
