@@ -1,1 +1,1 @@
-"""Types, layouts, guarded buffers and .npz files."""
+"""Types, layouts, loop nests, guarded buffers and .npz files."""

@@ -11,7 +11,7 @@ from nnbench.tensors.types import FLOATS, TYPES
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-NOTHING: Any = ctypes.c_char * 0  # fits any buffer, even an empty one
+EMPTY_C_ARRAY: Any = ctypes.c_char * 0  # it can be laid over any buffer, even an empty one
 
 DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(ml_dtypes.bfloat16 if name == "bf16" else facts.numpy_name) for name, facts in TYPES.items()
@@ -32,9 +32,10 @@ def cast(array: Array, type: str) -> Array:
     if array.dtype.kind not in "iu":
         wide[np.isnan(wide)] = 0
         np.rint(wide, out=wide)
-    return wide.clip(float(TYPES[type].least), float(TYPES[type].greatest), out=wide).astype(DTYPES[type])
+    wide.clip(float(TYPES[type].least), float(TYPES[type].greatest), out=wide)
+    return wide.astype(DTYPES[type])
 
 
 def location_of(array: Array) -> int:
-    """Of a contiguous array, three times as quickly as NumPy tells it."""
-    return ctypes.addressof(NOTHING.from_buffer(array))
+    """Return the address of a contiguous, writable array, three times as quickly as `array.ctypes.data`."""
+    return ctypes.addressof(EMPTY_C_ARRAY.from_buffer(array))

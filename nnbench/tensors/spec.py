@@ -22,10 +22,12 @@ class TensorSpec(NamedTuple):
 
     @property
     def logical_bytes(self) -> int:
+        """The size of the elements alone."""
         return math.prod(self.dims) * TYPES[self.type].size
 
     @property
     def stored_bytes(self) -> int:
+        """The size with padding and borders, but without guards."""
         return self.layout.size * TYPES[self.type].size
 
 

@@ -26,36 +26,39 @@ class Tensor:
     """`data` is a flat view of the stored elements, padding included. `raw` is its bytes, with both guards."""
 
     def __init__(self, spec: TensorSpec) -> None:
-        self.type, self.layout, self.role, self.dims = spec.type, spec.layout, spec.role, spec.dims
+        self.type = spec.type
+        self.layout = spec.layout
+        self.role = spec.role
+        self.dims = spec.dims
         self.dtype = DTYPES[spec.type]
         self.raw = aligned_bytes(spec.stored_bytes + 2 * GUARD)
         self.data: Array = self.raw[GUARD:-GUARD].view(self.dtype)
         self._by_terms: Array | None = None
 
     def by_terms(self) -> Array:
-        """A view with one axis per term, in logical order. Without blocks, it is the logical tensor itself."""
+        """Return a view with one axis per term, in logical order. Without blocks, it is the logical tensor itself."""
         if self._by_terms is None:
-            terms, size = self.layout.logical_terms, self.dtype.itemsize
-            shape, strides = [term.extent for term in terms], [term.stride * size for term in terms]
-            self._by_terms = (
-                np.empty(shape, self.dtype)
-                if 0 in shape
-                else np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * size, strides)
-            )
+            itemsize = self.dtype.itemsize
+            shape = [term.extent for term in self.layout.logical_terms]
+            strides = [term.stride * itemsize for term in self.layout.logical_terms]
+            if 0 in shape:
+                self._by_terms = np.empty(shape, self.dtype)
+            else:
+                self._by_terms = np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * itemsize, strides)
         return self._by_terms
 
     def read_padded(self) -> Array:
-        """A copy in logical order that keeps the padding at the end of each blocked axis."""
+        """Return a copy in logical order that keeps the padding at the end of each blocked axis."""
         copy = copied(self.by_terms())
         return copy.reshape(self.layout.padded_dims) if self.layout.blocked else copy
 
     def read(self) -> Array:
-        """A copy in logical order."""
+        """Return a copy in logical order."""
         return np.ascontiguousarray(self.read_padded()[tuple(map(slice, self.dims))])
 
     def write(self, values: ArrayLike) -> None:
         """Convert an array in logical order, pack it, and zero the padding."""
-        array, view = convert(values, self.type), self.by_terms()
+        array = convert(values, self.type)
         if array.shape != self.dims:
             if array.squeeze().shape != tuple(size for size in self.dims if size != 1):
                 raise ValueError(f"write() got {show_dims(array.shape)} for a tensor of {show_dims(self.dims)}")
@@ -64,6 +67,7 @@ class Tensor:
             padded = np.zeros(self.layout.padded_dims, self.dtype)
             copy_into(padded[tuple(map(slice, self.dims))], array)
             array = padded
+        view = self.by_terms()
         copy_into(view, array.reshape(view.shape))
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 class ElementType(NamedTuple):
     numpy_name: str
-    size: int
+    size: int  # in bytes
     least: float
     greatest: float
-    unit: float = 0.0  # the largest relative error of one rounding
+    unit: float = 0.0  # the unit roundoff: the largest relative error of one rounding
     tiny: float = 0.0  # the least normal number
 
 
