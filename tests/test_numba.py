@@ -1,8 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
+from helpers import ROOT
 from helpers import nnbench as command
+from numba_routes import routes, words
 
 import nnbench
 
@@ -18,6 +17,39 @@ PATHS = (
     "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
     "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6"
 )
+WORDS_OF_PATHS = {
+    *("interleave", "masked_merge", "reorder", "transpose", "convert"),
+    *("rows", "columns", "packed"),
+    *("whole_tiles", "sliced_tiles", "any_window", "any_beta"),
+}
+STRICT = "--fail-on=skipped,mistrusted"
+# On two threads, with the caches of known_host.py.
+ROUTES = {
+    "--concat --stag=ab 5000x3:5000x1": "interleave",
+    "--concat --stag=nhwc 3x19x30x31:3x13x30x31": "masked_merge",
+    "--concat --stag=nchw 2x19x7x5:2x13x7x5": "reorder",
+    "--concat --stag=nchw --dtag=nhwc 2x19x7x5:2x13x7x5": "reorder+transpose",
+    "--concat --ddt=f16 --stag=nchw --dtag=nChw16c 2x19x7x5:2x8x7x5": "reorder > reorder+transpose+convert",
+    "--contract --axes=1 37x300": "rows",
+    "--contract --axes=0 37x300": "columns",
+    "--contract --axes=0 1001x3": "columns+packed",
+    "--contract --axes=0+1 300x300": "rows+split > rows",
+    "--contract --axes=0 40001x3": "columns+packed+split > columns",
+    "--contract --axes=0+2 9x50x3": "columns > rows",
+    "--contract --stag=nhwc --dtag=nchw --axes=0 3x19x7x5": "columns > reorder+transpose",
+    "--lrn --tag=nhwc mb2ic32ih7": "whole_tiles",
+    "--lrn --tag=nChw8c mb2ic19ih7": "whole_tiles+half_vectors",
+    "--lrn --tag=nChw16c mb2ic3ih3k0": "whole_tiles > reorder",
+    "--lrn --tag=nchw mb2ic27ih13": "sliced_tiles",
+    "--lrn --tag=nchw mb1ic27ih31ls4beta0.6": "sliced_tiles+any_window+any_beta",
+    "--lstm t3mb2sic8": "fma",
+    "--lstm t1mb2sic8": "fma+fused",
+    "--lstm --with=bias+lens t3mb2sic8": "sort > fma",
+    "--lstm --dir=bi t9mb16sic64": "fma+fused+teams",
+    "--lstm t3mb16sic700slc8": "fma+barriers",
+    "--lstm t40mb1sic256slc8": "fma+stripes+bands+barriers",
+    "--lstm t3mb0sic8": "empty",
+}
 
 
 @pytest.mark.parametrize("driver", ["lrn", "concat", "contract"])
@@ -26,22 +58,25 @@ def test_random_problems_pass(driver, tmp_path):
     assert result.stdout.splitlines()[-1].startswith("tests:60 passed:60"), result.stdout
 
 
-def test_spliced_and_streamed_copies():
-    result = command(
-        f"--impl={Path(__file__).with_name('large_copies.py')}",
-        "--fail-on=skipped,mistrusted",
-        *"--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c".split(),  # noqa: SIM905
-        *("2x19x8x16:2x45x8x16", "1x1x9x9:1x2x9x9", "3x7x11x13:3x130x11x13"),
-        *(
-            "--concat",
-            "--ddt=s8,f16",
-            "--dtag=nChw16c",
-            "--stag=nhwc",
-            "--attr-scales=msrc1:common:3",
-            "2x5x9x9:2x14x9x9",
-        ),
+def test_each_route_is_taken_and_passes():
+    arguments = [word for problem in ROUTES for word in ("--reset", *problem.split())]
+    taken = routes(*arguments, impl=ROOT / "tests" / "known_host.py", NNBENCH_THREADS="2")
+    assert dict(zip(ROUTES, taken, strict=True)) == ROUTES
+
+
+def test_masked_merges_and_nontemporal_stores():
+    problems = (
+        "--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c "
+        "2x19x8x16:2x45x8x16 1x1x9x9:1x2x9x9 3x7x11x13:3x130x11x13 "
+        "--concat --ddt=s8,f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9"
     )
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert set(routes(STRICT, *problems.split(), impl=ROOT / "tests" / "large_copies.py")) >= {
+        "masked_merge",
+        "masked_merge+nontemporal",
+        "masked_merge+convert+nontemporal",
+        "reorder+nontemporal",
+        "reorder+transpose+nontemporal",
+    }
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -50,15 +85,14 @@ def test_other_instruction_sets(host):
 
     if host == "avx2" and not AVX2:
         pytest.skip("this processor has no AVX2")
-    arguments = "--impl=numba", "--fail-on=skipped,mistrusted", "--batch=smoke", *PATHS.split()
-    result = command(*arguments, env=os.environ | HOSTS[host])
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert words(routes(STRICT, "--batch=smoke", *PATHS.split(), **HOSTS[host])) >= WORDS_OF_PATHS | {"fma"}
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
 def test_any_number_of_threads(threads):
-    result = command("--impl=numba", *PATHS.split(), env=os.environ | {"NNBENCH_THREADS": str(threads)})
-    assert result.returncode == 0, result.stdout + result.stderr
+    taken = words(routes(*PATHS.split(), NNBENCH_THREADS=str(threads)))
+    assert taken >= WORDS_OF_PATHS
+    assert ("split" in taken) == (threads > 1)
 
 
 def test_the_first_example_passes_as_typed():

@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 from helpers import ROOT, nnbench
+from numba_routes import routes, words
 
 # With several threads these share out cells, rows and directions, and take more than one chunk of steps.
 SHARED = (
@@ -33,9 +34,9 @@ layers.decompose = lambda problem: Decomposition(
 IN_STRIPES = "t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20"
 
 
-def passes(*arguments, impl="numba", **variables):
-    result = nnbench(f"--impl={impl}", "--fail-on=skipped", "--lstm", *arguments, env=os.environ | variables)
-    assert result.returncode == 0, result.stdout + result.stderr
+def passes(*arguments, **options):
+    """Return the route that each problem took."""
+    return routes("--lstm", *arguments, **options)
 
 
 def with_infinities(path, rows):
@@ -61,19 +62,23 @@ def test_the_edges_of_tiles_and_vectors():
 
 @pytest.mark.parametrize("threads", ["1", "2", "7"])
 def test_any_number_of_threads(threads):
-    passes(*SHARED.split(), NNBENCH_THREADS=threads)
+    taken = words(passes(*SHARED.split(), NNBENCH_THREADS=threads))
+    assert taken & {"teams", "barriers"} == (set() if threads == "1" else {"teams", "barriers"})
 
 
 def test_stripes_and_bands(tmp_path):
     (plugin := tmp_path / "striped.py").write_text(STRIPED)
-    passes("--dt=f32,bf16", *IN_STRIPES.split(), impl=plugin)
+    taken = passes("--dt=f32,bf16", *IN_STRIPES.split(), impl=plugin)
+    assert any("stripes+bands+barriers" in route for route in taken)
+    assert all("stripes" in route or "fused" in route for route in taken)
 
 
 def test_threads_that_never_come_change_no_bit(tmp_path):
     plugin = tmp_path / "without_pool.py"
     plugin.write_text(WITHOUT_POOL)
     for folder, impl in ("with", "numba"), ("without", plugin):
-        passes(f"--dump={tmp_path / folder}", "--fill=random", *SHARED.split(), impl=impl, NNBENCH_THREADS="4")
+        taken = passes(f"--dump={tmp_path / folder}", "--fill=random", *SHARED.split(), impl=impl, NNBENCH_THREADS="4")
+        assert words(taken) >= {"teams", "barriers"}
     first, second = (sorted((tmp_path / folder).iterdir()) for folder in ("with", "without"))
     assert first
     for one, other in zip(first, second, strict=True):
@@ -85,11 +90,17 @@ def test_the_matrix_unit_in_emulation(tmp_path):
     sizes = "t3mb1sic40", "t1mb9sic33slc70", "t3mb16sic70", "t2mb33sic65slc31", "t2mb65sic35"
     ragged = "--with=lens+proj+h0", "--dir=bi", "t6mb81sic20dhc50dic20"
     impl, cache = ROOT / "tests" / "emulated_tiles.py", str(tmp_path / "cache")
-    passes("--dt=f32,f16,bf16", *sizes, *ragged, impl=impl, NNBENCH_CACHE=cache)
+    taken = passes("--dt=f32,f16,bf16", *sizes, *ragged, impl=impl, NNBENCH_CACHE=cache, NNBENCH_THREADS="1")
+    f32, f16, bf16 = (["amx" in route for route in taken[first::3]] for first in range(3))
+    assert f32 == [False, False, False, False, True, True]
+    assert f16 == [False, True, True, True, True, True]
+    assert bf16 == [True] * 6
     (striped := tmp_path / "striped.py").write_text(impl.read_text() + STRIPED)
-    passes("--fill=random", "--dt=f16,bf16", *IN_STRIPES.split(), impl=striped, NNBENCH_CACHE=cache)
+    taken = passes("--fill=random", "--dt=f16,bf16", *IN_STRIPES.split(), impl=striped, NNBENCH_CACHE=cache)
+    assert "amx+stripes+bands+barriers" in taken
     infinite = with_infinities(tmp_path / "infinite.npz", rows=64)
-    passes(f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite, impl=impl, NNBENCH_CACHE=cache)
+    arguments = f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite
+    assert passes(*arguments, impl=impl, NNBENCH_CACHE=cache, NNBENCH_THREADS="1") == ["amx+fused"] * 2
     assert [np.isfinite(np.load(dump)["dst"]).all() for dump in (tmp_path / "dumps").iterdir()] == [True, True]
 
 

@@ -1,15 +1,14 @@
 """Concat. A reorder of each source into its window of dst does any problem. Two other kernels serve short rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from nnbench.drivers.concat.problem import Concat
+from nnbench.impls.numba.call import NativeCall
 from nnbench.impls.numba.concat.interleave import bind_interleave
 from nnbench.impls.numba.concat.masked_merge import bind_masked_merge
 from nnbench.impls.numba.kernel import data_of
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import copy_boxes
-from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Device
 from nnbench.tensors.layout import Dims, Layout
 from nnbench.tensors.tensor import Tensors
@@ -31,7 +30,7 @@ def including_padding(layout: Layout, axes: Dims) -> Layout:
     return replace(layout, dims=dims)
 
 
-def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
+def concat(problem: Concat, tensors: Tensors, _: Device) -> NativeCall:
     *srcs, dst = tensors.values()
     target = data_of(dst)
     padded_axes = equally_padded_axes([tensor.layout for tensor in tensors.values()], problem.axis)
@@ -48,8 +47,8 @@ def concat(problem: Concat, tensors: Tensors, _: Device) -> Callable[[], None]:
             converted.append(source)
         shifts[problem.axis] += src.dims[problem.axis]
 
-    kernel = None if converted else bind_interleave(copied, target)
-    kernel = kernel or bind_masked_merge(srcs, problem.scales, dst, problem.axis)
-    if kernel:
-        return launcher([kernel])
-    return launcher(bind_reorder(copied, target) + bind_reorder(converted, target, converts=True))
+    route = None if converted else bind_interleave(copied, target)
+    route = route or bind_masked_merge(srcs, problem.scales, dst, problem.axis)
+    if route:
+        return NativeCall(route)
+    return NativeCall(bind_reorder(copied, target), bind_reorder(converted, target, converts=True))

@@ -6,7 +6,8 @@ interleaves them with constant shuffles, and stores many rows of the target as o
 
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.call import Route
+from nnbench.impls.numba.kernel import bind, table
 from nnbench.impls.numba.reorder import RAW_TYPES, Source
 from nnbench.impls.numba.simd.arithmetic import at_most
 from nnbench.impls.numba.simd.memory import load, pointer_to, store
@@ -67,8 +68,8 @@ def dense_matrix_loops(rows: int, width: int, target_width: int) -> tuple[Loop, 
     return (over_rows,) if width == 1 else (Loop(width, (1, 1)), over_rows)
 
 
-def bind_interleave(sources: list[Source], target: Pointer) -> Step | None:
-    """Return the kernel, if each box is a dense matrix of few columns and together they fill the target."""
+def bind_interleave(sources: list[Source], target: Pointer) -> Route | None:
+    """Return the route, if each box is a dense matrix of few columns and together they fill the target."""
     boxes = [(box, source.data) for source in sources for box in source.boxes]
     if not 1 < len(boxes) <= MAX_COLUMNS or not all(box.loops for box, _ in boxes):
         return None
@@ -95,4 +96,4 @@ def bind_interleave(sources: list[Source], target: Pointer) -> Step | None:
         tasks=tasks,
         widths=widths,
     )
-    return bind(interleave_kernel, args, tasks)
+    return Route("interleave", [bind(interleave_kernel, args, tasks)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnbench.impls.numba.call import Route, route_name
 from nnbench.impls.numba.concat.masked_merge_kernel import (
     ADDRESS,
     COUNT,
@@ -17,7 +18,7 @@ from nnbench.impls.numba.concat.masked_merge_kernel import (
     MergeArgs,
     masked_merge_kernel,
 )
-from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.kernel import bind, table
 from nnbench.impls.numba.reorder import RAW_TYPES, wants_nontemporal
 from nnbench.impls.numba.reorder.kernel import CONVERTED_LANES
 from nnbench.impls.numba.simd.host import CACHE_LINE
@@ -145,8 +146,8 @@ def fills_cache_lines(records: Array, stored_bytes: int, row_stride: int) -> boo
     return not np.any(records[:, 0, [ADDRESS, ROW_STRIDE, IMAGE_STRIDE]] % stored_bytes)
 
 
-def bind_masked_merge(all_sources: list[Tensor], scales: Sequence[float], target: Tensor, axis: int) -> Step | None:
-    """Return the kernel, unless a reorder is the better way. It applies scales only along with a change of type."""
+def bind_masked_merge(all_sources: list[Tensor], scales: Sequence[float], target: Tensor, axis: int) -> Route | None:
+    """Return the route, unless a reorder is the better way. It applies scales only along with a change of type."""
     sources = [source for source in all_sources if source.dims[axis]]
     source_type = all_sources[0].type
     converts = source_type != target.type
@@ -194,4 +195,5 @@ def bind_masked_merge(all_sources: list[Tensor], scales: Sequence[float], target
         target_type=target.type if converts else RAW_TYPES[itemsize],
         nontemporal=wants_nontemporal(target.data) and fills_cache_lines(records, stored_bytes, rows.target_stride),
     )
-    return bind(masked_merge_kernel, args, tasks)
+    name = route_name("masked_merge", convert=converts, nontemporal=args.nontemporal)
+    return Route(name, [bind(masked_merge_kernel, args, tasks)])

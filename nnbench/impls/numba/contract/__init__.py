@@ -6,20 +6,20 @@ among the threads. A last reorder follows if dst does not hold the results dense
 """
 
 import math
-from collections.abc import Callable
 
 from nnbench.drivers.contract.problem import Contract
+from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.contract.accumulators import ReduceArgs
 from nnbench.impls.numba.contract.columns import column_kernel
 from nnbench.impls.numba.contract.epilogue import EpilogueArgs, epilogue_kernel
 from nnbench.impls.numba.contract.operations import NO_FINISH, Finish, Operation, finish_of, operation_of
 from nnbench.impls.numba.contract.rows import row_kernel
 from nnbench.impls.numba.contract.tables import first_pass_axes, result_layout, tables_for
-from nnbench.impls.numba.kernel import Step, bind, data_of, zeros
+from nnbench.impls.numba.kernel import bind, data_of, zeros
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import launcher, task_count
+from nnbench.impls.numba.threads import task_count
 from nnbench.plugin import Device
 from nnbench.tensors.layout import Dims, Layout, make_layout
 from nnbench.tensors.tensor import Tensors
@@ -34,11 +34,11 @@ def split_count(groups: int, runs: int, tasks: int) -> int:
 
 def bind_reduction(
     source: Pointer, layout: Layout, axes: Dims, operation: Operation, p: float, finish: Finish, target: Pointer
-) -> list[Step]:
-    """Return the kernels that leave the results in `target`, in the layout that `result_layout` gives."""
+) -> list[Route]:
+    """Return the passes that leave the results in `target`, in the layout that `result_layout` gives."""
 
-    def second_pass(partial_layout: Layout, remaining_axes: Dims) -> tuple[Pointer, list[Step]]:
-        """Return a buffer for partial results, and the kernels that reduce it into the target."""
+    def second_pass(partial_layout: Layout, remaining_axes: Dims) -> tuple[Pointer, list[Route]]:
+        """Return a buffer for partial results, and the passes that reduce it into the target."""
         partials = zeros(partial_layout.size, operation.accumulator)
         combining = operation._replace(map="identity")
         return partials, bind_reduction(partials, partial_layout, remaining_axes, combining, p, finish, target)
@@ -78,7 +78,8 @@ def bind_reduction(
         operation=operation,
     )
     kernel = bind(column_kernel if tables.by_columns else row_kernel, args, tasks)
-    return [kernel._replace(plan=(args, epilogue)), *later]
+    name = route_name("columns" if tables.by_columns else "rows", packed=tables.packed_rows > 1, split=splits > 1)
+    return [Route(name, [kernel._replace(plan=(args, epilogue))]), *later]
 
 
 def moves_nothing(box: Box) -> bool:
@@ -86,17 +87,17 @@ def moves_nothing(box: Box) -> bool:
     return same_strides and box.source_offset == box.target_offset
 
 
-def contract(problem: Contract, tensors: Tensors, _: Device) -> Callable[[], None]:
+def contract(problem: Contract, tensors: Tensors, _: Device) -> NativeCall:
     src = tensors["src"]
     dst = tensors["dst"]
     if 0 in dst.dims:
-        return launcher([])
+        return NativeCall()
     results = result_layout(src.layout, problem.axes)
     boxes = copy_boxes(results, problem.dst_layout_by_source_axes, (0,) * len(src.dims))
     writes_dst = results.size == dst.layout.size == math.prod(dst.dims) and all(map(moves_nothing, boxes))
     target = data_of(dst) if writes_dst else zeros(results.size, dst.type)
     operation = operation_of(problem)
-    kernels = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem), target)
+    routes = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem), target)
     if not writes_dst:
-        kernels += bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst))
-    return launcher(kernels)
+        routes.append(bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst)))
+    return NativeCall(*routes)

@@ -1,13 +1,12 @@
 """LRN, forward and backward. tiling.py cuts the tensor into tiles, runs.py walks one, and kernel.py computes."""
 
-from collections.abc import Callable
-
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import bind, data_of, table, zeros
 from nnbench.impls.numba.lrn.kernel import SCRATCH_ARRAYS, UNROLLED_TAPS, LrnArgs, lrn_kernel
 from nnbench.impls.numba.lrn.tiling import FULL_LANES, Tiling, tiling_for
 from nnbench.impls.numba.reorder import bind_reorder, padding_source
-from nnbench.impls.numba.threads import THREADS, launcher, task_count
+from nnbench.impls.numba.threads import THREADS, task_count
 from nnbench.plugin import Device
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import Tensors
@@ -30,11 +29,11 @@ def unrolled_taps(tiling: Tiling) -> int:
     return taps if taps in UNROLLED_TAPS and all(window.taps == taps for window in tiling.windows) else 0
 
 
-def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
+def lrn(problem: Lrn, tensors: Tensors, _: Device) -> NativeCall:
     src = tensors["src"]
     result = tensors["diff_src" if problem.backward else "dst"]
     if not src.layout.size:
-        return launcher([])
+        return NativeCall()
     tiling = tiling_for(src.layout, problem.window_axes, *problem.reach, problem.backward)
     *outer_windows, window = tiling.windows
     margin = scratch_margin(tiling)
@@ -67,7 +66,13 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> Callable[[], None]:
         beta_is_three_quarters=problem.beta == 0.75,
         backward=problem.backward,
     )
-    kernels = [bind(lrn_kernel, args, tasks)]
+    name = route_name(
+        "sliced_tiles" if tiling.is_sliced else "whole_tiles",
+        half_vectors=tiling.lanes < FULL_LANES,
+        any_window=not args.unrolled_taps,
+        any_beta=not args.beta_is_three_quarters,
+    )
+    routes = [Route(name, [bind(lrn_kernel, args, tasks)])]
     if problem.k < MIN_SAFE_K or problem.beta > MAX_SAFE_BETA:
-        kernels += bind_reorder([padding_source(result.layout, result.type)], data_of(result))
-    return launcher(kernels)
+        routes.append(bind_reorder([padding_source(result.layout, result.type)], data_of(result)))
+    return NativeCall(*routes)

@@ -1,10 +1,9 @@
 """Joins scans into layers, and layers into one native call."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.numba.call import NativeCall, Route
 from nnbench.impls.numba.kernel import Step, data_of, table
 from nnbench.impls.numba.lstm.binder import Binder
 from nnbench.impls.numba.lstm.buffers import Workspace
@@ -38,26 +37,27 @@ def views_of(p: Lstm, arrays: Arrays, hidden: list[Array], layer: int, direction
     return views | {name: arrays[name].reshape(p.mb, -1) for name in ("gates", "scratch") if name in arrays}
 
 
-def lstm(problem: Lstm, tensors: Tensors, _: Device) -> Callable[[], None]:
+def lstm(problem: Lstm, tensors: Tensors, _: Device) -> NativeCall:
     p = problem
     if p.mb == 0:
-        return launcher([])
+        return NativeCall()
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
     decomposition = decompose(p)
     workspaces = [Workspace() for _ in range(decomposition.teams)]
 
     setup: list[Step] = []  # runs now
-    kernels: list[Step] = []  # run at each call
+    routes = []  # run at each call
     lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
     schedule, microbatches = bind_schedule(lens, p.mb, p.t, decomposition)
     if "lens" in tensors:
-        kernels.append(schedule)
+        routes.append(Route("sort", [schedule]))
     else:
         setup.append(schedule)
 
     for layer in range(p.l):
         programs: list[list[Phase]] = [[] for _ in workspaces]
+        scans = []
         for direction in range(p.directions):
             given = {name: arrays[f"{name}{layer}"][direction] for name in WEIGHTS if f"{name}{layer}" in arrays}
             weights = Weights(p, given, setup)
@@ -67,7 +67,8 @@ def lstm(problem: Lstm, tensors: Tensors, _: Device) -> Callable[[], None]:
             for index, microbatch in enumerate(microbatches):
                 team = (first_scan + index) % decomposition.teams
                 binder = Binder(p, layer, direction, weights, microbatch, decomposition)
-                programs[team] += Scan(binder, views, workspaces[team]).phases()
-        kernels += bind_teams(programs, decomposition.team_size)
+                scans.append(Scan(binder, views, workspaces[team]))
+                programs[team] += scans[-1].phases()
+        routes.append(Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size)))
     launcher(setup)()
-    return launcher(kernels)
+    return NativeCall(*routes)

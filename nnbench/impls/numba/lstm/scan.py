@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from nnbench.impls.numba.call import route_name
 from nnbench.impls.numba.kernel import Step
 from nnbench.impls.numba.lstm.binder import ZEROS, Binder, Placed, RowRange
 from nnbench.impls.numba.lstm.buffers import GATE_ORDER, GATES, F, I, O, Workspace
@@ -62,14 +63,27 @@ class Scan:
             self.x = workspace.row_major(("x and h", x_width), chunk_rows, h_column + h_width, operand_type)
             self.h = self.x.from_column(h_column)
             self.wx = ZEROS
+            self.stripe_bounds = []
         else:
             self.input_microkernel = microkernel_for(p.dt, min(decomposition.band_steps, p.t) * batch.rows)
             self.x = workspace.row_major("x", chunk_rows, x_width, self.input_microkernel.operand_type)
             self.h = workspace.row_major("h", chunk_rows, h_width, operand_type)
             self.wx = workspace.blocked("wx", chunk_rows, p.dhc, GATES)
+            self.stripe_bounds = stripe_bounds(p, self.microkernel, decomposition)
         self.step_x = Placed(self.x, batch.first_row)
         self.old_h = Placed(self.h, batch.first_row)
         self.new_h = Placed(self.h, batch.next_first_row)
+
+    def route_name(self) -> str:
+        decomposition = self.binder.decomposition
+        return route_name(
+            "amx" if self.microkernel.uses_amx else "fma",
+            fused=self.fused,
+            stripes=len(self.stripe_bounds) > 2,
+            bands=not self.fused and decomposition.band_steps < min(decomposition.chunk_steps, self.problem.t),
+            teams=decomposition.teams > 1,
+            barriers=decomposition.team_size > 1,
+        )
 
     def phases(self) -> list[Phase]:
         p = self.problem
@@ -136,8 +150,7 @@ class Scan:
         if self.fused:
             w_and_r = binder.weights.matrix(self.microkernel, "w", "r")
             return [Stripe(binder.gemm(self.step_x, batch.active_rows, w_and_r, result))], after_stripes
-        bounds = stripe_bounds(p, self.microkernel, binder.decomposition)
-        return [self.stripe(range(first, end), result) for first, end in pairwise(bounds)], after_stripes
+        return [self.stripe(range(first, end), result) for first, end in pairwise(self.stripe_bounds)], after_stripes
 
     def stripe(self, blocks: range, result: Placed | Step) -> Stripe:
         """`result` gets the sums of the diagonal GEMM."""

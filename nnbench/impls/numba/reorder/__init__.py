@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nnbench.impls.numba.kernel import Step, bind, table, zeros
+from nnbench.impls.numba.call import Route, route_name
+from nnbench.impls.numba.kernel import bind, table, zeros
 from nnbench.impls.numba.reorder.boxes import Box, by_target_stride, padding_boxes, strip_mine
 from nnbench.impls.numba.reorder.kernel import (
     BULK_ROW,
@@ -112,8 +113,8 @@ def transpose_method(box: Box, itemsize: int, nontemporal: bool) -> int:
     return FIRST_TRANSPOSE + best
 
 
-def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = False) -> list[Step]:
-    """Return the kernel that copies the sources, or none if they are empty.
+def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = False) -> Route:
+    """Return the route that copies the sources. If they are empty, it has no kernel.
 
     Unless it `converts`, it copies bits and ignores the scales. If it does, all sources must have one type.
     """
@@ -155,7 +156,7 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
             scales.append(scale)
             written_bytes += items * row.extent * column.extent * itemsize
     if not records:
-        return []
+        return Route("reorder", [])
 
     slab_bytes = max(SLAB_BYTES, MIN_SLAB_BYTES_PER_BOX * len(records))
     slabs = min(ceil_div(written_bytes, slab_bytes), max(record.items for record in records))
@@ -172,4 +173,6 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
         converts=converts,
         nontemporal=nontemporal,
     )
-    return [bind(reorder_kernel, args, tasks)._replace(plan=(args, sources, target))]
+    kernel = bind(reorder_kernel, args, tasks)._replace(plan=(args, sources, target))
+    has_transposes = any(record.method >= FIRST_TRANSPOSE for record in records)
+    return Route(route_name("reorder", transpose=has_transposes, convert=converts, nontemporal=nontemporal), [kernel])
