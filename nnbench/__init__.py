@@ -3,20 +3,32 @@
 from typing import TYPE_CHECKING, Any
 
 from nnbench.errors import Unavailable, Unsupported, UsageError
-from nnbench.plugin import Call, Device, Engine
+from nnbench.plugin import Call, Device, Engine, kernel
 
 if TYPE_CHECKING:
-    from nnbench.api import check, run
+    from nnbench.api import check, problems, run
     from nnbench.record import Record
 
 __version__ = "0.1.0"
-__all__ = ["Call", "Device", "Engine", "Record", "Unavailable", "Unsupported", "UsageError", "check", "run"]
+__all__ = [
+    "Call",
+    "Device",
+    "Engine",
+    "Record",
+    "Unavailable",
+    "Unsupported",
+    "UsageError",
+    "check",
+    "kernel",
+    "problems",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:
     """These load on first use, so that the command and its workers start quickly."""
     import importlib
 
-    if name not in ("check", "run", "Record"):
+    if name not in ("check", "problems", "run", "Record"):
         raise AttributeError(f"module 'nnbench' has no attribute {name!r}")
     return getattr(importlib.import_module("nnbench.api"), name)

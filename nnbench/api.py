@@ -2,37 +2,61 @@
 
 import atexit
 import hashlib
-import inspect
 import os
 import shlex
-import sys
 import tempfile
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import click
-import cloudpickle
 
 from nnbench.cli import long_forms
 from nnbench.cli.options import flags_of, parse_impl
 from nnbench.cli.plan import make_plan
 from nnbench.cli.run import DISPLAY_OPTIONS, command
 from nnbench.errors import UsageError
+from nnbench.job import Job
+from nnbench.plugins.pickling import pickled
 from nnbench.record import Record
 from nnbench.report.console import result_lines
 from nnbench.runner.plan import Plan
 from nnbench.runner.worker import Worker
+from nnbench.script.expand import Script
 from nnbench.settings import Impl
 
-Arguments = str | Sequence[str | os.PathLike[str]]
+
+@dataclass(frozen=True)
+class Case:
+    """One problem of a command line, with that line's run options."""
+
+    options: Mapping[str, Any] = field(repr=False)
+    job: Job = field(repr=False)
+    __name__: str  # pytest takes a parameter's id from this
+
+    def __str__(self) -> str:
+        return shlex.join(self.job.repro)
+
+
+class OneJob(Script):
+    """A script that has been read already, so that a test does not pay for its whole batch."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(run_flags=())
+        self.job = job
+
+    def jobs(self) -> list[Job]:
+        return [self.job]
+
+
+Arguments = str | Sequence[str | os.PathLike[str]] | Case
 Implementation = str | os.PathLike[str] | ModuleType | Callable[..., Any]
 MOST_FAILURES_SHOWN = 10
 _local = threading.local()
@@ -49,20 +73,6 @@ def own_worker() -> Worker:
 @cache
 def pickle_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="nnbench-")
-
-
-def pickled(source: ModuleType | Callable[..., Any]) -> bytes:
-    """A package's module goes by name. The rest goes as it is now, since a test or a notebook may have changed it."""
-    home = None if isinstance(source, ModuleType) and source.__package__ else inspect.getmodule(source)
-    with ExitStack() as stack:
-        if home and home.__name__ in sys.modules and home.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(home)
-            stack.callback(cloudpickle.unregister_pickle_by_value, home)
-        try:
-            return cloudpickle.dumps((sys.path, cloudpickle.dumps(source)))  # type: ignore[no-any-return]
-        except Exception as error:
-            remedy = "create such objects inside the function, or pass the module or file that holds it"
-            raise UsageError(f"{source!r} cannot be sent to the worker process ({error}); {remedy}") from None
 
 
 def as_impl(source: Implementation) -> Impl:
@@ -88,13 +98,21 @@ def with_distinct_names(impls: list[Impl]) -> tuple[Impl, ...]:
     return tuple(distinct)
 
 
-def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation]) -> Plan:
+def options_of(arguments: Arguments) -> Mapping[str, Any]:
+    if isinstance(arguments, Case):
+        return arguments.options
     try:
         words = shlex.split(arguments) if isinstance(arguments, str) else [os.fspath(word) for word in arguments]
-        options = command.make_context("nnbench", list(long_forms(words))).params
+        return command.make_context("nnbench", list(long_forms(words))).params
     except (ValueError, click.ClickException) as error:
         raise UsageError(str(error)) from None
+
+
+def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation]) -> Plan:
+    options = options_of(arguments)
     plan = make_plan(flags_of(command), **{name: options[name] for name in options.keys() - DISPLAY_OPTIONS})
+    if isinstance(arguments, Case):
+        plan.read_script = partial(OneJob, arguments.job)
     sources = impl if isinstance(impl, Sequence) and not isinstance(impl, str) else [impl]
     if added := tuple(map(as_impl, sources)):
         named = plan.settings.impls if options["impl"] else ()
@@ -112,6 +130,22 @@ def records_of(plan: Plan) -> list[Record]:
         return list(plan.start(stack, warnings.warn))
 
 
+def problems(arguments: Arguments) -> list[Case]:
+    """Return each problem of a command line as arguments for `run` or `check`. Nothing is run.
+
+    As a parameter of a pytest test, each has its name as the id, or else its options and descriptor.
+    """
+    plan = plan_of(arguments, ())
+    if plan.report_paths:
+        raise UsageError("each problem would write over the --report of the one before; use the test runner's report")
+    jobs = plan.read_script().jobs()
+    chosen = [jobs[index] for index in range(len(jobs))[plan.shard] if index >= plan.skipped]
+    if not chosen:
+        raise UsageError("the arguments give no problem")
+    options = {**options_of(arguments), "shard": "1/1", "start": 0}
+    return [Case(options, job, (job.problem and job.problem.name) or " ".join(job.words)) for job in chosen]
+
+
 def run(arguments: Arguments, impl: Implementation | Sequence[Implementation] = ()) -> list[Record]:
     """Run what the command line `arguments` would, and return the records. Nothing is printed.
 
@@ -122,13 +156,20 @@ def run(arguments: Arguments, impl: Implementation | Sequence[Implementation] = 
 
 
 def check(arguments: Arguments, impl: Implementation | Sequence[Implementation] = ()) -> list[Record]:
-    """As `run`, but raise an AssertionError that explains the failures where the command would exit with code 1."""
+    """As `run`, but raise an AssertionError that explains the failures where the command would exit with code 1.
+
+    One of `problems` that is only declined skips the test, since it is one of many.
+    """
     __tracebackhide__ = True
     plan = plan_of(arguments, impl)
     records = records_of(plan)
     objections = plan.verdict.objections()
     if not objections:
         return records
+    if isinstance(arguments, Case) and all(objection.kind == "unchecked" for objection in objections):
+        from unittest import SkipTest  # pytest knows it too
+
+        raise SkipTest("; ".join(record.reason for record in records if record.status == "SKIPPED"))
     wrong = [record for record in records if record.fails_run]
     headlines = [f"{len(wrong)} of {len(records)} tests failed"] if wrong else []
     headlines += [objection.text for objection in objections if objection.kind != "failed"]

@@ -10,7 +10,7 @@ class Stage(StrEnum):
     # An implementation's code runs in these, so each has a deadline.
     LOAD = "load"
     PREPARE = "prepare"
-    FIRST_RUN = "first run"  # of a built-in implementation, which may compile then
+    FIRST_RUN = "first run"  # of a built-in implementation or a decorated function, which may compile then
     RUN = "run"
     TIMING = "timing"
     RERUN = "run after timing"

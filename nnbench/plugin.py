@@ -1,9 +1,12 @@
 """What an implementation and nnbench exchange. docs/plugins.md tells how to write one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial, update_wrapper
 from time import perf_counter
+from typing import Any
+
+ARRAY_LIBRARIES = ("numpy", "torch", "jax", "cupy")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Call:
     """
 
     kernel: str = ""  # the name of the kernel that runs, for the record
+    warnings: Sequence[str] = ()  # what the record should say of how it was checked or timed
 
     def __init__(self, run: Callable[[], object]) -> None:
         self.run = run
@@ -62,3 +66,43 @@ class Call:
         for _ in range(calls):
             run()
         return perf_counter() - start
+
+
+class KernelFunction:
+    """What `kernel` makes of a function. To call it is to call the function."""
+
+    def __init__(
+        self, function: Callable[..., Any], arrays: str, supports: Mapping[str, Any] | None, allow: str
+    ) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.arrays = arrays
+        self.supports = supports or {}
+        self.allow = allow
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.function(*arguments, **named)
+
+
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    arrays: str = "numpy",
+    supports: Mapping[str, Any] | None = None,
+    allow: str = "",
+) -> Any:
+    """Decorate `function(problem, TENSOR, ...)`, which writes the outputs that it names and returns the others.
+
+    `arrays` is the library whose arrays it gets, on the device of --engine. `supports` is an allow-list of the
+    problems that it takes. `allow` states its accuracy, as --allow does. docs/plugins.md has the rest.
+    """
+    if arrays not in ARRAY_LIBRARIES:
+        raise ValueError(f"arrays is one of {', '.join(ARRAY_LIBRARIES)}, not {arrays!r}")
+    if not isinstance(allow, str):
+        raise TypeError(f'allow is a string such as "running-sum+finite", not {allow!r}')
+    if function is None:
+        return partial(kernel, arrays=arrays, supports=supports, allow=allow)
+    if not callable(function):
+        raise TypeError(f"nnbench.kernel takes its options by name, as in arrays={function!r}")
+    return KernelFunction(function, arrays, supports, allow)

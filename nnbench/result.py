@@ -18,6 +18,7 @@ class Identity(NamedTuple):
     files: tuple[str, ...] = ()  # of a plug-in, relative to its folder where they lie in it
     repairs_caches: bool = False
     supports: "Mapping[str, Supports] | None" = None  # of a plug-in, for each primitive that it offers
+    compiles_in_first_call: bool = False  # of a plug-in; a built-in implementation always may
 
 
 STORED = Identity(Device("file"))  # of --impl=file, whose outputs were computed elsewhere
@@ -57,6 +58,7 @@ class Result(NamedTuple):
     outcome: Outcome
     identity: Identity | None = None
     kernel: str = ""
+    warnings: tuple[str, ...] = ()  # the implementation's own
     bound_used: float | None = None
     failed_fills: tuple[str, ...] = ()
     dumps: tuple[str, ...] = ()

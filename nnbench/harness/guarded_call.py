@@ -73,7 +73,7 @@ class GuardedCall:
         if fresh:
             self.enter(Stage.PREPARE)
             self.prepared = self.implementation.prepare(self.problem, self.tensors)
-            if self.implementation.built_in:
+            if self.implementation.built_in or self.implementation.identity.compiles_in_first_call:
                 stage = Stage.FIRST_RUN
         self.poison_outputs()
         self.enter(stage)

@@ -162,6 +162,7 @@ class IsolatedCall:
         self.tensors = tensors
         self.number = id(tensors)
         self.kernel = kernel
+        self.warnings: tuple[str, ...] = ()
         self.prepare_seconds = prepare_seconds
 
     def bytes_of(self, names: Collection[str]) -> list[Any]:
@@ -169,7 +170,7 @@ class IsolatedCall:
 
     def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:
         arguments = (self.number, stage, list(changed), upload, list(wanted))
-        self.kernel = self.owner.ask(
+        self.kernel, self.warnings = self.owner.ask(
             stage, "run", *arguments, send=self.bytes_of(changed), receive=self.bytes_of(wanted)
         )
 

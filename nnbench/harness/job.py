@@ -109,6 +109,7 @@ class JobRun:
         times = timing.times() if timing else None
         limit = self.judge_time(check, times.median_ms / 1e3) if times else None
         kernel = check.kernel
+        warnings = tuple(dict.fromkeys(text for call in check.prepared_calls for text in call.warnings))
         check.release()
         outcome = check.outcome
         if outcome.passed and self.doubt:
@@ -121,6 +122,7 @@ class JobRun:
             outcome,
             identity,
             kernel,
+            warnings=warnings,
             bound_used=None if check.stopped else check.bound_used,
             failed_fills=tuple(check.failed_fills),
             dumps=self.dumps[check].paths if check in self.dumps else (),

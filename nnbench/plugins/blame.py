@@ -9,7 +9,7 @@ from nnbench.errors import Unavailable, Unsupported, UsageError
 from nnbench.outcome import Kind, Stage, Stop
 from nnbench.paths import PACKAGE
 
-CALLERS = (PACKAGE / "harness", PACKAGE / "plugins", PACKAGE / "drivers", PACKAGE / "plugin.py")
+CALLERS = tuple(PACKAGE / name for name in ("harness", "plugins", "drivers", "plugin.py", "impls/_arrays"))
 
 
 def is_callers(frame: traceback.FrameSummary) -> bool:

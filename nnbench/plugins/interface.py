@@ -37,10 +37,18 @@ class SingleTime(NamedTuple):
     unfinished: float  # how much longer the download after it took than a second one
 
 
+class Remarks(NamedTuple):
+    """What a call says of itself, for the record."""
+
+    kernel: str
+    warnings: tuple[str, ...]
+
+
 class PreparedCall(Protocol):
     """It works on the tensors that it was prepared with, or on copies that follow them."""
 
     kernel: str
+    warnings: tuple[str, ...]
     prepare_seconds: float
 
     def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:

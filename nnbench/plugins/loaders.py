@@ -12,6 +12,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from nnbench.drivers import all_drivers
+from nnbench.plugin import KernelFunction
+from nnbench.plugins.functions import fitting_primitives, with_kernel_functions
 from nnbench.settings import Impl, installed_plug_ins
 
 
@@ -50,7 +52,9 @@ def load_pickled(path: Path) -> Any:
     if isinstance(source, ModuleType):
         return source
     name = getattr(source, "__name__", "")
-    primitives = [name] if name in all_drivers() else all_drivers()
+    primitives = [name] if name in all_drivers() else list(all_drivers())
+    if name not in primitives and isinstance(source, KernelFunction):
+        primitives = fitting_primitives(source)
     return SimpleNamespace(**dict.fromkeys(primitives, source))
 
 
@@ -74,7 +78,7 @@ def load(impl: Impl) -> Any:
         return load_compiled(impl)
     if impl.path:
         path = Path(impl.path)
-        return LOADERS[path.suffix.lower()](path)
+        return with_kernel_functions(LOADERS[path.suffix.lower()](path))
     if impl.role == "plug-in":
-        return installed_plug_ins()[impl.source].load()
+        return with_kernel_functions(installed_plug_ins()[impl.source].load())
     return importlib.import_module(f"nnbench.impls.{impl.source}")

@@ -55,6 +55,7 @@ class LocalCall:
         self.tensors = tensors
         self.prepare_seconds = prepare_seconds
         self.kernel = exact_text(call.kernel)
+        self.warnings: tuple[str, ...] = ()
 
     def run(self, stage: Stage, changed: Collection[str], upload: bool, wanted: Collection[str]) -> None:
         with blaming(stage):
@@ -63,6 +64,7 @@ class LocalCall:
             self.call.run()
             self.call.download()
             self.kernel = exact_text(self.call.kernel)  # a call may change its route once it has run
+            self.warnings = tuple(map(exact_text, self.call.warnings))
 
     def time_one(self) -> SingleTime:
         with blaming(Stage.TIMING):
@@ -86,7 +88,10 @@ class LocalImplementation:
         self.built_in = built_in
         self.supports = None if built_in else supports_of(module)
         self.identity = Identity(
-            plain_device(device), repairs_caches=hasattr(module, "repair_caches"), supports=self.supports
+            plain_device(device),
+            repairs_caches=hasattr(module, "repair_caches"),
+            supports=self.supports,
+            compiles_in_first_call=bool(getattr(module, "compiles_in_first_call", False)),
         )
 
     def function(self, primitive: str) -> Callable[..., Any]:

@@ -19,7 +19,7 @@ from nnbench.errors import UsageError
 from nnbench.outcome import Stage, Stop
 from nnbench.plugin import Engine
 from nnbench.plugins.blame import blaming
-from nnbench.plugins.interface import Samples, SingleTime, Turn
+from nnbench.plugins.interface import Remarks, Samples, SingleTime, Turn
 from nnbench.plugins.loaders import load
 from nnbench.result import Identity
 from nnbench.settings import Impl
@@ -99,11 +99,11 @@ class Server:
         self.calls[number] = call
         return call.kernel, call.prepare_seconds
 
-    def run(self, number: int, stage: Stage, changed: list[str], upload: bool, wanted: list[str]) -> str:
+    def run(self, number: int, stage: Stage, changed: list[str], upload: bool, wanted: list[str]) -> Remarks:
         self.receive_tensors(number, changed)
         self.calls[number].run(stage, changed, upload, wanted)
         self.fetch(number, wanted)
-        return self.calls[number].kernel
+        return Remarks(self.calls[number].kernel, self.calls[number].warnings)
 
     def time_one(self, number: int) -> SingleTime:
         names = list(self.tensors[number])

@@ -18,11 +18,18 @@ from nnbench.plugins.companions import C_SUFFIXES, with_companions
 
 INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
 SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share")
+COMPILER_CACHES = {"TRITON_CACHE_DIR": "~/.triton", "CUPY_CACHE_DIR": "~/.cupy"}
 PYTHON_FOLDERS = (sysconfig.get_path("stdlib"), str(PACKAGE))
 
 
 def is_in(path: str, folders: Iterable[str]) -> bool:
     return path.startswith(tuple(f"{folder}/" for folder in folders))
+
+
+def cache_folders() -> list[str]:
+    """What a compiler has made of a plug-in's code is not a part of it."""
+    theirs = [os.environ.get(name) or os.path.expanduser(path) for name, path in COMPILER_CACHES.items()]  # noqa: PTH111
+    return [platformdirs.user_cache_dir(), str(cache_folder().absolute()), *theirs]
 
 
 def ignore_bytecode() -> None:
@@ -65,7 +72,7 @@ class FileTracker:
         self.digests: dict[str, str] = {}
         self.seen = mapped_libraries()  # paths that need no further look
         self.code_size = mapped_code_size()
-        self.ignored = (*SYSTEM_FOLDERS, *PYTHON_FOLDERS, platformdirs.user_cache_dir(), str(cache_folder().absolute()))
+        self.ignored = (*SYSTEM_FOLDERS, *PYTHON_FOLDERS, *cache_folders())
         ignore_bytecode()
         sys.addaudithook(self.observe)
 

@@ -49,6 +49,7 @@ def record_of(index: int, job: Job, impl: Impl, settings: Settings, result: Resu
     fields = identity_fields(result.identity) if result.identity else {}
     for figures in result.work, result.times, result.limit:
         fields |= figures._asdict() if figures else {}
+    fields["warnings"] = (*result.warnings, *fields.get("warnings", ()))
     return job.record(
         index,
         impl,

@@ -1,0 +1,116 @@
+"""The call of a function that `nnbench.kernel` has decorated."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from nnbench.drivers.base import Problem
+from nnbench.errors import suggestion
+from nnbench.impls._arrays.call import ArrayCall, Operands, Results
+from nnbench.impls._arrays.device import ArrayDevice
+from nnbench.tensors.layout import Dims, show_dims
+from nnbench.tensors.tensor import Tensor, Tensors
+
+SOURCES = "sources"  # the parameter that takes all inputs as a list
+
+
+def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
+    """Return the parameters after `problem` that get an argument. A `**` parameter gets the other inputs."""
+    names: list[str] = []
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        if parameter.kind == parameter.VAR_KEYWORD:
+            names += [name for name in problem.inputs if name not in names]
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"tensors are passed by name, which {parameter} does not allow; {SOURCES} gets a list")
+        elif parameter.name in (*problem.tensors, SOURCES):
+            names.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            hint = suggestion(parameter.name, [*problem.tensors, SOURCES])
+            known = ", ".join(problem.tensors)
+            raise TypeError(f"there is no tensor {parameter.name}{hint}, only {known}; an optional one needs a default")
+    return names
+
+
+def without_ones(dims: Dims, values: Dims) -> Dims:
+    """Return the values of the axes whose size is not 1."""
+    return tuple(value for size, value in zip(dims, values, strict=True) if size != 1)
+
+
+class FunctionCall(ArrayCall):
+    def __init__(self, function: Callable[..., Any], problem: Problem, tensors: Tensors, device: ArrayDevice) -> None:
+        self.function = function
+        self.problem = problem
+        self.parameters = wanted_names(function, problem)
+        self.returned = [name for name in problem.outputs if name not in self.parameters]
+        written = [name for name in problem.outputs if name in self.parameters]
+        if written and not device.is_mutable:
+            raise TypeError(f"these arrays cannot be written, so return {written[0]} and do not name it as a parameter")
+        operands = Operands(tensors, device)
+        for name in problem.tensors:
+            if name in self.parameters or (SOURCES in self.parameters and name in problem.inputs):
+                operands.take(name, None if device.is_mutable else ())
+        super().__init__(self.bound_function(operands), operands)
+        self.converted_layouts = dict.fromkeys(operands.copies)
+        self.converted_types: dict[str, str] = {}
+
+    def bound_function(self, operands: Operands) -> Callable[[], Any]:
+        arrays = {name: operand.array for name, operand in operands.taken.items()}
+        if SOURCES in self.parameters:
+            arrays[SOURCES] = [arrays[name] for name in self.problem.inputs]
+        return partial(self.function, self.problem, **{name: arrays[name] for name in self.parameters})
+
+    def upload(self) -> None:
+        super().upload()
+        if not self.device.is_mutable:  # the upload has made new arrays
+            self.compute = self.device.blocking(self.bound_function(self.operands))
+
+    def results(self) -> Results:
+        if not self.returned:
+            return {}
+        if isinstance(self.result, Mapping):
+            by_name = self.result
+        elif len(self.returned) == 1:
+            by_name = {self.returned[0]: self.result}
+        else:
+            raise TypeError(f"the function must return a dict of {', '.join(self.returned)}, or take and write them")
+        for name in self.returned:
+            self.check_result(name, by_name.get(name))
+        return {name: by_name[name] for name in self.returned}
+
+    def check_result(self, name: str, array: Any) -> None:
+        """Anything but an array could put off its work until it is read, which is not timed."""
+        if array is None:
+            raise TypeError(f"the function must return {name}, or take it as a parameter and write it")
+        if not isinstance(array, self.device.array_types):
+            raise TypeError(f"{name} must be an array of the kernel's library, not a {type(array).__name__}")
+        dims = self.operands.tensors[name].dims
+        shape = tuple(array.shape)
+        if without_ones(shape, shape) != without_ones(dims, dims):
+            raise ValueError(f"{name} must be {show_dims(dims)}, but the function returned {show_dims(shape)}")
+
+    def download(self) -> None:
+        super().download()
+        for name, array in self.results().items():
+            tensor = self.operands.tensors[name]
+            if not self.has_layout(array, tensor):
+                self.converted_layouts[name] = None
+            returned_type = str(array.dtype).rpartition(".")[2]
+            if returned_type != tensor.dtype.name:
+                self.converted_types[name] = returned_type
+        self.warnings = self.untimed_work() + (self.clock.warnings if self.clock else [])
+
+    def has_layout(self, array: Any, tensor: Tensor) -> bool:
+        if 0 in tensor.dims:
+            return True
+        if tensor.layout.blocked:
+            return False
+        wanted = without_ones(tensor.dims, tuple(term.stride for term in tensor.layout.logical_terms))
+        strides = without_ones(tuple(array.shape), self.device.strides(array))
+        return wanted == tuple(stride // array.dtype.itemsize for stride in strides)
+
+    def untimed_work(self) -> list[str]:
+        notes = [f"{name} was returned as {type}, and converted untimed" for name, type in self.converted_types.items()]
+        if self.converted_layouts:
+            notes.append(f"the layout of {', '.join(self.converted_layouts)} was converted untimed")
+        return notes

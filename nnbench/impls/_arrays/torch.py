@@ -1,0 +1,121 @@
+"""PyTorch's tensors, on the CPU unless --engine asks for a CUDA GPU."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnbench.errors import Unavailable
+from nnbench.host import processor_name, thread_count
+from nnbench.impls._arrays.cuda import Gpu, require_gpu
+from nnbench.impls._arrays.device import ArrayDevice, Launch, Operand, element_strides, first_byte
+from nnbench.impls._peers import require_cpu
+from nnbench.plugin import Engine
+from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.tensors.layout import Dims
+from nnbench.tensors.tensor import Tensor
+
+failed_graphs: list[torch.cuda.CUDAGraph] = []  # PyTorch's allocators keep pointers to them
+
+
+def shared(array: Array) -> torch.Tensor:
+    if array.dtype == DTYPES["bf16"]:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(values: torch.Tensor) -> Array:
+    if values.dtype == torch.bfloat16:
+        return values.detach().view(torch.int16).numpy(force=True).view(DTYPES["bf16"])
+    return values.numpy(force=True)
+
+
+class Mirror(Operand):
+    """The whole of a tensor's `raw` lies on the device, so the guards do too."""
+
+    def __init__(self, tensor: Tensor, device: torch.device) -> None:
+        self.host = torch.from_numpy(tensor.raw)
+        self.raw = torch.empty_like(self.host, device=device)
+        elements = self.raw.view(shared(tensor.data).dtype)
+        view = elements.as_strided(tensor.dims, element_strides(tensor), first_byte(tensor) // tensor.dtype.itemsize)
+        # Without `data`, autograd would take each upload for a change to what it has saved.
+        super().__init__(view.data)
+
+    def upload(self) -> None:
+        self.raw.copy_(self.host)
+
+    def download(self) -> None:
+        self.host.copy_(self.raw)
+
+
+@dataclass(frozen=True)
+class TorchDevice(ArrayDevice):
+    stream: torch.cuda.Stream | None = None  # a graph cannot be captured on the default stream
+
+    array_types = (torch.Tensor,)
+    has_graphs = True
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        with np.errstate(all="ignore"):
+            if self.stream is None:
+                yield
+            else:
+                with torch.cuda.stream(self.stream):
+                    yield
+
+    def operand(self, tensor: Tensor) -> Operand:
+        return Operand(shared(tensor.by_terms())) if self.stream is None else Mirror(tensor, self.stream.device)
+
+    def put(self, array: Array) -> torch.Tensor:
+        """On the CPU it is the same memory. On a GPU it is a copy with the axes in the same order."""
+        return shared(array) if self.stream is None else shared(array).to(self.stream.device)
+
+    def get(self, array: Any) -> Array:
+        return to_numpy(array)
+
+    def strides(self, array: Any) -> Dims:
+        return tuple(stride * array.itemsize for stride in array.stride())
+
+    def capture(self, launch: Launch) -> Launch:
+        graph = torch.cuda.CUDAGraph()
+        pool = torch.cuda.graph_pool_handle()
+        try:
+            # The inner scope restores the stream, on which the capture has to end.
+            with torch.cuda.graph(graph, pool, self.stream), self.scope():
+                launch()
+        except Exception:
+            failed_graphs.append(graph)
+            # Some releases go on allocating for a capture that has failed, and the others lack or refuse this call.
+            with suppress(AttributeError, RuntimeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+            raise
+
+        def replay() -> None:
+            torch.cuda.set_stream(self.stream)  # type: ignore[arg-type]
+            graph.replay()
+
+        return replay
+
+
+def open_device(engine: Engine) -> TorchDevice:
+    versions = {"torch": str(torch.__version__)}
+    if "triton" in sys.modules:
+        versions["triton"] = sys.modules["triton"].__version__
+    if engine.kind != "gpu":
+        require_cpu(engine)
+        torch.set_num_threads(thread_count())
+        return TorchDevice(processor_name(), "cpu", versions)
+    if not torch.version.cuda:
+        raise Unavailable(f"PyTorch {torch.__version__} has no CUDA; install a CUDA build as pytorch.org describes")
+    require_gpu(engine.index)
+    torch.cuda.set_device(engine.index)
+    stream = torch.cuda.Stream(engine.index)  # type: ignore[no-untyped-call]
+    gpu = Gpu(engine.index, stream.cuda_stream)
+    versions["cuda"] = torch.version.cuda
+    versions["cudnn"] = str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
+    return TorchDevice(gpu.name, "gpu", versions, gpu, stream, hardware_id=gpu.uuid)
