@@ -26,6 +26,7 @@ from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.plugins.pickling import pickled
 from nnbench.record import Record
+from nnbench.report.causes import Causes
 from nnbench.report.console import result_lines
 from nnbench.runner.plan import Plan
 from nnbench.runner.worker import Worker
@@ -127,7 +128,11 @@ def records_of(plan: Plan) -> list[Record]:
             plan.workers = 1
             plan.kept_worker = worker
             stack.push(lambda failure, *_: worker.stop() if failure and failure is not UsageError else None)
-        return list(plan.start(stack, warnings.warn))
+        records = list(plan.start(stack, warnings.warn))
+    fixed = Causes(record for record in records if record.is_fixed).fixed_lines()
+    if fixed:
+        warnings.warn("\n".join(fixed), stacklevel=3)
+    return records
 
 
 def problems(arguments: Arguments) -> list[Case]:
@@ -175,4 +180,5 @@ def check(arguments: Arguments, impl: Implementation | Sequence[Implementation] 
     headlines += [objection.text for objection in objections if objection.kind != "failed"]
     shown = wrong or [record for record in records if record.status == "SKIPPED"]
     lines = (line for record in shown[:MOST_FAILURES_SHOWN] for line in result_lines(record, record.index))
-    raise AssertionError("\n".join([*headlines, *lines]))
+    causes = list(Causes(records).lines())
+    raise AssertionError("\n".join([*headlines, *causes, *([""] if causes else []), *lines]))

@@ -6,7 +6,7 @@ import msgspec
 
 SCHEMA = 1
 MAX_PROBLEMS = 2_000_000  # in a run
-Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
+Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED", "KNOWN"]
 FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 
 
@@ -26,7 +26,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     dump: str | None = None
     elapsed_ms: float = 0.0  # this test's share of the run's time
 
-    # Mode P. A failed test has these if it was right on the timed fill, or is of a built-in implementation.
+    # Mode P. A test that misses the bound has these too.
     median_ms: float | None = None
     min_ms: float | None = None
     mean_ms: float | None = None
@@ -76,9 +76,28 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     fail_on: tuple[str, ...] = ()  # the further statuses that fail the run
     stale: bool = False  # --resume has yet to confirm or replace it, so it counts for nothing
 
+    # How it stands to the failures that --known accepts.
+    known_as: Status | None = None  # of a KNOWN test: the status that it has without --known
+    since_known: str = ""  # how it differs from its test's known failure
+    migrated: bool = False  # it is of release 0.1.0, which stopped at the first failing fill and had no allowances
+
     @property
     def failed(self) -> bool:
         return self.status in FAILURES
+
+    @property
+    def failed_or_known(self) -> bool:
+        return self.failed or self.status == "KNOWN"
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a known failure that now passes."""
+        return bool(self.since_known) and not self.failed_or_known
+
+    @property
+    def remark(self) -> str:
+        """The reason, and what has changed since the known failure."""
+        return "; ".join(filter(None, [self.reason, self.since_known]))
 
     @property
     def fails_run(self) -> bool:

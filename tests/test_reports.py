@@ -85,8 +85,9 @@ def test_a_pipe_gets_result_lines_skips_and_the_summary(capsys):
     assert shown(capsys, records, purpose="fuzz")[0].startswith("1:FAILED")
 
 
-def test_speedups_are_over_the_fastest_peer_that_is_right():
-    records = [record("numba", 1), record("torch", 4), record("onednn", 2), record("numpy", 0.5, status="FAILED")]
+def test_speedups_are_over_the_fastest_peer():
+    records = [record("numba", 1), record("torch", 4), record("onednn", 2)]
+    records.append(record("numpy", 0.5, status="FAILED", kind="timing"))
     assert speedups(records) == [{"numba": 2, "torch": 0.5, "onednn": 1, "numpy": None}]
     assert speedups(records, "torch")[0]["numba"] == 4
     assert speedups([record("opencl", 3), record("numba", 1)]) == [{"opencl": 1, "numba": 3}]

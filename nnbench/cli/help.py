@@ -1,10 +1,15 @@
 """The help of the main command, and of each driver."""
 
+import re
+from dataclasses import fields
+from functools import cached_property
+from keyword import iskeyword
+
 import click
 
 from nnbench.cli import SUBCOMMANDS
 from nnbench.drivers import all_drivers
-from nnbench.drivers.base import Driver
+from nnbench.drivers.base import Driver, Problem
 from nnbench.drivers.options import Option
 from nnbench.script.search import file_names, shipped_folders
 
@@ -30,6 +35,22 @@ def run_option_row(option: click.Option) -> tuple[str, str]:
     return "=".join(filter(None, [option.opts[0], option.metavar])), option.help or ""
 
 
+def type_name(annotation: object) -> str:
+    """As it is written in Python, without the names of modules."""
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return re.sub(r"\b(\w+\.)+", "", text)
+
+
+def attribute_rows(problem: Problem) -> list[tuple[str, str]]:
+    """The fields of a problem, then the properties that its own primitive adds, each with an example."""
+    types = {field.name: field.type for field in fields(problem)}
+    for name, member in vars(type(problem)).items():
+        if isinstance(member, property | cached_property) and not (hasattr(Problem, name) or iskeyword(name)):
+            getter = member.fget if isinstance(member, property) else member.func
+            types[name] = getter.__annotations__.get("return", type(getattr(problem, name)))
+    return [(name, f"{type_name(kind)}, such as {getattr(problem, name)!r}") for name, kind in types.items()]
+
+
 def write_examples(formatter: click.HelpFormatter, examples: tuple[str, ...]) -> None:
     with formatter.section("Examples"):
         formatter.write("".join(f"  nnbench {example}\n" for example in examples))
@@ -41,6 +62,9 @@ def driver_help(driver: Driver, formatter: click.HelpFormatter) -> None:
         formatter.write_text(f"A descriptor has {driver.descriptor_help}. Without one, default shapes run.")
     with formatter.section("Options (each takes a comma list; nnbench --help has the run options)"):
         formatter.write_dl([option_row(option) for option in driver.options])
+    if not driver.primitive:
+        with formatter.section("Attributes of the problem that a plug-in gets"):
+            formatter.write_dl(attribute_rows(driver.parse({}, driver.default_shapes({})[0])))
     write_examples(formatter, driver.examples)
 
 

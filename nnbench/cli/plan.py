@@ -36,6 +36,7 @@ def make_plan(
     report_paths: tuple[Path, ...],
     baseline: str | None,
     fail_on: str,
+    known_paths: tuple[Path, ...],
     **options: Any,
 ) -> Plan:
     """From the main command's options. Nothing is started or written."""
@@ -59,4 +60,5 @@ def make_plan(
         baseline=baseline,
         resumed=next((log for log in logs if resume and log.is_file()), None),
         fail_on=tuple(map(str.upper, gates)),
+        known_paths=known_paths,
     )

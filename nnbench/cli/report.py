@@ -12,12 +12,15 @@ from nnbench.paths import is_among, user_path
 from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.files import Reports, check_report_paths
+from nnbench.report.known import read_known
 from nnbench.report.template import Template
 from nnbench.report.verdict import Verdict, read_report
 
 FORMATS_HELP = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
+KNOWN_HELP = "A test that fails just as it did in this report is KNOWN, and fails no run."
 report_options = stacked(
     click.option("--report", "report_paths", multiple=True, type=user_path, metavar="FILE", help=FORMATS_HELP),
+    click.option("--known", "known_paths", multiple=True, type=user_path, metavar="OLD.jsonl", help=KNOWN_HELP),
     single_option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
     single_option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
     click.option("--verbose", is_flag=True, help="Also -v or -vN. Shows the share of its bound that each test used."),
@@ -60,13 +63,22 @@ def merged(runs: tuple[Path, ...], verdict: Verdict) -> list[Record]:
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN.jsonl...")
 @report_options
 def command(
-    runs: tuple[Path, ...], report_paths: tuple[Path, ...], baseline: str | None, template: str | None, verbose: bool
+    runs: tuple[Path, ...],
+    report_paths: tuple[Path, ...],
+    known_paths: tuple[Path, ...],
+    baseline: str | None,
+    template: str | None,
+    verbose: bool,
 ) -> int:
     check_report_paths(report_paths)
     lines = make_template(template)
-    with Reports(report_paths, baseline, inputs=runs, all_shards=True, warn=warn) as reports:
+    known = read_known(known_paths, report_paths)
+    inputs = [*runs, *(path for path in known_paths if not is_among(path, report_paths))]
+    with Reports(report_paths, baseline, inputs=inputs, all_shards=True, warn=warn) as reports:
         verdict = reports.verdict
         records = merged(runs, verdict)
+        if known_paths:
+            records = list(map(known.judged, records))
         if records:
             check_baseline(baseline, list(dict.fromkeys(record.impl for record in records)))
         for record in records:

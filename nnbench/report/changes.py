@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nnbench.record import Record
+from nnbench.report.known import comparable_fills, fills_change, growth, kind_change
 from nnbench.report.table import by_test
 from nnbench.report.text import label, printable, show_time
 
@@ -47,25 +48,23 @@ def judge_times(old: Record, new: Record, threshold: float) -> Change:
 
 def worsening(old: Record, new: Record) -> str:
     """How a failure differs for the worse from the one before, if it does."""
-    if old.kind != new.kind:
-        return f"{old.kind or old.status} -> {new.kind or new.status}"
-    if old.bound_used and new.bound_used and new.bound_used > WORSE * old.bound_used:
-        return f"{old.bound_used:.3g} -> {new.bound_used:.3g} times the bound"
-    if old.wrong_elements and new.wrong_elements and new.wrong_elements > WORSE * old.wrong_elements:
-        return f"{old.wrong_elements} -> {new.wrong_elements} wrong elements"
-    return ""
+    if kind_change(old, new):
+        return kind_change(old, new)
+    if old.failed_fills and comparable_fills(old, new) - set(old.failed_fills):
+        return fills_change(old, new)
+    return growth(old, new, WORSE)
 
 
 def judge(old: Record | None, new: Record, threshold: float) -> Change:
-    status = f"{new.status} ({new.reason})" if new.reason else new.status
+    status = f"{new.status} ({new.remark})" if new.remark else new.status
     if old is None:
         return Change("broken" if new.failed else "added", new, f"absent -> {status}")
-    if old.failed and new.failed:
+    if old.failed_or_known and new.failed_or_known:
         how = worsening(old, new)
         return Change("worse", new, f"{how}: {status}") if how else Change("same", new, f"still {status}")
     if old.status == new.status:
         return judge_times(old, new, threshold)
-    if old.status == "PASSED" or new.failed:
+    if old.status == "PASSED" or new.failed or (old.is_result and new.status == "KNOWN"):
         verdict = "broken"
     elif old.is_result and not new.is_result:  # a failure is not mended by being skipped
         verdict = "missing"

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from nnbench.record import Record
-from nnbench.report.table import Cell, Section, Table, warnings_of
+from nnbench.report.table import FAILING_BASELINE, Cell, Section, Table, warnings_of
 from nnbench.report.tally import Tally
 from nnbench.report.text import printable
 
@@ -19,7 +19,7 @@ TIMED_SHAPES: tuple[Shape, ...] = (
     (("status", "bound"), ("time", "ratio"), ("rate", "limit")),
 )
 CHECKED_SHAPES: tuple[Shape, ...] = ((("status", "bound"),),)
-MARKS = {"PASSED": "ok", "SKIPPED": "skip", "MISTRUSTED": "weak", "LISTED": "list"}
+MARKS = {"PASSED": "ok", "SKIPPED": "skip", "MISTRUSTED": "weak", "LISTED": "list", "KNOWN": "known"}
 NARROWEST_LABELS = 18
 ROOMY_LABELS = 50  # cells stay on one line if that leaves the labels this much
 MOST_WARNINGS = 8
@@ -109,8 +109,12 @@ def legend(table: Table, bounds: bool) -> Iterator[str]:
             yield "N/M: that mean covers N of M problems."
         if any(record.status == "MISTRUSTED" for record in records):
             yield "weak: MISTRUSTED."
-        if any(record.failed and record.median_ms for record in records):
-            yield "FAIL with a time: a wrong kernel, left out of ratios and means."
+        if any(record.status == "KNOWN" for record in records):
+            yield "known: a failure that --known accepts."
+        if any(record.failed_or_known and record.median_ms for record in records):
+            yield "A failure with a time: a wrong kernel, with no ratio and left out of the means."
+        if table.has_failing_baseline:
+            yield FAILING_BASELINE
         if any(map(warnings_of, records)):
             yield "?: see the warning below."
     if bounds:

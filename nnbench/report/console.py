@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from nnbench.errors import UsageError
 from nnbench.record import FAILURES, Record
+from nnbench.report.causes import Causes
 from nnbench.report.tally import Tally
 from nnbench.report.template import Template
-from nnbench.report.text import printable, printable_lines
+from nnbench.report.text import printable, printable_lines, show_bound_used
 
 if TYPE_CHECKING:
     from nnbench.report.progress import Bar
 
 Purpose = Literal["run", "list", "fuzz", "report"]
 MOST_CHECKS_SHOWN = 120  # the table of a longer check shows counts
+MOST_DETAILS = 2  # of one group of failures, where not every result line is printed
 
 
 def result_lines(record: Record, number: int, verbose: bool = False) -> list[str]:
     """benchdnn's result line, then the details of a failure."""
-    reason = f" ({record.reason})" if record.reason else ""
-    used = f" (bound used: {record.bound_used:.2g})" if verbose and record.bound_used is not None else ""
+    reason = f" ({record.remark})" if record.remark else ""
+    used = ""
+    if verbose and record.bound_used is not None:
+        used = f" (bound used: {show_bound_used(record.bound_used)})"
     line = f"{number}:{record.status}{reason}{used} ({record.elapsed_ms:.0f} ms) __REPRO: {record.repro}"
     return [printable(line), *(f"    {line}" for line in printable_lines(record.detail))]
 
@@ -41,6 +45,7 @@ class Console:
         self.every_line = purpose in ("run", "list") and (verbose or not self.live)
         self.tabled = purpose in ("run", "report") and not self.template and (timed or self.live or purpose == "report")
         self.tally = Tally()
+        self.causes = Causes()
         self.records: list[Record] = []
         self.bar: Bar | None = None
 
@@ -55,6 +60,7 @@ class Console:
         if self.records:
             self.print(["", *self.table_lines()])
         if failure is not UsageError or self.tally.statuses:
+            self.print([*self.causes.lines(), *([""] if self.causes.by_impl else [])])
             self.print(f"skipped {count}: {reason}" for reason, count in self.tally.skip_reasons())
             self.print([self.tally.summary()])
 
@@ -75,14 +81,23 @@ class Console:
     def add(self, record: Record) -> None:
         number = self.tally.statuses.total()
         self.tally.add(record)
+        self.causes.add(record)
         if self.template and record.status == "PASSED" and record.median_ms:
             self.print(self.template.lines(record, number))
         elif self.every_line or record.fails_run or record.status in ("MISTRUSTED", "LISTED"):
-            self.print(result_lines(record, number, self.verbose), flush=record.status != "LISTED")
+            lines = result_lines(record, number, self.verbose)
+            self.print(lines if self.shows_detail(record) else lines[:1], flush=record.status != "LISTED")
         if self.tabled and record.status != "LISTED" and (self.timed or len(self.records) <= MOST_CHECKS_SHOWN):
             self.records.append(record)
         if self.bar:
             self.bar.advance(failures=sum(self.tally.statuses[status] for status in FAILURES))
+
+    def shows_detail(self, record: Record) -> bool:
+        if self.verbose or not record.failed_or_known:
+            return True
+        if record.status == "KNOWN":
+            return False
+        return self.every_line or bool(record.shrunk) or self.causes.group_of(record).count <= MOST_DETAILS
 
     def table_lines(self) -> Iterable[str]:
         from nnbench.report.columns import count_lines, table_lines

@@ -11,11 +11,13 @@ from typing import IO, Self
 from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.paths import check_not_input, check_writable, is_among
 from nnbench.record import Record
+from nnbench.report.causes import Causes
 from nnbench.report.jsonl import DECODER, encode, holds_results
 from nnbench.report.keeping import kept_aside, locked, move_aside, real_file
+from nnbench.report.summary import Summary
 from nnbench.report.verdict import Verdict
 
-# Each format is a module of nnbench.report with write(records, stream, baseline, objections), loaded when needed.
+# Each format is a module of nnbench.report with write(records, stream, summary), loaded when needed.
 FORMATS = {".csv": "spreadsheet", ".xml": "junit", ".md": "markdown", ".html": "page"}
 
 
@@ -78,6 +80,7 @@ class Reports:
         self.inputs = inputs
         self.warn = warn
         self.verdict = Verdict(all_shards=all_shards)
+        self.causes = Causes()
         self.stack = ExitStack()
         self.logs: dict[Path, IO[bytes]] = {}
         self.spool: IO[bytes] | None = None  # the records for the other formats, kept out of memory
@@ -112,6 +115,7 @@ class Reports:
                     append(path, self.log(path), line)
             if self.spool:
                 append(Path(tempfile.gettempdir()), self.spool, line)
+                self.causes.add(DECODER.decode(line))  # as the writers will see it
         self.verdict.add(record)
 
     def log(self, path: Path) -> IO[bytes]:
@@ -127,7 +131,7 @@ class Reports:
         module = importlib.import_module(f"nnbench.report.{FORMATS[path.suffix.lower()]}")
         with replacing(path) as stream, open(self.spool.fileno(), "rb", closefd=False) as lines:
             records = (DECODER.decode(line) for line in lines if line.endswith(b"\n"))
-            module.write(records, stream, self.baseline, self.verdict.objections())
+            module.write(records, stream, Summary(self.baseline, self.verdict.objections(), self.causes))
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
         if error:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from nnbench.record import Record
-from nnbench.report.table import Cell, Section, Table
+from nnbench.report.causes import Causes
+from nnbench.report.summary import Summary
+from nnbench.report.table import FAILING_BASELINE, Cell, Section, Table
 from nnbench.report.tally import Tally
 from nnbench.report.text import printable, printable_lines
-from nnbench.report.verdict import Objection
 
 
 def escape(text: str) -> str:
@@ -19,7 +20,7 @@ def escape(text: str) -> str:
 
 def show_figures(figures: dict[str, str], unit: str) -> list[str]:
     forms = {"time": "{}", "rate": f"{{}} {unit}", "limit": "{} of limit", "ratio": "**{}**"}
-    return [form.format(figures[name]) for name, form in forms.items() if name in figures]
+    return [form.format(escape(figures[name])) for name, form in forms.items() if name in figures]
 
 
 def show_cell(cell: Cell | None, unit: str) -> str:
@@ -40,19 +41,47 @@ def bullets(title: str, items: Iterable[str]) -> list[str]:
     return [f"\n## {title}\n", *lines] if lines else []
 
 
-def write(records: Iterable[Record], stream: IO[str], baseline: str | None, objections: list[Objection]) -> None:
-    table = Table(list(records), baseline)
+def failure_lines(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        yield f"\n{escape(f'{record.status} on {record.impl}: {record.remark}')}\n"
+        details = [printable(f"nnbench {record.repro}"), *printable_lines(record.detail)]
+        yield f"<pre>{html.escape(chr(10).join(details), quote=False)}</pre>"
+
+
+def cause_lines(causes: Causes, records: Iterable[Record]) -> Iterator[str]:
+    """Each group's own tests are folded away."""
+    members = causes.members(records)
+    if members:
+        yield "\n## Failures"
+    for impl in causes.by_impl:
+        yield f"\n### {escape(causes.heading(impl))}"
+        for group in causes.groups(impl):
+            yield f"\n**{escape(group.title)}**\n"
+            yield from (f"- {escape(name)}: {escape(text)}" for name, text in group.facts())
+            yield "\n<details><summary>Each test</summary>"
+            yield from failure_lines(members.get((impl, group.cause), []))
+            yield "\n</details>"
+        if causes.remedy(impl):
+            yield f"\n{escape(causes.remedy(impl))}"
+    if causes.common_remedy:
+        yield f"\n{escape(causes.common_remedy)}"
+
+
+def write(records: Iterable[Record], stream: IO[str], summary: Summary) -> None:
+    table = Table(list(records), summary.baseline)
     tally = Tally(table.records)
     lines = ["# nnbench report\n", f"`{tally.summary()}`"]
-    lines += bullets("The run FAILED", (objection.text for objection in objections))
+    lines += bullets("The run FAILED", (objection.text for objection in summary.objections))
     if table.timed and table.baselines:
         lines.append(f"\nTimes are medians. The bold figure is the speed-up over {escape(table.baseline_text)}.")
-    if failures := [record for record in table.records if record.fails_run]:
-        lines.append("\n## Failures")
-    for record in failures:
-        lines.append(f"\n{escape(f'{record.status} on {record.impl}: {record.reason}')}\n")
-        details = [printable(f"nnbench {record.repro}"), *printable_lines(record.detail)]
-        lines.append(f"<pre>{html.escape(chr(10).join(details), quote=False)}</pre>")
+    if table.has_failing_baseline:
+        lines.append(escape(FAILING_BASELINE))
+    lines += cause_lines(summary.causes, table.records)
+    gated = [record for record in table.records if record.fails_run and not record.failed]
+    if gated:
+        lines += ["\n## Failed by --fail-on", *failure_lines(gated)]
+    lines += bullets("Known failures that now pass", (f"nnbench {r.repro}" for r in table.records if r.is_fixed))
+    lines += bullets("Allowances", summary.causes.in_force.lines())
     for section in table.sections:
         lines += section_lines(section, table.impls)
     lines += bullets("Skipped", (f"{count}: {reason}" for reason, count in tally.skip_reasons()))

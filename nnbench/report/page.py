@@ -8,16 +8,16 @@ import jinja2
 
 from nnbench.record import Record
 from nnbench.report.plots import plots
-from nnbench.report.table import Table
+from nnbench.report.summary import Summary
+from nnbench.report.table import FAILING_BASELINE, Table
 from nnbench.report.tally import Tally
-from nnbench.report.text import label, printable, printable_lines
-from nnbench.report.verdict import Objection
+from nnbench.report.text import BEYOND_ANY_BOUND, label, printable, printable_lines
 
 BAR_MARGIN = 1.18  # room at the end of the longest bar for its figure
 
 
-def write(records: Iterable[Record], stream: IO[str], baseline: str | None, objections: list[Objection]) -> None:
-    table = Table(list(records), baseline)
+def write(records: Iterable[Record], stream: IO[str], summary: Summary) -> None:
+    table = Table(list(records), summary.baseline)
     cells = (cell for section in table.sections for row in section.rows for cell in row.cells.values())
     octaves = [math.log2(cell.speedup) for cell in cells if cell.speedup]
     reach = max([1.0, *map(abs, octaves)]) * BAR_MARGIN
@@ -32,7 +32,11 @@ def write(records: Iterable[Record], stream: IO[str], baseline: str | None, obje
     environment.filters |= {"label": label, "lines": printable_lines}
     page = environment.get_template("page.html").generate(
         table=table,
-        objections=objections,
+        objections=summary.objections,
+        causes=summary.causes,
+        members=summary.causes.members(table.records),
+        failing_baseline=FAILING_BASELINE,
+        beyond_any_bound=BEYOND_ANY_BOUND,
         tally=Tally(table.records),
         plots=plots(table.records),
         has_bars=bool(octaves),

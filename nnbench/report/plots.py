@@ -100,6 +100,6 @@ def rate_axis(unit: str, dots: list[Dot], roofs: list[tuple[str, list[Point]]]) 
 
 
 def plots(records: Sequence[Record]) -> list[Plot]:
-    timed = [r for r in records if r.median_ms and traffic(r) and not r.failed]
+    timed = [r for r in records if r.median_ms and traffic(r) and not r.failed_or_known]
     groups = (roofline, [r for r in timed if r.flops]), (bandwidth_plot, [r for r in timed if not r.flops])
     return [draw(group) for draw, group in groups if group]

@@ -56,8 +56,10 @@ def without_superseded(records: Iterable[Record]) -> list[Record]:
 class Earlier:
     """Each record stands in for one test at most. Without a path there are none, and nothing is written."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, judged: Callable[[Record], Record] = lambda record: record) -> None:
+        """`judged` gives a record the status that it has under this run's --known."""
         self.path = path
+        self.judged = judged
         self.found = without_superseded(read_log(path).records) if path else []
         self.others: list[Record] = []  # of tests that this run does not have
         self.own: dict[tuple[int, str], Record | None] = {}  # by index and implementation, in the order of the run
@@ -77,7 +79,7 @@ class Earlier:
             if places[test.repro]:
                 place = places[test.repro].popleft()
                 claimed.add(place)
-                record = replace(self.found[place], index=test.position)
+                record = replace(self.judged(self.found[place]), index=test.position)
                 stands_in = not test.settled and may_stand_in(record) and is_current(record)
                 self.own[test.position, test.impl] = replace(record, stale=not stands_in, **stamp)
         # What is left of a shard that gave up records to this run would look as if it had been cut short.

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from nnbench.outcome import Kind
 from nnbench.record import Record
-from nnbench.report.text import figure, label, printable, show_ratio, show_time
+from nnbench.report.text import figure, label, printable, show_bound_used, show_ratio, show_time
 
 Test = tuple[str, str, int]  # a problem, an implementation, and how often that pair came before
+FAILING_BASELINE = "*: over a peer that fails that test."
 
 
 def by_test(records: Iterable[Record]) -> dict[Test, Record]:
@@ -29,11 +31,18 @@ def warnings_of(record: Record) -> tuple[str, ...]:
     return record.warnings
 
 
+def may_be_baseline(record: Record) -> bool:
+    """A peer that misses the bound is still the one to beat. Without it, a slower peer would flatter the ratios."""
+    if not record.median_ms:
+        return False
+    return not record.failed_or_known or (record.role == "peer" and record.kind == Kind.MISMATCH)
+
+
 @dataclass(frozen=True)
 class Cell:
     record: Record
     work: int  # operations or bytes, as the section's unit says
-    baseline_ms: float | None
+    baseline: Record | None
 
     @property
     def rate(self) -> float | None:
@@ -42,9 +51,18 @@ class Cell:
     @property
     def speedup(self) -> float | None:
         """A wrong result has none."""
-        if self.record.failed or not (self.baseline_ms and self.record.median_ms):
+        if self.record.failed_or_known or not (self.baseline and self.baseline.median_ms and self.record.median_ms):
             return None
-        return self.baseline_ms / self.record.median_ms
+        return self.baseline.median_ms / self.record.median_ms
+
+    @property
+    def has_failing_baseline(self) -> bool:
+        return bool(self.speedup and self.baseline and self.baseline.failed_or_known)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether either time of the speed-up is in doubt."""
+        return bool(warnings_of(self.record) or (self.baseline and warnings_of(self.baseline)))
 
     @property
     def figures(self) -> dict[str, str]:
@@ -54,8 +72,8 @@ class Cell:
             "time": record.median_ms and show_time(record.median_ms),
             "rate": self.rate and figure(self.rate),
             "limit": record.limit_share and f"{record.limit_share:.0%}",
-            "ratio": self.speedup and show_ratio(self.speedup),
-            "bound": record.bound_used is not None and f"{record.bound_used:.2g}",
+            "ratio": self.speedup and show_ratio(self.speedup) + ("*" if self.has_failing_baseline else ""),
+            "bound": record.bound_used is not None and show_bound_used(record.bound_used),
         }
         return {name: text for name, text in figures.items() if isinstance(text, str)}
 
@@ -74,7 +92,7 @@ class Section:
 
     def means(self, impl: str) -> dict[str, str]:
         """Geometric means over the tests that have the figure and did not fail, and how many have a speed-up."""
-        cells = [cell for row in self.rows if (cell := row.cells.get(impl)) and not cell.record.failed]
+        cells = [cell for row in self.rows if (cell := row.cells.get(impl)) and not cell.record.failed_or_known]
         means = {}
         if shares := [cell.record.limit_share for cell in cells if cell.record.limit_share]:
             means["limit"] = f"{statistics.geometric_mean(shares):.0%}"
@@ -82,6 +100,8 @@ class Section:
             means["rate"] = figure(statistics.geometric_mean(rates))
         if speedups := [cell.speedup for cell in cells if cell.speedup]:
             means["ratio"] = show_ratio(statistics.geometric_mean(speedups))
+            if any(cell.has_failing_baseline for cell in cells):
+                means["ratio"] += "*"
             if len(speedups) < len(self.rows):
                 means["time"] = f"{len(speedups)}/{len(self.rows)}"
         return means
@@ -101,6 +121,11 @@ class Table:
         names = ", ".join(map(printable, self.baselines))
         return f"the fastest of {names}" if len(self.baselines) > 1 else names
 
+    @property
+    def has_failing_baseline(self) -> bool:
+        rows = (row for section in self.sections for row in section.rows)
+        return any(cell.has_failing_baseline for row in rows for cell in row.cells.values())
+
     @cached_property
     def sections(self) -> list[Section]:
         drivers: dict[str, dict[tuple[str, int], list[Record]]] = {}
@@ -113,9 +138,9 @@ class Table:
         return Section(printable(driver), "GFLOP/s" if in_flops else "GB/s", [self.row(row, in_flops) for row in rows])
 
     def row(self, records: list[Record], in_flops: bool) -> Row:
-        times = (r.median_ms for r in records if r.impl in self.baselines and r.median_ms and not r.failed)
-        baseline_ms = min(times, default=None)
-        cells = {r.impl: Cell(r, r.flops if in_flops else r.input_bytes + r.output_bytes, baseline_ms) for r in records}
+        candidates = (record for record in records if record.impl in self.baselines and may_be_baseline(record))
+        baseline = min(candidates, key=lambda record: record.median_ms or 0, default=None)
+        cells = {r.impl: Cell(r, r.flops if in_flops else r.input_bytes + r.output_bytes, baseline) for r in records}
         return Row(label(records[0]), cells)
 
     def warnings(self) -> Iterator[str]:

@@ -29,11 +29,12 @@ class Tally:
         return [*reasons, ("other reasons", rest)] if rest else reasons
 
     def summary(self) -> str:
-        """benchdnn's last line."""
+        """benchdnn's last line. A field of our own follows its fields, and only where it is needed."""
         count = self.statuses
+        known = f" known:{count['KNOWN']}" if count["KNOWN"] else ""
         return (
             f"tests:{count.total()} passed:{count['PASSED']} skipped:{count['SKIPPED']} "
             f"mistrusted:{count['MISTRUSTED']} unimplemented:{count['UNIMPLEMENTED']} "
             f"invalid_arguments:{count['INVALID_ARGUMENTS']} failed:{sum(count[status] for status in FAILURES)} "
-            f"listed:{count['LISTED']}"
+            f"listed:{count['LISTED']}{known}"
         )

@@ -6,6 +6,9 @@ import shlex
 from nnbench.record import Record
 
 LONGEST_LABEL = 160
+BEYOND_ANY_BOUND = 1e30  # a record's figure for an infinite error, since JSON has no infinity
+GREATEST_ERROR_SHOWN = 1e9
+LEAST_PERCENTAGE = 1e-4
 
 
 def printable(text: str) -> str:
@@ -32,6 +35,32 @@ def show_time(ms: float) -> str:
 
 def show_ratio(ratio: float) -> str:
     return f"{figure(ratio) if ratio >= 1 else format(ratio, '.2f')}x"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def show_bound_used(share: float) -> str:
+    """For a table or a result line."""
+    return "inf" if share >= BEYOND_ANY_BOUND else f"{share:.2g}"
+
+
+def show_error(multiple: float) -> str:
+    """For a sentence: an error as a multiple of something."""
+    if multiple >= BEYOND_ANY_BOUND:
+        return "infinitely many"
+    if multiple >= GREATEST_ERROR_SHOWN:
+        return "over a billion"
+    rounded = float(f"{multiple:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 1000 else f"{rounded:g}"
+
+
+def show_share(share: float) -> str:
+    """The words before what it is a share of."""
+    if share >= 1:
+        return f"{show_error(share)} times"
+    return f"{float(f'{100 * share:.2g}'):g}% of" if share >= LEAST_PERCENTAGE else f"{share:.2g} of"
 
 
 def problem_words(record: Record) -> list[str]:

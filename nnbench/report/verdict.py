@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from nnbench.outcome import Stage
 from nnbench.record import Record
 from nnbench.report.jsonl import read_log
 from nnbench.report.text import printable
@@ -44,6 +45,11 @@ class Shard:
     digests: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by plug-in
 
 
+def is_known_without_a_call(record: Record) -> bool:
+    """Such a test neither fails the run nor checks a kernel, so it is as good as skipped."""
+    return record.status == "KNOWN" and (record.settled or record.stage in (Stage.LOAD, Stage.PREPARE))
+
+
 class Verdict:
     def __init__(self, records: Iterable[Record] = (), all_shards: bool = False) -> None:
         """A run answers for its own shard. With `all_shards`, the others have to be there too."""
@@ -64,10 +70,11 @@ class Verdict:
             self.failures += 1
         elif record.fails_run:
             self.gated[record.status] += 1
-        self.has_checks |= record.status != "SKIPPED"
+        counts = not is_known_without_a_call(record)
+        self.has_checks |= counts and record.status != "SKIPPED"
         self.has_results |= record.is_result
         if record.role == "plug-in":
-            self.plug_ins[record.impl] = self.plug_ins.get(record.impl, False) or record.is_result
+            self.plug_ins[record.impl] = self.plug_ins.get(record.impl, False) or (counts and record.is_result)
         if record.run:
             self.count_in_shard(record)
 

@@ -10,9 +10,12 @@ import msgspec
 
 from nnbench.errors import complaining
 from nnbench.job import Job, run_digest
+from nnbench.paths import is_among
 from nnbench.record import Record
 from nnbench.report.files import Reports, check_listing_paths
+from nnbench.report.known import Known, read_known
 from nnbench.report.resume import Earlier, Test
+from nnbench.report.text import counted
 from nnbench.report.verdict import Verdict
 from nnbench.script.expand import Script
 from nnbench.settings import Settings
@@ -38,9 +41,11 @@ class Plan:
     baseline: str | None
     resumed: Path | None  # the report that --resume goes on with
     fail_on: tuple[str, ...]  # the further statuses that fail the run
+    known_paths: Sequence[Path] = ()  # the reports of accepted failures
     kept_worker: "Worker | None" = None  # left from an earlier run
     jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
     earlier: Earlier = field(default_factory=Earlier)
+    known: Known = field(default_factory=Known)
     verdict: Verdict = field(default_factory=Verdict)
 
     @property
@@ -58,6 +63,7 @@ class Plan:
         self.jobs = script.jobs()
         self.jobs[: self.skipped] = [job.skipped_by_start() for job in self.jobs[: self.skipped]]
         run = run_digest(self.jobs, self.settings)
+        self.known = read_known(self.known_paths, self.report_paths)
         # The command is well-formed. Whatever stops the run from here on, no report shows an earlier verdict.
         reports = self.open_reports([*script.files, *self.settings.plug_in_files], stack, warn)
         self.earlier.claim(self.tests(), self.stamp(run), lambda record: False)
@@ -67,10 +73,11 @@ class Plan:
     def open_reports(self, inputs: list[Path], stack: ExitStack, warn: Warn) -> Reports:
         if self.settings.mode == "L":
             check_listing_paths([path for path in self.report_paths if path != self.resumed])
+        inputs += [path for path in self.known_paths if not is_among(path, self.report_paths)]
         reports = Reports(self.report_paths, self.baseline, resumed=self.resumed, inputs=inputs, warn=warn)
         stack.enter_context(reports)
         self.verdict = reports.verdict
-        self.earlier = stack.enter_context(closing(Earlier(self.resumed)))
+        self.earlier = stack.enter_context(closing(Earlier(self.resumed, self.known.judged)))
         return reports
 
     def stamp(self, run: str) -> dict[str, Any]:
@@ -113,13 +120,13 @@ class Plan:
         testing.add_workers_for(len(self.indices))
         self.settings = testing.settings
         self.earlier.claim(self.tests(), self.stamp(run), lambda old: testing.is_current(old, self.jobs[old.index]))
-        records = testing.run(self.pending(testing, index) for index in self.indices)
+        records = map(self.known.judged, testing.run(self.pending(testing, index) for index in self.indices))
         return (self.shrunk(testing, record) for record in records) if self.shrink else records
 
     def pending(self, testing: "Testing", index: int) -> "PendingJob":
         stand_ins = (self.earlier.stand_in(index, impl.name) for impl in self.settings.impls)
-        known = {number: record for number, record in enumerate(stand_ins) if record}
-        return testing.pending(index, self.jobs[index], known)
+        resumed = {number: record for number, record in enumerate(stand_ins) if record}
+        return testing.pending(index, self.jobs[index], resumed)
 
     def shrunk(self, testing: "Testing", record: Record) -> Record:
         from nnbench.runner.shrink import with_smallest
@@ -141,3 +148,7 @@ class Plan:
         others = len(self.earlier.others)
         if others:
             warn(f"{self.resumed} also holds {others} records of other tests than this command's; they stay in it")
+        for path in self.known_paths:
+            if self.verdict.failures and is_among(path, self.report_paths):
+                failures = counted(self.verdict.failures, "new failure")
+                warn(f"{path} is this run's report too, so the next run with --known={path} will accept {failures}")

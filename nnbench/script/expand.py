@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 MAX_NESTING = 32
 MAX_INCLUDES = 20_000
 TOO_LATE = "no problem follows this option; options go before the problems that they are for"
+TOLERANCE = re.compile("--(.*tol|.*tolerance|threshold|trh|max-error|ulps?)")
+NO_TOLERANCE = (
+    "nnbench derives a bound for each element; state a kernel's accuracy with --allow, as in --allow=pow:1e-4"
+)
 SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeats-per-prb", "--replay")
 
 
@@ -160,6 +164,8 @@ class Script:
             return "a run option belongs on the command line, not in a batch file"
         if flag in SCRIPT_FLAGS:
             return "expected --reset alone" if flag == "--reset" else f"expected {flag}=VALUE"
+        if TOLERANCE.fullmatch(flag):
+            return f"unknown option: {NO_TOLERANCE}"
         drivers = [f"--{name}" for name in all_drivers()]
         if owners := [driver for driver in drivers if flag in options_by_flag(driver[2:])]:
             return f"this option goes after {' or '.join(owners)}"
