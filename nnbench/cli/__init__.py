@@ -18,6 +18,7 @@ SUBCOMMANDS = {
     "audit": "Plant faults, and tell which of them these problems would catch.",
     "compare": "Tell what got faster, slower or broken between two .jsonl reports.",
     "devices": "List the implementations and their devices.",
+    "export": "Write the inputs of every run of a check to DIR, for hardware that nnbench cannot drive.",
     "fuzz": "Check random problems that favour edges, shrink those that fail, and save them as a batch.",
     "import": "Print a batch file with the layers of an ONNX model, or of a oneDNN log.",
     "report": "Merge .jsonl reports, print their table, and convert them.",

@@ -108,6 +108,12 @@ def stacked(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
+data_options = stacked(
+    single_option(
+        "--seed", default=Settings.seed, type=int, metavar="N", help="The data depends on this and the problem alone."
+    ),
+    list_option("--fill", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
+)
 # Of every command that checks implementations.
 check_options = stacked(
     list_option(
@@ -118,10 +124,7 @@ check_options = stacked(
     single_option(
         "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
     ),
-    single_option(
-        "--seed", default=Settings.seed, type=int, metavar="N", help="The data depends on this and the problem alone."
-    ),
-    list_option("--fill", metavar="A,B", help=f"The data; by default all of {', '.join(FILLS)}."),
+    data_options,
     single_option(
         "--timeout",
         default=Settings.timeout,

@@ -11,6 +11,7 @@ from nnbench.drivers.fills import Seeds
 from nnbench.numerics.accuracy import STRICT, Accuracy
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
+from nnbench.tensors.exports import file_of, is_index, read_index
 from nnbench.tensors.files import read_array
 
 REPEATS = 10
@@ -24,6 +25,7 @@ class Round(NamedTuple):
     inputs: Arrays
     expected: dict[str, Expected]
     repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
+    file: str = ""  # of an exported run
 
 
 def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, accuracy: Accuracy = STRICT) -> Round:
@@ -45,9 +47,18 @@ def is_quick(problem: Problem) -> bool:
     return changing <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
 
 
+def loaded_inputs(problem: Problem, path: str) -> Arrays:
+    return {name: convert(read_array(path, name), spec.type) for name, spec in problem.inputs.items()}
+
+
 def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Accuracy = STRICT) -> Iterator[Round]:
+    if load and is_index(load):
+        for run in read_index(load).runs:
+            file = file_of(load, run)
+            yield make_round(problem, run.fill, loaded_inputs(problem, file), accuracy=accuracy)._replace(file=file)
+        return
     if load:
-        inputs = {name: convert(read_array(load, name), spec.type) for name, spec in problem.inputs.items()}
+        inputs = loaded_inputs(problem, load)
         yield from [make_round(problem, "loaded", inputs, accuracy=accuracy)] * 2  # once for each poison
         return
     repeats, has_data = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0, False

@@ -1,9 +1,11 @@
-"""--impl=file: outputs that were computed elsewhere, and stored in the loaded file."""
+"""--impl=file: outputs that were computed elsewhere, and stored in the loaded file or in those of an export."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from nnbench.drivers.base import Problem
 from nnbench.harness.check import Check
+from nnbench.harness.rounds import Round
 from nnbench.outcome import Kind, Stage, Stop
 from nnbench.plugins.local import LocalImplementation
 from nnbench.result import STORED
@@ -15,10 +17,18 @@ from nnbench.tensors.types import FLOATS
 class StoredCheck(Check):
     def __init__(self, problem: Problem, load: str | None, on_failure: Callable[[Check], None]) -> None:
         super().__init__(problem, LocalImplementation(None, STORED.device, built_in=True), on_failure=on_failure)
-        self.load = load
+        self.file = load  # of the current run
+
+    def run(self, round: Round, stage: Stage = Stage.RUN) -> bool:
+        self.file = round.file or self.file
+        earlier_kind = self.outcome.kind
+        is_right = super().run(round, stage)
+        if round.file and self.outcome.kind != earlier_kind:
+            self.outcome = self.outcome._replace(message=f"{self.outcome.message} (in {Path(round.file).name})")
+        return is_right
 
     def produce(self, inputs: Arrays, stage: Stage) -> Arrays:
-        return stored_outputs(self.problem, self.load)
+        return stored_outputs(self.problem, self.file)
 
 
 def stored_outputs(problem: Problem, load: str | None) -> Arrays:

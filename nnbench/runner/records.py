@@ -28,9 +28,15 @@ def checker_versions() -> dict[str, str]:
     return {"nnbench": __version__, "python": platform.python_version(), "numpy": version("numpy")}
 
 
+def loaded_digests(load: str) -> list[str]:
+    from nnbench.tensors.exports import files_of  # loads NumPy
+
+    return [file_digest(Path(file)) for file in files_of(load)]
+
+
 def data_digest(job: Job, settings: Settings) -> str:
     """The data and its bounds follow from the checker's source, the problem, and a seed or a file."""
-    origin = file_digest(Path(job.load)) if job.load else (settings.seed, settings.fills)
+    origin = loaded_digests(job.load) if job.load else (settings.seed, settings.fills)
     return text_digest(own_digest(), job.words, origin)
 
 

@@ -1,14 +1,15 @@
-"""--load: a .npz file stands where a descriptor would."""
+"""--load: a .npz file, or the index of an exported problem, stands where a descriptor would."""
 
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from nnbench.drivers.base import Driver, Problem, require
 from nnbench.drivers.options import Values
 from nnbench.errors import Invalid, UsageError
-from nnbench.tensors import files
+from nnbench.tensors import exports, files
 from nnbench.tensors.layout import show_dims
 from nnbench.tensors.spec import Header, TensorSpec
 from nnbench.tensors.types import FLOATS, TYPES
@@ -32,6 +33,8 @@ class LoadedFile:
 
     @classmethod
     def open(cls, path: str) -> "LoadedFile":
+        if exports.is_index(path):
+            return LoadedExport.open_index(path)
         headers, words = files.read_headers(path), []
         if text := headers.pop(files.PROBLEM, None):
             try:
@@ -79,3 +82,30 @@ class LoadedFile:
     @staticmethod
     def expectation(problem: Problem) -> str:
         return f"expected {listing(problem.inputs.items())}, and may hold {listing(problem.outputs.items())}"
+
+
+@dataclass(frozen=True)
+class LoadedExport(LoadedFile):
+    runs: list[exports.ExportedRun]
+
+    @classmethod
+    def open_index(cls, path: str) -> "LoadedExport":
+        index = exports.read_index(path)
+        try:
+            words = shlex.split(index.problem)
+        except ValueError:
+            words = []
+        if not words:
+            raise UsageError(f"{path} has no problem's text")
+        return cls(path, {}, words, index.runs)
+
+    def validate(self, problem: Problem, rounding: bool) -> None:
+        for run in self.runs:
+            path = exports.file_of(self.path, run)
+            require(Path(path).is_file(), f"{run.file} is missing from the export")
+            try:
+                LoadedFile.open(path).validate(problem, rounding)
+            except Invalid as error:
+                raise Invalid(f"{run.file}: {error}") from None
+            is_unchanged = exports.inputs_digest(path, problem.inputs) == run.inputs_digest
+            require(is_unchanged, f"the inputs in {run.file} are no longer those that were exported")

@@ -1,6 +1,5 @@
 """--impl=./mine.c or mine.cpp: each problem gets a program, which runs here or behind --launcher."""
 
-import errno
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -65,12 +64,13 @@ def require_native(toolchain: Toolchain) -> None:
     try:
         ProgramCall({}, {}, "").start(toolchain.empty_program, launcher="", keeps_file=False)
     except OSError as error:
-        if error.errno == errno.ENOEXEC:
-            target = toolchain.answer("-dumpmachine")
-            raise Unavailable(f"a program for {target} cannot run here; start it with --launcher") from None
-        raise Unavailable(f"a program cannot start from the temporary folder: {error.strerror}") from None
+        cause = str(error.strerror)
     except Stop as stop:
-        raise Unavailable(stop.outcome.message) from None
+        cause = stop.outcome.message
+    else:
+        return
+    target = toolchain.answer("-dumpmachine")
+    raise Unavailable(f"a program for {target} does not run here ({cause}); if it is foreign, start it with --launcher")
 
 
 def entry_point(description: Description, problem: Problem) -> str:
