@@ -1,4 +1,4 @@
-"""The OpenCL LSTM. Off Hopper the tensor cores' kernels run in their plain form, which shares all indexing."""
+"""The OpenCL LSTM's routes on a CPU device. The tensor cores are emulated there, with the same indexing."""
 
 import math
 import subprocess
@@ -6,54 +6,32 @@ import sys
 from itertools import product
 
 import pytest
-import yaml
-from helpers import nnbench
+from lstm_routes import EVERY_INPUT, OPTIONS, check_route
 
 from nnbench.drivers.lstm.problem import Lstm
 
-EVERY_INPUT = "--with=bias+h0+c0+peep+proj+projb+lens"
-# Each line starts from the defaults. The sizes lie just past a vector, a block or a tile of rows.
-OPTIONS = """
---dir=fwd,rev,bi,bisum --stack=concat,split --rev-out=time,step l2t3mb11sic17slc33
---with=lens,bias+h0+c0+lens --dir=bi --empty-state=keep,zero t5mb7sic16
---with=bias+c0+peep+ln,bias+h0+peep+proj+projb+ln --proj-clip=0.5 --cell-clip=0.5 t3mb5sic70dhc70
---with=h0+proj --out=hn,dst+cn t1mb2sic9dhc35dic67
---couple=cifg,onnx,cldnn --clip=1 --clip-gates=ifz --gates=ofzi --out=dst+scratch t2mb3sic19
---dir=bi --act=hardsigmoid+relu+softsign+sigmoid+softplus+elu t3mb2sic20
---act=tanh+leakyrelu+affine:0.5:0.25,sigmoid+thresholdedrelu:0.25+scaledtanh:1.5:0.5 t3mb2sic20
---tag=ntc,bfyx,fyxb --wtag=ldigo --trivial-strides=false --cdt=bf16 --dir=bi l2t2mb3sic18
---part=gemm,elt --gates=iofz t1mb5sic21
---dir=bisum t0mb2sic3 t2mb0sic3
-"""
-
-
-@pytest.fixture
-def check(tmp_path, monkeypatch):
-    def run(text, **knobs):
-        rules = {kernel: [{"set": values}] for kernel, values in knobs.items()}
-        (tmp_path / "tuning.yaml").write_text(yaml.safe_dump({"version": 1, "kernels": rules}))
-        monkeypatch.setenv("NNBENCH_TUNING", str(tmp_path / "tuning.yaml"))
-        tokens = [token for line in text.strip().splitlines() for token in ("--reset", *line.split())]
-        result = nnbench("--impl=opencl", "--fail-on=skipped,mistrusted", "--lstm", *tokens)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    return run
+MMA = {"TENSOR": 1}
+WGMMA = {"TENSOR": 1, "WGMMA": 1}
+FMA = {"VECTOR": 0, "REGISTERS": 255}
+ONLY_RESIDENT = {"SOLO": 0, "STREAMED": 0}
+ONLY_STREAMED = {"SOLO": 0, "RESIDENT": 0}
 
 
 @pytest.mark.parametrize("stepwise", [0, 1])
-def test_every_option_on_vector_units(check, stepwise):
-    check(OPTIONS, lstm={"TENSOR": 0}, lstm_vector={"STEPWISE": stepwise})
+def test_every_option_on_vector_units(tmp_path, stepwise):
+    text = f"{OPTIONS}\n--part=gemm,elt --gates=iofz t1mb5sic21\n--dir=bisum t0mb2sic3"
+    check_route(tmp_path, "vector", text, lstm_vector={"STEPWISE": stepwise})
 
 
-def test_vector_units_in_groups_as_on_a_gpu(check):
+def test_vector_units_in_groups(tmp_path):
     text = "--dt=f16 --dir=bi --with=bias+h0+c0+peep+proj+ln+lens l2t3mb6sic5slc9dhc19dic5"
-    check(text, lstm={"TENSOR": 0}, lstm_vector={"WIDTH": 1, "GROUP": 8, "ROWS": 4, "GATES": 4, "STEPWISE": 1})
+    check_route(tmp_path, "vector", text, lstm_vector={"WIDTH": 1, "GROUP": 8, "ROWS": 4, "GATES": 4, "STEPWISE": 1})
 
 
 @pytest.mark.parametrize("fused", [0, 1])
-def test_solo_recurrence(check, fused):
+def test_solo_recurrence(tmp_path, fused):
     text = "--dt=bf16 --dir=bi --with=bias+h0+c0+peep+lens --tag=tnc,fyxb t6mb7sic40slc70"
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0, "FUSED": fused})
+    check_route(tmp_path, "solo-mma", text, lstm=MMA, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0, "FUSED": fused})
 
 
 @pytest.mark.parametrize(
@@ -61,66 +39,144 @@ def test_solo_recurrence(check, fused):
     [
         ("--dt=bf16 --dir=bi --with=bias+h0+c0+lens --rev-out=step l2t3mb11sic20slc70", {"FUSED": 1, "CELLS": 8}),
         (f"{EVERY_INPUT} --tag=fyxb --proj-clip=0.5 t3mb5sic20slc9dhc40dic20", {"FUSED": 1}),
-        (f"--dt=bf16 {EVERY_INPUT}+ln t3mb13sic20slc9dhc40dic20", {"FUSED": 0}),
-        # Too many rows for one launch.
-        ("--with=bias+h0+c0+ln+lens t2mb67sic40\n--with=bias+ln --out=dst+scratch t2mb67sic40", {"FUSED": 0}),
+        (f"--dt=bf16 {EVERY_INPUT}+ln t3mb13sic20slc9dhc40dic20", {"FUSED": 0, "APART": 0}),
+        # The bands are too many to be unrolled.
+        ("--with=bias+h0+c0+ln+lens t2mb83sic40", {"FUSED": 0, "APART": 0}),
     ],
 )
-def test_resident_recurrence(check, text, knobs):
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"SOLO": 0, "STREAMED": 0, "WARPS": 4, "TILES": 1, **knobs})
+def test_resident_recurrence_on_tensor_cores(tmp_path, text, knobs):
+    knobs = {**ONLY_RESIDENT, "WARPS": 4, "TILES": 1, **knobs}
+    check_route(tmp_path, "resident-mma-stepwise", text, lstm=MMA, lstm_recurrence=knobs)
 
 
 @pytest.mark.parametrize(
     ("text", "knobs"),
     [
-        (f"--dt=bf16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TEAMS": 1}),
-        ("--dir=rev --out=dst+cn+scratch t2mb67sic70", {"FUSED": 0, "TEAMS": 2}),
-        ("--dt=f16 --with=bias+c0+lens t2mb131sic20slc1160", {"FUSED": 1, "HELD_LINES": 18}),
+        ("--dt=f16 --dir=bi --with=bias+h0+c0+lens t3mb11sic40slc70", {"FUSED": 1, "CELLS": 8, "BAND": 4, "WARPS": 2}),
+        (f"{EVERY_INPUT} --tag=fyxb t3mb5sic20slc9dhc40dic20", {"FUSED": 0, "CELLS": 4, "BAND": 2, "WARPS": 2}),
+        # The band passes through local memory in two pieces, and some weights are read again.
+        ("--dt=bf16 t1mb7sic1100slc3dhc9", {"FUSED": 0, "CELLS": 8, "BAND": 8, "WARPS": 8}),
     ],
 )
-def test_streamed_recurrence(check, text, knobs):
-    check(text, lstm={"TENSOR": 1}, lstm_recurrence={"SOLO": 0, "RESIDENT": 0, "COLUMNS": 64, **knobs})
+def test_resident_recurrence_in_standard_opencl(tmp_path, text, knobs):
+    check_route(tmp_path, "resident-fma-stepwise", text, lstm=FMA, lstm_recurrence=ONLY_RESIDENT | knobs)
 
 
-def test_a_wait_that_runs_out_is_reported():
-    script = """
+@pytest.mark.parametrize(
+    ("route", "lstm", "text", "knobs"),
+    [
+        ("wgmma", WGMMA, f"--dt=bf16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TEAMS": 1}),
+        ("wgmma", WGMMA, "--dir=rev --out=dst+cn+scratch t2mb67sic70", {"FUSED": 0, "TEAMS": 2}),
+        ("wgmma", WGMMA, "--dt=f16 --with=bias+c0+lens t2mb131sic20slc1160", {"FUSED": 1, "HELD_LINES": 18}),
+        ("mma", MMA, "--dt=f16 --dir=bi t2mb67sic70", {"FUSED": 0, "COLUMNS": 128, "OWN_ROWS": 4}),
+        ("fma", FMA, f"--dt=f16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TILE_ROWS": 32}),
+        ("fma", FMA, "--act=sigmoid+relu+relu t2mb67sic70", {"FUSED": 0, "TILE_ROWS": 64, "OWN_ROWS": 2}),
+    ],
+)
+def test_streamed_recurrence(tmp_path, route, lstm, text, knobs):
+    knobs = {**ONLY_STREAMED, "COLUMNS": 64, **knobs}
+    check_route(tmp_path, f"streamed-{route}-stepwise", text, lstm=lstm, lstm_recurrence=knobs)
+
+
+@pytest.mark.parametrize(
+    ("route", "lstm", "text", "knobs"),
+    [
+        ("resident-fma", FMA, f"--dir=bi {EVERY_INPUT}+ln t3mb5sic20slc9dhc300dic20", ONLY_RESIDENT),
+        ("streamed-mma", MMA, "--with=bias+h0+c0+ln --out=dst+scratch t3mb19sic70", ONLY_STREAMED),
+    ],
+)
+def test_layer_norm_in_a_launch_apart(tmp_path, route, lstm, text, knobs):
+    check_route(tmp_path, f"{route}-apart", text, lstm=lstm, lstm_recurrence=knobs)
+
+
+def test_the_halves_of_a_step(tmp_path):
+    text = "--gates=iofz --tag=fyxb t1mb5sic21dhc300"
+    check_route(tmp_path, "update", f"--part=elt {text}", lstm=FMA)
+    check_route(tmp_path, "streamed-fma-stepwise", f"--part=gemm {text}", lstm=FMA, lstm_recurrence=ONLY_STREAMED)
+
+
+WAITING = """
+import sys
+from dataclasses import replace
+
+import numpy as np
+
 from nnbench import Engine
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl import open_device
 from nnbench.impls.opencl.lstm import lstm
 from nnbench.tensors.tensor import Tensor
 
-problem = Lstm(dt="bf16", dir="bi", t=3, mb=11, sic=20, slc=70, dhc=20, dic=20)
+problem = Lstm(t=4, mb=3, sic=60, slc=9, dhc=60, dic=60)
 tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
 for tensor in tensors.values():
-    tensor.raw.fill(0)
+    tensor.write(np.random.default_rng(0).uniform(-0.3, 0.3, tensor.dims))
+
+
+def run(device):
+    tensors["dst"].data.fill(np.nan)
+    call = lstm(problem, tensors, device)
+    planned = call.kernel
+    call.upload()
+    if sys.argv[2] == "timed":
+        call.seconds(1)
+    call.run()
+    call.download()
+    print(planned, call.kernel)
+    return tensors["dst"].read()
+
+
 device = open_device(Engine())
-resident = {"SOLO": 0, "STREAMED": 0, "FUSED": 1, "WARPS": 4, "CELLS": 8, "TILES": 1}
-device.knobs.trial = {"lstm": {"TENSOR": 1}, "lstm_recurrence": resident}
-call = lstm(problem, tensors, device)
-call.upload(), call.run(), call.download()
-print("whole")
-first = call.launches[1]  # the first step, where one direction's first group now runs alone
-call.launches[1] = first._replace(items=first.group)
-call.run(), call.download()
+expected = run(device)
+knobs = {"STREAMED": 0, "STEPWISE": 0, "FUSED": 1, "CELLS": int(sys.argv[1]), "BAND": 2, "WARPS": 8}
+setting = [("lstm", "VECTOR", 0), ("lstm", "WAITS", 1), *(("lstm_recurrence", *knob) for knob in knobs.items())]
+waiting = replace(device, compute_units=64 // int(sys.argv[1])).trying(setting)
+for _ in range(2):
+    np.testing.assert_allclose(run(waiting), expected, atol=1e-5)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "whole\n"
-    assert "RuntimeError: the LSTM's groups did not all run at once" in result.stderr
 
 
-def test_groups_that_wait_for_each_other_all_fit():
-    from nnbench.impls.opencl.lstm.plans import recurrence_plans
+@pytest.mark.parametrize(
+    ("cells", "use", "kernels"),
+    [
+        # Two groups run together on two threads.
+        (32, "checked", ["resident-fma"] * 4),
+        # Eight do not. The second call no longer tries.
+        (8, "checked", ["resident-fma"] + ["resident-fma-stepwise"] * 3),
+        (8, "timed", ["resident-fma"] + ["resident-fma-stepwise"] * 3),
+    ],
+)
+def test_groups_wait_for_each_other_only_if_they_run_together(monkeypatch, cells, use, kernels):
+    monkeypatch.setenv("NNBENCH_THREADS", "2")
+    result = subprocess.run([sys.executable, "-c", WAITING, str(cells), use], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.split() == ["vector", "vector", *kernels]
 
-    sizes = product(("f32", "f16"), ("fwd", "bi"), (1, 9, 100, 5000), (1, 300, 1024, 2048, 9000), (0, 640), (7, 132))
-    for dt, direction, mb, cells, outputs, units in sizes:
-        width, inputs = outputs or cells, ("proj",) * bool(outputs)
-        problem = Lstm(dt=dt, dir=direction, with_=inputs, mb=mb, sic=width, slc=1, dhc=cells, dic=width)
-        plans = recurrence_plans(problem, 1, units)
-        assert plans
-        for plan in plans:
-            assert plan.kernel == "solo" or math.prod(plan.groups) <= units
-            assert plan.rows >= mb and plan.cells >= cells and plan.width >= width
+
+def target_of(product, units, max_items=1024, may_wait=True):
+    from nnbench.impls.opencl.lstm.target import Target
+
+    local_bytes = {"fma": 32, "mma": 99, "wgmma": 227}[product] << 10
+    return Target(product, units, local_bytes, max_items, 255, may_wait, has_ptx=product != "fma")
+
+
+@pytest.mark.parametrize(
+    ("kind", "max_items"), [("wgmma", 1024), ("mma", 1024), ("fma", 256), ("fma", 128), ("fma", 32)]
+)
+def test_every_layer_has_plans_and_they_fit(kind, max_items):
+    from nnbench.impls.opencl.lstm.planner import ranked_plans
+
+    layers = product(("f32", "f16"), (1, 9, 5000), (1, 300, 9000), ((), ("proj",), ("ln",)), (7, 132), (False, True))
+    for dt, mb, cells, inputs, units, may_wait in layers:
+        width = 640 if "proj" in inputs else cells
+        problem = Lstm(dt=dt, dir="bi", with_=inputs, mb=mb, sic=width, slc=1, dhc=cells, dic=width)
+        pairs = ranked_plans(problem, 1, target_of(kind, units, max_items, may_wait), lambda kernel: {})
+        assert pairs
+        for plan, input_plan in pairs:
+            waits = plan.kernel != "solo" and not plan.is_stepwise
+            assert not waits or (may_wait and math.prod(plan.groups) <= units)
+            assert plan.items <= max_items and (input_plan or plan).items <= max_items
+            assert plan.padded.rows >= mb and plan.padded.cells >= cells and plan.padded.width >= width
 
 
 @pytest.mark.parametrize(
@@ -135,11 +191,10 @@ def test_groups_that_wait_for_each_other_all_fit():
         ((25, 128, 2048), "streamed", False),
     ],
 )
-def test_the_estimates_choose_what_was_measured_to_be_quickest(sizes, kernel, fused):
-    from nnbench.impls.opencl.lstm.estimates import layer_time
-    from nnbench.impls.opencl.lstm.plans import recurrence_plans
+def test_the_estimates_choose_what_was_measured_to_be_quickest_on_hopper(sizes, kernel, fused):
+    from nnbench.impls.opencl.lstm.planner import ranked_plans
 
     t, mb, cells = sizes
     problem = Lstm(dt="f16", t=t, mb=mb, sic=cells, slc=cells, dhc=cells, dic=cells)
-    plan = min(recurrence_plans(problem, cells, 132), key=lambda plan: layer_time(problem, plan, 132))
-    assert (plan.kernel, plan.fused) == (kernel, fused)
+    plan, _ = ranked_plans(problem, cells, target_of("wgmma", 132), lambda kernel: {})[0]
+    assert (plan.kernel, plan.is_fused) == (kernel, fused)

@@ -9,7 +9,7 @@ import pyopencl as cl
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
-from nnbench.impls.opencl.lstm.tensor import retargeted
+from nnbench.impls.opencl.lstm.tiles.sm90a import retargeted
 from nnbench.limits import WORKING_SETS, Limits
 
 SAMPLE = 300e-6  # seconds

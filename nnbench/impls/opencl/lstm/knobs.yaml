@@ -1,4 +1,56 @@
-# vector.cl explains WIDTH, GROUP, ROWS and GATES.
+# What the kernels may use.
+# TENSOR: the tensor cores, where they suit the problem. A device without them emulates them slowly, for tests.
+# WGMMA: Hopper's form of the tiled products.
+# VECTOR: the vector route, which is for CPUs, in place of the GPU kernels' multiply-adds.
+# WAITS: groups may wait for each other within a launch.
+# REGISTERS: what a work-item has, in a group of 256.
+# UNITS_PER_GROUP: the compute units that such a group takes. Intel counts each vector engine as one.
+# Facts: ptx.
+lstm:
+  choices: {}
+  gpu_choices: {REGISTERS: [128, 255], UNITS_PER_GROUP: [1, 2, 8, 16]}
+  rules:
+    - set: {TENSOR: 0, WGMMA: 0, VECTOR: 0, WAITS: 1, REGISTERS: 128, UNITS_PER_GROUP: 1}
+    - {device: intel, set: {UNITS_PER_GROUP: 8}}
+    - {device: amd, set: {REGISTERS: 255}}
+    - {device: nvidia, set: {REGISTERS: 255}}
+    - {device: cpu, set: {VECTOR: 1, WAITS: 0, UNITS_PER_GROUP: 1}}
+    - {when: {ptx: [80, 90]}, set: {TENSOR: 1}}
+    - {when: {ptx: 90}, set: {WGMMA: 1}}
+
+# The next two narrow the planner's choice, and the kernels explain them. TEAMS, CREWS and HELD_LINES are WARPGROUPS,
+# CONSUMERS and HELD_KBLOCKS there, and APART runs layer norm in update.cl. A knob holds for the plans that have it,
+# and a kernel's name set to 0 rules that kernel out. No choice may leave a problem of the same class without a plan.
+# Facts: type, batch, cells, product (fma, mma or wgmma).
+lstm_inputs:
+  choices:
+    TEAMS: [1, 2]
+    CREWS: [1, 2]
+    TILE_ROWS: [32, 64, 128]
+    COLUMNS: [32, 64, 128]
+    OWN_ROWS: [2, 4, 8]
+  rules: []
+
+lstm_recurrence:
+  choices:
+    SOLO: [0]
+    RESIDENT: [0]
+    FUSED: [0, 1]
+    STEPWISE: [1]
+    APART: [1]
+    CELLS: [4, 8, 16, 32]
+    WARPS: [2, 4, 8]
+    BAND: [1, 2, 4, 8]
+    TILES: [1, 2]
+    TEAMS: [1, 2, 3]
+    TILE_ROWS: [32, 64, 128]
+    COLUMNS: [64, 128]
+    OWN_ROWS: [1, 2, 4]
+    LAPS: [0]
+    HELD_LINES: [0]
+  rules: []
+
+# vector/vector.cl explains WIDTH, GROUP, ROWS and GATES.
 # TILES: tiles of rows that a group takes in the product of the inputs.
 # STEPWISE: groups share the cells, with a launch for each step; else each takes whole rows through all steps.
 # Facts: work (multiplications in a step), lanes (floats in the device's vectors).
@@ -10,30 +62,3 @@ lstm_vector:
     - {device: cpu, set: {WIDTH: 16, GROUP: 1, ROWS: 6, GATES: 1, TILES: 8, GROUPS_PER_UNIT: 1}}
     - {device: cpu, when: {lanes: 16}, set: {GATES: 4}}
     - {device: cpu, when: {work: [0, 2000000]}, set: {STEPWISE: 0}}
-
-# TENSOR: use the tensor cores' kernels where they suit the problem. Off Hopper they run in their slow plain form.
-lstm:
-  choices: {}
-  rules:
-    - set: {TENSOR: 0}
-    - {when: {ptx: 90}, set: {TENSOR: 1}}
-
-# The kernels explain the rest. What is not set is left to estimates.py, and a kernel's name set to 0
-# rules that kernel out. No choice may leave a problem of the same class without a plan.
-# Facts: type, batch, cells.
-lstm_inputs:
-  choices: {TEAMS: [1, 2], COLUMNS: [64, 128], CREWS: [1, 2]}
-  rules: []
-
-lstm_recurrence:
-  choices:
-    SOLO: [0]
-    RESIDENT: [0]
-    FUSED: [0, 1]
-    CELLS: [8, 16, 32]
-    TILES: [1, 2]
-    TEAMS: [1, 2, 3]
-    COLUMNS: [64, 128]
-    LAPS: [0]
-    HELD_LINES: [0]
-  rules: []

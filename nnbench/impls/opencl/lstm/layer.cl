@@ -3,21 +3,24 @@
 enum { F32, F16, BF16 };
 
 // A tensor by time, row, direction and channel. An axis that it lacks has the stride 0.
-typedef struct { ulong offset; uint type, time, row, direction, channel; } View;
+typedef struct {
+    ulong offset;
+    uint type, time, row, direction, channel;
+    uint padding;  // Mesa's rusticl miscounts a structure that ends in implicit padding
+} View;
 
 typedef struct { int kind; float alpha, beta; } Activation;
 typedef struct { Activation gates, candidate, cell; } Activations;
 
 typedef struct {
     View src, h0, c0, dst, hn, cn;
-    int steps, rows;
-    int first_row;  // in lens and scratch; the views begin there already
-    int directions;
+    int steps, rows, directions;
     int feeds;  // 2 if each direction has an input of its own, else 1
     int inputs, recurrents, cells, outputs;  // the widths of x, of h going in, of c, and of h coming out
-    int pitch;  // from row to row in what has a value for each cell
+    int pitch;  // the padded number of cells
     int reversed;  // a bit for each direction
     int by_step, zero_empty, couple;
+    int padding;
     float clip, output_gate_clip, cell_clip, proj_clip;  // infinite if off
     Activations first, second;
 } Layer;
@@ -29,7 +32,7 @@ typedef struct {
     global void *scratch
 #define LAYER p, lens, bias, peep, proj_bias, cells, dst, hn, cn, scratch
 
-// One instruction on a GPU, where a product of two longs takes five.
+// This is one instruction on a GPU, where a product of two longs takes five.
 INLINE ulong wide_product(uint a, uint b) { return (ulong)a * b; }
 
 INLINE ulong place_in(const View v, int time, int row, int direction, int channel) {
@@ -56,7 +59,7 @@ INLINE void write_at(global void *tensor, int type, long at, float value) {
     write_at(name, p.name.type, place_in(p.name, time, row, direction, channel), value)
 
 INLINE int length_of(const Layer p, global const int *lens, int row) {
-    return row >= p.rows ? 0 : lens ? lens[p.first_row + row] : p.steps;
+    return row >= p.rows ? 0 : lens ? lens[row] : p.steps;
 }
 
 // The time whose input a step takes. Steps past a row's length take the times past it.
@@ -85,7 +88,7 @@ INLINE global STORED(T) *output_at(const Layer p, global void *dst, int directio
     return (global STORED(T) *)dst + place_in(p.dst, time, row, direction, channel);
 }
 
-// Hands one value of h to dst and hn.
+// Writes one value of h to dst, and in a row's last step to hn.
 INLINE void emit_output(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, float h) {
     if (row >= p.rows || channel >= p.outputs) return;
     if (dst) STORE(T, 1, step < length ? h : 0.0f, output_at(p, dst, direction, step, row, length, channel));

@@ -5,8 +5,15 @@ import math
 import numpy as np
 
 from nnbench.drivers.lstm.activations import BOUNDED, Activation
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.lstm.layer import Layer
-from nnbench.impls.opencl.lstm.operands import scale_for
+
+GREATEST_SHIFT = 100  # as in preparing.cl
+
+
+def scale_for(greatest: float) -> float:
+    """The power of two that a magnitude is divided by to lie just below 2^15."""
+    return 2.0 ** max(-GREATEST_SHIFT, math.frexp(greatest)[1] - 15)
 
 
 def reach(activation: Activation) -> float:
@@ -16,19 +23,19 @@ def reach(activation: Activation) -> float:
     return 1 if activation.name in BOUNDED else math.inf
 
 
-def unprojected_reach(layer: Layer) -> float:
-    activations = map(layer.problem.activations, range(layer.problem.directions))
+def unprojected_reach(p: Lstm) -> float:
+    activations = map(p.activations, range(p.directions))
     return max(reach(gates) * reach(cell) for gates, _, cell in activations)
 
 
 def state_scales(layer: Layer) -> tuple[float, float]:
-    """Of h and of what the projection takes, from the most that they can be."""
+    """The scales of h and of what the projection takes, from the most that they can be."""
     p = layer.problem
-    if p.dt != "f32":
-        return 1, 1
-    most = unprojected = unprojected_reach(layer)
-    if layer.projects:
-        sums = unprojected * np.abs(layer.weights("proj")).sum(-1, np.float64)
-        sums += np.abs(layer.weights("projb")) if "projb" in p.with_ else 0
-        most = min(sums.max(where=np.isfinite(sums), initial=0), p.proj_clip or math.inf)
-    return scale_for(most), scale_for(unprojected)
+    unprojected = unprojected_reach(p)
+    if not layer.projects:
+        return scale_for(unprojected), scale_for(unprojected)
+    sums = unprojected * np.abs(layer.weights("proj")).sum(-1, np.float64)
+    if "projb" in p.with_:
+        sums += np.abs(layer.weights("projb"))
+    projected = min(sums.max(where=np.isfinite(sums), initial=0), p.proj_clip or math.inf)
+    return scale_for(projected), scale_for(unprojected)

@@ -4,49 +4,59 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.lstm.operands import Format
 from nnbench.tensors.layout import round_up
-from nnbench.tensors.types import TYPES
 
-OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4", align=True)
-ALIGNMENT = 1024
+OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4, u4")
+ALIGNMENT = 1024  # bytes
 FEW_VALUES = 1 << 18  # below this, there are work-items enough for every eight values of an operand
+LOG_WARP = 5
+MOST_LOG_LANES = 7
 
 
 class OperandLayout(NamedTuple):
     """As in preparing.cl."""
 
-    values: int
-    scales: int
-    step_rows: int
-    direction_rows: int
-    width: int
-    tile_rows: int
-    sharing: int
+    values: int = 0
+    scales: int = 0
+    step_rows: int = 0
+    direction_rows: int = 0
+    width: int = 0
+    tile_rows: int = 0
+    log_lanes: int = 0
 
     @property
     def struct(self) -> Any:
-        return np.array([self], OPERAND_LAYOUT)[0]
+        return np.array((*self, 0), OPERAND_LAYOUT)[()]
 
 
 class Workspace:
     """Its places count ushorts."""
 
-    def __init__(self, problem: Lstm) -> None:
-        self.problem, self.end = problem, 0
+    def __init__(self, directions: int, format: Format, group: int) -> None:
+        """`group` is the size of the groups that prepare the operands, of which a row's lanes are a part."""
+        self.directions = directions
+        self.format = format
+        self.most_log_lanes = min(MOST_LOG_LANES, group.bit_length() - 1)
+        self.end = 0
 
     def reserve(self, size: int) -> int:
-        """That many bytes for each direction."""
+        """Reserves that many bytes for each direction, and returns where they begin."""
         start = self.end
-        self.end += round_up(self.problem.directions * size, ALIGNMENT) // 2
+        self.end += round_up(self.directions * size, ALIGNMENT) // 2
         return start
 
     def operand(self, step_rows: int, rows: int, width: int, tile_rows: int, room: int = 0) -> OperandLayout:
-        """Of that many `rows` in each direction. `room` is the values for a row, if it needs more than its width."""
-        type = self.problem.dt
-        scales, values = self.reserve(4 * rows), self.reserve(TYPES[type].size * rows * max(room, width))
-        few = rows * width < FEW_VALUES
-        sharing = min(7, (width // (8 if few else 16) - 1).bit_length())
-        if type == "f32":  # each warp that has a part of a row searches all of it
-            sharing = max(5, sharing * few)
-        return OperandLayout(values, scales, step_rows, rows, width, tile_rows, sharing)
+        """Reserves that many `rows` in each direction. `room` is the values for a row, if more than its width."""
+        scales = self.reserve(4 * rows)
+        values = self.reserve(self.format.value_bytes * rows * max(room, width))
+        return OperandLayout(values, scales, step_rows, rows, width, tile_rows, self.log_lanes(rows, width))
+
+    def log_lanes(self, rows: int, width: int) -> int:
+        has_few_values = rows * width < FEW_VALUES
+        lane_values = 8 if has_few_values else 16
+        log_lanes = min(self.most_log_lanes, (width // lane_values - 1).bit_length())
+        if not self.format.is_split:
+            return log_lanes
+        # Each warp that has a part of a row searches all of it for its scale.
+        return max(LOG_WARP, log_lanes) if has_few_values else LOG_WARP

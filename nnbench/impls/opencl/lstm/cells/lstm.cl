@@ -1,73 +1,16 @@
-// The cell update, on WIDTH cells at once.
+// The LSTM's cell.
 //
-// EXTRAS is what the code must allow for: 0 is the textbook cell, 1 adds peepholes, clips and couplings, and 2 adds
-// other activations. Their branches would keep a GPU from working on several cells at a time. Likewise SCRATCH
-// allows for that output, whose gates and addresses take registers.
+// PEEPS    there are peepholes
+// SCRATCH  there may be a scratch output, whose gates and addresses take registers
 
-#include "../layer.cl"
-
-// In the order of the names in Python.
-enum { SIGMOID, TANH, RELU, SOFTSIGN, SOFTPLUS, LEAKYRELU, ELU, THRESHOLDEDRELU, AFFINE, SCALEDTANH, HARDSIGMOID };
-enum { UNCOUPLED, CIFG, ONNX, CLDNN };
-
+#define HAS_STATE 1
 #define LN_EPS 1e-8f
 
-typedef VECTOR(float, WIDTH) Floats;
+enum { UNCOUPLED, CIFG, ONNX, CLDNN };
+
 typedef struct { Floats i, f, o, c, h; } Cell;
 
-// Unlike clamp, it keeps a NaN.
-INLINE Floats within(Floats x, float least, float greatest) {
-#if PTX >= 80 && WIDTH == 1
-    asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+&f"(x) : "f"(least), "f"(greatest));
-    return x;
-#else
-    return x < least ? (Floats)least : x > greatest ? (Floats)greatest : x;
-#endif
-}
-
-INLINE Floats clipped(Floats x, float limit) { return EXTRAS ? within(x, -limit, limit) : x; }
-
-// The sigmoid of `slope * x`.
-INLINE Floats logistic(Floats x, float slope) {
-#if PTX && WIDTH == 1
-    x *= -slope * M_LOG2E_F;
-    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return 1.0f / (1.0f + exp(within(-slope * x, -80.0f, 80.0f)));
-#endif
-}
-
-INLINE Floats quick_tanh(Floats x) { return 2.0f * logistic(x, 2.0f) - 1.0f; }
-
-// One copy for all gates keeps the build short.
-static __attribute__((noinline)) void activate_any(int kind, float a, float b, Floats *value) {
-    Floats x = *value, zero = 0.0f;
-    switch (kind) {
-    case SIGMOID: x = logistic(x, 1.0f); break;
-    case TANH: x = quick_tanh(x); break;
-    case RELU: x = x < 0.0f ? zero : x; break;
-    case SOFTSIGN: x = x / (1.0f + fabs(x)); break;
-    case SOFTPLUS: x = (x < 0.0f ? zero : x) + log(1.0f + exp(-fabs(x))); break;
-    case LEAKYRELU: x = x < 0.0f ? a * x : x; break;
-    case ELU: x = x < 0.0f ? a * (exp(x) - 1.0f) : x; break;
-    case THRESHOLDEDRELU: x = x <= a ? zero : x; break;
-    case AFFINE: x = a * x + b; break;
-    case SCALEDTANH: x = a * quick_tanh(b * x); break;
-    case HARDSIGMOID: x = within(a * x + b, 0.0f, 1.0f); break;
-    }
-    *value = x;
-}
-
-INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
-    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
-    activate_any(activation.kind, activation.alpha, activation.beta, &x);
-    return x;
-}
-
-#define ACTIVATION(which) (direction ? p.second.which : p.first.which)
-
-// The first half of the update: i, f and the new c.
+// The first half of the update gives i, f and the new c.
 INLINE Cell update_c(const Layer p, int direction, Floats a_i, Floats a_f, Floats a_z, Floats c) {
     Floats i = activate(ACTIVATION(gates), SIGMOID, clipped(a_i, p.clip));
     Floats f = activate(ACTIVATION(gates), SIGMOID, clipped(a_f, p.clip));
@@ -80,22 +23,44 @@ INLINE Cell update_c(const Layer p, int direction, Floats a_i, Floats a_f, Float
     return cell;
 }
 
-// The second half: o, and h before any projection.
+// The second half gives o, and h before any projection.
 INLINE Cell compute_h(const Layer p, int direction, Cell cell, Floats a_o) {
     cell.o = activate(ACTIVATION(gates), SIGMOID, clipped(a_o, p.output_gate_clip));
     cell.h = cell.o * activate(ACTIVATION(cell), TANH, cell.c);
     return cell;
 }
 
-// Hands one cell of a row's last step to cn and to the scratch buffer.
-INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, float i, float f, float o, float c) {
+// Writes one cell of a row's last step to cn and to the scratch buffer.
+INLINE void emit_last_step(LAYER_ARGUMENTS, int direction, int row, int cell, float i, float f, float o, float c) {
     if (cell >= p.cells) return;
     if (cn) WRITE(cn, 0, row, direction, cell, c);
     if (!SCRATCH || !scratch) return;
     int parts = p.couple == CIFG ? 3 : 4;
-    global STORED(T) *last = (global STORED(T) *)scratch + wide_product((p.first_row + row + 1) * parts - 1, p.cells) + cell;
+    global STORED(T) *last = (global STORED(T) *)scratch + wide_product((row + 1) * parts - 1, p.cells) + cell;
     STORE(T, 1, o, last);
     STORE(T, 1, f, last - p.cells);
     STORE(T, 1, c, last - 2 * p.cells);
     if (parts == 4) STORE(T, 1, i, last - 3 * p.cells);
 }
+
+#if WIDTH == 1
+// The peepholes' weights for i, f and o.
+INLINE float3 peepholes_of(const Layer p, global const float *peep, int direction, int cell) {
+    peep += 3 * direction * p.pitch + cell;
+    return (float3)(peep[0], peep[p.pitch], peep[2 * p.pitch]);
+}
+
+// `a` holds the gates i, f, z and o.
+INLINE Cell update_cell(const Layer p, global const float *peep, int direction, int cell, float4 a, float c) {
+    float3 peepholes = PEEPS ? peepholes_of(p, peep, direction, cell) : 0.0f;
+    if (PEEPS) a.xy += peepholes.xy * c;
+    Cell new = update_c(p, direction, a.x, a.y, a.z, c);
+    return compute_h(p, direction, new, PEEPS ? a.w + peepholes.z * new.c : a.w);
+}
+
+INLINE bool is_emitted(int step, int length) { return step == length - 1; }
+
+INLINE void emit_cell(LAYER_ARGUMENTS, int direction, int row, int cell, Cell new) {
+    emit_last_step(LAYER, direction, row, cell, new.i, new.f, new.o, new.c);
+}
+#endif

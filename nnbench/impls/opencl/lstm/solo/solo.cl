@@ -1,15 +1,17 @@
-// The recurrence for few cells. A group holds all weights in its registers and takes four rows through all steps,
-// so h only passes through local memory and no group waits for another.
+// The recurrence for few cells, on tensor cores. A group holds all weights in its registers and takes four rows
+// through all steps. It is fast because h passes only through local memory, with one barrier a step, and no group
+// waits for another.
 //
 // CHUNKS    chunks of h; each has four warps, which own eight cells each
-// X_CHUNKS  those of x if FUSED, in 16 bits: it puts them after h straight from src, and is the layer's only launch
+// X_CHUNKS  those of x if FUSED, in 16 bits. x then goes after h straight from src, and this is the only launch.
 //
 // A fused step multiplies the next step's x while it updates the cells.
-// A row takes two of a product's eight columns, one for each plane. A lane's sums are then the gates of one cell.
+// A row takes two of an MMA's eight columns, one for each plane. A lane's sums are then the gates of one cell.
 
+#define ROWS 4
 #define ITEMS (128 * CHUNKS)
 #define ALL_CHUNKS (CHUNKS + X_CHUNKS)
-#define OWN_CELL ((int)((uint)get_local_id(0) / 4))
+#define OWN_CELL ((int)((uint)get_local_id(0) / ROWS))
 #define UPDATES true
 #define AHEAD 4  // steps whose inputs are loaded together, since a load takes longer than a step
 #define FOR_AHEAD UNROLL for (int i = 0; i < AHEAD; i++)
@@ -36,32 +38,39 @@ INLINE void put_x(Input input, local ushort *own_place) {
 typedef Four Input;
 #endif
 
-// The work-item's cell's product with the chunks from `first` up to `end`. `state` holds each lane's part of each.
+// The product of the work-item's cell with the chunks from `first` up to `end`. `state` holds each lane's part of each.
 INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local const uint4 *state, int first, int end) {
     float sums[PLANES][2][4] = {0};
-    UNROLL for (int at = 0; at < ALL_CHUNKS * FRAGMENTS; at++) {
-        int gates = at % 2, low = at / 2 % PLANES, later = at / 2 / PLANES % 2, chunk = at / FRAGMENTS;
+    UNROLL for (int at = 0; at < ALL_CHUNKS * CHUNK_FRAGMENTS; at++) {
+        int gate_pair = at % 2;
+        int plane = at / 2 % PLANES;
+        int half_chunk = at / 2 / PLANES % 2;
+        int chunk = at / CHUNK_FRAGMENTS;
         if (chunk < first || chunk >= end) continue;
-#if HOPPER
+#if PTX
         uint4 part = state[32 * chunk + (uint)get_local_id(0) % 32];
-        mma(sums[low][gates], held[at], later ? part.hi : part.lo);
+        mma(sums[plane][gate_pair], held[at], half_chunk ? part.hi : part.lo);
 #else
-        mma(sums[low][gates], fragments + at * ITEMS, (local const uint2 *)(state + 32 * chunk) + later);
+        mma(sums[plane][gate_pair], fragments + at * ITEMS, (local const uint2 *)(state + 32 * chunk) + half_chunk);
 #endif
     }
-#define GATE(gates, at) join_planes(sums[0][gates][at], sums[0][gates][at + 1] + sums[SPLIT][gates][at])
+#define GATE(pair, at) join_planes(sums[0][pair][at], sums[0][pair][at + 1] + sums[SPLIT][pair][at])
     return (float4)(GATE(0, 0), GATE(0, 2), GATE(1, 0), GATE(1, 2));
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS) {
-    local uint4 states[2][32 * ALL_CHUNKS];  // in turns, which saves a barrier
-    uint item = get_local_id(0), first_row = 4 * get_group_id(0), row = first_row + item % 4;
-    global const uint4 *fragments = (global const uint4 *)packed + DIRECTION * ALL_CHUNKS * FRAGMENTS * ITEMS;
-    uint4 held[ALL_CHUNKS * FRAGMENTS];
-    UNROLL for (int at = 0; at < HOPPER * ALL_CHUNKS * FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
+    local uint4 states[2][32 * ALL_CHUNKS];  // double buffering saves a barrier
+    uint item = get_local_id(0);
+    uint first_row = ROWS * get_group_id(0);
+    uint row = first_row + item % ROWS;
+    global const uint4 *fragments = (global const uint4 *)packed + DIRECTION * ALL_CHUNKS * CHUNK_FRAGMENTS * ITEMS;
+    uint4 held[ALL_CHUNKS * CHUNK_FRAGMENTS];
+    if (PTX) UNROLL for (int at = 0; at < ALL_CHUNKS * CHUNK_FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
     State own = load_state(RECURRENCE, row, 0);
     uint output_stride = output_stride_of(p);
-    uint own_place = opaque((OWN_CELL / CHUNK * 8 + 2 * (item % 4)) * CHUNK + OWN_CELL % CHUNK);
+    uint own_place = opaque((OWN_CELL / CHUNK * 8 + 2 * (item % ROWS)) * CHUNK + OWN_CELL % CHUNK);
+
+    // Put h0 into local memory, and if FUSED, the first two steps' x.
 #if FUSED
     int length = length_of(p, lens, row);
     long input_stride = p.reversed >> DIRECTION & 1 ? -(long)p.src.time : p.src.time;
@@ -69,7 +78,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
     float4 own_bias = gate_bias[DIRECTION * p.pitch + OWN_CELL];
     ((local ushort *)states[0])[own_place] = h0 && own.length ? h0[place_in(p.h0, 0, row, DIRECTION, OWN_CELL)] : 0;
     put_x(load_x(p, x_row, length > 0), (local ushort *)states[1] + own_place);
-    put_x(load_x(p, x_row += input_stride, length > 1), (local ushort *)states[0] + own_place);
+    x_row += input_stride;
+    put_x(load_x(p, x_row, length > 1), (local ushort *)states[0] + own_place);
     if (!length && row < p.rows) start_channel(LAYER, h0, c0, DIRECTION, row, OWN_CELL);
     barrier(CLK_LOCAL_MEM_FENCE);
     float4 from_x = own_bias + multiply(held, fragments, states[1], CHUNKS, ALL_CHUNKS);
@@ -85,29 +95,32 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
 
     Input inputs[AHEAD], coming[AHEAD];
     for (int block = -AHEAD; block < p.steps; block += AHEAD) {
+        // Take the inputs of this block of steps, and ask for those of the next.
         FOR_AHEAD {
             inputs[i] = coming[i];
 #if FUSED
-            coming[i] = load_x(p, x_row += input_stride, block + AHEAD + i + 2 < length);
+            x_row += input_stride;
+            coming[i] = load_x(p, x_row, block + AHEAD + i + 2 < length);
 #else
             coming[i] = block + AHEAD + i < own.length ? from_input[own.input] : (Four)0;
             own.input += input_stride;
 #endif
         }
-        _Pragma("nounroll") for (int step = max(block, 0); step < min(block + AHEAD, p.steps); step++) {
+        NO_UNROLL for (int step = max(block, 0); step < min(block + AHEAD, p.steps); step++) {
+            local ushort *next_state = (local ushort *)states[~step & 1];
             barrier(CLK_LOCAL_MEM_FENCE);
             float4 a = multiply(held, fragments, states[step & 1], 0, CHUNKS);
 #if FUSED
             a += from_x;
             from_x = own_bias + multiply(held, fragments, states[step & 1], CHUNKS, ALL_CHUNKS);
-            put_x(inputs[0], (local ushort *)states[~step & 1] + own_place);
+            put_x(inputs[0], next_state + own_place);
 #else
             a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
 #endif
             Cell new = update_cell(p, peep, DIRECTION, OWN_CELL, a, own.c);
             float value = step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f;
             UNROLL for (int plane = 0; plane < PLANES; plane++)
-                ((local ushort *)states[~step & 1])[own_place + plane * CHUNK] = PLANE_OF(1, plane, value);
+                next_state[own_place + plane * CHUNK] = PLANE_OF(1, plane, value);
             own = finish_step(RECURRENCE, own, row, step, new);
             own.output += output_stride;
             FOR_AHEAD if (i) inputs[i - 1] = inputs[i];

@@ -1,10 +1,11 @@
-// Two more warpgroups, the weight-stationary warpgroups, multiply in place of the consumer. All weights then stay on the chip.
+// Two weight-stationary warpgroups multiply in the consumer's place, and the consumer runs only the epilogue.
+// It is fast because all weights then stay on the chip, and only the rows are loaded.
 //
-// HELD_KBLOCKS  of weights in the weight-stationary warpgroups' registers; the others are KEPT
+// HELD_KBLOCKS  of weights lie in these warpgroups' registers; the others are KEPT
 //
-// The tensor cores take only their first operand from registers, so the weight-stationary warpgroups make the transposed product. A tile
-// has 64 rows, 64 columns and an even number of k-blocks. STAGES is even too, and each warpgroup takes every other one.
-// Their sums reach the consumer through local memory, which turns them back.
+// wgmma takes only its first operand from registers, so they make the transposed product. A tile has 64 rows,
+// 64 columns and an even number of k-blocks. STAGES is even too, and each warpgroup takes every other one.
+// Their sums reach the consumer through an exchange in local memory, which transposes them back.
 
 #define STATIONARY_INDEX(pipeline) ((pipeline)->warp / 4 % 2)
 // A kept k-block takes half as much again of local memory's time as a held one, so the two kinds are mixed evenly.
@@ -20,35 +21,44 @@ INLINE void yield_producer_registers(void) { INSTRUCTION(SM_90A "setmaxnreg.dec.
 INLINE void yield_consumer_registers(void) { INSTRUCTION(SM_90A "setmaxnreg.dec.sync.aligned.u32 72;"); }
 INLINE void claim_stationary_registers(void) { INSTRUCTION(SM_90A "setmaxnreg.inc.sync.aligned.u32 208;"); }
 
-// Where four sums pass: of a warpgroup, for a cell of the consumer's run, and to a warp of the consumer. The rest spreads both
-// sides' lanes over the banks.
-INLINE uint exchange_address(const Pipeline *pipeline, uint warpgroup, uint cell, uint warp, uint by_stationary, uint by_consumer) {
-    return pipeline->base + EXCHANGE_AT + 16 * (((warpgroup * 4 + cell) * 4 + warp) * 64 + by_stationary * 8 + (by_stationary ^ by_consumer));
+// Where four sums lie that come from a warpgroup, for a cell of the consumer's run, and go to a warp of the consumer.
+// The last two arguments spread both sides' lanes over the banks.
+INLINE uint exchange_address(const Pipeline *pipeline, uint warpgroup, uint cell, uint warp, uint by_stationary,
+                             uint by_consumer) {
+    uint vector = ((warpgroup * 4 + cell) * 4 + warp) * 64 + by_stationary * 8 + (by_stationary ^ by_consumer);
+    return pipeline->base + EXCHANGE_AT + 16 * vector;
 }
 
 INLINE void send_sums(const Pipeline *pipeline, const float *sums) {
     uint lane = opaque(get_local_id(0)) % 32;
+    uint cell = pipeline->warp % 4;
     UNROLL for (int warp = 0; warp < 4; warp++) UNROLL for (int row = 0; row < 2; row++) {
         const float *at = sums + 8 * warp + row;
+        uint to = exchange_address(pipeline, STATIONARY_INDEX(pipeline), cell, warp, lane % 8, 4 * row + lane / 8);
         asm volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};"
-                     : : "r"(exchange_address(pipeline, STATIONARY_INDEX(pipeline), pipeline->warp % 4, warp, lane % 8, 4 * row + lane / 8)),
-                     "f"(at[0]), "f"(at[4]), "f"(at[2]), "f"(at[6]) : "memory");
+                     : : "r"(to), "f"(at[0]), "f"(at[4]), "f"(at[2]), "f"(at[6]) : "memory");
     }
     named_arrive(EXCHANGE_FULL, 3 * WARPGROUP_ITEMS);
 }
 
-// The consumer's side.
+// The consumer adds both warpgroups' sums to its own.
 INLINE void receive_sums(const Pipeline *pipeline, float *sums) {
     uint lane = opaque(get_local_id(0)) % 32;
     named_barrier(EXCHANGE_FULL, 3 * WARPGROUP_ITEMS);
     UNROLL for (int part = 0; part < 16; part++) {
-        int cell = part / 4, gate = part % 2;
-        float a, b, c, d, *at = sums + 8 * cell + gate;
-        asm volatile("ld.shared.v4.f32 {%0,%1,%2,%3}, [%4];" : "=f"(a), "=f"(b), "=f"(c), "=f"(d)
-                     : "r"(exchange_address(pipeline, part / 2 % 2, cell, pipeline->warp, 4 * gate + lane / 8, lane % 8)) : "memory");
-        at[0] += a, at[2] += b, at[4] += c, at[6] += d;
+        int cell = part / 4;
+        int gate = part % 2;
+        uint from = exchange_address(pipeline, part / 2 % 2, cell, pipeline->warp, 4 * gate + lane / 8, lane % 8);
+        float a, b, c, d;
+        asm volatile("ld.shared.v4.f32 {%0,%1,%2,%3}, [%4];"
+                     : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"(from) : "memory");
+        float *at = sums + 8 * cell + gate;
+        at[0] += a;
+        at[2] += b;
+        at[4] += c;
+        at[6] += d;
     }
-    UNROLL for (int warpgroup = 0; warpgroup < 2; warpgroup++) named_arrive(EXCHANGE_FREE + warpgroup, 2 * WARPGROUP_ITEMS);
+    UNROLL for (int index = 0; index < 2; index++) named_arrive(EXCHANGE_FREE + index, 2 * WARPGROUP_ITEMS);
 }
 
 INLINE void wgmma_from_registers(float *sums, const uint *a, uint b, int quarter) {
@@ -59,13 +69,15 @@ INLINE void wgmma_from_registers(float *sums, const uint *a, uint b, int quarter
 
 INLINE void advance_two_stages(Pipeline *pipeline) { pipeline->stage += pipeline->stage < STAGES - 2 ? 2 : 2 - STAGES; }
 
-// Before the first turn its weights come through the pipeline, as if they were rows.
+// Before the first tile, its weights come through the pipeline as if they were rows.
 INLINE void take_weights(Pipeline *pipeline, uint held[][4][4]) {
-    uint lane = (uint)get_local_id(0) % 32, column = pipeline->warp % 4 * 16 + lane % 16;
+    uint lane = (uint)get_local_id(0) % 32;
+    uint column = pipeline->warp % 4 * 16 + lane % 16;
     FOR_PAIRS {
         wait_for_stage(pipeline, FULL(pipeline->stage, 0));
         UNROLL for (int quarter = 0; quarter < 4; quarter++) {
-            uint passing[4], *a = IS_HELD ? OWN_HELD : passing;
+            uint passing[4];
+            uint *a = IS_HELD ? OWN_HELD : passing;
             uint own = pipeline->base + 16 * (8 * column + ((2 * quarter + lane / 16) ^ lane % 8));
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                          : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
@@ -82,10 +94,11 @@ INLINE void take_weights(Pipeline *pipeline, uint held[][4][4]) {
 
 INLINE void run_stationary(Pipeline *pipeline, int turns) {
     claim_stationary_registers();
-    uint held[HELD_KBLOCKS / 2][4][4], origin = origin_of(pipeline);
+    uint held[HELD_KBLOCKS / 2][4][4];
+    uint origin = origin_of(pipeline);
     pipeline->stage = STATIONARY_INDEX(pipeline);
     take_weights(pipeline, held);
-    _Pragma("nounroll") for (int turn = 0; turn < turns; turn++) {
+    NO_UNROLL for (int turn = 0; turn < turns; turn++) {
         float sums[32] = {0};
         fence_sums(sums);
         FOR_PAIRS {

@@ -1,31 +1,39 @@
-"""Packs the weights for vector.cl, and plans its launches."""
+"""The vector route, for CPUs: packs the weights for vector.cl, and plans its launches."""
 
 import numpy as np
 import pyopencl as cl
 
+from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, View, add, padded, tensor_view
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div, round_up
 
-PRODUCT, UPDATE, PROJECTION, STAGES = range(4)
+PRODUCT, UPDATE, PROJECTION, PHASES = range(4)  # of a step
+FEW_ROWS = 4  # below this, reading the weights is what takes a step's time
 
 
 class VectorLayer:
     def __init__(self, layer: Layer) -> None:
-        p, call = self.problem, self.call = layer.problem, layer.call
-        self.layer, device = layer, call.device
-        work = 4 * p.dhc * p.sic * max(4, p.mb)  # of a step; below four rows, reading the weights is what counts
+        p = layer.problem
+        call = layer.call
+        device = call.device
+        self.layer = layer
+        self.problem = p
+        self.call = call
+        work = 4 * p.dhc * p.sic * max(FEW_ROWS, p.mb)
         self.knobs = device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
-        tile = {name: self.knobs[name] for name in ("WIDTH", "GROUP", "ROWS", "GATES")}
-        self.program = device.program(FOLDER / "vector/vector.cl", {"T": p.dt, **tile})
-        self.group, self.block = tile["GROUP"], tile["WIDTH"] * tile["GROUP"]
+        self.group = fitted_group(device, self.knobs["GROUP"])
+        tile = {name: self.knobs[name] for name in ("WIDTH", "ROWS", "GATES")}
+        self.program = device.program(FOLDER / "vector/vector.cl", {"T": p.dt, "GROUP": self.group, **tile})
+
+        self.block = tile["WIDTH"] * self.group
         self.pitch = round_up(p.dhc, self.block)
-        # An odd number of blocks keeps the rows of a tile in different cache sets.
-        self.x_pitch = round_up(layer.inputs, 2 * self.block) + self.block
-        self.h_pitch = round_up(max(p.sic, p.dic), (4 if layer.projects else 1) * self.block)
-        self.h_pitch += 0 if layer.projects or self.h_pitch // self.block % 2 else self.block
-        self.arguments = layer.arguments(self.pitch, self.h_pitch)
+        self.x_pitch = self.odd_blocks(layer.inputs)
+        width = max(p.sic, p.dic)
+        self.h_pitch = round_up(width, 4 * self.block) if layer.projects else self.odd_blocks(width)
+
         rows = p.directions * p.mb
+        self.arguments = layer.arguments(self.pitch, self.h_pitch)
         self.x = call.scratch(4 * layer.feeds * p.t * p.mb * self.x_pitch)
         self.from_input = call.scratch(4 * p.t * rows * 4 * self.pitch)
         self.sums = call.scratch(4 * rows * 4 * self.pitch)
@@ -38,6 +46,10 @@ class VectorLayer:
             quarters = padded(layer.weights("proj"), self.h_pitch, p.dhc).reshape(p.directions, 4, -1, p.dhc)
             self.proj = self.pack(quarters, self.h_pitch // 4)
 
+    def odd_blocks(self, width: int) -> int:
+        """Pads a row to an odd number of blocks, which keeps the rows of a tile in different cache sets."""
+        return (ceil_div(width, self.block) | 1) * self.block
+
     def pack(self, weights: Array, pitch: int) -> cl.Buffer:
         directions, gates, _, depth = weights.shape
         blocks = padded(weights, pitch, depth).reshape(directions, gates, -1, self.block, depth)
@@ -46,61 +58,66 @@ class VectorLayer:
     def launch(self, name: str, groups: tuple[int, int, int], *arguments: object) -> None:
         self.call.launch(self.program, name, (groups[0] * self.group, *groups[1:]), (self.group, 1, 1), *arguments)
 
-    def start(self) -> None:
-        p, buffers = self.problem, (self.x, self.x_pitch, self.states, self.h_pitch)
-        groups = ((p.t + 1) * p.mb, p.directions, 1)
+    def launch_start(self) -> None:
+        p = self.problem
+        buffers = self.x, self.x_pitch, self.states, self.h_pitch
+        groups = (p.t + 1) * p.mb, p.directions, 1
         self.launch("start", groups, *self.arguments, *self.layer.sources, *buffers)
 
-    def multiply_inputs(self) -> None:
-        p, w = self.problem, self.pack(self.layer.weights("w"), self.pitch)
+    def launch_inputs(self) -> None:
+        p = self.problem
+        w = self.pack(self.layer.weights("w"), self.pitch)
         slices = ceil_div(p.t * p.mb, self.knobs["ROWS"] * self.knobs["TILES"])
         groups = slices, self.pitch // self.block, p.directions
-        self.launch("multiply_inputs", groups, self.arguments[0], self.x, self.x_pitch, w, self.from_input)
+        self.launch("multiply_inputs", groups, self.arguments.struct, self.x, self.x_pitch, w, self.from_input)
 
-    def recur(self, first: int, end: int, shared: bool) -> None:
-        """`shared` deals the cells out among the groups. The rows are dealt out as far as that leaves units idle."""
-        p, wanted = self.problem, self.call.device.handle.max_compute_units * self.knobs["GROUPS_PER_UNIT"]
-        wanted = ceil_div(wanted, p.directions)
-        across = min(wanted, self.pitch // self.block) if shared else 1
-        tiles = ceil_div(p.mb, self.knobs["ROWS"] if shared else 1)
+    def launch_phases(self, first: int, end: int, shares_cells: bool) -> None:
+        """The rows are dealt out among the groups as far as the cells leave compute units idle."""
+        p = self.problem
+        wanted = ceil_div(self.call.device.compute_units * self.knobs["GROUPS_PER_UNIT"], p.directions)
+        across = min(wanted, self.pitch // self.block) if shares_cells else 1
+        tiles = ceil_div(p.mb, self.knobs["ROWS"] if shares_cells else 1)
         buffers = self.gain, self.r, self.proj, self.from_input, self.sums, self.states, self.h_pitch, self.unprojected
         groups = across, min(tiles, ceil_div(wanted, across)), p.directions
         self.launch("recur", groups, *self.arguments, *buffers, first, end)
 
-    def run(self) -> None:
+    def launch_steps(self) -> None:
         p = self.problem
-        self.start()
-        self.multiply_inputs()
+        self.launch_inputs()
         if not self.knobs["STEPWISE"]:
-            self.recur(0, p.t * STAGES, shared=False)
+            self.launch_phases(0, p.t * PHASES, shares_cells=False)
             return
-        for step in range(0, p.t * STAGES, STAGES):
-            self.recur(step + PRODUCT, step + (UPDATE if self.gain else PROJECTION), shared=True)
+        for step in range(0, p.t * PHASES, PHASES):
+            self.launch_phases(step + PRODUCT, step + (UPDATE if self.gain else PROJECTION), shares_cells=True)
             if self.gain:
-                self.recur(step + UPDATE, step + PROJECTION, shared=False)
+                self.launch_phases(step + UPDATE, step + PROJECTION, shares_cells=False)
             if self.proj:
-                self.recur(step + PROJECTION, step + STAGES, shared=True)
+                self.launch_phases(step + PROJECTION, step + PHASES, shares_cells=True)
 
     def gate_rows(self, buffer: cl.Buffer) -> View:
         """The gates stand on the axis of the directions."""
         return View(buffer, row=4 * self.pitch, direction=self.pitch)
 
-    def run_gemm(self) -> None:
-        p, call = self.problem, self.call
-        self.start()
-        self.multiply_inputs()
-        self.recur(PRODUCT, UPDATE, shared=True)
-        sums, dims = self.gate_rows(self.sums), (1, p.mb, 4, p.dhc)
+    def launch_gemm(self) -> None:
+        call = self.call
+        self.launch_inputs()
+        self.launch_phases(PRODUCT, UPDATE, shares_cells=True)
+        sums = self.gate_rows(self.sums)
+        dims = 1, self.problem.mb, 4, self.problem.dhc
         add(call, sums, sums, self.gate_rows(self.from_input), dims)
         gates = tensor_view(call, "gates", "row", "direction", "channel")
         add(call, gates, sums, tensor_view(call, "b0", "time", "direction", "channel"), dims)
 
-    def run_elt(self) -> None:
-        p, call = self.problem, self.call
-        self.from_input = call.constant(np.zeros(p.mb * 4 * self.pitch, np.float32))
-        gates, sums = tensor_view(call, "gates", "row", "direction", "channel"), self.gate_rows(self.sums)
-        self.start()
+    def launch_elt(self) -> None:
+        p = self.problem
+        self.from_input = self.call.constant(np.zeros(p.mb * 4 * self.pitch, np.float32))
+        gates = tensor_view(self.call, "gates", "row", "direction", "channel")
         for stored, gate in enumerate(p.gates):
-            to = sums._replace(offset="ifzo".index(gate) * self.pitch)
-            add(call, to, gates._replace(offset=stored * gates.direction), View(), (1, p.mb, 1, p.dhc))
-        self.recur(UPDATE, PROJECTION, shared=True)
+            to = self.gate_rows(self.sums)._replace(offset="ifzo".index(gate) * self.pitch)
+            add(self.call, to, gates._replace(offset=stored * gates.direction), View(), (1, p.mb, 1, p.dhc))
+        self.launch_phases(UPDATE, PROJECTION, shares_cells=True)
+
+    def launch_all(self) -> None:
+        self.launch_start()
+        parts = {"full": self.launch_steps, "gemm": self.launch_gemm, "elt": self.launch_elt}
+        parts[self.problem.part]()

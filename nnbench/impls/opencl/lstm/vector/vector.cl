@@ -1,4 +1,5 @@
-// The LSTM on vector units: register tiles over packed weights, for any device and any option.
+// The LSTM for a CPU's vector units, with every option. It is fast there because a tile of sums stays in registers
+// while the weights stream past in wide vectors, and no group ever waits for another.
 //
 // WIDTH      cells in a work-item's vector
 // GROUP      work-items in a group; together they hold a block of cells
@@ -8,6 +9,9 @@
 
 #define EXTRAS 2
 #define SCRATCH 1
+#define PEEPS 1
+#include "../layer.cl"
+#include "../cells/activations.cl"
 #include "../cells/lstm.cl"
 
 #define BLOCK (WIDTH * GROUP)
@@ -27,7 +31,8 @@ INLINE void group_barrier(void) {
 
 // This group's part of `count` things that the groups along an axis share.
 INLINE Range share_of(int count, int axis) {
-    long group = get_group_id(axis), groups = get_num_groups(axis);
+    long group = get_group_id(axis);
+    long groups = get_num_groups(axis);
     return (Range){group * count / groups, (group + 1) * count / groups};
 }
 
@@ -51,8 +56,10 @@ INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, i
 // One block's part of each quarter of out = x times the weights.
 static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
                                                global float *out_values, long out_pitch, int rows) {
-    Matrix x = {x_values, x_pitch}, out = {out_values, out_pitch};
-    int whole = rows / ROWS * ROWS, tiled = whole + (rows - whole >= 4 ? 4 : 0);
+    Matrix x = {x_values, x_pitch};
+    Matrix out = {out_values, out_pitch};
+    int whole = rows / ROWS * ROWS;
+    int tiled = whole + (rows - whole >= 4 ? 4 : 0);
     for (int gate = 0; gate < 4; gate += GATES) {
         for (int row = 0; row < whole; row += ROWS) multiply_tile(x, w, depth, out, row, ROWS, gate, GATES);
         if (ROWS > 4 && tiled > whole) multiply_tile(x, w, depth, out, whole, 4, gate, GATES);
@@ -75,7 +82,9 @@ INLINE Matrix nth(global float *values, int index, long rows, long pitch) {
 // Widens src into x, and starts h and the cells. A group takes one row.
 kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0, global const void *c0,
                   global float *x, int x_pitch, global float *h, int h_pitch) {
-    int lane = get_local_id(0), row = get_group_id(0) % p.rows, time = get_group_id(0) / p.rows;
+    int lane = get_local_id(0);
+    int row = get_group_id(0) % p.rows;
+    int time = get_group_id(0) / p.rows;
     int direction = get_group_id(1);
     if (time == p.steps) {
         for (int k = lane; k < max(p.pitch, p.outputs); k += GROUP) start_channel(LAYER, h0, c0, direction, row, k);
@@ -84,7 +93,8 @@ kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0
     } else if (src && direction < p.feeds) {
         x += (((long)direction * p.steps + time) * p.rows + row) * x_pitch;
         global const STORED(T) *from = (global const STORED(T) *)src + place_in(p.src, time, row, direction, 0);
-        int k = lane * WIDTH, whole = p.src.channel == 1 ? p.inputs / BLOCK * BLOCK : 0;
+        int k = lane * WIDTH;
+        int whole = p.src.channel == 1 ? p.inputs / BLOCK * BLOCK : 0;
         for (; k < whole; k += BLOCK) STORE_FLOATS(LOAD(T, WIDTH, from + k), x + k);
         for (k = whole + lane; k < p.inputs; k += GROUP) x[k] = LOAD(T, 1, from + k * p.src.channel);
     }
@@ -92,15 +102,18 @@ kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0
 
 // W x for all steps.
 kernel void multiply_inputs(const Layer p, global float *x, int x_pitch, Weights w, global float *from_input) {
-    int direction = get_group_id(2), rows = p.steps * p.rows;
-    Matrix in = nth(x, direction % p.feeds, rows, x_pitch), out = nth(from_input, direction, rows, 4 * p.pitch);
+    int direction = get_group_id(2);
+    int rows = p.steps * p.rows;
+    Matrix in = nth(x, direction % p.feeds, rows, x_pitch);
+    Matrix out = nth(from_input, direction, rows, 4 * p.pitch);
     multiply_block(in, w, p.inputs, out, direction, get_group_id(1), share_of(rows, 0));
 }
 
 // Layer norm, where the group holds all cells, and the bias.
 static __attribute__((noinline)) void finish_gate(global float *u, global const float *gain, global const float *bias,
                                                   int cells, int first_block, int end_block) {
-    float mean = 0.0f, squares = 0.0f;
+    float mean = 0.0f;
+    float squares = 0.0f;
     if (gain) {
         group_barrier();
         for (int cell = 0; cell < cells; cell++) mean += u[cell];
@@ -127,7 +140,9 @@ INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int 
 // One row's update, from R h in `sums` to `h`. Layer norm needs all of a gate at once, hence the passes.
 INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction, int step, int row, int length,
                        Range blocks, global const float *from_input, global float *sums, global float *h) {
-    int pitch = p.pitch, first = FIRST_CELL(blocks.first), end = blocks.end * BLOCK;
+    int pitch = p.pitch;
+    int first = FIRST_CELL(blocks.first);
+    int end = blocks.end * BLOCK;
     global float *c = cell_state(p, cells, direction, row, 0);
     _Pragma("nounroll") for (int gate = 0; gate < 4; gate++) {
         for (int cell = first; cell < end; cell += BLOCK) {
@@ -135,11 +150,14 @@ INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction,
             Floats old = LOAD_FLOATS(c + cell);
             Floats u = LOAD_FLOATS(at + gate * pitch) + LOAD_FLOATS(from_input + gate * pitch + cell);
             if (gate == 3) {  // its peephole sees the new c
-                Floats a_i = LOAD_FLOATS(at), a_f = LOAD_FLOATS(at + pitch), a_z = LOAD_FLOATS(at + 2 * pitch);
+                Floats a_i = LOAD_FLOATS(at);
+                Floats a_f = LOAD_FLOATS(at + pitch);
+                Floats a_z = LOAD_FLOATS(at + 2 * pitch);
                 Cell new = update_c(p, direction, a_i, a_f, a_z, old);
                 STORE_FLOATS(new.i, at);
                 STORE_FLOATS(new.f, at + pitch);
-                STORE_FLOATS(old = new.c, c + cell);
+                STORE_FLOATS(new.c, c + cell);
+                old = new.c;
             }
             if (peep && gate != 2) u += LOAD_FLOATS(peep + (direction * 3 + min(gate, 2)) * pitch + cell) * old;
             STORE_FLOATS(u, at + gate * pitch);
@@ -152,23 +170,25 @@ INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction,
         STORE_FLOATS(new.o, sums + 3 * pitch + cell);
         STORE_FLOATS(new.h, h + cell);
         _Pragma("nounroll") for (int at = cell; step == length - 1 && at < cell + WIDTH; at++)
-            emit_cell(LAYER, direction, row, at, sums[at], sums[pitch + at], sums[3 * pitch + at], c[at]);
+            emit_last_step(LAYER, direction, row, at, sums[at], sums[pitch + at], sums[3 * pitch + at], c[at]);
     }
 }
 
-enum { PRODUCT, UPDATE, PROJECTION, STAGES };
+enum { PRODUCT, UPDATE, PROJECTION, PHASES };
 
-// Runs the stages from `first` up to `end`, counted through all steps. Groups share the blocks along axis 0 and
+// Runs the phases from `first` up to `end`, counted through all steps. Groups share the blocks along axis 0 and
 // the rows along axis 1. They never wait for each other: where one needs another's cells, the launch ends.
 kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights proj, global const float *from_input,
                   global float *all_sums, global float *states, int h_pitch, global float *all_unprojected,
                   int first, int end) {
     int direction = get_group_id(2);
-    Range rows = share_of(p.rows, 1), blocks = share_of(p.pitch / BLOCK, 0);
+    Range rows = share_of(p.rows, 1);
+    Range blocks = share_of(p.pitch / BLOCK, 0);
     Matrix sums = nth(all_sums, direction, p.rows, 4 * p.pitch);
     Matrix unprojected = nth(all_unprojected, direction, p.rows, p.pitch);
-    for (int stage = first; stage < end; stage++, group_barrier()) {
-        int step = stage / STAGES, kind = stage % STAGES;
+    for (int phase = first; phase < end; phase++, group_barrier()) {
+        int step = phase / PHASES;
+        int kind = phase % PHASES;
         Matrix h = nth(states, step % 2 * p.directions + direction, p.rows, h_pitch);
         Matrix next = nth(states, (step + 1) % 2 * p.directions + direction, p.rows, h_pitch);
         Range outputs = proj ? share_of(h_pitch / 4 / BLOCK, 0) : blocks;

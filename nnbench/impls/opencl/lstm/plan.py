@@ -1,0 +1,107 @@
+"""A plan is one way to run a kernel on a layer: its defines, its groups, and the sizes to which it pads."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from nnbench.drivers.lstm.activations import USUAL
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.knobs import Values
+from nnbench.impls.opencl.lstm.operands import CHUNK, Format
+from nnbench.impls.opencl.lstm.target import Product
+from nnbench.tensors.layout import ceil_div, round_up
+
+WARP = 32
+# Tuning tables know these defines by other names.
+KNOB_NAMES = {"WARPGROUPS": "TEAMS", "CONSUMERS": "CREWS", "HELD_KBLOCKS": "HELD_LINES"}
+
+
+class Cell(IntEnum):
+    """As in cells/cell.cl."""
+
+    LSTM = 0
+    GATES = 1
+
+
+class Padded(NamedTuple):
+    rows: int
+    cells: int
+    width: int  # of h
+    x_width: int
+
+
+class Plan(NamedTuple):
+    kernel: str  # solo, resident, streamed or inputs
+    product: Product
+    defines: Values
+    groups: tuple[int, int, int]
+    items: int  # in a group
+    padded: Padded
+    streamed_bytes: int = 0  # of the weights that every step reads again
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self.defines.get("FUSED"))
+
+    @property
+    def is_stepwise(self) -> bool:
+        return bool(self.defines.get("STEPWISE"))
+
+    @property
+    def updates_apart(self) -> bool:
+        """Whether update.cl follows in each step, to normalise the gates and update the cells."""
+        return bool(self.defines.get("APART"))
+
+    @property
+    def needs_preparing(self) -> bool:
+        """Whether prepare.cl runs first. A fused solo or resident recurrence readies its own operands."""
+        return self.kernel == "streamed" or not self.is_fused
+
+    @property
+    def tile_rows(self) -> int:
+        """0 where the operands are in chunks, not in k-blocks."""
+        return self.defines.get("TILE_ROWS", 0)
+
+    @property
+    def name(self) -> str:
+        """For the records."""
+        if self.updates_apart:
+            return f"{self.kernel}-{self.product}-apart"
+        return f"{self.kernel}-{self.product}-stepwise" if self.is_stepwise else f"{self.kernel}-{self.product}"
+
+    def with_defines(self, **defines: int) -> "Plan":
+        return self._replace(defines=self.defines | defines)
+
+    def agrees_with(self, knobs: Values) -> bool:
+        """A knob holds for the plans that have its define. A kernel's name set to 0 rules that kernel out."""
+        settings = {self.kernel.upper(): 1, **self.defines}
+        return all(knobs.get(KNOB_NAMES.get(name, name), value) == value for name, value in settings.items())
+
+
+def extras(p: Lstm) -> int:
+    """EXTRAS of cells/activations.cl."""
+    if not p.activations(0) == p.activations(1) == USUAL:
+        return 2
+    return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
+
+
+def cell_defines(p: Lstm) -> Values:
+    """What the cell update must allow for."""
+    return {
+        "EXTRAS": extras(p),
+        "PROJECTS": "proj" in p.with_,
+        "PEEPS": "peep" in p.with_,
+        "SCRATCH": "scratch" in p.out,
+    }
+
+
+def deal_rows(p: Lstm, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
+    """Where each group stays with one of that many columns: its tiles of rows, and the groups that share a column."""
+    tiles_each = ceil_div(ceil_div(p.mb, tile_rows), max(1, units // columns))
+    return tiles_each, ceil_div(p.mb, tile_rows * tiles_each)
+
+
+def has_few_places(p: Lstm, inputs: int, format: Format) -> bool:
+    """Whether 32 bits can count the places in the operands, as the solo and the resident recurrence do."""
+    widest = round_up(max(p.dhc, p.sic, p.dic, inputs), 128) + CHUNK
+    most_rows = 2 * p.mb + 64  # after padding
+    return p.directions * (p.t + 1) * most_rows * widest * format.value_bytes < 1 << 32

@@ -1,0 +1,96 @@
+"""Estimates the time of the resident recurrence."""
+
+import math
+from typing import NamedTuple
+
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.lstm.costs import CACHE_BYTES, COSTS, SCHEDULERS
+from nnbench.impls.opencl.lstm.operands import format_for
+from nnbench.impls.opencl.lstm.plan import Plan
+from nnbench.impls.opencl.lstm.target import Target
+from nnbench.tensors.layout import ceil_div
+
+CACHED_INPUT_BYTES = 8 << 20  # of W x + b that are still in the cache when the recurrence reads them
+
+
+class Band(NamedTuple):
+    """The times for one band of rows."""
+
+    from_h: float  # with the cell update
+    from_x: float
+    projection: float
+
+
+def mma_band(p: Lstm, plan: Plan) -> Band:
+    cost = COSTS["resident_mma"]
+    d = plan.defines
+    format = format_for(p.dt, "mma")
+    # The warps for each tensor core. In f32, one warp cannot keep it busy.
+    crowding = max(ceil_div(d["WARPS"], SCHEDULERS), cost.split_crowding * format.planes)
+    chunk = cost.mma * (3 if format.is_split else 1) * d["TILES"] * d["CELLS"] * crowding
+    if d["BANDS"] == 1:
+        chunk += cost.lone_chunk * format.planes
+    summing = cost.summing * d["CELLS"] * d["TILES"] * d["WARPS"]
+
+    from_h = cost.band + chunk * d["CHUNKS"] + summing + cost.kept * d["KEPT"] + cost.norm * d["NORMS"]
+    if d["RAGGED"]:
+        from_h += cost.ragged * (8 / d["WARPS"]) ** 2
+    if d["BANDS"] == d["TILES"] == 2:
+        from_h += cost.two_wide_bands * d["CELLS"] / 2
+    from_x = cost.x_share * chunk * d["X_CHUNKS"]
+    if plan.is_fused and format.is_split:
+        from_x += summing + cost.x_summing
+    loading = cost.load_byte * min(d["BAND"], p.mb) * plan.padded.cells * format.value_bytes
+    return Band(from_h, from_x, cost.projection + cost.projection_load * loading)
+
+
+def fma_band(p: Lstm, plan: Plan) -> Band:
+    cost = COSTS["resident_fma"]
+    d = plan.defines
+    # For one chunk and one row: 16 multiply-adds, a load from local memory, and a share of the copy there.
+    chunk_row = 4 * cost.fma * ceil_div(d["WARPS"], SCHEDULERS) + cost.local_load * d["WARPS"] + cost.piece / d["CELLS"]
+    chunk = chunk_row * d["BAND"]
+    summing = cost.band + cost.part * plan.items / d["CELLS"] + cost.share * d["BAND"] * d["WARPS"]
+    if d["OVERLAID"]:
+        summing += 2 * cost.barrier
+    from_x = cost.x_share * chunk * d["X_CHUNKS"] + cost.barrier if plan.is_fused else 0
+    return Band(summing + chunk * d["CHUNKS"], from_x, cost.projection + summing + chunk * d["PROJ_CHUNKS"])
+
+
+def step_time(p: Lstm, plan: Plan, target: Target) -> float:
+    cost = COSTS[f"resident_{plan.product}"]
+    d = plan.defines
+    format = format_for(p.dt, plan.product)
+    band = fma_band(p, plan) if format.is_fma else mma_band(p, plan)
+    columns = plan.groups[0] * p.directions
+    band_time = band.from_h + cost.streamed_byte * plan.streamed_bytes / columns
+    if not d["UNROLLED"]:
+        band_time += cost.looped_band
+    missing = d["BANDS"] * cost.missed_byte * max(0, plan.streamed_bytes - CACHE_BYTES)
+    projection = band.projection if d["PROJ_CHUNKS"] else 0
+    loading = cost.load_byte * min(d["BAND"], p.mb) * plan.padded.width * format.value_bytes
+
+    if plan.is_stepwise:
+        phases = 2 if d["PROJ_CHUNKS"] else 1
+        waves = ceil_div(math.prod(plan.groups), target.units)
+        reloading = cost.stepwise + cost.reload * d["WARPS"] * (d["HELD"] + d.get("KEPT", 0))
+        weight_bytes = p.directions * 4 * plan.padded.cells * plan.padded.width * format.weight_bytes
+        missing += cost.missed_byte * max(0, weight_bytes - max(plan.streamed_bytes, CACHE_BYTES))
+        wave = phases * reloading + loading + d["BANDS"] * (band_time + band.from_x) + projection
+        return float(phases * COSTS["layer"].launch + waves * wave + missing)
+    handoff = cost.handoff + cost.handoff_group * plan.groups[0]
+    if d["BANDS"] > 1:
+        return float(cost.banded_handoff * handoff + d["BANDS"] * (band_time + band.from_x) + projection + missing)
+    if not plan.is_fused and p.t * p.mb * 4 * plan.padded.cells * format.weight_bytes > CACHED_INPUT_BYTES:
+        band_time += cost.uncached_inputs
+    return float(handoff + loading + band_time + cost.hidden_x * band.from_x + projection + missing)
+
+
+def time(p: Lstm, plan: Plan, target: Target) -> float:
+    cost = COSTS[f"resident_{plan.product}"]
+    d = plan.defines
+    start = cost.start + cost.fragment * d["WARPS"] * (d["HELD"] + d.get("KEPT", 0))
+    if plan.is_fused:
+        x_bytes = p.directions * p.t * p.mb * plan.padded.x_width * format_for(p.dt, plan.product).value_bytes
+        start += cost.prepare_byte * x_bytes / min(target.units, math.prod(plan.groups))
+    return float(start + p.t * step_time(p, plan, target))

@@ -1,0 +1,60 @@
+"""The solo recurrence: a group holds all weights and takes a few rows through all steps. See solo.cl."""
+
+import math
+from collections.abc import Iterator
+
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl.lstm.costs import COSTS
+from nnbench.impls.opencl.lstm.operands import CHUNK, format_for
+from nnbench.impls.opencl.lstm.plan import WARP, Padded, Plan, has_few_places
+from nnbench.impls.opencl.lstm.recurrence import Recurrence
+from nnbench.impls.opencl.lstm.resident.packing import as_mma_fragments
+from nnbench.impls.opencl.lstm.target import Target
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div, round_up
+
+ROWS = 4
+MOST_CHUNKS = {1: 4, 2: 3}  # of h that fit into the registers, by the planes
+MOST_X_CHUNKS = {1: 6, 2: 8, 3: 4, 4: 1}  # that fit beside that many chunks of h
+
+
+def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
+    format = format_for(p.dt, target.product)
+    chunks = ceil_div(p.dhc, CHUNK)
+    if format.is_fma or chunks > MOST_CHUNKS[format.planes] or not has_few_places(p, inputs, format):
+        return
+    if p.sic != p.dhc or "proj" in p.with_:
+        return
+    cells = chunks * CHUNK
+    groups = ceil_div(p.mb, ROWS), 1, p.directions
+    padded = Padded(round_up(p.mb, 8), cells, cells, round_up(inputs, format.kblock))
+    defines = {"CHUNKS": chunks, "X_CHUNKS": 0, "FUSED": False, "STEPWISE": False}
+    plan = Plan("solo", "mma", defines, groups, ROWS * cells, padded)
+    yield plan
+    x_chunks = ceil_div(inputs, CHUNK)
+    if not format.is_split and 0 < x_chunks <= MOST_X_CHUNKS[chunks]:
+        yield plan._replace(padded=padded._replace(x_width=x_chunks * CHUNK)).with_defines(
+            X_CHUNKS=x_chunks, FUSED=True
+        )
+
+
+def time(p: Lstm, plan: Plan, target: Target) -> float:
+    cost = COSTS["solo"]
+    chunks = plan.defines["CHUNKS"]
+    waves = ceil_div(math.prod(plan.groups), target.units)
+    products = chunks * (chunks * format_for(p.dt, plan.product).planes + cost.x_chunk * plan.defines["X_CHUNKS"])
+    step = cost.step + cost.product * waves * products + cost.extra_wave * (waves - 1) * chunks
+    if plan.is_fused:
+        step += cost.fused_step
+    return float(cost.start + p.t * step)
+
+
+class Solo(Recurrence):
+    def state_room(self) -> int:
+        return self.padded.width
+
+    def pack(self, bits: Array, cells: int, depth: int, is_projection: bool) -> Array:
+        """Each warp has the fragments of a resident group of one warp and eight cells."""
+        by_warp = as_mma_fragments(bits, cells, depth, own_cells=8, warps=1)
+        directions, warps, _ = by_warp.shape
+        return by_warp.reshape(directions, warps, -1, WARP * 8).swapaxes(1, 2).reshape(directions, 1, -1)
