@@ -174,10 +174,10 @@ def test_compare_wants_every_test():
 
 # Of junit-10.xsd: each element's required attributes, its optional ones that we write, and its children.
 JUNIT = {
-    "system-out": set(),
     "testsuites": ("", "name time tests failures errors", "testsuite"),
-    "testsuite": ("name tests failures errors", "time skipped", "testcase"),
+    "testsuite": ("name tests failures errors", "time skipped", "testcase system-out"),
     "testcase": ("name", "time classname", "skipped error failure system-out system-err"),
+    "system-out": ("", "", ""),
     **dict.fromkeys(("skipped", "error", "failure"), ("", "type message", "")),
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nnbench.outcome import WRONG_RESULTS, Kind
+from nnbench.outcome import WRONG_RESULTS, Kind, Stage
 from nnbench.record import Record
 from nnbench.report.allowances import InForce, allow_option, merged, names_of
 from nnbench.report.text import BEYOND_ANY_BOUND, counted, printable, show_error, show_share
@@ -16,6 +16,7 @@ MOST_FIXED_SHOWN = 5
 # Failures that say nothing about a kernel.
 NO_VERDICTS: dict[str, str] = {
     Kind.INVALID: "a fault in the list of problems, so no kernel ran",
+    Kind.LOST_LINK: "a fault of the launcher or the link, so the kernel is not judged",
     Kind.INTERNAL_ERROR: "a fault of nnbench, so the kernel is not judged",
 }
 
@@ -112,10 +113,8 @@ class Group:
         cause = self.cause
         title = f"{self.verdict}: {counted(self.count, 'known failure' if cause.is_known else 'test')}"
         if cause.kind:
-            where = f" in {cause.stage}" if cause.stage and cause.kind not in WRONG_RESULTS else ""
-            if cause.kind in WRONG_RESULTS and "timing" in cause.stage:
-                where = " once it is timed"
-            title += f", {cause.kind}{where}"
+            is_usual = not cause.stage or (cause.kind in WRONG_RESULTS and cause.stage == Stage.RUN)
+            title += f", {cause.kind}" if is_usual or cause.kind == cause.stage else f", {cause.kind} in {cause.stage}"
         return printable(f"{title} ({cause.text})" if cause.text else title)
 
     @property

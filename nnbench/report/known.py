@@ -106,8 +106,8 @@ def failures_by_test(path: Path) -> dict[Test, list[Record]]:
     for record in scan(path):
         if record and record.status not in ("SKIPPED", "LISTED"):
             failures = found.setdefault(key_of(record), [])
-            # Where nnbench itself broke down, there is no verdict to accept.
-            if record.failed_or_known and record.kind != Kind.INTERNAL_ERROR:
+            # Where nnbench or the link broke down, there is no verdict to accept.
+            if record.failed_or_known and record.kind not in (Kind.INTERNAL_ERROR, Kind.LOST_LINK):
                 failures.append(slim(unjudged(record)))
     return found
 
