@@ -74,6 +74,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     shards: int = 1
     shard_tests: int = 0
     fail_on: tuple[str, ...] = ()  # the further statuses that fail the run
+    min_ratio: float = 0.0  # a ratio below this fails the run
+    baseline: str = ""  # of that ratio, if one was named
     stale: bool = False  # --resume has yet to confirm or replace it, so it counts for nothing
 
     # How it stands to the failures that --known accepts.

@@ -194,8 +194,8 @@ def test_junit_has_only_what_its_schema_allows():
         assert re.fullmatch(r"[0-9]+(\.[0-9]{0,3})?", element.get("time", "0")) or element.tag == "testcase"
 
 
-def test_the_sample_job_gets_its_submodule_and_compares_after_a_failure():
+def test_the_sample_job_gets_its_submodule_and_times_after_a_failure():
     checkout, *steps = yaml.safe_load((ROOT / "examples/ci-job.yml").read_text())["jobs"]["nnbench"]["steps"]
     assert checkout["with"]["submodules"]
     conditions = {step.get("name"): step.get("if") for step in steps}
-    assert conditions["Time"] == conditions["Compare"] == "${{ !cancelled() }}"
+    assert conditions["Time"] == conditions["Summarise"] == "${{ !cancelled() }}"

@@ -1,5 +1,6 @@
 """Makes the plan of a run from the main command's options."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -37,6 +38,7 @@ def make_plan(
     baseline: str | None,
     fail_on: str,
     known_paths: tuple[Path, ...],
+    min_ratio: float | None,
     **options: Any,
 ) -> Plan:
     """From the main command's options. Nothing is started or written."""
@@ -48,6 +50,10 @@ def make_plan(
     logs = list(filter(is_jsonl, report_paths))
     if resume and not logs:
         raise UsageError("--resume needs the --report=FILE.jsonl of the run to go on with")
+    if min_ratio is not None and not 0 < min_ratio < math.inf:
+        raise UsageError(f"--min-ratio={min_ratio}: expected a number above 0, such as 0.8")
+    if min_ratio and settings.mode == "C":
+        raise UsageError("--min-ratio needs times, so it needs --mode=P")
     return Plan(
         read_script=partial(read_script, tokens, run_flags),
         skipped=start,
@@ -61,4 +67,5 @@ def make_plan(
         resumed=next((log for log in logs if resume and log.is_file()), None),
         fail_on=tuple(map(str.upper, gates)),
         known_paths=known_paths,
+        min_ratio=min_ratio if min_ratio and settings.mode == "P" else 0.0,
     )

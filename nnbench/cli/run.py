@@ -46,6 +46,7 @@ def exit_code(verdict: Verdict) -> int:
 @single_option("--dump", type=user_path, metavar="DIR", help="Saves each test's inputs, outputs and expected values.")
 @click.option("--shrink", is_flag=True, help="Reduces each failure to a smallest problem that fails alike.")
 @list_option("--fail-on", metavar="skipped,mistrusted", help="These statuses give exit code 1 too.")
+@single_option("--min-ratio", type=float, metavar="X", help="A speed-up over the baseline below X gives exit code 1.")
 @timing_options(Settings.max_ms_per_prb)
 @single_option("--fix-times-per-prb", default=0, type=click.IntRange(0), metavar="N", help="Times exactly N calls.")
 @jobs_option

@@ -62,7 +62,7 @@ def write(records: Iterable[Record], stream: IO[str], summary: Summary) -> None:
     for (_, _, repeat), record in by_test(records).items():
         cases.setdefault(record.driver, []).append(case_of(record, repeat, summary.causes))
     for objection in summary.objections:
-        if objection.kind in ("unchecked", "incomplete"):  # the others are failures of cases already
+        if objection.kind in ("slow", "unchecked", "incomplete"):  # the others are failures of cases already
             cases.setdefault("run", []).append(case_of_objection(objection))
     document = JUnitXml("nnbench")
     for driver, members in cases.items():

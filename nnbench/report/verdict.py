@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from nnbench.outcome import Stage
 from nnbench.record import Record
 from nnbench.report.jsonl import read_log
+from nnbench.report.ratio_gate import RatioGate
 from nnbench.report.text import printable
 
 MOST_SHARDS_NAMED = 10
@@ -17,7 +18,7 @@ MOST_SHARDS_NAMED = 10
 class Objection(NamedTuple):
     """One reason why the records are not green."""
 
-    kind: Literal["failed", "fail-on", "unchecked", "incomplete"]
+    kind: Literal["failed", "fail-on", "slow", "unchecked", "incomplete"]
     text: str
 
 
@@ -62,6 +63,7 @@ class Verdict:
         self.shards: dict[ShardKey, Shard] = {}
         self.indices: defaultdict[tuple[str, str], set[int]] = defaultdict(set)  # by run and implementation
         self.gaps: list[str] = []
+        self.ratio_gate = RatioGate()
         for record in records:
             self.add(record)
 
@@ -75,6 +77,7 @@ class Verdict:
         self.has_results |= record.is_result
         if record.role == "plug-in":
             self.plug_ins[record.impl] = self.plug_ins.get(record.impl, False) or (counts and record.is_result)
+        self.ratio_gate.add(record)
         if record.run:
             self.count_in_shard(record)
 
@@ -103,6 +106,7 @@ class Verdict:
             found.append(Objection("failed", f"{self.failures} of the tests failed"))
         for status, count in self.gated.items():
             found.append(Objection("fail-on", f"{count} {status}, which --fail-on makes a failure"))
+        found += [Objection("slow", text) for text in self.ratio_gate.complaints()]
         idle = [name for name, has_run in self.plug_ins.items() if not has_run]
         if self.has_checks:
             found += [Objection("unchecked", f"{name} ran no problem, so it was not checked") for name in idle]

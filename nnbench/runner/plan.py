@@ -42,6 +42,7 @@ class Plan:
     resumed: Path | None  # the report that --resume goes on with
     fail_on: tuple[str, ...]  # the further statuses that fail the run
     known_paths: Sequence[Path] = ()  # the reports of accepted failures
+    min_ratio: float = 0.0
     kept_worker: "Worker | None" = None  # left from an earlier run
     jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
     earlier: Earlier = field(default_factory=Earlier)
@@ -89,6 +90,8 @@ class Plan:
             "shards": self.shard.step,
             "shard_tests": self.record_count,
             "fail_on": self.fail_on,
+            "min_ratio": self.min_ratio,
+            "baseline": self.baseline or "",
         }
 
     def tests(self) -> Iterator[Test]:
