@@ -9,9 +9,10 @@ import pytest
 
 from nnbench import Engine, Unavailable, Unsupported
 from nnbench.impls.opencl import discovery, limits, open_device, opening
-from nnbench.impls.opencl.call import ClCall, Launch
+from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import BuildError, ClDevice
 from nnbench.impls.opencl.knobs import Knobs
+from nnbench.impls.opencl.launch import Launch
 
 NVIDIA = {"vendor_id": 0x10DE, "extensions": "cl_nv_device_attribute_query"}
 NVIDIA |= {"compute_capability_major_nv": 8, "compute_capability_minor_nv": 9}

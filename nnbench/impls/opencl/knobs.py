@@ -18,6 +18,7 @@ import yaml
 from nnbench.errors import UsageError, complaining
 
 TABLE_VERSION = 1
+EXACT_UP_TO = 8  # a tuned rule holds for just this value of a fact that is so small
 HEADING = "# Written by nnbench tune. Delete this file to return to the shipped defaults.\n"
 
 Facts = dict[str, int | str]
@@ -28,7 +29,10 @@ Rule = dict[str, Any]
 @cache
 def shipped() -> dict[str, dict[str, Any]]:
     files = sorted(Path(__file__).parent.rglob("knobs.yaml"))
-    return {kernel: entry for file in files for kernel, entry in yaml.safe_load(file.read_text()).items()}
+    entries: dict[str, dict[str, Any]] = {}
+    for file in files:
+        entries |= yaml.safe_load(file.read_text())
+    return entries
 
 
 def table_path() -> Path:
@@ -42,7 +46,7 @@ def is_rule(rule: Rule) -> bool:
 
 
 def read_table() -> dict[str, list[Rule]]:
-    """The tuned rules of each kernel."""
+    """Returns the tuned rules of each kernel. Raises UsageError for a table that is damaged, or named but absent."""
     path = table_path()
     if not path.exists():
         # Only `nnbench tune`, which sets the second variable, may name a table that is yet to be written.
@@ -65,18 +69,23 @@ def holds(wanted: Any, fact: int | str | None) -> bool:
 
 
 def class_of(fact: int | str) -> int | str | list[int]:
-    """What is found for a number holds up to the next power of two."""
+    """What tuning finds for a large number is taken to hold between the same powers of two."""
     if isinstance(fact, str):
         return fact
-    least = 1 << int(fact).bit_length() >> 1
-    return [least, 2 * least - 1] if fact > 8 else int(fact)
+    if fact <= EXACT_UP_TO:
+        return int(fact)
+    least = 1 << (int(fact).bit_length() - 1)
+    return [least, 2 * least - 1]
 
 
 class Knobs:
-    """`trial` overrides the rules, by kernel."""
+    """Call it with a kernel's name and the facts of a shape, to get its knobs. `trial` overrides the rules."""
 
     def __init__(self, kind: str, vendor: str, name: str, trial: dict[str, Values] | None = None) -> None:
-        self.kind, self.vendor, self.name, self.trial = kind, vendor, name, trial or {}
+        self.kind = kind
+        self.vendor = vendor
+        self.name = name
+        self.trial = trial or {}
         self.tuned = {kernel: list(filter(self.is_for_device, rules)) for kernel, rules in read_table().items()}
         self.asked: dict[str, tuple[Facts, Values]] = {}  # the last lookup of each kernel
 
@@ -100,7 +109,7 @@ class Knobs:
         return dict(values)
 
     def alternatives(self) -> list[tuple[str, str, int]]:
-        """Each kernel that was looked up, with each knob's other choices."""
+        """Lists each knob's other choices, for the kernels that were looked up."""
         found = []
         for kernel, (_, values) in self.asked.items():
             entry = shipped()[kernel]
@@ -109,8 +118,9 @@ class Knobs:
         return found
 
     def save_trial(self) -> Path:
-        """As rules for this device and for shapes like those that were looked up."""
-        table, path = read_table(), table_path()
+        """Saves the trial as rules for this device, and for shapes like those that were looked up."""
+        table = read_table()
+        path = table_path()
         for kernel, values in self.trial.items():
             if kernel not in self.asked:
                 continue

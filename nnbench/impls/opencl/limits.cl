@@ -1,4 +1,4 @@
-// Kernels that do nothing but use one resource. An item moves VECTORS vectors, GROUP apart.
+// Each of these kernels saturates one resource of the device. An item moves VECTORS vectors, which lie GROUP apart.
 
 #if ON_CPU
 typedef uint16 Chunk;
@@ -9,7 +9,7 @@ typedef uint4 Chunk;
 
 kernel void nothing(void) {}
 
-// Fills memory with bits that no cache can compress.
+// Fills memory with a multiplicative hash, which no cache can compress.
 kernel void scramble(global uint *words) {
     uint bits = get_global_id(0) * 2654435761u;
     words[get_global_id(0)] = (bits ^ bits >> 15) * 2246822519u;
@@ -17,21 +17,26 @@ kernel void scramble(global uint *words) {
 
 kernel void read(const global Chunk *restrict src, global Chunk *restrict dst) {
     Chunk sum = 0;
-    _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++) sum += src[FIRST + j * GROUP];
+    _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
+        sum += src[FIRST + j * GROUP];
     if (all(sum == 1)) *dst = sum;  // as good as never, but the compiler cannot know
 }
 
 kernel void copy(const global Chunk *restrict src, global Chunk *restrict dst) {
-    _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++) dst[FIRST + j * GROUP] = src[FIRST + j * GROUP];
+    _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
+        dst[FIRST + j * GROUP] = src[FIRST + j * GROUP];
 }
 
-// 2 * CHAINS * LANES operations in a round.
+// A round is 2 * CHAINS * LANES operations.
 kernel void multiply_add(global float *out, float factor, int rounds) {
     VECTOR(float, LANES) sums[CHAINS];
-    UNROLL for (int j = 0; j < CHAINS; j++) sums[j] = (float)(get_global_id(0) + j);
+    UNROLL for (int j = 0; j < CHAINS; j++)
+        sums[j] = (float)(get_global_id(0) + j);
     _Pragma("unroll 16") for (int round = 0; round < rounds; round++)
-        UNROLL for (int j = 0; j < CHAINS; j++) sums[j] = sums[j] * factor + 0.5f;
-    UNROLL for (int j = 1; j < CHAINS; j++) sums[0] += sums[j];
+        UNROLL for (int j = 0; j < CHAINS; j++)
+            sums[j] = sums[j] * factor + 0.5f;
+    UNROLL for (int j = 1; j < CHAINS; j++)
+        sums[0] += sums[j];
     VSTORE(LANES, sums[0], out + get_global_id(0) * LANES);
 }
 
@@ -43,12 +48,15 @@ kernel void multiply_add(global float *out, float factor, int rounds) {
     "d29,d30,d31,d32,d33,d34,d35,d36,d37,d38,d39,d40,d41,d42,d43,d44,d45,d46,d47,d48,d49,d50,d51,d52,d53,d54," \
     "d55,d56,d57,d58,d59,d60,d61,d62,d63}, %1, %1, begun, 1, 1, 0, 0;\n"
 
-// In a round, each 128 items add four products of 64 x 16 and 16 x 128 numbers of either sign.
+// In a round, each warpgroup issues four wgmma of 64 x 16 by 16 x 128.
 kernel __attribute__((reqd_work_group_size(256, 1, 1))) void tensor_product(global float *out, int rounds) {
     local ushort numbers[128 * 64] __attribute__((aligned(1024)));
-    for (int i = get_local_id(0); i < 128 * 64; i += 256) numbers[i] = i * 2654435761u >> 16 & 0x83ff | 0x3800;
+    // The numbers are f16 with a random sign and mantissa, from 0.5 to 1 in size. Zeros would draw less power.
+    for (int i = get_local_id(0); i < 128 * 64; i += 256)
+        numbers[i] = i * 2654435761u >> 16 & 0x83ff | 0x3800;
     asm volatile("fence.proxy.async;" : : : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
+    // The matrix descriptor: 128-byte swizzle, the two strides in units of 16 bytes, and the address likewise.
     ulong descriptor = 1ul << 62 | 64ul << 32 | 1ul << 16 | ((uint)(size_t)numbers & 0x3ffff) >> 4;
     float first;
     asm volatile("{ .reg .f32 d<64>; .reg .s32 round; .reg .pred begun, more; mov.s32 round, 0;"
