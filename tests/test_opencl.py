@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, nnbench
 
 import nnbench as api
+from nnbench.impls.opencl import open_device
 
 GROUPS, WIDE = ROOT / "tests/opencl_groups.py", ROOT / "tests/opencl_wide.py"
 # Each line takes another pattern of its kernel. The sizes lie beside multiples of vectors and tiles.
@@ -32,34 +33,66 @@ PATTERNS = {
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
     "few columns": "--contract --alg=l2 --axes=0 9001x3",
     "padded results": "--contract --alg=l2 --stag=nChw8c --axes=0 30x19x3x5",
-    "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 40x2x1027",
+    "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 80x2x1027",
     "padded runs": "--contract --alg=max --stag=nChw8c --dtag=nhwc --axes=1 --spad=0x0x1x1 --dpad=0x0x1x0 2x19x3x5",
     "empty": "--contract --alg=min --dt=s32 --axes=1 3x0x2 --alg=all,any --dt=f32 3x0x2",
 }
+# The kernel that each pattern takes, as a regular expression: in the serial form, and in the group form.
+KERNELS = {
+    "pixels": ("lrn_walk:pixels", "lrn_walk:pixels"),
+    "odd planes": ("lrn_walk:pixels", "lrn_walk:spread"),
+    "channels": ("lrn_walk:channels", "lrn_walk:channels"),
+    "ragged channels": ("lrn_walk:ragged", "lrn_walk:ragged"),
+    "padded blocks": ("lrn_walk:blocks", "lrn_walk:blocks"),
+    "planes": ("lrn_box", "lrn_beside:planes"),
+    "planes of vectors": ("lrn_box", "lrn_beside:planes"),
+    "box": ("lrn_box", "lrn_box"),
+    "box of vectors": ("lrn_box", "lrn_box"),
+    "reordered": ("concat_lines.*lrn_box", "concat_lines.*lrn_box"),
+    "rows": ("concat_rows:stripes", "concat_rows:blended"),
+    "short rows": ("concat_rows:stripes", "concat_rows:gathered"),
+    "converted rows": ("concat_rows:stripes", "concat_rows:aligned"),
+    "lines": ("concat_lines", "concat_lines"),
+    "ragged rows": ("contract:rows", "contract:rows:ragged"),
+    "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
+    "few columns": ("contract:columns:split", "contract:columns:split"),
+    "padded results": ("contract:columns", "contract:columns"),
+    "splits": ("contract:rows:split", "contract:rows:ragged:split"),
+    "padded runs": ("contract:rows.*concat_lines", "contract:rows:ragged.*concat_lines"),
+    "empty": ("contract:rows", "contract:rows"),
+}
 
 
-def assert_all_pass(arguments, impl):
+def assert_all_pass(arguments, impl, serial_kernel, group_kernel):
+    """A CPU takes the serial form, unless the plug-in GROUPS gives it a GPU's knobs."""
+    in_groups = impl == GROUPS or open_device(api.Engine()).knobs.kind == "gpu"
+    expected = f"{group_kernel}:groups" if in_groups else f"{serial_kernel}:serial"
     records = api.check(arguments, impl)
-    assert records and {record.status for record in records} == {"PASSED"}
+    assert records
+    for record in records:
+        assert record.status == "PASSED"
+        assert re.fullmatch(expected, record.kernel)
 
 
 @pytest.mark.parametrize("impl", ["opencl", GROUPS], ids=["as chosen", "groups"])
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_pattern(pattern, impl):
-    assert_all_pass(PATTERNS[pattern], impl)
+    assert_all_pass(PATTERNS[pattern], impl, *KERNELS[pattern])
 
 
 @pytest.mark.parametrize("pattern", ["pixels", "rows", "lines", "splits"])
 def test_wide_indices(pattern):
-    assert_all_pass(PATTERNS[pattern], WIDE)
+    assert_all_pass(PATTERNS[pattern], WIDE, *KERNELS[pattern])
 
 
 def test_large_sources_joined_along_their_rows():
-    assert_all_pass("--concat --stag=nchw --dtag=nChw8c --axis=3 3x13x9x3001:3x13x9x2002", GROUPS)
+    problem = "--concat --stag=nchw --dtag=nChw8c --axis=3 3x13x9x3001:3x13x9x2002"
+    assert_all_pass(problem, GROUPS, None, "concat_lines:by_source")
 
 
 def test_hundreds_of_sources():
-    assert_all_pass("--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300)), "opencl")
+    problem = "--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300))
+    assert_all_pass(problem, "opencl", "concat_rows:stripes", "concat_rows:gathered")
 
 
 def under_oclgrind(*arguments, limits=()):
@@ -105,7 +138,6 @@ def test_pocl_without_a_linker_gives_the_remedy(tmp_path):
 
 def test_what_the_device_cannot_hold_is_declined_by_name():
     def lrn(problem, tensors):
-        from nnbench.impls.opencl import open_device
         from nnbench.impls.opencl.call import ClCall
 
         ClCall(open_device(api.Engine()), tensors).scratch(1 << 50)

@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.indexing import SERIAL
 from nnbench.impls.opencl.launch import Launch, make_launch
 from nnbench.impls.opencl.native import Sizes
 from nnbench.impls.opencl.timer import Timer
@@ -98,6 +99,12 @@ class ClCall(Call):
         """Appends a launch of at least `items` work-items, in whole groups. An empty one is dropped."""
         if math.prod(items):
             self.launches.append(make_launch(self.device, cl.Kernel(program, name), items, group, *arguments))
+
+    def name_kernel(self, group: int, *words: str) -> None:
+        """Adds a kernel and its variant to the name in the record, such as `lrn_walk:pixels:serial`."""
+        name = ":".join([*words, "serial" if group == SERIAL else "groups"])
+        names = self.kernel.split("+") if self.kernel else []
+        self.kernel = "+".join(dict.fromkeys([*names, name]))
 
     def fingerprint(self) -> list[object]:
         """It is equal for calls that launch the same work."""

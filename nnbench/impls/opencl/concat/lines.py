@@ -105,7 +105,7 @@ def fit_tile(device: ClDevice, knobs: Values, element_size: int) -> None:
         knobs["SPAN"] //= 2
 
 
-def launch_lines(call: ClCall, copy: Copy) -> None:
+def launch_lines(call: ClCall, copy: Copy, *variant: str) -> None:
     along, batch = choose_loops(copy)
     table, owners = line_table(copy, along, batch)
     knobs = call.device.knobs(
@@ -129,6 +129,7 @@ def launch_lines(call: ClCall, copy: Copy) -> None:
     shape = indexing.struct(
         len(table), along.extent, along.target_stride, batch.target_stride, divisor(tiles_across), divisor(tiles_along)
     )
+    call.name_kernel(knobs["GROUP"], "concat_lines", *variant)
     call.launch(
         call.device.program(SOURCE, copy.defines | knobs),
         "copy_lines",
@@ -145,13 +146,13 @@ def launch_lines(call: ClCall, copy: Copy) -> None:
 
 def copy_lines(call: ClCall, copy: Copy) -> None:
     """Lines can run along the joined axis only source by source. Large sources are worth a launch each for that."""
-    copies = [copy]
-    if copy.layout.size * copy.element_size >= len(copy.sources) * LAUNCH_BYTES:
-        separate = copy.split_by_source()
-        if separate and min(map(useful_length, separate)) > 2 * useful_length(copy):
-            copies = separate
-    for each in copies:
-        launch_lines(call, each)
+    are_large = copy.layout.size * copy.element_size >= len(copy.sources) * LAUNCH_BYTES
+    separate = copy.split_by_source() if are_large else []
+    if separate and min(map(useful_length, separate)) > 2 * useful_length(copy):
+        for each in separate:
+            launch_lines(call, each, "by_source")
+    else:
+        launch_lines(call, copy)
 
 
 def reorder(call: ClCall, type: str, src: cl.Buffer, old: Layout, dst: cl.Buffer, new: Layout) -> None:

@@ -27,6 +27,7 @@ class Segment(NamedTuple):
 
 
 class RowsLaunch(NamedTuple):
+    variant: str  # for the record
     defines: dict[str, object]
     items: int
     shape: tuple[int | tuple[int, ...], ...]  # the fields of struct Shape from rows_in_stripe on
@@ -54,7 +55,8 @@ def plan_serial(copy: Copy, row: int, knobs: Values) -> RowsLaunch:
     size = copy.layout.size
     elements_per_item = ceil_div(size, ceil_div(size * copy.element_size, knobs["SHARE"]))
     rows_in_stripe = ceil_div(knobs["STRIPE"], row * copy.element_size)
-    return RowsLaunch({"WIDTH": 1}, ceil_div(size, elements_per_item), (rows_in_stripe, elements_per_item))
+    items = ceil_div(size, elements_per_item)
+    return RowsLaunch("stripes", {"WIDTH": 1}, items, (rows_in_stripe, elements_per_item))
 
 
 def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) -> RowsLaunch:
@@ -78,7 +80,8 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
     unused = [Segment(row, row, 0, 0)] * SEGMENTS_IN_SHAPE
     first_segments = (segments + unused)[:SEGMENTS_IN_SHAPE]
     rows_in_stripe = vectors_in_stripe * width // row
-    return RowsLaunch(defines, items, (rows_in_stripe, divisor(vectors_in_stripe), *first_segments))
+    variant = "gathered" if are_short else "aligned" if defines["ALL_ALIGNED"] else "blended"
+    return RowsLaunch(variant, defines, items, (rows_in_stripe, divisor(vectors_in_stripe), *first_segments))
 
 
 def copy_rows(call: ClCall, copy: Copy) -> bool:
@@ -99,6 +102,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     knobs["GROUP"] = group
     launch = plan_serial(copy, row, knobs) if group == SERIAL else plan_groups(copy, row, segments, knobs)
     indexing = copy.indexing
+    call.name_kernel(group, "concat_rows", launch.variant)
     call.launch(
         call.device.program(SOURCE, copy.defines | launch.defines | {"GROUP": group}),
         "copy_rows",

@@ -54,6 +54,7 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer) -> No
     kept = call.constant(indexing.table([(*divisor(loop.extent), loop.stride) for loop in schedule.kept]))
     shape = indexing.struct(elements, len(schedule.kept), schedule.kept[-1].stride, nest.runs[0], *schedule.shape)
     items = schedule.groups_per_split * schedule.splits * group
+    call.name_kernel(group, "contract", *schedule.variant)
     call.launch(program, "reduce", (items,), (group,), *dst_arguments, call.buffers["src"], runs, kept, arrivals, shape)
 
     if partials and not arrivals:

@@ -50,6 +50,16 @@ class Schedule(NamedTuple):
     shape: tuple[int | tuple[int, ...], ...]  # the fields of struct SrcShape from `steps` on
     combining_teams: Teams = Teams()
 
+    @property
+    def variant(self) -> list[str]:
+        """Words for the record."""
+        words = ["rows" if self.defines["ROWS"] else "columns"]
+        if self.defines.get("RAGGED"):
+            words.append("ragged")
+        if self.splits > 1:
+            words.append("split")
+        return words
+
 
 def vectorised(kept: tuple[Loop, ...], width: int) -> tuple[Loop, ...]:
     inner, *outer = kept

@@ -78,6 +78,7 @@ def launch_box(call: ClCall, operands: Operands) -> bool:
         shape = indexing.struct(layout.size, items, divisor(vectors_in_row), divisor(chunks), *axis_structs)
         call.launch(program, "box", (items,), (knobs["GROUP"],), *arguments, operands.formula(), shape)
 
+    call.name_kernel(knobs["GROUP"], "lrn_box")
     if problem.backward:
         src, diff_dst, diff_src = buffers
         direct = call.scratch(TYPES["f32"].size * layout.size)

@@ -25,6 +25,7 @@ HALF_WIDTH = 8  # lanes of the vectors that stand in where those of 16 do not fi
 class Columns(NamedTuple):
     """How the tensor is cut into columns. walk.cl explains the fields. Strides count elements."""
 
+    variant: str  # for the record
     width: int
     outer_stride: int
     steps: int
@@ -50,6 +51,7 @@ def columns_of_pixels(channel: Term, knobs: Values) -> Columns:
     else:
         width = math.gcd(knobs["WIDTH"], pixels)
     return Columns(
+        "spread" if lane_stride > 1 else "pixels",
         width,
         outer_stride=channel.extent * pixels,
         steps=channel.extent,
@@ -65,6 +67,7 @@ def columns_of_blocks(blocks: Term, widest: int) -> Columns:
     block = blocks.divisor
     vectors_per_block = max(1, block // widest)
     return Columns(
+        "blocks",
         width=block // vectors_per_block,
         outer_stride=blocks.extent * blocks.stride,
         steps=blocks.extent * vectors_per_block,
@@ -82,8 +85,15 @@ def columns_of_channels(channels: int, size: int, width: int) -> Columns:
         width = min(width, HALF_WIDTH)
     ragged = channels % width > 0
     length = size if ragged else channels
-    steps = ceil_div(length, width)
-    return Columns(width, outer_stride=length, steps=steps, step_stride=width, channel_lanes=True, ragged=ragged)
+    return Columns(
+        "ragged" if ragged else "channels",
+        width,
+        outer_stride=length,
+        steps=ceil_div(length, width),
+        step_stride=width,
+        channel_lanes=True,
+        ragged=ragged,
+    )
 
 
 def across_channels(device: ClDevice, operands: Operands, facts: Facts) -> tuple[Columns, Values] | None:
@@ -133,6 +143,7 @@ def within_channel(device: ClDevice, operands: Operands, facts: Facts) -> tuple[
     if group == SERIAL or tile <= 0:
         return None
     columns = Columns(
+        "planes",
         width,
         outer_stride=rows.extent * rows.stride,
         steps=rows.extent,
@@ -199,6 +210,7 @@ def launch_columns(call: ClCall, operands: Operands, columns: Columns, knobs: Va
         divisor(columns.row_with_gap),
     )
     program = call.device.program(SOURCE, defines | indexing.defines)
+    call.name_kernel(group, "lrn_beside" if is_within else "lrn_walk", columns.variant)
     diff_dst = buffers[-2]  # in the forward pass this is src again, and is not read
     call.launch(program, "walk", (items,), (group,), buffers[0], diff_dst, buffers[-1], operands.formula(), shape)
 
