@@ -54,9 +54,9 @@ def test_every_lost_page_is_found_and_nothing_else_is_deleted(cache, pattern):
 
 
 @pytest.mark.parametrize("pattern", KINDS_OF_FILE)
-def test_a_damaged_cache_costs_only_time(cache, pattern):
+def test_a_zeroed_page_costs_only_time(cache, pattern):
     for path in cache.rglob(pattern):
-        path.write_bytes(path.read_bytes()[:1000])
+        path.write_bytes(with_a_zeroed_page(path.read_bytes(), PAGE))
     assert nnbench(*ARGUMENTS, "--jobs=2").stdout.splitlines()[-1].startswith("tests:2 passed:2")
 
 

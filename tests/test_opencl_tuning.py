@@ -1,6 +1,7 @@
 """nnbench tune, and the rules that set the kernels' knobs."""
 
 import json
+import os
 import re
 
 import pytest
@@ -93,7 +94,8 @@ def test_a_write_out_of_bounds_is_a_failure_and_no_skip(table, tmp_path, monkeyp
 def test_tune_races_real_candidates_and_runs_name_a_saved_table(table, tmp_path):
     """Which candidate wins depends on the clock, so the one that is saved here is simply the first."""
     problem = ("--engine=cpu", "--fill=random", "--contract", "--axes=0", "256x1024")
-    result = nnbench("tune", "--verbose", "--max-ms-per-prb=5", *problem)
+    as_a_user = {name: value for name, value in os.environ.items() if name != "NNBENCH_TUNING_CREATE"}
+    result = nnbench("tune", "--verbose", "--max-ms-per-prb=5", *problem, env=as_a_user)
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"=\d+: [\d.]+x", result.stdout)
     table.unlink(missing_ok=True)
