@@ -48,7 +48,7 @@ class ClCall(Call):
         self.queue = device.queue
         self.tensors = tensors
         self.launches: list[Launch] = []
-        self.allocated_bytes = 0
+        self.held = 0  # bytes that this call has allocated on the device
 
         offsets = {}
         pool_bytes = 0
@@ -70,8 +70,8 @@ class ClCall(Call):
         """Raises Unsupported if the device has no room. Drivers allocate lazily, and would fail only in a launch."""
         per_buffer = self.device.handle.max_mem_alloc_size
         in_all = self.device.handle.global_mem_size
-        self.allocated_bytes += size
-        if size > per_buffer or self.allocated_bytes > in_all:
+        self.held += size
+        if size > per_buffer or self.held > in_all:
             room = f"{per_buffer / GIB:.3g} GiB a buffer, {in_all / GIB:.3g} in all"
             raise Unsupported(f"the device cannot hold {name} ({size / GIB:.3g} GiB): it allows {room}")
 
