@@ -2,20 +2,24 @@
 
 import codecs
 import os
-from collections.abc import Callable, Collection
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from nnbench.drivers.base import Problem
-from nnbench.impls._sources.description import COMMENT, Description, read_descriptions
+from nnbench.errors import Unavailable
+from nnbench.impls._sources.description import COMMENT, Description, DescriptionError, read_descriptions
 from nnbench.impls._sources.macros import header
 from nnbench.outcome import Kind, Stage, Stop
 from nnbench.plugin import Call
 from nnbench.tensors.tensor import Tensors
 
 SCALARS = Path(__file__).with_name("scalars.h")
+ERROR_LINE = re.compile(r"\berror( #\S+)?:|undefined reference|multiple definition", re.IGNORECASE)
 
 
 class SourceFile(NamedTuple):
@@ -26,11 +30,34 @@ class SourceFile(NamedTuple):
 Prepare = Callable[[SourceFile, Description, Problem, Tensors, Any], Call]  # the last argument is the open device
 
 
+class BuildError(Exception):
+    """The message is the compiler's log."""
+
+
+def words_of(variables: Mapping[str, str], name: str) -> list[str]:
+    try:
+        return shlex.split(variables.get(name, ""))
+    except ValueError as error:
+        raise Unavailable(f"{name}: {error}") from None
+
+
 def read_text(path: Path) -> str:
     """Editors on Windows begin a file with a byte-order mark, which compilers refuse, and some write UTF-16."""
     with path.open("rb") as file:
         is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def prepare_or_explain(prepare: Prepare, source: SourceFile, description: Description, *arguments: Any) -> Call:
+    """A mistake in the file is told without a traceback. Of a compiler's log, the first error makes the one line."""
+    try:
+        return prepare(source, description, *arguments)
+    except DescriptionError as error:
+        raise Stop(Kind.EXCEPTION, Stage.PREPARE, f"{source.path.name}: {error}") from None
+    except BuildError as error:
+        log = str(error).strip() or "the compiler failed without a message"
+        errors = [line for line in log.splitlines() if ERROR_LINE.search(line)] or log.splitlines()
+        raise Stop(Kind.EXCEPTION, Stage.PREPARE, f"build error: {errors[0].strip()}", log) from None
 
 
 def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **hooks: object) -> SimpleNamespace:
@@ -39,7 +66,7 @@ def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **ho
     descriptions = read_descriptions(path.name, source.text, device_keys)
     functions = {}
     for primitive, description in descriptions.items():
-        function: Any = partial(prepare, source, description)
+        function: Any = partial(prepare_or_explain, prepare, source, description)
         function.allow = description.allow
         functions[primitive] = function
     supports = {primitive: description.supports for primitive, description in descriptions.items()}
@@ -72,10 +99,3 @@ def translation_unit(source: SourceFile, problem: Problem) -> str:
         f"{source.text[found.start() :]}\n\n",
     ]
     return "".join(parts)
-
-
-def build_failure(log: str, file_name: str) -> Stop:
-    """Its one line is the first error, and its detail the compiler's whole log."""
-    lines = log.strip().splitlines() or ["the compiler failed without a message"]
-    errors = [line for line in lines if "error" in line.replace(file_name, "") or "undefined reference" in line]
-    return Stop(Kind.EXCEPTION, Stage.PREPARE, f"build error: {(errors or lines)[0].strip()}", log.rstrip())

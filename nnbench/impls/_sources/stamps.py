@@ -18,6 +18,11 @@ def is_system_file(path: Path) -> bool:
     return real.startswith(SYSTEM_FOLDERS) and not real.startswith(LOCAL_FOLDERS)
 
 
+def words_and_values(words: Iterable[str]) -> list[str]:
+    """Whatever may be a path in a command: each word, and the FILE of --specs=FILE or -Wl,@FILE."""
+    return list(dict.fromkeys(piece for word in words for piece in (word, *re.split("[=,@]", word)) if piece))
+
+
 def change_stamps(paths: Iterable[Path]) -> list[tuple[int, ...]]:
     """They differ after any write. No program can set a file's ctime, as `cp -p` and tar set its mtime."""
     states = (path.stat() for path in paths if path.exists())

@@ -11,9 +11,9 @@ from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable
 from nnbench.host import processor_name
 from nnbench.impls._sources.c.call import ProgramCall
-from nnbench.impls._sources.c.toolchain import CXX, BuildError, C, Toolchain
+from nnbench.impls._sources.c.toolchain import CXX, C, Toolchain
 from nnbench.impls._sources.description import Description, launches_of, scratch_bytes
-from nnbench.impls._sources.loader import SourceFile, build_failure, line_directive, load_source, translation_unit
+from nnbench.impls._sources.loader import SourceFile, line_directive, load_source, translation_unit
 from nnbench.impls._sources.stamps import without_folders
 from nnbench.outcome import Stop
 from nnbench.plugin import Device, Engine
@@ -92,10 +92,7 @@ def prepare(
         call.restart()
         return call
     call = ProgramCall(tensors, scratch_bytes(description, problem), description.allow)
-    try:
-        program = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
-    except BuildError as error:
-        raise build_failure(str(error), source.path.name) from None
+    program = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
     call.start(program, device.launcher, keeps_file=device.toolchain.sanitizes)
     device.calls[problem, id(tensors)] = call
     return call

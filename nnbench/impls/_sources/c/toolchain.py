@@ -15,7 +15,14 @@ from typing import NamedTuple
 from nnbench.digests import file_digest, text_digest
 from nnbench.errors import Unavailable
 from nnbench.impls._sources.cache import cached
-from nnbench.impls._sources.stamps import change_stamps, identity_stamp, is_system_file, without_folders
+from nnbench.impls._sources.loader import BuildError, words_of
+from nnbench.impls._sources.stamps import (
+    change_stamps,
+    identity_stamp,
+    is_system_file,
+    without_folders,
+    words_and_values,
+)
 
 MAIN = Path(__file__).with_name("main.c")
 EMPTY_KERNEL = '#ifdef __cplusplus\nextern "C"\n#endif\nvoid nnbench_run(void *const *buffers) {}\n'
@@ -34,21 +41,8 @@ C = Language(".c", "CC", "cc", "CFLAGS")
 CXX = Language(".cpp", "CXX", "c++", "CXXFLAGS")
 
 
-class BuildError(Exception):
-    """The message is the compiler's log."""
-
-
-def words_of(variables: Mapping[str, str], name: str) -> list[str]:
-    try:
-        return shlex.split(variables.get(name, ""))
-    except ValueError as error:
-        raise Unavailable(f"{name}: {error}") from None
-
-
 def files_among(words: list[str]) -> list[Path]:
-    """Those that the words name, alone or as in --specs=FILE and -Wl,@FILE."""
-    pieces = dict.fromkeys(piece for word in words for piece in (word, *re.split("[=,@]", word)))
-    return [Path(piece) for piece in pieces if os.path.isfile(piece)]  # noqa: PTH113 (it never raises)
+    return [Path(value) for value in words_and_values(words) if os.path.isfile(value)]  # noqa: PTH113 (it never raises)
 
 
 def is_thin_archive(path: Path) -> bool:
