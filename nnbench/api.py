@@ -19,9 +19,10 @@ from typing import Any
 import click
 
 from nnbench.cli import long_forms
-from nnbench.cli.options import flags_of, parse_impl
+from nnbench.cli.options import flags_of, knowing, parse_impl
 from nnbench.cli.plan import make_plan
 from nnbench.cli.run import DISPLAY_OPTIONS, command
+from nnbench.drivers.external import files_in_use
 from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.plugins.pickling import pickled
@@ -115,7 +116,7 @@ def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation
     if isinstance(arguments, Case):
         plan.read_script = partial(OneJob, arguments.job)
     sources = impl if isinstance(impl, Sequence) and not isinstance(impl, str) else [impl]
-    if added := tuple(map(as_impl, sources)):
+    if added := tuple(knowing(files_in_use(), as_impl(source)) for source in sources):
         named = plan.settings.impls if options["impl"] else ()
         plan.settings = replace(plan.settings, impls=with_distinct_names([*named, *added]))
     return plan

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from nnbench.drivers import origin_of
 from nnbench.drivers.base import Problem
+from nnbench.drivers.external import Origin
 from nnbench.outcome import Kind
 from nnbench.paths import SHIPPED
 from nnbench.plugin import Engine
@@ -36,6 +38,7 @@ class Job:
     reference_bytes: int = 0
     replay: Replay | None = None
     before_start: bool = False  # it is settled only because of --start
+    origin: Origin | None = None  # of a primitive from outside
 
     @classmethod
     def of(cls, problem: Problem) -> "Job":
@@ -43,7 +46,17 @@ class Job:
         problem.validate()
         words, sizes = tuple(problem.words()), (spec.stored_bytes for spec in problem.tensors.values())
         # It keeps a copy without the cached tensors, since there may be a million jobs.
-        return cls(problem.driver, words, words, problem.replace(), None, None, sum(sizes), problem.reference_bytes)
+        return cls(
+            problem.driver,
+            words,
+            words,
+            problem.replace(),
+            None,
+            None,
+            sum(sizes),
+            problem.reference_bytes,
+            origin=origin_of(problem.driver),
+        )
 
     def skipped_by_start(self) -> "Job":
         return replace(self, settled=("SKIPPED", "before --start"), before_start=True)
@@ -64,8 +77,9 @@ class Job:
         return self.record(index, impl, settings, status=status, reason=reason, kind=kind.value, settled=True)
 
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
+        origin_words = self.origin.words if self.origin else ()
         impl_words = settings.impl_words(impl) if impl else []
-        return shlex.join([*self.settings_for(settings).words(), *impl_words, *self.repro])
+        return shlex.join([*self.settings_for(settings).words(), *origin_words, *impl_words, *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
         return Record(

@@ -34,11 +34,24 @@ def installed_plug_ins() -> dict[str, Any]:
     return {entry.name: entry for entry in entry_points(group="nnbench.impls")}
 
 
+class PrimitiveFile(NamedTuple):
+    """A file of --primitive, as it was when the run started."""
+
+    source: str  # its path as typed
+    path: str
+    text: bytes
+
+    @property
+    def word(self) -> str:
+        return f"--primitive={self.source}"
+
+
 class Impl(NamedTuple):
     name: str  # as typed, and as the records have it
     source: str  # a name that nnbench knows, or a path as typed
     asked_for: bool = True  # if not, it may be missing on this machine
     path: str = ""  # where the worker finds its file
+    primitives: tuple[PrimitiveFile, ...] = ()  # which that file may name
     # For a file that is compiled. A worker may be kept from an earlier run, which had other values.
     build_variables: tuple[tuple[str, str], ...] = ()
     working_folder: str = ""
@@ -81,10 +94,11 @@ class Settings:
     fix_times_per_prb: int = 0
     cold_cache: str = "none"
     gpu_lock: str = ""  # the file through which several workers share a GPU in mode P
+    primitive_paths: tuple[str, ...] = ()
 
     @property
     def plug_in_files(self) -> list[Path]:
-        return [Path(impl.path) for impl in self.impls if impl.path]
+        return [Path(path) for path in (*(impl.path for impl in self.impls), *self.primitive_paths) if path]
 
     def words(self) -> list[str]:
         """The options that a repro line needs, apart from --impl."""

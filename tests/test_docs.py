@@ -15,7 +15,7 @@ from nnbench.cli import SUBCOMMANDS, command_named
 from nnbench.cli.options import flags_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```([\w .]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # Commands with these take long, or need a device or a file of the reader's, so their problems are only listed.
 COSTLY = ("--mode=P", "--batch", "--engine=gpu", "--impl", "--load", "--cluster")
 
@@ -62,7 +62,9 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     for language, text in BLOCK.findall(page.read_text()):
-        if language in RUNNERS:
+        if " " in language:  # a file's name follows the language
+            Path(language.split()[1]).write_text(text)
+        elif language in RUNNERS:
             RUNNERS[language](text)
     for link in re.findall(r"\]\(([^)#:]+)[^)]*\)", BLOCK.sub("", page.read_text())):
         assert (page.parent / link).exists(), link

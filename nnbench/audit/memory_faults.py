@@ -201,7 +201,7 @@ MEMORY_FAULTS = [
         "UNWRITTEN",
         "zeros are taken as already there",
         leaving_zeros,
-        lambda p: "lens" in p.inputs and "dst" in filled(p.tensors, "output"),
+        lambda p: p.inputs.keys() & p.size_inputs and "dst" in filled(p.tensors, "output"),
     ),
     MemoryFault("OOB-W", "one element is written after the output", writing(lambda k: k.target, lambda n: n)),
     MemoryFault("OOB-W", "one element is written before the output", writing(lambda k: k.target, lambda n: -1)),

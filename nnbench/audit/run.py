@@ -38,10 +38,11 @@ def cost(job: Job) -> int:
     return job.problem.input_bytes + job.problem.output_bytes + job.problem.flops // FLOPS_PER_BYTE
 
 
-def subjects_task(progress: Progress, drivers: list[str]) -> list[Subject]:
+def subjects_task(progress: Progress, examples: dict[str, Job]) -> list[Subject]:
+    """Takes a job of each driver, since a primitive from a file comes with its problems."""
     from nnbench.audit.plants import subjects
 
-    return [subject for driver in drivers for subject in subjects(driver)]
+    return [subject for driver in sorted(examples) for subject in subjects(driver)]
 
 
 def audit_task(progress: Progress, job: Job, settings: Settings, every_pair: bool, variants: bool) -> Audited:
@@ -75,7 +76,7 @@ class PendingAudit(PendingJob):
 
 def all_subjects(jobs: Sequence[Job]) -> list[Subject]:
     with Worker() as worker:
-        return worker.result(worker.submit(subjects_task, sorted({job.driver for job in jobs})), math.inf)
+        return worker.result(worker.submit(subjects_task, {job.driver: job for job in jobs}), math.inf)
 
 
 def audit_jobs(

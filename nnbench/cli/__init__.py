@@ -47,9 +47,10 @@ def long_forms(arguments: Iterable[str]) -> Iterator[str]:
 def invoke(arguments: list[str]) -> int:
     name = arguments.pop(0) if arguments and not arguments[0].startswith("-") else ""
     if name and name not in SUBCOMMANDS:
-        from nnbench.drivers import all_drivers
+        from nnbench.drivers import driver_names
+        from nnbench.drivers.options import flag_of
 
-        hint = suggestion(name, [*SUBCOMMANDS, "--help", *(f"--{driver}" for driver in all_drivers())])
+        hint = suggestion(name, [*SUBCOMMANDS, "--help", *map(flag_of, driver_names())])
         raise UsageError(f"{name}: expected a command, or name a driver first{hint}; see --help")
     command = command_named(name or "run")
     try:

@@ -22,7 +22,7 @@ from nnbench.script.expand import read_script
 from nnbench.script.fuzz import ELEMENTS, random_jobs
 from nnbench.settings import Settings
 
-HEEDED = ("seed", "fill", "mode", "jobs")  # of the options of a run
+HEEDED = ("primitive", "seed", "fill", "mode", "jobs")  # of the options of a run
 
 
 @click.command(
@@ -48,14 +48,14 @@ def command(
     **options: Any,
 ) -> int:
     mode = "C" if options["mode"] in ("C", "L") else "P"
-    settings = make_settings("", "", options["fill"], seed=options["seed"], mode=mode)
+    settings = make_settings("", "", options["fill"], options["primitive"], seed=options["seed"], mode=mode)
     if fuzz:
         jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
     else:
         script = read_script(tokens, flags_of(context.command))
         jobs = [job for job in script.jobs() if not job.settled]
         if pairs:
-            check_not_input("--pairs", pairs, script.files)
+            check_not_input("--pairs", pairs, [*script.files, *settings.plug_in_files])
     if not jobs:
         raise UsageError("there is no problem to audit; try nnbench audit --batch=ci")
     table, crashed = AuditTable(all_subjects(jobs), every_pair), False

@@ -7,7 +7,8 @@ import click
 
 from nnbench.cli import SUBCOMMANDS, command_named
 from nnbench.cli.options import flags_of
-from nnbench.drivers import all_drivers
+from nnbench.drivers import all_drivers, driver_names
+from nnbench.drivers.options import flag_of
 from nnbench.script.expand import SCRIPT_FLAGS
 from nnbench.script.search import file_names, shipped_folders
 from nnbench.settings import FILLS, built_in_names
@@ -59,7 +60,7 @@ def candidates(before: Sequence[str], word: str) -> Iterator[str]:
         switches = {flag for p in command.params if getattr(p, "is_flag", False) for flag in p.opts} | {"--reset"}
         flags = flags_of(command)
         if command.context_settings.get("ignore_unknown_options"):
-            yield from (f"--{name}" for name in all_drivers())
+            yield from map(flag_of, driver_names())
             flags += [*SCRIPT_FLAGS, *(option.flag for option in (all_drivers()[driver].options if driver else ()))]
         yield from (flag if flag in switches else f"{flag}=" for flag in flags)
     else:

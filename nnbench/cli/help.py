@@ -8,9 +8,9 @@ from keyword import iskeyword
 import click
 
 from nnbench.cli import SUBCOMMANDS
-from nnbench.drivers import all_drivers
+from nnbench.drivers import all_drivers, driver_names, find_driver
 from nnbench.drivers.base import Driver, Problem
-from nnbench.drivers.options import Option
+from nnbench.drivers.options import Option, flag_of
 from nnbench.script.search import file_names, shipped_folders
 
 EXAMPLES = ("--mode=P --batch=demo", "--lstm --dir=bi --dt=f16", "--lrn --mode=P --impl=./mine.py,torch mb32ic96ih55")
@@ -57,7 +57,7 @@ def write_examples(formatter: click.HelpFormatter, examples: tuple[str, ...]) ->
 
 
 def driver_help(driver: Driver, formatter: click.HelpFormatter) -> None:
-    formatter.write_usage(f"nnbench --{driver.name}", "[OPTIONS] [DESCRIPTOR]...")
+    formatter.write_usage(f"nnbench {flag_of(driver.name)}", "[OPTIONS] [DESCRIPTOR]...")
     with formatter.section(driver.summary.removesuffix(".")):
         formatter.write_text(f"A descriptor has {driver.descriptor_help}. Without one, default shapes run.")
     with formatter.section("Options (each takes a comma list; nnbench --help has the run options)"):
@@ -73,7 +73,8 @@ def main_help(context: click.Context, formatter: click.HelpFormatter) -> None:
     formatter.write_paragraph()
     formatter.write_text("Checks kernels against a float64 reference, and times them.")
     with formatter.section("Drivers (nnbench --DRIVER --help tells more)"):
-        formatter.write_dl([(f"--{name}", driver.summary) for name, driver in all_drivers().items()])
+        summaries = {name: driver.summary for name, driver in all_drivers().items()}
+        formatter.write_dl([(flag_of(name), summaries.get(name, "An installed primitive.")) for name in driver_names()])
     batches = ", ".join(sorted(file_names(shipped_folders(None))))
     with formatter.section("Among the problems, in batch files too"):
         formatter.write_dl([(flag, text.format(batches=batches)) for flag, text in GRAMMAR])
@@ -86,7 +87,7 @@ def main_help(context: click.Context, formatter: click.HelpFormatter) -> None:
 
 def help_text(context: click.Context, tokens: tuple[str, ...]) -> str:
     formatter = context.make_formatter()
-    named = [all_drivers()[token[2:].lower()] for token in tokens if token[2:].lower() in all_drivers()]
+    named = list(filter(None, (find_driver(token[2:].lower()) for token in tokens)))
     if named:
         driver_help(named[-1], formatter)
     else:

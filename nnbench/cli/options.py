@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from nnbench.errors import UsageError, suggestion
+from nnbench.drivers import use_primitive_files
+from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.paths import user_path
 from nnbench.plugin import Engine
 from nnbench.settings import (
@@ -19,6 +20,7 @@ from nnbench.settings import (
     OWN_KERNELS,
     PROGRAM_SUFFIXES,
     Impl,
+    PrimitiveFile,
     Settings,
     built_in_names,
     installed_plug_ins,
@@ -82,6 +84,21 @@ def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:
     return impls
 
 
+def use_primitives(text: str) -> tuple[PrimitiveFile, ...]:
+    """Reads the files of --primitive, and adds their drivers to the grammar."""
+    files = []
+    for source in dict.fromkeys(text.split(",")) if text else ():
+        path = user_path(source).absolute()
+        with complaining("read", source):
+            files.append(PrimitiveFile(source, str(path), path.read_bytes()))
+    use_primitive_files(tuple(files))
+    return tuple(files)
+
+
+def knowing(primitives: tuple[PrimitiveFile, ...], impl: Impl) -> Impl:
+    return impl._replace(primitives=primitives) if impl.path else impl
+
+
 def parse_engine(text: str) -> Engine:
     found = re.fullmatch("(?:(cpu|gpu)(?::([0-9]{1,6}))?)?", text.lower())
     if not found:
@@ -121,6 +138,7 @@ check_options = stacked(
         metavar="A,B",
         help=f"{', '.join(built_in_names())}, file, PATH or NAME=PATH. Default: {','.join(OWN_KERNELS)}.",
     ),
+    list_option("--primitive", metavar="PATH.py", help="Adds the driver that this file defines."),
     single_option(
         "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
     ),
@@ -159,7 +177,13 @@ def timing_options(budget_ms: float) -> Decorator:
 
 
 def make_settings(
-    impl: str, engine: str, fill: str, cold_cache: str = "none", launcher: str | None = None, **fields: Any
+    impl: str,
+    engine: str,
+    fill: str,
+    primitive: str = "",
+    cold_cache: str = "none",
+    launcher: str | None = None,
+    **fields: Any,
 ) -> Settings:
     """From the values of the options above."""
     device, fills = parse_engine(engine), parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
@@ -167,8 +191,15 @@ def make_settings(
         if "{}" not in launcher:
             raise UsageError(f"--launcher={launcher}: expected a command with {{}} for the program's path")
         device = replace(device, launcher=launcher)
+    primitives = use_primitives(primitive)
+    impls = tuple(knowing(primitives, each) for each in parse_impls(impl, device))
     return Settings(
-        parse_impls(impl, device), engine=device, fills=fills, cold_cache=parse_cold_cache(cold_cache), **fields
+        impls,
+        engine=device,
+        fills=fills,
+        cold_cache=parse_cold_cache(cold_cache),
+        primitive_paths=tuple(file.path for file in primitives),
+        **fields,
     )
 
 

@@ -16,6 +16,7 @@ from nnbench.cli.options import (
     list_option,
     single_option,
     timing_options,
+    use_primitives,
 )
 from nnbench.cli.plan import make_plan
 from nnbench.cli.report import check_baseline, make_template, report_options, tell_objections
@@ -60,6 +61,7 @@ def command(template: str | None, verbose: bool, wants_help: bool, **options: An
     if wants_help or not options["tokens"]:
         from nnbench.cli.help import help_text
 
+        use_primitives(options["primitive"])
         click.echo(help_text(click.get_current_context(), options["tokens"]), err=not wants_help)
         return 0 if wants_help else 2
     plan = make_plan(flags_of(command), **options)

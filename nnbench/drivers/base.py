@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from nnbench.drivers.descriptors import show_name
-from nnbench.drivers.options import Option, Values, declared_options
+from nnbench.drivers.options import Option, Values, declared_options, flag_of
 from nnbench.errors import Invalid
 from nnbench.tensors.layout import Dims, show_dims
 from nnbench.tensors.spec import Header, TensorSpec
@@ -24,6 +24,7 @@ class Problem(ABC):
 
     driver: ClassVar[str]
     spare_arrays: ClassVar[tuple[str, ...]] = ()  # a loaded file may hold these though the options leave them out
+    size_inputs: ClassVar[tuple[str, ...]] = ()  # these hold sizes, past which the outputs are 0, and not data
     name: str = ""
 
     @abstractmethod
@@ -91,7 +92,7 @@ class Problem(ABC):
     def option_words(self) -> list[str]:
         """The driver, and each option that is not at its default."""
         changed = [o.spell(v) for o in declared_options(type(self)) if (v := getattr(self, o.key)) != o.default]
-        return [f"--{self.driver}", *changed]
+        return [flag_of(self.driver), *changed]
 
     def words(self) -> list[str]:
         return [*self.option_words(), self.descriptor() + show_name(self.name)]
@@ -103,7 +104,7 @@ class Problem(ABC):
         return shlex.join(self.words())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Driver:
     """One grammar, chosen by --NAME. A descriptor runs the product of the options, the last varying fastest."""
 

@@ -28,6 +28,7 @@ MOST_TURNS = 16  # runs that move the spikes along one axis of a small problem
 SCALE_EXPONENTS = (7, -9, 40, -5, 4, 12, -16, 22, -40, -70, 62, 100)
 # Added to ordinary data, in units of the type's last whole number. They provoke cancellation.
 OFFSET_SHARES = (-(2**-2), 2**-10, 2**-4, -(2**-7), -(2**-13), 2**-16)
+LARGE_CONSTANT = 1177.7
 LARGE_PROBLEM_RUNS = 3
 
 
@@ -64,6 +65,14 @@ def constant(rng: Generator, spec: TensorSpec, value: float) -> Array:
     return np.full(spec.dims, convert(value, spec.type))
 
 
+def nearly_constant(rng: Generator, spec: TensorSpec) -> Array:
+    """A few elements differ from all others in their last bit, which only a careful variance or difference shows."""
+    values = constant(rng, spec, LARGE_CONSTANT)
+    neighbour = convert([LARGE_CONSTANT * (1 + 2 * TYPES[spec.type].unit)], spec.type)
+    sprinkle(rng, values, neighbour, 1 / max(1, *spec.dims))
+    return values
+
+
 def sprinkled(rng: Generator, spec: TensorSpec, specials: Callable[[str], list[float]], share: float = 0) -> Array:
     """By default there are so few special values that about half of the lines along any axis stay free of them."""
     values = ordinary(rng, spec)
@@ -96,8 +105,10 @@ def extreme_fills(is_small: bool) -> Iterator[Fill]:
 def special_fills(is_small: bool) -> Iterator[Fill]:
     yield partial(sprinkled, specials=lambda type: [0.0, -0.0, TYPES[type].tiny, -TYPES[type].tiny / 4], share=0.25)
     yield partial(sprinkled, specials=lambda type: [-np.inf])
-    yield partial(sprinkled, specials=lambda type: [np.nan, np.inf, -np.nan])
+    yield partial(sprinkled, specials=lambda type: [np.nan, -np.nan])
+    yield nearly_constant
     if is_small:
+        yield partial(sprinkled, specials=lambda type: [np.inf])
         yield partial(sprinkled, specials=lambda type: [-np.inf], share=0.5)  # as under a mask
         yield partial(sprinkled, specials=lambda type: [TYPES[type].greatest / 4, TYPES[type].least / 4])
         yield partial(constant, value=0)

@@ -75,6 +75,18 @@ def reading_plainly(problem: Problem, inputs: Arrays) -> Arrays:
     return reference(problem, {name: as_if_plain(values, problem.inputs[name]) for name, values in inputs.items()})
 
 
+def truncating_unless_marked(problem: Problem, inputs: Arrays) -> Arrays:
+    """Truncation costs half an ulp, as a mark does. So it is not planted in a formula that has marks."""
+    marks = []
+
+    def note_mark(x: Array, type: str, name: str, times: float) -> Array:
+        marks.append(name)
+        return x
+
+    results = reference(problem, inputs, EXACT.replacing(may_round=note_mark))
+    return results if marks else truncating(problem, inputs)
+
+
 def has_types(*types: str) -> Callable[[Problem], bool]:
     return lambda problem: all(spec.type in types for spec in problem.tensors.values())
 
@@ -102,7 +114,7 @@ FAULTS = (
         with_rules(**{name: short_results(getattr(EXACT, name)) for name in ("function", "power", "sqrt", "activate")}),
         has_types("f32"),
     ),
-    Fault("NARROW", "the result is truncated, not rounded", truncating, has_types("f16", "bf16")),
+    Fault("NARROW", "the result is truncated, not rounded", truncating_unless_marked, has_types("f16", "bf16")),
     Fault(
         "NAN",
         "NaN is read as 0",

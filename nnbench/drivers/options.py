@@ -15,6 +15,11 @@ from nnbench.tensors.types import TYPES
 Values = Mapping[str, Any]  # the options that were set, by field name
 
 
+def flag_of(name: str) -> str:
+    """Spell an option or a driver for the command line. A name that is a keyword of Python ends in an underscore."""
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
 @dataclass(frozen=True)
 class Kind:
     """How one kind of value is read and written. `parse` raises a ValueError that says what would be right."""
@@ -35,7 +40,7 @@ class Option:
 
     @cached_property
     def flag(self) -> str:
-        return "--" + self.key.rstrip("_").replace("_", "-")
+        return flag_of(self.key)
 
     def spell(self, value: Any) -> str:
         return f"{self.flag}={self.kind.show(value)}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numpy.random import Generator
 
 from nnbench.drivers import default_data, default_faults, default_fuzz
-from nnbench.drivers.base import Problem
+from nnbench.drivers.base import Driver, Problem
 from nnbench.drivers.expected import Expected, worst_case
 from nnbench.drivers.faults import Fault, Probe, Variant
 from nnbench.drivers.fills import Seeds
@@ -42,6 +42,8 @@ class Primitive:
 
     problem: type[Problem]
     formula: Formula
+    # How text becomes problems, for a primitive from outside whose problem is no `ShapedProblem`.
+    grammar: Driver | None = None
     # Takes a problem, its inputs, the accuracy, and whether the inputs are a user's own. By default, the formula runs
     # on whole tensors in the worst-case arithmetic.
     bound: Callable[[Any, Arrays, Accuracy, bool], dict[str, Expected]] | None = None

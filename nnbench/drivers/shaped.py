@@ -2,12 +2,14 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, get_args
 
-from nnbench.drivers.base import Driver, Headers, Problem, loaded_dims, loaded_type
+from nnbench.drivers.base import Driver, Headers, Problem, loaded_dims, loaded_type, require
 from nnbench.drivers.descriptors import parse_shapes
-from nnbench.drivers.options import Values, declared_options
-from nnbench.tensors.layout import Dims, show_dims
+from nnbench.drivers.options import Values, declared_options, flag_of
+from nnbench.tensors.layout import Dims, make_layout, show_dims
+from nnbench.tensors.spec import Role, TensorSpec
+from nnbench.tensors.types import TYPES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,14 @@ class ShapedProblem(Problem):
         return 8 * super().reference_bytes
 
 
+def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx") -> TensorSpec:
+    """Describe a tensor. The default layout is dense, with the last axis innermost."""
+    require(type in TYPES, f"{type!r} is no data type; expected one of {', '.join(TYPES)}")
+    require(role in get_args(Role), f"{role!r} is no role; expected one of {', '.join(get_args(Role))}")
+    require(dims, "a tensor has at least one axis")
+    return TensorSpec(type, make_layout(tuple(dims), tag), role)
+
+
 def shaped_driver(problem_type: type[ShapedProblem]) -> Driver:
     options = declared_options(problem_type)
 
@@ -53,7 +63,7 @@ def shaped_driver(problem_type: type[ShapedProblem]) -> Driver:
         name=problem_type.driver,
         summary=inspect.cleandoc(problem_type.__doc__ or "").partition("\n")[0],
         descriptor_help="AxBxC, a shape in logical order, then _nNAME if wanted",
-        examples=(f"--{problem_type.driver} {problem_type.default_shapes[-1]}",),
+        examples=(f"{flag_of(problem_type.driver)} {problem_type.default_shapes[-1]}",),
         options=options,
         parse=parse,
         infer=infer,

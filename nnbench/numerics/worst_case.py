@@ -132,7 +132,7 @@ class WorstCase(Arithmetic[Bounded]):
         return x._replace(value=np.abs(x.value), nonnegative=True)
 
     def sqrt(self, x: Bounded) -> Bounded:
-        return raised(x, 0.5, np.sqrt(x.value), self.accuracy.root_error)._replace(nonnegative=True)
+        return raised(x, 0.5, np.sqrt(x.value), self.accuracy.root_error)
 
     def power(self, base: Bounded, exponent: float) -> Bounded:
         return raised(base, exponent, functions.power(base.value, exponent), self.pow_error(base, exponent))
@@ -154,7 +154,9 @@ class WorstCase(Arithmetic[Bounded]):
         result = through(ufunc, x, ufunc(x.value), x.optional_error())
         if ufunc in (np.exp, np.exp2):
             relative = own_error + self.accuracy.exponent_error * np.fmin(np.abs(x.value), LARGEST_LOGARITHM)
-            return result._replace(relative=relative, nonnegative=True)
+            # An ulp of a subnormal result is that of the least normal number.
+            absolute = plus(result.absolute, np.asarray(own_error * F32.tiny))
+            return Bounded(result.value, relative, absolute, nonnegative=True)
         if ufunc in (np.log, np.log2, np.log10):
             # Near 1, the logarithm of a GPU has an absolute error.
             result = result._replace(absolute=plus(result.absolute, np.asarray(own_error)))
@@ -246,7 +248,8 @@ class WorstCase(Arithmetic[Bounded]):
         error = x.error().sum(1) + sums.accumulation_error(partial_sums, self.accuracy)
         if divisor:
             error += partial_sums.nonzero * F32.tiny * divisor
-        return Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative)
+        # A sum that overflows may be NaN and not just infinite, as under Welford's or Kahan's method.
+        return Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative and bool(np.isfinite(error).all()))
 
     def cumsum(self, x: Bounded, axis: int) -> Bounded:
         terms = np.cumsum(np.ones_like(x.value), axis)

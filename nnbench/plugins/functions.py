@@ -6,10 +6,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from nnbench.drivers import primitive_names
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable
 from nnbench.plugin import Call, Device, Engine, KernelFunction
-from nnbench.plugins.supports import primitives, read_supports
+from nnbench.plugins.supports import read_supports
 
 if TYPE_CHECKING:
     from nnbench.tensors.tensor import Tensors
@@ -58,7 +59,7 @@ class Devices:
 
 def with_kernel_functions(module: Any) -> Any:
     """Return the module itself if it has no decorated function."""
-    functions = {name: getattr(module, name) for name in primitives() if callable(getattr(module, name, None))}
+    functions = {name: getattr(module, name) for name in primitive_names() if callable(getattr(module, name, None))}
     kernels = {name: function for name, function in functions.items() if isinstance(function, KernelFunction)}
     if not kernels:
         return module
@@ -76,7 +77,7 @@ def fitting_primitives(kernel: KernelFunction) -> list[str]:
     """Return those that a function may mean where its name does not tell, which are those that its `supports` fits."""
     fitting = []
     misfits = []
-    for primitive in primitives():
+    for primitive in primitive_names():
         try:
             read_supports(primitive, kernel.supports)
             fitting.append(primitive)

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from nnbench.drivers import all_drivers
+from nnbench.drivers import primitive_names, use_primitive_files
 from nnbench.plugin import KernelFunction
 from nnbench.plugins.functions import fitting_primitives, with_kernel_functions
 from nnbench.settings import Impl, installed_plug_ins
@@ -52,7 +52,7 @@ def load_pickled(path: Path) -> Any:
     if isinstance(source, ModuleType):
         return source
     name = getattr(source, "__name__", "")
-    primitives = [name] if name in all_drivers() else list(all_drivers())
+    primitives = [name] if name in primitive_names() else primitive_names()
     if name not in primitives and isinstance(source, KernelFunction):
         primitives = fitting_primitives(source)
     return SimpleNamespace(**dict.fromkeys(primitives, source))
@@ -74,6 +74,7 @@ def load_compiled(impl: Impl) -> Any:
 
 
 def load(impl: Impl) -> Any:
+    use_primitive_files(impl.primitives)
     if impl.working_folder:
         return load_compiled(impl)
     if impl.path:

@@ -7,7 +7,7 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from nnbench.drivers import all_drivers
+from nnbench.drivers import find_driver, primitive_names
 from nnbench.drivers.base import Problem
 from nnbench.drivers.options import NUMBER, Option, declared_options
 from nnbench.errors import Unavailable, Unsupported, suggestion
@@ -150,10 +150,6 @@ class Supports:
         return rng.choice(allowed_values(option, self.choices[key]) or [option.default])
 
 
-def primitives() -> list[str]:
-    return [name for name, driver in all_drivers().items() if not driver.primitive]
-
-
 def read_choices(stated: object, option: Option | None) -> tuple[str, ...]:
     listed = stated if isinstance(stated, list | tuple) else [stated]
     choices = tuple(spelling(choice) if isinstance(choice, bool | float) else str(choice) for choice in listed)
@@ -168,14 +164,16 @@ def read_choices(stated: object, option: Option | None) -> tuple[str, ...]:
 
 def read_supports(primitive: str, stated: object, allow_list: bool = False) -> Supports:
     """Checks one primitive's `supports`. Raises Unavailable, naming the key or the value that is wrong."""
-    if primitive not in primitives():
-        expected = ", ".join(primitives())
-        raise Unavailable(f"supports: expected {expected}, not {primitive}{suggestion(str(primitive), primitives())}")
+    known = primitive_names()
+    if primitive not in known:
+        expected = ", ".join(known)
+        raise Unavailable(f"supports: expected {expected}, not {primitive}{suggestion(str(primitive), known)}")
     if isinstance(stated, Supports):
         return stated
     if not isinstance(stated, Mapping):
         raise Unavailable(f"supports: {primitive} needs keys with values, not {stated!r}")
-    driver = all_drivers()[primitive]
+    driver = find_driver(primitive)
+    assert driver
     example = driver.parse({}, driver.default_shapes({})[0])
     shorthands = {option.key: option for option in driver.options if option.sets}
     options = options_of(type(example))
@@ -200,5 +198,5 @@ def supports_of(plug_in: object) -> dict[str, Supports]:
     stated = getattr(plug_in, "supports", None)
     by_primitive = stated if isinstance(stated, Mapping) else {}
     read = {primitive: read_supports(primitive, value) for primitive, value in by_primitive.items()}
-    offered = [primitive for primitive in primitives() if callable(getattr(plug_in, primitive, None))]
+    offered = [primitive for primitive in primitive_names() if callable(getattr(plug_in, primitive, None))]
     return {primitive: read.get(primitive, Supports({})) for primitive in offered}

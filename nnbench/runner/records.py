@@ -35,9 +35,10 @@ def loaded_digests(load: str) -> list[str]:
 
 
 def data_digest(job: Job, settings: Settings) -> str:
-    """The data and its bounds follow from the checker's source, the problem, and a seed or a file."""
+    """Data and bounds follow from the source of the checker and the primitive, the problem, and a seed or a file."""
     origin = loaded_digests(job.load) if job.load else (settings.seed, settings.fills)
-    return text_digest(own_digest(), job.words, origin)
+    added = [job.origin.digest] if job.origin else []
+    return text_digest(own_digest(), job.words, origin, *added)
 
 
 def identity_fields(identity: Identity) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnbench.drivers import all_drivers
+from nnbench.drivers import all_drivers, driver_names, find_driver
 from nnbench.drivers.base import Driver
-from nnbench.drivers.options import Option, parse_integer
+from nnbench.drivers.options import Option, flag_of, parse_integer
 from nnbench.errors import Unsupported, UsageError, suggestion
 from nnbench.job import Job, Replay
 from nnbench.record import MAX_PROBLEMS
@@ -34,8 +34,8 @@ SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeat
 
 
 @cache
-def options_by_flag(driver: str) -> dict[str, Option]:
-    own = {option.flag: option for option in all_drivers()[driver].options}
+def options_by_flag(driver: Driver) -> dict[str, Option]:
+    own = {option.flag: option for option in driver.options}
     return own | {option.flag: option for option in benchdnn.ATTRIBUTES if option.flag not in own}
 
 
@@ -77,10 +77,10 @@ class Script:
                 continue
             flag, equals, value = token.text.partition("=")
             flag = flag.lower()
-            if flag[2:] in all_drivers() and not equals:
-                self.switch(all_drivers()[flag[2:]], token)
-            elif flag == "--reset" and not equals:
+            if flag == "--reset" and not equals:
                 self.lists, self.match, self.expect = {}, None, None
+            elif not equals and (driver := find_driver(flag[2:])):
+                self.switch(driver, token)
             elif flag in SCRIPT_FLAGS and equals:
                 self.command(flag, value, token)
             elif flag not in benchdnn.IGNORED:
@@ -88,11 +88,14 @@ class Script:
 
     def current_driver(self, token: Token) -> Driver:
         if not self.driver:
-            raise token.error(f"name a driver first: {', '.join(f'--{name}' for name in all_drivers())}")
+            raise token.error(f"name a driver first: {', '.join(map(flag_of, driver_names()))}")
         return self.driver
 
     def switch(self, driver: Driver, token: Token) -> None:
         self.end_driver()
+        for option in driver.options:
+            if option.flag in (*self.run_flags, *SCRIPT_FLAGS):
+                raise token.error(f"its option {option.flag} is one of nnbench's own, and needs another name")
         self.driver, self.lists, self.wants_defaults = driver, {}, None if token.file else token
 
     def end_driver(self) -> None:
@@ -143,7 +146,7 @@ class Script:
             self.expect = text if verdict.lower() == "invalid" else None
 
     def set_option(self, flag: str, value: str | None, token: Token) -> None:
-        options = options_by_flag(self.driver.name) if self.driver else {}
+        options = options_by_flag(self.driver) if self.driver else {}
         if flag not in options:
             raise token.error(self.why_unknown(flag, options))
         option = options[flag]
@@ -166,8 +169,8 @@ class Script:
             return "expected --reset alone" if flag == "--reset" else f"expected {flag}=VALUE"
         if TOLERANCE.fullmatch(flag):
             return f"unknown option: {NO_TOLERANCE}"
-        drivers = [f"--{name}" for name in all_drivers()]
-        if owners := [driver for driver in drivers if flag in options_by_flag(driver[2:])]:
+        drivers = [flag_of(name) for name in driver_names()]
+        if owners := [flag_of(name) for name, driver in all_drivers().items() if flag in options_by_flag(driver)]:
             return f"this option goes after {' or '.join(owners)}"
         return f"unknown option{suggestion(flag, [*options, *drivers, *SCRIPT_FLAGS, *self.run_flags])}; see --help"
 
@@ -208,14 +211,15 @@ class Script:
         """Only a driver and its options are read from a dump, so that it can name no other file."""
         driver, *options = file.stored_words[:-1] or [""]
         flags = {option.partition("=")[0] for option in options}
-        if driver[2:] not in all_drivers() or not flags <= options_by_flag(driver[2:]).keys():
-            raise token.error("the array named problem is no problem's text")
+        known = find_driver(driver[2:])
+        if not known or not flags <= options_by_flag(known).keys():
+            raise token.error("the array named problem is no problem's text, or its driver needs --primitive")
         stored = Script(self.run_flags)
         stored.read(Token(word, Path(file.path), 1) for word in (driver, *options))
         return stored
 
     def ordered_lists(self, token: Token) -> list[list[Choice]]:
-        options = options_by_flag(self.current_driver(token).name).values()
+        options = options_by_flag(self.current_driver(token)).values()
         lists = [self.lists[option.key] for option in options if option.key in self.lists]
         if self.size + self.repeats * math.prod(map(len, lists)) > MAX_PROBLEMS:
             raise token.error(f"the run would expand to more than the limit of {MAX_PROBLEMS} problems")

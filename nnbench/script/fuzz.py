@@ -5,7 +5,8 @@ from itertools import count
 from random import Random
 from typing import TYPE_CHECKING
 
-from nnbench.drivers import all_drivers, primitive_of
+from nnbench.drivers import all_drivers, primitive_names, primitive_of
+from nnbench.drivers.options import flag_of
 from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.script.expand import parse_jobs
@@ -19,17 +20,17 @@ MOST_MISSES = 10_000  # invalid problems in a row
 
 
 def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
-    """For each driver that is named, or else for all, the options that hold in every problem."""
-    primitives = [name for name, driver in all_drivers().items() if not driver.primitive]
+    """For each driver that is named, or else for all but the installed ones, the options that hold in every problem."""
+    primitives = {flag_of(name): name for name in primitive_names()}
     pinned: dict[str, list[str]] = {}
     for token in tokens:
-        if token[2:].lower() in primitives:
-            options = pinned.setdefault(token[2:].lower(), [])
+        if token.lower() in primitives:
+            options = pinned.setdefault(primitives[token.lower()], [])
         elif pinned and token.startswith("--") and not token.startswith(("--batch", "--load", "--expect", "--replay")):
             options.append(token)
         else:
-            raise UsageError(f"{token}: fuzz takes drivers (--{', --'.join(primitives)}), each with options to hold")
-    return pinned or {name: [] for name in primitives}
+            raise UsageError(f"{token}: fuzz takes drivers ({', '.join(primitives)}), each with options to hold")
+    return pinned or {name: [] for name in primitives.values() if name in all_drivers()}
 
 
 def is_usable(job: Job, elements: int) -> bool:

@@ -66,7 +66,8 @@ class LoadedFile:
                         f"{name} has the shape {show_dims(header.dims) or 'of a scalar'}, not {show_dims(spec.dims)}"
                     )
                     raise Invalid(f"{shapes}; {self.expectation(problem)}")
-                self.validate_type(name, spec, rounding or spec.role == "output")
+                may_round = (rounding and name not in problem.size_inputs) or spec.role == "output"
+                self.validate_type(name, spec, may_round)
         problem.validate_values(partial(files.read_array, self.path))
 
     def validate_type(self, name: str, spec: TensorSpec, rounding: bool) -> None:
@@ -75,7 +76,7 @@ class LoadedFile:
             return
         wrong = f"{name} has the data type {held}, expected {spec.type}"
         if is_float(held):
-            require(rounding and name != "lens", wrong)
+            require(rounding, wrong)
         else:
             require(spec.type not in FLOATS and (held in TYPES or held.startswith(("int", "uint"))), wrong)
 

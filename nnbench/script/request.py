@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from nnbench.drivers import origin_of
 from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Values
 from nnbench.errors import Invalid, Unsupported, UsageError
@@ -52,7 +53,8 @@ class Request(NamedTuple):
                 job = self.job(chosen)
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
                 typed = self.typed(chosen)
-                job = Job(self.driver.primitive or self.driver.name, typed, typed, settled=self.verdict_on(refusal))
+                primitive = self.driver.primitive or self.driver.name
+                job = Job(primitive, typed, typed, settled=self.verdict_on(refusal), origin=origin_of(primitive))
             if self.replay:
                 job = replace(job, replay=self.replay)
             if self.expect is not None:

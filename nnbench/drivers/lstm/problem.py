@@ -44,6 +44,7 @@ class Lstm(Problem):
 
     driver: ClassVar[str] = "lstm"
     spare_arrays: ClassVar[tuple[str, ...]] = ("dst", "hn", "cn", "scratch")
+    size_inputs: ClassVar[tuple[str, ...]] = ("lens",)
     ln_eps: ClassVar[float] = LN_EPS
 
     dt: str = option("f32", choice(*FLOATS), "The type of every tensor but lens.")

@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import yaml
 
+from nnbench.drivers import primitive_names
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable, suggestion
 from nnbench.impls._sources.macros import Numbers, constants
-from nnbench.plugins.supports import primitives
 from nnbench.tensors.layout import ceil_div
 
 COMMENT = re.compile(r"/\*\s*nnbench\b(.*?)\*/", re.DOTALL)
@@ -122,9 +122,9 @@ def read_descriptions(file_name: str, text: str, device_keys: Collection[str]) -
     except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
         raise Unavailable(f"the nnbench comment of {file_name}: {error}") from None
     for name, description in descriptions.items():
-        if name not in primitives():
-            expected = ", ".join(primitives())
-            raise Unavailable(f"{file_name}: expected {expected}, not {name}{suggestion(name, primitives())}")
+        if name not in primitive_names():
+            expected = ", ".join(primitive_names())
+            raise Unavailable(f"{file_name}: expected {expected}, not {name}{suggestion(name, primitive_names())}")
         for launch in description.launches or [description]:
             check_device_keys(f"{file_name}: {name}", launch, device_keys)
     return descriptions

@@ -11,7 +11,7 @@ import msgspec
 import pyopencl as cl
 import yaml
 
-from nnbench.drivers import all_drivers
+from nnbench.drivers import primitive_names
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable, Unsupported, suggestion
 from nnbench.impls.opencl.caches import repair_caches
@@ -126,7 +126,7 @@ def read_descriptions(path: Path, text: str) -> dict[str, Description]:
         ) from None
     except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
         raise Unavailable(f"the nnbench comment of {path.name}: {error}") from None
-    primitives = [name for name, driver in all_drivers().items() if not driver.primitive]
+    primitives = primitive_names()
     for name, description in descriptions.items():
         if name not in primitives:
             raise Unavailable(
