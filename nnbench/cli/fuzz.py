@@ -20,15 +20,48 @@ from nnbench.cli.options import (
 )
 from nnbench.cli.run import exit_code
 from nnbench.job import Job
+from nnbench.outcome import Kind
 from nnbench.paths import check_not_input, check_writable, user_path
+from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.verdict import Verdict
 from nnbench.runner.pending import PendingJob
-from nnbench.runner.schedule import MOST_OPEN
 from nnbench.runner.shrink import with_smallest
 from nnbench.runner.testing import Testing
 from nnbench.script.fuzz import ELEMENTS, random_jobs
+from nnbench.script.refusals import Answer, Guide
 from nnbench.script.replay import replay_lines, save_failure
+
+# A batch is drawn once all before it have ended, so the problems do not depend on which worker is quicker.
+SMALLEST_BATCH = 4
+LARGEST_BATCH = 512
+BATCH_GROWTH = 8  # a batch is this share of the problems so far: the early ones teach the most
+
+
+def tested(testing: Testing, jobs: Iterator[Job], guide: Guide, deadline: float) -> Iterator[tuple[Job, Record]]:
+    """The guide learns of each batch's refusals before the next is drawn."""
+
+    def pending(batch: dict[int, Job], first: int) -> Iterator[PendingJob]:
+        size = min(max(SMALLEST_BATCH, first // BATCH_GROWTH), LARGEST_BATCH)
+        for index, job in enumerate(islice(jobs, size), first):
+            if index and time.monotonic() > deadline:
+                return
+            batch[index] = job
+            yield testing.pending(index, job)
+
+    done = 0
+    while True:
+        batch: dict[int, Job] = {}
+        answers = []
+        for record in testing.run(pending(batch, done)):
+            job = batch[record.index]
+            assert job.problem
+            answers.append(Answer(record.impl, job.problem, record.kind == Kind.UNSUPPORTED))
+            yield job, record
+        if not batch:
+            return
+        guide.learn(answers)
+        done += len(batch)
 
 
 @click.command(context_settings=GRAMMAR_CONTEXT, help=SUBCOMMANDS["fuzz"] + " TOKENS are drivers, and options to hold.")
@@ -60,31 +93,23 @@ def command(
     check_writable(output)
     check_not_input("--output", output, settings.plug_in_files)
     next(random_jobs(tokens, settings.seed, elements))  # bad options are refused before anything starts
-    drawn: dict[int, Job] = {}
     saved: set[str] = set()
     verdict = Verdict()
-
-    def numbered(stream: Iterator[Job], deadline: float) -> Iterator[PendingJob]:
-        for index, job in enumerate(islice(stream, count)):
-            drawn[index] = job
-            drawn.pop(index - 2 * MOST_OPEN, None)
-            yield testing.pending(index, job)
-            if time.monotonic() > deadline:
-                return
 
     with Console("fuzz") as console, ExitStack() as stack:
         testing = Testing(settings, stack, jobs or 1)
         testing.open(warn)
         settings = testing.settings
         offers = [identity.supports for identity in testing.identities.values() if identity.supports is not None]
-        stream = random_jobs(tokens, settings.seed, elements, offers)
+        guide = Guide([impl.name for impl in settings.impls], settings.seed)
+        stream = islice(random_jobs(tokens, settings.seed, elements, offers, guide), count)
         console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
-        for record in testing.run(numbered(stream, deadline)):
+        for job, record in tested(testing, stream, guide, deadline):
             if record.failed:
                 smallest = record
                 if console.tally.statuses["FAILED"] < to_shrink:
-                    smallest = testing.smallest(drawn[record.index], record)
+                    smallest = testing.smallest(job, record)
                 if replay_lines(smallest, settings) not in saved:
                     saved.add(replay_lines(smallest, settings))
                     save_failure(output, smallest, settings)

@@ -10,6 +10,7 @@ from nnbench.drivers.options import flag_of
 from nnbench.errors import UsageError
 from nnbench.job import Job
 from nnbench.script.expand import parse_jobs
+from nnbench.script.refusals import Guide
 
 if TYPE_CHECKING:
     from nnbench.plugins.supports import Supports
@@ -40,7 +41,9 @@ def is_usable(job: Job, elements: int) -> bool:
     return max(spec.layout.size for spec in job.problem.replace().tensors.values()) <= max(16 * elements, 1 << 20)
 
 
-def random_jobs(tokens: Sequence[str], seed: int, elements: int, offers: Sequence[Offer] = ()) -> Iterator[Job]:
+def random_jobs(
+    tokens: Sequence[str], seed: int, elements: int, offers: Sequence[Offer] = (), guide: Guide | None = None
+) -> Iterator[Job]:
     """`elements` is about the most that a problem's largest tensor holds. With `offers`, one of them takes each job."""
     pinned = pinned_options(tokens)
     takers = {driver: [offer[driver] for offer in offers if driver in offer] for driver in pinned}
@@ -51,6 +54,8 @@ def random_jobs(tokens: Sequence[str], seed: int, elements: int, offers: Sequenc
         rng = Random(f"{seed} {number}")
         driver = rng.choice(drivers)
         problem = primitive_of(driver).draw(rng, max(1, round(elements ** rng.uniform(0.6, 1))))
+        if guide:
+            problem = guide.adapted(problem)
         supports = rng.choice(takers[driver]) if takers[driver] else None
         if supports:
             problem = supports.adapted(problem, rng)
@@ -62,4 +67,6 @@ def random_jobs(tokens: Sequence[str], seed: int, elements: int, offers: Sequenc
         if misses > MOST_MISSES:
             wanted = "problem that the implementation supports" if supports else "valid problem"
             raise UsageError(f"no {wanted} was found with {' '.join(tokens) or 'any driver'}")
-        yield from rng.sample(valid, min(1, len(valid)))
+        for job in rng.sample(valid, min(1, len(valid))):
+            if not guide or (job.problem and guide.keeps(job.problem)):
+                yield job
