@@ -31,7 +31,7 @@ def test_vector_units_in_groups(tmp_path):
 @pytest.mark.parametrize("fused", [0, 1])
 def test_solo_recurrence(tmp_path, fused):
     text = "--dt=bf16 --dir=bi --with=bias+h0+c0+peep+lens --tag=tnc,fyxb t6mb7sic40slc70"
-    check_route(tmp_path, "solo-mma", text, lstm=MMA, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0, "FUSED": fused})
+    check_route(tmp_path, "solo:mma", text, lstm=MMA, lstm_recurrence={"RESIDENT": 0, "STREAMED": 0, "FUSED": fused})
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_solo_recurrence(tmp_path, fused):
 )
 def test_resident_recurrence_on_tensor_cores(tmp_path, text, knobs):
     knobs = {**ONLY_RESIDENT, "WARPS": 4, "TILES": 1, **knobs}
-    check_route(tmp_path, "resident-mma-stepwise", text, lstm=MMA, lstm_recurrence=knobs)
+    check_route(tmp_path, "resident:mma:stepwise", text, lstm=MMA, lstm_recurrence=knobs)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_resident_recurrence_on_tensor_cores(tmp_path, text, knobs):
     ],
 )
 def test_resident_recurrence_in_standard_opencl(tmp_path, text, knobs):
-    check_route(tmp_path, "resident-fma-stepwise", text, lstm=FMA, lstm_recurrence=ONLY_RESIDENT | knobs)
+    check_route(tmp_path, "resident:fma:stepwise", text, lstm=FMA, lstm_recurrence=ONLY_RESIDENT | knobs)
 
 
 @pytest.mark.parametrize(
@@ -69,30 +69,31 @@ def test_resident_recurrence_in_standard_opencl(tmp_path, text, knobs):
         ("wgmma", WGMMA, "--dir=rev --out=dst+cn+scratch t2mb67sic70", {"FUSED": 0, "TEAMS": 2}),
         ("wgmma", WGMMA, "--dt=f16 --with=bias+c0+lens t2mb131sic20slc1160", {"FUSED": 1, "HELD_LINES": 18}),
         ("mma", MMA, "--dt=f16 --dir=bi t2mb67sic70", {"FUSED": 0, "COLUMNS": 128, "OWN_ROWS": 4}),
-        ("fma", FMA, f"--dt=f16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TILE_ROWS": 32}),
+        ("mma", MMA, "--with=bias+c0+lens --tag=fyxb t2mb37sic70", {"FUSED": 1, "TILE_ROWS": 32}),
+        ("fma", FMA, f"--dt=f16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TILE_ROWS": 32, "COLUMNS": 32}),
         ("fma", FMA, "--act=sigmoid+relu+relu t2mb67sic70", {"FUSED": 0, "TILE_ROWS": 64, "OWN_ROWS": 2}),
     ],
 )
 def test_streamed_recurrence(tmp_path, route, lstm, text, knobs):
     knobs = {**ONLY_STREAMED, "COLUMNS": 64, **knobs}
-    check_route(tmp_path, f"streamed-{route}-stepwise", text, lstm=lstm, lstm_recurrence=knobs)
+    check_route(tmp_path, f"streamed:{route}:stepwise", text, lstm=lstm, lstm_recurrence=knobs)
 
 
 @pytest.mark.parametrize(
     ("route", "lstm", "text", "knobs"),
     [
-        ("resident-fma", FMA, f"--dir=bi {EVERY_INPUT}+ln t3mb5sic20slc9dhc300dic20", ONLY_RESIDENT),
-        ("streamed-mma", MMA, "--with=bias+h0+c0+ln --out=dst+scratch t3mb19sic70", ONLY_STREAMED),
+        ("resident:fma", FMA, f"--dir=bi {EVERY_INPUT}+ln t3mb5sic20slc9dhc300dic20", ONLY_RESIDENT),
+        ("streamed:mma", MMA, "--with=bias+h0+c0+ln --out=dst+scratch t3mb19sic70", ONLY_STREAMED),
     ],
 )
 def test_layer_norm_in_a_launch_apart(tmp_path, route, lstm, text, knobs):
-    check_route(tmp_path, f"{route}-apart", text, lstm=lstm, lstm_recurrence=knobs)
+    check_route(tmp_path, f"{route}:apart", text, lstm=lstm, lstm_recurrence=knobs)
 
 
 def test_the_halves_of_a_step(tmp_path):
     text = "--gates=iofz --tag=fyxb t1mb5sic21dhc300"
     check_route(tmp_path, "update", f"--part=elt {text}", lstm=FMA)
-    check_route(tmp_path, "streamed-fma-stepwise", f"--part=gemm {text}", lstm=FMA, lstm_recurrence=ONLY_STREAMED)
+    check_route(tmp_path, "streamed:fma:stepwise", f"--part=gemm {text}", lstm=FMA, lstm_recurrence=ONLY_STREAMED)
 
 
 WAITING = """
@@ -122,6 +123,7 @@ def run(device):
         call.seconds(1)
     call.run()
     call.download()
+    assert call.timer.launches == call.launches
     print(planned, call.kernel)
     return tensors["dst"].read()
 
@@ -140,10 +142,10 @@ for _ in range(2):
     ("cells", "use", "kernels"),
     [
         # Two groups run together on two threads.
-        (32, "checked", ["resident-fma"] * 4),
+        (32, "checked", ["resident:fma"] * 4),
         # Eight do not. The second call no longer tries.
-        (8, "checked", ["resident-fma"] + ["resident-fma-stepwise"] * 3),
-        (8, "timed", ["resident-fma"] + ["resident-fma-stepwise"] * 3),
+        (8, "checked", ["resident:fma"] + ["resident:fma:stepwise"] * 3),
+        (8, "timed", ["resident:fma"] + ["resident:fma:stepwise"] * 3),
     ],
 )
 def test_groups_wait_for_each_other_only_if_they_run_together(monkeypatch, cells, use, kernels):

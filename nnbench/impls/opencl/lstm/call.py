@@ -40,7 +40,7 @@ class LstmCall(ClCall):
         _cannot_wait.add(self.device.context)
         self.may_wait = False
         self.launches = []
-        vars(self).pop("eventless", None)
+        vars(self).pop("timer", None)
         self.held = self.tensor_bytes
         self.plan(self)
 

@@ -63,17 +63,18 @@ class Plan(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For the records."""
-        if self.updates_apart:
-            return f"{self.kernel}-{self.product}-apart"
-        return f"{self.kernel}-{self.product}-stepwise" if self.is_stepwise else f"{self.kernel}-{self.product}"
+        """For the records, such as `resident:fma:stepwise`."""
+        words = [self.kernel, self.product]
+        if self.is_stepwise:
+            words.append("apart" if self.updates_apart else "stepwise")
+        return ":".join(words)
 
     def with_defines(self, **defines: int) -> "Plan":
         return self._replace(defines=self.defines | defines)
 
     def agrees_with(self, knobs: Values) -> bool:
         """A knob holds for the plans that have its define. A kernel's name set to 0 rules that kernel out."""
-        settings = {self.kernel.upper(): 1, **self.defines}
+        settings = {self.kernel.upper(): 1, "FMA": self.product == "fma", **self.defines}
         return all(knobs.get(KNOB_NAMES.get(name, name), value) == value for name, value in settings.items())
 
 

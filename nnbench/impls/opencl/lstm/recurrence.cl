@@ -13,7 +13,7 @@
 // `packed` holds all the matrices that the kernel multiplies by, of which the cache should keep `cached_share`.
 #define RECURRENCE_ARGUMENTS \
     LAYER_ARGUMENTS, OPERAND_ARGUMENTS, global const Four *from_input, global const float4 *gate_bias, \
-    global const ushort *packed, float cached_share, const Scales scales, volatile global int *gave_up, int first, \
+    global const ushort *packed, float cached_share, const Scales scales, global int *gave_up, int first, \
     int end
 #define RECURRENCE LAYER, OPERANDS, from_input, gate_bias, packed, cached_share, scales, gave_up, first, end
 
@@ -24,13 +24,14 @@
 #define CELL_OUTPUT_SCALE (!SPLIT ? 1.0f : PROJECTS ? scales.to_unprojected : scales.to_h)
 
 // OpenCL does not promise that groups run together. So a work-item polls for another group's result only this often,
-// a few tenths of a second. Then it sets `gave_up`, upon which all others stop waiting and the host runs the layer
-// STEPWISE.
+// a few tenths of a second. Then it sets `gave_up`, upon which the host runs the layer STEPWISE.
 #define PATIENCE (ON_CPU ? 1 << 28 : 1 << 19)
-#define POLLS_BETWEEN_CHECKS 1024  // of `gave_up`
 
-INLINE bool keep_waiting(int *patience, volatile global int *gave_up) {
-    if (*patience > 1 && (--*patience % POLLS_BETWEEN_CHECKS || !*gave_up)) return true;
+// A group that starts after another has given up does not wait at all.
+INLINE int first_patience(global int *gave_up) { return STEPWISE || *gave_up ? 0 : PATIENCE; }
+
+INLINE bool keep_waiting(int *patience, global int *gave_up) {
+    if (*patience > 1) return --*patience;
     *patience = 0;
     *gave_up = 1;
     return false;

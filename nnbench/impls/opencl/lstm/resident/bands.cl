@@ -24,7 +24,7 @@
 
 // Follows a request.
 INLINE void await(Operand *operand, global const ushort *matrix, Places places, int *patience,
-                  volatile global int *gave_up) {
+                  global int *gave_up) {
     if (STEPWISE) return;
     // A CPU runs a group's work-items one after another, so all must have published before one polls.
     if (ON_CPU) barrier(CLK_LOCAL_MEM_FENCE);
@@ -35,7 +35,7 @@ INLINE void await(Operand *operand, global const ushort *matrix, Places places, 
 }
 
 // `seen` is what a load from there gave.
-INLINE float await_scale(volatile global const float *at, float seen, int *patience, volatile global int *gave_up) {
+INLINE float await_scale(volatile global const float *at, float seen, int *patience, global int *gave_up) {
     while (!STEPWISE && isnan(seen) && keep_waiting(patience, gave_up)) seen = *at;
     return seen;
 }

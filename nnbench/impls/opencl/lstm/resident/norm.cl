@@ -12,7 +12,7 @@ typedef struct {
     local float4 *lanes;
     int attempt;
     int *patience;
-    volatile global int *gave_up;
+    global int *gave_up;
 } Norm;
 
 #if NORMS

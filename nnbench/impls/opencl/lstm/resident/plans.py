@@ -8,7 +8,7 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lstm.operands import CHUNK, Format, format_for
 from nnbench.impls.opencl.lstm.plan import WARP, Padded, Plan, deal_rows, has_few_places
-from nnbench.impls.opencl.lstm.target import Target
+from nnbench.impls.opencl.lstm.target import Product, Target
 from nnbench.tensors.layout import ceil_div, round_up
 
 VECTOR_BYTES = 16
@@ -22,6 +22,7 @@ BAND_REGISTERS = 4  # for the state of each further band
 STREAMING_REGISTERS = {"mma": 64, "fma": 32}  # for weights on their way from memory
 
 MOST_UNROLLED_BANDS = {"mma": 4, "fma": 2}
+FEW_ROWS = 4
 MOST_BANDS = 64
 MOST_UNROLLED_FMAS = 4096  # in a band; more take long to build, and overflow the instruction cache
 
@@ -127,11 +128,10 @@ def shares_for(format: Format) -> Iterator[tuple[int, int, int]]:
     return ((cells, band, warps) for cells, band, warps in product(*choices) if cells * band <= WARP * warps)
 
 
-def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
-    format = format_for(p.dt, target.product)
+def product_plans(p: Lstm, inputs: int, target: Target, kind: Product) -> Iterator[Plan]:
+    format = format_for(p.dt, kind)
     if not has_few_places(p, inputs, format):
         return
-    kind = "fma" if format.is_fma else "mma"
     cells = round_up(p.dhc, CHUNK)
     for (own_cells, band, warps), is_fused in product(shares_for(format), (False, True)):
         across = cells // own_cells
@@ -153,10 +153,18 @@ def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
         defines |= {"UNROLLED": bands <= MOST_UNROLLED_BANDS[kind], **fit.defines, "STEPWISE": True}
         streamed_bytes = fit.streamed_bytes * across * p.directions
         groups = across, down, p.directions
-        plan = Plan("resident", "fma" if format.is_fma else "mma", defines, groups, share.items, padded, streamed_bytes)
+        plan = Plan("resident", kind, defines, groups, share.items, padded, streamed_bytes)
         yield plan
         if target.may_wait and across * p.directions <= target.units:
             yield plan.with_defines(STEPWISE=False)
+
+
+def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
+    """An MMA takes eight rows, however few there are. So for very few, multiply-adds can beat the tensor cores."""
+    if target.product != "fma":
+        yield from product_plans(p, inputs, target, "mma")
+    if target.product == "fma" or (p.mb <= FEW_ROWS and not target.is_emulated):
+        yield from product_plans(p, inputs, target, "fma")
 
 
 def normalising(p: Lstm, plan: Plan, target: Target) -> Plan | None:

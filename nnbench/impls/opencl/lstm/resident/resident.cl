@@ -111,7 +111,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     uint output_stride = output_stride_of(p);
     uint x_stride = opaque(x.step_rows * x.width * VALUE_SIZE);
 
-    int patience = PATIENCE;
+    int patience = first_patience(gave_up);
     float4 own_bias = FUSED ? gate_bias[DIRECTION * p.pitch + OWN_CELL] : 0.0f;
     Portion portion = PROJECTS ? portion_of_projection(RECURRENCE) : (Portion){0};
     Norm norm;

@@ -10,7 +10,7 @@ from nnbench.impls.opencl.lstm.tiles.packing import as_kblocks
 from nnbench.tensors.arrays import Array
 
 COUNTER_BYTES = 128
-RUN = 4  # as in streamed.cl
+LONGEST_RUN = 4  # as in streamed.cl
 
 
 class Streamed(Recurrence):
@@ -27,7 +27,8 @@ class Streamed(Recurrence):
         return COUNTER_BYTES * self.padded.rows // self.plan.tile_rows
 
     def pack(self, bits: Array, cells: int, depth: int, is_projection: bool) -> Array:
-        return as_kblocks(bits, self.format, cells, depth, self.plan.defines["COLUMNS"], RUN)
+        run = min(LONGEST_RUN, self.plan.defines["OWN_CELLS"])
+        return as_kblocks(bits, self.format, cells, depth, self.plan.defines["COLUMNS"], run)
 
     def joined(self, packed: dict[str, Array]) -> Array:
         """The projection has tiles of its own."""

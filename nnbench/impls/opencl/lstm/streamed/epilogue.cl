@@ -1,33 +1,41 @@
 // One tile of the streamed recurrence: its product, and the epilogue that makes cells or outputs of the sums.
 // The epilogue publishes what the other groups wait for first, and only then writes the tensors.
 
-#define FOUR(cells, part) (float4)(cells[0].part, cells[1].part, cells[2].part, cells[3].part)
+// A run's values are held in a float4. A run of two fills its first half.
+#define OF_RUN(cells, part) (float4)(cells[0].part, cells[1].part, cells[2 % RUN].part, cells[3 % RUN].part)
+#define STORE_SOME(type, count, values, to) \
+    do { \
+        if ((count) == 4) ALIGNED(type, 4, to) = (values); \
+        else ALIGNED(type, 2, to) = (values).lo; \
+    } while (0)
 // Within FOR_RUNS.
 #define OWN_ROW (work.first_row + own_row(which))
 #define OWN_CELL (work.column * (COLUMNS / 4) + own_run(run))
-#define OWN_C ALIGNED(f32, 4, cell_state(p, cells, work.direction, min(OWN_ROW, p.rows - 1), OWN_CELL))
+#define OWN_C cell_state(p, cells, work.direction, min(OWN_ROW, p.rows - 1), OWN_CELL)
 
-// Stores four values of the next phase's operand.
-INLINE void publish(Work work, const OperandLayout h, int width, int which, int k, float4 values) {
+// Stores two or four values of the next phase's operand.
+INLINE void publish(Work work, const OperandLayout h, int width, int which, int k, float4 values, int count) {
     uint row = row_in(h, work.direction, 0, OWN_ROW);
 #if FMA
-    ALIGNED(f32, 4, work.out + place_in_kblocks(row, k, 0, TILE_ROWS, width)) = values;
+    STORE_SOME(f32, count, values, work.out + place_in_kblocks(row, k, 0, TILE_ROWS, width));
 #else
-    UNROLL for (int plane = 0; plane < PLANES; plane++)
-        ALIGNED(f16, 4, work.out + place_in_kblocks(row, k, plane, TILE_ROWS, width)) = PLANE_OF(4, plane, values);
+    UNROLL for (int plane = 0; plane < PLANES; plane++) {
+        ushort4 bits = PLANE_OF(4, plane, values);
+        STORE_SOME(f16, count, bits, work.out + place_in_kblocks(row, k, plane, TILE_ROWS, width));
+    }
 #endif
 }
 
-// As emit_output, with one store where the layout allows.
-INLINE void emit_four(LAYER_ARGUMENTS, Work work, int row, int length, int channel, float4 h) {
+// As emit_output for two or four channels, with one store where the layout allows.
+INLINE void emit_outputs(LAYER_ARGUMENTS, Work work, int row, int length, int channel, float4 h, int count) {
     if (row >= p.rows || channel >= p.outputs) return;
     global STORED(T) *to = output_at(p, dst, work.direction, work.step, row, length, channel);
-    if (p.dst.channel == 1 && channel + 4 <= p.outputs && (size_t)to % sizeof(Four) == 0) {
-        if (dst) STORE_ALIGNED(T, 4, work.step < length ? h : 0.0f, to);
+    if (p.dst.channel == 1 && channel + count <= p.outputs && (size_t)to % (count * SIZE(T)) == 0) {
+        if (dst) STORE_SOME(T, count, NARROW(T, 4, work.step < length ? h : 0.0f), to);
         if (work.step != length - 1 || !hn) return;
         dst = 0;
     }
-    NO_UNROLL for (int i = 0; i < 4; i++) {
+    NO_UNROLL for (int i = 0; i < count; i++) {
         emit_output(LAYER, work.direction, work.step, row, length, channel + i, h.x);
         h = h.yzwx;
     }
@@ -54,7 +62,11 @@ INLINE Sums input_sums(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work) {
 
 // On Hopper a padding row reads the last row's c, which spares the registers of a branch. It never uses the result.
 INLINE void load_c(RECURRENCE_ARGUMENTS, Work work, float4 c[OWN_ROWS][RUNS]) {
-    FOR_RUNS c[which][run] = HAS_STATE && (TMA || OWN_ROW < p.rows) ? OWN_C : 0.0f;
+    FOR_RUNS {
+        c[which][run] = 0.0f;
+        if (!HAS_STATE || (!TMA && OWN_ROW >= p.rows)) continue;
+        c[which][run] = RUN == 4 ? ALIGNED(f32, 4, OWN_C) : ALIGNED(f32, 2, OWN_C).xyxy;
+    }
 }
 
 INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, int *patience) {
@@ -74,23 +86,24 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
 
     Cell new[OWN_ROWS][RUNS][RUN];
     FOR_RUNS {
-        float old_c[RUN] = {c[which][run].x, c[which][run].y, c[which][run].z, c[which][run].w};
-        Cell *four = new[which][run];
+        float old_c[4] = {c[which][run].x, c[which][run].y, c[which][run].z, c[which][run].w};
+        Cell *run_cells = new[which][run];
         FOR_RUN {
-            four[i] = update_cell(p, peep, work.direction, OWN_CELL + i, GATES(sums, i), old_c[i]);
-            if (OWN_CELL + i >= p.cells) four[i].h = 0.0f;
+            run_cells[i] = update_cell(p, peep, work.direction, OWN_CELL + i, GATES(sums, i), old_c[i]);
+            if (OWN_CELL + i >= p.cells) run_cells[i].h = 0.0f;
         }
         if (!HAS_STATE) continue;
-        publish(work, h, PROJECTS ? p.pitch : h.width, which, OWN_CELL, FOUR(four, h) * CELL_OUTPUT_SCALE);
-        if (work.step < lengths[which]) OWN_C = FOUR(four, c);
+        float4 outputs = OF_RUN(run_cells, h) * CELL_OUTPUT_SCALE;
+        publish(work, h, PROJECTS ? p.pitch : h.width, which, OWN_CELL, outputs, RUN);
+        if (work.step < lengths[which]) STORE_SOME(f32, RUN, OF_RUN(run_cells, c), OWN_C);
     }
     signal_tile_done(pipeline, work);
 
     FOR_RUNS {
-        Cell *four = new[which][run];
-        if (HAS_STATE && !PROJECTS) emit_four(LAYER, work, OWN_ROW, lengths[which], OWN_CELL, FOUR(four, h));
+        Cell *run_cells = new[which][run];
+        if (HAS_STATE && !PROJECTS) emit_outputs(LAYER, work, OWN_ROW, lengths[which], OWN_CELL, OF_RUN(run_cells, h), RUN);
         if (!is_emitted(work.step, lengths[which])) continue;
-        FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, four[i]);
+        FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, run_cells[i]);
     }
 }
 
@@ -105,8 +118,9 @@ INLINE void project_outputs(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work,
         float4 outputs = (float4)(project(p, channel, sum.x), project(p, channel + 1, sum.y),
                                   project(p, channel + 2, sum.z), project(p, channel + 3, sum.w));
         SET_GATES(sums, i, outputs);
-        publish(work, h, h.width, which, channel, SPLIT ? outputs * scales.to_h : outputs);
+        publish(work, h, h.width, which, channel, SPLIT ? outputs * scales.to_h : outputs, 4);
     }
     signal_tile_done(pipeline, work);
-    FOR_RUNS FOR_RUN emit_four(LAYER, work, OWN_ROW, length_of(p, lens, OWN_ROW), 4 * (OWN_CELL + i), GATES(sums, i));
+    FOR_RUNS FOR_RUN
+        emit_outputs(LAYER, work, OWN_ROW, length_of(p, lens, OWN_ROW), 4 * (OWN_CELL + i), GATES(sums, i), 4);
 }

@@ -12,7 +12,7 @@ typedef struct {
 } Work;
 
 #if PTX
-INLINE void poll_counter(Work work, int *patience, volatile global int *gave_up) {
+INLINE void poll_counter(Work work, int *patience, global int *gave_up) {
     while ((int)(load_acquire(work.counter) - work.ready_count) < 0 && keep_waiting(patience, gave_up)) {}
     renew(patience);
 }
@@ -24,14 +24,14 @@ INLINE void poll_counter(Work work, int *patience, volatile global int *gave_up)
 enum { WATCHER = PRODUCERS, SIGNALLER };
 
 // A consumer needs no wait of its own, since its stages stay empty until the rows are ready.
-INLINE void await_rows(Work work, int *patience, volatile global int *gave_up) {}
+INLINE void await_rows(Work work, int *patience, global int *gave_up) {}
 
 INLINE void signal_tile_done(const Pipeline *pipeline, Work work) {
     named_barrier(CONSUMER_DONE + pipeline->turns % CONSUMERS, TILE_ITEMS + 32);
 }
 
 // What the producers' warpgroup does for a tile.
-INLINE void produce(Pipeline *pipeline, Work work, float cached_share, int *patience, volatile global int *gave_up) {
+INLINE void produce(Pipeline *pipeline, Work work, float cached_share, int *patience, global int *gave_up) {
     if (pipeline->warp % 4 == SIGNALLER) {
         signal_tile_done(pipeline, work);
         if (get_local_id(0) % 32 == 0) add_release(work.counter);
@@ -49,12 +49,12 @@ INLINE void produce(Pipeline *pipeline, Work work, float cached_share, int *pati
     }
 }
 #elif STEPWISE
-INLINE void await_rows(Work work, int *patience, volatile global int *gave_up) {}
+INLINE void await_rows(Work work, int *patience, global int *gave_up) {}
 
 INLINE void signal_tile_done(const Pipeline *pipeline, Work work) {}
 #else
 // The others wait for this work-item at the barrier with which a product begins.
-INLINE void await_rows(Work work, int *patience, volatile global int *gave_up) {
+INLINE void await_rows(Work work, int *patience, global int *gave_up) {
     if (!get_local_id(0)) poll_counter(work, patience, gave_up);
 }
 

@@ -9,7 +9,6 @@ from nnbench.impls.opencl.lstm.plan import Padded, Plan, deal_rows, extras
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.shapes import (
     WARPGROUP_ROWS,
-    Shape,
     fitting_shapes,
     tma_defines,
     tma_items,
@@ -17,27 +16,7 @@ from nnbench.impls.opencl.lstm.tiles.shapes import (
 )
 from nnbench.tensors.layout import round_up
 
-FMA_SHAPES = [
-    Shape(128, 128, 4, 4),
-    Shape(128, 64, 4, 4),
-    Shape(128, 64, 2, 4),
-    Shape(64, 64, 4, 4),
-    Shape(64, 64, 2, 4),
-    Shape(64, 64, 1, 4),
-    Shape(32, 64, 1, 4),
-    Shape(16, 64, 1, 4),
-    Shape(8, 64, 1, 4),
-]
-MMA_SHAPES = [
-    Shape(128, 128, 4, 4),
-    Shape(128, 64, 4, 4),
-    Shape(128, 64, 2, 4),
-    Shape(64, 128, 4, 4),
-    Shape(64, 128, 2, 4),
-    Shape(64, 64, 2, 4),
-    Shape(32, 64, 2, 4),
-    Shape(16, 64, 2, 4),
-]
+MOST_OWN_CELLS = 16  # in all rows, that the epilogue has registers for
 MOST_TMA_STAGES = 12
 HELD_KBLOCKS = 18  # that fit into the weight-stationary warpgroups' registers
 EXCHANGE_KBLOCKS = 256  # rows of local memory, for their sums
@@ -60,8 +39,10 @@ def tile_counts(p: Lstm, padded: Padded, tile_rows: int, columns: int) -> tuple[
 def cooperative_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
     """With pipeline.cl. Only tensor cores are so quick that a launch for each step would show."""
     format = format_for(p.dt, target.product)
-    shapes = fitting_shapes(FMA_SHAPES if format.is_fma else MMA_SHAPES, format, target)
+    shapes = fitting_shapes(format, target)
     for (shape, tile_defines), is_fused in product(shapes, (False, True)):
+        if shape.own_rows * shape.own_cells > MOST_OWN_CELLS:
+            continue
         padded = padded_for(p, x_width, shape.rows, shape.columns, format.kblock)
         tiles, proj_tiles = tile_counts(p, padded, shape.rows, shape.columns)
         depth = padded.width + (x_width if is_fused else 0)

@@ -6,7 +6,7 @@
 // Where the tiles are more than the groups, they are dealt out in order, or in LAPS: a group then stays with one column
 // of tiles, and so with its weights.
 
-#define RUN 4
+#define RUN (OWN_CELLS < 4 ? 2 : 4)
 #define PRODUCERS 2
 #include "../recurrence.cl"
 #include "../tiles/tiles.cl"
@@ -36,7 +36,7 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
     // A column's weights are its k-blocks of R, and then of W. The projection's follow those of all columns.
     global const ushort *proj = packed;
     proj += wide_product(p.directions * cell_columns, (h_kblocks + x_kblocks) * WEIGHTS_SIZE);
-    int patience = PATIENCE;
+    int patience = first_patience(gave_up);
 
     FOR_PHASES(first) {
         int step = phase / STEP_PHASES;

@@ -8,7 +8,6 @@ from nnbench.impls.opencl.lstm.operands import Format, format_for
 from nnbench.impls.opencl.lstm.plan import Padded, Plan
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.shapes import (
-    Shape,
     fitting_shapes,
     tiles_time,
     tma_defines,
@@ -18,25 +17,6 @@ from nnbench.impls.opencl.lstm.tiles.shapes import (
 )
 from nnbench.tensors.layout import ceil_div, round_up
 
-FMA_SHAPES = [
-    Shape(128, 128, 8, 2),
-    Shape(128, 64, 8, 2),
-    Shape(128, 64, 4, 2),
-    Shape(64, 64, 4, 2),
-    Shape(64, 32, 2, 2),
-    Shape(32, 32, 2, 2),
-    Shape(32, 32, 1, 2),
-    Shape(8, 32, 1, 2),
-]
-MMA_SHAPES = [
-    Shape(128, 128, 8, 4),
-    Shape(128, 128, 4, 4),
-    Shape(128, 64, 4, 4),
-    Shape(128, 64, 4, 2),
-    Shape(64, 64, 4, 2),
-    Shape(64, 32, 2, 2),
-    Shape(16, 32, 2, 2),
-]
 MOST_TMA_STAGES = 8
 
 
@@ -58,7 +38,7 @@ def wgmma_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[Plan]:
 
 def cooperative_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[Plan]:
     format = format_for(p.dt, target.product)
-    for shape, defines in fitting_shapes(FMA_SHAPES if format.is_fma else MMA_SHAPES, format, target):
+    for shape, defines in fitting_shapes(format, target):
         padded = recurrence._replace(rows=round_up(p.t * p.mb, shape.rows))
         groups = tile_count(p, padded, shape.rows, shape.columns)
         yield Plan("inputs", target.product, defines, (groups, 1, 1), shape.items, padded)

@@ -1,7 +1,7 @@
 """The shapes of the tiles that fit a target, and the time that a multiprocessor takes for them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnbench.impls.opencl.knobs import Values
@@ -54,10 +54,35 @@ def shape_of(plan: Plan) -> Shape:
 
 # ---- pipeline.cl
 
+FMA_SHAPES = [
+    Shape(128, 128, 8, 2),
+    Shape(128, 64, 8, 2),
+    Shape(128, 64, 4, 2),
+    Shape(64, 64, 4, 2),
+    Shape(64, 64, 2, 2),
+    Shape(64, 32, 2, 2),
+    Shape(32, 32, 2, 2),
+    Shape(32, 32, 1, 2),
+    Shape(16, 32, 1, 2),
+    Shape(8, 32, 1, 2),
+]
+MMA_SHAPES = [
+    Shape(128, 128, 8, 4),
+    Shape(128, 128, 4, 4),
+    Shape(128, 64, 4, 4),
+    Shape(128, 64, 4, 2),
+    Shape(64, 64, 4, 2),
+    Shape(64, 64, 2, 2),
+    Shape(64, 32, 2, 2),
+    Shape(32, 64, 2, 2),
+    Shape(32, 32, 2, 2),
+    Shape(16, 32, 2, 2),
+]
 
-def fitting_shapes(shapes: Iterable[Shape], format: Format, target: Target) -> Iterator[tuple[Shape, Values]]:
+
+def fitting_shapes(format: Format, target: Target) -> Iterator[tuple[Shape, Values]]:
     """Yields the shapes that fit, each with its defines."""
-    for shape in shapes:
+    for shape in FMA_SHAPES if format.is_fma else MMA_SHAPES:
         stages = 1 if format.is_fma else min(MOST_STAGES, target.local_bytes // shape.stage_bytes)
         fits_memory = stages * shape.stage_bytes <= target.local_bytes
         # A single warp's tile is the last resort, even if it spills.
