@@ -115,6 +115,16 @@ def test_a_build_error_shows_the_users_line():
     assert "int x = nothing;" in record.detail and "Traceback" not in record.detail
     (record,) = api.run(PROBLEM, write("mine.c", ROW_SUM.replace("void contract", "void contrast")))
     assert "'contract' undeclared" in record.reason or "undeclared identifier 'contract'" in record.reason
+    (record,) = api.run(PROBLEM, row_sum_with("int AXES0;"))
+    assert "build error: mine.c:5:30: error" in record.reason
+
+
+def test_unnamed_options_can_be_held_at_their_defaults():
+    kernel = write("mine.c", ROW_SUM.replace("  supports: {alg: sum, ", "  unnamed: default\n  supports: {"))
+    assert [record.status for record in api.run("--contract --alg=sum,max --axes=1 5x37", kernel)] == [
+        "PASSED",
+        "SKIPPED",
+    ]
 
 
 @pytest.mark.parametrize(

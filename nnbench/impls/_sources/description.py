@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import yaml
@@ -34,6 +34,7 @@ class Description(LaunchDescription):
     """Of one primitive. It is its own only launch, unless it lists `launches`."""
 
     supports: dict[str, Allowed | list[Allowed]] = {}
+    unnamed: Literal["any", "default"] = "any"  # the values of an option that `supports` does not name
     allow: str = ""
     scratch: dict[str, Size] = {}  # bytes
     launches: list[LaunchDescription] = []

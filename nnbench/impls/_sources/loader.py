@@ -16,9 +16,13 @@ from nnbench.impls._sources.description import COMMENT, Description, Description
 from nnbench.impls._sources.macros import header
 from nnbench.outcome import Kind, Stage, Stop
 from nnbench.plugin import Call
+from nnbench.plugins.supports import read_supports
 from nnbench.tensors.tensor import Tensors
 
 SCALARS = Path(__file__).with_name("scalars.h")
+MACROS_NAME = "<the problem's macros>"
+OUR_FILES = (f"{SCALARS.name}:", f"{MACROS_NAME}:")
+MACRO_USE = re.compile(r"(.*): note: in expansion of macro '(\w+)'")
 ERROR_LINE = re.compile(r"\berror( #\S+)?:|undefined reference|multiple definition", re.IGNORECASE)
 
 
@@ -48,16 +52,28 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
+def first_error(log: str) -> str:
+    """GCC places an error within a macro at the definition. If that is ours, the user's own line is named instead."""
+    lines = log.splitlines()
+    start = next((number for number, line in enumerate(lines) if ERROR_LINE.search(line)), 0)
+    if lines[start].startswith(OUR_FILES):
+        for line in lines[start:]:
+            use = MACRO_USE.match(line)
+            if use and not line.startswith(OUR_FILES):
+                error = lines[start].partition(": ")[2]
+                return f"{use[1]}: {error}, in {use[2]}, which is nnbench's macro below the comment"
+    return lines[start].strip()
+
+
 def prepare_or_explain(prepare: Prepare, source: SourceFile, description: Description, *arguments: Any) -> Call:
-    """A mistake in the file is told without a traceback. Of a compiler's log, the first error makes the one line."""
+    """A mistake in the file is told without a traceback."""
     try:
         return prepare(source, description, *arguments)
     except DescriptionError as error:
         raise Stop(Kind.EXCEPTION, Stage.PREPARE, f"{source.path.name}: {error}") from None
     except BuildError as error:
         log = str(error).strip() or "the compiler failed without a message"
-        errors = [line for line in log.splitlines() if ERROR_LINE.search(line)] or log.splitlines()
-        raise Stop(Kind.EXCEPTION, Stage.PREPARE, f"build error: {errors[0].strip()}", log) from None
+        raise Stop(Kind.EXCEPTION, Stage.PREPARE, f"build error: {first_error(log)}", log) from None
 
 
 def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **hooks: object) -> SimpleNamespace:
@@ -65,11 +81,12 @@ def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **ho
     source = SourceFile(path, read_text(path))
     descriptions = read_descriptions(path.name, source.text, device_keys)
     functions = {}
+    supports = {}
     for primitive, description in descriptions.items():
         function: Any = partial(prepare_or_explain, prepare, source, description)
         function.allow = description.allow
         functions[primitive] = function
-    supports = {primitive: description.supports for primitive, description in descriptions.items()}
+        supports[primitive] = read_supports(primitive, description.supports, description.unnamed == "default")
     return SimpleNamespace(supports=supports, **hooks, **functions)
 
 
@@ -93,7 +110,7 @@ def translation_unit(source: SourceFile, problem: Problem) -> str:
         SCALARS.read_text(),
         line_directive(1, name),
         f"{above}\n",
-        line_directive(1, "<the problem's macros>"),
+        line_directive(1, MACROS_NAME),
         header(problem),
         line_directive(above.count("\n") + 1, name),
         f"{source.text[found.start() :]}\n\n",

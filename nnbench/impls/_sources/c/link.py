@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from nnbench.child import describe_exit
+from nnbench.host import thread_count
 
 GREETING = b"\0nnbench\0"
 HEADER = struct.Struct("<ccH")  # a frame's tag, a line feed, and the count of bytes that follow
@@ -81,7 +82,8 @@ class Link:
 
     def __init__(self, command: list[str], may_hang: bool) -> None:
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
+        environment = {"OMP_NUM_THREADS": str(thread_count())} | os.environ
+        self.process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
         self.close = weakref.finalize(self, stop, self.process)
         assert self.process.stdin and self.process.stdout and self.process.stderr
         self.requests = self.process.stdin.fileno()
