@@ -5,9 +5,10 @@ from helpers import ROOT
 
 from nnbench.errors import Unsupported
 from nnbench.impls._sources import cuda
+from nnbench.impls._sources.compiling import BuildError
 from nnbench.impls._sources.cuda.launches import grid_and_block
 from nnbench.impls._sources.description import DEVICE_KEYS, Launch, launches_of, read_descriptions
-from nnbench.impls._sources.loader import BuildError, SourceFile
+from nnbench.impls._sources.loader import SourceFile
 from nnbench.script.expand import parse_jobs
 
 ROW_SUM = (ROOT / "examples/row_sum.cu").read_text()

@@ -8,9 +8,10 @@ import pyopencl as cl
 import pytest
 
 from nnbench import Engine, Unavailable, Unsupported
+from nnbench.impls._sources.compiling import BuildError
 from nnbench.impls.opencl import discovery, limits, open_device, opening
 from nnbench.impls.opencl.call import ClCall
-from nnbench.impls.opencl.device import BuildError, ClDevice
+from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.knobs import Knobs
 from nnbench.impls.opencl.launch import Launch
 

@@ -4,6 +4,7 @@ import pytest
 from helpers import ROOT, nnbench
 
 import nnbench as api
+from nnbench.plugins.loaders import load_opencl
 
 LRN, SUM = ROOT / "examples/lrn.cl", ROOT / "examples/sum.cl"
 
@@ -36,7 +37,6 @@ def test_the_examples_pass_what_they_support_and_decline_the_rest():
         ("(TENSORS)", "(TENSORS, int more)", "takes 3 arguments, but is given src, dst"),
         ("IH * IW,", "IH + IW,", "joined by * or /"),
         ("DST_PADDED1, MB]", "DST_PADED1, MB]", "did you mean DST_PADDED1?"),
-        ("rank: 4", "rnak: 4", "did you mean rank?"),
     ],
 )
 def test_a_mistake_fails_the_test_and_is_named(tmp_path, old, new, reason):
@@ -51,12 +51,22 @@ def test_a_mistake_fails_the_test_and_is_named(tmp_path, old, new, reason):
         ("  items:", "\titems:", "mine.cl:4"),
         ("  items:", "  item:", "unknown field `item`"),
         ("lrn:", "lnr:", "expected"),
+        ("rank: 4", "rnak: 4", "did you mean rank?"),
+        ("  items:", "  shared: 64\n  items:", "the key shared, which has no meaning in this language"),
         ("[IH * IW, DST_PADDED1, MB]", "!!python/name:os.getcwd", "could not determine a constructor"),
     ],
 )
 def test_a_bad_description_is_bad_usage(tmp_path, old, new, message):
     result = nnbench(f"--impl={edited(tmp_path, old, new)}", "--lrn", "ic4")
     assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_each_function_has_the_allowances_of_the_comment(tmp_path):
+    (tmp_path / "mine.cl").write_text(
+        "/* nnbench\nallow: finite\nlrn: {items: [1], allow: 'pow:1e-4'}\nconcat: {items: [1]}\n*/"
+    )
+    loaded = load_opencl(tmp_path / "mine.cl")
+    assert (loaded.lrn.allow, loaded.concat.allow) == ("finite+pow:1e-4", "finite")
 
 
 def test_every_primitive_has_a_header_and_includes_are_found(tmp_path):

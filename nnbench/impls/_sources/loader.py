@@ -1,17 +1,15 @@
 """Makes an implementation of a source file. A language gives only what builds and launches it."""
 
-import codecs
 import os
 import re
-import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from nnbench.drivers.base import Problem
-from nnbench.errors import Unavailable
+from nnbench.impls._sources.compiling import BuildError, line_directive, read_text
 from nnbench.impls._sources.description import COMMENT, Description, DescriptionError, read_descriptions
 from nnbench.impls._sources.macros import header
 from nnbench.outcome import Kind, Stage, Stop
@@ -32,24 +30,6 @@ class SourceFile(NamedTuple):
 
 
 Prepare = Callable[[SourceFile, Description, Problem, Tensors, Any], Call]  # the last argument is the open device
-
-
-class BuildError(Exception):
-    """The message is the compiler's log."""
-
-
-def words_of(variables: Mapping[str, str], name: str) -> list[str]:
-    try:
-        return shlex.split(variables.get(name, ""))
-    except ValueError as error:
-        raise Unavailable(f"{name}: {error}") from None
-
-
-def read_text(path: Path) -> str:
-    """Editors on Windows begin a file with a byte-order mark, which compilers refuse, and some write UTF-16."""
-    with path.open("rb") as file:
-        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def first_error(log: str) -> str:
@@ -88,11 +68,6 @@ def load_source(path: Path, device_keys: Collection[str], prepare: Prepare, **ho
         functions[primitive] = function
         supports[primitive] = read_supports(primitive, description.supports, description.unnamed == "default")
     return SimpleNamespace(supports=supports, **hooks, **functions)
-
-
-def line_directive(number: int, file_name: str) -> str:
-    escaped = file_name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'#line {number} "{escaped}"\n'
 
 
 def translation_unit(source: SourceFile, problem: Problem) -> str:

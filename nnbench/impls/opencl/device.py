@@ -1,6 +1,5 @@
 """An open OpenCL device, which builds programs."""
 
-import codecs
 import re
 import warnings
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Self
 import pyopencl as cl
 
 from nnbench.errors import Unsupported
+from nnbench.impls._sources.compiling import BuildError, read_text
 from nnbench.impls.opencl.caches import lack_of_room, repair_caches
 from nnbench.impls.opencl.knobs import Knobs, Values
 from nnbench.plugin import Device
@@ -21,17 +21,6 @@ FOLDER = Path(__file__).parent
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
 Defines = Mapping[str, object]
-
-
-class BuildError(Exception):
-    """A program that the compiler refuses. The message is the compiler's log."""
-
-
-def read_text(path: Path) -> str:
-    """Editors on Windows begin a file with a byte-order mark, which compilers refuse, and some write UTF-16."""
-    with path.open("rb") as file:
-        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.read_text(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def expand_includes(path: Path, within: tuple[Path, ...] = ()) -> str:

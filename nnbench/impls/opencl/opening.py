@@ -9,9 +9,10 @@ from contextlib import suppress
 import pyopencl as cl
 
 from nnbench.errors import Unavailable
+from nnbench.impls._sources.compiling import BuildError
 from nnbench.impls.opencl import discovery
 from nnbench.impls.opencl.caches import lack_of_room, repair_caches
-from nnbench.impls.opencl.device import FOLDER, BuildError, ClDevice, read_source
+from nnbench.impls.opencl.device import FOLDER, ClDevice, read_source
 from nnbench.impls.opencl.knobs import Knobs
 from nnbench.impls.opencl.levels import level_for, usable_units
 from nnbench.impls.opencl.native import device_uuid

@@ -12,8 +12,9 @@ from nnbench.errors import Unavailable
 from nnbench.host import processor_name
 from nnbench.impls._sources.c.call import ProgramCall
 from nnbench.impls._sources.c.toolchain import CXX, C, Toolchain
+from nnbench.impls._sources.compiling import line_directive
 from nnbench.impls._sources.description import Description, launches_of, scratch_bytes
-from nnbench.impls._sources.loader import SourceFile, line_directive, load_source, translation_unit
+from nnbench.impls._sources.loader import SourceFile, load_source, translation_unit
 from nnbench.impls._sources.stamps import without_folders
 from nnbench.outcome import Stop
 from nnbench.plugin import Device, Engine

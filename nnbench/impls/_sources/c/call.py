@@ -79,11 +79,13 @@ class ProgramCall(Call):
         path.write_bytes(program)
         path.chmod(0o700)
         command = ["/bin/sh", "-c", launcher.replace("{}", shlex.quote(str(path)))] if launcher else [str(path)]
-        self.link = Link(command, may_hang=bool(launcher))
-        with self.reporting():
-            self.link.wait_for_greeting()
-        if not keeps_file:
-            self.folder.cleanup()
+        try:
+            self.link = Link(command, may_hang=bool(launcher))
+            with self.reporting():
+                self.link.wait_for_greeting()
+        finally:
+            if not keeps_file:
+                self.folder.cleanup()
         self.allocate()
 
     def restart(self) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from nnbench.digests import file_digest, text_digest
 from nnbench.errors import Unavailable
 from nnbench.impls._sources.cache import cached
-from nnbench.impls._sources.loader import BuildError, words_of
+from nnbench.impls._sources.compiling import BuildError, words_of
 from nnbench.impls._sources.stamps import (
     change_stamps,
     identity_stamp,

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from nnbench.digests import text_digest
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable
+from nnbench.impls._sources.compiling import line_directive, words_of
 from nnbench.impls._sources.cuda.launches import compute_capability
 from nnbench.impls._sources.description import DEVICE_KEYS, Description, Launch, launches_of, scratch_bytes
-from nnbench.impls._sources.loader import SourceFile, line_directive, load_source, translation_unit, words_of
+from nnbench.impls._sources.loader import SourceFile, load_source, translation_unit
 from nnbench.impls._sources.stamps import without_folders
 from nnbench.plugin import Call, Engine
 from nnbench.tensors.tensor import Tensors

@@ -14,7 +14,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda import nvrtc
 
 from nnbench.impls._sources.cache import cached
-from nnbench.impls._sources.loader import BuildError
+from nnbench.impls._sources.compiling import BuildError
 from nnbench.impls._sources.stamps import change_stamps, words_and_values
 
 FIRST_SPECIFIC_ARCHITECTURE = 90  # from here on, instructions such as wgmma need the suffix a
