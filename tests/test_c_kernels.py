@@ -8,12 +8,14 @@ import pytest
 from helpers import ROOT
 
 import nnbench as api
-from nnbench.impls._sources import cache
+from nnbench.impls._sources import c, cache
 from nnbench.impls._sources.loader import SCALARS
 from nnbench.impls._sources.stamps import without_folders
 from nnbench.runner.worker import Worker
+from nnbench.script.expand import parse_jobs
 from nnbench.settings import BUILD_VARIABLES
 from nnbench.tensors.arrays import DTYPES, convert
+from nnbench.tensors.tensor import Tensor, aligned_bytes
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C and C++ compiler")
 
@@ -85,6 +87,21 @@ def test_a_fault_is_named(statement):
 def test_an_allowance_moves_the_guard_by_no_more_than_it_says(allow, statement, kind):
     (record,) = api.run(PROBLEM, row_sum_with(statement, allow=allow))
     assert record.kind == kind
+
+
+def test_a_tensor_keeps_an_odd_address_and_then_meets_the_guard(tmp_path):
+    module = c.load(tmp_path / row_sum_with("dst[0] = (unsigned long)src % 4096; return;"), {})
+    (job,) = parse_jobs(PROBLEM.split())
+    tensors = {name: Tensor(spec) for name, spec in job.problem.tensors.items()}
+    tensors["src"].raw = aligned_bytes(tensors["src"].raw.size + 20)[20:]
+    call = module.contract(job.problem, tensors, module.open_device(api.Engine()))
+    addresses = []
+    for _ in range(2):
+        call.upload()
+        call.run()
+        call.download()
+        addresses.append(tensors["dst"].data[0])
+    assert addresses == [20, 4096 - 5 * 37 * 4]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,13 @@ def test_a_bad_link_costs_one_test(command, reason):
     assert reason in lost.reason
 
 
+def test_a_test_whose_link_was_lost_is_not_shrunk_and_is_resumed():
+    arguments = "--shrink --resume --report=run.jsonl --contract --axes=1 5x37"
+    (lost,) = launched(only_once("exit 1"), arguments=arguments)
+    (resumed,) = launched(only_once("exit 1"), arguments=arguments)
+    assert (lost.kind, lost.shrunk, resumed.status) == ("lost link", None, "PASSED")
+
+
 def test_a_crash_behind_a_launcher_is_a_crash(tmp_path):
     kernel = edited(tmp_path, ROW_SUM, "float sum = 0;", "float sum = 0; if (SRC_DIM1 == 37) __builtin_abort();")
     crashed, passed = launched("{}; exit 255", kernel)

@@ -70,7 +70,12 @@ def test_resident_recurrence_in_standard_opencl(tmp_path, text, knobs):
         ("wgmma", WGMMA, "--dt=f16 --with=bias+c0+lens t2mb131sic20slc1160", {"FUSED": 1, "HELD_LINES": 18}),
         ("mma", MMA, "--dt=f16 --dir=bi t2mb67sic70", {"FUSED": 0, "COLUMNS": 128, "OWN_ROWS": 4}),
         ("mma", MMA, "--with=bias+c0+lens --tag=fyxb t2mb37sic70", {"FUSED": 1, "TILE_ROWS": 32}),
-        ("fma", FMA, f"--dt=f16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20", {"FUSED": 1, "TILE_ROWS": 32, "COLUMNS": 32}),
+        (
+            "fma",
+            FMA,
+            f"--dt=f16 --dir=bi {EVERY_INPUT} t3mb67sic20slc9dhc70dic20",
+            {"FUSED": 1, "TILE_ROWS": 32, "COLUMNS": 32},
+        ),
         ("fma", FMA, "--act=sigmoid+relu+relu t2mb67sic70", {"FUSED": 0, "TILE_ROWS": 64, "OWN_ROWS": 2}),
     ],
 )

@@ -43,12 +43,12 @@ def make_empty_folder(folder: Path) -> None:
 @click.argument("folder", type=user_path, metavar="DIR")
 @data_options
 @click.argument("tokens", nargs=-1, type=click.UNPROCESSED)
-def command(folder: Path, tokens: tuple[str, ...], seed: int, fill: str) -> int:
+def command(folder: Path, tokens: tuple[str, ...], primitive: str, seed: int, fill: str) -> int:
     from nnbench.harness.export import export_problem
 
     if str(folder).startswith("-"):
         raise UsageError(f"{folder}: expected the folder first, as in nnbench export DIR --lrn")
-    settings = make_settings("", "", fill, seed=seed)
+    settings = make_settings("", "", fill, primitive, seed=seed)
     jobs = exportable(parse_jobs(tokens, flags_of(command)))
     make_empty_folder(folder)
     lines = []
@@ -66,5 +66,6 @@ def command(folder: Path, tokens: tuple[str, ...], seed: int, fill: str) -> int:
     with complaining("write to", folder):  # it comes last, so an export that was cut short cannot be judged
         (folder / BATCH).write_text("".join(lines))
     click.echo(f"wrote {file_count} .npz files for {len(jobs)} problems. Add your kernel's outputs to each, then run:")
-    click.echo(shlex.join(["nnbench", "--impl=file", f"--batch={folder / BATCH}"]))
+    primitive_words = [f"--primitive={primitive}"] if primitive else []
+    click.echo(shlex.join(["nnbench", *primitive_words, "--impl=file", f"--batch={folder / BATCH}"]))
     return 0

@@ -126,6 +126,7 @@ def stacked(*decorators: Decorator) -> Decorator:
 
 
 data_options = stacked(
+    list_option("--primitive", metavar="PATH.py", help="Adds the driver that this file defines."),
     single_option(
         "--seed", default=Settings.seed, type=int, metavar="N", help="The data depends on this and the problem alone."
     ),
@@ -138,7 +139,6 @@ check_options = stacked(
         metavar="A,B",
         help=f"{', '.join(built_in_names())}, file, PATH or NAME=PATH. Default: {','.join(OWN_KERNELS)}.",
     ),
-    list_option("--primitive", metavar="PATH.py", help="Adds the driver that this file defines."),
     single_option(
         "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
     ),

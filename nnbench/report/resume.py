@@ -27,8 +27,8 @@ class Test(NamedTuple):
 
 
 def may_stand_in(record: Record) -> bool:
-    """A test that was left out by --start, or for lack of memory, has yet to run."""
-    return not record.settled and record.kind not in ("start", "memory")
+    """A test that was left out by --start or for lack of memory, or whose link was lost, has yet to run."""
+    return not record.settled and record.kind not in ("start", "memory", "lost link")
 
 
 def supersedes(new: Record, old: Record) -> bool:

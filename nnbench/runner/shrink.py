@@ -29,7 +29,7 @@ def candidates(problem: Problem) -> Iterator[Problem]:
 
 def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor) -> Record:
     """The record of the smallest problem that was found, or `failure` itself if there is none."""
-    if failed.settled or failed.load or not failed.problem:
+    if failed.settled or failed.load or not failed.problem or failure.kind == Kind.LOST_LINK:
         return failure
     impl = next(impl for impl in settings.impls if impl.name == failure.impl)
     needs_timing = failure.stage in (Stage.TIMING, Stage.RERUN)
