@@ -1,12 +1,13 @@
 """nnbench from Python."""
 
-import atexit
 import hashlib
 import os
 import shlex
+import sys
 import tempfile
 import threading
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -64,12 +65,33 @@ MOST_FAILURES_SHOWN = 10
 _local = threading.local()
 
 
+def surroundings() -> tuple[object, ...]:
+    """What a worker takes over from this process when it starts."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return os.getpid(), Path.cwd(), Path.cwd().stat().st_ino, variables, tuple(sys.path)
+
+
+class KeptWorker:
+    """It ends with the thread that holds it."""
+
+    def __init__(self) -> None:
+        self.surroundings = surroundings()
+        self.worker = Worker()
+        weakref.finalize(self, stop_in, os.getpid(), self.worker)
+
+
+def stop_in(process: int, worker: Worker) -> None:
+    """A forked process leaves its parent's worker alone."""
+    if os.getpid() == process:
+        worker.stop()
+
+
 def own_worker() -> Worker:
-    """One for each thread, kept from call to call."""
-    if getattr(_local, "process", None) != os.getpid():
-        _local.process, _local.worker = os.getpid(), Worker()
-        atexit.register(_local.worker.stop)
-    return _local.worker  # type: ignore[no-any-return]
+    """One for each thread. It is kept from call to call, as long as a new one would be the same."""
+    kept: KeptWorker | None = getattr(_local, "kept", None)
+    if kept is None or kept.surroundings != surroundings():
+        kept = _local.kept = KeptWorker()
+    return kept.worker
 
 
 @cache

@@ -6,6 +6,7 @@ check of a small problem costs.
 
 import ctypes
 import gc
+import math
 import os
 import pickle
 import select
@@ -25,6 +26,7 @@ LENGTH = struct.Struct("Q")
 MOST_BUFFERS = 1024  # in one system call
 SOCKET_BYTES = 4 << 20  # the system grants what it can
 POLLING_SECONDS = 300e-6
+SLICE_SECONDS = 0.25
 PR_SET_PDEATHSIG = 1
 YOUNG_OBJECTS = 100_000  # with Python's own threshold, a fifth of the imports' time goes into collections
 MAIN = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
@@ -51,7 +53,16 @@ class Channel:
         deadline = time.perf_counter() + POLLING_SECONDS
         while not self.has_arrival() and time.perf_counter() < deadline:
             os.sched_yield()
+        timeout = self.socket.gettimeout()
+        if timeout and not self.has_arrival():
+            self.await_arrival(timeout)
         return self.receive()
+
+    def await_arrival(self, seconds: float) -> None:
+        """Raises TimeoutError. It waits in slices, so that time in which the whole job is suspended does not count."""
+        slices = math.ceil(seconds / SLICE_SECONDS)
+        if not any(self.arrivals.poll(1e3 * seconds / slices) for _ in range(slices)):
+            raise TimeoutError
 
     def send(self, message: object, arrays: Iterable[Any] = ()) -> None:
         self.send_pickled(pickle.dumps(message), arrays)
@@ -84,8 +95,10 @@ def transfer(arrays: Iterable[Any], move: Callable[[Iterable[memoryview]], int])
 
 
 class Child:
-    def __init__(self, module: str, environment: Mapping[str, str] | None = None, leads_session: bool = False) -> None:
-        """The child calls `module.serve(descriptor)`.
+    def __init__(
+        self, module: str, environment: Mapping[str, str] | None = None, output: int = 2, leads_session: bool = False
+    ) -> None:
+        """The child calls `module.serve(descriptor)`, and prints to the descriptor `output`.
 
         It has a process group of its own, so the parent decides what Ctrl-C does. If it leads a session, that
         session also holds the groups of its own children.
@@ -99,7 +112,8 @@ class Child:
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=2,  # what a kernel prints stays out of the results
+                stdout=output,  # what a kernel prints stays out of the results
+                stderr=output,
                 start_new_session=leads_session,
                 process_group=None if leads_session else 0,
             )

@@ -125,3 +125,7 @@ class Stop(Exception):
     def __init__(self, kind: Kind, stage: Stage, message: str, detail: str = "") -> None:
         super().__init__(kind, stage, message, detail)
         self.outcome = Outcome(kind, stage, message, detail)
+
+
+class OutOfMemory(Stop):
+    """The implementation raised a MemoryError. A built-in one is known to ask for no more than it needs."""

@@ -35,6 +35,21 @@ PLUG_INS = {
         KERNEL,
     ),
     "data": (KERNEL.format("int(pathlib.Path(__file__).with_name('factor.txt').read_text())"), "factor.txt", "{}"),
+    "data in a folder": (
+        KERNEL.format("int((pathlib.Path(__file__).parent / 'data' / 'k.txt').read_text())"),
+        "data/k.txt",
+        "{}",
+    ),
+    "sibling folder": (
+        "import sys; sys.path.append(os.path.dirname(__file__) + '/../sou' + 'rce'); from sibling import join",
+        "../source/sibling.py",
+        KERNEL,
+    ),
+    "program": (
+        KERNEL.format("subprocess.run(pathlib.Path(__file__).with_name('factor.sh')).returncode"),
+        "factor.sh",
+        "#!/bin/sh\nexit {}",
+    ),
     "library": (
         KERNEL.format("library.factor()") + "library = ctypes.CDLL(os.path.dirname(__file__) + '/lib' + 'factor.so')",
         "libfactor.so",
@@ -55,7 +70,7 @@ def write_plug_in(kind, factor):
     path = Path("kernels", name)
     Path("kernels").mkdir(exist_ok=True)
     path.parent.mkdir(exist_ok=True)
-    head = "import ctypes, os, pathlib\n"
+    head = "import ctypes, os, pathlib, subprocess\n"
     Path("kernels/mine.py").write_text(f"{head}{text}\ndef concat(p, t): return lambda: join(p, t)\n")
     if path.suffix == ".so":
         if not shutil.which("cc"):
@@ -63,6 +78,7 @@ def write_plug_in(kind, factor):
         subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=content.format(factor).encode(), check=True)
     else:
         path.write_text(content.format(factor))
+    path.chmod(0o755)
     os.utime(path, (1e9, 1e9))
     return str(Path("kernels/mine.py").absolute())
 
@@ -121,7 +137,7 @@ def test_resume_sees_a_reinstalled_library(monkeypatch):
     assert resumed("--impl=mine.py", *PROBLEM.split()) == (1, ["FAILED"])
 
 
-@pytest.mark.parametrize("kind", [kind for kind in PLUG_INS if kind != "module elsewhere"])
+@pytest.mark.parametrize("kind", PLUG_INS)
 def test_the_python_interface_sees_an_edit(kind):
     statuses = [nnbench.run(PROBLEM, write_plug_in(kind, factor))[0].status for factor in (1, 2, 1)]
     assert statuses == ["PASSED", "FAILED", "PASSED"]
@@ -167,3 +183,55 @@ def test_the_digest_is_the_same_in_another_checkout():
     assert first.files == second.files == ("mine.py", "pack/inner.py")
     assert first.impl_digest == second.impl_digest
     assert first.data_digest != second.data_digest
+
+
+def write_mine(text):
+    Path("mine.py").write_text(f"import ctypes, os, subprocess\n{text}\ndef concat(p, t): return lambda: join(p, t)\n")
+
+
+def test_the_python_interface_follows_the_environment_and_the_working_folder(monkeypatch):
+    write_mine(KERNEL.format("int(os.environ['FACTOR']) * int(open('factor').read())"))
+    plug_in = Path("mine.py").absolute()
+    statuses = []
+    for variable, folder, factor in ("1", "a", "1"), ("2", "a", "1"), ("1", "a", "1"), ("1", "b", "2"):
+        (plug_in.parent / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(plug_in.parent / folder)
+        monkeypatch.setenv("FACTOR", variable)
+        Path("factor").write_text(factor)
+        statuses.append(nnbench.run(PROBLEM, plug_in)[0].status)
+    assert statuses == ["PASSED", "FAILED", "PASSED", "FAILED"]
+
+
+def test_the_python_interface_sees_a_module_that_was_missing():
+    write_mine(KERNEL.format(1) + "try:\n    from fast import join\nexcept ImportError:\n    pass")
+    assert nnbench.run(PROBLEM, "mine.py")[0].status == "PASSED"
+    Path("fast.py").write_text(KERNEL.format(2))
+    assert nnbench.run(PROBLEM, "mine.py")[0].status == "FAILED"
+
+
+def test_numbas_cache_does_not_hide_an_edited_helper():
+    cached = "import numba\nfrom helper import factor\n@numba.njit(cache=True)\ndef outer(): return factor()"
+    write_mine(cached + KERNEL.format("outer()"))
+    statuses = []
+    for factor in 1, 2:
+        Path("helper.py").write_text(f"import numba\n@numba.njit\ndef factor(): return {factor}")
+        statuses.append(nnbench.run(PROBLEM, "mine.py")[0].status)
+    assert statuses == ["PASSED", "FAILED"]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_resume_sees_a_header_of_a_late_build_that_crashed():
+    write_mine(
+        KERNEL.format("built().factor()")
+        + "def built(done=[]):\n"
+        + "    done or subprocess.run(['cc', '-shared', '-Iinclude', 'k.c', '-o', 'k.so'])\n"
+        + "    done.append(1)\n"
+        + "    return ctypes.CDLL('./k.so')"
+    )
+    Path("include").mkdir()
+    Path("k.c").write_text("#include <k.h>\nint factor(void) { return FACTOR; }")
+    results = []
+    for factor in "*(volatile int *)0", "1", "2":
+        Path("include/k.h").write_text(f"#define FACTOR {factor}")
+        results.append(resumed("--impl=mine.py", *PROBLEM.split()))
+    assert results == [(1, ["FAILED"]), (0, ["PASSED"]), (1, ["FAILED"])]

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -326,3 +327,94 @@ def concat(p, t, device):
 """
     assert run(f"--impl={plug_in('versioned.py', versioned)}", *PROBLEM) == ["PASSED"]
     assert records()[0]["versions"].items() >= {"library": "1.2", "build": "7"}.items()
+
+
+@contextmanager
+def started(*arguments, **options):
+    command = [sys.executable, "-m", "nnbench", "--report=r.jsonl", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+WAITS = f"""
+def join(p, t):
+    open("waiting", "w").close()
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    t["dst"].write({JOINED})
+"""
+
+
+def test_an_interrupt_keeps_a_failure_that_was_seen():
+    wrong = plug_in("reversed.py", f"def join(p, t): t['dst'].write({JOINED}[::-1])")
+    with started(f"--impl={wrong},{plug_in('waits.py', WAITS)}", *PROBLEM) as process:
+        wait_until(Path("waiting").exists)
+        time.sleep(0.3)  # for the runner to read what the worker has sent
+        process.terminate()
+        assert process.wait() == 130
+    assert [(record["impl"], record["kind"]) for record in records()] == [("reversed.py", "mismatch")]
+
+
+def test_a_suspended_job_does_not_time_out():
+    with started(f"--impl={plug_in('waits.py', WAITS)}", "--timeout=2", *PROBLEM) as process:
+        wait_until(Path("waiting").exists)
+        job = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+        for member in job:
+            member.suspend()
+        time.sleep(2.5)
+        Path("go").touch()
+        for member in job:
+            member.resume()
+            time.sleep(0.1)
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize("reader", ["stalled", "gone"])
+def test_a_plug_in_is_not_blamed_for_the_reader_of_what_it_prints(reader):
+    impl = plug_in("chatty.py", f"def join(p, t): print('x' * 50000); t['dst'].write({JOINED})")
+    with started(f"--impl={impl}", "--timeout=3", *PROBLEM, stderr=subprocess.PIPE) as process:
+        if reader == "gone":
+            process.stderr.close()
+        wait_until(lambda: Path("r.jsonl").exists() and Path("r.jsonl").read_text().endswith("\n"))
+        assert records()[0]["status"] == "PASSED"
+        assert reader == "gone" or process.stderr.read().count(b"x") % 50000 == 0
+
+
+def test_a_plug_in_can_spawn_a_pool_for_its_own_function():
+    pooled = f"""
+import multiprocessing
+
+def one():
+    return 1
+
+def concat(p, t):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        factor = pool.apply(one)
+    return lambda: t["dst"].write({JOINED} * factor)
+"""
+    assert run(f"--impl={plug_in('sub/pooled.py', pooled)}", "--timeout=10", *PROBLEM) == ["PASSED"]
+
+
+def test_our_own_kernel_without_memory_is_skipped():
+    failing = (
+        "import nnbench.impls.numba.concat as own; sabotage(own, 'concat', lambda *_: True, lambda: throw(MemoryError))"
+    )
+    assert run("--impl=numba", *PROBLEM, env=sabotaged(failing)) == ["SKIPPED"]
+
+
+def test_a_failure_outlives_a_limit_on_the_address_space():
+    """Once the plug-in has overrun its output, the checker can map no more memory."""
+    limiting = """
+def concat(p, t):
+    def run():
+        join(p, t)
+        t["dst"].raw[-1] = 1
+    return run
+"""
+    limit = "import psutil, resource; resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms, -1))"
+    environment = sabotaged(f"sabotage(rounds, 'make_round', second_fill, lambda: exec({limit!r}))")
+    impls = f"--impl={plug_in('overrun.py', limiting)},right.py"
+    assert run(impls, "--concat", "3000x2000:3000x2000", env=environment) == ["out-of-bounds write", "SKIPPED"]

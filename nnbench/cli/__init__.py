@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -79,6 +80,7 @@ def stop_on_signals() -> None:
 
 def main() -> NoReturn:
     stop_on_signals()
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (it was closed, as by >&-)
     try:
         sys.exit(invoke(list(long_forms(sys.argv[1:]))))
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ from nnbench.harness.diagnose import diagnose
 from nnbench.harness.explain import explain
 from nnbench.harness.guarded_call import POISONS, GuardedCall
 from nnbench.harness.rounds import Round
-from nnbench.outcome import Kind, Outcome, Stage, Stop
+from nnbench.outcome import Kind, Outcome, OutOfMemory, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Arrays
 
@@ -104,6 +104,9 @@ class Check:
         start = perf_counter()
         try:
             yield
+        except OutOfMemory as stop:
+            skip = Outcome(Kind.MEMORY, stop.outcome.stage, f"not enough memory in {stop.outcome.stage}")
+            self.stop(skip if self.implementation.built_in else stop.outcome)
         except Stop as stop:
             self.stop(stop.outcome._replace(stage=stage) if stop.outcome.stage == Stage.CHECK else stop.outcome)
         except UsageError:

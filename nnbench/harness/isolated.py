@@ -4,7 +4,8 @@ Its floating-point modes, modules, threads, runtimes and crashes stay there. Eve
 """
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnbench.child import Child, describe_exit, was_killed
@@ -14,8 +15,9 @@ from nnbench.errors import UsageError
 from nnbench.limits import Limits
 from nnbench.outcome import Kind, Stage, Stop, deadline_seconds
 from nnbench.plugin import Device, Engine
+from nnbench.plugins.companions import with_companions
 from nnbench.plugins.interface import Samples, SingleTime, Turn
-from nnbench.plugins.server import HEARTBEAT, HEARTBEAT_SECONDS, NO_ROOM
+from nnbench.plugins.server import HEARTBEAT, HEARTBEAT_SECONDS, NO_ROOM, NewFiles
 from nnbench.result import Identity
 from nnbench.settings import Impl
 
@@ -69,6 +71,10 @@ class IsolatedImplementation:
         """Whether its process lives, and its files are still those that it loaded."""
         if not self.alive or self.known_identity is None or self.child.process.poll() is not None:
             return False
+        if self.impl.path:  # a module that it looked for in vain may be there now
+            known = {self.impl.folder / name for name in self.identity.files}
+            if not known.issuperset(with_companions(Path(self.impl.path))):
+                return False
         return not self.identity.files or files_digest(self.impl.folder, self.identity.files) == self.identity.digest
 
     def close(self) -> int:
@@ -90,8 +96,10 @@ class IsolatedImplementation:
             if request:
                 self.channel.send(request, send)
             answer = self.channel.receive_promptly()
-            while answer == HEARTBEAT:
-                answer = self.channel.receive()
+            while answer == HEARTBEAT or isinstance(answer, NewFiles):
+                if isinstance(answer, NewFiles) and self.known_identity:
+                    self.known_identity = self.known_identity._replace(**answer._asdict())
+                answer = self.channel.receive_promptly()
             if isinstance(answer, Exception):
                 raise answer
             self.channel.receive_into(receive)
@@ -147,13 +155,20 @@ class IsolatedImplementation:
         return limits
 
 
+def ask_unopened(impl: Impl, timeout: float, method: str) -> Any:
+    """Loads an implementation in a process of its own, for one request that needs no device. None if that fails."""
+    with closing(IsolatedImplementation(impl, timeout)) as process, suppress(Stop, UsageError):
+        return process.ask(Stage.LOAD, method, impl)
+    return None
+
+
 def repair_caches(impl: Impl, timeout: float) -> bool:
-    """Has an implementation delete its damaged cache files, without opening a device. Tells whether there were any."""
-    with closing(IsolatedImplementation(impl, timeout)) as process:
-        try:
-            return bool(process.ask(Stage.LOAD, "repair_caches", impl))
-        except (Stop, UsageError):
-            return False
+    """Has an implementation delete its damaged cache files. Tells whether there were any."""
+    return bool(ask_unopened(impl, timeout, "repair_caches"))
+
+
+def files_at_load(impl: Impl, timeout: float) -> list[Path]:
+    return [impl.folder / name for name in ask_unopened(impl, timeout, "files_at_load") or ()]
 
 
 class IsolatedCall:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nnbench.errors import Unavailable, Unsupported, UsageError
-from nnbench.outcome import Kind, Stage, Stop
+from nnbench.outcome import Kind, OutOfMemory, Stage, Stop
 from nnbench.paths import PACKAGE
 
 CALLERS = tuple(PACKAGE / name for name in ("harness", "plugins", "drivers", "plugin.py", "impls/_arrays"))
@@ -41,4 +41,5 @@ def blaming(stage: Stage) -> Iterator[None]:
         if isinstance(error, UsageError) and stage == Stage.LOAD:
             raise UsageError(str(error)) from None
         first_line = str(error).partition("\n")[0]
-        raise Stop(Kind.EXCEPTION, stage, f"{type(error).__name__}: {first_line}", own_frames(error)) from None
+        ending = OutOfMemory if isinstance(error, MemoryError) else Stop
+        raise ending(Kind.EXCEPTION, stage, f"{type(error).__name__}: {first_line}", own_frames(error)) from None

@@ -1,6 +1,7 @@
 """Turns what --impl names into a module, or into an object that has a module's attributes."""
 
 import importlib
+import importlib.util
 import os
 import pickle
 import sys
@@ -34,12 +35,19 @@ class NeighbourFinder:
         return None if is_plain_folder else spec
 
 
+def module_name(path: Path) -> str:
+    """The name under which a process that the plug-in spawns can import it, unless that is another module's."""
+    spec = importlib.util.find_spec(path.stem) if path.stem.isidentifier() and path.stem != "__main__" else None
+    is_own = spec is not None and spec.origin is not None and Path(spec.origin).absolute() == path
+    return path.stem if is_own else f"nnbench_plugin_{path.stem}"
+
+
 def load_python(path: Path) -> ModuleType:
-    module = ModuleType(f"nnbench_plugin_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
     sys.meta_path.insert(0, NeighbourFinder(path))
     sys.path.append(str(path.parent))
+    module = ModuleType(module_name(path))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 

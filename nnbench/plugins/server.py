@@ -8,10 +8,11 @@ memory and not shared, since shared memory lacks huge pages, which would slow a 
 import gc
 import importlib
 import os
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnbench.child import Channel, connect_to_parent
 from nnbench.drivers.base import Problem
@@ -35,6 +36,13 @@ HEARTBEAT_SECONDS = 0.1
 NO_ROOM = 86  # the exit code where the tensors cannot be allocated, so that their bytes cannot be read either
 
 
+class NewFiles(NamedTuple):
+    """It is sent ahead of an answer."""
+
+    digest: str
+    files: tuple[str, ...]
+
+
 class Server:
     """A prepared call and its tensors are known by a number that the checker chooses."""
 
@@ -46,6 +54,7 @@ class Server:
         self.calls: dict[int, LocalCall] = {}
         self.outgoing: list[Any] = []  # the bytes that follow the next answer
         self.last_heartbeat = 0.0
+        self.process = os.getpid()
 
     def load(self, impl: Impl) -> None:
         if self.module:
@@ -66,6 +75,7 @@ class Server:
         self.tracker = FileTracker(impl.folder)
         if impl.path:
             self.tracker.add_source(Path(impl.path))
+            self.tracker.separate_numba_cache()
 
     def open(self, impl: Impl, engine: Engine) -> Identity:
         self.load(impl)
@@ -73,13 +83,26 @@ class Server:
 
         with blaming(Stage.LOAD):
             self.implementation = LocalImplementation(self.module, open_device(self.module, engine), self.built_in)
-        return self.identity()
+        identity = self.identity()
+        if self.tracker:
+            self.tracker.on_new_file = self.tell_files
+        return identity
+
+    def tell_files(self) -> None:
+        """The plug-in has read a file during a test. If it crashes now, the verdict has to name that file too."""
+        if self.tracker and os.getpid() == self.process and threading.current_thread() is threading.main_thread():
+            self.channel.send(NewFiles(*self.tracker.so_far()))
 
     def identity(self) -> Identity:
         if not self.tracker:
             return self.implementation.identity
         digest, files = self.tracker.snapshot()
         return self.implementation.identity._replace(digest=digest, files=files)
+
+    def files_at_load(self, impl: Impl) -> tuple[str, ...]:
+        """It opens no device, which this machine may lack."""
+        self.load(impl)
+        return self.tracker.snapshot()[1] if self.tracker else ()
 
     def repair_caches(self, impl: Impl) -> bool:
         self.load(impl)

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.machinery import SourceFileLoader
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,9 @@ from nnbench.paths import PACKAGE, cache_folder
 from nnbench.plugins.companions import C_SUFFIXES, with_companions
 
 INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
-SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share")
+SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share")
+SYSTEM_PROGRAMS = ("/bin", "/usr/bin")
+SYSTEM_HEADERS = ("/usr/include", "/usr/local/cuda", sysconfig.get_path("include"))
 COMPILER_CACHES = {"TRITON_CACHE_DIR": "~/.triton", "CUPY_CACHE_DIR": "~/.cupy"}
 PYTHON_FOLDERS = (sysconfig.get_path("stdlib"), str(PACKAGE))
 
@@ -72,7 +76,11 @@ class FileTracker:
         self.digests: dict[str, str] = {}
         self.seen = mapped_libraries()  # paths that need no further look
         self.code_size = mapped_code_size()
-        self.ignored = (*SYSTEM_FOLDERS, *PYTHON_FOLDERS, *cache_folders())
+        self.on_new_file: Callable[[], None] = lambda: None
+        others = [
+            other for other in (*SYSTEM_FOLDERS, *SYSTEM_PROGRAMS, *cache_folders()) if not folder.is_relative_to(other)
+        ]
+        self.ignored = (*PYTHON_FOLDERS, *others)
         ignore_bytecode()
         sys.addaudithook(self.observe)
 
@@ -82,17 +90,33 @@ class FileTracker:
             if arguments[2] & (os.O_WRONLY | os.O_RDWR):  # a log or a build's product
                 self.seen.add(path)
             self.notice(path)
+        elif event == "ctypes.dlopen" and arguments[0]:  # at once, in case the library crashes
+            self.notice(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+        elif event == "import" and arguments[1]:  # an extension module
+            self.notice(arguments[1])
         elif event == "subprocess.Popen":
-            self.notice_sources(arguments[1])
+            self.notice_command(arguments[1], os.fsdecode(arguments[2] or "."))
         elif event == "os.system":
-            self.notice_sources(arguments)
+            self.notice_command(arguments, ".")
 
-    def notice_sources(self, command: Iterable[Any]) -> None:
-        """The plug-in starts a compiler, which reads the sources in its place."""
-        for argument in map(os.fsdecode, command):
-            for word in {argument, *argument.split()}:
-                if word.lower().endswith(C_SUFFIXES):
-                    self.notice(os.path.abspath(word))  # noqa: PTH100
+    def notice_command(self, command: Iterable[Any], folder: str) -> None:
+        """The plug-in starts a program, such as a compiler, which reads the files that the command names."""
+        arguments = [os.fsdecode(argument) for argument in command]
+        words = [word for argument in arguments for word in dict.fromkeys([argument, *argument.split()])]
+        for before, word in pairwise(["", *words]):
+            path = os.path.abspath(Path(folder, word.removeprefix("-I")))  # noqa: PTH100
+            if before == "-I" or (word.startswith("-I") and word != "-I"):
+                self.notice_headers(path)
+            elif before != "-o":
+                self.notice(path)
+        program = shutil.which(words[0]) if words else None
+        if program:
+            self.notice(os.path.abspath(program))  # noqa: PTH100
+
+    def notice_headers(self, folder: str) -> None:
+        if not (INSTALLED.match(folder) or is_in(f"{folder}/", (*self.ignored, *SYSTEM_HEADERS))):
+            for header in sorted(Path(folder).rglob("*.h*")):
+                self.notice(str(header))
 
     def notice(self, path: str) -> None:
         if path in self.seen:
@@ -107,9 +131,8 @@ class FileTracker:
             self.add(Path(path))
 
     def is_users(self, path: str) -> bool:
-        is_beside = Path(path).parent == self.folder
         is_data = os.path.isfile(path) and "/__pycache__/" not in path  # noqa: PTH113 (it never raises)
-        return is_data and (is_beside or not is_in(path, self.ignored))
+        return is_data and not is_in(path, self.ignored)
 
     def add_distribution(self, site: str, top: str) -> None:
         """`top` is a package's folder or a module's file. Whoever lists the distributions does not depend on them."""
@@ -131,14 +154,22 @@ class FileTracker:
         name = str(path.relative_to(self.folder) if self.folder.name and path.is_relative_to(self.folder) else path)
         if name not in self.digests:
             self.digests[name] = file_digest(path)
+            self.on_new_file()
+
+    def separate_numba_cache(self) -> None:
+        """Numba's cache of a function misses an edit to another file whose functions it calls."""
+        os.environ["NUMBA_CACHE_DIR"] = str(cache_folder().absolute() / "plug-ins" / combined_digest(self.digests))
 
     def snapshot(self) -> tuple[str, tuple[str, ...]]:
-        """The digest of the files so far, and their names."""
+        """The digest of the files so far, and their names, after a look at the native libraries."""
         code_size = mapped_code_size()
         if code_size != self.code_size or not code_size:
             self.code_size = code_size
             for path in mapped_libraries():
                 if path.startswith("/"):
                     self.notice(path)
+        return self.so_far()
+
+    def so_far(self) -> tuple[str, tuple[str, ...]]:
         digests = dict(self.digests)  # the plug-in's threads may go on reading
         return combined_digest(digests), tuple(sorted(digests))

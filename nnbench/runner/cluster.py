@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,6 @@ COUNT_SECONDS = 2  # between counts of its workers
 MOST_IN_FLIGHT = 256
 DASK_LOGGERS = ("distributed", "distributed.client", "tornado", "asyncio")
 WORKERS_DIED = Outcome(Kind.INTERNAL_ERROR, Stage.IDLE, "several workers of the cluster died while they held it")
-_remote = threading.local()
 
 
 class Parcel(NamedTuple):
@@ -47,28 +46,43 @@ class Parcel(NamedTuple):
 
 
 class Site:
-    """One thread of a Dask worker. It starts afresh for each run, so that nothing of an earlier plug-in is left."""
+    """What one thread of a Dask worker holds for one run, so that nothing of an earlier plug-in is left."""
 
     def __init__(self, parcel: Parcel) -> None:
-        self.token = parcel.token
         self.stack = ExitStack()
+        self.in_use = threading.Lock()
+        self.is_over = False
         folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="nnbench-")))
         self.executor = LocalExecutor(self.stack.enter_context(Worker()))
         numbered = enumerate(parcel.plug_ins.items())
         self.impls = {impl: unpacked(impl, files, folder / str(number)) for number, (impl, files) in numbered}
+
+    def close_if_over(self) -> None:
+        if self.is_over and self.in_use.acquire(blocking=False):
+            self.stack.close()
+
+
+sites: dict[tuple[str, int], Site] = {}  # in a Dask worker, by the run's token and the thread
+
+
+def close_sites(token: str) -> None:
+    """One that is in use is closed when its job ends."""
+    for key in [key for key in list(sites) if key[0] == token]:
+        site = sites.pop(key)
+        site.is_over = True
+        site.close_if_over()
 
 
 @contextmanager
 def remote_executor(parcel: Parcel) -> Iterator[tuple[LocalExecutor, Settings]]:
     if parcel.version != __version__:
         raise UsageError(f"a worker of the cluster has nnbench {__version__}, not {parcel.version}")
-    site: Site | None = getattr(_remote, "site", None)
-    if site is None or site.token != parcel.token:
-        if site:
-            site.stack.close()
-        site = _remote.site = Site(parcel)
+    key = (parcel.token, threading.get_ident())
+    site = sites.get(key) or sites.setdefault(key, Site(parcel))
     settings = replace(parcel.settings, impls=tuple(site.impls[impl] for impl in parcel.settings.impls))
     with ExitStack() as stack:
+        stack.callback(site.close_if_over)
+        stack.enter_context(site.in_use)
         if settings.mode == "P":  # one at a time on each machine, however many workers it has
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), "nnbench-timing.lock"), mode=0o666))
         yield site.executor, settings
@@ -79,7 +93,9 @@ def identify_remotely(parcel: Parcel, number: int) -> Identity | Outcome:
         return executor.identify(settings, number)
 
 
-def run_remotely(parcel: Parcel, pending: PendingJob, loaded: bytes | None) -> tuple[dict[int, Record], Files]:
+def run_remotely(
+    parcel: Parcel, pending: PendingJob, loaded: bytes | None
+) -> tuple[dict[int, Record], dict[str, bytes]]:
     """Returns the records that the job lacked, and their dumps."""
     with remote_executor(parcel) as (executor, settings), tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
         job = pending.job
@@ -125,8 +141,15 @@ class ClusterExecutor:
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"--cluster={address}: {str(error).splitlines()[0]}") from None
         self.pool = self.client.get_executor(pure=False)
-        self.parcel = Parcel(__version__, os.urandom(8).hex(), settings, {i: packed(i) for i in settings.impls})
+        plug_ins = {impl: packed(impl, settings.timeout) for impl in settings.impls}
+        self.parcel = Parcel(__version__, os.urandom(8).hex(), settings, plug_ins)
+        stack.callback(self.close_sites)
         self.in_flight: dict[Future[Any], PendingJob] = {}
+
+    def close_sites(self) -> None:
+        with suppress(UsageError), cluster_trouble():
+            if self.client.status == "running":
+                self.client.run(close_sites, self.parcel.token, on_error="ignore")
 
     def count_workers(self) -> None:
         """They come and go. Raises TimeoutError if there is none."""
@@ -161,6 +184,9 @@ class ClusterExecutor:
         if time.monotonic() - self.counted > COUNT_SECONDS:
             with cluster_trouble():
                 self.count_workers()
+
+    def abandon(self) -> None:
+        """Only whole jobs come back from a cluster."""
 
     def identify(self, settings: Settings, number: int) -> Identity | Outcome:
         task = partial(identify_remotely, self.parcel._replace(settings=settings), number)

@@ -38,6 +38,9 @@ class Executor(Protocol):
     def poll(self) -> None:
         """Gives the pending jobs the records that have arrived."""
 
+    def abandon(self) -> None:
+        """The run is interrupted. The pending jobs get the failures that have been found."""
+
     def identify(self, settings: Settings, number: int) -> Identity | Outcome:
         """Opens an implementation. An outcome tells why it cannot run."""
 
@@ -109,6 +112,12 @@ class LocalExecutor:
         if repair_caches(impl, settings.timeout):
             self.repaired.add(impl)
         return impl in self.repaired
+
+    def abandon(self) -> None:
+        failures = self.worker.early_failures
+        unanswered = [pending for pending, future in self.queued if not future.done()]
+        for number, result in failures.items() if unanswered else ():
+            unanswered[0].conclude(number, result)
 
     def start_afresh(self) -> None:
         self.worker.stop()

@@ -4,13 +4,29 @@ import ast
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from nnbench.errors import UsageError, complaining
+from nnbench.harness.isolated import files_at_load
 from nnbench.plugins.companions import named_sources, syntax_nodes, with_companions
-from nnbench.settings import Impl
+from nnbench.settings import Impl, Settings
 
 MOST_BYTES = 256 << 20
-Files = dict[str, bytes]  # by relative path; the first is the plug-in, and the others go with it
+
+
+class File(NamedTuple):
+    content: bytes
+    mode: int
+
+
+Files = dict[str, File]  # by relative path; the first is the plug-in, and the others go with it
+
+
+def joined_literals(node: ast.AST) -> Path:
+    """The relative path that ends an expression such as `here / "data" / "table.txt"`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Constant) and isinstance(node.right.value, str):
+        return joined_literals(node.left) / node.right.value.lstrip("/")
+    return Path()
 
 
 def named_files(path: Path, folder: Path) -> Iterator[Path]:
@@ -27,13 +43,23 @@ def named_files(path: Path, folder: Path) -> Iterator[Path]:
         text = node.value if isinstance(node, ast.Constant) else None
         if isinstance(text, str) and text.isprintable() and not Path(text).is_absolute():
             yield path.parent / text
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+            yield path.parent / joined_literals(node)
 
 
-def packed(impl: Impl) -> Files:
+def is_of_project(path: Path, folder: Path) -> bool:
+    """Installed packages stay here, and so does what may be private: hidden files, and those far from the plug-in."""
+    if not path.is_relative_to(folder.parent) or path.name == "RECORD" or not path.is_file():
+        return False
+    return not any(part.startswith(".") for part in path.relative_to(folder.parent).parts if part != folder.name)
+
+
+def packed(impl: Impl, timeout: float = Settings.timeout) -> Files:
     if not impl.path:
         return {}
     with complaining("read the files of", impl.source):
         paths = with_companions(Path(impl.path), named_files)
+        paths += [path for path in files_at_load(impl, timeout) if is_of_project(path, impl.folder)]
         # It may also import a module by a name that it computes.
         paths += [path for path in sorted(impl.folder.glob("*.py")) if path.is_file() and path not in paths]
         if sum(path.stat().st_size for path in paths) > MOST_BYTES:
@@ -42,14 +68,15 @@ def packed(impl: Impl) -> Files:
                 f"the files of {impl.source} are {limit}; install the large ones on the cluster's machines"
             )
         root = os.path.commonpath([path.parent for path in paths])
-        return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+        return {str(path.relative_to(root)): File(path.read_bytes(), path.stat().st_mode) for path in paths}
 
 
 def unpacked(impl: Impl, files: Files, folder: Path) -> Impl:
     """The implementation, with its files written to `folder`."""
     if not files:
         return impl
-    for name, content in files.items():
+    for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        (folder / name).write_bytes(file.content)
+        (folder / name).chmod(file.mode)
     return impl._replace(path=str(folder / next(iter(files))))

@@ -47,6 +47,17 @@ class Schedule:
             pending.conclude_all(Outcome(Kind.MEMORY, Stage.IDLE, f"not enough memory: {sizes}"))
 
     def run(self, jobs: Iterable[PendingJob]) -> Iterator[Record]:
+        """On an interrupt, the failures that are known still come out."""
+        try:
+            yield from self.in_order(jobs)
+        except KeyboardInterrupt:
+            for executor in self.executors:
+                executor.abandon()
+            for pending in self.open:
+                yield from (record for _, record in sorted(pending.records.items()) if record.failed)
+            raise
+
+    def in_order(self, jobs: Iterable[PendingJob]) -> Iterator[Record]:
         for pending in jobs:
             self.settle_if_possible(pending)
             if pending.remaining:

@@ -47,7 +47,7 @@ def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor)
             job = Job.of(candidate)
         except Invalid:
             continue
-        (record,) = schedule.run([PendingJob(failure.index, job, settings)])
+        (record,) = schedule.in_order([PendingJob(failure.index, job, settings)])
         if record.kind == Kind.TIMEOUT:
             hangs += 1
         if (record.kind, record.stage) == (failure.kind, failure.stage):

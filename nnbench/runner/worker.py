@@ -19,9 +19,11 @@ from nnbench.harness.worker import EarlyFailure
 from nnbench.host import thread_count
 from nnbench.outcome import Kind, Outcome, Stage, deadline_seconds
 from nnbench.result import Result
+from nnbench.runner.relay import relay_of
 
 Value = TypeVar("Value")
 POLL_SECONDS = 0.1
+SUSPENSION_SECONDS = 10 * POLL_SECONDS
 BACKLOG = 8  # tasks
 NAP_SECONDS = 0.004
 LEAST_CACHE_BYTES = 32 << 20
@@ -54,7 +56,7 @@ class Connection:
     """The runner's end of a worker. Sending and receiving may block while a kernel hangs, so each has a thread."""
 
     def __init__(self, environment: dict[str, str], board_path: str) -> None:
-        self.child = Child("nnbench.harness.worker", environment, leads_session=True)
+        self.child = Child("nnbench.harness.worker", environment, relay_of(os.getpid()).descriptor, leads_session=True)
         self.channel = self.child.channel
         self.channel.send(board_path)
         self.sender = ThreadPoolExecutor(1)
@@ -117,6 +119,8 @@ class Worker:
         self.board_file = tempfile.NamedTemporaryFile(prefix="nnbench-")  # noqa: SIM115 (it lives as long as the worker)
         self.board = Board(self.board_file.name)
         self.connection: Connection | None = None
+        self.last_look = 0.0  # at the board
+        self.watched_since = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +141,11 @@ class Worker:
             return True
         stage, impl, since = self.board.read()
         limit = deadline_seconds(stage, timeout)
-        if impl is not None and time.monotonic() - since > limit:
+        now = time.monotonic()
+        if now - self.last_look > SUSPENSION_SECONDS:  # the worker was probably suspended too
+            self.watched_since = now
+        self.last_look = now
+        if impl is not None and now - max(since, self.watched_since) > limit:
             _, failures = self.end()
             raise WorkerLost(Outcome(Kind.TIMEOUT, stage, f"no answer within {limit:g} s"), impl, failures)
         return False
@@ -154,6 +162,11 @@ class Worker:
         unexplained = Kind.INTERRUPTED if was_killed(code) else Kind.INTERNAL_ERROR
         kind = unexplained if impl is None else Kind.CRASH
         raise WorkerLost(Outcome(kind, stage, f"the worker ended with {describe_exit(code)}"), impl, failures)
+
+    @property
+    def early_failures(self) -> dict[int, Result]:
+        """Those that the task without an answer has found so far."""
+        return dict(self.connection.failures) if self.connection else {}
 
     def end(self) -> tuple[int, dict[int, Result]]:
         """Returns the exit code, and the failures that the unfinished task had found."""
