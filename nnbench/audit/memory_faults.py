@@ -14,6 +14,9 @@ from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.tensor import GUARD, Tensor
 from nnbench.tensors.types import FLOATS
 
+HIGH_BIT = 0x40  # of an element's last byte: in the exponent of a float, and near the top of an integer
+OFFSET_LIMIT = 1 << 15
+
 
 class MemoryFault(NamedTuple):
     """It applies to a problem that has an output, if `when` holds."""
@@ -25,22 +28,22 @@ class MemoryFault(NamedTuple):
 
 
 def around(tensor: Tensor) -> Array:
-    """The stored elements with the guards, which is what a pointer reaches."""
+    """Return the stored elements with the guards, which is what a pointer reaches."""
     return tensor.raw.view(tensor.dtype)
 
 
 def stored_at(tensor: Tensor, place: int) -> int:
-    """The index in `around` of a stored element, or of one beyond either end."""
+    """Return the index in `around` of a stored element, or of one beyond either end."""
     return GUARD // tensor.dtype.itemsize + place
 
 
 def leaving(where: Callable[[int], int | slice], output: int = 0) -> Tamper:
-    """Those logical elements of an output keep what they held."""
+    """Leave some logical elements of an output as they were."""
 
-    def call(k: Kernel) -> None:
-        tensor = k.tensors[k.library.outputs[output]]
+    def call(kernel: Kernel) -> None:
+        tensor = kernel.tensors[kernel.library.outputs[output]]
         before = tensor.read().reshape(-1)
-        k.run()
+        kernel.run()
         values = tensor.read()
         values.reshape(-1)[where(before.size)] = before[where(before.size)]
         tensor.write(values)
@@ -48,148 +51,154 @@ def leaving(where: Callable[[int], int | slice], output: int = 0) -> Tamper:
     return call
 
 
-def leaving_zeros(k: Kernel) -> None:
-    before = k.target.read()
-    k.run()
-    k.target.write(np.where(k.target.read() == 0, before, k.target.read()))
+def leaving_zeros(kernel: Kernel) -> None:
+    before = kernel.target.read()
+    kernel.run()
+    kernel.target.write(np.where(kernel.target.read() == 0, before, kernel.target.read()))
 
 
 def writing(tensor: Callable[[Kernel], Tensor], place: Callable[[int], int], value: int = 0) -> Tamper:
-    def call(k: Kernel) -> None:
-        k.run()
-        around(tensor(k))[stored_at(tensor(k), place(tensor(k).data.size))] = value
+    def call(kernel: Kernel) -> None:
+        kernel.run()
+        around(tensor(kernel))[stored_at(tensor(kernel), place(tensor(kernel).data.size))] = value
 
     return call
 
 
-def overrunning_copy(k: Kernel) -> None:
-    k.run()
-    k.target.raw[-GUARD] = k.source.raw[-GUARD]
+def overrunning_copy(kernel: Kernel) -> None:
+    kernel.run()
+    kernel.target.raw[-GUARD] = kernel.source.raw[-GUARD]
 
 
 def flip(tensor: Tensor, place: int) -> None:
-    """A high bit of one logical element."""
+    """Flip a high bit of one logical element."""
     address = tensor.layout.address(tuple(map(int, np.unravel_index(place, tensor.dims))))
-    tensor.raw[GUARD + (address + 1) * tensor.dtype.itemsize - 1] ^= 0x40
+    tensor.raw[GUARD + (address + 1) * tensor.dtype.itemsize - 1] ^= HIGH_BIT
 
 
 def modifying(role: str) -> Tamper:
-    def call(k: Kernel) -> None:
-        k.run()
-        flip(k.tensors[filled(k.problem.tensors, role)[-1]], 0)
+    def call(kernel: Kernel) -> None:
+        kernel.run()
+        flip(kernel.tensors[filled(kernel.problem.tensors, role)[-1]], 0)
 
     return call
 
 
 def corrupting(when: Callable[[Kernel], bool]) -> Tamper:
-    def call(k: Kernel) -> None:
-        k.run()
-        if when(k):
-            flip(k.target, k.rng.randrange(math.prod(k.target.dims)))
+    def call(kernel: Kernel) -> None:
+        kernel.run()
+        if when(kernel):
+            flip(kernel.target, kernel.rng.randrange(math.prod(kernel.target.dims)))
 
     return call
 
 
 def only_once(tamper: Tamper) -> Tamper:
-    return lambda k: tamper(k) if k.calls == 7 else k.run()
+    return lambda kernel: tamper(kernel) if kernel.calls == 7 else kernel.run()
 
 
 def reading_beyond(place: Callable[[int], int]) -> Tamper:
-    """As a masked load does that multiplies by 0."""
+    """Use a stray element as a masked load does that multiplies by 0."""
 
-    def call(k: Kernel) -> None:
-        k.run()
-        stray = float(around(k.source)[stored_at(k.source, place(k.source.data.size))])
-        k.target.write(k.target.read().astype(np.float64) + 0 * stray)
+    def call(kernel: Kernel) -> None:
+        kernel.run()
+        stray = float(around(kernel.source)[stored_at(kernel.source, place(kernel.source.data.size))])
+        kernel.target.write(kernel.target.read().astype(np.float64) + 0 * stray)
 
     return call
 
 
-def outside(k: Kernel, padding: bool) -> Array:
-    """The addresses of the target's padding, or of its border."""
-    marks = Tensor(k.problem.outputs[k.library.outputs[0]]._replace(type="s8"))
+def outside(kernel: Kernel, padding: bool) -> Array:
+    """Return the addresses of the target's padding, or of its border."""
+    marks = Tensor(kernel.problem.outputs[kernel.library.outputs[0]]._replace(type="s8"))
+    # A write makes the elements 1 and the padding 0, and leaves the border at 2.
     marks.data.fill(2)
     marks.write(np.ones(marks.dims, np.int8))
     return np.flatnonzero(marks.data == (0 if padding else 2))
 
 
-def leaving_padding(k: Kernel) -> None:
-    places = outside(k, padding=True)
-    before = k.target.data[places]
-    k.run()
-    k.target.data[places] = before
+def leaving_padding(kernel: Kernel) -> None:
+    places = outside(kernel, padding=True)
+    before = kernel.target.data[places]
+    kernel.run()
+    kernel.target.data[places] = before
 
 
 def writing_outside(padding: bool, value: int) -> Tamper:
-    def call(k: Kernel) -> None:
-        k.run()
-        k.target.data[outside(k, padding)[-1]] = value
+    def call(kernel: Kernel) -> None:
+        kernel.run()
+        kernel.target.data[outside(kernel, padding)[-1]] = value
 
     return call
 
 
-def writing_plainly(k: Kernel) -> None:
-    k.run()
-    values = k.target.read().reshape(-1)
-    k.target.data[: values.size] = values
+def writing_plainly(kernel: Kernel) -> None:
+    kernel.run()
+    values = kernel.target.read().reshape(-1)
+    kernel.target.data[: values.size] = values
 
 
-def wrapping_offsets(k: Kernel) -> None:
-    """A model of 32-bit offsets, at a size that is quick to check."""
-    before = k.target.data.copy()
-    k.run()
-    k.target.data[1 << 15 :] = before[1 << 15 :]
+def wrapping_offsets(kernel: Kernel) -> None:
+    """Model 32-bit offsets, at a size that is quick to check."""
+    before = kernel.target.data.copy()
+    kernel.run()
+    kernel.target.data[OFFSET_LIMIT:] = before[OFFSET_LIMIT:]
 
 
-def accumulating(k: Kernel) -> None:
-    before = k.target.read().astype(np.float64)
-    k.run()
-    k.target.write(k.target.read() + before)
+def accumulating(kernel: Kernel) -> None:
+    before = kernel.target.read().astype(np.float64)
+    kernel.run()
+    kernel.target.write(kernel.target.read() + before)
 
 
-def one_call_late(k: Kernel) -> None:
-    earlier, k.previous_inputs = k.previous_inputs, k.read()
-    k.run(earlier)
+def one_call_late(kernel: Kernel) -> None:
+    earlier = kernel.previous_inputs
+    kernel.previous_inputs = kernel.read()
+    kernel.run(earlier)
 
 
-def last_input_stale(k: Kernel) -> None:
-    name = filled(k.problem.tensors, "input")[-1]
-    k.run({name: k.first_inputs[name]})
+def last_input_stale(kernel: Kernel) -> None:
+    name = filled(kernel.problem.tensors, "input")[-1]
+    kernel.run({name: kernel.first_inputs[name]})
 
 
-def weights_stale(k: Kernel) -> None:
-    weights = {name: k.first_inputs[name] for name in filled(k.problem.tensors, "fixed")}
-    k.run(k.library.packed.setdefault(k.problem, weights))
+def weights_stale(kernel: Kernel) -> None:
+    weights = {name: kernel.first_inputs[name] for name in filled(kernel.problem.tensors, "fixed")}
+    kernel.run(kernel.library.packed.setdefault(kernel.problem, weights))
 
 
-def main_output(p: Problem) -> TensorSpec:
-    return p.outputs[filled(p.tensors, "output")[0]]
+def main_output(problem: Problem) -> TensorSpec:
+    return problem.outputs[filled(problem.tensors, "output")[0]]
 
 
-def has_input(p: Problem) -> bool:
-    return bool(filled(p.tensors, "input"))
+def has_input(problem: Problem) -> bool:
+    return bool(filled(problem.tensors, "input"))
 
 
-def follows_input(p: Problem) -> bool:
-    return has_input(p) and not p.trivial
+def follows_input(problem: Problem) -> bool:
+    return has_input(problem) and not problem.trivial
 
 
-def has_weights(p: Problem) -> bool:
-    return bool(filled(p.tensors, "fixed"))
+def has_weights(problem: Problem) -> bool:
+    return bool(filled(problem.tensors, "fixed"))
 
 
-def is_padded(p: Problem) -> bool:
-    return main_output(p).layout.padded_dims != main_output(p).dims
+def is_padded(problem: Problem) -> bool:
+    return main_output(problem).layout.padded_dims != main_output(problem).dims
 
 
-def is_permuted(p: Problem) -> bool:
-    layout = main_output(p).layout
-    stored, logical = ([term for term in terms if term.extent > 1] for terms in (layout.terms, layout.logical_terms))
-    return stored != logical and not is_padded(p) and follows_input(p)
+def is_permuted(problem: Problem) -> bool:
+    layout = main_output(problem).layout
+    stored = [term for term in layout.terms if term.extent > 1]
+    logical = [term for term in layout.logical_terms if term.extent > 1]
+    return stored != logical and not is_padded(problem) and follows_input(problem)
 
 
-def is_float(p: Problem) -> bool:
-    return has_input(p) and {main_output(p).type, p.inputs[filled(p.tensors, "input")[0]].type} <= {*FLOATS}
+def is_float(problem: Problem) -> bool:
+    return has_input(problem) and {
+        main_output(problem).type,
+        problem.inputs[filled(problem.tensors, "input")[0]].type,
+    } <= {*FLOATS}
 
 
 MEMORY_FAULTS = [
@@ -219,7 +228,10 @@ MEMORY_FAULTS = [
     MemoryFault("PAD-OUT", "one element of padding is not 0", writing_outside(True, 1), is_padded),
     MemoryFault("LAYOUT", "the output is written as if plain", writing_plainly, is_permuted),
     MemoryFault(
-        "INDEX32", "offsets overflow at 16 bits", wrapping_offsets, lambda p: math.prod(main_output(p).dims) > 1 << 15
+        "INDEX32",
+        "offsets overflow at 16 bits",
+        wrapping_offsets,
+        lambda p: math.prod(main_output(p).dims) > OFFSET_LIMIT,
     ),
     MemoryFault("STATE", "the result is added to the output", accumulating, follows_input),
     MemoryFault("STATE", "the first result is cached", lambda k: k.run(k.first_inputs), follows_input),

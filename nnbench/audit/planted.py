@@ -15,20 +15,22 @@ from nnbench.tensors.tensor import Tensor, Tensors
 
 @lru_cache(maxsize=8)
 def results_of(compute: Compute, problem: Problem, contents: tuple[bytes, ...]) -> Arrays:
-    """Remembered, since many faults begin with the right result, and calls are repeated."""
+    """Compute from the inputs' bytes. It is cached, since many faults begin with the right result, and calls repeat."""
     specs = zip(problem.inputs.items(), contents, strict=True)
     return compute(problem, {name: np.frombuffer(held, DTYPES[s.type]).reshape(s.dims) for (name, s), held in specs})
 
 
 def filled(specs: dict[str, TensorSpec], role: str) -> list[str]:
+    """Name the tensors of a role that are not empty."""
     return [name for name, spec in specs.items() if spec.role == role and 0 not in spec.dims]
 
 
 class Library:
-    """What outlives a prepare. A problem may be checked as several calls, which have outputs that it lacks."""
+    """The state that outlives a prepare. A problem may be checked as several calls, which have outputs that it lacks."""
 
     def __init__(self, compute: Compute, whole: Problem) -> None:
-        self.compute, self.outputs = compute, filled(whole.tensors, "output")
+        self.compute = compute
+        self.outputs = filled(whole.tensors, "output")
         self.packed: dict[Problem, Arrays] = {}
 
 
@@ -36,9 +38,13 @@ class Kernel:
     """One prepared call, with handles for tampering."""
 
     def __init__(self, library: Library, problem: Problem, tensors: Tensors) -> None:
-        self.library, self.problem, self.tensors = library, problem, tensors
-        self.first_inputs = self.previous_inputs = self.read()
-        self.calls, self.rng = 0, Random(str(problem))
+        self.library = library
+        self.problem = problem
+        self.tensors = tensors
+        self.first_inputs = self.read()
+        self.previous_inputs = self.first_inputs
+        self.calls = 0
+        self.rng = Random(str(problem))
 
     @property
     def source(self) -> Tensor:

@@ -13,5 +13,5 @@ def call_splitter(primitive: str) -> Callable[..., Arrays]:
 
 
 def in_calls(compute: Compute, problem: Problem, inputs: Arrays) -> Arrays:
-    """What an implementation gives whose every call is `compute`."""
+    """Return what an implementation gives whose every call is `compute`."""
     return call_splitter(problem.driver)(problem, inputs, lambda _, piece, given: compute(piece, given))

@@ -1,57 +1,89 @@
-"""An output against what is expected of it."""
+"""Compares an output with what is expected of it."""
 
 import numpy as np
 
 from nnbench.drivers.expected import Expected
+from nnbench.numerics.bounded import greatest
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.slabs import in_slabs, same_bytes
+from nnbench.tensors.slabs import SLAB, in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
-VOTES = range(48, 4096)  # results that tell which way a kernel rounds
-LEANING = 0.9  # of 48 fair votes, so many agree once in 10^9 times
+# So many results tell which way a kernel rounds.
+LEAST_VOTES = 48
+MOST_VOTES = 4096
+TRUNCATING_SHARE = 0.9  # of 48 fair votes, so many agree once in 10^9 times
 
 
-def flattened(expected: Expected, part: slice) -> Expected:
+def flattened(expected: Expected, places: slice) -> Expected:
     value, bound, copied = expected
-    return Expected(value.reshape(-1)[part], None if bound is None else bound.reshape(-1)[part], copied)
+    return Expected(value.reshape(-1)[places], None if bound is None else bound.reshape(-1)[places], copied)
 
 
-def shares(got: Array, expected: Expected, type: str) -> Array:
-    """Each element's error over its bound: above 1 is wrong. Never NaN."""
-    want = expected.value.astype(np.float64, copy=False)
-    bound = np.zeros_like(want) if expected.bound is None else expected.bound
+def quick_shares(got: Array, expected: Expected) -> Array:
+    """Return each element's error over its bound. An element that needs a closer look gets NaN or more than 1."""
     share: Array = got.astype(np.float64)
-    share -= want
+    share -= expected.value.astype(np.float64, copy=False)
     np.abs(share, out=share)
-    # With a bound of 0, an exact hit would give NaN and need the closer look below. Only a copy's does.
-    share /= bound if expected.copied else np.maximum(bound, NEARLY_ZERO)
-    if share.max(initial=0) <= 1:
-        return share
-    unsure = np.nonzero(~(share <= 1))
-    got, want, bound, facts = got[unsure].astype(np.float64), want[unsure], bound[unsure], TYPES[type]
-    right = (got == want) | (np.isnan(got) & np.isnan(want)) | (np.isinf(bound) & np.isfinite(want))
     if expected.copied:
-        right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
-    elif type in FLOATS:
-        right |= (got == 0) & (np.abs(want) - bound < facts.tiny)  # a subnormal was flushed
-        right |= np.isinf(got) & (np.sign(got) * want + bound > facts.greatest) & (bound > 0)  # it may overflow
-    share[unsure] = np.where(right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))
+        # Even an exact hit needs the closer look, at the sign of 0.
+        share /= 0
+    else:
+        share /= NEARLY_ZERO if expected.bound is None else np.maximum(expected.bound, NEARLY_ZERO)
     return share
 
 
+def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None:
+    """Clear the shares of elements that are right all the same, such as a NaN in its place."""
+    unsure = np.nonzero(~(share <= 1))
+    got = got[unsure].astype(np.float64)
+    want = expected.value[unsure].astype(np.float64)
+    bound = np.zeros_like(want) if expected.bound is None else expected.bound[unsure]
+    is_right = (got == want) | (np.isnan(got) & np.isnan(want)) | (np.isinf(bound) & np.isfinite(want))
+    if expected.copied:
+        is_right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
+    elif type in FLOATS:
+        was_flushed = (got == 0) & (np.abs(want) - bound < TYPES[type].tiny)
+        overflowed = np.isinf(got) & (np.sign(got) * want + bound > TYPES[type].greatest) & (bound > 0)
+        is_right |= was_flushed | overflowed
+    share[unsure] = np.where(is_right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))
+
+
+def shares(got: Array, expected: Expected, type: str) -> Array:
+    """Return each element's error over its bound, which is above 1 where it is wrong, and never NaN."""
+    share = quick_shares(got, expected)
+    if not greatest(share) <= 1:
+        look_closer(share, got, expected, type)
+    return share
+
+
+def worst_share_of_slab(got: Array, expected: Expected, type: str) -> float:
+    share = quick_shares(got, expected)
+    worst = greatest(share)
+    if worst <= 1:
+        return worst
+    look_closer(share, got, expected, type)
+    return greatest(share)
+
+
 def worst_share(got: Array, expected: Expected, type: str) -> float:
-    flat, whole = got.reshape(-1), flattened(expected, slice(None))
-    if whole.bound is None and same_bytes(flat, whole.value):
+    if expected.bound is None and same_bytes(got, expected.value):
         return 0.0
-    worst = in_slabs(lambda part: shares(flat[part], flattened(whole, part), type).max(initial=0), flat.size)
-    return float(max(worst))
+    if got.size <= SLAB and got.shape == expected.value.shape:
+        return float(worst_share_of_slab(got, expected, type))
+    flat = got.reshape(-1)
+    whole = flattened(expected, slice(None))
+    return float(max(in_slabs(lambda slab: worst_share_of_slab(flat[slab], flattened(whole, slab), type), flat.size)))
 
 
 def is_truncated(got: Array, expected: Expected, type: str) -> bool:
-    """Whether nearly all of the larger results fall short of the reference."""
-    places = slice(None, None, got.size // VOTES.stop | 1)
-    got, want = np.abs(got.flat[places].astype(np.float64)), np.abs(expected.value.flat[places])
-    votes = (got != want) & (want > max(want.mean() if want.size else 0, TYPES[type].tiny))
-    return TYPES[type].size == 2 and votes.sum() >= VOTES.start and (got < want)[votes].mean() > LEANING
+    """Tell whether nearly all of the larger results of a 16-bit type fall short of the reference."""
+    if TYPES[type].size != 2 or got.size < LEAST_VOTES:
+        return False
+    # An odd stride meets every lane of a vector.
+    places = slice(None, None, got.size // MOST_VOTES | 1)
+    got = np.abs(got.flat[places].astype(np.float64))
+    want = np.abs(expected.value.flat[places])
+    votes = (got != want) & (want > max(want.mean(), TYPES[type].tiny))
+    return bool(votes.sum() >= LEAST_VOTES and (got < want)[votes].mean() > TRUNCATING_SHARE)

@@ -1,4 +1,4 @@
-"""Which other convention, or which known fault, gives the output that a kernel gave."""
+"""Finds which other convention, or which known fault, gives the output that a kernel gave."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.faults import Compute
+from nnbench.drivers.faults import Compute, with_options
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
@@ -22,12 +22,24 @@ from nnbench.tensors.slabs import SLAB
 from nnbench.tensors.types import TYPES
 
 BUDGET_SECONDS = 2.0
+SECONDS_AFTER_A_MATCH = 0.2
 MOST_NAMED = 3
-SMALL, TOO_LARGE = 1 << 19, 1 << 26  # elements
+SMALL_PROBLEM = 1 << 19  # elements; of a larger one, only one member of the batch is looked at
+TOO_LARGE = 1 << 26
+FLOPS_PER_ELEMENT = 64  # so many cost the reference about as much as one element
+FEW_WRONG = 3
+# A candidate matches if it is within so many bounds and roundings of the output everywhere, and if for this share of
+# the wrong elements it is so many times as near as the reference.
+MATCH_BOUNDS = 2
+MATCH_ROUNDINGS = 16
+EXPLAINED_SHARE = 0.9
+TIMES_AS_NEAR = 4
 
 
 def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
-    primitive, seen = primitive_of(problem.driver), {problem}
+    """Yield the name and the computation of each other convention, and then of each fault."""
+    primitive = primitive_of(problem.driver)
+    seen = {problem}
     for other in primitive.conventions(problem):
         try:
             other.validate()
@@ -35,42 +47,49 @@ def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
             continue
         if other not in seen and other.tensors == problem.tensors:
             seen.add(other)
-            values = ((option, getattr(other, option.key)) for option in declared_options(type(problem)))
-            words = (option.spell(value) for option, value in values if value != getattr(problem, option.key))
-            yield " ".join(words), partial(lambda other, _, inputs: primitive.reference(other, inputs), other)
+            options = declared_options(type(problem))
+            changed = [option for option in options if getattr(other, option.key) != getattr(problem, option.key)]
+            changes = {option.key: getattr(other, option.key) for option in changed}
+            yield " ".join(option.spell(changes[option.key]) for option in changed), with_options(**changes)
     for fault in primitive.faults:
         if fault.when(problem):
             yield f'the fault "{fault.name}"', partial(in_calls, fault.compute)
 
 
 class Evidence:
-    """Of one output: a sample of its wrong elements, and one of all."""
+    """A sample of one output: first some of its wrong elements, and then some from all over it."""
 
     def __init__(self, got: Array, expected: Expected, type: str) -> None:
         wrong = np.flatnonzero(shares(got, expected, type) > 1)
         wrong = wrong[:: len(wrong) // SLAB + 1]
         self.places = np.concatenate([wrong, np.arange(0, got.size, got.size // SLAB | 1)])
-        self.wrong, self.type, self.got = len(wrong), type, got.flat[self.places].astype(np.float64)
+        self.wrong_count = len(wrong)
+        self.type = type
+        self.got = got.flat[self.places].astype(np.float64)
         self.error = np.abs(self.got - expected.value.flat[self.places])
-        bound = np.zeros(len(self.places)) if expected.bound is None else expected.bound.flat[self.places]
-        known = bound[np.isfinite(bound)]
-        self.exact, self.leeway = expected.bound is None, 2 * np.fmax(bound, known.mean() if known.size else 0)
+        self.leeway: Array | None = None  # None where the output has to be exact
+        if expected.bound is not None:
+            bound = expected.bound.flat[self.places]
+            finite = bound[np.isfinite(bound)]
+            self.leeway = MATCH_BOUNDS * np.fmax(bound, finite.mean() if finite.size else 0)
 
     @property
     def is_telling(self) -> bool:
-        """Many faults give nothing but zeros or NaN, or turn one truth value."""
-        plain = np.isin(np.nan_to_num(self.got, posinf=0, neginf=0), (0,) if self.wrong > 3 else (-1, 0, 1))
-        return self.wrong > 0 and not plain.all()
+        """Many faults give nothing but zeros or NaN, or turn one truth value, so such an output names none."""
+        common_values = (0,) if self.wrong_count > FEW_WRONG else (-1, 0, 1)
+        is_common = np.isin(np.nan_to_num(self.got, posinf=0, neginf=0), common_values)
+        return self.wrong_count > 0 and not is_common.all()
 
-    def explained_by(self, other: Array) -> int | None:
-        """How many of the wrong elements it accounts for; None if it differs from the output."""
-        value = convert(other.flat[self.places], self.type).astype(np.float64)
-        distance = np.where((value == self.got) | (np.isnan(value) & np.isnan(self.got)), 0, np.abs(self.got - value))
-        leeway = 0 if self.exact else self.leeway + 16 * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
-        if not (distance <= leeway).all():
+    def explained_by(self, candidate: Array) -> int | None:
+        """Count the wrong elements that a candidate's output accounts for. Return None if it differs from this one."""
+        value = convert(candidate.flat[self.places], self.type).astype(np.float64)
+        is_same = (value == self.got) | (np.isnan(value) & np.isnan(self.got))
+        distance = np.where(is_same, 0, np.abs(self.got - value))
+        rounding = MATCH_ROUNDINGS * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
+        if not (distance <= (0 if self.leeway is None else self.leeway + rounding)).all():
             return None
-        explained = (self.error != 0) & ((distance == 0) | (4 * distance < self.error))
-        return int(explained[: self.wrong].sum())
+        is_explained = (self.error != 0) & ((distance == 0) | (TIMES_AS_NEAR * distance < self.error))
+        return int(is_explained[: self.wrong_count].sum())
 
 
 def elements(problem: Problem) -> int:
@@ -78,16 +97,15 @@ def elements(problem: Problem) -> int:
 
 
 def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Problem, Round, Arrays]:
-    """Of a large problem whose batch members are independent, the member with the worst element."""
+    """Cut a large problem whose batch members are independent down to the member with the worst element."""
     batch = primitive_of(problem.driver).batch
-    if not batch or elements(problem) + problem.flops // 64 < SMALL:
+    if not batch or elements(problem) + problem.flops // FLOPS_PER_ELEMENT < SMALL_PROBLEM:
         return problem, round, outputs
-    axis = batch.axis
-    member = worst.indices[problem.tensors[worst.tensor].axes.index(axis)]
+    member = worst.indices[problem.tensors[worst.tensor].axes.index(batch.axis)]
 
     def cut(name: str, values: Array) -> Array:
         axes = problem.tensors[name].axes
-        return values.take([member], axes.index(axis)) if axis in axes else values
+        return values.take([member], axes.index(batch.axis)) if batch.axis in axes else values
 
     inputs = {name: cut(name, values) for name, values in round.inputs.items()}
     expected = {
@@ -95,25 +113,26 @@ def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tu
         for name, (value, bound, copied) in round.expected.items()
     }
     single = problem.replace(**{batch.field: 1})
-    return single, Round(round.fill, inputs, expected), {n: cut(n, got) for n, got in outputs.items()}
+    return single, Round(round.fill, inputs, expected), {name: cut(name, got) for name, got in outputs.items()}
 
 
 def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> str:
-    """A clause such as "matches --gates=iofz", or nothing. Conventions go first, and the search is cut off in time."""
+    """Return a clause such as "matches --gates=iofz", or nothing. The search is cut off in time."""
     problem, round, outputs = excerpt(problem, round, outputs, worst)
     if elements(problem) > TOO_LARGE:
         return ""
     evidence = {name: Evidence(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
-    wrong, matches = sum(item.wrong for item in evidence.values()), []
-    if not any(item.is_telling for item in evidence.values()):
+    if not any(sample.is_telling for sample in evidence.values()):
         return ""
+    wrong_count = sum(sample.wrong_count for sample in evidence.values())
+    matches = []
     deadline = perf_counter() + BUDGET_SECONDS
     for name, compute in candidates(problem):
-        other = compute(problem, round.inputs)
-        counts = [item.explained_by(other[output]) for output, item in evidence.items()]
-        if None not in counts and sum(filter(None, counts)) >= 0.9 * wrong:
+        results = compute(problem, round.inputs)
+        counts = [sample.explained_by(results[output]) for output, sample in evidence.items()]
+        if None not in counts and sum(filter(None, counts)) >= EXPLAINED_SHARE * wrong_count:
             matches.append(name)
-            deadline = min(deadline, perf_counter() + BUDGET_SECONDS / 10)
+            deadline = min(deadline, perf_counter() + SECONDS_AFTER_A_MATCH)
         if perf_counter() > deadline or len(matches) == MOST_NAMED:
             break
     return f"matches {' or '.join(matches)}" if matches else ""

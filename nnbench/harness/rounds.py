@@ -15,7 +15,8 @@ from nnbench.tensors.exports import file_of, is_index, read_index
 from nnbench.tensors.files import read_array
 
 REPEATS = 10
-FEW_ELEMENTS, FEW_FLOPS = 1 << 18, 1 << 27
+FEW_ELEMENTS = 1 << 18
+FEW_FLOPS = 1 << 27
 
 
 class Round(NamedTuple):
@@ -34,7 +35,7 @@ def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, ac
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:
-    """They depend on the seed, the problem and the fill alone."""
+    """Yield the fill and the inputs of each run. They depend on the seed, the problem and the fill alone."""
     seeds = Seeds(f"{seed} {problem.option_words()} {problem.descriptor()}")
     for fill in fills:
         for inputs in primitive_of(problem.driver).generate(problem, fill, seeds):
@@ -42,7 +43,7 @@ def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Ite
 
 
 def is_quick(problem: Problem) -> bool:
-    """Whether more calls are a small part of a check's cost."""
+    """Tell whether more calls are a small part of a check's cost."""
     changing = sum(math.prod(spec.dims) for spec in problem.tensors.values() if spec.role != "fixed")
     return changing <= FEW_ELEMENTS and problem.flops <= FEW_FLOPS
 
@@ -61,7 +62,8 @@ def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Acc
         inputs = loaded_inputs(problem, load)
         yield from [make_round(problem, "loaded", inputs, accuracy=accuracy)] * 2  # once for each poison
         return
-    repeats, has_data = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0, False
+    repeats = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0
+    has_data = False
     for fill, inputs in generated_inputs(problem, settings.seed, settings.fills):
         yield make_round(problem, fill, inputs, repeats, accuracy)
         has_data = True
