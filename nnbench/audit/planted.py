@@ -15,7 +15,7 @@ from nnbench.tensors.tensor import Tensor, Tensors
 
 @lru_cache(maxsize=8)
 def results_of(compute: Compute, problem: Problem, contents: tuple[bytes, ...]) -> Arrays:
-    """Compute from the inputs' bytes. It is cached, since many faults begin with the right result, and calls repeat."""
+    """Compute from the inputs' bytes. It is cached, since calls repeat and many faults share the result."""
     specs = zip(problem.inputs.items(), contents, strict=True)
     return compute(problem, {name: np.frombuffer(held, DTYPES[s.type]).reshape(s.dims) for (name, s), held in specs})
 

@@ -29,7 +29,7 @@ class Problem(ABC):
 
     @abstractmethod
     def descriptor(self) -> str:
-        """The canonical descriptor, without the name."""
+        """Return the canonical descriptor, without the name."""
 
     @abstractmethod
     def validate(self) -> None:
@@ -64,7 +64,7 @@ class Problem(ABC):
         return False
 
     def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
-        """Some inputs are sizes rather than data."""
+        """Tell whether it is trivial with these inputs, of which some may be sizes rather than data."""
         return self.trivial
 
     @property
@@ -73,7 +73,7 @@ class Problem(ABC):
         return 0
 
     def flops_on(self, inputs: Mapping[str, Any]) -> int:
-        """Of `flops`, those that this data needs."""
+        """Count those of `flops` that this data needs."""
         return self.flops
 
     @property
@@ -90,9 +90,13 @@ class Problem(ABC):
         return 16 * sum(math.prod(spec.dims) for spec in self.outputs.values())
 
     def option_words(self) -> list[str]:
-        """The driver, and each option that is not at its default."""
-        changed = [o.spell(v) for o in declared_options(type(self)) if (v := getattr(self, o.key)) != o.default]
-        return [flag_of(self.driver), *changed]
+        """Spell the driver, and each option that is not at its default."""
+        words = [flag_of(self.driver)]
+        for option in declared_options(type(self)):
+            value = getattr(self, option.key)
+            if value != option.default:
+                words.append(option.spell(value))
+        return words
 
     def words(self) -> list[str]:
         return [*self.option_words(), self.descriptor() + show_name(self.name)]
@@ -133,8 +137,9 @@ def loaded_dims(headers: Headers, name: str, rank: int | None = None) -> Dims:
 
 
 def loaded_type(headers: Headers, name: str, floats_only: bool = False) -> str:
-    """The type that holds where no option gives one."""
-    type, allowed = headers[name].type, FLOATS if floats_only else tuple(TYPES)
+    """Return the type that holds where no option gives one."""
+    type = headers[name].type
+    allowed = FLOATS if floats_only else tuple(TYPES)
     hint = "; a type option such as --dt=f32 rounds it" if type == "float64" else ""
     require(type in allowed, f"{name} has the data type {type}, expected one of {', '.join(allowed)}{hint}")
     return type

@@ -7,7 +7,7 @@ from typing import Any
 from nnbench.drivers.base import Problem
 from nnbench.drivers.options import TAG, declared_options
 from nnbench.drivers.shaped import ShapedProblem
-from nnbench.drivers.sizes import edgy_dims, edgy_tag, smaller_dims
+from nnbench.drivers.sizes import edgy_dims, edgy_tag, smaller_dims, without
 
 RANKS = (1, 2, 2, 2, 3, 3, 4, 5)
 
@@ -30,4 +30,4 @@ def simpler(problem: ShapedProblem) -> Iterator[Problem]:
         yield problem.replace(dims=smaller)
     for axis, size in enumerate(dims):
         if size == 1 and len(dims) > 1:
-            yield problem.replace(dims=dims[:axis] + dims[axis + 1 :])
+            yield problem.replace(dims=without(dims, axis))

@@ -19,13 +19,14 @@ def show_name(name: str) -> str:
 
 
 def parse_keyed(text: str, sizes: Sequence[str], numbers: Sequence[str] = ()) -> dict[str, Any]:
-    """The keys that `text` gives, and its `name`."""
+    """Return the value of each key that `text` gives, and its `name`."""
     keys = sorted([*sizes, *numbers], key=len, reverse=True)
     pair = re.compile(rf"({'|'.join(keys)})(-?[0-9.]+(?:e[-+]?[0-9]+)?)_?", re.IGNORECASE)
     values: dict[str, Any] = {}
     at = 0
     while found := pair.match(text, at):
-        key, at = found[1].lower(), found.end()
+        key = found[1].lower()
+        at = found.end()
         try:
             values[key] = parse_integer(found[2]) if key in sizes else parse_number(found[2])
         except ValueError as error:
@@ -42,7 +43,7 @@ def show_keyed(values: Mapping[str, float]) -> str:
 
 
 def parse_shapes(text: str) -> tuple[tuple[Dims, ...], str]:
-    """The shapes and the name. As in benchdnn, a later shape with too few sizes is filled up with ones."""
+    """Return the shapes and the name. As in benchdnn, a later shape with too few sizes is filled up with ones."""
     sizes, _, name = text.partition("n")
     shapes = [parse_dims(part) for part in sizes.removesuffix("_").split(":")]
     return tuple(shape + (1,) * (len(shapes[0]) - len(shape)) for shape in shapes), parse_name(name)

@@ -85,8 +85,9 @@ def truncating(problem: Problem, inputs: Arrays) -> Arrays:
 
 
 def as_if_plain(values: Array, spec: TensorSpec) -> Array:
-    """What a kernel reads if it ignores the layout."""
+    """Return what a kernel reads if it ignores the layout."""
     tensor = Tensor(spec._replace(type="s32"))
+    # Each stored element gets its logical place, counted from 1. The padding gets 0.
     tensor.data.fill(0)
     tensor.write(np.arange(1, values.size + 1, dtype=np.int32).reshape(spec.dims))
     return np.append(values.dtype.type(0), values)[tensor.data[: math.prod(spec.dims)]].reshape(spec.dims)

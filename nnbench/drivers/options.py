@@ -71,7 +71,7 @@ def choice(*names: str, aliases: Mapping[str, Any] | None = None) -> Kind:
 
 
 def members(names: Sequence[str]) -> Kind:
-    """Any of `names`, joined by +, or `none`. The value lists them in the order of `names`."""
+    """Take any of `names`, joined by +, or `none`. The value lists them in the order of `names`."""
     member = choice(*names).parse
 
     def parse(text: str) -> tuple[str, ...]:
@@ -114,7 +114,7 @@ def parse_tag(text: str) -> str:
 
 
 def joined(kind: Kind, separator: str) -> Kind:
-    """One or more values of a kind, as a tuple."""
+    """Take one or more values of a kind, as a tuple."""
     return Kind(
         f"{kind.synopsis}[{separator}...]",
         lambda text: tuple(map(kind.parse, text.split(separator))),

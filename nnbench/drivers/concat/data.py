@@ -13,47 +13,67 @@ from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import FLOATS, TYPES
 
 FULL_NAN = np.uint64(2**63 - 1).view(np.float64)  # as CUDA makes it: rounding by an addition carries it over to 0
+BYTE_EDGES = [126.5, 127.5, 128.5, 254.5, 255.5, 256]
+HALF_EDGES = [257, 259, 2049, 2051, 65519, 65520]  # ties of bf16 and of f16, and the last finite f16
+BELOW_ONE_HALF = 0.49999997  # adding 0.5 to it in f32 gives 1
+WORD_EDGES = [2**24 + 1, 2**24 + 3, 2**31 - 128, 2**31, 2**32]  # ties of f32, and the end of s32
+F32_ULP = 2**-23  # at 1
+BEYOND_S32 = 3e9
+# The fill `special` has about so many edge values, or this share if that is more.
+EDGE_COUNT = 1024
+EDGE_SHARE = 1 / 64
 
 
 def plain(problem: Concat, rng: Generator, count: int) -> Array:
-    """Values that dst can tell apart."""
-    target = TYPES[problem.ddt]
+    """Draw values that dst can tell apart."""
     if problem.sdt in FLOATS:
         return signed(rng, (count,), problem.sdt, 0.25, 120)
+    target = TYPES[problem.ddt]
     return integers(rng, (count,), problem.sdt, max(target.least, -(2**15)), min(target.greatest, 2**15))
 
 
 def wide(problem: Concat, rng: Generator, count: int) -> Array:
-    """Values that need every bit of the source, and half as much again as an integer dst holds."""
-    source, target = TYPES[problem.sdt], TYPES[problem.ddt]
+    """Draw values that need every bit of the source, up to half as much again as dst holds."""
+    beyond_dst = 1.5 * TYPES[problem.ddt].greatest
     if problem.sdt in FLOATS:
-        return signed(rng, (count,), problem.sdt, 0.25, min(source.greatest, 1.5 * target.greatest, 3e9))
-    return integers(rng, (count,), problem.sdt, -1.5 * target.greatest, 1.5 * target.greatest)
+        return signed(rng, (count,), problem.sdt, 0.25, min(TYPES[problem.sdt].greatest, beyond_dst, BEYOND_S32))
+    return integers(rng, (count,), problem.sdt, -beyond_dst, beyond_dst)
+
+
+def with_both_signs(values: Array | list[float]) -> Array:
+    return np.outer(values, [1.0, -1.0]).ravel()
 
 
 def edge_values(problem: Concat) -> Array:
-    """The most telling first, for a problem that has no room for all."""
-    source, target = TYPES[problem.sdt], TYPES[problem.ddt]
-    ties = [1 + odd * target.unit for odd in (1, 3)] if problem.ddt in FLOATS else [2.5, 1.5, 0.5]
-    values = [*ties, source.greatest, 0, target.greatest, 126.5, 127.5, 128.5, 254.5, 255.5, 256, 257, 259, 2049, 2051]
-    values += [65519, 65520, 0.49999997, 2**24 + 1, 2**24 + 3, 2**31 - 128, 2**31, 2**32]
-    values += [tie + nudge for tie in ties for nudge in (2**-23, -(2**-23))]
+    """List the most telling values first, for a problem that has no room for all."""
+    source = TYPES[problem.sdt]
+    target = TYPES[problem.ddt]
+    ties = [1 + target.unit, 1 + 3 * target.unit] if problem.ddt in FLOATS else [2.5, 1.5, 0.5]
+    near_ties = [tie + nudge for tie in ties for nudge in (F32_ULP, -F32_ULP)]
+    ends = [source.greatest, 0, target.greatest]
+    values = [*ties, *ends, *BYTE_EDGES, *HALF_EDGES, BELOW_ONE_HALF, *WORD_EDGES, *near_ties]
     if problem.sdt not in FLOATS:
-        return convert(np.outer(values, [1.0, -1.0]).ravel(), problem.sdt)
-    first = [FULL_NAN, np.nan] * (problem.ddt in FLOATS) + [np.inf]
+        return convert(with_both_signs(values), problem.sdt)
+    first = [FULL_NAN, np.nan, np.inf] if problem.ddt in FLOATS else [np.inf]
     if problem.sdt == problem.ddt and not problem.attr_scales:
         first += [-0.0, source.tiny / 4]
-    elif source.tiny < target.tiny:  # too small for the exponent of dst
+    elif source.tiny < target.tiny:
+        # These are too small for the exponent of dst.
         first += [0.3 * target.tiny, target.tiny**3]
     finite = np.minimum(values, source.greatest)
-    return convert([*first, *np.outer(finite, [1.0, -1.0]).ravel(), *np.negative(first)], problem.sdt)
+    return convert([*first, *with_both_signs(finite), *np.negative(first)], problem.sdt)
 
 
 def generate(problem: Concat, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     if fill == "sharp":
         return
-    rng, ends = seeds.fresh(fill), [0, *accumulate(map(math.prod, problem.shapes))]
-    values = (wide if fill == "extreme" else plain)(problem, rng, ends[-1])
+    rng = seeds.fresh(fill)
+    starts = [0, *accumulate(map(math.prod, problem.shapes))]
+    count = starts[-1]
+    values = wide(problem, rng, count) if fill == "extreme" else plain(problem, rng, count)
     if fill == "special":
-        sprinkle(rng, values, edge_values(problem), max(1 / 64, min(1, 1024 / max(1, ends[-1]))))
-    yield {f"src{n}": values[ends[n] : ends[n + 1]].reshape(shape) for n, shape in enumerate(problem.shapes)}
+        sprinkle(rng, values, edge_values(problem), max(EDGE_SHARE, min(1, EDGE_COUNT / max(1, count))))
+    yield {
+        f"src{source}": values[starts[source] : starts[source + 1]].reshape(shape)
+        for source, shape in enumerate(problem.shapes)
+    }

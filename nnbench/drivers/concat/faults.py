@@ -26,7 +26,7 @@ def offsets(sizes: list[int]) -> list[int]:
 
 
 def placed(starts: Callable[[Concat], list[int]]) -> Compute:
-    """Each source begins where `starts` says; what nothing reaches is 0."""
+    """Let each source begin where `starts` says. What nothing reaches is 0."""
 
     def compute(p: Concat, inputs: Arrays) -> Arrays:
         right = np.moveaxis(reference(p, inputs)["dst"], p.axis, 0)
@@ -75,7 +75,7 @@ def scaled_in_whole_vectors(p: Concat, inputs: Arrays) -> Arrays:
 
 
 def nan_carried_over(p: Concat, values: Array) -> Array:
-    """bf16 is rounded by an addition to the bits."""
+    """Round to bf16 by an addition to the bits, which carries a NaN over into the sign."""
     bits = values.astype(np.float32).view(np.uint32)
     return np.where(np.isnan(values), ((bits + 0x7FFF) & 0xFFFF0000).view(np.float32), values)
 
@@ -97,7 +97,8 @@ def makes_integers(p: Concat) -> bool:
 
 
 def can_overflow(p: Concat) -> bool:
-    source, target = TYPES[p.sdt], TYPES[p.ddt]
+    source = TYPES[p.sdt]
+    target = TYPES[p.ddt]
     return p.ddt not in FLOATS and is_unscaled(p) and (source.greatest > target.greatest or source.least < target.least)
 
 
@@ -116,8 +117,12 @@ FAULTS = [
     Fault("OFFSET", "offsets are rounded down to 4", placed(lambda p: [at // 4 * 4 for at in offsets(widths(p))])),
     Fault("OFFSET", "offsets advance by the first width", placed(lambda p: offsets(widths(p)[:1] * len(p.shapes)))),
     Fault("EMPTY", "an empty source shifts the offsets", placed(lambda p: offsets([w or 1 for w in widths(p)]))),
-    Fault("LIMIT", "only the first 16 sources are copied", per_source(lambda p, n, x: x * (n < 16))),
-    Fault("LIMIT", "only the first 128 sources are copied", per_source(lambda p, n, x: x * (n < 128))),
+    Fault(
+        "LIMIT", "only the first 16 sources are copied", per_source(lambda p, n, x: x if n < 16 else np.zeros_like(x))
+    ),
+    Fault(
+        "LIMIT", "only the first 128 sources are copied", per_source(lambda p, n, x: x if n < 128 else np.zeros_like(x))
+    ),
     Fault("TAIL", "each source loses its last partial vector", per_source(lambda p, n, x: without_tail(x, p.axis, 4))),
     Fault("TAIL", "the innermost axis loses its partial vector", per_source(lambda p, n, x: without_tail(x, -1, 16))),
     Fault("TAIL", "one source repeats its last element but one", per_source(last_repeated)),

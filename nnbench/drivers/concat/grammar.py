@@ -14,7 +14,8 @@ def parse(values: Values, descriptor: str) -> Concat:
 
 
 def infer(values: Values, headers: Headers) -> Concat:
-    names = [f"src{source}" for source in range(sum(bool(re.fullmatch("src[0-9]+", name)) for name in headers) or 1)]
+    count = len([name for name in headers if re.fullmatch("src[0-9]+", name)])
+    names = [f"src{source}" for source in range(count or 1)]
     shapes = tuple(loaded_dims(headers, name) for name in names)
     if "sdt" not in values:
         types = sorted({loaded_type(headers, name) for name in names})
@@ -28,7 +29,9 @@ def default_shapes(values: Values) -> tuple[str, ...]:
     shapes = [[2, 19, 7, 5] for _ in range(count)]
     for source, shape in enumerate(shapes):
         shape[values.get("axis", 1) % 4] += 13 * source
-    return ":".join("x".join(map(str, shape)) for shape in shapes), ":".join(["4x32x14x14"] * count)
+    ragged = ":".join("x".join(map(str, shape)) for shape in shapes)
+    even = ":".join(["4x32x14x14"] * count)
+    return ragged, even
 
 
 DRIVERS = (

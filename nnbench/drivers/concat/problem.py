@@ -60,7 +60,7 @@ class Concat(Problem):
 
     @cached_property
     def scales(self) -> tuple[float, ...]:
-        """One per source. A kernel takes each as an f32."""
+        """The scale of each source. A kernel takes it as an f32."""
         given = dict(self.attr_scales)
         return tuple(given.get(source, 1.0) for source in range(len(self.shapes)))
 
@@ -78,7 +78,7 @@ class Concat(Problem):
         return self.output_bytes if self.sdt == self.ddt and not self.attr_scales else 2 * super().reference_bytes
 
     def followed_tag(self) -> str:
-        """As in oneDNN: blocks that every source fills, else the first plain source that shows its order."""
+        """Choose dst's layout as oneDNN does: blocks that every source fills, or the first telling plain order."""
         sources = list(zip(self.source_tags, self.shapes, strict=True))
         blocked = [tag for tag, shape in sources if tag_order(tag, len(shape))[1]]
         if blocked and all(make_layout(s, blocked[0]).padded_dims[self.axis] == s[self.axis] for s in self.shapes):
@@ -93,7 +93,8 @@ class Concat(Problem):
         return ":".join(map(show_dims, self.shapes))
 
     def validate(self) -> None:
-        first, count = self.shapes[0], len(self.shapes)
+        first = self.shapes[0]
+        count = len(self.shapes)
         require(0 <= self.axis < len(first), f"axis {self.axis} is out of range for rank {len(first)}")
         for source, shape in enumerate(self.shapes):
             require(len(shape) == len(first), f"src{source} has rank {len(shape)}, but src0 has rank {len(first)}")
@@ -110,6 +111,5 @@ class Concat(Problem):
     def describe_tensors(self) -> dict[str, TensorSpec]:
         layouts = map(make_layout, self.shapes, self.source_tags)
         sources = {f"src{source}": TensorSpec(self.sdt, layout) for source, layout in enumerate(layouts)}
-        return sources | {
-            "dst": TensorSpec(self.ddt, make_layout(self.dims, self.dtag or self.followed_tag()), "output")
-        }
+        dst = TensorSpec(self.ddt, make_layout(self.dims, self.dtag or self.followed_tag()), "output")
+        return sources | {"dst": dst}

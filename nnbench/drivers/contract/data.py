@@ -6,22 +6,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnbench.drivers.contract.problem import Contract
-from nnbench.drivers.contract.rows import Rows
+from nnbench.drivers.contract.rows import Maker, Rows
 from nnbench.drivers.contract.sums import norms, sums
 from nnbench.drivers.fills import Seeds, draw, spread
 from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
 from nnbench.tensors.types import FLOATS
 
 PLACES = 48  # the edges, and every lane of a vector
+GREATEST_SELECTED = 30000
+SHORT_CONTEST = 16  # in a longer row of few bits, the end of the range would win every time
 
 
 def selections(rows: Rows, fill: str) -> Iterator[Array]:
-    """For max and min."""
+    """Yield the runs of max or min."""
     sign = 1 if rows.problem.alg == "max" else -1
-    top = min(rows.source.greatest, rows.target.greatest, 30000)
+    top = min(rows.source.greatest, rows.target.greatest, GREATEST_SELECTED)
     least = max(rows.source.least, rows.target.least, -top)
-    # The crowd stays in the half of the range that loses, which is on the wrong side of 0 where it can be.
-    low, high = (top / 2, top) if sign < 0 else (least, least / 2) if least else (0, top / 2)
+    # The losers stay in one half of the range, which is on the far side of 0 from the winner where it can be.
+    if sign < 0:
+        low = top / 2
+        high = top
+    else:
+        low = least
+        high = least / 2 if least else top / 2
 
     def contest(some: Rows, places: Array) -> Array:
         lead = sign * (high - low) * some.rng.uniform(0.1, 0.9, some.count)
@@ -34,21 +41,23 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
         return some.mark(farthest(some), some.anywhere(), rows.source.least if sign > 0 else rows.source.greatest)
 
     if fill == "random":
-        # In a long row of few bits, the end of the range would win every time.
-        yield rows.between(least or 1, top) if rows.length <= 16 else contest(rows, rows.anywhere())
+        yield rows.between(least or 1, top) if rows.length <= SHORT_CONTEST else contest(rows, rows.anywhere())
     elif fill == "sharp":
         yield from (contest(rows, places) for places in rows.turns(PLACES))
-    elif fill == "extreme":  # the whole range of the type, and its far end, which a wrong start value beats
-        makers = (farthest, lambda some: some.nonzero(0, rows.source.greatest / 2), far)
-        yield from rows.alternate(*makers[: 2 + rows.is_small])
+    elif fill == "extreme":
+        # These have the whole range of the type, and its far end, which a wrong start value beats.
+        makers: list[Maker] = [farthest, lambda some: some.nonzero(0, rows.source.greatest / 2)]
+        if rows.is_small:
+            makers.append(far)
+        yield from rows.alternate(*makers)
     else:
         yield from rows.nonfinite(lambda some: some.between(least, top))
 
 
 def truths(rows: Rows, fill: str) -> Iterator[Array]:
-    """For all and any: a row is settled by one element, or by none."""
+    """Yield the runs of all or any. A row is settled by one element, or by none."""
     is_all = rows.problem.alg == "all"
-    # True values that a narrower type, or a test of the sign, would take for false.
+    # These are true values that a narrower type, or a test of the sign, would take for false.
     odd = [4 * rows.source.tiny, np.nan, -3, 0.25, -np.inf] if rows.is_float else [65536, -1, 128, 256, -(2**31), 2, 1]
     true = np.array([v for v in odd if rows.is_float or rows.source.least <= v <= rows.source.greatest])
 
@@ -59,47 +68,55 @@ def truths(rows: Rows, fill: str) -> Iterator[Array]:
         return some.mark(undecided(some), places, 0 if is_all else some.rng.choice(true, some.count))
 
     def crowded(some: Rows) -> Array:
-        """Many deciding elements, which a count, a sum or a product in the reduction's place would show."""
+        """Draw many deciding elements, which a count, a sum or a product in the reduction's place would show."""
         values = undecided(some)
         values[:, 1::2] = 0 if is_all else 64
         values[:, :-1:2] = convert(1 if is_all else -64, some.type)
         return values
 
-    if fill == "random":  # timed, so nothing is settled before the end
+    def with_true(value: float) -> Maker:
+        return lambda some: some.mark(undecided(some), some.anywhere(), value)
+
+    if fill == "random":
+        # This fill is timed, so nothing is settled before the end.
         values = undecided(rows)
-        values[int(is_all) :: 2, -1] = not is_all
+        if is_all:
+            values[1::2, -1] = 0
+        else:
+            values[0::2, -1] = 1
         yield values
     elif fill == "sharp":
         yield from (decided(rows, places) for places in rows.turns(PLACES))
     elif fill == "extreme":
         kinds = true if rows.is_small else true[:1]
-        yield from rows.alternate(*(lambda some, v=v: some.mark(undecided(some), some.anywhere(), v) for v in kinds))
+        yield from rows.alternate(*map(with_true, kinds))
     else:
         yield -undecided(rows) if rows.is_float else undecided(rows)
         yield crowded(rows)
 
 
 def near_one(rows: Rows) -> Array:
-    """So near, or so few, that no partial product leaves the range of f32 in any order."""
+    """Draw factors so near to 1, or so few others, that in no order does a partial product leave f32."""
     width = min(0.5, max(1 / math.sqrt(rows.length), 4 * rows.source.unit, 2**-8))
     share = (2 / width**2 + 8) / rows.length / 2
 
     def sample(rng: np.random.Generator, count: int) -> Array:
         values = spread(rng, count, -2 * width, 2 * width)
         magnitudes = np.abs(values) + np.float32(1 - width)
-        return np.copysign(
-            magnitudes if share >= 1 else np.where(spread(rng, count, 0, 1) < share, magnitudes, 1), values
-        )
+        if share < 1:
+            magnitudes = np.where(spread(rng, count, 0, 1) < share, magnitudes, 1)
+        return np.copysign(magnitudes, values)
 
     return draw(rows.rng, rows.shape, rows.type, sample)
 
 
 def with_factors(rows: Rows, factors: list[float], first: Array, units: Array | None = None) -> Array:
-    """1 and -1, and spaced among them the factors."""
+    """Space the factors out among `units`, which by default are 1 and -1."""
     values = rows.whole(1) if units is None else units
     for number, factor in enumerate(factors[: rows.length]):
         rows.mark(values, (first + number * max(1, rows.length // len(factors))) % rows.length, factor)
-    if rows.problem.ddt == "u8" and rows.has_sign:  # a negative product would only ever give 0
+    if rows.problem.ddt == "u8" and rows.has_sign:
+        # A negative product would only ever give 0.
         values[np.count_nonzero(values < 0, 1) % 2 == 1, 0] *= -1
     return values
 
@@ -107,38 +124,38 @@ def with_factors(rows: Rows, factors: list[float], first: Array, units: Array | 
 def products(rows: Rows, fill: str) -> Iterator[Array]:
     def small(some: Rows) -> Array:
         factors = [1.25, 2.5, 1.5, 3] if some.is_float else [2.0, 3.0, 2.0]
-        return some.mark(
-            with_factors(some, factors, some.anywhere()), some.anywhere(), some.rng.integers(2, 9, some.count)
-        )
+        values = with_factors(some, factors, some.anywhere())
+        return some.mark(values, some.anywhere(), some.rng.integers(2, 9, some.count))
 
     def huge(some: Rows) -> Array:
-        """Beyond the range of an integer dst; else beyond that of f16, and back."""
+        """Go beyond the range of an integer dst, or else beyond that of f16 and back."""
         if some.is_float and some.problem.ddt in FLOATS:
             return with_factors(some, [1024, 768, 2**-10, 2**-9], some.anywhere())
-        return with_factors(
-            some, [min(some.source.greatest - 2, 49152)] * (3 if some.source.size > 1 else 5), some.anywhere()
-        )
+        factor = min(some.source.greatest - 2, 49152)
+        return with_factors(some, [factor] * (3 if some.source.size > 1 else 5), some.anywhere())
 
-    def vast(some: Rows) -> Array:
-        """A multiple of 2^64, which wraps around to 0."""
+    def wrapping(some: Rows) -> Array:
+        """Make a multiple of 2^64, which wraps around to 0."""
         return with_factors(some, [2**22] * 3 if some.source.size > 1 else [64] * 11, some.anywhere())
 
-    def odd(some: Rows) -> Array:
-        """Within s32, but with more bits than f32 has."""
+    def beyond_f32(some: Rows) -> Array:
+        """Make a product that s32 holds, with more bits than f32 has."""
         return with_factors(some, [32771, 32773] if some.source.size > 1 else [127, 125, 123, 121], some.anywhere())
 
     if fill == "random":
         yield near_one(rows) if rows.is_float and rows.problem.ddt in FLOATS else small(rows)
-    elif fill == "sharp":  # among elements of -1, any one that is lost or doubled turns the sign
+    elif fill == "sharp":
+        # Among elements of -1, any one that is lost or doubled turns the sign.
         yield with_factors(rows, [3], rows.anywhere(), rows.full(-1 if rows.has_sign else 1))
         yield from (with_factors(rows, [3, 2, 2, 5], places) for places in rows.turns(PLACES // 4))
     elif fill == "extreme":
         yield from rows.alternate(huge, lambda some: some.mark(huge(some), np.full(some.count, some.length - 1), 0))
     elif not rows.is_float:
-        yield from rows.alternate(vast, odd)
-    else:  # a zero does not settle a product
+        yield from rows.alternate(wrapping, beyond_f32)
+    else:
         yield from rows.nonfinite(lambda some: some.whole(1))
         if rows.is_small:
+            # A zero does not settle a product.
             yield from rows.nonfinite(lambda some: some.mark(some.whole(1), some.anywhere(), 0))
 
 
@@ -158,6 +175,8 @@ def generate(problem: Contract, fill: str, seeds: Seeds) -> Iterator[Arrays]:
         yield {"src": np.empty(problem.dims, DTYPES[problem.sdt])}
         return
     order = problem.kept_axes + problem.axes
-    shape, back = [problem.dims[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
-    for rows in MAKERS.get(problem.alg, norms)(Rows(problem, seeds.fresh(fill), math.prod(problem.dst_dims)), fill):
-        yield {"src": rows.reshape(shape).transpose(back)}
+    shape = [problem.dims[axis] for axis in order]
+    inverse_order = [order.index(axis) for axis in range(len(order))]
+    rows = Rows(problem, seeds.fresh(fill), math.prod(problem.dst_dims))
+    for values in MAKERS.get(problem.alg, norms)(rows, fill):
+        yield {"src": values.reshape(shape).transpose(inverse_order)}

@@ -52,7 +52,7 @@ def from_rows(reduce: RowFunction) -> Compute:
 
 
 def reading(edit: RowFunction) -> Compute:
-    """The right reduction of the wrong elements."""
+    """Return the right reduction of the wrong elements."""
     return from_rows(lambda p, rows: reduced(p, edit(p, rows)))
 
 
@@ -114,7 +114,7 @@ def longer_than(length: int, *algs: str) -> Rule:
 
 
 def counts_each(p: Contract) -> bool:
-    """Whether it matters how often an element is taken."""
+    """Tell whether it matters how often an element is taken."""
     return p.alg not in (*EXTREMES, *TRUTHS) and p.length > 0
 
 
@@ -143,28 +143,29 @@ def can_overflow(p: Contract) -> bool:
     )
 
 
-def wrong(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
+def by_rule(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
+    """Make a fault whose rule alone says where it applies. No probe is asked."""
     return Fault(kind, name, compute, when, probed=False)
 
 
 FAULTS = [
-    wrong("TAIL", "the last element is dropped", dropping(lambda n: n - 1), longer_than(0)),
-    wrong("TAIL", "the first element is dropped", dropping(lambda n: 0), longer_than(1)),
-    wrong("TAIL", "the middle element is dropped", dropping(lambda n: n // 2), longer_than(2)),
-    wrong("TAIL", "an element at no special place is dropped", dropping(lambda n: n * 5 // 7), longer_than(4)),
-    wrong(
+    by_rule("TAIL", "the last element is dropped", dropping(lambda n: n - 1), longer_than(0)),
+    by_rule("TAIL", "the first element is dropped", dropping(lambda n: 0), longer_than(1)),
+    by_rule("TAIL", "the middle element is dropped", dropping(lambda n: n // 2), longer_than(2)),
+    by_rule("TAIL", "an element at no special place is dropped", dropping(lambda n: n * 5 // 7), longer_than(4)),
+    by_rule(
         "TAIL", "the last partial vector is dropped", dropping(lambda n: np.s_[n // 16 * 16 :]), lambda p: p.length % 16
     ),
-    wrong("TAIL", "lane 5 of 16 is dropped", dropping(lambda n: np.s_[5::16]), longer_than(5)),
-    wrong("TAIL", "the last result lacks its last element", from_rows(last_row_short), longer_than(0)),
-    wrong("TAIL", "the last element counts twice", reading(lambda p, x: np.hstack([x, x[:, -1:]])), counts_each),
-    wrong(
+    by_rule("TAIL", "lane 5 of 16 is dropped", dropping(lambda n: np.s_[5::16]), longer_than(5)),
+    by_rule("TAIL", "the last result lacks its last element", from_rows(last_row_short), longer_than(0)),
+    by_rule("TAIL", "the last element counts twice", reading(lambda p, x: np.hstack([x, x[:, -1:]])), counts_each),
+    by_rule(
         "TAIL",
         "the last vector overlaps the one before",
         reading(lambda p, x: np.hstack([x[:, : p.length // 8 * 8], x[:, -8:]])),
         lambda p: counts_each(p) and p.length > 8 and p.length % 8,
     ),
-    wrong("LIMIT", "only the first 1024 elements count", dropping(lambda n: np.s_[1024:]), longer_than(1024)),
+    by_rule("LIMIT", "only the first 1024 elements count", dropping(lambda n: np.s_[1024:]), longer_than(1024)),
     Fault(
         "DIM",
         "the last axes are reduced instead",
@@ -173,134 +174,136 @@ FAULTS = [
     Fault(
         "LAYOUT", "src is read as if plain", lambda p, x: reference(p, {"src": as_if_plain(x["src"], p.inputs["src"])})
     ),
-    wrong("INIT", "max and min start from 0", appending(lambda p: 0), zero_can_win),
-    wrong(
+    by_rule("INIT", "max and min start from 0", appending(lambda p: 0), zero_can_win),
+    by_rule(
         "INIT",
         "max and min start from a finite number",
         appending(lambda p: TYPES[p.ddt].least if p.alg == "max" else TYPES[p.ddt].greatest),
         lambda p: floats(p) and p.alg in EXTREMES,
     ),
-    wrong(
+    by_rule(
         "INIT",
         "the accumulator is not reset between results",
         from_rows(lambda p, rows: finish(p, np.cumsum(totals(p, rows)))),
         lambda p: adds(p) and math.prod(p.dst_dims) > 1,
     ),
-    wrong(
+    by_rule(
         "PAD-IN",
         "the lanes of padding are reduced too",
         appending(lambda p: 0),
         lambda p: padded_length(p) > p.length and (zero_can_win(p) or p.alg in ("prod", "all")),
     ),
-    wrong(
+    by_rule(
         "PAD-IN",
         "a mean is divided by the padded count",
         storing(lambda p, mean: mean * p.length / padded_length(p)),
         lambda p: p.alg == "mean" and padded_length(p) > p.length,
     ),
-    wrong(
+    by_rule(
         "EMPTY",
         "an empty reduction gives 0",
         storing(lambda p, result: np.zeros_like(result)),
         lambda p: p.length == 0 and (p.alg in ("prod", "min", "all") or (p.alg in ("max", "mean") and p.ddt in FLOATS)),
     ),
-    wrong(
+    by_rule(
         "STAGE",
         "a mean is the mean of its blocks' means",
         from_rows(lambda p, rows: by_blocks(p, rows).mean(1)),
         lambda p: p.alg == "mean" and p.length > BLOCK and p.length % BLOCK,
     ),
-    wrong(
+    by_rule(
         "STAGE", "l2 adds its blocks' roots", from_rows(lambda p, x: by_blocks(p, x).sum(1)), longer_than(BLOCK, "l2")
     ),
-    wrong(
+    by_rule(
         "STAGE",
         "a single element is only copied",
         from_rows(lambda p, rows: rows[:, 0]),
         lambda p: p.length == 1 and (p.alg in TRUTHS or (p.alg in ("l1", "l2") and has_negatives(p))),
     ),
-    wrong(
+    by_rule(
         "ATTR",
         "a mean is divided by n + 1",
         storing(lambda p, x: x * p.length / (p.length + 1)),
         longer_than(0, "mean"),
     ),
-    wrong("ATTR", "l1 keeps the signs", from_rows(lambda p, x: x.sum(1)), lambda p: p.alg == "l1" and has_negatives(p)),
-    wrong("ATTR", "l2 lacks its root", storing(lambda p, norm: norm * norm), longer_than(0, "l2")),
-    wrong(
+    by_rule(
+        "ATTR", "l1 keeps the signs", from_rows(lambda p, x: x.sum(1)), lambda p: p.alg == "l1" and has_negatives(p)
+    ),
+    by_rule("ATTR", "l2 lacks its root", storing(lambda p, norm: norm * norm), longer_than(0, "l2")),
+    by_rule(
         "ATTR",
         "eps is ignored",
         with_options(eps=0),
         lambda p: p.alg in LP_NORMS and p.eps and p.ddt in FLOATS,
     ),
-    wrong(
+    by_rule(
         "ATTR",
         "p is cut to a whole number",
         with_options(p=lambda p: float(int(p.p))),
         lambda p: p.alg in LP_NORMS and p.p % 1 and p.length > 1,
     ),
-    wrong(
+    by_rule(
         "ATTR",
         "only positive values are true",
         reading(lambda p, x: x > 0),
         lambda p: p.alg in TRUTHS and has_negatives(p),
     ),
-    wrong(
+    by_rule(
         "ATTR",
         "any tests the sum",
         from_rows(lambda p, x: x.sum(1) != 0),
         lambda p: p.alg == "any" and has_negatives(p) and p.length > 1,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "truth is tested on 8 bits",
         reading(lambda p, x: wrapped(x, "u8")),
         lambda p: p.alg in TRUTHS and TYPES[p.sdt].size > 1 and p.length > 0,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "the accumulator has 16 bits",
         narrow_accumulator,
         lambda p: counts_each(p) and floats(p) and p.sdt != "f32" and p.length > 3,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "sums of blocks are kept in 16 bits",
         narrow_block_sums,
         lambda p: p.alg in ("sum", "mean") and floats(p) and p.length > BLOCK,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "f32 is loaded with 11 bits",
         reading(lambda p, x: shortened(x, 11)),
         lambda p: p.sdt == p.ddt == "f32" and p.alg not in TRUTHS and p.length > 0,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "squares are taken in f16",
         from_rows(lambda p, x: np.sqrt(rounded(x * x, "f16").sum(1))),
         lambda p: p.alg == "l2" and floats(p),
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "s32 goes through f32",
         reading(lambda p, x: rounded(x, "f32")),
         lambda p: p.sdt == p.ddt == "s32" and p.alg in (*SUMS, *EXTREMES) and p.length > 0,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "8-bit sums are kept in 16 bits",
         from_rows(lambda p, x: finish(p, totals(p, x).astype(np.int64).astype(np.int16))),
         lambda p: p.alg in SUMS and TYPES[p.sdt].size == 1 and p.length > 300,
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "the result is truncated, not rounded",
         storing(lambda p, result: truncated(result, p.ddt)),
         lambda p: p.alg in ("mean", "l2") and p.length > 1 and p.ddt != "f32",
     ),
-    wrong("SATURATE", "integers wrap around", storing(lambda p, result: wrapped(result, p.ddt)), can_overflow),
-    wrong(
+    by_rule("SATURATE", "integers wrap around", storing(lambda p, result: wrapped(result, p.ddt)), can_overflow),
+    by_rule(
         "SATURATE",
         "each partial sum saturates",
         from_rows(
@@ -311,47 +314,47 @@ FAULTS = [
         ),
         lambda p: p.alg == "sum" and can_overflow(p) and has_negatives(p) and p.length > 3,
     ),
-    wrong(
+    by_rule(
         "SATURATE", "a product wraps in 64 bits", from_rows(lambda p, x: x.astype(np.int64).prod(1)), integer_product
     ),
-    wrong(
+    by_rule(
         "NARROW",
         "an integer product is taken in f32",
         from_rows(lambda p, x: np.nan_to_num(x.astype(np.float32).prod(1))),
         lambda p: integer_product(p) and p.ddt == "s32",
     ),
-    wrong(
+    by_rule(
         "SATURATE",
         "the least integer is its own magnitude",
         from_rows(lambda p, x: np.where(x == TYPES[p.sdt].least, x, np.abs(x)).sum(1)),
         lambda p: p.alg == "l1" and p.sdt in ("s8", "s32") and p.length > 0,
     ),
-    wrong(
+    by_rule(
         "NAN",
         "a product ends at its first 0",
         from_rows(lambda p, x: np.where((x == 0).any(1), 0, x.prod(1))),
         lambda p: floats(p) and p.alg == "prod" and p.length > 1,
     ),
-    wrong(
+    by_rule(
         "NAN",
         "max, on the bits, loses a NaN whose sign is set",
         reading(lambda p, x: np.where(np.isnan(x) & np.signbit(x), -np.inf, x)),
         lambda p: floats(p) and p.alg == "max",
     ),
-    wrong("NAN", "NaN is skipped", nan_lost(np.s_[:]), floats),
-    wrong(
+    by_rule("NAN", "NaN is skipped", nan_lost(np.s_[:]), floats),
+    by_rule(
         "NAN",
         "max and min lose a NaN in the first place",
         nan_lost(np.s_[:1]),
         lambda p: floats(p) and p.alg in EXTREMES,
     ),
-    wrong(
+    by_rule(
         "NAN",
         "max and min lose a NaN in the last place",
         nan_lost(np.s_[-1:]),
         lambda p: floats(p) and p.alg in EXTREMES,
     ),
-    wrong(
+    by_rule(
         "NAN",
         "infinity becomes NaN, as in a compensated sum",
         reading(lambda p, x: x + 0 * x),

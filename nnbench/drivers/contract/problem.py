@@ -75,8 +75,10 @@ class Contract(Problem):
 
     @property
     def power(self) -> float:
-        """To which a summing algorithm raises each element."""
-        return self.p if self.alg in LP_NORMS else 2 if self.alg == "l2" else 1
+        """The power to which a summing algorithm raises each element."""
+        if self.alg in LP_NORMS:
+            return self.p
+        return 2 if self.alg == "l2" else 1
 
     @property
     def is_exact(self) -> bool:

@@ -12,9 +12,11 @@ EVEN_RULES = {"onnx": "high", "torch": "low", "onednn": "shrink"}
 
 def build(values: Values, keys: dict[str, Any]) -> Lrn:
     options = dict(values)
-    if like := options.pop("like", None):
+    like = options.pop("like", None)
+    if like:
         options.setdefault("even", EVEN_RULES[like])
-    if mb := options.pop("mb", 0):
+    mb = options.pop("mb", 0)
+    if mb:
         keys["mb"] = mb
     return Lrn(**keys | options)
 

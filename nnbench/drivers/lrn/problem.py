@@ -53,7 +53,8 @@ class Lrn(Problem):
     @property
     def reach(self) -> tuple[int, int]:
         """How many taps the window has below and above its centre."""
-        short, long = (self.ls - 1) // 2, self.ls // 2
+        short = (self.ls - 1) // 2
+        long = self.ls // 2
         return {"high": (short, long), "low": (long, short), "shrink": (short, short)}[self.even]
 
     @property
@@ -71,8 +72,11 @@ class Lrn(Problem):
         return self.beta == 0 or (self.alpha == 0 and self.k == 1)
 
     def descriptor(self) -> str:
-        spatial = dict(zip(("iw", "ih", "id"), reversed(self.dims[2:]), strict=False))
-        shown = list(reversed(spatial.items()))[: 1 if len(set(spatial.values())) == 1 else None]
+        sizes = self.dims[2:]
+        shown = list(zip(("id", "ih", "iw")[3 - len(sizes) :], sizes, strict=True))
+        if len(set(sizes)) == 1:
+            # The first key implies the others.
+            shown = shown[:1]
         changed = {key: getattr(self, key) for key in PARAMETERS if getattr(self, key) != getattr(Lrn, key)}
         return show_keyed({"mb": self.mb, "ic": self.ic, **dict(shown), **changed})
 

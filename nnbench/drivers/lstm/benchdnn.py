@@ -56,10 +56,15 @@ def translate(given: Values) -> dict[str, Any]:
     src, weights, dst = (
         default if tag == "any" else tag for tag, default in zip(values["tag"], ("tnc", "ldgoi", "tnc"), strict=True)
     )
+    optional = ["bias", "h0", "c0"]
+    if values["with_peephole"]:
+        optional.append("peep")
+    if values["with_projection"]:
+        optional.append("proj")
     return {
         "like": "onednn",
         "dir": DIRECTIONS[values["direction"]],
-        "with_": ("bias", "h0", "c0") + ("peep",) * values["with_peephole"] + ("proj",) * values["with_projection"],
+        "with_": tuple(optional),
         "tag": (src,) if src == dst else (src, dst),
         "wtag": weights,
         "trivial_strides": values["trivial_strides"],

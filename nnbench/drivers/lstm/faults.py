@@ -84,7 +84,7 @@ def activating(change: Callable[[str, Array, Array], Array]) -> Compute:
 
 
 def editing(pattern: str, edit: Callable[[Lstm, Array], Array]) -> Compute:
-    """Of the inputs whose names match; L stands for the last layer's number."""
+    """Edit the inputs whose names match a pattern, in which L stands for the last layer's number."""
 
     def compute(p: Lstm, inputs: Arrays) -> Arrays:
         names = [name for name in inputs if re.fullmatch(pattern.replace("L", str(p.l - 1)), name)]
@@ -123,15 +123,16 @@ def first_layers_r(p: Lstm, inputs: Arrays) -> Arrays:
 
 
 def forget_bias_added(p: Lstm, bias: Array) -> Array:
-    return bias + (np.array(list(p.gates)) == "f")[:, None]  # type: ignore[no-any-return]
+    wide = bias.astype(np.float64)
+    wide[:, p.gates.index("f")] += 1
+    return wide
 
 
 def reverse_from_the_end(p: Lstm, inputs: Arrays) -> Arrays:
     """The steps past a row's length come first, and see inputs of 0."""
-    lens, times = inputs["lens"], np.arange(p.t)[:, None]
-    live = (times < lens)[..., None]
+    live = (np.arange(p.t)[:, None] < inputs["lens"])[..., None]
     outputs = reference(p, inputs | {"src": np.where(live, inputs["src"], 0), "lens": np.full(p.mb, p.t)})
-    return {name: values * live[..., None] if name == "dst" else values for name, values in outputs.items()}
+    return {name: np.where(live[..., None], values, 0) if name == "dst" else values for name, values in outputs.items()}
 
 
 def time_reversed(p: Lstm, inputs: Arrays) -> Arrays:

@@ -40,11 +40,14 @@ def infer(values: Values, headers: Headers) -> Lstm:
     if "gates" in headers:
         found["part"] = "gemm" if "src" in headers else "elt"
     if values.get("part", found.get("part")) == "elt":
-        main, (mb, _, dhc) = "gates", loaded_dims(headers, "gates", 3)
+        main = "gates"
+        mb, _, dhc = loaded_dims(headers, "gates", 3)
         sizes = {"mb": mb, "sic": dhc, "slc": dhc, "dhc": dhc, "dic": dhc}
     else:
-        main, (t, mb, slc) = "src", loaded_dims(headers, "src", 3)
-        (directions, _, dhc, _), sic = loaded_dims(headers, "w0", 4), loaded_dims(headers, "r0", 4)[3]
+        main = "src"
+        t, mb, slc = loaded_dims(headers, "src", 3)
+        directions, _, dhc, _ = loaded_dims(headers, "w0", 4)
+        sic = loaded_dims(headers, "r0", 4)[3]
         dic = loaded_dims(headers, "proj0", 3)[1] if "proj0" in headers else dhc
         layers = next(layer for layer in count() if f"w{layer}" not in headers)
         sizes = {"l": layers, "t": t, "mb": mb, "sic": sic, "slc": slc, "dhc": dhc, "dic": dic}

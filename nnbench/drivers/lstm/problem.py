@@ -89,13 +89,26 @@ class Lstm(Problem):
         return self.dir == "rev" or direction == 1
 
     def activations(self, direction: int) -> tuple[Activation, ...]:
-        """F, G and Q."""
+        """Return F, G and Q. A second direction without three of its own has those of the first."""
         return self.act[3 * direction : 3 * direction + 3] or self.act
+
+    @property
+    def gate_functions(self) -> tuple[Activation, ...]:
+        """F, of each direction that has its own."""
+        return self.act[0::3]
+
+    @property
+    def candidate_functions(self) -> tuple[Activation, ...]:
+        return self.act[1::3]
+
+    @property
+    def cell_functions(self) -> tuple[Activation, ...]:
+        return self.act[2::3]
 
     @cached_property
     def has_bounded_state(self) -> bool:
         """Whether the state stays small whatever enters the gates."""
-        fractions = all(gate.name in FRACTIONS for gate in self.act[::3])
+        fractions = all(gate.name in FRACTIONS for gate in self.gate_functions)
         return fractions and self.couple != "cldnn" and all(activation.name in BOUNDED for activation in self.act)
 
     def input_width(self, layer: int) -> int:
@@ -105,7 +118,7 @@ class Lstm(Problem):
 
     @property
     def trivial(self) -> bool:
-        """With no step; or with a single cell, whose normalisation leaves nothing of the input."""
+        """It is trivial with no step, or with a single cell, whose normalisation leaves nothing of the input."""
         return self.t == 0 or ("ln" in self.with_ and self.dhc == 1)
 
     @property
@@ -141,7 +154,8 @@ class Lstm(Problem):
         return show_keyed({key: getattr(self, key) for key in SIZES if getattr(self, key) != implied.get(key)})
 
     def validate(self) -> None:
-        given, one_way = set(self.with_), self.directions == 1
+        given = set(self.with_)
+        one_way = self.directions == 1
         require(min(self.l, self.sic, self.slc, self.dhc, self.dic) >= 1, "only t and mb may be 0")
         require(min(self.t, self.mb) >= 0, "t and mb may not be negative")
         require(min(self.chain, self.chunks) >= 1, "--chain and --chunks must be at least 1")
@@ -170,65 +184,70 @@ class Lstm(Problem):
             require(all(0 <= n <= self.t for n in read("lens").tolist()), f"each of lens must lie in 0..{self.t}")
 
     def weights(self, layer: int) -> dict[str, TensorSpec]:
-        """One layer's weights, by their names without the layer's number."""
-        d, h, order = self.directions, self.dhc, "adbc" if self.wtag == "ldigo" else "abx"
+        """Describe one layer's weights, by their names without the layer's number."""
+        cells = self.dhc
         shapes = {
-            "w": ((d, 4, h, self.input_width(layer)), order, self.dt, True),
-            "r": ((d, 4, h, self.sic), order, self.dt, True),
-            "b": ((d, 4, h), "abx", self.cdt or self.dt, "bias" in self.with_),
-            "peep": ((d, 3, h), "abx", self.dt, "peep" in self.with_),
-            "ln": ((d, 4, h), "abx", self.dt, "ln" in self.with_),
-            "proj": ((d, self.dic, h), "abx", self.dt, "proj" in self.with_),
-            "projb": ((d, self.dic), "abx", self.dt, "projb" in self.with_),
+            "w": (4, cells, self.input_width(layer)),
+            "r": (4, cells, self.sic),
+            "b": (4, cells),
+            "peep": (3, cells),
+            "ln": (4, cells),
+            "proj": (self.dic, cells),
+            "projb": (self.dic,),
         }
-        return {
-            name: TensorSpec(type, make_layout(dims, tag), "fixed")
-            for name, (dims, tag, type, present) in shapes.items()
-            if present
-        }
+        specs = {}
+        for kind in self.weight_names(0, layer):
+            type = (self.cdt or self.dt) if kind == "b" else self.dt
+            order = "adbc" if kind in ("w", "r") and self.wtag == "ldigo" else "abx"
+            specs[kind] = TensorSpec(type, make_layout((self.directions, *shapes[kind]), order), "fixed")
+        return specs
 
     def weight_names(self, link: int, layer: int) -> dict[str, str]:
         """Map each kind of weight to its tensor's name in one layer of one link."""
         present = [kind for kind, optional in WEIGHTS.items() if optional is None or optional in self.with_]
         return {kind: f"{link_prefix(link)}{kind}{layer}" for kind in present}
 
-    def describe_tensors(self) -> dict[str, TensorSpec]:
-        t, n, d, h, cdt = self.t, self.mb, self.directions, self.dhc, self.cdt or self.dt
+    def sequence_spec(self, dims: Dims, order: str, role: Role) -> TensorSpec:
+        gap_axis = None if self.trivial_strides else "ab".index(order[0])
+        axes = ("step", "row", "direction", "channel")
+        return TensorSpec(self.dt, make_layout(dims, order, gap_axis=gap_axis), role, axes)
 
-        def sequence(dims: Dims, order: str, role: Role) -> TensorSpec:
-            gap = None if self.trivial_strides else "ab".index(order[0])
-            axes = ("step", "row", "direction", "channel")
-            return TensorSpec(self.dt, make_layout(dims, order, gap_axis=gap), role, axes)
+    def state_spec(self, width: int, type: str, role: Role) -> TensorSpec:
+        gap_axis = None if self.trivial_strides else 2
+        layout = make_layout((self.l, self.directions, self.mb, width), ORDERS[self.tag[0]][2], gap_axis=gap_axis)
+        return TensorSpec(type, layout, role, ("layer", "direction", "row", "channel"))
 
-        def state(width: int, type: str, role: Role) -> TensorSpec:
-            order, gap = ORDERS[self.tag[0]][2], None if self.trivial_strides else 2
-            layout = make_layout((self.l, d, n, width), order, gap_axis=gap)
-            return TensorSpec(type, layout, role, ("layer", "direction", "row", "channel"))
-
-        inputs = {"src": sequence((t, n, self.slc), ORDERS[self.tag[0]][0], "input")}
+    def describe_inputs(self) -> dict[str, TensorSpec]:
+        inputs = {"src": self.sequence_spec((self.t, self.mb, self.slc), ORDERS[self.tag[0]][0], "input")}
         for link in range(self.chain):
             for layer in range(self.l):
-                inputs |= {f"{link_prefix(link)}{name}{layer}": spec for name, spec in self.weights(layer).items()}
+                inputs |= {f"{link_prefix(link)}{kind}{layer}": spec for kind, spec in self.weights(layer).items()}
         optional = {
-            "h0": state(self.sic, self.dt, "input"),
-            "c0": state(h, cdt, "input"),
-            "lens": TensorSpec("s32", make_layout((n,)), axes=("row",)),
+            "h0": self.state_spec(self.sic, self.dt, "input"),
+            "c0": self.state_spec(self.dhc, self.cdt or self.dt, "input"),
+            "lens": TensorSpec("s32", make_layout((self.mb,)), axes=("row",)),
         }
-        inputs |= {name: spec for name, spec in optional.items() if name in self.with_}
-        scratch = make_layout((n, (3 if self.couple == "cifg" else 4) * h))
+        return inputs | {name: spec for name, spec in optional.items() if name in self.with_}
+
+    def describe_outputs(self) -> dict[str, TensorSpec]:
+        dst_dims = (self.t, self.mb, 1 if self.dir == "bisum" else self.directions, self.dic)
+        scratch_dims = (self.mb, (3 if self.couple == "cifg" else 4) * self.dhc)
         outputs = {
-            "dst": sequence((t, n, 1 if self.dir == "bisum" else d, self.dic), ORDERS[self.tag[-1]][1], "output"),
-            "hn": state(self.dic, self.dt, "output"),
-            "cn": state(h, cdt, "output"),
-            "scratch": TensorSpec(self.dt, scratch, "output", ("row", "column")),
+            "dst": self.sequence_spec(dst_dims, ORDERS[self.tag[-1]][1], "output"),
+            "hn": self.state_spec(self.dic, self.dt, "output"),
+            "cn": self.state_spec(self.dhc, self.cdt or self.dt, "output"),
+            "scratch": TensorSpec(self.dt, make_layout(scratch_dims), "output", ("row", "column")),
         }
-        outputs = {name: outputs[name] for name in self.out}
-        gates = TensorSpec(self.dt, make_layout((n, 4, h)), "output", ("row", "gate", "channel"))
+        return {name: outputs[name] for name in self.out}
+
+    def describe_tensors(self) -> dict[str, TensorSpec]:
+        inputs = self.describe_inputs()
+        gates = TensorSpec(self.dt, make_layout((self.mb, 4, self.dhc)), "output", ("row", "gate", "channel"))
         if self.part == "gemm":
             return {name: spec for name, spec in inputs.items() if name != "c0"} | {"gates": gates}
         if self.part == "elt":
             inputs = {"gates": gates._replace(role="input")} | {name: inputs[name] for name in inputs.keys() & {"c0"}}
-        return inputs | outputs
+        return inputs | self.describe_outputs()
 
 
 setattr(Lstm, "with", property(lambda problem: problem.with_))  # every option is an attribute, a keyword too
