@@ -1,5 +1,6 @@
 """--impl=./mine.c and mine.cpp: verdicts, builds and their cache."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -265,9 +266,9 @@ def test_the_cache_is_pruned_and_keeps_nothing_that_changed_while_it_was_built(t
 
 
 def test_records_show_flags_without_this_machines_folders():
-    flags = "-O2 -I/home/me/inc -Wl,-rpath,/opt/x/lib --sysroot=/a/b /home/me/libk.a -Isrc/inc -DHALF=1/2"
+    flags = "-O2 '-I/home/my files/inc' -Wl,-rpath,/opt/x/lib --sysroot=/a/b /home/me/libk.a -Isrc/inc -DHALF=1/2"
     shown = "-O2 -I.../inc -Wl,-rpath,.../lib --sysroot=.../b .../libk.a -Isrc/inc -DHALF=1/2"
-    assert without_folders(flags) == shown
+    assert without_folders(shlex.split(flags)) == shown
 
 
 @pytest.mark.parametrize("type", ["f16", "bf16", "s32", "s8", "u8"])

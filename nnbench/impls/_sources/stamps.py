@@ -9,7 +9,7 @@ from nnbench.digests import file_digest
 
 SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/bin/")
 LOCAL_FOLDERS = ("/usr/local/", "/usr/src/")
-ABSOLUTE_FOLDER = re.compile(r"(^|[\s=,:'\"]|(?<!\S)-[A-Za-z]+)/[^\s,:'\"]*/(?=[^\s,:'\"])")
+ABSOLUTE_FOLDER = re.compile(r"(^|^-[A-Za-z]+|[=,:@'\"])/[^,:]*/(?=[^,:])")
 
 
 def is_system_file(path: Path) -> bool:
@@ -36,6 +36,6 @@ def identity_stamp(path: Path) -> object:
     return file_digest(path)
 
 
-def without_folders(command: str) -> str:
+def without_folders(words: Iterable[str]) -> str:
     """A record shows the flags, but not where things lie on this machine."""
-    return ABSOLUTE_FOLDER.sub(r"\1.../", command)
+    return " ".join(ABSOLUTE_FOLDER.sub(r"\1.../", word) for word in words)

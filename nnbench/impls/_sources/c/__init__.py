@@ -51,7 +51,7 @@ def open_device(path: Path, variables: Mapping[str, str], engine: Engine) -> Pro
     language = C if path.suffix == ".c" else CXX
     toolchain = Toolchain(language, variables, path.parent, is_launched=bool(engine.launcher))
     if engine.launcher:  # it is not tried here, since a link that is down must cost a test and not the run
-        name = f"{toolchain.answer('-dumpmachine')} through {without_folders(engine.launcher)}"
+        name = f"{toolchain.answer('-dumpmachine')} through {without_folders(engine.launcher.split())}"
     else:
         name = processor_name()
         require_native(toolchain)

@@ -102,8 +102,8 @@ class Toolchain:
     def versions(self) -> dict[str, str]:
         """`toolchain` is a digest of the compiler's programs, the flags in full, and all that is linked."""
         return {
-            "compiler": without_folders(self.answer("--version")),
-            "flags": without_folders(shlex.join(self.words[1:])),
+            "compiler": without_folders(self.answer("--version").split()),
+            "flags": without_folders(self.words[1:]),
             "toolchain": text_digest(self.words, *map(identity_stamp, self.files)),
         }
 
@@ -153,7 +153,7 @@ class Toolchain:
         result = self.run(*self.command, "-w", "-E", *sources)
         text = result.stdout.replace(os.fsencode(folder), b"")
         for name in dict.fromkeys(LINE_MARKER.findall(text)):
-            header = Path(os.fsdecode(name))
+            header = Path(os.fsdecode(name.decode("unicode_escape").encode("latin-1")))  # it is a C string
             if not is_system_file(header):
                 file_digest(header)  # a record lists the files that this process has read
         if result.returncode or b".incbin" in text or any(map(is_thin_archive, self.files)):

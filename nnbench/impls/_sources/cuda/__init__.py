@@ -1,6 +1,5 @@
 """--impl=./mine.cu: each problem's kernels are compiled with NVRTC. This module loads without CuPy."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -81,7 +80,7 @@ def open_device(flags: Sequence[str], engine: Engine) -> "CupyDevice":
     device = cupy.open_device(engine)
     versions = {"compiler": f"NVRTC {nvrtc.version()}"}
     if flags:
-        versions |= {"flags": without_folders(shlex.join(flags)), "toolchain": text_digest(flags)}
+        versions |= {"flags": without_folders(flags), "toolchain": text_digest(flags)}
     return replace(device, versions={**device.versions, **versions})
 
 
