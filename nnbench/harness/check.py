@@ -2,6 +2,7 @@
 
 import math
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, cycle
@@ -19,8 +20,10 @@ from nnbench.harness.rounds import Round
 from nnbench.outcome import Kind, Outcome, OutOfMemory, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Arrays
+from nnbench.tensors.tensor import ALIGNMENT
 
 SLOW_CALL = 0.02  # seconds; such a kernel is repeated less often
+OWN_MISALIGNED_EVERY = 8  # problems; a second prepare for each would slow the check of our own kernels
 AFTER_TIMING = " (after timing)"
 
 
@@ -55,6 +58,8 @@ class Check:
         self.on_failure = on_failure
         self.thorough = thorough
         self.calls: dict[object, GuardedCall] = {}  # several where a problem runs as a chain of calls
+        self.misaligned_calls: dict[int, dict[object, GuardedCall]] = {}  # by their alignment
+        self.least_alignment = 1  # in bytes, that the implementation has to cope with
         self.outcome = Outcome()
         self.failed_fills: dict[str, None] = {}  # in order
         self.stopped = False  # it declined, broke down or wrote where it should not, and is not called again
@@ -118,14 +123,15 @@ class Check:
     def through_calls(self, inputs: Arrays, run: Callable[[Any, Any, Arrays], Arrays]) -> Arrays:
         return call_splitter(self.problem.driver)(self.problem, inputs, run)
 
-    def produce(self, inputs: Arrays, stage: Stage) -> Arrays:
+    def produce(self, inputs: Arrays, stage: Stage, alignment: int = ALIGNMENT) -> Arrays:
+        calls = self.calls if alignment == ALIGNMENT else self.misaligned_calls.setdefault(alignment, {})
         poison = next(self.poisons)
         self.output_poison = poison.outputs
 
         def run(key: object, problem: Problem, given: Arrays) -> Arrays:
-            if key not in self.calls:
-                self.calls[key] = GuardedCall(problem, self.implementation, self.enter)
-            return self.calls[key].run(given, poison, stage)
+            if key not in calls:
+                calls[key] = GuardedCall(problem, self.implementation, self.enter, alignment)
+            return calls[key].run(given, poison, stage)
 
         return self.through_calls(inputs, run)
 
@@ -137,10 +143,29 @@ class Check:
             is_first = self.rounds_passed == 0
             if not self.judge(round, stage, AFTER_TIMING if stage == Stage.RERUN else ""):
                 return False
-            return self.repeat(round, stage, round.repeats) if is_first and round.repeats else True
+            if not (is_first and round.repeats):
+                return True
+            return self.repeat(round, stage, round.repeats) and self.run_misaligned(round, stage)
         if self.outcome.failed:
             self.failed_fills[round.fill] = None
         return False
+
+    def run_misaligned(self, round: Round, stage: Stage) -> bool:
+        """Prepares and runs once more, on buffers with the least alignment that the implementation has to cope with."""
+        is_own = self.implementation.built_in and not self.implementation.isolated
+        is_sampled = not is_own or zlib.crc32(str(self.problem).encode(errors="replace")) % OWN_MISALIGNED_EVERY == 0
+        if self.least_alignment >= ALIGNMENT or not is_sampled:
+            return True
+        unit = f"{self.least_alignment} bytes" if self.least_alignment > 1 else "their elements"
+        when = f" (on buffers that are aligned only to {unit})"
+        try:
+            self.outputs = self.produce(round.inputs, stage, self.least_alignment)
+        except Stop as stop:
+            if stop.outcome.kind == Kind.UNSUPPORTED:  # to decline such buffers is no wrong result
+                return True
+            stop.outcome = stop.outcome._replace(message=stop.outcome.message + when)
+            raise
+        return self.judge(round, stage, when)
 
     def repeat(self, round: Round, stage: Stage, calls: int, seconds: float = 0) -> bool:
         """Calls it again on the same data: `calls` times unless it is slow, and then until `seconds` are over.
@@ -247,5 +272,6 @@ class Check:
         with self.guarded():
             self.enter(Stage.RELEASE)
             self.calls.clear()
+            self.misaligned_calls.clear()
             self.implementation.release()
             self.enter(Stage.CHECK)

@@ -10,7 +10,8 @@ from nnbench.outcome import Kind, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.slabs import SLAB, copied, fill_bytes, same_bytes
-from nnbench.tensors.tensor import GUARD, Tensor
+from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensor
+from nnbench.tensors.types import TYPES
 
 
 class Poison(NamedTuple):
@@ -26,13 +27,31 @@ POISONS = (Poison(0xFF, 0x7B), Poison(0x7B, 0xFF), Poison(0x00, 0x7B), Poison(0x
 UNTOUCHED = {byte: bytes([byte]) * GUARD for poison in POISONS for byte in poison}
 
 
+def tensors_aligned_to(alignment: int, problem: Problem) -> dict[str, Tensor]:
+    """Each starts at another odd multiple, so that a kernel cannot align them all by one offset."""
+    tensors = {}
+    for number, (name, spec) in enumerate(problem.tensors.items()):
+        unit = max(alignment, TYPES[spec.type].size)
+        tensors[name] = Tensor(spec, skew=(2 * number + 1) * unit % ALIGNMENT)
+    return tensors
+
+
 class GuardedCall:
-    def __init__(self, problem: Problem, implementation: Implementation, enter: Callable[[Stage], None]) -> None:
-        """`enter` is told of each stage, so that a crash or a hang can be placed."""
+    def __init__(
+        self,
+        problem: Problem,
+        implementation: Implementation,
+        enter: Callable[[Stage], None],
+        alignment: int = ALIGNMENT,
+    ) -> None:
+        """`enter` is told of each stage, so that a crash or a hang can be placed.
+
+        The tensors are aligned to `alignment` bytes or to their elements, and below ALIGNMENT to no more than that.
+        """
         self.problem = problem
         self.implementation = implementation
         self.enter = enter
-        self.tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
+        self.tensors = tensors_aligned_to(alignment, problem)
         self.prepared: PreparedCall | None = None
         self.poison = POISONS[0]
         self.fixed_names = [name for name, spec in problem.inputs.items() if spec.role == "fixed"]

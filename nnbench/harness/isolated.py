@@ -134,8 +134,9 @@ class IsolatedImplementation:
 
     def prepare(self, problem: Problem, tensors: "Tensors") -> "IsolatedCall":
         self.holds_calls = True
+        skews = {name: tensor.skew for name, tensor in tensors.items()}
         inputs = [tensors[name].raw for name in problem.inputs]
-        kernel, seconds = self.ask(Stage.PREPARE, "prepare", id(tensors), problem, send=inputs)
+        kernel, seconds = self.ask(Stage.PREPARE, "prepare", id(tensors), problem, skews, send=inputs)
         return IsolatedCall(self, tensors, kernel, seconds)
 
     def take_turn(self, calls: Sequence["IsolatedCall"], turn: Turn, heartbeat: Callable[[], None]) -> Samples:

@@ -11,6 +11,7 @@ from nnbench.plugins.local import LocalImplementation
 from nnbench.result import STORED
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.files import is_untouched_dump, read_array, read_headers
+from nnbench.tensors.tensor import ALIGNMENT
 from nnbench.tensors.types import FLOATS
 
 
@@ -27,7 +28,7 @@ class StoredCheck(Check):
             self.outcome = self.outcome._replace(message=f"{self.outcome.message} (in {Path(round.file).name})")
         return is_right
 
-    def produce(self, inputs: Arrays, stage: Stage) -> Arrays:
+    def produce(self, inputs: Arrays, stage: Stage, alignment: int = ALIGNMENT) -> Arrays:
         return stored_outputs(self.problem, self.file)
 
 

@@ -112,11 +112,11 @@ class Server:
     def receive_tensors(self, number: int, names: list[str]) -> None:
         self.channel.receive_into(self.tensors[number][name].raw for name in names)
 
-    def prepare(self, number: int, problem: Problem) -> tuple[str, float]:
+    def prepare(self, number: int, problem: Problem, skews: dict[str, int]) -> tuple[str, float]:
         from nnbench.tensors.tensor import Tensor
 
         if number not in self.tensors:
-            self.tensors[number] = {name: Tensor(spec) for name, spec in problem.tensors.items()}
+            self.tensors[number] = {name: Tensor(spec, skews[name]) for name, spec in problem.tensors.items()}
         self.receive_tensors(number, list(problem.inputs))
         call = self.implementation.prepare(problem, self.tensors[number])
         self.calls[number] = call

@@ -25,13 +25,15 @@ def aligned_bytes(count: int, alignment: int = ALIGNMENT, zeroed: bool = False) 
 class Tensor:
     """`data` is a flat view of the stored elements, padding included. `raw` is its bytes, with both guards."""
 
-    def __init__(self, spec: TensorSpec) -> None:
+    def __init__(self, spec: TensorSpec, skew: int = 0) -> None:
+        """`data` starts `skew` bytes after a multiple of ALIGNMENT."""
+        self.skew = skew
         self.type = spec.type
         self.layout = spec.layout
         self.role = spec.role
         self.dims = spec.dims
         self.dtype = DTYPES[spec.type]
-        self.raw = aligned_bytes(spec.stored_bytes + 2 * GUARD)
+        self.raw = aligned_bytes(skew + spec.stored_bytes + 2 * GUARD)[skew:]
         self.data: Array = self.raw[GUARD:-GUARD].view(self.dtype)
         self._by_terms: Array | None = None
 

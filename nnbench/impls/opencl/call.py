@@ -15,7 +15,7 @@ from nnbench.impls.opencl.launch import Launch, make_launch
 from nnbench.impls.opencl.native import Sizes
 from nnbench.impls.opencl.timer import Timer
 from nnbench.plugin import Call
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
@@ -81,7 +81,7 @@ class ClCall(Call):
         if self.device.kind == "gpu":
             return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE, size)
         # A CPU works on the host's memory, which makes the transfers free.
-        if host is None:
+        if host is None or location_of(host) % ALIGNMENT:  # a kernel may count on a buffer's alignment
             host = aligned_bytes(size)
         return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, size, host)
 

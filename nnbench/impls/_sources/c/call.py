@@ -111,7 +111,7 @@ class ProgramCall(Call):
         self.side = side
         for number, buffer in enumerate(self.buffers):
             if side == Operation.PLACE_AT_START:
-                gap = self.misalignment(buffer.name)
+                gap = self.misalignment(buffer.name) // buffer.alignment * buffer.alignment
             else:
                 gap = self.overread + -(buffer.size + self.overread) % buffer.alignment
             poison = int(self.tensors[buffer.name].raw[-1]) if buffer.name in self.tensors else SCRATCH_POISON

@@ -58,7 +58,8 @@ def padding_source(layout: Layout, type: str) -> Source:
 
 def wants_nontemporal(target: Array) -> bool:
     """Tell whether a copy is well beyond the last cache. Non-temporal stores then save reading what they overwrite."""
-    return 2 * target.nbytes > 1.5 * LLC_BYTES
+    is_large = 2 * target.nbytes > 1.5 * LLC_BYTES
+    return is_large and target.ctypes.data % CACHE_LINE == 0  # the routes count on that to align such stores
 
 
 def with_long_item_loop(box: Box, item_rank: int) -> list[Box]:
