@@ -26,7 +26,7 @@ def filled(specs: dict[str, TensorSpec], role: str) -> list[str]:
 
 
 class Library:
-    """The state that outlives a prepare. A problem may be checked as several calls, which have outputs that it lacks."""
+    """Compute from the bytes of the inputs. It is cached, since calls repeat and many faults share a result."""
 
     def __init__(self, compute: Compute, whole: Problem) -> None:
         self.compute = compute
