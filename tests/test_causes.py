@@ -33,16 +33,16 @@ def test_bugs_come_first_and_one_allow_leaves_only_them():
         "mine was allowed flush, and products:tf32 on some problems",
         "",
         "mine: 5 failures, in 3 groups",
-        "  a bug, which no allowance explains: 1 test, mismatch (a lost tap)",
+        "  a bug, which no allowance explains (1 test): mismatch, a lost tap",
         "      error: 2 times the bound; up to 10% of a typical value",
         "      fills: random, sharp",
         "      smallest: nnbench --lrn ic70",
         "      reason: mismatch: some",
-        "  passes with --allow=pow:0.0002: 3 tests",
+        "  passes with --allow=pow:0.0002 (3 tests)",
         "      error: 1.4 to 21,900 times the bound; up to 0.02% of a typical value",
         "      smallest: nnbench --lrn ic9",
         "      reason: mismatch: some",
-        "  passes with --allow=finite: 1 test",
+        "  passes with --allow=finite (1 test)",
         "      error: an exact value, a NaN or an infinity is missed",
         "      smallest: nnbench --lrn ic60",
         "      reason: mismatch: some",
@@ -53,12 +53,12 @@ def test_bugs_come_first_and_one_allow_leaves_only_them():
 @pytest.mark.parametrize(
     ("fields", "title"),
     [
-        ({"kind": "crash", "bound_used": None}, "a bug, which no allowance explains: 1 test, crash in run"),
-        ({"kind": "crash", "would_pass_with": ("aligned:64",)}, "passes with --allow=aligned:64: 1 test"),
-        ({"impl": "numba", "would_pass_with": ("flush",)}, "a bug, which no allowance explains: 1 test, mismatch"),
-        ({"migrated": True}, "not tried with allowances, which release 0.1.0 did not have: 1 test, mismatch"),
-        ({"kind": "invalid", "stage": ""}, "a fault in the list of problems, so no kernel ran: 1 test, invalid"),
-        ({"status": "KNOWN", "would_pass_with": ("wrap",)}, "passes with --allow=wrap: 1 known failure"),
+        ({"kind": "crash", "bound_used": None}, "a bug, which no allowance explains (1 test): crash in run"),
+        ({"kind": "crash", "would_pass_with": ("aligned:64",)}, "passes with --allow=aligned:64 (1 test)"),
+        ({"impl": "numba", "would_pass_with": ("flush",)}, "a bug, which no allowance explains (1 test): mismatch"),
+        ({"migrated": True}, "not tried with allowances, which release 0.1.0 did not have (1 test): mismatch"),
+        ({"kind": "invalid", "stage": ""}, "a fault in the list of problems, so no kernel ran (1 test): invalid"),
+        ({"status": "KNOWN", "would_pass_with": ("wrap",)}, "passes with --allow=wrap (1 known failure)"),
     ],
 )
 def test_what_a_group_is_called(fields, title):
@@ -85,7 +85,7 @@ def test_every_format_has_the_groups(tmp_path):
     run = nnbench("report", "-v", save(tmp_path / "run.jsonl", mixed_failures()), *reports)
     texts = {suffix: (tmp_path / f"out{suffix}").read_text() for suffix in SUFFIXES[1:]} | {"console": run.stdout}
     for name, text in texts.items():
-        assert "passes with --allow=pow:0.0002: 3 tests" in text
+        assert "passes with --allow=pow:0.0002 (3 tests)" in text
         assert "1.4 to 21,900 times the bound" in text
         assert "products:tf32" in text
         assert "1e+30" not in text

@@ -116,7 +116,7 @@ def test_a_run_with_known_failures():
     assert (run.returncode, formats_that_fail()) == (1, EVERY_FORMAT)
     for text in run.stdout, *(Path(f"r.{suffix}").read_text() for suffix in EVERY_FORMAT):
         assert "not the known failure: mismatch -" in text
-    with pytest.raises(AssertionError, match="a bug, which no allowance explains: 1 test, exception"):
+    with pytest.raises(AssertionError, match=r"no allowance explains \(1 test\): exception"):
         nnbench.check([*P, "--known=old.jsonl"], "bad.py")
 
     write_plug_in("bad.py")
@@ -150,6 +150,24 @@ def test_the_known_report_may_be_the_runs_own():
     run = command(*words, "4x3:4x5", "--known=r.jsonl")
     assert (run.returncode, statuses()) == (1, ["KNOWN", "FAILED"])
     assert "will accept 1 new failure" in run.stderr
+
+
+def test_an_infinite_error_hides_no_growth_in_another_fill():
+    source = """
+import numpy as np
+
+def contract(problem, tensors):
+    return lambda: tensors["dst"].write(np.nan_to_num(tensors["src"].read().sum(1, keepdims=True)) * {})
+"""
+    words = "--impl=scaled.py", "--contract", "--axes=1", "16x9"
+    Path("scaled.py").write_text(source.format(1.001))
+    command(*words, "--report=old.jsonl")
+    assert records("old.jsonl")[0]["bound_used"] == 1e30
+    assert command(*words, "--known=old.jsonl").returncode == 0
+    Path("scaled.py").write_text(source.format(1.1))
+    run = command(*words, "--known=old.jsonl")
+    assert run.returncode == 1
+    assert "times the bound in its first failing fill" in run.stdout
 
 
 def test_a_missing_report_is_refused():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nnbench.outcome import WRONG_RESULTS, Kind, Stage
 from nnbench.record import Record
 from nnbench.report.allowances import InForce, allow_option, merged, names_of
+from nnbench.report.migration import on_first_fill
 from nnbench.report.text import BEYOND_ANY_BOUND, counted, printable, show_error, show_share
 
 MOST_CAUSES = 200  # further ones share a group for each kind
@@ -84,7 +85,8 @@ class Group:
         error = record.bound_used or 0.0
         if error >= BEYOND_ANY_BOUND:
             self.unbounded += 1
-        elif error > 1:
+            error = on_first_fill(record).bound_used or 0.0
+        if 1 < error < BEYOND_ANY_BOUND:
             self.least_error = min(self.least_error, error)
             self.greatest_error = max(self.greatest_error, error)
         if record.relative_error and record.relative_error < BEYOND_ANY_BOUND:
@@ -111,11 +113,11 @@ class Group:
     def title(self) -> str:
         """The verdict, the count, and what went wrong."""
         cause = self.cause
-        title = f"{self.verdict}: {counted(self.count, 'known failure' if cause.is_known else 'test')}"
+        title = f"{self.verdict} ({counted(self.count, 'known failure' if cause.is_known else 'test')})"
         if cause.kind:
             is_usual = not cause.stage or (cause.kind in WRONG_RESULTS and cause.stage == Stage.RUN)
-            title += f", {cause.kind}" if is_usual or cause.kind == cause.stage else f", {cause.kind} in {cause.stage}"
-        return printable(f"{title} ({cause.text})" if cause.text else title)
+            title += f": {cause.kind}" if is_usual or cause.kind == cause.stage else f": {cause.kind} in {cause.stage}"
+        return printable(f"{title}, {cause.text}" if cause.text else title)
 
     @property
     def error(self) -> str:
