@@ -83,6 +83,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     since_known: str = ""  # how it differs from its test's known failure
     migrated: bool = False  # it is of release 0.1.0, which stopped at the first failing fill and had no allowances
 
+    hidden_options: tuple[str, ...] = ()  # those of benchdnn that `problem` does not show, such as --attr-scratchpad
+
     @property
     def failed(self) -> bool:
         return self.status in FAILURES

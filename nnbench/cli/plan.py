@@ -44,6 +44,9 @@ def make_plan(
     """From the main command's options. Nothing is started or written."""
     if mode == "F":
         options["max_ms_per_prb"] = FAST_BUDGET_MS
+    if mode in ("R", "I"):  # benchdnn's quick ways to see that a problem runs
+        mode = "C"
+        options["fill"] = options["fill"] or "random"
     settings = make_settings(mode=mode if mode in ("C", "L") else "P", dump=dump and str(dump.absolute()), **options)
     part, gates = parse_shard(shard), parse_names("--fail-on", fail_on, ("skipped", "mistrusted"))
     check_report_paths(report_paths)

@@ -37,9 +37,9 @@ def exit_code(verdict: Verdict) -> int:
 @single_option(
     "--mode",
     default="C",
-    type=click.Choice(["C", "P", "L", "CP", "F"], case_sensitive=False),
-    metavar="C|P|L|F",
-    help="Check (default); check, time and check again; list; or time for 10 ms.",
+    type=click.Choice(["C", "P", "L", "CP", "F", "R", "I"], case_sensitive=False),
+    metavar="C|P|L|F|R",
+    help="Check (default); check, time and check again; list; time for 10 ms; or check on one fill.",
 )
 @check_options
 @launcher_option

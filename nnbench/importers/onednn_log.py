@@ -56,13 +56,17 @@ class Execution(NamedTuple):
 
     def problem(self, driver: str, descriptor: str = "", **options: str) -> Problem:
         """From options as one would type them. An empty one is left at its default."""
-        declared = {option.key: option for option in options_by_flag(driver).values()}
+        declared = {option.key: option for option in options_by_flag(all_drivers()[driver]).values()}
         values = {key: declared[key].kind.parse(text) for key, text in options.items() if text}
         return all_drivers()[driver].parse(values, descriptor or self.descriptor)
 
     def omissions(self) -> str:
         names = [name for name, pattern in OMITTED.items() if re.search(pattern, self.facts)]
         return f"without its {' and '.join(names)}" if names else ""
+
+
+def comment(*clauses: str) -> str:
+    return "; ".join(filter(None, clauses))
 
 
 def lstm(line: Execution) -> tuple[Problem, str]:
@@ -77,12 +81,15 @@ def lstm(line: Execution) -> tuple[Problem, str]:
     tags = dict.fromkeys("ntc" if memory.tag == "bac" else "tnc" for memory in (src, dst))
     if not (direction := line.find(rf"directional_({'|'.join(DIRECTIONS)})")):
         raise Unsupported("the line does not give the direction")
-    # Before there were projections, the cells were called dic, and the width of dst dlc.
-    descriptor = re.sub(r"dic(\d+)dlc\d+", r"dhc\1", line.descriptor)
     optional = "+".join(name for name, role in roles.items() if line.memories(role)) or "none"
     outputs = "dst+hn+cn" if line.memories("dst_iter") else "dst"
     options = {"dt": src.type, "dir": DIRECTIONS[direction], "with_": optional, "out": outputs, "tag": ":".join(tags)}
-    return line.problem("lstm", descriptor, like="onednn", **options), ""
+    # The cell state and the bias share --cdt. A log that gives the type of only one stands for both.
+    cell_types = [memory.type for role in ("bias", "src_iter_c") for memory in line.memories(role)]
+    if cell_types and cell_types[0] != src.type:
+        options["cdt"] = cell_types[0]
+    mixed = f"with a cell state of {cell_types[0]}, as its bias" if len(set(cell_types)) > 1 else ""
+    return line.problem("lstm", like="onednn", **options), comment(mixed, line.omissions())
 
 
 def lrn(line: Execution) -> tuple[Problem, str]:
@@ -92,7 +99,7 @@ def lrn(line: Execution) -> tuple[Problem, str]:
     alg = line.find("alg:lrn_(across|within)")
     unknown = "alpha and k" if "ls" in line.descriptor else "ls, alpha, beta and k"
     problem = line.problem("lrn", like="onednn", dir=direction, dt=data.type, tag=data.tag, alg=alg)
-    return problem, f"the log does not give {unknown}"
+    return problem, comment(f"the log does not give {unknown}", line.omissions())
 
 
 def concat(line: Execution) -> tuple[Problem, str]:

@@ -62,6 +62,8 @@ class Console:
         if failure is not UsageError or self.tally.statuses:
             self.print([*self.causes.lines(), *([""] if self.causes.by_impl else [])])
             self.print(f"skipped {count}: {reason}" for reason, count in self.tally.skip_reasons())
+            if self.template:
+                self.print([self.template.total()])
             self.print([self.tally.summary()])
 
     def show_progress(self, total: int | None) -> None:

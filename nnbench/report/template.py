@@ -46,12 +46,25 @@ def numbers_of(record: Record, statistic: str) -> dict[str, float]:
     }
 
 
+def both_shapes(src: str, axes: str | None) -> str:
+    """A reduction's SRC:DST. Without --axes, all are reduced."""
+    dst = ["1" if axes is None or str(axis) in axes.split("+") else size for axis, size in enumerate(src.split("x"))]
+    return f"{src}:{'x'.join(dst)}"
+
+
 def texts_of(record: Record, number: int, defaults: Defaults) -> dict[str, str]:
     *options, descriptor = problem_words(record) or [""]
+    options += record.hidden_options
     texts = dict(defaults.get(record.driver, {})) | dict(word[2:].partition("=")[::2] for word in options)
     if record.driver == "lstm":
-        texts |= {"prop": "FWD_I", "alg": "VANILLA_LSTM", "direction": DIRECTIONS.get(texts.get("dir", ""), "")}
+        texts |= {
+            "prop": texts.get("prop", "FWD_I").upper(),
+            "alg": "VANILLA_LSTM",
+            "direction": DIRECTIONS.get(texts.get("dir", ""), ""),
+        }
         texts |= {"cfg": texts.get("dt", "") + texts.get("cdt", ""), "stag": texts.get("tag", "")}
+    if record.driver == "contract":
+        descriptor = both_shapes(descriptor, texts.get("axes"))
     return {"ddt": texts.get("sdt", ""), **texts} | {
         "driver": record.driver,
         "engine": record.engine,
@@ -68,13 +81,20 @@ class Template:
     def __init__(self, text: str, defaults: Defaults) -> None:
         self.text, self.defaults = DEFAULT if text == "def" else text, defaults
         self.headed = ""  # the template whose header was the last one printed
+        self.total_min_ms = 0.0
+        self.total_mean_ms = 0.0
         for _, _, name in TOKEN.findall(self.text):
             if name not in (*NUMBERS, *TEXTS):
                 hint = suggestion(name, (*NUMBERS, *TEXTS))
                 raise UsageError(f"--perf-template: %{printable(name)}% is not a known field{hint}")
 
+    def total(self) -> str:
+        return f"total perf: min(ms):{self.total_min_ms:g} avg(ms):{self.total_mean_ms:g}"
+
     def lines(self, record: Record, number: int) -> list[str]:
         """The test's line, after a header if the columns are new."""
+        self.total_min_ms += record.min_ms or 0
+        self.total_mean_ms += record.mean_ms or 0
         csv = f"perf,%engine%,%impl%,%name%,{CSV_FIELDS.get(record.driver, '%driver%')},%attr%,%desc%,{FIGURES}"
         template, texts = csv if self.text == "csv" else self.text, texts_of(record, number, self.defaults)
 

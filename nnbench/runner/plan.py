@@ -45,6 +45,7 @@ class Plan:
     min_ratio: float = 0.0
     kept_worker: "Worker | None" = None  # left from an earlier run
     jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
+    hidden_options: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by the job's index
     earlier: Earlier = field(default_factory=Earlier)
     known: Known = field(default_factory=Known)
     verdict: Verdict = field(default_factory=Verdict)
@@ -62,6 +63,9 @@ class Plan:
         testing = None if self.settings.mode == "L" else self.start_testing(stack)
         script = self.read_script()
         self.jobs = script.jobs()
+        self.hidden_options = script.hidden_options
+        for warning in script.warnings:
+            warn(warning)
         self.jobs[: self.skipped] = [job.skipped_by_start() for job in self.jobs[: self.skipped]]
         run = run_digest(self.jobs, self.settings)
         self.known = read_known(self.known_paths, self.report_paths)
@@ -69,6 +73,10 @@ class Plan:
         reports = self.open_reports([*script.files, *self.settings.plug_in_files], stack, warn)
         self.earlier.claim(self.tests(), self.stamp(run), lambda record: False)
         records = self.tested(testing, run, warn) if testing else self.listed(run)
+        if testing:
+            for kind in sorted(script.engines):
+                if not testing.runs_only_on(kind):
+                    warn(f"a batch file's --engine={kind} has no effect; give it on the command line to run there")
         return self.reported(records, self.stamp(run), reports, warn)
 
     def open_reports(self, inputs: list[Path], stack: ExitStack, warn: Warn) -> Reports:
@@ -142,7 +150,8 @@ class Plan:
         self, records: Iterator[Record], stamp: dict[str, Any], reports: Reports, warn: Warn
     ) -> Iterator[Record]:
         for unstamped in records:
-            record = msgspec.structs.replace(unstamped, **stamp)
+            hidden = self.hidden_options.get(unstamped.index, ())
+            record = msgspec.structs.replace(unstamped, hidden_options=hidden, **stamp)
             is_new = record not in self.earlier
             reports.add(record, is_new)
             if is_new:

@@ -1,7 +1,9 @@
 """The options of benchdnn that are about oneDNN itself."""
 
-from nnbench.drivers.options import Kind, Option
-from nnbench.errors import Unsupported
+import re
+
+from nnbench.drivers.options import Kind, Option, choice
+from nnbench.errors import Unsupported, suggestion
 
 # These may stand anywhere, and none can change a result.
 IGNORED = frozenset(
@@ -13,6 +15,7 @@ IGNORED = frozenset(
         "--cpu-isa-hints",
         "--execution-mode",
         "--fast-ref",
+        "--global-impl",
         "--global-skip-impl",
         "--mem-check",
         "--memory-kind",
@@ -23,6 +26,36 @@ IGNORED = frozenset(
         "--summary",
     ]
 )
+# oneDNN's verbose_converter puts an engine on each line. A batch file may hold these, but the run's own hold.
+HARMLESS_RUN_OPTION = re.compile("--engine=(?P<engine>cpu|gpu)(:[0-9]+)?|-v[0-9]*|--verbose(=[0-9]+)?", re.IGNORECASE)
+ROUNDED_ARGUMENT = choice("dst", "diff_src", "diff_weights")
+ROUNDING = choice("environment", "stochastic")
+POST_OPS = (
+    *("sum", "prelu", "dw", "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid"),
+    *("hardswish", "linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square"),
+    *("swish", "tanh", "add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "select"),
+)
+CONCAT_TRAP = (
+    "benchdnn would convert to f32 here, since its --ddt is f32; here dst has the type of --sdt unless --ddt is given"
+)
+
+
+def parse_post_ops(text: str) -> None:
+    for entry in text.lower().split("+"):
+        name = entry.partition(":")[0].removeprefix("eltwise_").removeprefix("binary_").removesuffix("_dst")
+        if name not in POST_OPS:
+            raise ValueError(f"expected post-ops such as sum+relu, not {name!r}{suggestion(name, POST_OPS)}")
+    raise Unsupported("post-ops")
+
+
+def parse_rounding_modes(text: str) -> None:
+    modes = []
+    for entry in text.split("+"):
+        argument, _, mode = entry.partition(":")
+        ROUNDED_ARGUMENT.parse(argument)
+        modes.append(ROUNDING.parse(mode.partition(":")[0]))
+    if "stochastic" in modes:
+        raise Unsupported("stochastic rounding")
 
 
 def lacking(key: str, feature: str) -> Option:
@@ -41,10 +74,10 @@ ATTRIBUTES = (
     lacking("attr_scales", "scales outside concat"),
     lacking("attr_zero_points", "zero points"),
     lacking("attr_precomputed_reductions", "precomputed reductions"),
-    lacking("attr_post_ops", "post-ops"),
+    Option("attr_post_ops", Kind("OP[+OP...]", parse_post_ops), "Skipped: post-ops."),
     *map(harmless, ("attr_scratchpad", "attr_fpmath", "attr_acc_mode", "attr_deterministic")),
     lacking("attr_dropout", "dropout"),
-    lacking("attr_rounding_mode", "rounding modes"),
+    Option("attr_rounding_mode", Kind("ARG:MODE", parse_rounding_modes), "Skipped, unless MODE is environment."),
     lacking("buffer_prefix", "raw input files (use --load)"),
     *map(harmless, ("ctx_init", "ctx_exe")),
 )

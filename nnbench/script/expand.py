@@ -69,6 +69,10 @@ class Script:
         self.wants_defaults: Token | None = None  # a driver on the command line, until a problem or batch follows
         self.open_files: list[Path] = []
         self.includes = self.size = 0
+        self.engines: set[str] = set()  # the kinds that batch files name
+        self.is_benchdnns = False  # whether it has had an option that only benchdnn's users would write
+        self.warnings: list[str] = []
+        self.hidden_options: dict[int, tuple[str, ...]] = {}  # by the job's index, once the jobs are made
 
     def read(self, tokens: Iterable[Token]) -> None:
         for token in tokens:
@@ -83,7 +87,12 @@ class Script:
                 self.switch(driver, token)
             elif flag in SCRIPT_FLAGS and equals:
                 self.command(flag, value, token)
-            elif flag not in benchdnn.IGNORED:
+            elif flag in benchdnn.IGNORED:
+                self.is_benchdnns = True
+            elif token.file and (harmless := benchdnn.HARMLESS_RUN_OPTION.fullmatch(token.text)):
+                if harmless["engine"]:
+                    self.engines.add(harmless["engine"].lower())
+            else:
                 self.set_option(flag, value if equals else None, token)
 
     def current_driver(self, token: Token) -> Driver:
@@ -230,14 +239,29 @@ class Script:
         expect = None if self.replay else self.expect  # a saved failure is a valid problem, wherever it stands
         if expect is None:
             self.raise_unseen()
+        if driver.name == "concat" and not self.warnings and self.differs_from_benchdnns_concat():
+            self.warnings.append(str(token.error(benchdnn.CONCAT_TRAP)))
         self.unused, self.unused_rule, self.unseen, self.wants_defaults = None, None, [], None
         self.requests.append(Request(token, driver, lists, self.match, expect, self.repeats, file, self.replay))
         self.replay = None
         self.unused_replay = None
         self.size += self.requests[-1].size
 
+    def differs_from_benchdnns_concat(self) -> bool:
+        """benchdnn's --ddt takes effect once there is a --dtag. Only its users would write --dtag=any."""
+        dtags = {choice.word.lower() for choice in self.lists.get("dtag", ())} - {"--dtag=undef"}
+        sdts = {choice.word.lower() for choice in self.lists.get("sdt", ()) if choice.word.startswith("--sdt")}
+        is_benchdnns = self.is_benchdnns or "--dtag=any" in dtags
+        return is_benchdnns and bool(dtags and sdts - {"--sdt=f32"}) and "ddt" not in self.lists
+
     def jobs(self) -> list[Job]:
-        return [job for request in self.requests for job in request.jobs()]
+        jobs: list[Job] = []
+        for request in self.requests:
+            for job, hidden in request.jobs():
+                if hidden:
+                    self.hidden_options[len(jobs)] = hidden
+                jobs.append(job)
+        return jobs
 
 
 def read_script(arguments: Iterable[str], run_flags: Iterable[str] = ()) -> Script:

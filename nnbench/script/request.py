@@ -33,6 +33,14 @@ def values_of(chosen: Iterable[Choice]) -> Values:
     return {choice.key: choice.value for choice in chosen if choice.value is not None}
 
 
+def hidden_options(chosen: Iterable[Choice], job: Job) -> tuple[str, ...]:
+    words = [choice.word for choice in chosen if choice.word.startswith(("--attr-", "--prop=", "--ctx-"))]
+    if not words:
+        return ()
+    shown = {word.partition("=")[0] for word in job.words}
+    return tuple(word for word in words if word.partition("=")[0] not in shown and not word.endswith("="))
+
+
 class Request(NamedTuple):
     token: Token
     driver: Driver
@@ -47,7 +55,8 @@ class Request(NamedTuple):
     def size(self) -> int:
         return self.repeats * math.prod(map(len, self.lists))
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[tuple[Job, tuple[str, ...]]]:
+        """Each with the options that a template may ask for, but that its problem does not show."""
         for chosen in product(*self.lists):
             try:
                 job = self.job(chosen)
@@ -62,7 +71,7 @@ class Request(NamedTuple):
                 accepted = "accepted: the problem is valid, but --expect=invalid was given"
                 job = replace(job, repro=repro, settled=job.settled or ("FAILED", accepted))
             if not self.match or self.match.search(shlex.join(job.repro)):
-                yield from [job] * self.repeats
+                yield from [(job, hidden_options(chosen, job))] * self.repeats
 
     def job(self, chosen: tuple[Choice, ...]) -> Job:
         for choice in chosen:

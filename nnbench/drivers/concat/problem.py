@@ -24,7 +24,7 @@ from nnbench.tensors.spec import TensorSpec
 
 
 def parse_scale(text: str) -> tuple[int, float]:
-    found = re.fullmatch("msrc([0-9]{1,9}):common:(.*)", text.lower())
+    found = re.fullmatch("msrc([0-9]{1,9}):(?:common|host_scalar|0):([^:]*)(?::(?:f32|bf16|f16))?", text.lower())
     if not found:
         raise ValueError("expected msrcN:common:SCALE, such as msrc0:common:1.5")
     return int(found[1]), parse_number(found[2])

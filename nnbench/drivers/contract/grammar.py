@@ -27,8 +27,14 @@ def parse(values: Values, descriptor: str) -> Contract:
     return Contract(**values, dims=shapes[0], name=name)
 
 
+def with_benchdnns_types(values: Values) -> Values:
+    """There dst is f32 whatever src is. --dt, which benchdnn lacks, stands for both."""
+    given = {key: value for key, value in values.items() if key != "dt"}
+    return {"sdt": values["dt"], "ddt": values["dt"], **given} if "dt" in values else {"ddt": "f32", **given}
+
+
 def parse_reduction(values: Values, descriptor: str) -> Contract:
-    problem = parse(values, descriptor)
+    problem = parse(with_benchdnns_types(values), descriptor)
     if problem.alg in LP_NORMS and problem.p < 1:
         raise Unsupported("invalid case: a norm needs p >= 1")
     return problem
@@ -55,9 +61,11 @@ CONTRACT = Driver(
 REDUCTION = replace(
     CONTRACT,
     name="reduction",
-    summary="benchdnn's name for --contract.",
+    summary="benchdnn's name for --contract, with f32 as the default of --ddt.",
     examples=("--reduction --alg=norm_lp_sum --p=2 --eps=0.5 10x16x32:10x1x32",),
+    options=(replace(ALL_TYPES, sets=(), help="The default of both --sdt and --ddt."), *declared_options(Contract)),
     parse=parse_reduction,
+    infer=lambda values, headers: infer(with_benchdnns_types(values), headers),
     primitive="contract",
 )
 DRIVERS = (CONTRACT, REDUCTION)

@@ -25,8 +25,20 @@ def build(values: Values, keys: dict[str, Any]) -> Lstm:
     return Lstm(**CONVENTIONS.get(values.get("like", ""), {}) | options | keys)
 
 
+def without_dlc(keys: dict[str, Any], values: Values) -> dict[str, Any]:
+    """dlc was the width of dst, which may hold both directions. Until there were projections, dic meant the cells."""
+    dlc = keys.pop("dlc", 0)
+    if dlc and "dhc" not in keys and "dic" in keys:
+        keys["dhc"] = keys["dic"]
+    elif dlc and "dic" not in keys and "proj" in values.get("with_", ()):
+        keys["dic"] = dlc // 2 if values.get("dir") == "bi" and dlc != keys.get("sic") else dlc
+    return keys
+
+
 def parse(values: Values, descriptor: str) -> Lstm:
-    keys = parse_keyed(descriptor, SIZES) | {key: values[key] for key in SIZES if values.get(key)}
+    keys = without_dlc(parse_keyed(descriptor, (*SIZES, "dlc")), values) | {
+        key: values[key] for key in SIZES if values.get(key)
+    }
     if "sic" not in keys:
         raise ValueError("sic is required, as in l1t50mb4sic256")
     for key, follows in ("slc", "sic"), ("dhc", "sic"), ("dic", "dhc"):
