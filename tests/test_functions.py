@@ -171,6 +171,16 @@ def test_a_file_may_mix_decorated_and_plain_functions(tmp_path):
     assert unpassed(nnbench.run("--lstm t2sic4 --lrn ic8", path)) == []
 
 
+def test_a_users_primitive_takes_a_function():
+    @nnbench.kernel(supports={"axis": -1})
+    def softmax(problem, src):
+        powers = np.exp(src - src.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True)
+
+    records = nnbench.run(f"--primitive={EXAMPLES / 'softmax.py'} --fill=random --softmax --axis=-1,0 4x9", softmax)
+    assert [record.status for record in records] == ["PASSED", "SKIPPED"]
+
+
 @needs_jax
 def test_jax_arrays_cannot_be_named_as_outputs():
     def contract(problem, src, dst):

@@ -29,6 +29,10 @@ CASES = [
     ({"padded": False}, "--concat --stag=nChw8c 1x3x2x2:1x8x2x2", False, False),
     ({"attr-scales": "none", "inputs": 2}, "--concat 2x3:2x4", True, True),
     ({"stag": "abx"}, "--concat --stag=abx:ba 2x3:2x4", False, False),
+    ({"stag": "nchw", "dtag": "abx"}, "--concat 1x3x2x2:1x8x2x2", True, True),
+    ({"dtag": "abx"}, "--concat --stag=nhwc 1x3x2x2:1x8x2x2", False, False),
+    ({"tag": ["nchw", "axb"]}, "--lrn --tag=nwc ic3iw2", True, True),
+    ({"tag": "nchw"}, "--lrn ic3iw2", False, False),
     ({"ls": 5, "beta": 0.75, "k": 1}, "--lrn ic8", True, True),
     ({"ls": [3, 5]}, "--lrn ic8ls7", False, False),
     ({}, "--lstm --with=bias --tag=ntc t3sic8", True, False),
@@ -63,7 +67,7 @@ def test_a_mistake_is_named(primitive, stated, message):
     [
         ("lstm", {"l": 1}),
         ("contract", {"alg": "sum", "rank": 2, "axes": 1, "dt": ["f32", "bf16"]}),
-        ("concat", {"stag": "abx", "axis": -1}),
+        ("concat", {"stag": "abx", "dtag": "nchw", "axis": -1}),
         ("lrn", {"ls": [3, 5], "beta": 0.75}),
     ],
 )

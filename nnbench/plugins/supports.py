@@ -9,8 +9,9 @@ from typing import Any
 
 from nnbench.drivers import find_driver, primitive_names
 from nnbench.drivers.base import Problem
-from nnbench.drivers.options import NUMBER, Option, declared_options
-from nnbench.errors import Unavailable, Unsupported, suggestion
+from nnbench.drivers.options import NUMBER, TAG, Option, declared_options
+from nnbench.errors import Invalid, Unavailable, Unsupported, suggestion
+from nnbench.tensors.layout import Layout, make_layout
 
 ANY = "any"  # frees a key; in a list it is a value like another, such as the algorithm of that name
 NONE = "none"  # an option that is not set
@@ -74,11 +75,33 @@ def allowed_words(option: Option, choices: tuple[str, ...]) -> list[str]:
     return [word for words in allowed_values(option, choices) for word in words]
 
 
+def has_layout_among(problem: Problem, value: str | tuple[str, ...] | None, choices: tuple[str, ...]) -> bool:
+    """A layout has several names, such as abx, abcd and nchw. An output's may have none, as it follows the inputs."""
+
+    def is_named(layout: Layout) -> bool:
+        for choice in choices:
+            with suppress(Invalid, ValueError):  # a tag of another rank, or no tag
+                if make_layout(layout.dims, choice) == layout:
+                    return True
+        return False
+
+    try:
+        problem.validate()  # fuzz asks of problems that may be invalid
+        if value is None:
+            return all(is_named(spec.layout) for spec in problem.outputs.values())
+        dims = next(iter(problem.inputs.values())).dims
+        return all(is_named(make_layout(dims, tag)) for tag in ([value] if isinstance(value, str) else value))
+    except Invalid:
+        return False
+
+
 def is_among(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
     value: Any = DERIVED_KEYS[key](problem) if key in DERIVED_KEYS else getattr(problem, key)
     option = options_of(type(problem)).get(key)
     if not option:
         return spelling(value) in map(spelling, choices) or value in numbers_among(choices)
+    if option.kind.synopsis.startswith(TAG.synopsis) and has_layout_among(problem, value, choices):
+        return True
     if is_words(option.default):
         return set(value) <= set(allowed_words(option, choices))
     if value == option.default == ():  # no border and no scales ask nothing of a kernel

@@ -1,0 +1,147 @@
+"""LRN, concat and reductions as formulas for a compiler to fuse. They run on PyTorch's tensors and on JAX's arrays.
+
+A formula takes a problem's inputs, with their logical axes, and returns its one output in that output's type.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from nnbench.drivers.concat.problem import Concat
+from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.types import needs_saturation
+from nnbench.tensors.types import FLOATS, TYPES
+
+Formula = Callable[..., Any]
+LONGEST_SUM_OF_BYTES = 1 << 23  # that cannot overflow 32 bits
+
+
+class Library(NamedTuple):
+    """The functions of `xp` that are used here are spelt alike in both libraries. The others are these."""
+
+    xp: Any
+    cast: Callable[[Any, str], Any]  # to a type of that NumPy name
+    pad: Callable[[Any, int, int, int], Any]  # with zeros, on an axis, below and above
+    rsqrt: Callable[[Any], Any]
+
+
+MakeFormula = Callable[[Library, Any], Formula]  # from a library and a problem
+
+
+def converted(library: Library, values: Any, source: str, target: str) -> Any:
+    """Convert as nnbench does. `source` is the type whose range the values may have."""
+    if needs_saturation(source, target):
+        if source in FLOATS:
+            exact = "float64" if target == "s32" or values.dtype.itemsize == 8 else "float32"
+            values = library.xp.nan_to_num(library.xp.round(library.cast(values, exact)))
+        elif values.dtype.itemsize == 1:  # its own type cannot hold both ends of the other's range
+            values = library.cast(values, "int16")
+        values = library.xp.clip(values, TYPES[target].least, TYPES[target].greatest)
+    return library.cast(values, TYPES[target].numpy_name)
+
+
+def concat_piece(library: Library, problem: Concat, source: Any, scale: float) -> Any:
+    if scale == 1:
+        return converted(library, source, problem.sdt, problem.ddt)
+    return converted(library, library.cast(source, "float32") * scale, "f32", problem.ddt)
+
+
+def concat_formula(library: Library, problem: Concat) -> Formula:
+    def join(*sources: Any) -> Any:
+        scaled = zip(sources, problem.scales, strict=True)
+        pieces = [concat_piece(library, problem, source, scale) for source, scale in scaled]
+        return library.xp.concatenate(pieces, problem.axis)
+
+    return join
+
+
+def window_sum(library: Library, problem: Lrn, values: Any, reach: tuple[int, int]) -> Any:
+    """Add up shifted slices, which fuse with what is around them. A pooling operator would not."""
+    for axis in problem.window_axes:
+        padded = library.pad(values, axis, *reach)
+        outer_axes = (slice(None),) * axis
+        taps = [padded[(*outer_axes, slice(tap, tap + problem.dims[axis]))] for tap in range(sum(reach) + 1)]
+        values = sum(taps[1:], taps[0])
+    return values
+
+
+def lrn_formula(library: Library, problem: Lrn) -> Formula:
+    xp = library.xp
+    scale = problem.alpha / problem.divisor
+    below, above = problem.reach
+
+    def base_of(x: Any) -> Any:
+        return problem.k + scale * window_sum(library, problem, x * x, (below, above))
+
+    def factor(base: Any) -> Any:
+        """Return base ** -beta. The usual powers need only roots."""
+        if problem.beta == 0.75:
+            root = library.rsqrt(base)
+            return root * xp.sqrt(root)
+        if problem.beta == 0.5:
+            return library.rsqrt(base)
+        return xp.exp(-problem.beta * xp.log(base))
+
+    def forward(src: Any) -> Any:
+        x = library.cast(src, "float32")
+        return converted(library, x * factor(base_of(x)), "f32", problem.dt)
+
+    def backward(src: Any, diff_dst: Any) -> Any:
+        x = library.cast(src, "float32")
+        base = base_of(x)
+        scaled = library.cast(diff_dst, "float32") * factor(base)
+        # An element lies in the windows of those that its own window, mirrored, holds.
+        spread = window_sum(library, problem, scaled * x / base, (above, below))
+        return converted(library, scaled - 2 * scale * problem.beta * x * spread, "f32", problem.dt)
+
+    return backward if problem.backward else forward
+
+
+def product(library: Library, problem: Contract, values: Any) -> Any:
+    """PyTorch's takes only one axis."""
+    for axis in reversed(problem.axes):
+        values = library.xp.prod(values, axis)
+    return values
+
+
+def norm(library: Library, problem: Contract, values: Any) -> Any:
+    xp = library.xp
+    terms = values * values if problem.power == 2 else xp.abs(values) ** problem.power
+    total = xp.sum(terms, problem.axes)
+    if problem.alg in LP_NORMS:
+        total = xp.clip(total, problem.eps, None) if problem.alg.endswith("max") else total + problem.eps
+    return total if "power" in problem.alg else total ** (1 / problem.power)
+
+
+def reduced(library: Library, problem: Contract, src: Any) -> tuple[Any, str]:
+    """Return the result, and the type whose range it may have."""
+    xp = library.xp
+    if problem.alg in ("all", "any"):
+        return library.cast(getattr(xp, problem.alg)(src != 0, problem.axes), "int8"), "s8"
+    if problem.alg in ("max", "min"):
+        return getattr(xp, f"a{problem.alg}")(src, problem.axes), problem.sdt
+    is_float = problem.sdt in FLOATS
+    if problem.alg in ("sum", "mean"):
+        if is_float:
+            total = xp.sum(library.cast(src, "float32"), problem.axes)
+        else:
+            fits = TYPES[problem.sdt].size == 1 and problem.length <= LONGEST_SUM_OF_BYTES
+            wide = library.cast(src, "int32" if fits else "int64")
+            total = library.cast(xp.sum(wide, problem.axes, dtype=wide.dtype), "float64")
+        return (total / problem.length if problem.alg == "mean" else total), "f32"
+    values = library.cast(src, "float32" if is_float else "float64")
+    return (product if problem.alg == "prod" else norm)(library, problem, values), "f32"
+
+
+def reduce_and_convert(library: Library, problem: Contract, src: Any) -> Any:
+    result, source_type = reduced(library, problem, src)
+    return converted(library, result, source_type, problem.ddt).reshape(problem.dst_dims)
+
+
+def contract_formula(library: Library, problem: Contract) -> Formula:
+    decline_if(not problem.axes, "it has no reduction over no axis")
+    decline_if(not math.prod(problem.dims), "it has no reduction of an empty tensor")
+    return partial(reduce_and_convert, library, problem)

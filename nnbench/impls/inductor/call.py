@@ -1,0 +1,52 @@
+"""Compiles a formula for a problem's own shapes and strides, so that it writes straight into the output."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from nnbench.drivers.base import Problem
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.torch import TorchDevice
+from nnbench.impls._peers.formulas import Library, MakeFormula
+from nnbench.tensors.tensor import Tensors
+
+Write = Callable[..., None]  # takes the output, and then the inputs
+
+
+def cast(values: torch.Tensor, type: str) -> torch.Tensor:
+    return values.to(getattr(torch, type))
+
+
+def pad(values: torch.Tensor, axis: int, below: int, above: int) -> torch.Tensor:
+    inner_axes = (0, 0) * (values.ndim - 1 - axis)
+    return torch.nn.functional.pad(values, (*inner_axes, below, above))
+
+
+LIBRARY = Library(torch, cast, pad, torch.rsqrt)
+
+
+@lru_cache(maxsize=1)  # a check prepares again whenever a fixed input changes
+def compiled(make: Callable[..., Write], problem: Problem, *options: Any) -> Write:
+    """Compile `make(problem, *options)`."""
+    write = make(problem, *options)
+    # Otherwise each call would try the guards of earlier problems, and after a few it would not be compiled at all.
+    torch.compiler.reset()
+    return torch.compile(write, fullgraph=True, dynamic=False)
+
+
+def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:
+    formula = make_formula(LIBRARY, problem)
+
+    def write(output: torch.Tensor, *inputs: torch.Tensor) -> None:
+        output.copy_(formula(*inputs))
+
+    return write
+
+
+def fused_call(make_formula: MakeFormula, problem: Problem, tensors: Tensors, device: TorchDevice) -> ArrayCall:
+    write = compiled(of_formula, problem, make_formula)
+    operands = Operands(tensors, device)
+    arrays = [operands.take(name) for name in (*problem.outputs, *problem.inputs)]
+    return ArrayCall(partial(write, *arrays), operands, torch.no_grad)
