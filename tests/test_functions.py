@@ -1,6 +1,7 @@
 """Kernels as plain functions, on the CPU."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import time
@@ -215,3 +216,24 @@ def test_problems_keep_their_run_options():
 def test_the_decorator_loads_no_library():
     code = "import sys, nnbench; nnbench.kernel(len, arrays='torch'); print({'numpy', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+def test_the_triton_example_passes_in_the_interpreter_and_an_overrun_does_not(tmp_path):
+    text = (EXAMPLES / "row_sum_triton.py").read_text()
+    (tmp_path / "right.py").write_text(text)
+    (tmp_path / "wrong.py").write_text(text.replace("dst + row", "dst + 1 + row"))
+    arguments = ("--impl=right.py,wrong.py", "--contract", "--axes=1", "--stag=ba", "5x700")
+    result = helpers.nnbench(*arguments, cwd=tmp_path, env=os.environ | {"TRITON_INTERPRET": "1"})
+    assert "0:PASSED" in result.stdout
+    assert "1:FAILED (out-of-bounds write: elements 1..1 after dst" in result.stdout
+
+
+def test_a_function_and_a_file_run_on_a_cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster:
+        arguments = f"--cluster={cluster.scheduler_address} --concat --stag=nChw8c 1x3x2x2:1x4x2x2 --lstm t2sic4"
+        records = nnbench.check(arguments, [concat, EXAMPLES / "lstm_numpy.py"])
+    assert [record.status for record in records] == ["PASSED", "SKIPPED", "SKIPPED", "PASSED"]
+    assert records[0].warnings == ("the layout of src0, src1, dst was converted untimed",)
