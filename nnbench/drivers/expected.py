@@ -24,9 +24,10 @@ def expected_of(result: Stored | Bounded, type: str) -> Expected:
     """Allow for the last rounding of a result, to its tensor's type."""
     if isinstance(result, Stored):
         return Expected(convert(result.value, type), copied=result.type == type)
-    error = result.error().ravel()
-    if not error.any():
+    errors = result.optional_error()
+    if errors is None or not errors.any():
         return Expected(convert(result.value, type))
+    error = errors.flatten()
     value = result.value.flatten()
 
     def work(slab: slice) -> None:

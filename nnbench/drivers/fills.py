@@ -129,6 +129,6 @@ def sprinkle(rng: Generator, array: Array, values: Array, share: float) -> None:
         places = rng.integers(array.size, size=count)
     ends = np.array([0, array.size - 1])[: array.size // ELEMENTS_PER_END]
     flat = array.reshape(-1)
-    flat[ends] = rng.choice(values, len(ends))
+    flat[ends] = values[rng.integers(len(values), size=len(ends))]
     # This is np.resize, at a fifth of its cost.
     flat[places] = values[np.arange(count) % len(values)]

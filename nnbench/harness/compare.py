@@ -30,7 +30,7 @@ def quick_shares(got: Array, expected: Expected) -> Array:
         # Even an exact hit needs the closer look, at the sign of 0.
         share /= 0
     else:
-        share /= NEARLY_ZERO if expected.bound is None else np.maximum(expected.bound, NEARLY_ZERO)
+        share /= NEARLY_ZERO if expected.bound is None else expected.bound + NEARLY_ZERO
     return share
 
 

@@ -1,11 +1,16 @@
 """An exact array, with how far a kernel's array may lie from it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.types import ElementType
+from nnbench.tensors.types import FLOATS, TYPES
+
+Span = tuple[float, float]
+UNKNOWN_SPAN = (-math.inf, math.inf)
+SPANS = {type: (math.log2(TYPES[type].tiny), math.log2(TYPES[type].greatest)) for type in FLOATS}
 
 
 class Stored(NamedTuple):
@@ -27,57 +32,84 @@ class Bounded(NamedTuple):
     absolute: Array | None = None
     flushable: Array | None = None
     nonnegative: bool = False  # in a kernel too, whatever its errors
-    in_range: bool = False  # whether the parts allow for the range of f32 already
+    # Its finite magnitudes other than 0 lie between these powers of two. Most results are thereby known to be in
+    # range, without a look at their elements.
+    span: Span = UNKNOWN_SPAN
 
     def error(self) -> Array:
         """Return the three parts as one absolute error. NaN and infinity have none, since they have to be met."""
-        magnitude = np.abs(self.value)
-        error = np.asarray(magnitude * self.relative)
+        error = np.abs(self.value, out=np.empty_like(self.value))
+        error *= self.relative
         if self.absolute is not None:
             error += self.absolute
         if self.flushable is not None:
-            error = np.where(self.flushable, np.maximum(error, magnitude), error)
+            np.maximum(error, np.abs(self.value), out=error, where=self.flushable)
         if not greatest(error) < np.inf:
-            error = np.where(np.isfinite(magnitude), np.where(np.isnan(error), np.inf, error), 0)
+            error[np.isnan(error)] = np.inf
+            error[~np.isfinite(self.value)] = 0
         return error
 
     def absolute_error(self) -> Array | None:
         """Return the error apart from the relative part."""
-        if self.flushable is None and self.absolute is None:
-            return None
+        if self.flushable is None:
+            if self.absolute is None:
+                return None
+            if self.absolute.shape == self.value.shape and greatest(self.absolute) < np.inf:
+                return self.absolute
         return self._replace(relative=0.0).error()
 
     def optional_error(self) -> Array | None:
         """Return the whole error, or None if there is none."""
         return self.error() if isinstance(self.relative, np.ndarray) or self.relative else self.absolute_error()
 
-    def within_range(self, type: ElementType) -> "Bounded":
+    def within_range(self, type: str) -> "Bounded":
         """Allow for a type's range: its subnormals may be flushed, and larger numbers than its greatest overflow."""
-        magnitude = self.value if self.nonnegative else np.abs(self.value)
-        result = self.with_flushing(magnitude, type)
-        high = magnitude if self.absolute is None else magnitude + self.absolute
-        if greatest(high) <= type.greatest:
-            return result
-        overflows = (high > type.greatest) & np.isfinite(magnitude)
-        if not overflows.any():
-            return result
-        return result._replace(absolute=np.where(overflows, np.inf, 0 if self.absolute is None else self.absolute))
-
-    def with_flushing(self, magnitude: Array, type: ElementType) -> "Bounded":
-        low = magnitude if self.absolute is None else magnitude - self.absolute
-        if least(low) >= type.tiny:
+        lowest, highest = SPANS[type]
+        may_underflow = self.span[0] < lowest
+        may_overflow = self.span[1] > highest
+        if not may_underflow and not may_overflow:
             return self
-        is_subnormal = (low < type.tiny) & (magnitude != 0)
-        return self._replace(flushable=either(self.flushable, is_subnormal)) if is_subnormal.any() else self
+        magnitude = self.value if self.nonnegative else np.abs(self.value)
+        result = self
+        if may_underflow:
+            low = magnitude if self.absolute is None else magnitude - self.absolute
+            if not least(low) >= TYPES[type].tiny:
+                is_subnormal = (low < TYPES[type].tiny) & (magnitude != 0)
+                if is_subnormal.any():
+                    result = result._replace(flushable=either(self.flushable, is_subnormal))
+        if may_overflow:
+            high = magnitude if self.absolute is None else magnitude + self.absolute
+            if not greatest(high) <= TYPES[type].greatest:
+                overflows = (high > TYPES[type].greatest) & np.isfinite(magnitude)
+                if overflows.any():
+                    absolute = np.where(overflows, np.inf, 0 if self.absolute is None else self.absolute)
+                    result = result._replace(absolute=absolute, span=UNKNOWN_SPAN)
+        return result
+
+
+def span_of(values: Array) -> Span:
+    """Measure the span of an f32 array."""
+    magnitudes = np.abs(values)
+    low = least(magnitudes)
+    high = greatest(magnitudes)
+    if not 0 < low <= high < math.inf:
+        ordinary = magnitudes[(magnitudes > 0) & (magnitudes < np.inf)]
+        if not ordinary.size:
+            return (0, 0)
+        low = least(ordinary)
+        high = greatest(ordinary)
+    return (math.log2(low), math.log2(high))
 
 
 def least(values: Array) -> float:
     """Return the least element, or NaN if there is one. On a small array, argmin is three times as fast as min."""
-    return values.item(values.argmin()) if values.size else np.inf
+    flat = values.ravel("K")
+    return flat.item(flat.argmin()) if flat.size else np.inf
 
 
 def greatest(values: Array) -> float:
-    return values.item(values.argmax()) if values.size else 0
+    flat = values.ravel("K")
+    return flat.item(flat.argmax()) if flat.size else 0
 
 
 def either(a: Array | None, b: Array | None) -> Array | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nnbench.numerics.bounded import least
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.types import FLOATS, TYPES
 
@@ -54,27 +55,36 @@ def is_beyond_f32(values: Array) -> Array:
     return (single < values) | (single > values)
 
 
+def half_ulp(magnitude: Array, type: str) -> Array:
+    """Turn float64 magnitudes, in place, into half the spacing of a type's numbers at each."""
+    if not least(magnitude) >= TYPES[type].tiny:
+        np.maximum(magnitude, TYPES[type].tiny, out=magnitude)
+    # What is left of a magnitude is the power of two below it.
+    bits = magnitude.view(np.uint64)
+    bits &= F64_EXPONENT_BITS
+    magnitude *= TYPES[type].unit
+    return magnitude
+
+
 def stored_bound(value: Array, error: Array, type: str) -> tuple[Array, Array]:
     """Return the value and the bound of a float64 result that is off by `error` and then rounded once to a type.
 
     Where the error is 0, the value comes back rounded and has to be met exactly.
     """
-    facts = TYPES[type]
+    is_exact = error == 0
+    exact_count = np.count_nonzero(is_exact)
+    if type in FLOATS and exact_count == error.size:
+        return rounded(value, type), error
     if type in FLOATS:
-        # Half an ulp is the unit times the power of two below the magnitude.
-        bound = np.abs(value)
-        bound += error
-        np.maximum(bound, facts.tiny, out=bound)
-        bound.view(np.uint64)[...] &= F64_EXPONENT_BITS
-        bound *= facts.unit
+        bound = half_ulp(np.abs(value) + error, type)
         bound += error
     else:
         unlimited = np.where(np.isnan(value), 0, value)
-        value = unlimited.clip(facts.least, facts.greatest)
+        value = np.minimum(np.maximum(unlimited, TYPES[type].least), TYPES[type].greatest)
         surely_saturates = np.abs(unlimited - value) >= error
         bound = np.where(surely_saturates, 0, error + 0.5)
-    is_exact = error == 0
-    if not is_exact.any():
-        return value, bound
-    nearest = rounded(value, type) if type in FLOATS else np.rint(value)
-    return np.where(is_exact, nearest, value), np.where(is_exact, 0, bound)
+    if exact_count:
+        value = value.copy()
+        value[is_exact] = rounded(value[is_exact], type) if type in FLOATS else np.rint(value[is_exact])
+        bound[is_exact] = 0
+    return value, bound

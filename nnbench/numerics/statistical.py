@@ -12,6 +12,7 @@ import numpy as np
 from nnbench.numerics import functions
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
+from nnbench.numerics.bounded import greatest
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
 from nnbench.tensors.arrays import Array
@@ -33,6 +34,10 @@ STEADY_SAMPLE = 16
 class Noisy(NamedTuple):
     value: Array
     variance: Array | float = 0.0  # NaN where a kernel may have overflowed
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.variance, float)
 
     def full_variance(self) -> Array:
         return self.variance if isinstance(self.variance, np.ndarray) else np.zeros(self.value.shape)
@@ -74,11 +79,11 @@ class Statistical(Arithmetic[Noisy]):
     def index(self, held: Array | Noisy, index: Any) -> Any:
         return Noisy(held.value[index], held.full_variance()[index]) if isinstance(held, Noisy) else held[index]
 
-    def rounded(self, value: Array, inherited: Array | float) -> Noisy:
-        """Add the rounding of a result to the variance that it inherits."""
+    def rounded(self, value: Array, inherited: Array | float, own: float = 0) -> Noisy:
+        """Add the rounding of a result to the variance that it inherits, and to that of its operation."""
         variance = value * value
         variance *= self.rounding
-        variance += self.flushing
+        variance += self.flushing + own
         variance += inherited
         if self.overflow_at:
             variance[np.abs(value) + np.sqrt(variance) > self.overflow_at] = np.nan
@@ -89,13 +94,15 @@ class Statistical(Arithmetic[Noisy]):
         return x
 
     def add(self, a: Noisy, b: Noisy) -> Noisy:
-        return self.rounded(a.value + b.value, a.variance + b.variance)
+        return self.rounded(a.value + b.value, a.variance if b.is_exact else a.variance + b.variance)
 
     def subtract(self, a: Noisy, b: Noisy) -> Noisy:
         return self.rounded(a.value - b.value, a.variance + b.variance)
 
     def multiply(self, a: Noisy, b: Noisy) -> Noisy:
-        inherited = (np.square(a.value) + a.variance) * b.variance + np.square(b.value) * a.variance
+        inherited = np.square(b.value) * a.variance
+        if not b.is_exact:
+            inherited = inherited + (np.square(a.value) + a.variance) * b.variance
         return self.rounded(a.value * b.value, inherited)
 
     def clamp(self, x: Noisy, limit: float) -> Noisy:
@@ -106,10 +113,10 @@ class Statistical(Arithmetic[Noisy]):
         name, alpha, beta = activation
         variance = x.full_variance()
         bound = np.sqrt(variance)
-        if name in SLOPES and not clip and np.count_nonzero(bound < SMALL_BOUND) == bound.size:
+        if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
             error = SLOPES[name](value) * (bound + 2 * variance)
-            return self.rounded(value, error * error + self.accuracy.activation_error**2)
+            return self.rounded(value, error * error, self.accuracy.activation_error**2)
         # An infinite input saturates the function for certain.
         bound[np.isinf(x.value)] = 0
         # Unlike a slope, the secant over the whole bound holds at kinks and jumps.

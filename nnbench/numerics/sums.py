@@ -12,6 +12,7 @@ import numpy as np
 
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Terms
+from nnbench.numerics.bounded import least
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.slabs import in_slabs
@@ -97,7 +98,7 @@ def partial_sums(rows: Array, to_terms: Callable[[Array], Array]) -> PartialSums
 
 def least_positive(magnitudes: Array) -> float:
     # Less 1, the bits of 0 wrap around to the greatest integer.
-    bits = (magnitudes.view(np.uint32) - np.uint32(1)).min(initial=F32_GREATEST_BITS)
+    bits = np.uint32(min(least(magnitudes.view(np.uint32) - np.uint32(1)), F32_GREATEST_BITS))
     # A power of a NumPy float overflows without an exception.
     return np.float64((bits + np.uint32(1)).view(np.float32))
 
@@ -134,19 +135,21 @@ def sum_inputs(
 
     sums = partial_sums(rows, to_terms)
     power = terms.power if terms else 1
-    least, quantum = least_and_quantum(rows) if type in FLOATS else (1, 1)
+    smallest, quantum = least_and_quantum(rows) if type in FLOATS else (1, 1)
     error = accumulation_error(sums, accuracy)
     # An s32 is rounded as it is loaded, and a square as it is taken.
-    if roundings := int(type == "s32") + int(power == 2):
-        error += roundings * F32_UNIT * sums.largest
+    if type == "s32":
+        error += F32_UNIT * sums.largest
+    if power == 2:
+        error += F32_UNIT * sums.largest
     if power in (1, 2) and (divisor is None or type not in FLOATS):
         exact_up_to = min(quantum**power / accuracy.partial_sums.unit, accuracy.partial_sums.greatest)
         error[sums.largest <= exact_up_to] = 0
-    if least < TYPES[type].tiny:
+    if smallest < TYPES[type].tiny:
         is_subnormal = np.abs(rows) < TYPES[type].tiny
         error += np.abs(np.where(is_subnormal, to_terms(rows), 0)).sum(1)
     flushed_below = accuracy.partial_sums.tiny * (divisor or 1)
-    if least**power < flushed_below:
+    if smallest**power < flushed_below:
         error += sums.nonzero * flushed_below
     return sums.total, error
 

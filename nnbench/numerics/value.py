@@ -84,7 +84,9 @@ class Value(NDArrayOperatorsMixin):
 
     def columns(self, first: int, count: int) -> "Value":
         """Take some columns of a result. This is faster than an index, which also has to serve inputs."""
-        return Value(self.arithmetic, self.arithmetic.index(self.operand, np.s_[:, first : first + count]), True)
+        return Value(
+            self.arithmetic, self.arithmetic.index(self.operand, (slice(None), slice(first, first + count))), True
+        )
 
     def reshape(self, *shape: Any) -> "Value":
         return self.move(lambda x: x.reshape(*shape))

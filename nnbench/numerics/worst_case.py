@@ -1,5 +1,6 @@
 """The arithmetic that derives a bound, by taking each operation to err as far as the accuracy contract allows."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from nnbench.numerics import functions, sums
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
-from nnbench.numerics.bounded import Bounded, Stored, either, plus
+from nnbench.numerics.bounded import UNKNOWN_SPAN, Bounded, Stored, either, greatest, plus, span_of
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import Activation, Window
 from nnbench.numerics.rounding import is_beyond_f32
@@ -27,17 +28,23 @@ def through(function: Callable[[Array], Array], x: Bounded, value: Array, error:
     low_end = function(np.maximum(low, 0) if x.nonnegative else low)
     high_end = function(x.value + error)
     spread = np.maximum(np.abs(high_end - value), np.abs(value - low_end))
+    if greatest(spread) < np.inf:
+        return Bounded(value, absolute=spread)
     # Where the interval holds a pole or leaves the function's domain, a kernel may get anything.
-    is_open = (error > 0) & ~np.isfinite(spread) & ~(np.isinf(value) & (low_end == high_end))
-    spread = np.where(is_open, np.inf, np.where(error > 0, spread, 0))
+    is_uncertain = (error > 0) & np.isfinite(x.value) & ~(np.isinf(value) & (low_end == high_end))
+    is_open = is_uncertain & ~np.isfinite(spread)
+    spread = np.where(is_open, np.inf, np.where(is_uncertain, spread, 0))
     return Bounded(np.where(is_open & ~np.isfinite(value), 0, value), absolute=spread)
 
 
 def raised(base: Bounded, exponent: float, value: Array, own_error: Array | float) -> Bounded:
     """Bound base ** exponent, whose exact result is `value`, where taking the power errs by `own_error`."""
-    relative = own_error + abs(exponent) * base.relative
+    relative = base.relative if abs(exponent) == 1 else abs(exponent) * base.relative
+    if isinstance(own_error, np.ndarray) or own_error:
+        relative = relative + own_error
     if base.absolute is None and (base.flushable is None or exponent > 0):
-        return Bounded(value, relative, None, base.flushable, base.nonnegative)
+        low, high = sorted(exponent * end for end in base.span) if exponent else (0, 0)
+        return Bounded(value, relative, None, base.flushable, base.nonnegative, (low, high))
     error = base.absolute_error()
     assert error is not None
     flushable = None
@@ -45,7 +52,9 @@ def raised(base: Bounded, exponent: float, value: Array, own_error: Array | floa
         # The reciprocal of an overflow is 0.
         flushable = np.isinf(error)
         error = np.where(flushable, 0, error)
-    if exponent % 1 == 0:
+    if exponent == 1:
+        result = Bounded(value, absolute=error)
+    elif exponent % 1 == 0 and not base.nonnegative:
         # A whole power is monotonic in the magnitude.
         magnitude = Bounded(np.abs(base.value), nonnegative=True)
         result = through(lambda x: x**exponent, magnitude, np.abs(value), error)
@@ -63,8 +72,9 @@ def product(a: Bounded, b: Bounded, value: Array, own_error: float) -> Bounded:
     if b.absolute is not None:
         reach = np.abs(a.value) if a.absolute is None else np.abs(a.value) + a.absolute
         absolute = plus(absolute, b.absolute * reach)
-    relative = a.relative + (b.relative + own_error)
-    return Bounded(value, relative, absolute, either(a.flushable, b.flushable), a.nonnegative and b.nonnegative)
+    relative = a.relative + own_error + b.relative
+    span = (a.span[0] + b.span[0], a.span[1] + b.span[1]) if absolute is None else UNKNOWN_SPAN
+    return Bounded(value, relative, absolute, either(a.flushable, b.flushable), a.nonnegative and b.nonnegative, span)
 
 
 class WorstCase(Arithmetic[Bounded]):
@@ -82,16 +92,20 @@ class WorstCase(Arithmetic[Bounded]):
         value = np.asarray(values, np.float64)
         if isinstance(values, float | int):
             relative = 0.0 if float(np.float32(values)) == values else self.accuracy.constant_error
-            return Bounded(value, relative, nonnegative=values >= 0, in_range=F32.tiny <= abs(values) <= F32.greatest)
+            binade = math.log2(abs(values)) if 0 < abs(values) < math.inf else 0
+            return Bounded(value, relative, None, None, values >= 0, (binade, binade))
         is_exact = (value.astype(np.float32) == value).all()
         return Bounded(value, 0.0 if is_exact else self.accuracy.constant_error, nonnegative=bool((value >= 0).all()))
 
     def operand(self, held: Stored | Bounded) -> Bounded:
         # The range of a result is checked only here. That of the last one is the business of the comparison.
         if isinstance(held, Bounded):
-            return held if held.in_range else held.within_range(F32)
-        value = Bounded(held.value.astype(np.float64), F32_UNIT if held.type == "s32" else 0.0)
-        return value.with_flushing(np.abs(value.value), TYPES[held.type]) if held.type in FLOATS else value
+            return held.within_range("f32")
+        if held.type not in FLOATS:
+            relative = F32_UNIT if held.type == "s32" else 0.0
+            return Bounded(held.value.astype(np.float64), relative, span=(0, 8 * TYPES[held.type].size))
+        single = held.value.astype(np.float32, copy=False)
+        return Bounded(single.astype(np.float64), span=span_of(single)).within_range(held.type)
 
     def values(self, held: Stored | Bounded) -> Array:
         return held.value
@@ -102,8 +116,12 @@ class WorstCase(Arithmetic[Bounded]):
             return Stored(function(*(x.value for x in held)), first.type)
         parts = [x if isinstance(x, Bounded) else Bounded(x.value.astype(np.float64)) for x in held]
         value = function(*(x.value for x in parts))
-        error = function(*(x.error() for x in parts))
-        return Bounded(value, absolute=error, nonnegative=all(x.nonnegative for x in parts))
+        nonnegative = all(x.nonnegative for x in parts)
+        errors = [x.optional_error() for x in parts]
+        if all(error is None for error in errors):
+            return Bounded(value, nonnegative=nonnegative)
+        errors = [np.zeros(x.value.shape) if error is None else error for x, error in zip(parts, errors, strict=True)]
+        return Bounded(value, absolute=function(*errors), nonnegative=nonnegative)
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         value = a.value + b.value
@@ -111,7 +129,9 @@ class WorstCase(Arithmetic[Bounded]):
         if nonnegative and isinstance(a.relative, float) and isinstance(b.relative, float):
             # Nothing cancels, so the relative error stays that of the worse term.
             relative = max(a.relative, b.relative) + F32_UNIT
-            return Bounded(value, relative, plus(a.absolute_error(), b.absolute_error()), nonnegative=True)
+            absolute = plus(a.absolute_error(), b.absolute_error())
+            span = (min(a.span[0], b.span[0]), max(a.span[1], b.span[1]) + 1) if absolute is None else UNKNOWN_SPAN
+            return Bounded(value, relative, absolute, None, True, span)
         return Bounded(value, F32_UNIT, plus(a.optional_error(), b.optional_error()), nonnegative=nonnegative)
 
     def subtract(self, a: Bounded, b: Bounded) -> Bounded:
@@ -140,7 +160,9 @@ class WorstCase(Arithmetic[Bounded]):
     def pow_error(self, base: Bounded, exponent: float) -> Array:
         """Return the relative error of pow, which may be taken as exp(exponent * log(base))."""
         single = base.value.astype(np.float32)
-        error: Array = np.fmin(np.abs(np.log(single if base.nonnegative else np.abs(single))), LARGEST_LOGARITHM)
+        error: Array = np.abs(np.log(single if base.nonnegative else np.abs(single)))
+        if not greatest(error) <= LARGEST_LOGARITHM:
+            error = np.fmin(error, LARGEST_LOGARITHM)
         error *= abs(exponent) * self.accuracy.exponent_error
         error += self.accuracy.power_error
         return error
@@ -195,7 +217,7 @@ class WorstCase(Arithmetic[Bounded]):
             return x
         # The worst case lies just above a power of two, half-way to the next number.
         rounding = TYPES[type].unit / (1 + TYPES[type].unit)
-        return x._replace(relative=x.relative + times * rounding, in_range=True).within_range(TYPES[type])
+        return x._replace(relative=x.relative + times * rounding).within_range(type)
 
     def scale(self, x: Stored | Bounded, factor: float) -> Bounded:
         if isinstance(x, Bounded):
@@ -203,8 +225,14 @@ class WorstCase(Arithmetic[Bounded]):
         value = EXACT.scale(x.value, factor)
         if x.type == "s32":
             # The source may be rounded too, before it is scaled.
-            return Bounded(value, np.where(is_beyond_f32(value) | is_beyond_f32(x.value), 2 * F32_UNIT, 0))
-        return Bounded(value, np.where(is_beyond_f32(value), F32_UNIT, 0))
+            is_inexact = is_beyond_f32(value) | is_beyond_f32(x.value)
+        elif factor != 1:
+            is_inexact = is_beyond_f32(value)
+        else:
+            return Bounded(value)
+        if not is_inexact.any():
+            return Bounded(value)
+        return Bounded(value, np.where(is_inexact, 2 * F32_UNIT if x.type == "s32" else F32_UNIT, 0))
 
     def reduce(self, reduction: Reduction, rows: Stored | Bounded) -> Bounded:
         if reduction == "sum":
@@ -259,11 +287,14 @@ class WorstCase(Arithmetic[Bounded]):
 
     def window_sum(self, x: Bounded, window: Window) -> Bounded:
         value = functions.window_sum(x.value, window)
-        own_error = (window.taps(value.shape) - 1) * self.accuracy.partial_sums.unit
+        taps = window.taps(value.shape)
+        own_error = (taps - 1) * self.accuracy.partial_sums.unit
         if x.nonnegative and not isinstance(x.relative, np.ndarray):
             error = x.absolute_error()
-            absolute = None if error is None else functions.window_sum(error, window)
-            return Bounded(value, x.relative + own_error, absolute, nonnegative=True)
+            if error is not None:
+                return Bounded(value, x.relative + own_error, functions.window_sum(error, window), nonnegative=True)
+            span = (x.span[0], x.span[1] + math.log2(taps))
+            return Bounded(value, x.relative + own_error, nonnegative=True, span=span)
         error = x._replace(relative=x.relative + own_error).error()
         return Bounded(value, absolute=functions.window_sum(error, window), nonnegative=x.nonnegative)
 

@@ -108,9 +108,9 @@ class LstmCell:
         """`sums` [N, 4H] is what `with_bias` made of W x + R h."""
         u = sums.columns("ifzo".index(gate) * self.problem.dhc, self.problem.dhc)
         if gate in self.peephole:
-            u = u + self.peephole[gate] * c
+            u = u + c * self.peephole[gate]
         if self.gain:
-            u = self.gain[gate] * u.normalise(self.problem.ln_eps)
+            u = u.normalise(self.problem.ln_eps) * self.gain[gate]
         if self.late_bias:
             u = u + self.late_bias[gate]
         return u.may_round(self.problem.dt, "gate")
