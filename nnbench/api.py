@@ -138,7 +138,7 @@ def plan_of(arguments: Arguments, impl: Implementation | Sequence[Implementation
     if isinstance(arguments, Case):
         plan.read_script = partial(OneJob, arguments.job)
     sources = impl if isinstance(impl, Sequence) and not isinstance(impl, str) else [impl]
-    if added := tuple(knowing(files_in_use(), as_impl(source)) for source in sources):
+    if added := tuple(knowing(files_in_use(), plan.settings.allow, as_impl(source)) for source in sources):
         named = plan.settings.impls if options["impl"] else ()
         plan.settings = replace(plan.settings, impls=with_distinct_names([*named, *added]))
     return plan

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from nnbench.allowances import Allowances
 from nnbench.drivers import origin_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.external import Origin
@@ -39,6 +40,7 @@ class Job:
     replay: Replay | None = None
     before_start: bool = False  # it is settled only because of --start
     origin: Origin | None = None  # of a primitive from outside
+    granted: Allowances = ()  # by attributes such as --attr-fpmath
 
     @classmethod
     def of(cls, problem: Problem) -> "Job":
@@ -63,6 +65,8 @@ class Job:
 
     def settings_for(self, settings: Settings) -> Settings:
         """The run's settings as they hold for this job."""
+        if self.granted:
+            settings = replace(settings, granted=self.granted)
         if not self.replay:
             return settings
         timeout = self.replay.timeout or settings.timeout
@@ -79,7 +83,8 @@ class Job:
     def repro_line(self, impl: Impl | None, settings: Settings) -> str:
         origin_words = self.origin.words if self.origin else ()
         impl_words = settings.impl_words(impl) if impl else []
-        return shlex.join([*self.settings_for(settings).words(), *origin_words, *impl_words, *self.repro])
+        run_words = [*self.settings_for(settings).words(), *settings.allow_words(impl)]
+        return shlex.join([*run_words, *origin_words, *impl_words, *self.repro])
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
         return Record(
@@ -98,7 +103,8 @@ class Job:
 def run_digest(jobs: Iterable[Job], settings: Settings) -> str:
     """What the shards of one run have in common. Each may have its own card, and its own place of installation."""
     anywhere = replace(settings, engine=Engine(settings.engine.kind))
-    digest = hashlib.blake2b(ascii([anywhere.words(), [impl.name for impl in settings.impls]]).encode(), digest_size=8)
+    words = [*anywhere.words(), *settings.allow_words(None)]
+    digest = hashlib.blake2b(ascii([words, [impl.name for impl in settings.impls]]).encode(), digest_size=8)
     shipped = re.compile(f"--load={re.escape(str(SHIPPED))}/(?=inputs/|batches/)")
     for job in jobs:
         text = shipped.sub("--load=", " ".join(job.repro))

@@ -92,6 +92,9 @@ class Outcome(NamedTuple):
     message: str = ""  # one line
     detail: str = ""
     wrong_elements: int | None = None  # of a mismatch, in the first output that is wrong
+    relative_error: float | None = None  # of a mismatch: the worst error over the typical size of the right values
+    would_pass_with: tuple[str, ...] | None = None  # the least further allowances
+    cause: str = ""  # in words that are the same for every problem that it affects
 
     @property
     def passed(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from nnbench.allowances import Allowances
 from nnbench.outcome import Outcome
 from nnbench.plugin import Device
 
@@ -19,6 +20,10 @@ class Identity(NamedTuple):
     repairs_caches: bool = False
     supports: "Mapping[str, Supports] | None" = None  # of a plug-in, for each primitive that it offers
     compiles_in_first_call: bool = False  # of a plug-in; a built-in implementation always may
+    allow: Mapping[str, Allowances] | None = None  # what it states, for each primitive
+
+    def stated(self, primitive: str) -> Allowances:
+        return self.allow.get(primitive, ()) if self.allow else ()
 
 
 STORED = Identity(Device("file"))  # of --impl=file, whose outputs were computed elsewhere

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nnbench.allowances import Allowances, allow_option, merged
 from nnbench.paths import PACKAGE
 from nnbench.plugin import Engine
 
@@ -55,6 +56,7 @@ class Impl(NamedTuple):
     # For a file that is compiled. A worker may be kept from an earlier run, which had other values.
     build_variables: tuple[tuple[str, str], ...] = ()
     working_folder: str = ""
+    allow: Allowances = ()  # of --allow, for a program, whose guard pages follow them
 
     @property
     def role(self) -> Role:
@@ -95,6 +97,8 @@ class Settings:
     cold_cache: str = "none"
     gpu_lock: str = ""  # the file through which several workers share a GPU in mode P
     primitive_paths: tuple[str, ...] = ()
+    allow: Allowances = ()  # of --allow
+    granted: Allowances = ()  # by the attributes of one problem
 
     @property
     def plug_in_files(self) -> list[Path]:
@@ -113,6 +117,14 @@ class Settings:
         if not self.engine.kind:
             del shown["engine"]
         return [word for field, word in shown.items() if getattr(self, field) != getattr(Settings, field)]
+
+    def allow_words(self, impl: Impl | None) -> list[str]:
+        is_own = impl is not None and impl.role == "own"
+        return [allow_option(self.allow)] if self.allow and not is_own else []
+
+    def allowances(self, impl: Impl, stated: Allowances = ()) -> Allowances:
+        """Add up the run's, the problem's and those that the implementation states. Our own kernels get none."""
+        return () if impl.role == "own" else merged([*self.allow, *self.granted, *stated])
 
     def impl_words(self, impl: Impl) -> list[str]:
         is_launched = impl.is_program and self.engine.launcher

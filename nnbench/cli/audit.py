@@ -22,7 +22,7 @@ from nnbench.script.expand import read_script
 from nnbench.script.fuzz import ELEMENTS, random_jobs
 from nnbench.settings import Settings
 
-HEEDED = ("primitive", "seed", "fill", "mode", "jobs")  # of the options of a run
+HEEDED = ("primitive", "seed", "fill", "mode", "jobs", "allow")  # of the options of a run
 
 
 @click.command(
@@ -48,7 +48,9 @@ def command(
     **options: Any,
 ) -> int:
     mode = "C" if options["mode"] in ("C", "L") else "P"
-    settings = make_settings("", "", options["fill"], options["primitive"], seed=options["seed"], mode=mode)
+    settings = make_settings(
+        "", "", options["fill"], options["primitive"], allow=options["allow"], seed=options["seed"], mode=mode
+    )
     if fuzz:
         jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from nnbench.allowances import EXAMPLE, Allowances, parse_allowances
 from nnbench.drivers import use_primitive_files
 from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.paths import user_path
@@ -95,7 +96,10 @@ def use_primitives(text: str) -> tuple[PrimitiveFile, ...]:
     return tuple(files)
 
 
-def knowing(primitives: tuple[PrimitiveFile, ...], impl: Impl) -> Impl:
+def knowing(primitives: tuple[PrimitiveFile, ...], allow: Allowances, impl: Impl) -> Impl:
+    """Tell a plug-in what it needs to know of the run when it loads."""
+    if impl.is_program:
+        impl = impl._replace(allow=allow)
     return impl._replace(primitives=primitives) if impl.path else impl
 
 
@@ -112,6 +116,13 @@ def parse_names(flag: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]
         if name not in known:
             raise UsageError(f"{flag}={text}: expected any of {', '.join(known)}{suggestion(name, known)}")
     return names
+
+
+def parse_allow(text: str) -> Allowances:
+    try:
+        return parse_allowances(text)
+    except ValueError as error:
+        raise UsageError(f"--allow={text}: {error}") from None
 
 
 def parse_cold_cache(text: str) -> str:
@@ -142,6 +153,7 @@ check_options = stacked(
     single_option(
         "--engine", default="", metavar="cpu|gpu[:N]", help="Default: OpenCL takes the best GPU, else the CPU."
     ),
+    list_option("--allow", metavar="A+B", help=f"What a plug-in or a peer may do, as in {EXAMPLE}."),
     data_options,
     single_option(
         "--timeout",
@@ -183,6 +195,7 @@ def make_settings(
     primitive: str = "",
     cold_cache: str = "none",
     launcher: str | None = None,
+    allow: str = "",
     **fields: Any,
 ) -> Settings:
     """From the values of the options above."""
@@ -192,13 +205,15 @@ def make_settings(
             raise UsageError(f"--launcher={launcher}: expected a command with {{}} for the program's path")
         device = replace(device, launcher=launcher)
     primitives = use_primitives(primitive)
-    impls = tuple(knowing(primitives, each) for each in parse_impls(impl, device))
+    allowances = parse_allow(allow)
+    impls = tuple(knowing(primitives, allowances, each) for each in parse_impls(impl, device))
     return Settings(
         impls,
         engine=device,
         fills=fills,
         cold_cache=parse_cold_cache(cold_cache),
         primitive_paths=tuple(file.path for file in primitives),
+        allow=allowances,
         **fields,
     )
 

@@ -76,9 +76,11 @@ LOADERS: dict[str, Callable[[Path], Any]] = {".py": load_python, ".pickle": load
 def load_compiled(impl: Impl) -> Any:
     with suppress(OSError):  # a cluster's worker may have no such folder
         os.chdir(impl.working_folder)
-    language = "c" if impl.is_program else "cuda"
-    module = importlib.import_module(f"nnbench.impls._sources.{language}")
-    return module.load(Path(impl.path), dict(impl.build_variables))
+    path = Path(impl.path)
+    variables = dict(impl.build_variables)
+    if impl.is_program:
+        return importlib.import_module("nnbench.impls._sources.c").load(path, variables, impl.allow)
+    return importlib.import_module("nnbench.impls._sources.cuda").load(path, variables)
 
 
 def load(impl: Impl) -> Any:

@@ -8,8 +8,10 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any
 
+from nnbench.allowances import Allowances, merged, parse_allowances
+from nnbench.drivers import primitive_names
 from nnbench.drivers.base import Problem
-from nnbench.errors import Unsupported, suggestion
+from nnbench.errors import Unavailable, Unsupported, suggestion
 from nnbench.host import processor_name
 from nnbench.outcome import Stage
 from nnbench.plugin import Call, Device, Engine
@@ -41,6 +43,20 @@ def open_device(module: Any, engine: Engine) -> Device:
     if not isinstance(device, Device):
         raise TypeError(f"open_device() must return an nnbench.Device, not {device!r}")
     return device
+
+
+def allow_of(owner: object) -> Allowances:
+    text = getattr(owner, "allow", "")
+    try:
+        return parse_allowances(text)
+    except ValueError as error:
+        raise Unavailable(f"allow = {text!r}: {error}") from None
+
+
+def stated_allowances(module: object) -> dict[str, Allowances]:
+    """For each primitive, those of the module and those of its function."""
+    common = allow_of(module)
+    return {name: merged([*common, *allow_of(getattr(module, name, None))]) for name in primitive_names()}
 
 
 @cache
@@ -92,6 +108,7 @@ class LocalImplementation:
             repairs_caches=hasattr(module, "repair_caches"),
             supports=self.supports,
             compiles_in_first_call=bool(getattr(module, "compiles_in_first_call", False)),
+            allow=stated_allowances(module),
         )
 
     def function(self, primitive: str) -> Callable[..., Any]:

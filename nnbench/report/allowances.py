@@ -1,32 +1,10 @@
-"""The allowances of several records, as one --allow."""
+"""The allowances that were in force in several records."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 
+from nnbench.allowances import merged
 from nnbench.record import Record
 from nnbench.report.text import printable
-
-
-def name_and_amount(allowance: str) -> tuple[str, float]:
-    """One that has no number, such as products:tf32, is a name as a whole."""
-    name, _, amount = allowance.partition(":")
-    with suppress(ValueError):
-        return name, float(amount)
-    return allowance, 0.0
-
-
-def names_of(allowances: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted({name_and_amount(allowance)[0] for allowance in allowances}))
-
-
-def merged(allowances: Iterable[str]) -> tuple[str, ...]:
-    """Each once, with the greatest of its numbers."""
-    ascending = sorted(allowances, key=name_and_amount)
-    return tuple({name_and_amount(allowance)[0]: allowance for allowance in ascending}.values())
-
-
-def allow_option(allowances: Iterable[str]) -> str:
-    return f"--allow={'+'.join(merged(allowances))}"
 
 
 class InForce:

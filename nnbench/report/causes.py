@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nnbench.allowances import UNDECIDED, allow_option, merged, names_of
 from nnbench.outcome import WRONG_RESULTS, Kind, Stage
 from nnbench.record import Record
-from nnbench.report.allowances import InForce, allow_option, merged, names_of
+from nnbench.report.allowances import InForce
 from nnbench.report.migration import on_first_fill
 from nnbench.report.text import BEYOND_ANY_BOUND, counted, printable, show_error, show_share
 
@@ -98,7 +99,8 @@ class Group:
 
     @property
     def is_bug(self) -> bool:
-        return not (self.needs or self.cause.is_migrated or self.cause.kind in NO_VERDICTS)
+        is_untried = self.cause.is_migrated or self.cause.text == UNDECIDED
+        return not (self.needs or is_untried or self.cause.kind in NO_VERDICTS)
 
     @property
     def verdict(self) -> str:
@@ -107,6 +109,8 @@ class Group:
             return printable(f"passes with {allow_option(self.needs)}")
         if self.cause.is_migrated:
             return "not tried with allowances, which release 0.1.0 did not have"
+        if self.cause.text == UNDECIDED:
+            return "perhaps within an allowance"
         return NO_VERDICTS.get(self.cause.kind, "a bug, which no allowance explains")
 
     @property

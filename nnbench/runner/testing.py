@@ -111,8 +111,11 @@ class Testing:
     def is_current(self, record: Record, job: Job) -> bool:
         """Whether an earlier record is about the code and the data that its test has now."""
         impl = next(impl for impl in self.settings.impls if impl.name == record.impl)
-        data = data_digest(job, job.settings_for(self.settings))
-        return is_current(record, self.identities[impl.name], data, partial(self.files_digest, impl.folder))
+        settings = job.settings_for(self.settings)
+        identity = self.identities[impl.name]
+        if not record.settled and record.allow != settings.allowances(impl, identity.stated(job.driver)):
+            return False
+        return is_current(record, identity, data_digest(job, settings), partial(self.files_digest, impl.folder))
 
     @cached_property
     def shrinker(self) -> LocalExecutor:

@@ -1,10 +1,15 @@
 """The options of benchdnn that are about oneDNN itself."""
 
 import re
+from collections.abc import Collection
+from typing import Any
 
+from nnbench.allowances import Allowances, merged
 from nnbench.drivers.options import Kind, Option, choice
 from nnbench.errors import Unsupported, suggestion
 
+FPMATH_MODES = {"strict": (), "tf32": ("tf32",), "bf16": ("bf16",), "f16": ("f16",), "any": ("bf16", "f16")}
+ACC_MODES = ("strict", "relaxed", "any", "f32", "s32", "f16")
 # These may stand anywhere, and none can change a result.
 IGNORED = frozenset(
     [
@@ -58,6 +63,23 @@ def parse_rounding_modes(text: str) -> None:
         raise Unsupported("stochastic rounding")
 
 
+def parse_fpmath(text: str) -> Any:
+    """What follows a colon concerns integer weights, which no problem has."""
+    return choice(*FPMATH_MODES).parse(text.partition(":")[0])
+
+
+def granted_by(fpmath: str, acc_mode: str, types: Collection[str]) -> Allowances:
+    """Return the allowances that the two attributes give to a problem whose tensors have these types."""
+    granted = [f"products:{type}" for type in FPMATH_MODES[fpmath]]
+    if acc_mode in ("relaxed", "any"):
+        granted += [f"accumulate:{type}" for type in ("f16", "bf16") if type in types]
+    elif acc_mode == "f16":
+        granted.append("accumulate:f16")
+    elif acc_mode == "f32":
+        granted.append("ints-as-f32")
+    return merged(granted)
+
+
 def lacking(key: str, feature: str) -> Option:
     def parse(text: str) -> None:
         raise Unsupported(feature)
@@ -75,7 +97,10 @@ ATTRIBUTES = (
     lacking("attr_zero_points", "zero points"),
     lacking("attr_precomputed_reductions", "precomputed reductions"),
     Option("attr_post_ops", Kind("OP[+OP...]", parse_post_ops), "Skipped: post-ops."),
-    *map(harmless, ("attr_scratchpad", "attr_fpmath", "attr_acc_mode", "attr_deterministic")),
+    harmless("attr_scratchpad"),
+    Option("attr_fpmath", Kind("MODE", parse_fpmath), "Allows products in tf32, bf16, f16 or any of them."),
+    Option("attr_acc_mode", choice(*ACC_MODES), "Allows partial sums in a narrower type."),
+    harmless("attr_deterministic"),
     lacking("attr_dropout", "dropout"),
     Option("attr_rounding_mode", Kind("ARG:MODE", parse_rounding_modes), "Skipped, unless MODE is environment."),
     lacking("buffer_prefix", "raw input files (use --load)"),

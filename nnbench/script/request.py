@@ -14,10 +14,13 @@ from nnbench.drivers.options import Values
 from nnbench.errors import Invalid, Unsupported, UsageError
 from nnbench.job import Job, Replay
 from nnbench.record import Status
+from nnbench.script.benchdnn import granted_by
 from nnbench.script.tokens import Token
 
 if TYPE_CHECKING:
     from nnbench.script.loading import LoadedFile
+
+GRANTING = ("attr_fpmath", "attr_acc_mode")
 
 
 class Choice(NamedTuple):
@@ -41,6 +44,20 @@ def hidden_options(chosen: Iterable[Choice], job: Job) -> tuple[str, ...]:
     return tuple(word for word in words if word.partition("=")[0] not in shown and not word.endswith("="))
 
 
+def with_grants(job: Job, chosen: Iterable[Choice]) -> Job:
+    """Give a job the allowances of its attributes. These are no part of its problem, but its repro line needs them."""
+    granting = [choice for choice in chosen if choice.key in GRANTING and choice.value]
+    if not granting or not job.problem:
+        return job
+    modes = dict.fromkeys(GRANTING, "strict") | values_of(granting)
+    types = {spec.type for spec in job.problem.replace().tensors.values()}
+    granted = granted_by(modes["attr_fpmath"], modes["attr_acc_mode"], types)
+    if not granted:
+        return job
+    words = [choice.word for choice in granting if choice.word not in job.repro]
+    return replace(job, granted=granted, repro=(*job.repro[:-1], *words, job.repro[-1]))
+
+
 class Request(NamedTuple):
     token: Token
     driver: Driver
@@ -59,7 +76,7 @@ class Request(NamedTuple):
         """Each with the options that a template may ask for, but that its problem does not show."""
         for chosen in product(*self.lists):
             try:
-                job = self.job(chosen)
+                job = with_grants(self.job(chosen), chosen)
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
                 typed = self.typed(chosen)
                 primitive = self.driver.primitive or self.driver.name
@@ -77,7 +94,7 @@ class Request(NamedTuple):
         for choice in chosen:
             if choice.refusal:
                 raise choice.refusal.with_traceback(None)
-        values = values_of(chosen)
+        values = values_of(choice for choice in chosen if choice.key not in GRANTING)
         if not self.file:
             return Job.of(self.driver.parse(values, self.token.text))
         job = Job.of(problem := self.file.problem(self.driver, values))

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from weakref import WeakValueDictionary
 
+from nnbench.allowances import Allowances, parse_allowances
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable
 from nnbench.host import processor_name
@@ -63,7 +64,7 @@ def open_device(path: Path, variables: Mapping[str, str], engine: Engine) -> Pro
 
 def require_native(toolchain: Toolchain) -> None:
     try:
-        ProgramCall({}, {}, "").start(toolchain.empty_program, launcher="", keeps_file=False)
+        ProgramCall({}, {}, ()).start(toolchain.empty_program, launcher="", keeps_file=False)
     except OSError as error:
         cause = str(error.strerror)
     except Stop as stop:
@@ -86,18 +87,24 @@ def entry_point(description: Description, problem: Problem) -> str:
 
 
 def prepare(
-    source: SourceFile, description: Description, problem: Problem, tensors: Tensors, device: ProgramDevice
+    allow: Allowances,
+    source: SourceFile,
+    description: Description,
+    problem: Problem,
+    tensors: Tensors,
+    device: ProgramDevice,
 ) -> ProgramCall:
     call = device.calls.get((problem, id(tensors)))
     if call and call.link.close.alive:
         call.restart()
         return call
-    call = ProgramCall(tensors, scratch_bytes(description, problem), description.allow)
+    call = ProgramCall(tensors, scratch_bytes(description, problem), (*allow, *parse_allowances(description.allow)))
     program = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
     call.start(program, device.launcher, keeps_file=device.toolchain.sanitizes)
     device.calls[problem, id(tensors)] = call
     return call
 
 
-def load(path: Path, variables: Mapping[str, str]) -> SimpleNamespace:
-    return load_source(path, (), prepare, open_device=partial(open_device, path, variables))
+def load(path: Path, variables: Mapping[str, str], allow: Allowances = ()) -> SimpleNamespace:
+    """`allow` is the run's, beside what the file states."""
+    return load_source(path, (), partial(prepare, allow), open_device=partial(open_device, path, variables))

@@ -11,6 +11,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnbench.allowances import Allowances, bytes_of
 from nnbench.child import describe_exit
 from nnbench.impls._sources.c.link import Ending, Link, LinkLost, ProgramEnded, Stray
 from nnbench.outcome import Kind, Stage, Stop
@@ -46,21 +47,16 @@ class Buffer(NamedTuple):
     alignment: int  # that it has even where it ends at a guard page
 
 
-def allowed_bytes(allow: str, name: str) -> int:
-    """The greatest N of the allowances `name:N`, or 0."""
-    return max(map(int, re.findall(rf"\b{name}:\s*([0-9]+)", allow.lower())), default=0)
-
-
 class ProgramCall(Call):
     """Only one end of a buffer can touch a guard page, so the buffers change ends from one upload to the next.
 
     At the start of its pages, a tensor has the address modulo ALIGNMENT that the checker gave it. It is timed there.
     """
 
-    def __init__(self, tensors: Tensors, scratch: Mapping[str, int], allow: str) -> None:
+    def __init__(self, tensors: Tensors, scratch: Mapping[str, int], allow: Allowances) -> None:
         self.tensors = tensors
-        self.overread = allowed_bytes(allow, "overread")
-        aligned = allowed_bytes(allow, "aligned")
+        self.overread = bytes_of("overread", allow)
+        aligned = bytes_of("aligned", allow)
         self.buffers = [
             Buffer(name, tensor.data.nbytes, tensor.dtype.itemsize, max(tensor.dtype.itemsize, aligned))
             for name, tensor in tensors.items()
