@@ -111,8 +111,10 @@ def test_a_hung_kernel_times_out_and_does_not_stay_on_the_board(tmp_path):
 def test_a_launcher_may_chatter_copy_and_merge_its_streams(tmp_path):
     kernel = edited(tmp_path, ROW_SUM, "float sum = 0;", 'float sum = 0; fputs("noise", stderr);')
     kernel.write_text("#include <stdio.h>\n" + kernel.read_text())
-    records = launched("echo Welcome; cp {} copy && ./copy 2>&1", kernel)
+    # No copy can replace a program that still runs, so each test has to do with one.
+    records = launched("echo Welcome | tee -a starts; cp {} copy && ./copy 2>&1", kernel, f"--mode=F {PROBLEMS}")
     assert [record.status for record in records] == ["PASSED", "PASSED"]
+    assert (tmp_path / "starts").read_text() == 2 * "Welcome\n"
 
 
 def test_a_program_is_timed_by_its_own_clock(tmp_path):

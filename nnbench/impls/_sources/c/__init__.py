@@ -11,7 +11,8 @@ from nnbench.allowances import Allowances, parse_allowances
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable
 from nnbench.host import processor_name
-from nnbench.impls._sources.c.call import ProgramCall
+from nnbench.impls._sources.c.call import ProgramCall, is_unaligned
+from nnbench.impls._sources.c.program import Program
 from nnbench.impls._sources.c.toolchain import CXX, C, Toolchain
 from nnbench.impls._sources.compiling import line_directive
 from nnbench.impls._sources.description import Description, launches_of, scratch_bytes
@@ -44,8 +45,8 @@ void nnbench_run(void *const *nnbench_buffers) {
 class ProgramDevice(Device):
     toolchain: Toolchain
     launcher: str
-    # By the problem and the id of its tensors. To prepare again for new weights, a launcher need not start again.
-    calls: WeakValueDictionary[tuple[Problem, int], ProgramCall] = field(default_factory=WeakValueDictionary)
+    # By the problem and the id of its tensors.
+    programs: WeakValueDictionary[tuple[Problem, int | None], Program] = field(default_factory=WeakValueDictionary)
 
 
 def open_device(path: Path, variables: Mapping[str, str], engine: Engine) -> ProgramDevice:
@@ -64,7 +65,7 @@ def open_device(path: Path, variables: Mapping[str, str], engine: Engine) -> Pro
 
 def require_native(toolchain: Toolchain) -> None:
     try:
-        ProgramCall({}, {}, ()).start(toolchain.empty_program, launcher="", keeps_file=False)
+        Program(toolchain.empty_program, launcher="", keeps_file=False).close()
     except OSError as error:
         cause = str(error.strerror)
     except Stop as stop:
@@ -94,15 +95,16 @@ def prepare(
     tensors: Tensors,
     device: ProgramDevice,
 ) -> ProgramCall:
-    call = device.calls.get((problem, id(tensors)))
-    if call and call.link.close.alive:
-        call.restart()
-        return call
-    call = ProgramCall(tensors, scratch_bytes(description, problem), (*allow, *parse_allowances(description.allow)))
-    program = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
-    call.start(program, device.launcher, keeps_file=device.toolchain.sanitizes)
-    device.calls[problem, id(tensors)] = call
-    return call
+    scratch = scratch_bytes(description, problem)
+    # A board may have room for one program only. So the call for new weights takes over that of the same tensors,
+    # and the short-lived one on unaligned tensors borrows any of its problem.
+    program = device.programs.get((problem, None if is_unaligned(tensors) else id(tensors)))
+    if not (program and program.is_running):
+        executable = device.toolchain.build(translation_unit(source, problem) + entry_point(description, problem))
+        program = Program(executable, device.launcher, keeps_file=device.toolchain.sanitizes)
+        device.programs[problem, id(tensors)] = program
+        device.programs[problem, None] = program
+    return ProgramCall(program, tensors, scratch, (*allow, *parse_allowances(description.allow)))
 
 
 def load(path: Path, variables: Mapping[str, str], allow: Allowances = ()) -> SimpleNamespace:

@@ -1,43 +1,22 @@
 """A prepared call whose kernel runs in a program, on buffers between pages that cannot be accessed."""
 
-import re
-import shlex
 import struct
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from enum import IntEnum
-from itertools import cycle
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nnbench.allowances import Allowances, bytes_of
-from nnbench.child import describe_exit
-from nnbench.impls._sources.c.link import Ending, Link, LinkLost, ProgramEnded, Stray
-from nnbench.outcome import Kind, Stage, Stop
+from nnbench.impls._sources.c.link import Ending, ProgramEnded, Stray
+from nnbench.impls._sources.c.program import Operation, Program
+from nnbench.outcome import Kind, Stop
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, location_of
-from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors
+from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensor, Tensors
 
-REQUEST = struct.Struct("<5q")  # the operation, a buffer's number, a count, a gap and a poison byte
 NANOSECONDS = struct.Struct("<q")
-SANITIZER_SUMMARY = re.compile(r"^(?:SUMMARY: (?=\w+Sanitizer)|(?=.*: runtime error: ))(.*)", re.MULTILINE)
 SCRATCH_ALIGNMENT = 64
 SCRATCH_POISON = 0xFF
 HOST_BALLAST = 256 << 20  # bytes that are read to empty the caches
 BOARD_BALLAST = 64 << 20
-
-
-class Operation(IntEnum):
-    ALLOCATE = 0
-    PLACE_AT_START = 1
-    PLACE_AT_END = 2
-    RECEIVE = 3
-    SEND = 4
-    CHECK_SLACK = 5
-    RUN = 6
-    EVICT_CACHES = 7
-    RESTART = 8
 
 
 class Buffer(NamedTuple):
@@ -47,13 +26,23 @@ class Buffer(NamedTuple):
     alignment: int  # that it has even where it ends at a guard page
 
 
+def misalignment(tensor: Tensor) -> int:
+    return (location_of(tensor.raw) + GUARD) % ALIGNMENT
+
+
+def is_unaligned(tensors: Tensors) -> bool:
+    return any(map(misalignment, tensors.values()))
+
+
 class ProgramCall(Call):
     """Only one end of a buffer can touch a guard page, so the buffers change ends from one upload to the next.
 
     At the start of its pages, a tensor has the address modulo ALIGNMENT that the checker gave it. It is timed there.
     """
 
-    def __init__(self, tensors: Tensors, scratch: Mapping[str, int], allow: Allowances) -> None:
+    def __init__(self, program: Program, tensors: Tensors, scratch: Mapping[str, int], allow: Allowances) -> None:
+        self.program = program
+        self.token = object()  # it stands for this call, so that the program does not keep the call alive
         self.tensors = tensors
         self.overread = bytes_of("overread", allow)
         aligned = bytes_of("aligned", allow)
@@ -62,81 +51,67 @@ class ProgramCall(Call):
             for name, tensor in tensors.items()
         ]
         self.buffers += [Buffer(name, size, 1, max(SCRATCH_ALIGNMENT, aligned)) for name, size in scratch.items()]
-        self.aligned_sides = cycle([Operation.PLACE_AT_END, Operation.PLACE_AT_START])
-        # Where the checker has chosen odd addresses, they come first.
-        self.unaligned_sides = cycle([Operation.PLACE_AT_START, Operation.PLACE_AT_END])
         self.side: Operation | None = None
 
-    def start(self, program: bytes, launcher: str, keeps_file: bool) -> None:
-        """A sanitizer needs the program's file to name source lines. Otherwise it goes early, before any kill."""
-        self.launcher = launcher
-        self.folder = tempfile.TemporaryDirectory(prefix="nnbench-")
-        path = Path(self.folder.name, Path(self.folder.name).name)  # a name of its own, also in a folder on a board
-        path.write_bytes(program)
-        path.chmod(0o700)
-        command = ["/bin/sh", "-c", launcher.replace("{}", shlex.quote(str(path)))] if launcher else [str(path)]
-        try:
-            self.link = Link(command, may_hang=bool(launcher))
-            with self.reporting():
-                self.link.wait_for_greeting()
-        finally:
-            if not keeps_file:
-                self.folder.cleanup()
-        self.allocate()
+    @property
+    def has_program(self) -> bool:
+        return self.program.user is self.token
 
-    def restart(self) -> None:
-        """A new process takes over behind the same link. So new weights meet no static data from old ones."""
-        self.request(Operation.RESTART)
-        self.allocate()
-
-    def allocate(self) -> None:
+    def take_program(self) -> None:
+        self.program.hand_to(self.token)
         self.side = None
         for buffer in self.buffers:
-            self.request(Operation.ALLOCATE, count=buffer.size, gap=ALIGNMENT + buffer.alignment + self.overread)
-
-    def request(self, operation: Operation, buffer: int = 0, count: int = 0, gap: int = 0, poison: int = 0) -> None:
-        self.link.send(REQUEST.pack(operation, buffer, count, gap, poison))
+            self.program.request(
+                Operation.ALLOCATE, count=buffer.size, gap=ALIGNMENT + buffer.alignment + self.overread
+            )
 
     def stored_bytes(self, name: str) -> Array:
         return self.tensors[name].raw[GUARD:-GUARD]
 
-    def misalignment(self, name: str) -> int:
-        return (location_of(self.tensors[name].raw) + GUARD) % ALIGNMENT if name in self.tensors else 0
-
     def place(self, side: Operation) -> None:
         self.side = side
         for number, buffer in enumerate(self.buffers):
+            tensor = self.tensors.get(buffer.name)
             if side == Operation.PLACE_AT_START:
-                gap = self.misalignment(buffer.name) // buffer.alignment * buffer.alignment
+                gap = (misalignment(tensor) if tensor else 0) // buffer.alignment * buffer.alignment
             else:
                 gap = self.overread + -(buffer.size + self.overread) % buffer.alignment
-            poison = int(self.tensors[buffer.name].raw[-1]) if buffer.name in self.tensors else SCRATCH_POISON
-            self.request(side, number, gap=gap, poison=poison)
+            poison = int(tensor.raw[-1]) if tensor else SCRATCH_POISON
+            self.program.request(side, number, gap=gap, poison=poison)
+
+    def resume(self) -> None:
+        """Another call may have used the program meanwhile. The tensors here are as the last download left them."""
+        if not self.has_program:
+            self.upload()
 
     def place_for_timing(self) -> None:
+        self.resume()
         if self.side != Operation.PLACE_AT_START:
             self.place(Operation.PLACE_AT_START)
 
     def upload(self) -> None:
-        is_unaligned = any(map(self.misalignment, self.tensors))
-        self.place(next(self.unaligned_sides if is_unaligned else self.aligned_sides))
+        if not self.has_program:
+            self.take_program()
+        self.place(next(self.program.unaligned_sides if is_unaligned(self.tensors) else self.program.aligned_sides))
         for number, name in enumerate(self.tensors):
-            self.request(Operation.RECEIVE, number)
-            self.link.send(self.stored_bytes(name))
+            self.program.request(Operation.RECEIVE, number)
+            self.program.link.send(self.stored_bytes(name))
 
     def run(self) -> None:
+        self.resume()
         self.run_calls(1)
 
     def download(self) -> None:
+        self.resume()
         for number in range(len(self.buffers)):
-            self.request(Operation.CHECK_SLACK, number)
+            self.program.request(Operation.CHECK_SLACK, number)
         for number in range(len(self.tensors)):
-            self.request(Operation.SEND, number)
+            self.program.request(Operation.SEND, number)
         self.run_calls(0, map(self.stored_bytes, self.tensors))  # its reply comes even if all tensors are empty
 
     def evict_caches(self) -> None:
         self.place_for_timing()
-        self.request(Operation.EVICT_CACHES, count=BOARD_BALLAST if self.launcher else HOST_BALLAST)
+        self.program.request(Operation.EVICT_CACHES, count=BOARD_BALLAST if self.program.launcher else HOST_BALLAST)
 
     def seconds(self, calls: int) -> float:
         self.place_for_timing()
@@ -144,32 +119,16 @@ class ProgramCall(Call):
 
     def run_calls(self, calls: int, earlier_replies: Iterable[Any] = ()) -> float:
         """Returns their time by the program's clock."""
-        self.request(Operation.RUN, count=calls)
+        self.program.request(Operation.RUN, count=calls)
         elapsed = bytearray(NANOSECONDS.size)
-        with self.reporting():
-            self.link.receive([*earlier_replies, elapsed])
+        try:
+            with self.program.reporting():
+                self.program.link.receive([*earlier_replies, elapsed])
+        except ProgramEnded as ended:
+            raise self.stray_access(ended.ending) from None
         return float(NANOSECONDS.unpack(elapsed)[0]) / 1e9
 
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        try:
-            yield
-            return
-        except ProgramEnded as ended:
-            kind, message = self.explain(ended.ending)
-        except LinkLost as loss:
-            kind = Kind.LOST_LINK if self.launcher else Kind.CRASH
-            message = str(loss)
-        self.link.close()
-        self.folder.cleanup()
-        raise Stop(kind, Stage.RUN, message, self.link.text.decode(errors="replace").strip())
-
-    def explain(self, ending: Ending) -> tuple[Kind, str]:
-        if ending.out_of_memory:
-            return Kind.MEMORY, "not enough memory: the program could not allocate its buffers"
-        if not ending.stray:
-            report = SANITIZER_SUMMARY.search(self.link.text.decode(errors="replace"))
-            return Kind.CRASH, report[1] if report else f"the program ended with {describe_exit(ending.exit_code)}"
+    def stray_access(self, ending: Ending) -> Stop:
         buffer = self.buffers[ending.buffer]
         unit = "element" if buffer.name in self.tensors else "byte"
         if ending.offset < 0:
@@ -177,5 +136,5 @@ class ProgramCall(Call):
         else:
             place = f"{unit} {(ending.offset - buffer.size) // buffer.element_size + 1} after {buffer.name}"
         if ending.stray == Stray.WRITE:
-            return Kind.OUT_OF_BOUNDS, f"{place} was written"
-        return Kind.STRAY_READ, f"{place} was read"
+            return self.program.stop(Kind.OUT_OF_BOUNDS, f"{place} was written")
+        return self.program.stop(Kind.STRAY_READ, f"{place} was read")

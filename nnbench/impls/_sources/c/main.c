@@ -1,5 +1,5 @@
 // The program around a C or C++ kernel. It needs only a POSIX libc, and compiles in both languages.
-// link.py and call.py are the other end, and have the same constants. Numbers are little-endian.
+// link.py and program.py are the other end, and have the same constants. Numbers are little-endian.
 //
 // It is two processes. The runner reads requests from the standard input and calls the kernel. The supervisor alone
 // writes the standard output, in frames: the runner's replies, what the kernel prints, and how the runner ended.
