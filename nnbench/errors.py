@@ -16,6 +16,13 @@ class Unsupported(Exception):
     """A valid problem that an implementation, or nnbench itself, declines: the test is SKIPPED."""
 
 
+class InvalidCase(Unsupported):
+    """A problem in benchdnn's spelling that has no meaning. benchdnn skips such a one, and so does nnbench."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"invalid case: {cause}")
+
+
 class Unavailable(Exception):
     """An implementation that cannot run on this machine. The message gives the remedy."""
 

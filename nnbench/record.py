@@ -64,6 +64,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()  # the allowances in force, such as "running-sum" or "activations:0.0001"
     would_pass_with: tuple[str, ...] | None = None  # of a mismatch: the least allowances under which it passes
     failed_fills: tuple[str, ...] = ()
+    fill_errors: tuple[float, ...] = ()  # `bound_used` in each of those fills
     cause: str = ""  # of a failure, where it is known, in words that are the same for every problem that it affects
     relative_error: float | None = None  # of a mismatch: the worst error over the typical size of the right values
 
@@ -102,6 +103,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def remark(self) -> str:
         """The reason, and what has changed since the known failure."""
         return "; ".join(filter(None, [self.reason, self.since_known]))
+
+    @property
+    def first_error(self) -> float | None:
+        """`bound_used` in the first failing fill, which is where release 0.1.0 stopped."""
+        return self.fill_errors[0] if self.fill_errors else self.bound_used
 
     @property
     def fails_run(self) -> bool:

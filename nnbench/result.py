@@ -65,7 +65,7 @@ class Result(NamedTuple):
     kernel: str = ""
     warnings: tuple[str, ...] = ()  # the implementation's own
     bound_used: float | None = None
-    failed_fills: tuple[str, ...] = ()
+    failed_fills: Mapping[str, float] = {}  # with the worst error over its bound in each
     dumps: tuple[str, ...] = ()
     elapsed_ms: float = 0.0
     work: Work | None = None

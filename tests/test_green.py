@@ -107,7 +107,7 @@ def test_a_run_that_cannot_start_leaves_no_green_report_and_loses_none(text):
         assert formats_that_fail() == EVERY_FORMAT
     result = command("compare", "old.jsonl", "r.jsonl")
     assert (result.returncode, "same" in result.stdout) == (1, False)
-    assert {name: Path(f"{name}.previous").read_bytes() for name in green} == green
+    assert {name: Path(f"{name}.nnbench-old").read_bytes() for name in green} == green
     write_plug_in("good.py")
     assert command("--impl=good.py", *P, *REPORTS).returncode == 0
     assert {path.name for path in Path().glob("*r.*")} == green.keys()

@@ -235,3 +235,45 @@ def test_resume_sees_a_header_of_a_late_build_that_crashed():
         Path("include/k.h").write_text(f"#define FACTOR {factor}")
         results.append(resumed("--impl=mine.py", *PROBLEM.split()))
     assert results == [(1, ["FAILED"]), (0, ["PASSED"]), (1, ["FAILED"])]
+
+
+def test_resuming_a_part_outdates_the_rest_of_a_changed_plug_in():
+    arguments = f"--impl={write_plug_in('itself', 1)}", *PROBLEM.split()
+    assert resumed(*arguments, "2x4:2x5")[0] == 0
+    write_plug_in("itself", "(1 + (p.shapes[0][1] == 4))")
+    assert resumed(*arguments)[0] == 0
+    assert sorted(record["stale"] for record in records()) == [False, True]
+
+
+def test_resume_runs_what_a_busy_device_had_skipped():
+    write_mine(KERNEL.format(2))
+    with Path("mine.py").open("a") as file:
+        file.write("def concat(p, t, right=concat):\n    import nnbench\n")
+        file.write("    if os.path.exists('busy'): raise nnbench.Unavailable('busy')\n    return right(p, t)\n")
+    Path("busy").touch()
+    assert resumed("--impl=mine.py", *PROBLEM.split()) == (1, ["SKIPPED"])
+    Path("busy").unlink()
+    assert resumed("--impl=mine.py", *PROBLEM.split()) == (1, ["FAILED"])
+
+
+def test_a_report_does_not_replace_a_plug_ins_data():
+    write_mine(KERNEL.format("int(open('knobs.csv').read())"))
+    Path("knobs.csv").write_text("1")
+    assert helpers.nnbench("--impl=mine.py", "--report=knobs.csv", *PROBLEM.split()).returncode == 2
+    assert Path("knobs.csv").read_text() == "1"
+
+
+def test_the_parsers_rejection_does_not_stand_in_for_a_skipped_kernel():
+    assert helpers.nnbench("--impl=numpy", "--lrn", "--expect=invalid", "ic4ls0").returncode == 0
+    assert helpers.nnbench("--impl=numpy", "--lrn", "ic4", "--expect=invalid", "ic4ls0").returncode == 1
+
+
+def test_a_pass_on_other_data_is_no_fix():
+    write_mine(
+        KERNEL.format(1).replace("np.concatenate(", "np.nan_to_num(np.concatenate(").replace("p.axis)", "p.axis))")
+    )
+    other = "--concat", "9x30:9x50", "2x0:2x0"
+    assert helpers.nnbench("--impl=mine.py", "--report=old.jsonl", *other).returncode == 1
+    assert helpers.nnbench("--impl=mine.py", "--report=new.jsonl", "--fill=random", *other).returncode == 0
+    result = helpers.nnbench("compare", "old.jsonl", "new.jsonl")
+    assert result.returncode == 1 and "not on the data that it failed on" in result.stdout

@@ -418,3 +418,21 @@ def concat(p, t):
     environment = sabotaged(f"sabotage(rounds, 'make_round', second_fill, lambda: exec({limit!r}))")
     impls = f"--impl={plug_in('overrun.py', limiting)},right.py"
     assert run(impls, "--concat", "3000x2000:3000x2000", env=environment) == ["out-of-bounds write", "SKIPPED"]
+
+
+@pytest.mark.parametrize("command", [["--shrink", "--report=r.jsonl", *PROBLEM], ["fuzz", "--concat", "--dt=f32"]])
+def test_an_interrupt_while_shrinking_keeps_the_failure(command):
+    in_shrinking = """
+def join(p, t, first=[]):
+    first += [p]
+    if os.path.exists("ran") and len(first) == 1:
+        open("waiting", "w").close()
+        time.sleep(600)
+    open("ran", "w").close()
+"""
+    arguments = [sys.executable, "-m", "nnbench", *command, f"--impl={plug_in('wrong.py', in_shrinking)}"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        wait_until(Path("waiting").exists)
+        process.terminate()
+        assert "failed:1" in process.communicate()[0]
+    assert Path("fuzz-failures" if command[0] == "fuzz" else "r.jsonl").read_text()

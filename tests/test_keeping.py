@@ -48,7 +48,7 @@ def test_a_listing_replaces_no_results():
     assert command("--mode=L", *P, "--report=r.jsonl").returncode == 2
     assert contents(".") == before
     assert command("--mode=L", *P, "--report=r.csv").returncode == 0
-    assert Path("r.csv.previous").read_bytes() == before[Path("r.csv")]
+    assert Path("r.csv.nnbench-old").read_bytes() == before[Path("r.csv")]
 
 
 def test_results_outlive_runs_that_are_cut_or_check_nothing():
@@ -59,10 +59,10 @@ def test_results_outlive_runs_that_are_cut_or_check_nothing():
     cut = Path("r.jsonl").read_bytes()
     for _ in range(2):
         result = command("--impl=numpy", "--lrn", "ic4", "--report=r.jsonl")
-    assert "r.jsonl.previous2" in result.stderr
+    assert "r.jsonl.nnbench-old2" in result.stderr
     assert [path.read_bytes() for path in sorted(Path().glob("r.jsonl.*"))] == [whole, cut]
-    assert command("report", "r.jsonl.previous", "--report=r.jsonl").returncode == 0
-    assert Path("r.jsonl.previous").read_bytes() == whole
+    assert command("report", "r.jsonl.nnbench-old", "--report=r.jsonl").returncode == 0
+    assert Path("r.jsonl.nnbench-old").read_bytes() == whole
 
 
 @pytest.mark.parametrize(

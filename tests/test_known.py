@@ -66,7 +66,7 @@ def test_a_failure_of_the_first_release_is_known_by_its_first_fill(fills, error,
     old = {"schema": 1, "driver": "lrn", "problem": "--lrn ic100", "repro": "--impl=mine --lrn ic100", "impl": "mine"}
     old |= {"status": "FAILED", "reason": "mismatch: 1 of 2 elements", "detail": detail.format(2), "bound_used": 2e5}
     Path("old.jsonl").write_text(json.dumps(old))
-    new = failure(failed_fills=fills, bound_used=1e30, detail=detail.format(error))
+    new = failure(failed_fills=fills, fill_errors=(error / 1e-5, 1e30), bound_used=1e30)
     assert read_known([Path("old.jsonl")], []).judged(new).status == status
 
 
@@ -167,7 +167,7 @@ def contract(problem, tensors):
     Path("scaled.py").write_text(source.format(1.1))
     run = command(*words, "--known=old.jsonl")
     assert run.returncode == 1
-    assert "times the bound in its first failing fill" in run.stdout
+    assert "times the bound with --fill=random" in run.stdout
 
 
 def test_a_missing_report_is_refused():

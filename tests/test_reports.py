@@ -246,7 +246,7 @@ def test_shards_merge_in_the_order_of_the_run(tmp_path):
 def test_a_run_without_records_keeps_an_old_report(suffix, tmp_path):
     (path := tmp_path / f"old{suffix}").write_text("old")
     assert save(path, []).read_text() != "old"
-    assert (tmp_path / f"old{suffix}.previous").read_text() == "old"
+    assert (tmp_path / f"old{suffix}.nnbench-old").read_text() == "old"
     assert save(tmp_path / f"new{suffix}", []).exists()
     assert len(list(tmp_path.iterdir())) == 3
 

@@ -163,8 +163,8 @@ def test_after_a_kill_resume_runs_only_the_rest():
     [
         ("--dt=f33", "r.jsonl"),
         ("--perf-template=%nothing%", "r.jsonl"),
-        ("--impl=broken.py", "r.jsonl.previous"),
-        ("--cluster=nonsense://x", "r.jsonl.previous"),
+        ("--impl=broken.py", "r.jsonl.nnbench-old"),
+        ("--cluster=nonsense://x", "r.jsonl.nnbench-old"),
     ],
 )
 def test_a_failed_start_keeps_an_existing_report(mistake, kept):

@@ -106,16 +106,16 @@ def command(
         console.show_progress(count and count * len(settings.impls))
         deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
         for job, record in tested(testing, stream, guide, deadline):
-            if record.failed:
-                smallest = record
-                if console.tally.statuses["FAILED"] < to_shrink:
+            smallest = record
+            try:
+                if record.failed and console.tally.statuses["FAILED"] < to_shrink:
                     smallest = testing.smallest(job, record)
-                if replay_lines(smallest, settings) not in saved:
+            finally:  # an interrupt must not lose the failure
+                if record.failed and replay_lines(smallest, settings) not in saved:
                     saved.add(replay_lines(smallest, settings))
                     save_failure(output, smallest, settings)
-                record = with_smallest(record, smallest)
-            verdict.add(record)
-            console.add(record)
+                verdict.add(record)
+                console.add(with_smallest(record, smallest))
     if saved:
         warn(f"added {len(saved)} failing problems to {output}")
     return exit_code(verdict)

@@ -67,12 +67,16 @@ class Check:
         self.output_poison: int | None = None  # before the latest run
         self.outputs: Arrays = {}  # of the latest run
         self.rounds_passed = 0
-        self.bound_used = 0.0
+        self.bound_used_by_fill: dict[str, float] = {}
         self.seconds = 0.0
 
     @property
     def passing(self) -> bool:
         return self.outcome.passed
+
+    @property
+    def bound_used(self) -> float:
+        return max(self.bound_used_by_fill.values(), default=0.0)
 
     @property
     def goes_on(self) -> bool:
@@ -218,7 +222,7 @@ class Check:
         """`when` is a clause that tells which call gave the outputs, if it was not the first on this data."""
         specs = self.problem.outputs
         used = {name: worst_share(got, round.expected[name], specs[name].type) for name, got in self.outputs.items()}
-        self.bound_used = max(self.bound_used, *used.values())
+        self.bound_used_by_fill[round.fill] = max(self.bound_used_by_fill.get(round.fill, 0.0), *used.values())
         wrong = [name for name, share in used.items() if share > 1]
         if wrong:
             self.note_mismatch(round, stage, f"{wrong[0]}, with {data_option(round)}{when}", wrong, when)

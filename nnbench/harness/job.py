@@ -124,7 +124,7 @@ class JobRun:
             kernel,
             warnings=warnings,
             bound_used=None if check.stopped else check.bound_used,
-            failed_fills=tuple(check.failed_fills),
+            failed_fills={fill: check.bound_used_by_fill.get(fill, 0.0) for fill in check.failed_fills},
             dumps=self.dumps[check].paths if check in self.dumps else (),
             elapsed_ms=1e3 * check.seconds,
             work=self.work,

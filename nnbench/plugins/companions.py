@@ -39,6 +39,24 @@ def named_sources(path: Path, folder: Path) -> Iterator[Path]:
             yield path.parent / os.fsdecode(name)
 
 
+def joined_literals(node: ast.AST) -> Path:
+    """The relative path that ends an expression such as `here / "data" / "table.txt"`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Constant) and isinstance(node.right.value, str):
+        return joined_literals(node.left) / node.right.value.lstrip("/")
+    return Path()
+
+
+def named_in_text(path: Path, folder: Path) -> Iterator[Path]:
+    """As `named_sources`, and also what a string in the file would name if it were a relative path."""
+    yield from named_sources(path, folder)
+    for node in syntax_nodes(path) if path.suffix.lower() == ".py" else ():
+        text = node.value if isinstance(node, ast.Constant) else None
+        if isinstance(text, str) and text.isprintable() and not Path(text).is_absolute():
+            yield path.parent / text
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+            yield path.parent / joined_literals(node)
+
+
 def with_companions(path: Path, named: Callable[[Path, Path], Iterator[Path]] = named_sources) -> list[Path]:
     """`path`, then the files that it names, and those that they name."""
     found: dict[Path, None] = {}

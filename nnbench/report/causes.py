@@ -10,7 +10,6 @@ from nnbench.allowances import UNDECIDED, allow_option, merged, names_of
 from nnbench.outcome import WRONG_RESULTS, Kind, Stage
 from nnbench.record import Record
 from nnbench.report.allowances import InForce
-from nnbench.report.migration import on_first_fill
 from nnbench.report.text import BEYOND_ANY_BOUND, counted, printable, show_error, show_share
 
 MOST_CAUSES = 200  # further ones share a group for each kind
@@ -86,7 +85,7 @@ class Group:
         error = record.bound_used or 0.0
         if error >= BEYOND_ANY_BOUND:
             self.unbounded += 1
-            error = on_first_fill(record).bound_used or 0.0
+            error = record.first_error or 0.0
         if 1 < error < BEYOND_ANY_BOUND:
             self.least_error = min(self.least_error, error)
             self.greatest_error = max(self.greatest_error, error)

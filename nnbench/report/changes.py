@@ -55,6 +55,18 @@ def worsening(old: Record, new: Record) -> str:
     return growth(old, new, WORSE)
 
 
+def option_value(record: Record, flag: str) -> str | None:
+    values = (word.removeprefix(f"{flag}=") for word in record.repro.split() if word.startswith(f"{flag}="))
+    return next(values, None)
+
+
+def lacks_data_of(old: Record, new: Record) -> bool:
+    """Whether the new test had another seed, or left out a fill on which the old one failed."""
+    fills = option_value(new, "--fill")
+    lacks_fill = fills is not None and not set(old.failed_fills) <= {*fills.split(","), "loaded"}
+    return lacks_fill or option_value(old, "--seed") != option_value(new, "--seed")
+
+
 def judge(old: Record | None, new: Record, threshold: float) -> Change:
     status = f"{new.status} ({new.remark})" if new.remark else new.status
     if old is None:
@@ -68,6 +80,8 @@ def judge(old: Record | None, new: Record, threshold: float) -> Change:
         verdict = "broken"
     elif old.is_result and not new.is_result:  # a failure is not mended by being skipped
         verdict = "missing"
+    elif old.failed_or_known and new.status == "PASSED" and lacks_data_of(old, new):
+        return Change("missing", new, f"{old.status} -> {status}, but not on the data that it failed on")
     else:
         verdict = "fixed" if new.status == "PASSED" else "same"
     return Change(verdict, new, f"{old.status} -> {status}")

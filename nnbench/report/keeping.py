@@ -41,8 +41,9 @@ def locked(file: Path) -> Iterator[None]:
 
 
 def places_aside(file: Path) -> Iterator[Path]:
-    yield file.with_name(f"{file.name}.previous")
-    yield from (file.with_name(f"{file.name}.previous{number}") for number in count(2))
+    """Their files get deleted, so no user should have chosen such a name."""
+    yield file.with_name(f"{file.name}.nnbench-old")
+    yield from (file.with_name(f"{file.name}.nnbench-old{number}") for number in count(2))
 
 
 def kept_aside(file: Path) -> list[Path]:

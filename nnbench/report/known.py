@@ -11,11 +11,9 @@ from nnbench.paths import is_among
 from nnbench.record import Record
 from nnbench.report.jsonl import scan
 from nnbench.report.keeping import kept_aside, real_file
-from nnbench.report.migration import on_first_fill
 from nnbench.report.text import show_error
 
 SAME_SIZE = 1 + 1e-6  # the float64 reference may differ in its last bits from one machine to another
-SAME_SIZE_PRINTED = 1.03  # of a ratio of two figures of three digits
 SAME_SIZE_MIGRATED = 4.0  # release 0.1.0 measured errors on other data, and against other bounds
 NOW_PASSES = "a known failure that now passes"
 
@@ -30,16 +28,16 @@ def key_of(record: Record) -> Test:
 def growth(old: Record, new: Record, factor: float) -> str:
     """How the error has grown by more than the factor, if it has."""
     if old.migrated and not new.migrated:
-        new = on_first_fill(new)
+        new = replace(new, bound_used=new.first_error)
         factor = max(factor, SAME_SIZE_MIGRATED)
     # An error within the bound is not what the test failed for.
     if new.bound_used and new.bound_used > factor * max(old.bound_used or 0, 1):
         return f"{show_error(old.bound_used or 0)} -> {show_error(new.bound_used)} times the bound"
     # A lost NaN in one fill makes the worst error infinite, which would hide all growth in another.
-    before = on_first_fill(old).bound_used
-    after = on_first_fill(new).bound_used
-    if before and after and after > max(factor, SAME_SIZE_PRINTED) * max(before, 1):
-        return f"{show_error(before)} -> {show_error(after)} times the bound in its first failing fill"
+    errors = dict(zip(old.failed_fills, old.fill_errors, strict=False))
+    for fill, error in zip(new.failed_fills, new.fill_errors, strict=False):
+        if fill in errors and error > factor * max(errors[fill], 1):
+            return f"{show_error(errors[fill])} -> {show_error(error)} times the bound with --fill={fill}"
     if old.wrong_elements and new.wrong_elements and new.wrong_elements > factor * old.wrong_elements:
         return f"{old.wrong_elements} -> {new.wrong_elements} wrong elements"
     if old.relative_error and new.relative_error and new.relative_error > factor * old.relative_error:

@@ -1,7 +1,6 @@
 """Records of release 0.1.0 have only a message where later ones have fields. This is the one place that reads it."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,7 +14,6 @@ FAILURE = re.compile(
 WRONG_ELEMENTS = re.compile(r"mismatch: ([0-9]{1,18}) of [0-9]+ elements")
 FAILED_FILL = re.compile(r"^with (?:--fill=([a-z]+)|the (loaded) data)", re.MULTILINE)
 MATCHED_FAULT = re.compile(r"; (matches .*)")
-WORST_ELEMENT = re.compile(r".*, error ([0-9.]+(?:e[-+][0-9]+)?), bound ([0-9.]+(?:e[-+][0-9]+)?)$", re.MULTILINE)
 IMPL_WORD = re.compile(r"(?:^| )'?--impl=(?:[^ =]*=)?([^ ']*)")
 
 
@@ -48,13 +46,3 @@ def migrated(record: Record) -> Record:
     if fault and record.failed:
         fields["cause"] = fault[1]
     return msgspec.structs.replace(record, role=role, migrated=True, **fields)
-
-
-def on_first_fill(record: Record) -> Record:
-    """With the error of its first failing fill alone, as release 0.1.0 measured it. The detail starts with that."""
-    worst = WORST_ELEMENT.match(record.detail)
-    if len(record.failed_fills) < 2 or not worst:
-        return record
-    with suppress(ValueError, ZeroDivisionError):
-        return msgspec.structs.replace(record, bound_used=float(worst[1]) / float(worst[2]))
-    return record

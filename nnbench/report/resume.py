@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from nnbench.outcome import Kind
 from nnbench.record import Record
 from nnbench.report.files import replacing
 from nnbench.report.jsonl import encode, read_log
 from nnbench.report.verdict import ShardKey
 
 NO_RUN = {"run": "", "run_problems": 0, "shard": 1, "shards": 1, "shard_tests": 0}
+# These tell more of the circumstances than of the kernel, so the test has yet to run.
+CIRCUMSTANTIAL = (Kind.BEFORE_START, Kind.MEMORY, Kind.UNAVAILABLE, Kind.LOST_LINK, Kind.TIMEOUT, Kind.INTERNAL_ERROR)
 
 
 class Test(NamedTuple):
@@ -27,8 +30,7 @@ class Test(NamedTuple):
 
 
 def may_stand_in(record: Record) -> bool:
-    """A test that was left out by --start or for lack of memory, or whose link was lost, has yet to run."""
-    return not record.settled and record.kind not in ("start", "memory", "lost link")
+    return not record.settled and record.kind not in CIRCUMSTANTIAL
 
 
 def supersedes(new: Record, old: Record) -> bool:
@@ -87,6 +89,12 @@ class Earlier:
         others = (record for place, record in enumerate(self.found) if place not in claimed)
         self.others = [replace(record, **NO_RUN) if ShardKey.of(record) in broken_up else record for record in others]
         self.rewrite(self.path)
+
+    def outdate_others(self, is_outdated: Callable[[Record], bool]) -> None:
+        """Mark the records of other tests that are verdicts on an earlier version of one of this run's plug-ins."""
+        if self.path and any(map(is_outdated, self.others)):
+            self.others = [replace(record, stale=True) if is_outdated(record) else record for record in self.others]
+            self.rewrite(self.path)
 
     def stand_in(self, index: int, impl: str) -> Record | None:
         record = self.own.get((index, impl))

@@ -20,7 +20,7 @@ def cell(value: Any) -> Any:
     if isinstance(value, dict):
         value = tuple(map(" ".join, value.items()))
     if isinstance(value, tuple):
-        value = ", ".join(value)
+        value = ", ".join(map(str, value))
     if value == BEYOND_ANY_BOUND:
         return math.inf
     if not isinstance(value, str):

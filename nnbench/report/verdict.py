@@ -57,7 +57,9 @@ class Verdict:
         self.all_shards = all_shards
         self.failures = 0
         self.gated: Counter[str] = Counter()  # tests that fail through --fail-on, by status
-        self.has_checks = False
+        self.has_kernel_checks = False
+        self.has_parser_checks = False  # or a listing
+        self.has_skips = False
         self.has_results = False
         self.plug_ins: dict[str, bool] = {}  # whether each has run anything
         self.shards: dict[ShardKey, Shard] = {}
@@ -73,13 +75,20 @@ class Verdict:
         elif record.fails_run:
             self.gated[record.status] += 1
         counts = not is_known_without_a_call(record)
-        self.has_checks |= counts and record.status != "SKIPPED"
+        self.has_kernel_checks |= counts and record.is_result
+        self.has_parser_checks |= counts and not record.is_result and record.status != "SKIPPED"
+        self.has_skips |= record.status == "SKIPPED"
         self.has_results |= record.is_result
         if record.role == "plug-in":
             self.plug_ins[record.impl] = self.plug_ins.get(record.impl, False) or (counts and record.is_result)
         self.ratio_gate.add(record)
         if record.run:
             self.count_in_shard(record)
+
+    @property
+    def has_checks(self) -> bool:
+        """The parser's rejections count only in a run that asks for nothing else."""
+        return self.has_kernel_checks or (self.has_parser_checks and not self.has_skips)
 
     def count_in_shard(self, record: Record) -> None:
         key = ShardKey.of(record)
@@ -108,9 +117,9 @@ class Verdict:
             found.append(Objection("fail-on", f"{count} {status}, which --fail-on makes a failure"))
         found += [Objection("slow", text) for text in self.ratio_gate.complaints()]
         idle = [name for name, has_run in self.plug_ins.items() if not has_run]
-        if self.has_checks:
+        if self.has_kernel_checks or self.has_parser_checks:
             found += [Objection("unchecked", f"{name} ran no problem, so it was not checked") for name in idle]
-        else:
+        if not self.has_checks:
             found.append(Objection("unchecked", "nothing was checked"))
         return [Objection(kind, printable(text)) for kind, text in found]
 

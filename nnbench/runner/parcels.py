@@ -1,6 +1,5 @@
 """The files with which a plug-in travels to the workers of a cluster."""
 
-import ast
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from nnbench.errors import UsageError, complaining
 from nnbench.harness.isolated import files_at_load
-from nnbench.plugins.companions import named_sources, syntax_nodes, with_companions
+from nnbench.plugins.companions import named_in_text, with_companions
 from nnbench.settings import Impl, Settings
 
 MOST_BYTES = 256 << 20
@@ -22,16 +21,9 @@ class File(NamedTuple):
 Files = dict[str, File]  # by relative path; the first is the plug-in, and the others go with it
 
 
-def joined_literals(node: ast.AST) -> Path:
-    """The relative path that ends an expression such as `here / "data" / "table.txt"`."""
-    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Constant) and isinstance(node.right.value, str):
-        return joined_literals(node.left) / node.right.value.lstrip("/")
-    return Path()
-
-
 def named_files(path: Path, folder: Path) -> Iterator[Path]:
     """Where the files would lie that `path` may need at run time."""
-    yield from named_sources(path, folder)
+    yield from named_in_text(path, folder)
     if path.suffix.lower() != ".py":
         return
     yield from sorted(path.parent.glob("*.so*"))  # libraries and extension modules
@@ -39,12 +31,6 @@ def named_files(path: Path, folder: Path) -> Iterator[Path]:
         yield from sorted(other for other in folder.iterdir() if other.stem == path.stem)
     else:  # a package's data
         yield from sorted(other for other in path.parent.rglob("*") if "__pycache__" not in other.parts)
-    for node in syntax_nodes(path):
-        text = node.value if isinstance(node, ast.Constant) else None
-        if isinstance(text, str) and text.isprintable() and not Path(text).is_absolute():
-            yield path.parent / text
-        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-            yield path.parent / joined_literals(node)
 
 
 def is_of_project(path: Path, folder: Path) -> bool:

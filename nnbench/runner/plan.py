@@ -11,6 +11,7 @@ import msgspec
 from nnbench.errors import complaining
 from nnbench.job import Job, run_digest
 from nnbench.paths import is_among
+from nnbench.plugins.companions import named_in_text, with_companions
 from nnbench.record import Record
 from nnbench.report.files import Reports, check_listing_paths
 from nnbench.report.known import Known, read_known
@@ -70,7 +71,7 @@ class Plan:
         run = run_digest(self.jobs, self.settings)
         self.known = read_known(self.known_paths, self.report_paths)
         # The command is well-formed. Whatever stops the run from here on, no report shows an earlier verdict.
-        reports = self.open_reports([*script.files, *self.settings.plug_in_files], stack, warn)
+        reports = self.open_reports([*script.files, *self.files_of_plug_ins()], stack, warn)
         self.earlier.claim(self.tests(), self.stamp(run), lambda record: False)
         records = self.tested(testing, run, warn) if testing else self.listed(run)
         if testing:
@@ -78,6 +79,12 @@ class Plan:
                 if not testing.runs_only_on(kind):
                     warn(f"a batch file's --engine={kind} has no effect; give it on the command line to run there")
         return self.reported(records, self.stamp(run), reports, warn)
+
+    def files_of_plug_ins(self) -> list[Path]:
+        """With the data files that they name, which a report must not replace either."""
+        if not self.report_paths:
+            return []
+        return [file for path in self.settings.plug_in_files for file in with_companions(path, named_in_text)]
 
     def open_reports(self, inputs: list[Path], stack: ExitStack, warn: Warn) -> Reports:
         if self.settings.mode == "L":
@@ -131,20 +138,27 @@ class Plan:
         testing.add_workers_for(len(self.indices))
         self.settings = testing.settings
         self.earlier.claim(self.tests(), self.stamp(run), lambda old: testing.is_current(old, self.jobs[old.index]))
+        self.earlier.outdate_others(testing.is_outdated)
         records = map(self.known.judged, testing.run(self.pending(testing, index) for index in self.indices))
-        return (self.shrunk(testing, record) for record in records) if self.shrink else records
+        return self.shrunk(testing, records) if self.shrink else records
 
     def pending(self, testing: "Testing", index: int) -> "PendingJob":
         stand_ins = (self.earlier.stand_in(index, impl.name) for impl in self.settings.impls)
         resumed = {number: record for number, record in enumerate(stand_ins) if record}
         return testing.pending(index, self.jobs[index], resumed)
 
-    def shrunk(self, testing: "Testing", record: Record) -> Record:
+    def shrunk(self, testing: "Testing", records: Iterator[Record]) -> Iterator[Record]:
         from nnbench.runner.shrink import with_smallest
 
-        if record.status != "FAILED" or record in self.earlier:
-            return record
-        return with_smallest(record, testing.smallest(self.jobs[record.index], record))
+        for record in records:
+            smallest = record
+            try:
+                if record.status == "FAILED" and record not in self.earlier:
+                    smallest = testing.smallest(self.jobs[record.index], record)
+            except KeyboardInterrupt:  # the failure is known, though no smaller one is
+                yield record
+                raise
+            yield with_smallest(record, smallest)
 
     def reported(
         self, records: Iterator[Record], stamp: dict[str, Any], reports: Reports, warn: Warn

@@ -27,6 +27,11 @@ def candidates(problem: Problem) -> Iterator[Problem]:
         yield problem.replace(**{option.key: option.default})
 
 
+def symptoms(record: Record) -> tuple[object, ...]:
+    """A bug must not shrink to a mismatch that an allowance explains."""
+    return record.kind, record.stage, record.would_pass_with is None
+
+
 def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor) -> Record:
     """The record of the smallest problem that was found, or `failure` itself if there is none."""
     if failed.settled or failed.load or not failed.problem or failure.kind == Kind.LOST_LINK:
@@ -50,7 +55,7 @@ def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor)
         (record,) = schedule.in_order([PendingJob(failure.index, job, settings)])
         if record.kind == Kind.TIMEOUT:
             hangs += 1
-        if (record.kind, record.stage) == (failure.kind, failure.stage):
+        if symptoms(record) == symptoms(failure):
             failure = record
             queue = candidates(candidate)
     return failure

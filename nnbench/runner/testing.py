@@ -117,6 +117,11 @@ class Testing:
             return False
         return is_current(record, identity, data_digest(job, settings), partial(self.files_digest, impl.folder))
 
+    def is_outdated(self, record: Record) -> bool:
+        """Whether a record is of one of this run's plug-ins, whose files have changed since."""
+        impl = next((impl for impl in self.settings.impls if impl.name == record.impl), None)
+        return bool(impl and record.files and self.files_digest(impl.folder, record.files) != record.impl_digest)
+
     @cached_property
     def shrinker(self) -> LocalExecutor:
         return LocalExecutor(self.stack.enter_context(Worker()))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnbench.drivers import origin_of
 from nnbench.drivers.base import Driver
 from nnbench.drivers.options import Values
-from nnbench.errors import Invalid, Unsupported, UsageError
+from nnbench.errors import Invalid, InvalidCase, Unsupported, UsageError
 from nnbench.job import Job, Replay
 from nnbench.record import Status
 from nnbench.script.benchdnn import granted_by
@@ -107,7 +107,7 @@ class Request(NamedTuple):
 
     def verdict_on(self, refusal: Exception) -> tuple[Status, str]:
         message = str(refusal)
-        if self.expect is not None and (not isinstance(refusal, Unsupported) or message.startswith("invalid case")):
+        if self.expect is not None and (not isinstance(refusal, Unsupported) or isinstance(refusal, InvalidCase)):
             if isinstance(refusal, UsageError):  # the text to find is in the message, not in its place
                 message = message[message.index("--") :]
             if self.expect.lower() in message.lower():

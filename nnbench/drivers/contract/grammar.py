@@ -6,7 +6,7 @@ from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type, requ
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.drivers.descriptors import parse_shapes
 from nnbench.drivers.options import ALL_TYPES, Values, declared_options
-from nnbench.errors import Unsupported
+from nnbench.errors import InvalidCase
 from nnbench.tensors.layout import Dims, show_dims
 
 
@@ -36,7 +36,7 @@ def with_benchdnns_types(values: Values) -> Values:
 def parse_reduction(values: Values, descriptor: str) -> Contract:
     problem = parse(with_benchdnns_types(values), descriptor)
     if problem.alg in LP_NORMS and problem.p < 1:
-        raise Unsupported("invalid case: a norm needs p >= 1")
+        raise InvalidCase("a norm needs p >= 1")
     return problem
 
 

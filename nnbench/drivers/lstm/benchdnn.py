@@ -5,7 +5,7 @@ from typing import Any
 from nnbench.drivers.lstm.activations import parse_activations
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.options import BOOLEAN, Kind, Option, Values, choice
-from nnbench.errors import Invalid, Unsupported
+from nnbench.errors import Invalid, InvalidCase, Unsupported
 
 CELLS = ("VANILLA_RNN", "VANILLA_LSTM", "VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU")
 DIRECTIONS = {"left2right": "fwd", "right2left": "rev", "concat": "bi", "sum": "bisum"}
@@ -86,5 +86,5 @@ def runnable(problem: Lstm, given: Values) -> Lstm:
     try:
         problem.validate()
     except Invalid as error:
-        raise Unsupported(f"invalid case: {error}") from None
+        raise InvalidCase(error) from None
     return problem
