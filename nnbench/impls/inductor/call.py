@@ -31,9 +31,10 @@ LIBRARY = Library(torch, cast, pad, torch.rsqrt)
 def compiled(make: Callable[..., Write], problem: Problem, *options: Any) -> Write:
     """Compile `make(problem, *options)`."""
     write = make(problem, *options)
-    # Otherwise each call would try the guards of earlier problems, and after a few it would not be compiled at all.
+    # With the code of earlier problems gone, and arguments that never change, a call need not test any guard.
     torch.compiler.reset()
-    return torch.compile(write, fullgraph=True, dynamic=False)
+    options: dict[str, Any] = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    return torch.compile(write, fullgraph=True, dynamic=False, options=options)
 
 
 def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:

@@ -34,9 +34,10 @@ LIBRARY = Library(jnp, cast, pad, jax.lax.rsqrt)
 class StoredOrder(Operands):
     """JAX has no strides, so each array has its axes in the order of memory, and XLA sees the transposes."""
 
-    def __init__(self, tensors: Tensors, device: JaxDevice) -> None:
+    def __init__(self, tensors: Tensors, device: JaxDevice, packed: Mapping[str, Dims]) -> None:
+        """`packed` has the orders of the weights that are packed."""
         super().__init__(tensors, device)
-        self.orders = {name: outer_order(tensor) for name, tensor in tensors.items()}
+        self.orders = {name: packed.get(name) or outer_order(tensor) for name, tensor in tensors.items()}
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
 
@@ -70,10 +71,9 @@ def compiled(make: Callable[..., Computation], problem: Problem, orders: tuple[D
 
 
 def compiled_call(
-    make: Callable[..., Computation], problem: Problem, tensors: Tensors, device: JaxDevice, *options: Any
+    make: Callable[..., Computation], problem: Problem, operands: StoredOrder, *options: Any
 ) -> ArrayCall:
     """The computation is `make(problem, *options)`."""
-    operands = StoredOrder(tensors, device)
     function = compiled(make, problem, tuple(operands.orders.values()), *options)
 
     def compute() -> Any:
@@ -89,4 +89,4 @@ def of_formula(problem: Problem, make_formula: MakeFormula) -> Computation:
 
 
 def fused_call(make_formula: MakeFormula, problem: Problem, tensors: Tensors, device: JaxDevice) -> ArrayCall:
-    return compiled_call(of_formula, problem, tensors, device, make_formula)
+    return compiled_call(of_formula, problem, StoredOrder(tensors, device, packed={}), make_formula)
