@@ -33,8 +33,8 @@ def compiled(make: Callable[..., Write], problem: Problem, *options: Any) -> Wri
     write = make(problem, *options)
     # With the code of earlier problems gone, and arguments that never change, a call need not test any guard.
     torch.compiler.reset()
-    options: dict[str, Any] = {"guard_filter_fn": lambda guards: [False] * len(guards)}
-    return torch.compile(write, fullgraph=True, dynamic=False, options=options)
+    settings: dict[str, Any] = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    return torch.compile(write, fullgraph=True, dynamic=False, options=settings)
 
 
 def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:
