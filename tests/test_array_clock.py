@@ -85,7 +85,8 @@ def test_a_mirror_has_the_strides_and_the_guards_of_its_tensor(type):
     tensor = Tensor(Contract(sdt=type, stag="ba", spad=(1, 2), dims=(3, 5)).tensors["src"])
     tensor.raw.fill(0)
     tensor.write(np.arange(15).reshape(3, 5))
-    mirror = Mirror(tensor, torch.device("cpu"))
+    mirror = Mirror(tensor, torch.device("cpu"), skew=4)
+    assert mirror.raw.data_ptr() % 16 == 4
     mirror.upload()
     np.testing.assert_array_equal(to_numpy(mirror.array), tensor.read())
     mirror.raw[-GUARD] = 1

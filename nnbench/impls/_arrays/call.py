@@ -21,15 +21,18 @@ class Operands(Staging):
 
     keeps_addresses = True  # so that a CUDA graph stays valid after an upload
 
-    def __init__(self, tensors: Tensors, device: ArrayDevice) -> None:
+    def __init__(self, tensors: Tensors, device: ArrayDevice, keeps_skew: bool = False) -> None:
+        """With `keeps_skew`, a tensor is as misaligned on a GPU as on the host. A peer has its library's alignment."""
         super().__init__(tensors)
+        self.keeps_skew = keeps_skew
         self.device = device
         self.taken: dict[str, Operand] = {}
 
     def take(self, name: str, order: Dims | None = None) -> Any:
         """Return a tensor's array. `order` is that of `staged`."""
+        tensor = self.staged(name, order)
         with self.device.scope():
-            operand = self.device.operand(self.staged(name, order))
+            operand = self.device.operand(tensor, tensor.skew if self.keeps_skew else 0)
             operand.upload()
         self.taken[name] = operand
         return operand.array

@@ -17,9 +17,9 @@ from nnbench.tensors.tensor import Tensor
 class Mirror(Operand):
     """The whole of a tensor's `raw` lies on the device, so the guards do too."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, skew: int) -> None:
         self.host = tensor.raw
-        self.raw = cupy.empty(tensor.raw.shape, tensor.raw.dtype)
+        self.raw = cupy.empty(skew + tensor.raw.size, tensor.raw.dtype)[skew:]
         strides = tuple(stride * tensor.dtype.itemsize for stride in element_strides(tensor))
         super().__init__(cupy.ndarray(tensor.dims, tensor.dtype, self.raw.data + first_byte(tensor), strides))
 
@@ -58,8 +58,8 @@ class CupyDevice(ArrayDevice):
         scope: AbstractContextManager[object] = self.stream
         return scope
 
-    def operand(self, tensor: Tensor) -> Operand:
-        return Mirror(tensor)
+    def operand(self, tensor: Tensor, skew: int) -> Operand:
+        return Mirror(tensor, skew)
 
     def put(self, array: Array) -> Any:
         return cupy.asarray(array)

@@ -53,8 +53,8 @@ class ArrayDevice(Device):
         """Everything that touches the device's arrays runs in this."""
         return np.errstate(all="ignore")
 
-    def operand(self, tensor: Tensor) -> Operand:
-        """`tensor` has no blocks."""
+    def operand(self, tensor: Tensor, skew: int) -> Operand:
+        """`tensor` has no blocks. A copy of its `raw` starts `skew` bytes after an aligned address."""
         return Operand(tensor.by_terms().view())
 
     def put(self, array: Array) -> Any:

@@ -46,7 +46,7 @@ class FunctionCall(ArrayCall):
         written = [name for name in problem.outputs if name in self.parameters]
         if written and not device.is_mutable:
             raise TypeError(f"these arrays cannot be written, so return {written[0]} and do not name it as a parameter")
-        operands = Operands(tensors, device)
+        operands = Operands(tensors, device, keeps_skew=True)
         for name in problem.tensors:
             if name in self.parameters or (SOURCES in self.parameters and name in problem.inputs):
                 operands.take(name, None if device.is_mutable else ())

@@ -40,7 +40,7 @@ class JaxDevice(ArrayDevice):
     is_mutable = False
     queue_depth = 24  # XLA waits for the GPU once 32 computations are in flight
 
-    def operand(self, tensor: Tensor) -> Operand:
+    def operand(self, tensor: Tensor, skew: int) -> Operand:
         return Copy(tensor, self)
 
     def put(self, array: Array) -> Any:

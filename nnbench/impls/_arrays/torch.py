@@ -37,11 +37,12 @@ def to_numpy(values: torch.Tensor) -> Array:
 class Mirror(Operand):
     """The whole of a tensor's `raw` lies on the device, so the guards do too."""
 
-    def __init__(self, tensor: Tensor, device: torch.device) -> None:
+    def __init__(self, tensor: Tensor, device: torch.device, skew: int) -> None:
         self.host = torch.from_numpy(tensor.raw)
-        self.raw = torch.empty_like(self.host, device=device)
+        self.raw = torch.empty(skew + tensor.raw.size, dtype=torch.uint8, device=device)[skew:]
         elements = self.raw.view(shared(tensor.data).dtype)
-        view = elements.as_strided(tensor.dims, element_strides(tensor), first_byte(tensor) // tensor.dtype.itemsize)
+        storage_offset = (skew + first_byte(tensor)) // tensor.dtype.itemsize
+        view = elements.as_strided(tensor.dims, element_strides(tensor), storage_offset)
         # Without `data`, autograd would take each upload for a change to what it has saved.
         super().__init__(view.data)
 
@@ -68,8 +69,10 @@ class TorchDevice(ArrayDevice):
                 with torch.cuda.stream(self.stream):
                     yield
 
-    def operand(self, tensor: Tensor) -> Operand:
-        return Operand(shared(tensor.by_terms())) if self.stream is None else Mirror(tensor, self.stream.device)
+    def operand(self, tensor: Tensor, skew: int) -> Operand:
+        if self.stream is None:
+            return Operand(shared(tensor.by_terms()))
+        return Mirror(tensor, self.stream.device, skew)
 
     def put(self, array: Array) -> torch.Tensor:
         """On the CPU it is the same memory. On a GPU it is a copy with the axes in the same order."""
