@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from numba.core.ccallback import CFunc
 
-from nnbench.impls.numba.kernel import OPTIONS
+from nnbench.impls.numba.compiler import OPTIONS
 from nnbench.impls.numba.simd import conversions, memory, powers, shuffles
 from nnbench.impls.numba.simd.arithmetic import at_least, at_most, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch

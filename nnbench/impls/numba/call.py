@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from nnbench.impls.numba.kernel import Step
+from nnbench.impls.numba.kernel import BoundKernel
 from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Call
 
@@ -12,7 +12,7 @@ class Route(NamedTuple):
     """Some kernels that run one after another, under one name. docs/numba.md lists the names."""
 
     name: str
-    kernels: list[Step]
+    kernels: list[BoundKernel]
 
 
 def route_name(kernel: str, **features: object) -> str:

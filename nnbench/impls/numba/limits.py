@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.kernel import Step, bind, zeros
+from nnbench.impls.numba.kernel import BoundKernel, bind, zeros
 from nnbench.impls.numba.lstm.peak import peak_rates
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.host import LANES, PAGE
@@ -96,7 +96,7 @@ def least_seconds(run: Callable[[], None]) -> float:
             return least
 
 
-def best_seconds(kernels: list[Step]) -> float:
+def best_seconds(kernels: list[BoundKernel]) -> float:
     """Return the time of the fastest of some kernels that do the same work."""
     return min(least_seconds(launcher([kernel])) for kernel in kernels)
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from nnbench.host import thread_count
-from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
+from nnbench.impls.numba.compiler import subroutine
+from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, table, zeros
 from nnbench.impls.numba.simd.atomics import atomic_load, atomic_rmw, spin_once
 from nnbench.impls.numba.simd.memory import pointer_to
 from nnbench.impls.numba.simd.tracing import traced
@@ -134,7 +135,7 @@ def run_kernels(pool: Pool, list_address: int, count: int) -> None:
 
 
 @cache
-def started_pool() -> tuple[Step, Step]:
+def started_pool() -> tuple[BoundKernel, BoundKernel]:
     """Start the workers, and return `run_kernels` and `worker_loop` bound to the pool. The cache keeps both alive."""
     allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
     locks = [allocate_lock() for _ in range(THREADS)]
@@ -173,7 +174,7 @@ def task_count(moved_bytes: float, work_items: int) -> int:
     return max(1, tasks)
 
 
-def launcher(kernels: Sequence[Step]) -> Callable[[], None]:
+def launcher(kernels: Sequence[BoundKernel]) -> Callable[[], None]:
     """Return a function that runs the kernels one after another. Only one thread at a time may call such functions."""
     assert all(1 <= kernel.tasks <= MAX_TASKS for kernel in kernels)
     caller, _ = started_pool()

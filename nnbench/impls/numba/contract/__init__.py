@@ -79,7 +79,7 @@ def bind_reduction(
     )
     kernel = bind(column_kernel if tables.by_columns else row_kernel, args, tasks)
     name = route_name("columns" if tables.by_columns else "rows", packed=tables.packed_rows > 1, split=splits > 1)
-    return [Route(name, [kernel._replace(plan=(args, epilogue))]), *later]
+    return [Route(name, [kernel.keeping(epilogue)]), *later]
 
 
 def moves_nothing(box: Box) -> bool:

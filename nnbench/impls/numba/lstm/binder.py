@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nnbench.drivers.lstm.activations import USUAL, Activation
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.lstm.activations import ACTIVATIONS
 from nnbench.impls.numba.lstm.buffers import BLOCK, Buffer, allocate, offset_by, strides_of
 from nnbench.impls.numba.lstm.cell import COUPLINGS, CellArgs, cell_epilogue, layer_norm_cell_kernel
@@ -65,13 +65,17 @@ class Binder:
         self.decomposition = decomposition
         self.team_size = decomposition.team_size
 
-    def gather(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False) -> Step:
+    def gather(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False) -> BoundKernel:
         return self.transfer(True, tensor, buffer, rows, reverse, adds=False)
 
-    def scatter(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False, adds: bool = False) -> Step:
+    def scatter(
+        self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False, adds: bool = False
+    ) -> BoundKernel:
         return self.transfer(False, tensor, buffer, rows, reverse, adds)
 
-    def transfer(self, gathers: bool, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool, adds: bool) -> Step:
+    def transfer(
+        self, gathers: bool, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool, adds: bool
+    ) -> BoundKernel:
         """A tensor of [T,N,C] is taken a chunk at a time, and one of [N,C] at once. A T or N of 1 is broadcast."""
         strides = strides_of(tensor)
         shape = tensor.shape
@@ -101,8 +105,8 @@ class Binder:
         return bind(transfer_kernel, args)
 
     def gemm(
-        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | Step, splits: int = 1
-    ) -> Step:
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | BoundKernel, splits: int = 1
+    ) -> BoundKernel:
         """`result` is the buffer that gets the sums, or the epilogue that does."""
         if isinstance(result, Placed):
             sums = result
@@ -131,18 +135,18 @@ class Binder:
             splits=splits,
             team_size=self.team_size,
         )
-        return bind(gemm_kernel, args)._replace(plan=(args, result))
+        return bind(gemm_kernel, args).keeping(result)
 
-    def accumulate(self, totals: Placed) -> Step:
+    def accumulate(self, totals: Placed) -> BoundKernel:
         args = AccumulateArgs(totals.buffer.data, totals.buffer.vector_stride, totals.first_row)
         return bind(accumulate_epilogue, args)
 
-    def add_bias(self, name: str, width: int, clip: float, output: Placed) -> Step:
+    def add_bias(self, name: str, width: int, clip: float, output: Placed) -> BoundKernel:
         bias = self.weights.vector(name)
         args = BiasArgs(width, bias, clip or inf, output.buffer.data, output.buffer.row_stride, output.first_row)
         return bind(bias_epilogue, args)
 
-    def cell_update(self, wx: Buffer, c: Buffer, h: Placed, gates: Buffer) -> Step:
+    def cell_update(self, wx: Buffer, c: Buffer, h: Placed, gates: Buffer) -> BoundKernel:
         p = self.problem
         activations = p.activations(self.direction)
         activation_indices, activation_parameters = activation_tables(activations)

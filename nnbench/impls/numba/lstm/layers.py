@@ -4,7 +4,7 @@ import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.call import NativeCall, Route
-from nnbench.impls.numba.kernel import Step, data_of, table
+from nnbench.impls.numba.kernel import BoundKernel, data_of, table
 from nnbench.impls.numba.lstm.binder import Binder
 from nnbench.impls.numba.lstm.buffers import Workspace
 from nnbench.impls.numba.lstm.decomposition import decompose
@@ -46,7 +46,7 @@ def lstm(problem: Lstm, tensors: Tensors, _: Device) -> NativeCall:
     decomposition = decompose(p)
     workspaces = [Workspace() for _ in range(decomposition.teams)]
 
-    setup: list[Step] = []  # runs now
+    setup: list[BoundKernel] = []  # runs now
     routes = []  # run at each call
     lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
     schedule, microbatches = bind_schedule(lens, p.mb, p.t, decomposition)

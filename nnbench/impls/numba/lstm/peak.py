@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.kernel import Step, bind
+from nnbench.impls.numba.kernel import BoundKernel, bind
 from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, LIMB_PRODUCTS, limb_count
 from nnbench.impls.numba.lstm.microkernels import A_TILES, B_TILES, C_TILES
 from nnbench.impls.numba.simd import amx
@@ -44,7 +44,7 @@ def amx_peak_kernel(args: PeakArgs, _: int, __: int) -> None:
     multiply_in_registers(args)
 
 
-def peak_rates(vector_rate: float, best_seconds: Callable[[list[Step]], float]) -> dict[str, float]:
+def peak_rates(vector_rate: float, best_seconds: Callable[[list[BoundKernel]], float]) -> dict[str, float]:
     """Return the operations per second for each type: AMX's, less what its limbs cost, or the vectors' if more."""
     if not amx.has_amx():
         return dict.fromkeys(AMX_OPERAND_TYPES, vector_rate)

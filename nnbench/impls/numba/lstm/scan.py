@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from nnbench.impls.numba.call import route_name
-from nnbench.impls.numba.kernel import Step
+from nnbench.impls.numba.kernel import BoundKernel
 from nnbench.impls.numba.lstm.binder import ZEROS, Binder, Placed, RowRange
 from nnbench.impls.numba.lstm.buffers import GATE_ORDER, GATES, F, I, O, Workspace
 from nnbench.impls.numba.lstm.decomposition import fuses_input, recurrent_microkernel, stripe_bounds
@@ -25,7 +25,7 @@ def with_overhang(rows: int) -> int:
     return rows + TILE_ROWS if rows > TILE_ROWS else rows
 
 
-def calls(kernels: Iterable[Step], step: int = 0) -> list[KernelCall]:
+def calls(kernels: Iterable[BoundKernel], step: int = 0) -> list[KernelCall]:
     return [(kernel, step) for kernel in kernels]
 
 
@@ -108,17 +108,17 @@ class Scan:
     def view_or_zeros(self, name: str, width: int) -> Array:
         return self.views[name] if name in self.views else np.zeros((1, width), DTYPES[self.problem.dt])
 
-    def load_h(self) -> Step:
+    def load_h(self) -> BoundKernel:
         return self.binder.gather(self.view_or_zeros("h0", self.problem.sic), self.h, self.all_rows)
 
-    def load_c(self) -> Step:
+    def load_c(self) -> BoundKernel:
         return self.binder.gather(self.view_or_zeros("c0", self.problem.dhc), self.c, self.all_rows)
 
-    def load_x(self) -> Step:
+    def load_x(self) -> BoundKernel:
         rows = RowRange(self.batch.first_row, begin=self.batch.always_zero, end=self.batch.active_rows)
         return self.binder.gather(self.views["src"], self.x, rows, self.reverse)
 
-    def load_state(self) -> list[Step]:
+    def load_state(self) -> list[BoundKernel]:
         kernels = [self.load_h(), self.load_c()]
         if self.rows_may_end_early and "hn" in self.views:
             # Rows of length 0 keep this hn. It needs no barrier, since a thread stores the rows that it has loaded.
@@ -126,7 +126,7 @@ class Scan:
             kernels.append(self.binder.scatter(self.views["hn"], state, self.all_rows))
         return kernels
 
-    def step_kernels(self) -> tuple[list[Stripe], list[Step]]:
+    def step_kernels(self) -> tuple[list[Stripe], list[BoundKernel]]:
         """Return a step's stripes, and the kernels that follow them, each in a phase of its own."""
         p = self.problem
         batch = self.batch
@@ -142,7 +142,7 @@ class Scan:
             after_stripes.append(binder.gemm(cell_output, batch.active_rows, projection, add_bias))
 
         cell_update = binder.cell_update(self.wx, self.c, cell_output, self.gates)
-        result: Placed | Step = cell_update
+        result: Placed | BoundKernel = cell_update
         if "ln" in p.with_:
             result = Placed(self.gates, batch.always_zero)
             after_stripes.insert(0, cell_update)
@@ -152,14 +152,14 @@ class Scan:
             return [Stripe(binder.gemm(self.step_x, batch.active_rows, w_and_r, result))], after_stripes
         return [self.stripe(range(first, end), result) for first, end in pairwise(self.stripe_bounds)], after_stripes
 
-    def stripe(self, blocks: range, result: Placed | Step) -> Stripe:
+    def stripe(self, blocks: range, result: Placed | BoundKernel) -> Stripe:
         """`result` gets the sums of the diagonal GEMM."""
         p = self.problem
         batch = self.batch
         binder = self.binder
         wx = Placed(self.wx, batch.first_row)
 
-        def recurrent_gemm(k_range: range, rows: Pointer, result: Placed | Step) -> Step:
+        def recurrent_gemm(k_range: range, rows: Pointer, result: Placed | BoundKernel) -> BoundKernel:
             r = binder.weights.matrix(self.microkernel, "r", blocks=blocks, k_range=k_range)
             return binder.gemm(self.old_h, rows, r, result)
 
@@ -183,7 +183,7 @@ class Scan:
             diagonal=recurrent_gemm(range(first_k, end_k), batch.active_rows, result),
         )
 
-    def store_h(self) -> list[Step]:
+    def store_h(self) -> list[BoundKernel]:
         """Return the kernels that write a chunk's h to dst, and to hn for the rows that end in it."""
         p = self.problem
         batch = self.batch
@@ -202,7 +202,7 @@ class Scan:
             kernels.append(scatter(self.views["hn"][np.newaxis], self.h, ending))
         return kernels
 
-    def store_state(self) -> list[Step]:
+    def store_state(self) -> list[BoundKernel]:
         """Return the kernels that write cn, and the last step's gates. They are called with step 0."""
         p = self.problem
         scatter = self.binder.scatter
@@ -219,7 +219,7 @@ class Scan:
             kernels += [scatter(view, buffer, self.all_rows) for view, buffer in zip(views, buffers, strict=True)]
         return kernels
 
-    def gemm_half(self) -> list[list[Step]]:
+    def gemm_half(self) -> list[list[BoundKernel]]:
         """Return the kernels of each phase of --part=gemm."""
         binder = self.binder
         width = GATES * self.problem.dhc
@@ -229,7 +229,7 @@ class Scan:
         gemm = binder.gemm(self.step_x, self.batch.active_rows, w_and_r, add_bias)
         return [[self.load_h(), self.load_x()], [gemm], [binder.scatter(self.views["gates"], gates, self.all_rows)]]
 
-    def elementwise_half(self) -> list[list[Step]]:
+    def elementwise_half(self) -> list[list[BoundKernel]]:
         """Return those of --part=elt. The given gates stand in for W x, and a GEMM of depth 0 for R h."""
         p = self.problem
         binder = self.binder

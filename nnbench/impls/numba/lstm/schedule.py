@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.lstm.buffers import allocate, offset_by
 from nnbench.impls.numba.lstm.decomposition import Decomposition
 from nnbench.impls.numba.simd.tracing import traced
@@ -105,7 +105,9 @@ def schedule_kernel(args: ScheduleArgs, _: int, __: int) -> None:
             active_before = active
 
 
-def bind_schedule(lens: Pointer, rows: int, steps: int, decomposition: Decomposition) -> tuple[Step, list[Microbatch]]:
+def bind_schedule(
+    lens: Pointer, rows: int, steps: int, decomposition: Decomposition
+) -> tuple[BoundKernel, list[Microbatch]]:
     """Return the kernel that fills the microbatches' tables, and the microbatches."""
     entries = steps + 1
     count = decomposition.microbatches

@@ -15,7 +15,7 @@ With n stripes, a step reads (n + 1) / 2n of R. One stripe is the ordinary LSTM 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nnbench.impls.numba.kernel import Step
+from nnbench.impls.numba.kernel import BoundKernel
 from nnbench.impls.numba.lstm.decomposition import Decomposition
 from nnbench.impls.numba.lstm.team import Phase
 
@@ -23,17 +23,17 @@ from nnbench.impls.numba.lstm.team import Phase
 class OffDiagonal(NamedTuple):
     """The GEMMs with the h of all stripes on one side of a stripe. They add to its W x."""
 
-    two_steps: Step
-    one_step: Step
+    two_steps: BoundKernel
+    one_step: BoundKernel
 
 
 class Stripe(NamedTuple):
-    diagonal: Step  # the GEMM with the stripe's own h, whose epilogue is the cell update
-    input_gemm: Step | None = None  # W x for a band of steps, unless `diagonal` includes it
+    diagonal: BoundKernel  # the GEMM with the stripe's own h, whose epilogue is the cell update
+    input_gemm: BoundKernel | None = None  # W x for a band of steps, unless `diagonal` includes it
     lower: OffDiagonal | None = None
     upper: OffDiagonal | None = None
 
-    def gemms(self, backwards: bool, starts_chunk: bool) -> list[Step]:
+    def gemms(self, backwards: bool, starts_chunk: bool) -> list[BoundKernel]:
         behind = self.upper if backwards else self.lower
         ahead = self.lower if backwards else self.upper
         gemms = []
@@ -45,7 +45,7 @@ class Stripe(NamedTuple):
 
 
 def chunk_phases(
-    stripes: list[Stripe], after_stripes: Sequence[Step], steps: range, decomposition: Decomposition
+    stripes: list[Stripe], after_stripes: Sequence[BoundKernel], steps: range, decomposition: Decomposition
 ) -> Iterator[Phase]:
     """W x of the first band comes first. That of each further band overlaps the barriers of the band before it."""
     splits = decomposition.input_splits

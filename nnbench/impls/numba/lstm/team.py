@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from nnbench.impls.numba.kernel import Step, bind, call_kernel, subroutine, table, zeros
+from nnbench.impls.numba.compiler import subroutine
+from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, table, zeros
 from nnbench.impls.numba.simd.atomics import atomic_load, atomic_rmw, spin_once, store_release
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import PADDED_WORD
 
-KernelCall = tuple[Step, int]
+KernelCall = tuple[BoundKernel, int]
 CALL_WORDS = 3  # function, arguments and number
 # Each rank has two words of progress.
 CLAIM = 0  # twice the shares that are done, plus one while the next is under way
@@ -93,7 +94,7 @@ def reset_progress_kernel(args: TeamArgs, _: int, __: int) -> None:
         args.progress[thread * PROGRESS_WORDS + ARRIVED] = 0
 
 
-def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int) -> list[Step]:
+def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int) -> list[BoundKernel]:
     """Return the kernels that run each list of phases on a team of its own. A first phase has no overlapped calls."""
     call_lists = [calls for program in programs for phase in program for calls in (phase.overlapped, phase.calls)]
     threads = len(programs) * team_size
@@ -105,5 +106,5 @@ def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int) -> list[Step
         team_size=team_size,
         progress=zeros(threads * PROGRESS_WORDS, "s64"),
     )
-    kernel = bind(team_kernel, args, threads)._replace(plan=(args, call_lists))
+    kernel = bind(team_kernel, args, threads).keeping(call_lists)
     return [kernel] if team_size == 1 else [bind(reset_progress_kernel, args), kernel]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.impls.numba.kernel import Step, bind, table
+from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.lstm.buffers import BLOCK, GATE_ORDER, GATES, allocate, offset_by, strides_of
 from nnbench.impls.numba.lstm.microkernels import MicroKernel
 from nnbench.impls.numba.lstm.packing import PackArgs, pack_kernel
@@ -61,7 +61,7 @@ def plain_order(count: int) -> ColumnOrder:
 class Weights:
     """Packs each matrix once. It is empty until the kernels that this appends to `packing_kernels` have run."""
 
-    def __init__(self, problem: Lstm, given: Arrays, packing_kernels: list[Step]) -> None:
+    def __init__(self, problem: Lstm, given: Arrays, packing_kernels: list[BoundKernel]) -> None:
         self.problem = problem
         self.given = given
         self.packing_kernels = packing_kernels

@@ -174,6 +174,6 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
         converts=converts,
         nontemporal=nontemporal,
     )
-    kernel = bind(reorder_kernel, args, tasks)._replace(plan=(args, sources, target))
+    kernel = bind(reorder_kernel, args, tasks).keeping(sources, target)
     has_transposes = any(record.method >= FIRST_TRANSPOSE for record in records)
     return Route(route_name("reorder", transpose=has_transposes, convert=converts, nontemporal=nontemporal), [kernel])

@@ -41,7 +41,7 @@ class PointerType(types.Type):
         super().__init__(f"{element}*")
 
 
-class PlanType(types.Type):
+class ArgsType(types.Type):
     """Numba's type for a kernel's arguments, which are a pointer to a struct with 8 bytes for each field.
 
     A field is (name, "constant", value), (name, "pointer", element) or (name, "scalar", element).
@@ -59,7 +59,7 @@ class PlanType(types.Type):
 
 @register_model(VectorType)
 @register_model(PointerType)
-@register_model(PlanType)
+@register_model(ArgsType)
 class Model(models.PrimitiveModel):
     """Each of the three is a single LLVM value."""
 
@@ -71,7 +71,7 @@ class Model(models.PrimitiveModel):
 class TracedArgs:
     """A kernel's arguments as traced code sees them. Each field is loaded once, ahead of all loops and branches."""
 
-    def __init__(self, code: Any, type: PlanType) -> None:
+    def __init__(self, code: Any, type: ArgsType) -> None:
         self._words = Pointer(code, "s64")
         self._type = type
         self._prologue = builder().block
@@ -102,7 +102,7 @@ def from_numba(type: Any, code: Any) -> Any:
         return type.literal_value
     if isinstance(type, types.BaseTuple):
         return tuple(from_numba(member, builder().extract_value(code, index)) for index, member in enumerate(type))
-    if isinstance(type, PlanType):
+    if isinstance(type, ArgsType):
         return TracedArgs(code, type)
     if isinstance(type, PointerType):
         return Pointer(code, type.element)
@@ -203,14 +203,14 @@ field_getter = cache(operator.attrgetter)  # one object for each name, so that `
 class FieldTypes(AttributeTemplate):
     """Infers the type of `args.name` in Numba code."""
 
-    key = PlanType
+    key = ArgsType
 
-    def generic_resolve(self, type: PlanType, name: str) -> Any:
+    def generic_resolve(self, type: ArgsType, name: str) -> Any:
         return result_type(field_getter(name), (type,))
 
 
-@lower_getattr_generic(PlanType)
-def lower_field(context: Any, target: Any, type: PlanType, code: Any, name: str) -> Any:
+@lower_getattr_generic(ArgsType)
+def lower_field(context: Any, target: Any, type: ArgsType, code: Any, name: str) -> Any:
     with emitting_into(target):
         return to_numba(context, getattr(TracedArgs(code, type), name))
 
