@@ -9,7 +9,7 @@ from helpers import nnbench as command
 
 import nnbench
 from nnbench.drivers.lrn.problem import Lrn
-from nnbench.impls._peers.staging import Staging
+from nnbench.impls._arrays.staging import Staging
 from nnbench.tensors.tensor import Tensor
 
 CPU_PEERS = "torch", "onnxruntime", "onednn", "numpy"

@@ -2,8 +2,8 @@
 
 from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._arrays.staging import Staging, aligned_zeros
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import Staging, aligned_zeros
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor

@@ -9,10 +9,10 @@ from functools import cache
 import torch
 
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.staging import has_tag, outer_order
+from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import has_tag, outer_order
-from nnbench.impls.torch.call import Operands, TorchCall
-from nnbench.impls.torch.device import TorchDevice
 from nnbench.tensors.tensor import Tensors
 
 DATA_TYPES = {"f32": 0, "f16": 2, "bf16": 9}  # cudnnDataType_t
@@ -57,7 +57,7 @@ def handle_on(stream: int) -> c_void_p:
     return handle
 
 
-def lrn(problem: Lrn, tensors: Tensors, device: TorchDevice) -> TorchCall:
+def lrn(problem: Lrn, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     decline_if(problem.alg == "within", "cuDNN's LRN has no --alg=within")
     decline_if(problem.ls % 2 == 0 and problem.even != "high", "cuDNN's even windows are those of --even=high")
     decline_if(problem.ls > 16 or problem.k < 1e-5 or problem.beta < 0.01, "cuDNN needs ls<=16, k>=1e-5, beta>=0.01")
@@ -65,7 +65,7 @@ def lrn(problem: Lrn, tensors: Tensors, device: TorchDevice) -> TorchCall:
     channels_last = len(problem.dims) > 2 and has_tag(tensors["src"], "axb")
     order = outer_order(tensors["src"]) if channels_last else ()
     operands = Operands(tensors, device)
-    on_device = {name: operands.take(name, operands.dense(name, order)) for name in tensors}
+    on_device = {name: operands.take(name, order) for name in tensors}
     with device.scope():
         handle = handle_on(torch.cuda.current_stream().cuda_stream)
         lrn_desc = create("LRNDescriptor")
@@ -89,4 +89,4 @@ def lrn(problem: Lrn, tensors: Tensors, device: TorchDevice) -> TorchCall:
 
     with device.scope():
         forward()  # the backward pass reads dst
-    return TorchCall(backward if problem.backward else forward, operands)
+    return ArrayCall(backward if problem.backward else forward, operands)

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.device import ArrayDevice
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import StagedCall, Staging
-from nnbench.plugin import Call, Device
+from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS
@@ -39,21 +40,20 @@ def reduction(problem: Contract, src: Array) -> Callable[..., Array]:
     return partial(reduce, dtype=np.int64 if problem.alg == "sum" else np.float64)
 
 
-def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
+def contract(problem: Contract, tensors: Tensors, device: ArrayDevice) -> Call:
     decline_if(not problem.length and problem.alg in ("max", "min", "mean"), f"NumPy has no {problem.alg} of nothing")
-    staging = Staging(tensors)
-    reduce = reduction(problem, staging.strided("src"))
-    dst = staging.strided("dst").transpose(np.argsort(problem.source_axes))
+    operands = Operands(tensors, device)
+    reduce = reduction(problem, operands.take("src"))
+    dst = operands.take("dst").transpose(np.argsort(problem.source_axes))
     if problem.alg in ARITHMETIC:
         writes_dst = problem.sdt in FLOATS and problem.ddt == "f32"
     else:
         writes_dst = problem.alg in ("max", "min") and problem.sdt == problem.ddt
 
-    @np.errstate(all="ignore")
     def run() -> None:
         if writes_dst:
             reduce(out=dst)
         else:
             dst[...] = convert(reduce(), problem.ddt)
 
-    return StagedCall(run, staging)
+    return ArrayCall(run, operands)

@@ -5,7 +5,7 @@ from ctypes import c_void_p
 import numpy as np
 
 from nnbench.drivers.concat.problem import Concat
-from nnbench.impls._peers.staging import StagedCall, Staging
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine, invoke
 from nnbench.impls.onednn.primitive import Arg, Arguments, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device

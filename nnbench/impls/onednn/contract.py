@@ -3,8 +3,8 @@
 from ctypes import c_float
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine
 from nnbench.impls.onednn.primitive import NO_ATTRIBUTES, Arg, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device

@@ -3,8 +3,8 @@
 from ctypes import c_float, c_int64
 
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onednn.library import create, engine
 from nnbench.impls.onednn.primitive import (
     INFERENCE,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._arrays.staging import StagedCall, Staging, aligned_zeros, outer_order
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.lstm import features, reorder_gates, require_features, stage_or_zeros
-from nnbench.impls._peers.staging import StagedCall, Staging, aligned_zeros, outer_order
 from nnbench.impls.onednn.library import create, engine
 from nnbench.impls.onednn.primitive import (
     INFERENCE,

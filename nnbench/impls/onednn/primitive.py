@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
-from nnbench.impls._peers.staging import Staging
+from nnbench.impls._arrays.staging import Staging
 from nnbench.impls.onednn.library import check, create, engine, format_tags, library, stream
 from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import LETTERS, MAX_RANK, Dims, Layout

@@ -1,8 +1,8 @@
 """ONNX's Concat. Every tensor is given to it with its axes in the order that they have in dst."""
 
 from nnbench.drivers.concat.problem import Concat
+from nnbench.impls._arrays.staging import StagedCall, Staging, outer_order
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import StagedCall, Staging, outer_order
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors

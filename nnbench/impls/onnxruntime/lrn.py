@@ -3,8 +3,8 @@
 import math
 
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors

@@ -6,9 +6,9 @@ import numpy as np
 
 from nnbench.drivers.lstm.activations import PARAMETERS
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.lstm import reorder_gates, require_features, stage_or_zeros
-from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.arrays import Array

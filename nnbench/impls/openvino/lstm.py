@@ -6,9 +6,9 @@ import numpy as np
 import openvino.opset13 as opset
 
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.lstm import reorder_gates, require_features, stage_or_zeros
-from nnbench.impls._peers.staging import StagedCall, Staging
 from nnbench.impls.openvino.model import Model, indices
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.staging import outer_order
+from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers import decline_if
-from nnbench.impls.torch.call import Operands, TorchCall
-from nnbench.impls.torch.device import TorchDevice
-from nnbench.tensors.tensor import Tensors
+from nnbench.tensors.layout import Dims
+from nnbench.tensors.tensor import Tensor, Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
 EXTREMA = {"max": "amax", "min": "amin"}
@@ -53,23 +55,28 @@ def saturated(result: torch.Tensor, type: str) -> torch.Tensor:
     return integers.clamp_(TYPES[type].least, TYPES[type].greatest)
 
 
-def contract(problem: Contract, tensors: Tensors, device: TorchDevice) -> TorchCall:
+def order_on(device: TorchDevice, tensor: Tensor) -> Dims | None:
+    """On a GPU a tensor is given without its borders, as the copy that PyTorch would make of it there."""
+    return outer_order(tensor) if device.gpu else None
+
+
+def contract(problem: Contract, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     decline_if(not problem.axes, "PyTorch takes an empty list of axes as all of them")
     decline_if(not problem.length and problem.alg in EXTREMA, "PyTorch has no max or min of nothing")
     operands = Operands(tensors, device)
     merges_axes = problem.alg == "prod" and len(problem.axes) > 1  # which gives a view only of a row-major tensor
-    src = operands.take("src", operands.dense("src") if merges_axes else None)
+    src = operands.take("src", () if merges_axes else order_on(device, tensors["src"]))
     reduce = reduction(problem, src)
     if problem.alg in ("all", "any"):
-        with device.scope():
+        with device.scope(), torch.inference_mode():
             truths = {"dst": reduce()}  # bool is PyTorch's form of this result
 
         def compute_truths() -> dict[str, torch.Tensor]:
             reduce(out=truths["dst"])
             return truths
 
-        return TorchCall(compute_truths, operands)
-    dst = operands.take("dst").permute(*np.argsort(problem.source_axes))
+        return ArrayCall(compute_truths, operands, torch.inference_mode)
+    dst = operands.take("dst", order_on(device, tensors["dst"])).permute(*np.argsort(problem.source_axes))
     writes_dst = dst.dtype == (src.dtype if problem.alg in EXTREMA else accumulator_type(problem, src))
 
     def compute() -> None:
@@ -78,4 +85,4 @@ def contract(problem: Contract, tensors: Tensors, device: TorchDevice) -> TorchC
         else:
             dst.copy_(reduce() if problem.ddt in FLOATS else saturated(reduce(), problem.ddt))
 
-    return TorchCall(compute, operands)
+    return ArrayCall(compute, operands, torch.inference_mode)

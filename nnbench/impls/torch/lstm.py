@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.staging import Staging
+from nnbench.impls._arrays.torch import TorchDevice, shared, to_numpy
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.lstm import reorder_gates, require_features, stage_or_zeros
-from nnbench.impls._peers.staging import Staging
-from nnbench.impls.torch.call import Operands, TorchCall
-from nnbench.impls.torch.device import TorchDevice, shared, to_numpy
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 
@@ -131,6 +131,8 @@ def cpu_network(problem: Lstm, weights: Weights) -> Network:
 class Sequences(Operands):
     """The inputs and results in PyTorch's form. A packed sequence holds, step by step, the rows that are active."""
 
+    keeps_addresses = False
+
     def __init__(self, problem: Lstm, tensors: Tensors, device: TorchDevice, packed: bool) -> None:
         super().__init__(tensors, device)
         self.problem = problem
@@ -139,7 +141,7 @@ class Sequences(Operands):
     def upload(self) -> None:
         problem = self.problem
         tensors = self.tensors
-        to_device = self.device.take
+        to_device = self.device.put
         src = tensors["src"].read()
         self.host_states = [stage_or_zeros(problem, Staging(tensors), name) for name in ("h0", "c0")]
         if not self.packed:
@@ -169,12 +171,12 @@ class Sequences(Operands):
         return {"dst": shared(dst), "hn": shared(hn), "cn": shared(cn)}
 
 
-def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> TorchCall:
+def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     require_features(problem, "PyTorch", "--with=proj", "--with=lens")
     decline_if("proj" in problem.with_ and problem.dic >= problem.dhc, "PyTorch's projection must be narrower than dhc")
-    with device.scope():
+    with device.scope(), torch.inference_mode():
         keys = product(range(problem.l), range(problem.directions))
-        weights = {key: list(map(device.take, cell_weights(problem, tensors, *key))) for key in keys}
+        weights = {key: list(map(device.put, cell_weights(problem, tensors, *key))) for key in keys}
         packed = needs_packed_sequence(problem, device)
         network = cpu_network(problem, weights) if device.kind == "cpu" else whole_network(problem, weights, packed)
     sequences = Sequences(problem, tensors, device, packed)
@@ -183,4 +185,4 @@ def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> TorchCall:
         results = network(*sequences.inputs, sequences.initial_states) if len(sequences.rows) else ()
         return dict(zip(("dst", "hn", "cn"), results, strict=False))
 
-    return TorchCall(compute, sequences)
+    return ArrayCall(compute, sequences, torch.inference_mode)
