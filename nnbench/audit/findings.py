@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 CORRECT = "correct"  # the kind of a variant
+# The variants that there are only under allowances, each with the sign of its errors.
+USING_ALLOWANCES = {"all that is allowed, erring high": 1, "all that is allowed, erring low": -1}
 
 
 class Subject(NamedTuple):
@@ -15,7 +17,8 @@ class Finding(NamedTuple):
     subject: Subject
     failure: str  # why the check failed it, or nothing
     bound_used: float
+    is_allowed: bool = False  # an allowance names this fault, so it may pass
 
     @property
     def misjudged(self) -> bool:
-        return bool(self.failure) == (self.subject.kind == CORRECT)
+        return not self.is_allowed and bool(self.failure) == (self.subject.kind == CORRECT)

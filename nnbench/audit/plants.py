@@ -11,19 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.audit.findings import CORRECT, Finding, Subject
+from nnbench.allowances import Allowances, kind_of, merged
+from nnbench.audit.findings import CORRECT, USING_ALLOWANCES, Finding, Subject
 from nnbench.audit.memory_faults import MEMORY_FAULTS
 from nnbench.audit.planted import Kernel, Library, Tamper, filled
 from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
-from nnbench.drivers.faults import Compute, Fault
+from nnbench.drivers.faults import Compute, Fault, computed_in
 from nnbench.drivers.fills import Seeds
+from nnbench.drivers.named_faults import NAMED_BY
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
 from nnbench.harness.check import Check
 from nnbench.harness.loop import check_rounds, time_checks
 from nnbench.harness.rounds import Round, rounds
 from nnbench.job import Job
+from nnbench.numerics.accuracy import STRICT, Accuracy
+from nnbench.numerics.allowed import using
 from nnbench.outcome import BREAKDOWNS, Kind
 from nnbench.plugin import Device
 from nnbench.plugins.local import LocalImplementation
@@ -78,6 +82,10 @@ def subjects(driver: str) -> list[Subject]:
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
 
 
+def allowances(settings: Settings) -> Allowances:
+    return merged([*settings.allow, *settings.granted])
+
+
 def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
     library = Library(plant.compute, whole)
 
@@ -93,9 +101,18 @@ def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
     return LocalImplementation(SimpleNamespace(**{plant.subject.driver: prepare}), Device("audit"), built_in=False)
 
 
+def allowed_plants(problem: Problem, accuracy: Accuracy) -> list[Plant]:
+    """Correct variants that use all of the allowances for functions, operands and sums."""
+    is_wider = accuracy.lean > STRICT.lean
+    return [
+        Plant(Subject(problem.driver, CORRECT, name), lambda _: is_wider, computed_in(using(accuracy, sign)))
+        for name, sign in USING_ALLOWANCES.items()
+    ]
+
+
 def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Settings) -> Finding:
     # Explaining and diagnosing would take most of an audit's time.
-    test = Check(problem, as_implementation(plant, problem), thorough=False)
+    test = Check(problem, as_implementation(plant, problem), thorough=False, allow=allowances(settings))
     timed = check_rounds([test], data, settings)
     if timed and test.passing:
         time_checks([test], timed, replace(settings, fix_times_per_prb=TIMED_CALLS, max_ms_per_prb=1))
@@ -103,19 +120,24 @@ def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Setti
         raise MemoryError
     if test.outcome.kind in BREAKDOWNS:  # which must not count as a catch
         raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{test.outcome.detail}")
-    return Finding(plant.subject, test.outcome.reason if test.outcome.failed else "", test.bound_used)
+    failure = test.outcome.reason if test.outcome.failed else ""
+    touching = primitive_of(problem.driver).touching(problem, allowances(settings))
+    is_allowed = NAMED_BY.get(plant.subject.name) in map(kind_of, touching)
+    return Finding(plant.subject, failure, test.bound_used, is_allowed)
 
 
 def audit_job(job: Job, settings: Settings, settled: Container[str], variants: bool) -> list[Finding]:
     """Of the faults that apply, apart from those whose names are `settled`; and if wanted, of the correct variants."""
     problem = job.problem
     assert problem
+    accuracy = primitive_of(job.driver).accuracy(problem, allowances(settings))
+    candidates = [*plants(job.driver), *allowed_plants(problem, accuracy)]
     with np.errstate(all="ignore"):
         chosen = [
             plant
-            for plant in (plants(job.driver) if filled(problem.tensors, "output") else ())
+            for plant in (candidates if filled(problem.tensors, "output") else ())
             if (variants if plant.subject.kind == CORRECT else plant.subject.name not in settled)
             and plant.applies(problem)
         ]
-        copies = tee(rounds(problem, job.load, settings), len(chosen))
+        copies = tee(rounds(problem, job.load, settings, accuracy), len(chosen))
         return [check(plant, problem, data, settings) for plant, data in zip(chosen, copies, strict=True)]

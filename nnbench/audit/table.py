@@ -12,13 +12,21 @@ EXAMPLES = 3  # of the problems on which one subject was misjudged in one type
 
 class AuditTable:
     def __init__(self, subjects: Sequence[Subject], every_pair: bool) -> None:
-        self.subjects, self.every_pair = subjects, every_pair
+        self.subjects = list(subjects)
+        self.every_pair = every_pair
         self.tried = Counter[tuple[Subject, str]]()
         self.misjudged = defaultdict[tuple[Subject, str], list[str]](list)
         self.bound_used = defaultdict[tuple[Subject, str], float](float)
+        self.allowed: set[tuple[Subject, str]] = set()  # faults that an allowance names, and that have passed
 
     def add(self, repro: str, type: str, finding: Finding) -> None:
         key = finding.subject, type
+        if finding.subject not in self.subjects:  # a variant under allowances, which goes behind its driver's others
+            drivers = [subject.driver for subject in self.subjects]
+            self.subjects.insert(len(drivers) - drivers[::-1].index(finding.subject.driver), finding.subject)
+        if finding.is_allowed and not finding.failure:
+            self.allowed.add(key)
+            return
         self.tried[key] += 1
         self.bound_used[key] = max(self.bound_used[key], finding.bound_used)
         if finding.misjudged:
@@ -38,7 +46,7 @@ class AuditTable:
     def cell(self, subject: Subject, type: str) -> str:
         key = subject, type
         if not self.tried[key]:
-            return "-"
+            return "allowed" if key in self.allowed else "-"
         if self.is_wrong(key):
             return "FAILED" if subject.kind == CORRECT else "MISSED"
         if subject.kind == CORRECT:
@@ -47,8 +55,9 @@ class AuditTable:
 
     def rows(self) -> Iterator[str]:
         width = max(len(subject.name) for subject in self.subjects)
+        keys = self.allowed.union(self.tried)
         for driver, subjects in groupby(self.subjects, lambda subject: subject.driver):
-            types = [type for type in TYPES if any(s.driver == driver and t == type for s, t in self.tried)]
+            types = [type for type in TYPES if any(s.driver == driver and t == type for s, t in keys)]
             yield f"{driver:{width + 11}}" + "".join(f"{type:>10}" for type in types)
             for subject in sorted(subjects, key=lambda subject: (subject.kind == CORRECT, subject.kind)):
                 cells = "".join(f"{self.cell(subject, type):>10}" for type in types)
@@ -64,14 +73,17 @@ class AuditTable:
                 yield from (f"    {repro}" for repro in repros[:EXAMPLES])
         faults, tried = [s for s in self.subjects if s.kind != CORRECT], {subject for subject, _ in self.tried}
         wrong = {key[0] for key in self.tried if self.is_wrong(key)}
-        untried = [fault for fault in faults if fault not in tried]
+        allowed = {subject for subject, _ in self.allowed} - tried
+        untried = [fault for fault in faults if fault not in tried | allowed]
         yield from (f"blind spot: no {s.driver} problem here could show that {s.name}" for s in untried)
         if self.every_pair:
             yield from self.shares()
         missed = len(wrong.intersection(faults))
+        caught = len(faults) - missed - len(untried) - len(allowed)
         yield (
-            f"faults:{len(faults)} caught:{len(faults) - missed - len(untried)} missed:{missed} untried:{len(untried)} "
+            f"faults:{len(faults)} caught:{caught} missed:{missed} untried:{len(untried)} "
             f"variants:{len(tried.difference(faults))} false_alarms:{len(wrong) - missed}"
+            + (f" allowed:{len(allowed)}" if self.allowed else "")
         )
 
     def shares(self) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """Everything that a check, a diagnosis, the audit and the fuzzer need to know of one primitive."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
 from numpy.random import Generator
 
-from nnbench.drivers import default_data, default_faults, default_fuzz
+from nnbench.allowances import Allowances, kind_of
+from nnbench.drivers import default_data, default_faults, default_fuzz, leeway
 from nnbench.drivers.base import Driver, Problem
 from nnbench.drivers.expected import Expected, worst_case
 from nnbench.drivers.faults import Fault, Probe, Variant
@@ -47,6 +48,8 @@ class Primitive:
     # Takes a problem, its inputs, the accuracy, and whether the inputs are a user's own. By default, the formula runs
     # on whole tensors in the worst-case arithmetic.
     bound: Callable[[Any, Arrays, Accuracy, bool], dict[str, Expected]] | None = None
+    # Names the allowances that can change a problem's bounds. The others cost no time, and are never offered.
+    touched_by: Callable[[Any], Collection[str]] = leeway.kinds_of_any_formula
     # Yields the inputs of each run of a fill.
     generate: Callable[[Any, str, Seeds], Iterator[Arrays]] = default_data.generate
     # Draws a problem of about so many elements, which may be invalid. The default draws a shape, and the options.
@@ -65,12 +68,28 @@ class Primitive:
     def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
         return evaluate(self.formula, problem, inputs, EXACT)
 
+    def touching(self, problem: Problem, allowances: Allowances) -> Allowances:
+        names = self.touched_by(problem) if allowances else ()
+        return tuple(allowance for allowance in allowances if allowance in names or kind_of(allowance) in names)
+
+    def accuracy(self, problem: Problem, allowances: Allowances) -> Accuracy:
+        touching = self.touching(problem, allowances)
+        return Accuracy.allowing(touching) if touching else STRICT
+
     def expected(
         self, problem: Problem, inputs: Arrays, loaded: bool, accuracy: Accuracy = STRICT
     ) -> dict[str, Expected]:
-        if self.bound:
-            return self.bound(problem, inputs, accuracy, loaded)
-        return worst_case(self.formula, problem, inputs, accuracy)
+        def expect(given: Arrays) -> dict[str, Expected]:
+            if self.bound:
+                return self.bound(problem, given, accuracy, loaded)
+            return worst_case(self.formula, problem, given, accuracy)
+
+        results = expect(inputs)
+        if accuracy.flush:
+            results = leeway.with_flush(expect, problem, inputs, results)
+        if accuracy.finite:
+            results = leeway.with_finite(self.formula, problem, inputs, results)
+        return results
 
     def draw(self, rng: Random, elements: int) -> Problem:
         if self.random_problem:

@@ -3,19 +3,20 @@
 import math
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count, cycle
 from time import perf_counter
 from typing import Any
 
+from nnbench.allowances import Allowances, bytes_of
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.errors import UsageError
 from nnbench.harness.calls import call_splitter
-from nnbench.harness.compare import is_truncated, worst_share
-from nnbench.harness.diagnose import diagnose
-from nnbench.harness.explain import explain
 from nnbench.harness.guarded_call import POISONS, GuardedCall
+from nnbench.harness.judge import judged
+from nnbench.harness.mismatches import Mismatches, data_option
 from nnbench.harness.rounds import Round
 from nnbench.outcome import Kind, Outcome, OutOfMemory, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
@@ -24,6 +25,8 @@ from nnbench.tensors.tensor import ALIGNMENT
 
 SLOW_CALL = 0.02  # seconds; such a kernel is repeated less often
 OWN_MISALIGNED_EVERY = 8  # problems; a second prepare for each would slow the check of our own kernels
+ALIGNMENTS = (2, 4, 8, 16, 32, 64, 2 * ALIGNMENT)  # that are tried; the last gives new buffers with the full alignment
+MISALIGNED = "needs aligned"
 AFTER_TIMING = " (after timing)"
 
 
@@ -35,8 +38,9 @@ def checker_outcome(error: Exception, stage: Stage) -> Outcome:
     return Outcome(Kind.INTERNAL_ERROR, stage, message, "".join(traceback.format_exception(error)).rstrip())
 
 
-def data_option(round: Round) -> str:
-    return "the loaded data" if round.fill == "loaded" else f"--fill={round.fill}"
+def on_buffers(alignment: int) -> str:
+    unit = f"{alignment} bytes" if alignment > 1 else "their elements"
+    return f" (on buffers that are aligned only to {unit})"
 
 
 class Check:
@@ -47,10 +51,12 @@ class Check:
         enter: Callable[[Stage], None] = lambda stage: None,
         on_failure: Callable[["Check"], None] = lambda check: None,
         thorough: bool = True,
+        allow: Allowances | None = None,
     ) -> None:
         """`enter` is told of each stage, and `on_failure` of a failure, before that is explained.
 
         A thorough check explains a mismatch, and goes on through all the fills, since one fault may hide another.
+        `allow` is None for an implementation that can state no allowances.
         """
         self.problem = problem
         self.implementation = implementation
@@ -59,7 +65,12 @@ class Check:
         self.thorough = thorough
         self.calls: dict[object, GuardedCall] = {}  # several where a problem runs as a chain of calls
         self.misaligned_calls: dict[int, dict[object, GuardedCall]] = {}  # by their alignment
-        self.least_alignment = 1  # in bytes, that the implementation has to cope with
+        self.accuracy = primitive_of(problem.driver).accuracy(problem, allow or ())
+        self.mismatches = Mismatches(problem, allow)
+        self.has_repeated = False
+        self.least_alignment = max(
+            1, bytes_of("aligned", allow or ())
+        )  # in bytes, that the implementation has to cope with
         self.outcome = Outcome()
         self.failed_fills: dict[str, None] = {}  # in order
         self.stopped = False  # it declined, broke down or wrote where it should not, and is not called again
@@ -144,32 +155,60 @@ class Check:
         with self.guarded(stage):
             self.outputs = {}  # so that two sets are not in memory at once
             self.outputs = self.produce(round.inputs, stage)
-            is_first = self.rounds_passed == 0
-            if not self.judge(round, stage, AFTER_TIMING if stage == Stage.RERUN else ""):
-                return False
-            if not (is_first and round.repeats):
-                return True
-            return self.repeat(round, stage, round.repeats) and self.run_misaligned(round, stage)
+            round = round.under(self.problem, self.accuracy)
+            is_right = self.judge(round, stage, AFTER_TIMING if stage == Stage.RERUN else "")
+            # A run that misses the bound is repeated too, since an allowance may be all that it lacks.
+            if self.has_repeated or not round.repeats or not (is_right or self.thorough):
+                return is_right
+            self.has_repeated = True
+            first_share = self.bound_used
+            is_steady = self.repeat(round, stage, round.repeats)
+            if is_steady or not is_right:
+                is_steady &= self.run_misaligned(round, stage, first_share)
+            return is_right and is_steady
         if self.outcome.failed:
             self.failed_fills[round.fill] = None
         return False
 
-    def run_misaligned(self, round: Round, stage: Stage) -> bool:
-        """Prepares and runs once more, on buffers with the least alignment that the implementation has to cope with."""
+    def run_misaligned(self, round: Round, stage: Stage, aligned_share: float) -> bool:
+        """Prepares and runs once more, on buffers with the least alignment that the implementation has to cope with.
+
+        `aligned_share` is the share of the bound that it used on the usual buffers.
+        """
         is_own = self.implementation.built_in and not self.implementation.isolated
         is_sampled = not is_own or zlib.crc32(str(self.problem).encode(errors="replace")) % OWN_MISALIGNED_EVERY == 0
         if self.least_alignment >= ALIGNMENT or not is_sampled:
             return True
-        unit = f"{self.least_alignment} bytes" if self.least_alignment > 1 else "their elements"
-        when = f" (on buffers that are aligned only to {unit})"
+        if not self.produce_misaligned(round, stage, self.least_alignment):
+            return True
+        when = on_buffers(self.least_alignment)
+        if not self.thorough or self.copes(round, aligned_share):
+            return self.judge(round, stage, when)
+        self.judge(round, stage, when, is_numerical=False)
+        for alignment in ALIGNMENTS:
+            is_tried = alignment > self.least_alignment and self.produce_misaligned(round, stage, alignment)
+            if is_tried and self.copes(round, aligned_share):
+                self.mismatches.needs = (f"aligned:{min(alignment, ALIGNMENT)}",)
+                return False
+        self.mismatches.note_bug(round.fill)
+        return False
+
+    def copes(self, round: Round, aligned_share: float) -> bool:
+        """Whether the latest outputs are right, or about as wrong as on the usual buffers."""
+        most = 1 if aligned_share <= 1 else 2 * aligned_share
+        return judged(self.problem, round, self.outputs).bound_used <= most
+
+    def produce_misaligned(self, round: Round, stage: Stage, alignment: int) -> bool:
+        """Returns False if it declines such buffers, which is no wrong result."""
         try:
-            self.outputs = self.produce(round.inputs, stage, self.least_alignment)
+            self.outputs = self.produce(round.inputs, stage, alignment)
         except Stop as stop:
-            if stop.outcome.kind == Kind.UNSUPPORTED:  # to decline such buffers is no wrong result
-                return True
-            stop.outcome = stop.outcome._replace(message=stop.outcome.message + when)
+            if stop.outcome.kind == Kind.UNSUPPORTED:
+                return False
+            message = f"{stop.outcome.message}{on_buffers(alignment)}; --allow=aligned:N states a need for more"
+            stop.outcome = stop.outcome._replace(message=message, cause=MISALIGNED)
             raise
-        return self.judge(round, stage, when)
+        return True
 
     def repeat(self, round: Round, stage: Stage, calls: int, seconds: float = 0) -> bool:
         """Calls it again on the same data: `calls` times unless it is slow, and then until `seconds` are over.
@@ -218,58 +257,41 @@ class Check:
                 return False
         return not self.stopped and self.run(round, Stage.RERUN)
 
-    def judge(self, round: Round, stage: Stage, when: str) -> bool:
-        """`when` is a clause that tells which call gave the outputs, if it was not the first on this data."""
-        specs = self.problem.outputs
-        used = {name: worst_share(got, round.expected[name], specs[name].type) for name, got in self.outputs.items()}
-        self.bound_used_by_fill[round.fill] = max(self.bound_used_by_fill.get(round.fill, 0.0), *used.values())
-        wrong = [name for name, share in used.items() if share > 1]
-        if wrong:
-            self.note_mismatch(round, stage, f"{wrong[0]}, with {data_option(round)}{when}", wrong, when)
-            return False
-        if round.fill == "random" and self.problem.rounds_evenly:
-            for name, got in self.outputs.items():
-                if is_truncated(got, round.expected[name], specs[name].type):
-                    self.note_mismatch(round, stage, f"{name} leans toward 0, as if truncated and not rounded{when}")
-                    return False
-        self.rounds_passed += 1
-        return True
+    def judge(self, round: Round, stage: Stage, when: str, is_numerical: bool = True) -> bool:
+        """`when` is a clause that tells which call gave the outputs, if it was not the first on this data.
 
-    def note_mismatch(
-        self, round: Round, stage: Stage, message: str, wrong: Sequence[str] = (), when: str = ""
-    ) -> None:
-        """The first one gives the outcome. The first in each further fill adds a line to that."""
-        if round.fill in self.failed_fills:
-            return
-        self.failed_fills[round.fill] = None
-        is_first = not self.outcome.failed
-        mismatch = Outcome(Kind.MISMATCH, stage, message)
-        self.conclude(mismatch)
-        if self.thorough and wrong:
-            mismatch = self.explained(mismatch, round, wrong, when)
-        if is_first:
-            self.outcome = mismatch
-        else:
-            also = f"also with {data_option(round)}: {mismatch.message}"
-            self.outcome = self.outcome._replace(detail=f"{self.outcome.detail}\n{also}".lstrip())
+        Unless a mismatch `is_numerical`, no wider bound is sought for it.
+        """
+        round = round.under(self.problem, self.accuracy)
+        judgement = judged(self.problem, round, self.outputs)
+        self.bound_used_by_fill[round.fill] = max(self.bound_used_by_fill.get(round.fill, 0.0), judgement.bound_used)
+        if self.thorough:
+            self.mismatches.note_run(round, self.outputs)
+        if judgement.is_right:
+            self.rounds_passed += 1
+            return True
+        if round.fill not in self.failed_fills:
+            self.failed_fills[round.fill] = None
+            message = judgement.bias or f"{judgement.wrong[0]}, with {data_option(round)}"
+            mismatch = Outcome(Kind.MISMATCH, stage, message + when, cause=judgement.bias)
+            self.conclude(mismatch)
+            if self.thorough:
+                self.explain(mismatch, round, judgement.wrong, when)
+        if self.thorough and is_numerical:
+            self.mismatches.note_failure(round, self.outputs)
+        return False
 
-    def explained(self, mismatch: Outcome, round: Round, wrong: Sequence[str], when: str) -> Outcome:
-        """With where and how the outputs are wrong, as far as that succeeds. Trouble here must not cost the verdict."""
-        specs = self.problem.outputs
-        with suppress(Exception):
-            first, *others = (
-                explain(name, specs[name], self.outputs[name], round.expected[name], self.output_poison)
-                for name in wrong
-            )
-            passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
-            lines = [first.detail, *(f"mismatch: {other.summary}" for other in others)]
-            detail = "\n".join([*lines, f"with {data_option(round)}{passed}"])
-            mismatch = Outcome(Kind.MISMATCH, mismatch.stage, first.summary + when, detail, first.wrong_elements)
-            # What goes wrong only on a later call with the same data is no matter of the formula.
-            cause = "" if when else diagnose(self.problem, round, self.outputs, first.worst)
-            if cause:
-                mismatch = mismatch._replace(message=f"{first.summary}; {cause}")
-        return mismatch
+    def explain(self, mismatch: Outcome, round: Round, wrong: list[str], when: str) -> None:
+        passed = f", after {self.rounds_passed} passing runs of the call" if self.rounds_passed else ""
+        self.mismatches.add(mismatch, round, self.outputs, wrong, self.output_poison, when, passed)
+        if self.outcome.kind == Kind.MISMATCH:
+            self.outcome = self.mismatches.first
+
+    def finish(self) -> None:
+        """After the last run, says of a mismatch which allowances it would take."""
+        if self.outcome.kind == Kind.MISMATCH and self.mismatches.by_fill:
+            self.enter(Stage.REFERENCE)
+            self.outcome = self.mismatches.outcome(is_whole=not self.stopped)
 
     def release(self) -> None:
         """Drops the prepared calls. Their destructors are the implementation's code too."""

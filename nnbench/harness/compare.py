@@ -3,13 +3,14 @@
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.numerics.bounded import greatest
-from nnbench.tensors.arrays import Array
+from nnbench.numerics.bounded import SPECIAL_NUMBERS, greatest
+from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.slabs import SLAB, in_slabs, same_bytes
 from nnbench.tensors.types import FLOATS, TYPES
 
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
+MOST_WHOLE = 2.0**53
 # So many results tell which way a kernel rounds.
 LEAST_VOTES = 48
 MOST_VOTES = 4096
@@ -17,14 +18,17 @@ TRUNCATING_SHARE = 0.9  # of 48 fair votes, so many agree once in 10^9 times
 
 
 def flattened(expected: Expected, places: slice) -> Expected:
-    value, bound, copied = expected
-    return Expected(value.reshape(-1)[places], None if bound is None else bound.reshape(-1)[places], copied)
+    return expected.part(lambda array: array.reshape(-1)[places])
 
 
 def quick_shares(got: Array, expected: Expected) -> Array:
     """Return each element's error over its bound. An element that needs a closer look gets NaN or more than 1."""
     share: Array = got.astype(np.float64)
     share -= expected.value.astype(np.float64, copy=False)
+    if expected.modulus:
+        share -= np.rint(share / expected.modulus) * expected.modulus
+        # float64 has lost the low bits of a larger number.
+        share[np.abs(expected.value) > MOST_WHOLE] = np.inf
     np.abs(share, out=share)
     if expected.copied:
         # Even an exact hit needs the closer look, at the sign of 0.
@@ -34,20 +38,35 @@ def quick_shares(got: Array, expected: Expected) -> Array:
     return share
 
 
+def is_same(got: Array, want: Array) -> Array:
+    result: Array = (got == want) | (np.isnan(got) & np.isnan(want))
+    return result
+
+
 def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None:
     """Clear the shares of elements that are right all the same, such as a NaN in its place."""
     unsure = np.nonzero(~(share <= 1))
+    expected = expected.part(lambda array: array[unsure])
     got = got[unsure].astype(np.float64)
-    want = expected.value[unsure].astype(np.float64)
-    bound = np.zeros_like(want) if expected.bound is None else expected.bound[unsure]
-    is_right = (got == want) | (np.isnan(got) & np.isnan(want)) | (np.isinf(bound) & np.isfinite(want))
+    want = expected.value.astype(np.float64)
+    bound = np.zeros_like(want) if expected.bound is None else expected.bound
+    is_right = is_same(got, want) | (np.isinf(bound) & np.isfinite(want))
     if expected.copied:
         is_right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
     elif type in FLOATS:
         was_flushed = (got == 0) & (np.abs(want) - bound < TYPES[type].tiny)
         overflowed = np.isinf(got) & (np.sign(got) * want + bound > TYPES[type].greatest) & (bound > 0)
         is_right |= was_flushed | overflowed
-    share[unsure] = np.where(is_right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))
+    if expected.overflow is not None:
+        for flag, number in SPECIAL_NUMBERS.items():
+            is_right |= ((expected.overflow & flag) != 0) & is_same(got, convert(number, type).astype(np.float64))
+    if expected.unjudged is not None:
+        is_right |= expected.unjudged
+    least = np.where(is_right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))
+    for other in expected.also:
+        other_share = shares(got, other, type)
+        least = np.where(other_share <= 1, np.minimum(least, other_share), least)
+    share[unsure] = least
 
 
 def shares(got: Array, expected: Expected, type: str) -> Array:

@@ -13,9 +13,8 @@ from time import perf_counter
 
 import numpy as np
 
-from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
-from nnbench.harness.rounds import Round, is_quick
+from nnbench.harness.rounds import Round, is_quick, make_round
 from nnbench.harness.timing import LEAST_TURNS, Timing
 from nnbench.outcome import Stage
 from nnbench.plugins.interface import Turn
@@ -84,8 +83,8 @@ class CrossTiming:
 
     def is_right(self, inputs: Arrays) -> bool:
         self.check.enter(Stage.REFERENCE)
-        expected = primitive_of(self.problem.driver).expected(self.problem, inputs, True)
-        return self.check.judge(Round(self.round.fill, inputs, expected), Stage.RERUN, " (in a timed call)")
+        round = make_round(self.problem, "loaded", inputs, accuracy=self.check.accuracy)
+        return self.check.judge(round._replace(fill=self.round.fill), Stage.RERUN, " (in a timed call)")
 
     def wall_and_own(self, calls: int) -> tuple[float, float]:
         """The seconds of a batch, by the checker's clock and by the implementation's."""

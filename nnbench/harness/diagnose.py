@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.faults import Compute, with_options
+from nnbench.drivers.named_faults import NAMED_BY
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
@@ -24,6 +26,8 @@ from nnbench.tensors.types import TYPES
 BUDGET_SECONDS = 2.0
 SECONDS_AFTER_A_MATCH = 0.2
 MOST_NAMED = 3
+MOST_MATCHES = 8  # some of which other runs may yet refute
+CONFIRMED_UP_TO = 1 << 18  # elements
 SMALL_PROBLEM = 1 << 19  # elements; of a larger one, only one member of the batch is looked at
 TOO_LARGE = 1 << 26
 FLOPS_PER_ELEMENT = 64  # so many cost the reference about as much as one element
@@ -36,8 +40,24 @@ EXPLAINED_SHARE = 0.9
 TIMES_AS_NEAR = 4
 
 
-def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
-    """Yield the name and the computation of each other convention, and then of each fault."""
+class Match(NamedTuple):
+    """Another convention, or a known fault."""
+
+    name: str
+    compute: Compute
+    allowance: str = ""  # the kind that names it
+    is_inaccuracy: bool = False  # it only loses bits
+
+
+class Sample(NamedTuple):
+    """A run of the kernel, right or wrong."""
+
+    round: Round
+    outputs: Arrays
+
+
+def candidates(problem: Problem) -> Iterator[Match]:
+    """Yield each other convention, and then of each fault."""
     primitive = primitive_of(problem.driver)
     seen = {problem}
     for other in primitive.conventions(problem):
@@ -50,10 +70,12 @@ def candidates(problem: Problem) -> Iterator[tuple[str, Compute]]:
             options = declared_options(type(problem))
             changed = [option for option in options if getattr(other, option.key) != getattr(problem, option.key)]
             changes = {option.key: getattr(other, option.key) for option in changed}
-            yield " ".join(option.spell(changes[option.key]) for option in changed), with_options(**changes)
+            yield Match(" ".join(option.spell(changes[option.key]) for option in changed), with_options(**changes))
     for fault in primitive.faults:
         if fault.when(problem):
-            yield f'the fault "{fault.name}"', partial(in_calls, fault.compute)
+            allowance = NAMED_BY.get(fault.name, "")
+            is_inaccuracy = fault.kind == "NARROW" or bool(allowance)
+            yield Match(f'the fault "{fault.name}"', partial(in_calls, fault.compute), allowance, is_inaccuracy)
 
 
 class Evidence:
@@ -108,31 +130,43 @@ def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tu
         return values.take([member], axes.index(batch.axis)) if batch.axis in axes else values
 
     inputs = {name: cut(name, values) for name, values in round.inputs.items()}
-    expected = {
-        name: Expected(cut(name, value), None if bound is None else cut(name, bound), copied)
-        for name, (value, bound, copied) in round.expected.items()
-    }
+    expected = {name: each.part(partial(cut, name)) for name, each in round.expected.items()}
     single = problem.replace(**{batch.field: 1})
     return single, Round(round.fill, inputs, expected), {name: cut(name, got) for name, got in outputs.items()}
 
 
-def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> str:
-    """Return a clause such as "matches --gates=iofz", or nothing. The search is cut off in time."""
+def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Match, ...]:
+    """Return the candidates that give this run's outputs. The search is cut off in time."""
     problem, round, outputs = excerpt(problem, round, outputs, worst)
     if elements(problem) > TOO_LARGE:
-        return ""
+        return ()
     evidence = {name: Evidence(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
     if not any(sample.is_telling for sample in evidence.values()):
-        return ""
+        return ()
     wrong_count = sum(sample.wrong_count for sample in evidence.values())
     matches = []
     deadline = perf_counter() + BUDGET_SECONDS
-    for name, compute in candidates(problem):
-        results = compute(problem, round.inputs)
+    for candidate in candidates(problem):
+        results = candidate.compute(problem, round.inputs)
         counts = [sample.explained_by(results[output]) for output, sample in evidence.items()]
         if None not in counts and sum(filter(None, counts)) >= EXPLAINED_SHARE * wrong_count:
-            matches.append(name)
+            matches.append(candidate)
             deadline = min(deadline, perf_counter() + SECONDS_AFTER_A_MATCH)
-        if perf_counter() > deadline or len(matches) == MOST_NAMED:
+        if perf_counter() > deadline or len(matches) == MOST_MATCHES:
             break
-    return f"matches {' or '.join(matches)}" if matches else ""
+    return tuple(matches)
+
+
+def is_small(problem: Problem) -> bool:
+    """Tell whether to keep a few runs, and to compute a candidate on them, costs little."""
+    return elements(problem) + problem.flops // FLOPS_PER_ELEMENT <= CONFIRMED_UP_TO
+
+
+def is_confirmed(problem: Problem, match: Match, samples: list[Sample]) -> bool:
+    """Among a hundred candidates, one may fit a few elements by chance. The true one fits the other runs too."""
+    for round, outputs in samples:
+        results = match.compute(problem, round.inputs)
+        for name, got in outputs.items():
+            if Evidence(got, round.expected[name], problem.outputs[name].type).explained_by(results[name]) is None:
+                return False
+    return True

@@ -16,6 +16,7 @@ from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.stored_outputs import StoredCheck
 from nnbench.harness.timing import Timing
 from nnbench.harness.worker import Progress
+from nnbench.numerics.accuracy import Accuracy
 from nnbench.outcome import Kind, Outcome, Stage, Stop
 from nnbench.result import LimitShare, Result, Work
 from nnbench.settings import Settings
@@ -34,7 +35,7 @@ class JobRun:
         self.load_failures: dict[int, Outcome] = {}
         self.dumps: dict[Check, Dumps] = {}
         self.timings: dict[Check, Timing] = {}
-        self.doubt = ""  # why a pass would mean little
+        self.doubts: dict[Accuracy, str] = {}  # why a pass would mean little
         self.work = Work(problem.flops, problem.input_bytes, problem.output_bytes)
 
     def results(self, chosen: list[int]) -> list[Result]:
@@ -60,14 +61,18 @@ class JobRun:
             self.progress.tell_failure(number, Result(check.outcome, check.implementation.identity))
 
         if impl.is_stored:
-            check: Check = StoredCheck(self.problem, self.load, tell_failure)
+            check: Check = StoredCheck(self.problem, self.load, tell_failure, self.settings.allowances(impl))
         else:
             enter(Stage.LOAD)
             try:
-                check = Check(self.problem, open_implementation(impl, self.settings), enter, tell_failure)
+                implementation = open_implementation(impl, self.settings)
             except Stop as stop:
                 self.load_failures[number] = stop.outcome
                 return
+            allow = self.settings.allowances(impl, implementation.identity.stated(self.problem.driver))
+            check = Check(
+                self.problem, implementation, enter, tell_failure, allow=None if impl.role == "own" else allow
+            )
         self.checks[number] = check
         if self.settings.dump:
             self.dumps[check] = Dumps(self.settings.dump, self.index, self.problem, impl.name, self.settings.seed)
@@ -89,16 +94,20 @@ class JobRun:
     def rounds(self) -> Iterator[Round]:
         """Notes on the way whether the data can be trusted. One telling round is enough for that."""
         self.progress.enter(Stage.REFERENCE)
-        is_first = True
-        for round in rounds(self.problem, self.load, self.settings):
-            if is_first:
-                self.doubt = mistrust(self.problem, round)
-            elif self.doubt and not mistrust(self.problem, round):
-                self.doubt = ""
-            is_first = False
+        checks = self.checks.values()
+        first_accuracy = next(iter(checks)).accuracy
+        for round in rounds(self.problem, self.load, self.settings, first_accuracy):
+            for accuracy in {check.accuracy for check in checks if check.goes_on}:
+                self.note_doubt(round.under(self.problem, accuracy))
             yield round
             del round  # so that two are not in memory at once
             self.progress.enter(Stage.REFERENCE)
+
+    def note_doubt(self, round: Round) -> None:
+        if round.accuracy not in self.doubts:
+            self.doubts[round.accuracy] = mistrust(self.problem, round)
+        elif self.doubts[round.accuracy] and not mistrust(self.problem, round):
+            self.doubts[round.accuracy] = ""
 
     def dump(self, check: Check, round: Round) -> None:
         if check in self.dumps:
@@ -111,9 +120,11 @@ class JobRun:
         kernel = check.kernel
         warnings = tuple(dict.fromkeys(text for call in check.prepared_calls for text in call.warnings))
         check.release()
+        check.finish()
         outcome = check.outcome
-        if outcome.passed and self.doubt:
-            outcome = Outcome(Kind.WEAK_DATA, Stage.REFERENCE, self.doubt)
+        doubt = self.doubts.get(check.accuracy)
+        if outcome.passed and doubt:
+            outcome = Outcome(Kind.WEAK_DATA, Stage.REFERENCE, doubt)
         identity = check.implementation.identity
         spoiled = outcome.may_have_spoiled(identity.device.kind)
         if spoiled:

@@ -21,9 +21,9 @@ class Sample:
         self.type = type
         # An odd stride meets every lane of a vector.
         self.places = slice(None, None, expected.value.size // SAMPLE | 1)
-        value, bound, _ = flattened(expected, self.places)
-        self.value = value.astype(np.float64, copy=False)
-        self.bound = 0.0 if bound is None else bound
+        sampled = flattened(expected, self.places)
+        self.value = sampled.value.astype(np.float64, copy=False)
+        self.bound = 0.0 if sampled.bound is None else sampled.bound
         self.magnitude = np.abs(self.value)
 
     def share_below_bound(self, magnitude: Array) -> float:

@@ -27,11 +27,22 @@ class Round(NamedTuple):
     expected: dict[str, Expected]
     repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
     file: str = ""  # of an exported run
+    accuracy: Accuracy = STRICT  # that `expected` is for
+    other_accuracies: dict[Accuracy, dict[str, Expected]] | None = None  # a cache that its checks share
+
+    def under(self, problem: Problem, accuracy: Accuracy) -> "Round":
+        """Return it with what is expected of a kernel that has other allowances."""
+        if accuracy == self.accuracy:
+            return self
+        known = {} if self.other_accuracies is None else self.other_accuracies
+        if accuracy not in known:
+            known[accuracy] = make_round(problem, self.fill, self.inputs, accuracy=accuracy).expected
+        return self._replace(expected=known[accuracy], accuracy=accuracy)
 
 
 def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, accuracy: Accuracy = STRICT) -> Round:
     expected = primitive_of(problem.driver).expected(problem, inputs, fill == "loaded", accuracy)
-    return Round(fill, inputs, expected, repeats)
+    return Round(fill, inputs, expected, repeats, accuracy=accuracy, other_accuracies={})
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from nnbench.allowances import Allowances
 from nnbench.drivers.base import Problem
 from nnbench.harness.check import Check
 from nnbench.harness.rounds import Round
@@ -16,15 +17,19 @@ from nnbench.tensors.types import FLOATS
 
 
 class StoredCheck(Check):
-    def __init__(self, problem: Problem, load: str | None, on_failure: Callable[[Check], None]) -> None:
-        super().__init__(problem, LocalImplementation(None, STORED.device, built_in=True), on_failure=on_failure)
+    def __init__(
+        self, problem: Problem, load: str | None, on_failure: Callable[[Check], None], allow: Allowances
+    ) -> None:
+        super().__init__(
+            problem, LocalImplementation(None, STORED.device, built_in=True), on_failure=on_failure, allow=allow
+        )
         self.file = load  # of the current run
 
     def run(self, round: Round, stage: Stage = Stage.RUN) -> bool:
         self.file = round.file or self.file
         earlier_kind = self.outcome.kind
         is_right = super().run(round, stage)
-        if round.file and self.outcome.kind != earlier_kind:
+        if round.file and self.stopped and self.outcome.kind != earlier_kind:
             self.outcome = self.outcome._replace(message=f"{self.outcome.message} (in {Path(round.file).name})")
         return is_right
 

@@ -1,8 +1,14 @@
 """The accuracy contract: what a correct kernel may do to a number. This module loads no NumPy."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from nnbench.allowances import Allowances, amount_of, types_of
 from nnbench.tensors.types import F32_UNIT, TYPES, ElementType
+
+OPERAND_BITS = {"tf32": 11, "f16": 11, "bf16": 8}
+# A tensor core cuts f32 to TF32 unless the kernel rounds it first, which doubles the error.
+OPERAND_ERRORS = {"tf32": 2.0**-10, "f16": TYPES["f16"].unit, "bf16": TYPES["bf16"].unit}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +34,55 @@ class Accuracy:
     # The part of that error which may have the same sign at every step of a recurrence.
     activation_bias: float = 12 * F32_UNIT
 
+    # The rest is for allowances alone, which docs/accuracy.md describes.
+    activation_allowance: float = 0.0  # absolute
+    power_allowance: float = 0.0
+    operand_bits: int = 0  # of the narrowest type that is allowed, if any
+    operands_in_f16: bool = False  # so they have its range, even if bf16 is allowed too
+    sums_in_f16: bool = False
+    running_sum: bool = False
+    finite: bool = False
+    flush: bool = False
+    truncate: bool = False
+    wrap: bool = False
+    ints_as_f32: bool = False
+
+    @classmethod
+    def allowing(cls, allowances: Allowances) -> "Accuracy":
+        operands = types_of("products", allowances)
+        accumulators = types_of("accumulate", allowances)
+        return cls(
+            accumulator=max(["f32", *accumulators], key=lambda type: TYPES[type].unit),
+            operand_error=max((OPERAND_ERRORS[type] for type in operands), default=0.0),
+            operand_bits=min((OPERAND_BITS[type] for type in operands), default=0),
+            operands_in_f16="f16" in operands,
+            sums_in_f16="f16" in accumulators,
+            activation_allowance=amount_of("activations", allowances),
+            power_allowance=amount_of("pow", allowances),
+            running_sum="running-sum" in allowances,
+            finite="finite" in allowances,
+            flush="flush" in allowances,
+            truncate="truncate" in allowances,
+            wrap="wrap" in allowances,
+            ints_as_f32="ints-as-f32" in allowances,
+        )
+
     @property
+    def range_of_sums(self) -> str:
+        """The type with the least range in which partial sums may be kept."""
+        return "f16" if self.sums_in_f16 else self.accumulator
+
+    @cached_property
     def partial_sums(self) -> ElementType:
-        return TYPES[self.accumulator]
+        return TYPES[self.range_of_sums]._replace(unit=TYPES[self.accumulator].unit)
+
+    @property
+    def lean(self) -> float:
+        """About how far the allowances let all results err to one side."""
+        return max(self.activation_allowance, self.power_allowance, self.operand_error, self.partial_sums.unit)
+
+    def narrows_more_than(self, other: "Accuracy") -> bool:
+        return self.operand_error > other.operand_error or self.partial_sums != other.partial_sums
 
 
 STRICT = Accuracy()

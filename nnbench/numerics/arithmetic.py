@@ -20,6 +20,7 @@ class Terms(NamedTuple):
 
     power: float
     by_pow: bool = False  # a kernel may call pow even for a power of 1 or 2
+    may_scale: bool = False  # a kernel may divide a row by its largest magnitude first, against overflow
 
 
 class Recurrence(NamedTuple):

@@ -13,6 +13,29 @@ UNKNOWN_SPAN = (-math.inf, math.inf)
 SPANS = {type: (math.log2(TYPES[type].tiny), math.log2(TYPES[type].greatest)) for type in FLOATS}
 
 
+class Special:
+    """The numbers that an overflow may lead to, as bits of a mask."""
+
+    POSITIVE = 1
+    NEGATIVE = 2
+    NAN = 4
+    ZERO = 8
+
+
+SPECIAL_NUMBERS = {Special.POSITIVE: math.inf, Special.NEGATIVE: -math.inf, Special.NAN: math.nan, Special.ZERO: 0.0}
+
+
+def flagged(places: Array, flag: int) -> Array:
+    return np.where(places, np.uint8(flag), np.uint8(0))
+
+
+def sum_flags(may_be_positive: Array, may_be_negative: Array) -> Array | None:
+    """Return the flags of sums whose partial sums may overflow to each side. Two infinities may meet as NaN."""
+    flags: Array = flagged(may_be_positive, Special.POSITIVE) | flagged(may_be_negative, Special.NEGATIVE)
+    flags |= flagged(may_be_positive & may_be_negative, Special.NAN)
+    return flags if flags.any() else None
+
+
 class Stored(NamedTuple):
     """An input as it lies in memory, which has no error."""
 
@@ -24,7 +47,7 @@ class Bounded(NamedTuple):
     """A kernel's number lies within relative * |value| + absolute of the value, or is 0 where it is flushable.
 
     The relative part is a count of roundings. It is mostly one number for the whole array, so that products and sums
-    of positive terms cost no more than the reference itself. An infinite absolute part stands for an overflow.
+    of positive terms cost no more than the reference itself. An infinite absolute part stands for a pole.
     """
 
     value: Array
@@ -35,6 +58,7 @@ class Bounded(NamedTuple):
     # Its finite magnitudes other than 0 lie between these powers of two. Most results are thereby known to be in
     # range, without a look at their elements.
     span: Span = UNKNOWN_SPAN
+    overflow: Array | None = None  # the `Special` numbers that a kernel may hold in its place
 
     def error(self) -> Array:
         """Return the three parts as one absolute error. NaN and infinity have none, since they have to be met."""
@@ -79,11 +103,14 @@ class Bounded(NamedTuple):
                     result = result._replace(flushable=either(self.flushable, is_subnormal))
         if may_overflow:
             high = magnitude if self.absolute is None else magnitude + self.absolute
-            if not greatest(high) <= TYPES[type].greatest:
-                overflows = (high > TYPES[type].greatest) & np.isfinite(magnitude)
-                if overflows.any():
-                    absolute = np.where(overflows, np.inf, 0 if self.absolute is None else self.absolute)
-                    result = result._replace(absolute=absolute, span=UNKNOWN_SPAN)
+            # The half leaves room for the relative part.
+            if not greatest(high) <= TYPES[type].greatest / 2:
+                error = self.error()
+                is_finite = np.isfinite(magnitude)
+                flags = flagged(is_finite & (self.value + error > TYPES[type].greatest), Special.POSITIVE)
+                flags |= flagged(is_finite & (self.value - error < TYPES[type].least), Special.NEGATIVE)
+                if flags.any():
+                    result = result._replace(overflow=either(self.overflow, flags))
         return result
 
 

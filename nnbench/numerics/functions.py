@@ -30,6 +30,8 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "scaledtanh": lambda x, a, b: a * np.tanh(b * x),
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
 }
+# A kernel can only approximate these. The others take a few exact steps.
+APPROXIMATED = ("sigmoid", "tanh", "erf", "softsign", "softplus", "elu", "scaledtanh")
 
 
 def clamp(values: Array, limit: float) -> Array:
@@ -65,6 +67,7 @@ class Window(NamedTuple):
     below: int
     above: int
     transposed: bool = False  # it is the transpose of a forward pass's window
+    offset: float = 0.0  # a constant that the formula adds later, and that a running sum may start from
 
     def transpose(self) -> "Window":
         """Return the window of the places whose own window holds a place. A gradient is summed over it."""

@@ -5,11 +5,13 @@ import numpy as np
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import in_slabs
+from nnbench.tensors.types import TYPES
 
 SIGMAS = 6  # a bound is this many standard deviations
 ROUNDING_VARIANCE = SIGMAS**2 / 3  # the squared bound of an error that is uniform from -1 to 1
 SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
 COHERENT_ROUNDINGS = 1 / 16  # the share of the weights' coherence that shows in the roundings of partial sums
+F16 = TYPES["f16"]
 NEARLY_ZERO = 1e-300
 
 
@@ -48,6 +50,18 @@ class Weights:
         peaks = squares[places]
         squares[places] = 0
         return columns, peaks, squares.sum(1), squares.sum(0)
+
+    def beyond_f16(self, x: Array, accuracy: Accuracy) -> Array:
+        """Return the variance that comes of f16's range: that of its subnormals, and NaN where it may overflow."""
+        magnitudes = np.abs(self.matrix)
+        spacing = ROUNDING_VARIANCE * (F16.unit * F16.tiny) ** 2
+        variance: Array = spacing * (np.square(x).sum(1)[:, None] + np.square(magnitudes).sum(1) + x.shape[1])
+        if accuracy.operands_in_f16:
+            variance[(np.abs(x) > F16.greatest).any(1)] = np.nan
+            variance[:, (magnitudes > F16.greatest).any(1)] = np.nan
+        if accuracy.sums_in_f16:
+            variance[np.abs(x) @ magnitudes.T > F16.greatest] = np.nan
+        return variance
 
     def variance(self, x: Array, variance: Array | float) -> Array:
         """Return the variance of x W^T, apart from the roundings that depend on its result."""

@@ -13,7 +13,7 @@ from nnbench.numerics import functions
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
 from nnbench.numerics.bounded import greatest
-from nnbench.numerics.functions import Activation
+from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import SLAB, in_slabs
@@ -21,6 +21,8 @@ from nnbench.tensors.types import TYPES
 
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # as functions of the result
 SMALL_BOUND = 0.2  # within a bound r that is smaller than this, neither slope grows by more than 1 + 2r
+# An approximation's error is no noise: it may be at its greatest everywhere. So it counts this many times in a bound.
+APPROXIMATION_WEIGHT = 2
 NORM_ROUNDINGS = 8  # of a normalisation, beside those of its sums
 # The correlation between the error of a state and that which the gates add to it in the next step.
 PEEPHOLE_FEEDBACK = 0.5
@@ -54,6 +56,7 @@ class Statistical(Arithmetic[Noisy]):
         self.unit = max(TYPES[type].unit for type in types)
         self.tiny = max(TYPES[type].tiny for type in types)
         self.rounding = ROUNDING_VARIANCE * self.unit**2
+        self.approximation = APPROXIMATION_WEIGHT * accuracy.activation_allowance
         self.flushing = 2 * self.tiny**2
         self.overflow_at = min(TYPES[type].greatest for type in types) / 2 if may_overflow else None
         self.stacked_feedback = STACKED_FEEDBACK_F32 if types[0] == "f32" else STACKED_FEEDBACK
@@ -116,7 +119,7 @@ class Statistical(Arithmetic[Noisy]):
         if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
             error = SLOPES[name](value) * (bound + 2 * variance)
-            return self.rounded(value, error * error, self.accuracy.activation_error**2)
+            return self.rounded(value, error * error, (self.accuracy.activation_error + self.approximation) ** 2)
         # An infinite input saturates the function for certain.
         bound[np.isinf(x.value)] = 0
         # Unlike a slope, the secant over the whole bound holds at kinks and jumps.
@@ -127,6 +130,8 @@ class Statistical(Arithmetic[Noisy]):
             # A jump is no noise. It comes whole, and must not be averaged away.
             error *= np.where((points[1] <= alpha) & (points[2] > alpha), SIGMAS / 2, 1)
         own_error = self.accuracy.activation_error * np.maximum(np.abs(value), max(1, abs(alpha), abs(beta)))
+        if name in APPROXIMATED:
+            own_error += self.approximation * max(1, abs(alpha))
         return self.rounded(value, error * error + own_error * own_error)
 
     def normalise(self, x: Noisy, eps: float) -> Noisy:
@@ -142,7 +147,8 @@ class Statistical(Arithmetic[Noisy]):
         cancellation = 1 + x.value.mean(-1, keepdims=True) ** 2 / spread
         roundings = ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
         from_sums = roundings * (cancellation + square * cancellation**2)
-        return self.rounded(value, (x.variance + through_statistics) / spread + from_sums)
+        from_root = square * (APPROXIMATION_WEIGHT * self.accuracy.power_allowance) ** 2
+        return self.rounded(value, (x.variance + through_statistics) / spread + from_sums + from_root)
 
     def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
         known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy)
@@ -161,6 +167,8 @@ class Statistical(Arithmetic[Noisy]):
                 own += known.variance(x.value[rows], inherited)
 
             in_slabs(work, *value.shape)
+            if self.accuracy.operands_in_f16 or self.accuracy.sums_in_f16:
+                variance += known.beyond_f16(x.value, self.accuracy)
             return Noisy(value, variance)
 
         return multiply
@@ -204,7 +212,7 @@ class DriftingState(StateRule[Noisy]):
             fresh = 2 * fresh
         kept = (np.square(keep.value) + keep.variance) * state.variance
         noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
-        bias = self.arithmetic.accuracy.activation_bias
+        bias = self.arithmetic.accuracy.activation_bias + self.arithmetic.accuracy.activation_allowance
         drift = (self.arithmetic.unit + bias) * np.abs(keep.value * state.value)
         drift += (self.arithmetic.tiny + bias) * np.abs(candidate.value)
         # The candidate has its own activation's bias, and that which came to it through the last output.

@@ -5,6 +5,7 @@ tighter. Multiples of one power of two add up without any error while the accumu
 error <= u * (the largest partial sum) * k, with k = sqrt(n) for zero-mean terms and up to n if they share a sign.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Terms
-from nnbench.numerics.bounded import least
+from nnbench.numerics.bounded import Bounded, Special, flagged, least, sum_flags
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.slabs import in_slabs
@@ -20,11 +21,13 @@ from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
 
 F32 = TYPES["f32"]
 F32_GREATEST_BITS = 0x7F7FFFFF
-F32_BINADES = 126  # on each side of 1
 SHORT = 256  # up to this many terms, the worst case is tight enough
 LANES = 32  # a long row is sampled as this many interleaved lanes, and as this many consecutive runs
 WALK_REACH = 3  # a random walk stays within this many standard deviations of its end point's
 WALK_RANGE = 7  # partial sums that span more than this many standard deviations are no random walk
+SCALING_ROUNDINGS = 32  # of a sum of squares that is scaled by its largest element so far, and rescaled as that grows
+ROUNDINGS_PER_SCALED_TERM = 6
+OVERFLOW_SHARE = 0.9
 Result = TypeVar("Result")
 
 
@@ -118,14 +121,43 @@ def least_and_quantum(rows: Array) -> tuple[float, float]:
 
 def accumulation_error(sums: PartialSums, accuracy: Accuracy) -> Array:
     error: Array = accuracy.partial_sums.unit * sums.largest * sums.roundings
-    error[sums.largest > accuracy.partial_sums.greatest] = np.inf
     return error
 
 
-def sum_inputs(
-    rows: Array, type: str, terms: Terms | None, accuracy: Accuracy, divisor: int | None = None
-) -> tuple[Array, Array]:
-    """Return the sum of each row of a stored input, and its error.
+def overflow_limit(accuracy: Accuracy) -> float:
+    """Return the exact partial sum beyond which a kernel's may be infinite. It leaves room for that one's error."""
+    return accuracy.partial_sums.greatest * OVERFLOW_SHARE
+
+
+def sum_overflow(rows: Array, to_terms: Callable[[Array], Array], sums: PartialSums, limit: float) -> Array | None:
+    """Return the `Special` numbers that each row's sum may become, where a partial sum passes `limit`."""
+    at_risk = ~(sums.largest <= limit) & ~np.isnan(sums.total)
+    if not at_risk.any():
+        return None
+
+    def both_sides(piece: Array) -> Array:
+        terms = to_terms(piece[at_risk])
+        return np.stack([np.maximum(terms, 0).sum(1), np.minimum(terms, 0).sum(1)])
+
+    sides = np.zeros((2, len(rows)))
+    sides[:, at_risk] = sum(in_pieces(both_sides, rows))
+    return sum_flags(sides[0] > limit, sides[1] < -limit)
+
+
+def scaling_error(rows: Array, sums: PartialSums, is_exact: Array, error: Array) -> Array:
+    """Return the error of sums of squares that are taken as m^2 * sum((x / m)^2), with m the largest magnitude.
+
+    An exact sum stays so only if m is a power of two.
+    """
+    peaks = np.max(in_pieces(lambda piece: np.abs(piece.astype(np.float32)).max(1, initial=0), rows), 0)
+    stays_exact = is_exact & (np.frexp(peaks)[0] == 0.5)
+    roundings = np.minimum(SCALING_ROUNDINGS, ROUNDINGS_PER_SCALED_TERM * sums.nonzero)
+    result: Array = np.where(stays_exact, 0, error) + roundings * F32_UNIT * sums.largest
+    return result
+
+
+def sum_inputs(rows: Array, type: str, terms: Terms | None, accuracy: Accuracy, divisor: int | None = None) -> Bounded:
+    """Return the sum of each row of a stored input.
 
     A `divisor` says that a kernel may divide each float by it before adding, as for a mean.
     """
@@ -144,14 +176,21 @@ def sum_inputs(
         error += F32_UNIT * sums.largest
     if power in (1, 2) and (divisor is None or type not in FLOATS):
         exact_up_to = min(quantum**power / accuracy.partial_sums.unit, accuracy.partial_sums.greatest)
-        error[sums.largest <= exact_up_to] = 0
+        is_exact = sums.largest <= exact_up_to
+        if terms and terms.may_scale and type in FLOATS:
+            error = scaling_error(rows, sums, is_exact, error)
+        else:
+            error[is_exact] = 0
     if smallest < TYPES[type].tiny:
         is_subnormal = np.abs(rows) < TYPES[type].tiny
         error += np.abs(np.where(is_subnormal, to_terms(rows), 0)).sum(1)
     flushed_below = accuracy.partial_sums.tiny * (divisor or 1)
     if smallest**power < flushed_below:
         error += sums.nonzero * flushed_below
-    return sums.total, error
+    limit = overflow_limit(accuracy)
+    may_overflow = rows.shape[1] * np.float64(TYPES[type].greatest) ** power > limit
+    overflow = sum_overflow(rows, to_terms, sums, limit) if may_overflow else None
+    return Bounded(sums.total, absolute=error, overflow=overflow)
 
 
 def logarithms(piece: Array) -> Array:
@@ -160,14 +199,32 @@ def logarithms(piece: Array) -> Array:
     return exponents.astype(np.float64)
 
 
-def product_error(rows: Array, type: str, product: Array) -> Array:
-    """Return the error of the product of each row of a stored input."""
+def bounded_product(rows: Array, type: str, product: Array, accuracy: Accuracy) -> Bounded:
+    """Bound the product of each row of a stored input."""
     exponents = partial_sums(rows, logarithms)
     roundings_per_factor = 2 if type == "s32" else 1
-    error: Array = np.abs(product) * np.expm1(F32_UNIT * roundings_per_factor * exponents.nonzero)
-    # In some order a partial product would leave f32's range, and anything could follow.
-    error[exponents.largest + np.abs(exponents.total) > 2 * F32_BINADES] = np.inf
+    accumulator = accuracy.partial_sums
+    error: Array = np.abs(product) * np.expm1(accumulator.unit * roundings_per_factor * exponents.nonzero)
     if type in FLOATS and least_and_quantum(rows)[0] < TYPES[type].tiny:
         has_subnormal = ((rows != 0) & (np.abs(rows) < TYPES[type].tiny)).any(1)
         error += np.where(has_subnormal, np.abs(product), 0)
-    return error
+    binades = -math.log2(accumulator.tiny)  # on each side of 1
+    at_risk = exponents.largest + np.abs(exponents.total) > 2 * binades
+    if not at_risk.any():
+        return Bounded(product, absolute=error)
+    # In some order a partial product would leave the accumulator's range.
+    risky = rows[at_risk]
+    powers = logarithms(risky)
+    may_overflow = np.maximum(powers, 0).sum(1) > binades
+    may_underflow = np.minimum(powers, 0).sum(1) < -binades
+    is_negative = np.signbit(risky.astype(np.float32)).sum(1) % 2 == 1
+    may_be_infinite = may_overflow | np.isinf(risky).any(1)
+    may_be_zero = may_underflow | (risky == 0).any(1)
+    flags = flagged(may_overflow & ~is_negative, Special.POSITIVE) | flagged(
+        may_overflow & is_negative, Special.NEGATIVE
+    )
+    flags |= flagged(may_be_infinite & may_be_zero, Special.NAN) | flagged(may_underflow, Special.ZERO)
+    overflow = np.zeros(len(rows), np.uint8)
+    overflow[at_risk] = flags
+    # A partial product that is subnormal has lost any number of its bits.
+    return Bounded(product, absolute=error, flushable=(overflow & Special.ZERO) != 0, overflow=overflow)

@@ -2,79 +2,26 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from nnbench.numerics import functions, sums
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
-from nnbench.numerics.bounded import UNKNOWN_SPAN, Bounded, Stored, either, greatest, plus, span_of
+from nnbench.numerics.bounded import UNKNOWN_SPAN, Bounded, Stored, greatest, plus, span_of, sum_flags
 from nnbench.numerics.exact import EXACT
-from nnbench.numerics.functions import Activation, Window
+from nnbench.numerics.functions import APPROXIMATED, Activation, Window
+from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
+from nnbench.numerics.propagation import moved, product, raised, through, with_running_sum
 from nnbench.numerics.rounding import is_beyond_f32
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
 
 F32 = TYPES["f32"]
+F16 = TYPES["f16"]
 LARGEST_LOGARITHM = 87.3  # of the magnitude of a normal f32, or of its reciprocal
 NONNEGATIVE_ACTIVATIONS = ("sigmoid", "relu", "softplus", "hardsigmoid")
-
-
-def through(function: Callable[[Array], Array], x: Bounded, value: Array, error: Array | None) -> Bounded:
-    """Pass an error of `x` through a monotonic function, whose result at x's own value is `value`."""
-    if error is None:
-        return Bounded(value)
-    low = x.value - error
-    low_end = function(np.maximum(low, 0) if x.nonnegative else low)
-    high_end = function(x.value + error)
-    spread = np.maximum(np.abs(high_end - value), np.abs(value - low_end))
-    if greatest(spread) < np.inf:
-        return Bounded(value, absolute=spread)
-    # Where the interval holds a pole or leaves the function's domain, a kernel may get anything.
-    is_uncertain = (error > 0) & np.isfinite(x.value) & ~(np.isinf(value) & (low_end == high_end))
-    is_open = is_uncertain & ~np.isfinite(spread)
-    spread = np.where(is_open, np.inf, np.where(is_uncertain, spread, 0))
-    return Bounded(np.where(is_open & ~np.isfinite(value), 0, value), absolute=spread)
-
-
-def raised(base: Bounded, exponent: float, value: Array, own_error: Array | float) -> Bounded:
-    """Bound base ** exponent, whose exact result is `value`, where taking the power errs by `own_error`."""
-    relative = base.relative if abs(exponent) == 1 else abs(exponent) * base.relative
-    if isinstance(own_error, np.ndarray) or own_error:
-        relative = relative + own_error
-    if base.absolute is None and (base.flushable is None or exponent > 0):
-        low, high = sorted(exponent * end for end in base.span) if exponent else (0, 0)
-        return Bounded(value, relative, None, base.flushable, base.nonnegative, (low, high))
-    error = base.absolute_error()
-    assert error is not None
-    flushable = None
-    if exponent < 0 and base.nonnegative and np.isinf(error).any():
-        # The reciprocal of an overflow is 0.
-        flushable = np.isinf(error)
-        error = np.where(flushable, 0, error)
-    if exponent == 1:
-        result = Bounded(value, absolute=error)
-    elif exponent % 1 == 0 and not base.nonnegative:
-        # A whole power is monotonic in the magnitude.
-        magnitude = Bounded(np.abs(base.value), nonnegative=True)
-        result = through(lambda x: x**exponent, magnitude, np.abs(value), error)
-        result = result._replace(value=np.copysign(result.value, value))
-    else:
-        result = through(lambda x: functions.power(x, exponent), base, value, error)
-    return Bounded(result.value, relative, result.absolute, flushable, base.nonnegative)
-
-
-def product(a: Bounded, b: Bounded, value: Array, own_error: float) -> Bounded:
-    """Bound a * b, whose exact result is `value`. Products of two relative errors are left out."""
-    absolute = None
-    if a.absolute is not None:
-        absolute = a.absolute * np.abs(b.value)
-    if b.absolute is not None:
-        reach = np.abs(a.value) if a.absolute is None else np.abs(a.value) + a.absolute
-        absolute = plus(absolute, b.absolute * reach)
-    relative = a.relative + own_error + b.relative
-    span = (a.span[0] + b.span[0], a.span[1] + b.span[1]) if absolute is None else UNKNOWN_SPAN
-    return Bounded(value, relative, absolute, either(a.flushable, b.flushable), a.nonnegative and b.nonnegative, span)
 
 
 class WorstCase(Arithmetic[Bounded]):
@@ -117,12 +64,11 @@ class WorstCase(Arithmetic[Bounded]):
         parts = [x if isinstance(x, Bounded) else Bounded(x.value.astype(np.float64)) for x in held]
         value = function(*(x.value for x in parts))
         nonnegative = all(x.nonnegative for x in parts)
-        errors = [x.optional_error() for x in parts]
-        if all(error is None for error in errors):
-            return Bounded(value, nonnegative=nonnegative)
-        errors = [np.zeros(x.value.shape) if error is None else error for x, error in zip(parts, errors, strict=True)]
-        return Bounded(value, absolute=function(*errors), nonnegative=nonnegative)
+        errors = moved(function, parts, [x.optional_error() for x in parts], np.float64)
+        overflow = moved(function, parts, [x.overflow for x in parts], np.uint8)
+        return Bounded(value, absolute=errors, nonnegative=nonnegative, overflow=overflow)
 
+    @passes_overflow
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         value = a.value + b.value
         nonnegative = a.nonnegative and b.nonnegative
@@ -134,26 +80,33 @@ class WorstCase(Arithmetic[Bounded]):
             return Bounded(value, relative, absolute, None, True, span)
         return Bounded(value, F32_UNIT, plus(a.optional_error(), b.optional_error()), nonnegative=nonnegative)
 
+    @passes_overflow
     def subtract(self, a: Bounded, b: Bounded) -> Bounded:
         return Bounded(a.value - b.value, F32_UNIT, plus(a.optional_error(), b.optional_error()))
 
+    @passes_overflow
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
         result = product(a, b, a.value * b.value, F32_UNIT)
         return result._replace(nonnegative=True) if a is b else result
 
+    @passes_overflow
     def divide(self, a: Bounded, b: Bounded) -> Bounded:
         reciprocal = raised(b, -1, 1 / b.value, 0.0)
         return product(a, reciprocal, a.value * reciprocal.value, self.accuracy.division_error)
 
+    @passes_overflow
     def negative(self, x: Bounded) -> Bounded:
         return x._replace(value=-x.value, nonnegative=False)
 
+    @passes_overflow
     def absolute(self, x: Bounded) -> Bounded:
         return x._replace(value=np.abs(x.value), nonnegative=True)
 
+    @passes_overflow
     def sqrt(self, x: Bounded) -> Bounded:
-        return raised(x, 0.5, np.sqrt(x.value), self.accuracy.root_error)
+        return raised(x, 0.5, np.sqrt(x.value), self.accuracy.root_error + self.accuracy.power_allowance)
 
+    @passes_overflow
     def power(self, base: Bounded, exponent: float) -> Bounded:
         return raised(base, exponent, functions.power(base.value, exponent), self.pow_error(base, exponent))
 
@@ -164,9 +117,10 @@ class WorstCase(Arithmetic[Bounded]):
         if not greatest(error) <= LARGEST_LOGARITHM:
             error = np.fmin(error, LARGEST_LOGARITHM)
         error *= abs(exponent) * self.accuracy.exponent_error
-        error += self.accuracy.power_error
+        error += self.accuracy.power_error + self.accuracy.power_allowance
         return error
 
+    @passes_overflow
     def function(self, ufunc: np.ufunc, x: Bounded) -> Bounded:
         own_error = self.accuracy.function_error
         if ufunc in (np.sin, np.cos):
@@ -176,6 +130,7 @@ class WorstCase(Arithmetic[Bounded]):
         result = through(ufunc, x, ufunc(x.value), x.optional_error())
         if ufunc in (np.exp, np.exp2):
             relative = own_error + self.accuracy.exponent_error * np.fmin(np.abs(x.value), LARGEST_LOGARITHM)
+            relative += self.accuracy.power_allowance
             # An ulp of a subnormal result is that of the least normal number.
             absolute = plus(result.absolute, np.asarray(own_error * F32.tiny))
             return Bounded(result.value, relative, absolute, nonnegative=True)
@@ -184,6 +139,7 @@ class WorstCase(Arithmetic[Bounded]):
             result = result._replace(absolute=plus(result.absolute, np.asarray(own_error)))
         return result._replace(relative=own_error)
 
+    @passes_overflow
     def activate(self, x: Bounded, activation: Activation, clip: float) -> Bounded:
         def function(values: Array) -> Array:
             return functions.activate(values, activation, clip)
@@ -191,19 +147,25 @@ class WorstCase(Arithmetic[Bounded]):
         name, alpha, beta = activation
         result = through(function, x, function(x.value), x.optional_error())
         own_error = self.accuracy.activation_error * np.maximum(np.abs(result.value), max(1, abs(alpha), abs(beta)))
-        return result._replace(absolute=plus(result.absolute, own_error), nonnegative=name in NONNEGATIVE_ACTIVATIONS)
+        allowance = self.accuracy.activation_allowance if name in APPROXIMATED else 0
+        own_error += allowance * max(1, abs(alpha))
+        nonnegative = name in NONNEGATIVE_ACTIVATIONS and not allowance
+        return result._replace(absolute=plus(result.absolute, own_error), nonnegative=nonnegative)
 
+    @passes_overflow
     def maximum(self, a: Bounded, b: Bounded) -> Bounded:
         value = np.maximum(a.value, b.value)
         # The loser's error counts only as far as it reaches above the winner.
         excess = np.fmax(a.error() - (value - a.value), b.error() - (value - b.value))
         return Bounded(value, absolute=np.fmax(excess, 0), nonnegative=a.nonnegative or b.nonnegative)
 
+    @passes_overflow
     def compare(self, ufunc: np.ufunc, a: Bounded, b: Bounded) -> Bounded:
         error = a.error() + b.error()
         is_close = (np.abs(a.value - b.value) <= error) & (error > 0)
         return Bounded(EXACT.compare(ufunc, a.value, b.value), absolute=is_close.astype(np.float64), nonnegative=True)
 
+    @passes_overflow
     def select(self, condition: Bounded, a: Bounded, b: Bounded) -> Bounded:
         holds = condition.value != 0
         value = np.where(holds, a.value, b.value)
@@ -242,22 +204,29 @@ class WorstCase(Arithmetic[Bounded]):
             total = self.total(rows, None, length)
             # One more rounding is that of the length.
             relative = self.accuracy.division_error + F32_UNIT
-            return Bounded(total.value / length, relative, total.error() / max(1, length), None, total.nonnegative)
+            error = total.error() / max(1, length)
+            return Bounded(total.value / length, relative, error, None, total.nonnegative, overflow=total.overflow)
         value = EXACT.reduce(reduction, rows.value)
         if isinstance(rows, Stored) and reduction == "prod":
-            return Bounded(value, absolute=sums.product_error(rows.value, rows.type, value))
-        x = self.operand(rows)
-        if reduction == "prod":
-            inherited = (np.abs(x.value) + x.error()).prod(1) - np.abs(x.value).prod(1)
-            return Bounded(value, absolute=inherited + sums.product_error(x.value, "f32", value))
+            return sums.bounded_product(rows.value, rows.type, value, self.accuracy)
+        x = as_terms(self.operand(rows))
+        result = self.product_of(x, value) if reduction == "prod" else self.extreme_of(x, reduction, value)
+        return passed_on(result, partial(EXACT.reduce, reduction), x)
+
+    def product_of(self, rows: Bounded, value: Array) -> Bounded:
+        inherited = (np.abs(rows.value) + rows.error()).prod(1) - np.abs(rows.value).prod(1)
+        result = sums.bounded_product(rows.value, "f32", value, self.accuracy)
+        return result._replace(absolute=plus(result.absolute, inherited))
+
+    def extreme_of(self, rows: Bounded, reduction: Reduction, value: Array) -> Bounded:
         if reduction in ("all", "any"):
-            x = self.compare(np.not_equal, x, self.constant(0))
-        error = x.optional_error()
+            rows = self.compare(np.not_equal, rows, self.constant(0))
+        error = rows.optional_error()
         if error is None:
             return Bounded(value)
         winner: Reduction = "max" if reduction in ("max", "any") else "min"
-        ends = [np.abs(EXACT.reduce(winner, x.value + side * error) - value) for side in (-1, 1)]
-        return Bounded(value, absolute=np.maximum(*ends), nonnegative=x.nonnegative)
+        ends = [np.abs(EXACT.reduce(winner, rows.value + side * error) - value) for side in (-1, 1)]
+        return Bounded(value, absolute=np.maximum(*ends), nonnegative=rows.nonnegative)
 
     def power_sum(self, rows: Stored | Bounded, terms: Terms) -> Bounded:
         if isinstance(rows, Bounded):
@@ -269,23 +238,38 @@ class WorstCase(Arithmetic[Bounded]):
 
     def total(self, rows: Stored | Bounded, terms: Terms | None, divisor: int | None = None) -> Bounded:
         if isinstance(rows, Stored):
-            value, error = sums.sum_inputs(rows.value, rows.type, terms, self.accuracy, divisor)
-            return Bounded(value, absolute=error)
-        x = self.operand(rows)
+            return sums.sum_inputs(rows.value, rows.type, terms, self.accuracy, divisor)
+        x = as_terms(self.operand(rows))
         partial_sums = sums.partial_sums(x.value, np.asarray)
         error = x.error().sum(1) + sums.accumulation_error(partial_sums, self.accuracy)
-        if divisor:
-            error += partial_sums.nonzero * F32.tiny * divisor
-        # A sum that overflows may be NaN and not just infinite, as under Welford's or Kahan's method.
-        return Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative and bool(np.isfinite(error).all()))
+        if divisor or self.accuracy.sums_in_f16:
+            error += partial_sums.nonzero * self.accuracy.partial_sums.tiny * (divisor or 1)
+        overflow = sums.sum_overflow(x.value, np.asarray, partial_sums, sums.overflow_limit(self.accuracy))
+        result = Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative, overflow=overflow)
+        return passed_on(result, partial(EXACT.reduce, "sum"), x)
 
+    @sum_passes_overflow
     def cumsum(self, x: Bounded, axis: int) -> Bounded:
         terms = np.cumsum(np.ones_like(x.value), axis)
         own_error = (terms - 1) * self.accuracy.partial_sums.unit * np.cumsum(np.abs(x.value), axis)
         error = np.cumsum(x.error(), axis) + own_error
         return Bounded(np.cumsum(x.value, axis), absolute=error, nonnegative=x.nonnegative)
 
+    @sum_passes_overflow
     def window_sum(self, x: Bounded, window: Window) -> Bounded:
+        result = self.sum_of_taps(x, window)
+        if self.accuracy.running_sum and window.axes:
+            result = with_running_sum(result, x, window, self.accuracy)
+        if self.accuracy.accumulator == "f32":
+            return result
+        # The first term is rounded too, and each may be flushed.
+        accumulator = self.accuracy.partial_sums
+        error = accumulator.unit * functions.window_sum(np.abs(x.value), window)
+        error += window.taps(error.shape) * accumulator.tiny
+        result = result._replace(absolute=plus(result.absolute, error), span=UNKNOWN_SPAN)
+        return result.within_range(self.accuracy.range_of_sums)
+
+    def sum_of_taps(self, x: Bounded, window: Window) -> Bounded:
         value = functions.window_sum(x.value, window)
         taps = window.taps(value.shape)
         own_error = (taps - 1) * self.accuracy.partial_sums.unit
@@ -298,11 +282,20 @@ class WorstCase(Arithmetic[Bounded]):
         error = x._replace(relative=x.relative + own_error).error()
         return Bounded(value, absolute=functions.window_sum(error, window), nonnegative=x.nonnegative)
 
+    @sum_passes_overflow
     def matmul(self, a: Bounded, b: Bounded) -> Bounded:
         terms = a.value.shape[-1]
         accumulator = self.accuracy.partial_sums
         magnitude = np.abs(a.value) @ np.abs(b.value)
         inherited = np.abs(a.value) @ b.error() + a.error() @ (np.abs(b.value) + b.error())
         own_error = (terms * accumulator.unit + 2 * self.accuracy.operand_error) * magnitude + terms * accumulator.tiny
-        error = np.where(magnitude > accumulator.greatest, np.inf, inherited + own_error)
-        return Bounded(a.value @ b.value, absolute=error, nonnegative=a.nonnegative and b.nonnegative)
+        may_overflow = magnitude > sums.overflow_limit(self.accuracy)
+        if self.accuracy.operands_in_f16:
+            own_error += F16.tiny * (
+                np.abs(a.value) @ np.ones(b.value.shape) + np.ones(a.value.shape) @ np.abs(b.value)
+            )
+            may_overflow |= (np.abs(a.value) > F16.greatest) @ np.ones(b.value.shape, bool)
+            may_overflow |= np.ones(a.value.shape, bool) @ (np.abs(b.value) > F16.greatest)
+        nonnegative = a.nonnegative and b.nonnegative
+        overflow = sum_flags(may_overflow, may_overflow & (not nonnegative))
+        return Bounded(a.value @ b.value, absolute=inherited + own_error, nonnegative=nonnegative, overflow=overflow)

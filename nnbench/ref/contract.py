@@ -40,8 +40,8 @@ def as_rows(problem: Contraction, src: Elements) -> Elements:
 def norm_terms(problem: Contraction) -> Terms | None:
     """Say what a norm adds up. The other algorithms get None."""
     if problem.alg.startswith("norm_lp"):
-        return Terms(problem.p, by_pow=True)
-    return {"l1": Terms(1), "l2": Terms(2)}.get(problem.alg)
+        return Terms(problem.p, by_pow=True, may_scale=problem.p == 2)
+    return {"l1": Terms(1), "l2": Terms(2, may_scale=True)}.get(problem.alg)
 
 
 def finish_norm(problem: Contraction, total: Any) -> Any:

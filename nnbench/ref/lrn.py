@@ -32,7 +32,8 @@ class Normalisation(Protocol):
 
 
 def window_of(problem: Normalisation) -> Window:
-    return Window(problem.window_axes, *problem.reach)
+    offset = abs(problem.k * problem.divisor / problem.alpha) if problem.alpha else 0.0
+    return Window(problem.window_axes, *problem.reach, offset=offset)
 
 
 def formula(problem: Normalisation, inputs: Values) -> Values:

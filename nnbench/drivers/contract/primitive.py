@@ -9,6 +9,7 @@ PRIMITIVE = Primitive(
     problem=Contract,
     formula=formula,
     bound=bound.expected,
+    touched_by=bound.touched_by,
     generate=data.generate,
     random_problem=fuzz.draw,
     simpler=fuzz.simpler,

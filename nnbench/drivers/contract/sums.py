@@ -27,6 +27,7 @@ GREATEST_TERM_DECADES = 12
 # Results stay below these, unless dst ends sooner.
 GREATEST_RESULT = 1e6
 GREATEST_S32_RESULT = 1e9
+TIE_SIZES = {1.0: (2.0, 3.0), 2.0: (3.0, 4.0)}  # by the power; for squares, the larger is a power of two
 LONE_TURNS = 16
 
 
@@ -60,6 +61,9 @@ def dense(rows: Rows, high: float, most_quanta: float, share: float = 1) -> Arra
     if rows.length <= SHORT and share >= 1:
         return rows.nonzero(high / 8, high)
     most_quanta = max(1, min(most_quanta, rows.most_whole, high / least_quantum(rows)))
+    if rows.is_float and rows.problem.power == 2:
+        # A norm that is scaled by its largest element is then exact too.
+        most_quanta = power_of_two_below(most_quanta)
     quantum = power_of_two_below(high / most_quanta) if rows.is_float else 1
     return rows.whole(most_quanta, quantum, share)
 
@@ -121,7 +125,7 @@ def next_to_a_tie(rows: Rows) -> Iterator[Array]:
     """
     problem = rows.problem
     length = rows.length
-    sizes = np.array([2.0, 3.0] if problem.power == 1 else [4.0, 5.0])
+    sizes = np.array(TIE_SIZES.get(problem.power, (4.0, 5.0)))
     if length * sizes[1] ** problem.power > QUANTA or sizes[1] > greatest_element(rows):
         return
     if rows.is_float:

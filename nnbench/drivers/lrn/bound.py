@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 
-from nnbench.drivers.expected import Expected
+from nnbench.drivers.expected import Expected, Output
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.numerics.accuracy import Accuracy
-from nnbench.numerics.rounding import stored_bound
 from nnbench.numerics.worst_case import WorstCase
 from nnbench.ref.lrn import lrn
 from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.slabs import in_slabs
+
+
+def touched_by(problem: Lrn) -> tuple[str, ...]:
+    return ("pow", "running-sum", "accumulate", "finite")
 
 
 def expected(problem: Lrn, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> dict[str, Expected]:
@@ -22,16 +25,15 @@ def expected(problem: Lrn, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> 
     sources = {name: values.reshape(shape) for name, values in inputs.items()}
     (output,) = problem.outputs
     arithmetic = WorstCase(accuracy)
-    value = np.empty(shape)
-    bound = np.empty(shape)
+    whole = Output(shape, problem.dt, accuracy)
 
     def work(outer: slice, inner: slice) -> None:
         slab = np.s_[outer, ..., inner]
         result = lrn(problem, {name: values[slab] for name, values in sources.items()}, arithmetic)[output]
-        value[slab], bound[slab] = stored_bound(result.value, result.error(), problem.dt)
+        whole.put(slab, result)
 
     def work_on_images(outer: slice) -> None:
         in_slabs(lambda inner: work(outer, inner), shape[-1], window_span)
 
     in_slabs(work_on_images, shape[0], window_span * shape[-1])
-    return {output: Expected(value.reshape(problem.dims), bound.reshape(problem.dims))}
+    return {output: whole.expected(problem.dims)}

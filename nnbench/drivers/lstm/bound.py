@@ -3,9 +3,11 @@
 import numpy as np
 
 from nnbench.drivers.expected import Expected
+from nnbench.drivers.faults import computed_in
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.lstm.variants import WITNESSES
-from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.accuracy import STRICT, Accuracy
+from nnbench.numerics.allowed import using
 from nnbench.numerics.statistical import Statistical
 from nnbench.ref.lstm import lstm
 from nnbench.tensors.arrays import Array, Arrays
@@ -18,16 +20,33 @@ WIDENING_POWER = 4
 MOST_HEADROOM = 20
 
 
+def touched_by(problem: Lstm) -> list[str]:
+    """To round an operand to a type that already holds it changes nothing."""
+    names = ["activations", "accumulate", "finite"]
+    if "ln" in problem.with_:
+        names.append("pow")
+    if problem.dt == "f32":
+        names.append("products")
+    elif problem.dt == "f16":
+        names.append("products:bf16")
+    return names
+
+
 def is_stable(problem: Lstm) -> bool:
     """Tell whether the problem is far from chaos on generated data."""
     may_amplify = bool({"peep", "ln"} & set(problem.with_)) or min(problem.dhc, problem.dic) < FEW_CELLS
     return problem.has_bounded_state and (problem.t <= FEW_STEPS or not may_amplify)
 
 
-def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]]) -> float:
+def is_wider(accuracy: Accuracy) -> bool:
+    return accuracy.lean > STRICT.lean
+
+
+def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]], accuracy: Accuracy) -> float:
     """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor."""
     used = 0.0
-    for witness in WITNESSES:
+    allowed = [computed_in(using(accuracy, sign)) for sign in (1, -1)] if is_wider(accuracy) else []
+    for witness in (*WITNESSES, *allowed):
         for name, values in witness(problem, inputs).items():
             value, bound = results[name]
             shares = np.abs(values - value) / bound
@@ -51,5 +70,10 @@ def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) ->
         # float64 overflows later than a kernel and in other ways, so its NaN and infinity need not be met.
         for value, bound in results.values():
             value[np.isinf(bound) & ~np.isfinite(value)] = 0
-    factor = widening(problem, inputs, results)
-    return {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}
+    factor = widening(problem, inputs, results, accuracy)
+    widened = {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}
+    if not is_wider(accuracy):
+        return widened
+    # The witnesses use less of a wider bound, so the factor may be smaller. But an allowance must narrow nothing.
+    strict = expected(problem, inputs, STRICT, loaded)
+    return {name: own._replace(also=(strict[name],)) for name, own in widened.items()}

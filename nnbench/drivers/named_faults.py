@@ -1,0 +1,37 @@
+"""The planted faults that an allowance names. Under it, the audit need not catch them."""
+
+from nnbench.drivers.default_faults import FEW_BITS
+
+FAULTS_BY_KIND = {
+    "activations": ("f32 activations are off by 1e-4", "tanh is a cubic ratio, off by 0.02"),
+    "pow": ("pow has 14 bits", f"exp, log, pow, roots and activations have {FEW_BITS} bits"),
+    "products": ("the products' operands lose bits, as in TF32", "f32 feeds h back as f16"),
+    "accumulate": (
+        "the accumulator has 16 bits",
+        "the accumulators have 16 bits",
+        "sums of blocks are kept in 16 bits",
+        "sums are kept in f16",
+        "squares are taken in f16",
+    ),
+    "running-sum": ("the window is a running sum",),
+    "finite": (
+        "NaN becomes 0",
+        "rounding turns some NaNs into 0",
+        "infinity becomes the greatest number",
+        "max and min start from a finite number",
+        "a product ends at its first 0",
+        "max, on the bits, loses a NaN whose sign is set",
+        "NaN is skipped",
+        "max and min lose a NaN in the first place",
+        "max and min lose a NaN in the last place",
+        "infinity becomes NaN, as in a compensated sum",
+        "a NaN does not reach its neighbours",
+        "NaN is read as 0",
+    ),
+    "flush": ("a copy flushes subnormals", "a copy loses the sign of 0"),
+    "truncate": ("integers are truncated, not rounded",),
+    "wrap": ("integers wrap around", "a product wraps in 64 bits", "the least integer is its own magnitude"),
+    "ints-as-f32": ("s32 goes through f32", "an integer product is taken in f32"),
+}
+# The kind of allowance that names each of these faults.
+NAMED_BY = {fault: kind for kind, faults in FAULTS_BY_KIND.items() for fault in faults}

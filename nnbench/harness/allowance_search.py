@@ -1,0 +1,173 @@
+"""Finds the least allowances under which all the failed runs of a check pass.
+
+It starts from all that can touch the problem, each at the most that a sane runtime might claim. Then it takes them away
+one by one, and makes each number that stays as small as it can be.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from nnbench.allowances import Allowances, merged
+from nnbench.drivers import primitive_of
+from nnbench.drivers.base import Problem
+from nnbench.drivers.faults import reference
+from nnbench.harness.judge import judged
+from nnbench.harness.rounds import make_round
+from nnbench.numerics import orders
+from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.allowed import using
+from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.types import TYPES
+
+BUDGET_SECONDS = 10.0
+MOST_HELD_BYTES = 1 << 28  # of failed runs; beyond that they are settled before the check goes on
+# The fastest approximations in use, such as x86's rsqrtps and CUDA's tanh.approx, are better than the last of these.
+ERRORS = (1e-7, 2e-7, 5e-7, 1e-6, 2e-6, 5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3)
+# Each allowance's values, from the least up. Where either of two would do, the one that stands first here is dropped.
+LADDERS: tuple[Sequence[str], ...] = (
+    ["accumulate:bf16"],
+    ["accumulate:f16"],
+    ["products:bf16"],
+    ["products:f16"],
+    ["products:tf32"],
+    ["running-sum"],
+    [f"activations:{error!r}" for error in ERRORS],
+    [f"pow:{error!r}" for error in ERRORS],
+    ["finite"],
+    ["ints-as-f32"],
+    ["wrap"],
+    ["truncate"],
+    ["flush"],
+)
+# The bound of a 16-bit operand or sum is wide enough to hide a bug. So such an allowance is offered only for errors
+# of at most this many times those of kernels that really use it.
+TIMES_TYPICAL = 8
+ORDERS = (orders.serial, orders.pairwise, orders.backwards, orders.by_lanes)
+
+
+class FailedRun(NamedTuple):
+    fill: str
+    inputs: Arrays
+    outputs: Arrays
+
+    @property
+    def bytes(self) -> int:
+        return sum(values.nbytes for values in (*self.inputs.values(), *self.outputs.values()))
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def largest_error(got: Array, want: Array) -> float:
+    error = np.abs(got.astype(np.float64) - want)
+    return float(error.max(initial=0, where=np.isfinite(error)))
+
+
+class AllowanceSearch:
+    def __init__(self, problem: Problem, in_force: Allowances) -> None:
+        self.problem = problem
+        self.primitive = primitive_of(problem.driver)
+        self.in_force = in_force
+        self.runs: list[FailedRun] = []  # not yet settled
+        self.found: Allowances = ()  # under which the settled runs pass
+        self.unexplained: str | None = None  # the fill of a run that no allowance explains
+        self.is_undecided = False
+        self.hints: set[str] = set()  # allowances that a diagnosis points to, which are dropped last
+        self.seconds_left = BUDGET_SECONDS
+
+    def add(self, fill: str, inputs: Arrays, outputs: Arrays) -> None:
+        """The outputs are copied, since the next call overwrites them."""
+        if self.unexplained is not None or self.is_undecided:
+            return
+        self.runs.append(FailedRun(fill, inputs, {name: values.copy() for name, values in outputs.items()}))
+        if sum(run.bytes for run in self.runs) > MOST_HELD_BYTES:
+            self.settle()
+
+    def accuracy_with(self, allowances: Iterable[str]) -> Accuracy:
+        return self.primitive.accuracy(self.problem, merged([*self.in_force, *self.found, *allowances]))
+
+    def failing_run(self, allowances: Iterable[str]) -> FailedRun | None:
+        """Raises OutOfTime."""
+        accuracy = self.accuracy_with(allowances)
+        if accuracy == self.primitive.accuracy(self.problem, self.in_force):
+            return self.runs[0]
+        for run in self.runs:
+            if self.seconds_left < 0:
+                raise OutOfTime
+            start = perf_counter()
+            round = make_round(self.problem, run.fill, run.inputs, accuracy=accuracy)
+            is_right = judged(self.problem, round, run.outputs).is_right
+            self.seconds_left -= perf_counter() - start
+            if not is_right:
+                # It is the likeliest to fail the next try too.
+                self.runs.sort(key=lambda other: other is not run)
+                return run
+        return None
+
+    def settle(self) -> None:
+        """Adds what the runs so far need to `found`, and lets go of them."""
+        try:
+            if self.runs:
+                self.explain_runs()
+        except (OutOfTime, MemoryError):
+            self.is_undecided = True
+        self.runs = []
+
+    def explain_runs(self) -> None:
+        ladders = [ladder for ladder in LADDERS if self.primitive.touching(self.problem, (ladder[-1],))]
+        ladders.sort(key=lambda ladder: ladder[-1] in self.hints)
+        chosen = [ladder[-1] for ladder in ladders]
+        culprit = self.failing_run(chosen)
+        if culprit:
+            self.unexplained = culprit.fill
+            return
+        try:
+            for ladder in ladders:
+                chosen = self.lowered(chosen, ladder)
+        except OutOfTime:
+            # What is left is enough, if not the least. A narrow type must not be offered without need.
+            if self.accuracy_with(chosen).narrows_more_than(self.accuracy_with(())):
+                raise
+        culprit = self.untypical_run(chosen)
+        if culprit:
+            self.unexplained = culprit.fill
+        else:
+            self.found = merged([*self.found, *chosen])
+
+    def lowered(self, chosen: list[str], ladder: Sequence[str]) -> list[str]:
+        """Drop one allowance if the runs pass without it, or else take its least value under which they do."""
+        others = [allowance for allowance in chosen if allowance not in ladder]
+        if not self.failing_run(others):
+            return others
+        rung = bisect_left(ladder[:-1], True, key=lambda value: not self.failing_run([*others, value]))
+        return [*others, ladder[rung]]
+
+    def untypical_run(self, chosen: list[str]) -> FailedRun | None:
+        """Return a run whose errors are far larger than those that the narrow types among `chosen` lead to."""
+        accuracy = self.accuracy_with(chosen)
+        if not accuracy.narrows_more_than(self.accuracy_with(())):
+            return None
+        return next((run for run in self.runs if not self.is_typical(run, accuracy)), None)
+
+    def is_typical(self, run: FailedRun, accuracy: Accuracy) -> bool:
+        right = self.primitive.reference(self.problem, run.inputs)
+        unit = max(accuracy.partial_sums.unit, accuracy.operand_error)
+        left = {}  # the errors that no emulated kernel has come near yet
+        for name, spec in self.problem.outputs.items():
+            error = largest_error(run.outputs[name], convert(right[name], spec.type))
+            one_rounding = max(unit, TYPES[spec.type].unit) * largest_error(right[name], np.zeros(()))
+            if error > TIMES_TYPICAL * one_rounding:
+                left[name] = error
+        for order in ORDERS:
+            if not left:
+                break
+            emulated = reference(self.problem, run.inputs, using(accuracy, order=order))
+            for name, error in list(left.items()):
+                if error <= TIMES_TYPICAL * largest_error(emulated[name], right[name]):
+                    del left[name]
+        return not left
