@@ -77,4 +77,4 @@ def test_the_vectors_own_results_pass_unless_they_are_inexact(cases):
     one_wrong_value = {"ort_lstm_shorter_seq_in_middle.npz", "ort_lstm_zero_seq_in_middle.npz"}
     lines = not_passed(cases, "file")
     assert set(lines) <= few_digits | one_wrong_value
-    assert all(lines[file].startswith("FAILED (mismatch: 1 of") for file in one_wrong_value)
+    assert all(lines[file].startswith("FAILED (mismatch: ") and "; 1 of" in lines[file] for file in one_wrong_value)

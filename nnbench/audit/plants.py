@@ -122,7 +122,7 @@ def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Setti
         raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{test.outcome.detail}")
     failure = test.outcome.reason if test.outcome.failed else ""
     touching = primitive_of(problem.driver).touching(problem, allowances(settings))
-    is_allowed = NAMED_BY.get(plant.subject.name) in map(kind_of, touching)
+    is_allowed = NAMED_BY.get(plant.subject.name, "") in set(map(kind_of, touching))
     return Finding(plant.subject, failure, test.bound_used, is_allowed)
 
 

@@ -28,8 +28,10 @@ def flags_of(values: Array) -> Array:
 def versions(x: Bounded) -> list[Array]:
     """Return the value, and then the value with each kind of special number in the places where it may stand."""
     found = [x.value]
+    if x.overflow is None:
+        return found
     with_infinities = x.value
-    for flag, number in SPECIAL_NUMBERS.items() if x.overflow is not None else ():
+    for flag, number in SPECIAL_NUMBERS.items():
         places = (x.overflow & flag) != 0
         if places.any():
             found.append(np.where(places, number, x.value))

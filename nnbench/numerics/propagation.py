@@ -90,7 +90,7 @@ def with_running_sum(result: Bounded, x: Bounded, window: Window, accuracy: Accu
     taps = window.taps(x.value.shape)
     drift = accuracy.partial_sums.unit * ((2 * taps + TERM_ROUNDINGS) * line + 2 * (steps + taps) * window.offset)
     # To subtract an infinity leaves NaN.
-    flags = flagged(~is_finite.all(window.axes, keepdims=True), Special.NAN)
+    flags = flagged(np.asarray(~is_finite.all(window.axes, keepdims=True)), Special.NAN)
     flags |= flagged(line > overflow_limit(accuracy), Special.NAN | Special.POSITIVE)
     return result._replace(
         absolute=plus(result.absolute, np.broadcast_to(drift, x.value.shape)),

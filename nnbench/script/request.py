@@ -49,7 +49,7 @@ def with_grants(job: Job, chosen: Iterable[Choice]) -> Job:
     granting = [choice for choice in chosen if choice.key in GRANTING and choice.value]
     if not granting or not job.problem:
         return job
-    modes = dict.fromkeys(GRANTING, "strict") | values_of(granting)
+    modes = {**dict.fromkeys(GRANTING, "strict"), **values_of(granting)}
     types = {spec.type for spec in job.problem.replace().tensors.values()}
     granted = granted_by(modes["attr_fpmath"], modes["attr_acc_mode"], types)
     if not granted:
