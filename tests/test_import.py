@@ -1,6 +1,7 @@
 """nnbench import: ONNX models and oneDNN logs."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from helpers import nnbench as command
 from onnx import TensorProto, helper, numpy_helper
 
 import nnbench
+from nnbench.drivers.contract.problem import Contract
 from nnbench.importers.batch import batch_lines
 from nnbench.importers.onednn_log import import_log
 from nnbench.importers.onnx_model import import_model
@@ -32,8 +34,8 @@ def graph_of(nodes, inputs=None, constants=None, type=TensorProto.FLOAT):
 
 @pytest.fixture
 def save(tmp_path):
-    def saved(*arguments, functions=(), **options):
-        model = helper.make_model(graph_of(*arguments, **options), opset_imports=OPSETS, ir_version=9)
+    def saved(*arguments, functions=(), opsets=OPSETS, **options):
+        model = helper.make_model(graph_of(*arguments, **options), opset_imports=opsets, ir_version=9)
         model.functions.extend(functions)
         onnx.save(model, tmp_path / "model.onnx")
         return tmp_path / "model.onnx"
@@ -41,8 +43,8 @@ def save(tmp_path):
     return saved
 
 
-def lines(path, sizes=None, weights=None):
-    layers = import_model(path, sizes or {}, weights) if path.suffix == ".onnx" else import_log(path)
+def lines(path, sizes=None, weights=None, inputs=None):
+    layers = import_model(path, sizes or {}, weights, inputs) if path.suffix == ".onnx" else import_log(path)
     return list(batch_lines(path.name, layers))[1:]
 
 
@@ -59,8 +61,9 @@ def test_models_that_ship_with_onnx():
         "--lrn --dir=FWD_I mb1ic256ih25alpha0.0005k2_nn6",
     ]
     assert lines(LIGHT / "light_squeezenet.onnx")[0] == "--concat '1x64x55x55:1x64x55x55_nn9*2'  # also n16"
+    assert lines(LIGHT / "light_resnet50.onnx")[0].startswith("--contract --alg=mean --axes=2+3 1x2048x7x7_n")
     for path in LIGHT.glob("*.onnx"):
-        layers = import_model(path, {}, None)
+        layers = [layer for layer in import_model(path, {}, None) if not isinstance(layer.problem, Contract)]
         assert len(layers) == sum(n.op_type in ("LRN", "Concat") for n in onnx.load(path).graph.node)
         assert all(layer.problem for layer in layers)
 
@@ -76,6 +79,14 @@ def test_models_that_ship_with_onnx():
         (node("ReduceSum", ["x", "x"], ["y"]), "# Not translated (1): x is not a constant: y"),
         (node("LRN", ["x"], ["y"]), "# Not translated (1): the attribute size is missing: y"),
         (node("LRN", ["x"], ["y"], domain="mine"), "# Not translated (1): LRN of the domain mine: y"),
+        (node("GlobalAveragePool", ["x"], ["y"]), "--contract --alg=mean --axes=2 2x3x4_ny"),
+        (node("GlobalLpPool", ["x"], ["y"], p=3), "--contract --alg=norm_lp_sum --p=3 --axes=2 2x3x4_ny"),
+        (node("MaxPool", ["x"], ["y"], kernel_shape=[4]), "--contract --alg=max --axes=2 2x3x4_ny"),
+        (node("MaxPool", ["x"], ["y", "i"], kernel_shape=[4]), "# Not translated (1): MaxPool with indices: y"),
+        (node("GRU", ["x"], ["y"]), "# Not translated (1): nnbench has no GRU: y"),
+        (node("RNN", ["x"], ["y"]), "# Not translated (1): nnbench has no RNN: y"),
+        (node("ArgMax", ["x"], ["y"]), "# Not translated (1): nnbench has no ArgMax: y"),
+        (node("ConcatFromSequence", ["x"], ["y"]), "# Not translated (1): nnbench has no ConcatFromSequence: y"),
     ],
 )
 def test_attributes_are_translated_or_the_node_is_listed(save, reduce, expected):
@@ -100,10 +111,147 @@ def test_symbolic_sizes_reach_through_computed_shapes(save):
 def test_subgraphs_and_functions_are_searched(save):
     function = helper.make_function("mine", "Norm", ["a"], ["b"], [node("LRN", ["a"], ["b"], size=3)], OPSETS)
     branches = {f"{side}_branch": graph_of([node("ReduceMax", ["y"], [side])]) for side in ("then", "else")}
-    nodes = [node("Norm", ["x"], ["y"], domain="mine"), node("If", ["which"], ["z"], **branches)]
-    lrn, contract = lines(save(nodes, {"x": [1, 8, 5, 5]}, {"which": True}, functions=[function]))
+    nodes = [
+        node("Norm", ["x"], ["y"], domain="mine"),
+        node("Cast", ["flag"], ["which"], to=TensorProto.BOOL),
+        node("If", ["which"], ["z"], **branches),
+    ]
+    lrn, contract = lines(save(nodes, {"x": [1, 8, 5, 5], "flag": []}, functions=[function]))
     assert lrn.startswith("--lrn --dir=FWD_I mb1ic8ih5ls3alpha0.0001_n")
     assert contract.startswith("--contract --alg=max '1x8x5x5_nelse*2'")
+
+
+@pytest.mark.parametrize("window", [{"kernel_shape": [2]}, {"pads": [1, 1]}, {"auto_pad": "SAME_UPPER"}])
+def test_a_sliding_window_is_no_reduction(save, window):
+    assert lines(save([node("AveragePool", ["x"], ["y"], **{"kernel_shape": [4]} | window)], {"x": [2, 3, 4]})) == []
+
+
+def test_shapes_are_folded_by_the_rules_of_the_models_opset(save):
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("Gather", ["shape", "first"], ["batch"]),
+        node("Unsqueeze", ["batch"], ["leading"], axes=[0]),
+        node("Concat", ["leading", "rest"], ["target"], axis=0),
+        node("Reshape", ["x", "target"], ["heads"]),
+        node("ReduceMean", ["heads"], ["y"], axes=[-1]),
+    ]
+    path = save(nodes, {"x": ["n", 12]}, {"first": 0, "rest": [3, 4]}, opsets=[helper.make_opsetid("", 11)])
+    assert lines(path, {"n": 2}) == [
+        "--contract --alg=mean --axes=2 2x3x4_ny",
+        "# Left out (1): layers that read only constants and shapes",
+    ]
+    assert command("import", path, "--dim=n=2").stderr == ""
+
+
+def test_layers_of_constants_are_left_out(save):
+    nodes = [
+        node("Exp", ["w"], ["scaled"]),
+        node("Concat", ["w", "scaled"], ["weights"], axis=0),
+        node("RandomUniformLike", ["w"], ["noise"]),
+        node("Concat", ["w", "noise"], ["noisy"], axis=0),
+        node("Concat", ["weights", "x"], ["y"], axis=0),
+    ]
+    assert lines(save(nodes, {"x": [5]}, {"w": np.ones(3, np.float32)})) == [
+        "--concat --axis=0 3:3_nnoisy",
+        "--concat --axis=0 6:5_ny",
+        "# Left out (1): layers that read only constants and shapes",
+    ]
+
+
+def test_a_constant_condition_chooses_its_branch(save):
+    chosen = graph_of([node("Concat", ["x", "x"], ["long"], axis=0)])
+    other = graph_of([node("ReduceMin", ["x"], ["short"])])
+    nodes = [
+        node("Size", ["x"], ["size"]),
+        node("Greater", ["size", "one"], ["which"]),
+        node("If", ["which"], ["y"], then_branch=chosen, else_branch=other),
+        node("ReduceSum", ["y"], ["z"]),
+    ]
+    assert lines(save(nodes, {"x": [5]}, {"one": 1})) == ["--concat --axis=0 5:5_nlong", "--contract 10_nz"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "expected"),
+    [(13, "--contract --alg=mean --axes=1 2x3_n"), (999, "# Not translated (1): ReduceMean in the function Mean")],
+)
+def test_a_function_of_another_opset_is_converted_or_listed(save, opset, expected):
+    body = [node("ReduceMean", ["a"], ["b"], axes=[1])]
+    function = helper.make_function("mine", "Mean", ["a"], ["b"], body, [helper.make_opsetid("", opset)])
+    nodes = [node("Relu", ["x"], ["y"]), node("Mean", ["y"], ["z"], domain="mine")]
+    (line,) = lines(save(nodes, {"x": [2, 3]}, functions=[function]))
+    assert line.startswith(expected)
+
+
+@pytest.fixture
+def selection(save):
+    """The mean of the positive elements."""
+    nodes = [
+        node("Greater", ["x", "zero"], ["positive"]),
+        node("Compress", ["x", "positive"], ["chosen"]),
+        node("ReduceMean", ["chosen"], ["y"], 'the "mean"'),
+    ]
+    return save(nodes, {"x": ["n"]}, {"zero": np.float32(0)})
+
+
+def test_a_run_gives_the_shapes_that_depend_on_data(selection, tmp_path):
+    assert "give --run" in lines(selection, {"n": 4})[0]
+    np.savez(tmp_path / "inputs.npz", x=[1.0, -1.0, 2.0, 3.0])
+    assert command("import", selection, f"--run={tmp_path / 'inputs.npz'}").stdout.splitlines() == [
+        "# Imported from model.onnx, run on inputs.npz",
+        "--contract --alg=mean '3_nthe \"mean\"'",
+    ]
+    assert "--alg=mean '7_n" in command("import", "--run", selection, "--dim=n=7").stdout
+
+
+@pytest.mark.parametrize(
+    ("sizes", "inputs", "message"),
+    [
+        ({}, {}, "give --dim=n=N"),
+        ({}, {"X": np.ones(2)}, "did you mean x"),
+        ({}, {"x": np.ones((2, 2))}, "is 2x2, but has to be n"),
+        ({"n": 3}, {"x": np.ones(2)}, "is 2, but has to be 3"),
+        ({}, {"x": np.array(["a"])}, "do not fit"),
+        ({"n": 1 << 40}, {}, "limit"),
+    ],
+)
+def test_wrong_inputs_are_named(selection, sizes, inputs, message):
+    with pytest.raises(nnbench.UsageError, match=message):
+        lines(selection, sizes, inputs=inputs)
+
+
+def test_a_model_that_does_not_run_gets_one_line(save):
+    assert "cannot run" in refusal(save([node("Unheard", ["x"], ["y"], domain="mine")], {"x": [2]}), "--run")
+
+
+def test_a_run_counts_what_loops_and_branches_execute(save):
+    body = graph_of(
+        [
+            node("ReduceMax", ["x"], ["peak"]),
+            node("Concat", ["so_far", "peak"], ["longer"], axis=0),
+            node("Identity", ["go"], ["go_on"]),
+        ]
+    )
+    for name, type in {"step": TensorProto.INT64, "go": TensorProto.BOOL, "so_far": TensorProto.FLOAT}.items():
+        body.input.append(helper.make_tensor_value_info(name, type, [None] if name == "so_far" else []))
+    body.output.append(onnx.ValueInfoProto(name="longer"))
+    branches = {f"{side}_branch": graph_of([node("ReduceSum", ["y"], [side])]) for side in ("then", "else")}
+    nodes = [
+        node("Loop", ["steps", "", "x"], ["y"], body=body),
+        node("Cast", ["flag"], ["which"], to=TensorProto.BOOL),
+        node("If", ["which"], ["z"], **branches),
+    ]
+    assert lines(save(nodes, {"x": [5], "flag": []}, {"steps": 2}), inputs={}) == [
+        "--contract --alg=max '5_npeak*2'",
+        "--concat --axis=0 5:1_nlonger",
+        "--concat --axis=0 6:1_nlonger",
+        "--contract 7_nthen",
+        "# Not translated (1): it did not run on these inputs: else",
+    ]
+
+
+def test_a_run_keeps_the_models_types(save):
+    path = save([node("LRN", ["x"], ["y"], size=3)], {"x": [1, 8, 5, 5]}, type=TensorProto.FLOAT16)
+    assert lines(path, inputs={}) == ["--lrn --dir=FWD_I --dt=f16 mb1ic8ih5ls3alpha0.0001_ny"]
 
 
 @pytest.mark.parametrize("name", ["a b#c", 'it\'s "x"', "\u201cy\u201d\\", "\u5c42 --reset", "z\n--batch=other"])
@@ -149,10 +297,31 @@ def test_every_lstm_option_means_what_it_does_in_onnx_runtime(save, tmp_path):
     assert judge(layer.load, dst=y.swapaxes(1, 2), cn=cn[None]) == "PASSED"
 
 
+def test_saved_weights_replace_no_file(save, tmp_path):
+    path = full_lstm(save)
+    (first,) = import_model(path, {}, tmp_path)
+    assert import_model(path, {}, tmp_path, {}) == [first]
+    first.load.write_bytes(b"edited")
+    (second,) = import_model(path, {}, tmp_path)
+    assert first.load.read_bytes() == b"edited"
+    assert "w0" in np.load(second.load)
+    model = path.read_bytes()
+    assert "cannot make the folder" in refusal(path, f"--weights={path}")
+    assert path.read_bytes() == model
+
+
+def test_the_path_of_saved_weights_stays_one_path(save, tmp_path):
+    path = full_lstm(save).rename(tmp_path / "a,b\n--reset.onnx")
+    (tmp_path / "batch").write_text("\n".join(lines(path, weights=tmp_path / "it's #1, new")))
+    (job,) = parse_jobs([f"--batch={tmp_path / 'batch'}"])
+    assert job.problem.name == "../up"
+
+
 def test_external_weights_are_read_only_beside_the_model(save, tmp_path):
     path = full_lstm(save)
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="data", size_threshold=0)
     assert "--load=" in lines(path, weights=tmp_path / "weights")[0]
+    assert lines(path, inputs={}) == lines(path)
     model, inner = onnx.load(path, load_external_data=False), tmp_path / "inner"
     for tensor in model.graph.initializer:
         tensor.external_data[0].value = "../data"
@@ -168,8 +337,8 @@ def test_a_huge_constant_is_never_computed(save):
     assert "limit" in lines(save(nodes, {"x": [2, 3]}, {"zero": [0], "size": [1 << 40]}))[0]
 
 
-def refusal(path):
-    done = command("import", path)
+def refusal(*arguments):
+    done = command("import", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     return done.stderr
 
@@ -180,6 +349,7 @@ def test_bad_files_get_one_line(save, tmp_path):
     assert "call themselves" in refusal(path)
     path.write_bytes(path.read_bytes()[:40])
     assert "cannot read" in refusal(path)
+    assert "nnbench.trace" in refusal(shutil.copy(path, tmp_path / "model.pt"))
     (tmp_path / "log").write_bytes(bytes(range(256)))
     assert "no ONEDNN_VERBOSE line" in refusal(tmp_path / "log")
     for large in path, tmp_path / "log":

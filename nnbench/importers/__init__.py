@@ -1,1 +1,1 @@
-"""ONNX models and oneDNN logs become batch text."""
+"""ONNX models, PyTorch models and oneDNN logs become batch text."""

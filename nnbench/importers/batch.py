@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from nnbench.drivers.base import Problem
@@ -22,17 +23,24 @@ class Layer:
     remark: str = ""  # why not, or what the problem leaves out
     count: int = 1  # how often it occurs
     load: Path | None = None  # the file with its weights, if they were saved
+    is_constant: bool = False  # it reads only constants and shapes, so a runtime computes it once, if at all
+
+
+@lru_cache(maxsize=1024)  # a loop in a model gives the same problem many times
+def why_not_runnable(problem: Problem) -> str:
+    (job,) = parse_jobs(problem.words())
+    _, reason = job.settled or ("", "")
+    return reason
 
 
 def translated(name: str, translate: Callable[[], tuple[Problem, str]], count: int = 1) -> Layer:
     """Make a layer from the problem and the remark that `translate` gives, if the problem's text will run."""
     try:
         problem, remark = translate()
-        (job,) = parse_jobs(problem.words())
+        reason = why_not_runnable(problem)
     except (Invalid, Unsupported, UsageError, ValueError) as refusal:
         return Layer(name, None, str(refusal), count)
-    if job.settled:
-        _, reason = job.settled
+    if reason:
         return Layer(name, None, reason, count)
     return Layer(name, problem, remark, count)
 
@@ -66,10 +74,16 @@ def batch_line(equal_layers: list[Layer]) -> str:
     return f"{line}  {comment('; '.join(notes))}" if notes else line
 
 
-def batch_lines(source: str, layers: Iterable[Layer]) -> Iterator[str]:
+def batch_lines(heading: str, layers: Iterable[Layer]) -> Iterator[str]:
     """Yield a line for each distinct problem, and then comments on what was not translated."""
     groups: dict[tuple[Problem | None, str, Path | None], list[Layer]] = defaultdict(list)
+    constant_layers = 0
     for layer in layers:
-        groups[layer.problem, layer.remark, layer.load].append(layer)
-    yield comment(f"Imported from {source}")
+        if layer.is_constant:
+            constant_layers += layer.count
+        else:
+            groups[layer.problem, layer.remark, layer.load].append(layer)
+    yield comment(heading)
     yield from map(batch_line, sorted(groups.values(), key=lambda group: group[0].problem is None))
+    if constant_layers:
+        yield comment(f"Left out ({constant_layers}): layers that read only constants and shapes")

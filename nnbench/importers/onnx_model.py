@@ -2,20 +2,25 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from onnx import TypeProto, helper
 
 from nnbench.drivers.base import require
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.errors import Invalid, Unsupported
+from nnbench.errors import Invalid, Unsupported, complaining
 from nnbench.importers.batch import Layer, one_line, translated
-from nnbench.importers.onnx_file import read_model
-from nnbench.importers.onnx_nodes import LSTM_INPUTS, Node, is_of_interest, translate
-from nnbench.importers.onnx_scope import MAX_ELEMENTS, Scope
+from nnbench.importers.onnx_file import called_nodes, check_sizes, read_model, with_shapes
+from nnbench.importers.onnx_inputs import complete_inputs, sizes_of
+from nnbench.importers.onnx_nodes import LSTM_INPUTS, Node, is_related, translate
+from nnbench.importers.onnx_scope import MAX_ELEMENTS, Operands, Scope
+from nnbench.paths import add_file
 from nnbench.tensors import files
 from nnbench.tensors.arrays import Array, Arrays, convert
 
@@ -56,30 +61,73 @@ def lstm_inputs(node: Node, problem: Lstm) -> Arrays:
     return arrays
 
 
+def safe_name(text: str) -> str:
+    return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")[:MAX_NAME_IN_PATH]
+
+
 def with_weights(layer: Layer, node: Node, problem: Lstm, stem: Path) -> Layer:
-    """Save the inputs in a file whose path begins with `stem`. The layer then names it, or says why there is none."""
+    """Save the inputs in a new file whose path begins with `stem`. The layer names it, or says why there is none."""
     try:
         arrays = lstm_inputs(node, problem)
     except (Unsupported, Invalid, ValueError) as refusal:
         return replace(layer, remark=f"its weights are not saved: {refusal}")
-    safe_name = re.sub("[^A-Za-z0-9]+", "_", layer.name).strip("_")[:MAX_NAME_IN_PATH]
-    path = stem.with_name(f"{stem.name}_{safe_name}.npz")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    text = str(problem.replace(name=one_line(layer.name)))
-    files.write_arrays(path, arrays | {files.PROBLEM: np.array(text)})
-    return replace(layer, load=path)
+    arrays[files.PROBLEM] = np.array(str(problem.replace(name=one_line(layer.name))))
+    with complaining("make the folder", stem.parent):
+        stem.parent.mkdir(parents=True, exist_ok=True)
+    wanted = stem.with_name(f"{stem.name}_{safe_name(layer.name)}.npz")
+    return replace(layer, load=add_file(wanted, partial(files.write_arrays, arrays=arrays)).path)
 
 
-def import_model(path: Path, sizes: Mapping[str, int], weights: Path | None) -> list[Layer]:
-    """`sizes` gives values to symbolic sizes. With a folder for `weights`, those of the LSTMs are saved there."""
-    model = read_model(path, sizes)
+def as_executed(node: Node, executions: Counter[Operands]) -> Iterator[tuple[Node, int]]:
+    """Yield the node once for each set of shapes that it ran on, with the number of times."""
+    for operands, count in executions.items():
+        types = {}
+        for name, (run_type, dims) in zip(filter(None, node.proto.input), operands, strict=False):
+            own_type = node.scope.types.get(name, TypeProto()).tensor_type.elem_type
+            types[name] = helper.make_tensor_type_proto(own_type or run_type, dims)
+        yield Node(node.proto, node.scope.with_types(types)), count
+
+
+def import_model(
+    path: Path, sizes: Mapping[str, int], weights: Path | None, inputs: Arrays | None = None
+) -> list[Layer]:
+    """`sizes` gives values to symbolic sizes. With a folder for `weights`, those of the LSTMs are saved there.
+
+    With `inputs` the model is run, and those that it lacks are made up.
+    """
+    model = read_model(path)
+    check_sizes(model, sizes)
     model_folder = path.absolute().parent.resolve()
+    profile = None
+    if inputs is not None:
+        sizes = sizes_of(model, inputs, sizes)
+        runtime = import_module("nnbench.importers.onnx_run")  # what imports a framework is loaded by name
+        profile = runtime.profile(model, model_folder, complete_inputs(model, inputs, sizes))
+    model = with_shapes(model, sizes)
+    outermost = Scope.of(model, model_folder)
+
     layers: list[Layer] = []
-    for proto, scope in Scope.of(model, model_folder).walk(model.graph):
-        node = Node(proto, scope)
-        if is_of_interest(node):
-            layer = translated(node.name, partial(translate, node))
+    for proto, scope in outermost.enter(model.graph).walk(model.graph):
+        declared = Node(proto, scope)
+        if not is_related(declared):
+            continue
+        if scope.gives_fixed_values(proto) and declared.operator != "LSTM":  # which does more than shuffle them
+            layers.append(Layer(declared.name, None, is_constant=True))
+            continue
+        variants = [(declared, 1)] if profile is None else list(as_executed(declared, profile[declared.name]))
+        if not variants:
+            layers.append(Layer(declared.name, None, "it did not run on these inputs"))
+        for node, count in variants:
+            if not is_related(node):  # a pooling layer, whose image was not known before the run
+                continue
+            layer = translated(node.name, partial(translate, node), count)
             if weights and isinstance(layer.problem, Lstm):
-                layer = with_weights(layer, node, layer.problem, weights / f"{path.stem}_{len(layers)}")
+                layer = with_weights(layer, node, layer.problem, weights / f"{safe_name(path.stem)}_{len(layers)}")
             layers.append(layer)
+
+    for function, proto, count in called_nodes(model):
+        node = Node(proto, outermost)
+        if is_related(node):
+            reason = f"{node.operator} in the function {function}, which cannot be converted to the model's opset"
+            layers.append(Layer(node.name, None, reason, count))
     return layers

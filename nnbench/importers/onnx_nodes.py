@@ -1,10 +1,10 @@
-"""ONNX's LSTM, LRN, Concat and Reduce nodes as problems."""
+"""ONNX's LSTM, LRN, Concat, Reduce and global pooling nodes as problems."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem, require
@@ -13,7 +13,8 @@ from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.lstm.activations import NAME, PARAMETERS, USUAL, Activation, parse_activations
 from nnbench.drivers.lstm.grammar import CONVENTIONS
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.errors import Unsupported
+from nnbench.errors import Invalid, Unsupported
+from nnbench.importers.onnx_file import node_name, plain
 from nnbench.importers.onnx_scope import STANDARD_DOMAINS, Scope
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.spec import Header
@@ -34,15 +35,9 @@ REDUCTIONS: dict[str, dict[str, Any]] = {
     "ReduceSumSquare": {"alg": "norm_lp_power_p_sum", "p": 2.0},
 }
 BOOLEAN_REDUCTIONS = {"ReduceMax": {"alg": "any"}, "ReduceMin": {"alg": "all"}}
-
-
-def plain(value: Any) -> Any:
-    """Turn an attribute's bytes into text, and its f32 into the shortest decimal that rounds to it."""
-    if isinstance(value, list):
-        return list(map(plain, value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return float(str(np.float32(value))) if isinstance(value, float) else value
+WINDOW_POOLS = ("AveragePool", "MaxPool", "LpPool")  # each is a reduction if its window is the whole image
+# Variants such as DynamicQuantizeLSTM and QLinearConcat match too, so that they are listed as not translated.
+RELATED = re.compile("LSTM|GRU|RNN|LRN|Concat|Reduce[A-Z]|Global.*Pool|ArgMax|ArgMin")
 
 
 class Node:
@@ -52,7 +47,7 @@ class Node:
         self.proto = proto
         self.scope = scope
         self.operator: str = plain(proto.op_type)
-        self.name: str = plain(proto.name or next(filter(None, proto.output), self.operator))
+        self.name: str = node_name(proto)
 
     def attribute(self, name: str, kind: int, default: Any = None) -> Any:
         """Without a default, the attribute is required."""
@@ -148,7 +143,7 @@ def contract(node: Node) -> Problem:
     is_boolean = node.scope.element_type(node.input(0)) == "bool"
     algorithm = (BOOLEAN_REDUCTIONS if is_boolean else REDUCTIONS).get(node.operator)
     if algorithm is None:
-        raise Unsupported(f"nnbench has no {node.operator}")
+        raise Unsupported(f"{node.operator} of bool")
     sdt = node.type()
     dims = node.dims()
     axes = node.attribute("axes", AttributeProto.INTS, [])
@@ -160,15 +155,51 @@ def contract(node: Node) -> Problem:
     return Contract(**algorithm, sdt=sdt, dims=dims, axes=tuple(axes), keepdims=keepdims)
 
 
-TRANSLATORS: dict[str, Callable[[Node], Problem]] = {"LSTM": lstm, "LRN": lrn, "Concat": concat}
+def global_pool(node: Node) -> Problem:
+    sdt = node.type()
+    dims = node.dims()
+    require(len(dims) > 2, "the input has no spatial axis")
+    if len(node.proto.output) > 1 and node.proto.output[1]:
+        raise Unsupported(f"{node.operator} with indices")
+    algorithm: dict[str, Any] = {"alg": "max" if "Max" in node.operator else "mean"}
+    if "Lp" in node.operator:
+        power = node.attribute("p", AttributeProto.INT, 2)
+        algorithm = {"alg": f"l{power}"} if power in (1, 2) else {"alg": "norm_lp_sum", "p": float(power)}
+    return Contract(**algorithm, sdt=sdt, dims=dims, axes=tuple(range(2, len(dims))))
 
 
-def is_of_interest(node: Node) -> bool:
-    """Variants such as DynamicQuantizeLSTM count too, so that they are listed as not translated."""
-    return node.operator.startswith("Reduce") or node.operator.endswith(tuple(TRANSLATORS))
+TRANSLATORS: dict[str, Callable[[Node], Problem]] = {
+    "LSTM": lstm,
+    "LRN": lrn,
+    "Concat": concat,
+    **dict.fromkeys(REDUCTIONS, contract),
+    **{f"{prefix}{pool}": global_pool for pool in WINDOW_POOLS for prefix in ("", "Global")},
+}
+
+
+def may_pool_globally(node: Node) -> bool:
+    """Whether the window may be the whole image, as far as the image's sizes are known."""
+    try:
+        window = node.attribute("kernel_shape", AttributeProto.INTS)
+        is_padded = any(node.attribute("pads", AttributeProto.INTS, []))
+        keeps_size = node.attribute("auto_pad", AttributeProto.STRING, "").startswith("SAME")
+        strides = node.attribute("strides", AttributeProto.INTS, [1] * len(window))
+    except Invalid:
+        return False
+    if is_padded or (keeps_size and any(stride < size for stride, size in zip(strides, window, strict=False))):
+        return False
+    image = node.scope.types.get(node.input(0), TypeProto()).tensor_type.shape.dim[2:]
+    return all(size.dim_value == extent for size, extent in zip(image, window, strict=False) if size.dim_value > 0)
+
+
+def is_related(node: Node) -> bool:
+    """Whether the node is translated, or else listed."""
+    return may_pool_globally(node) if node.operator in WINDOW_POOLS else bool(RELATED.search(node.operator))
 
 
 def translate(node: Node) -> tuple[Problem, str]:
     if node.proto.domain not in STANDARD_DOMAINS:
         raise Unsupported(f"{node.operator} of the domain {plain(node.proto.domain)}")
-    return TRANSLATORS.get(node.operator, contract)(node), ""
+    if node.operator not in TRANSLATORS:
+        raise Unsupported(f"nnbench has no {node.operator}")
+    return TRANSLATORS[node.operator](node), ""

@@ -5,7 +5,7 @@ Exporters compute shapes, axes and weights with small subgraphs that ONNX's own 
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,18 +15,25 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnbench.errors import Unsupported
-from nnbench.importers.onnx_file import subgraphs
+from nnbench.importers.onnx_file import dim_options, subgraphs
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import Dims
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-# Only these operators are ever evaluated, since they take time in proportion to the size of their result.
+# Only these operators are ever evaluated, since they take time in proportion to the size of their operands.
 FOLDED = {
     *("Constant", "ConstantOfShape", "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
     *("Concat", "Slice", "Split", "Gather", "Range", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Equal", "Where"),
+    *("CastLike", "Flatten", "Tile", "Min", "Max", "Clip", "Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Pow"),
+    *("Reciprocal", "Not", "And", "Or", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+    *("ReduceProd", "ReduceSum", "ReduceMin", "ReduceMax"),
 }
+MEASURES = ("Shape", "Size")  # they read a tensor's shape, and not its elements
+RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 MAX_SHAPE_ELEMENTS = 64  # a shape or a list of axes has no more; such constants are folded at once
 MAX_ELEMENTS = 1 << 28  # in all that is computed for the sake of one node
+
+Operands = tuple[tuple[int, Dims], ...]  # the element type and shape of each input that a node has, in one execution
 
 
 def static_dims(type: TypeProto | None) -> Dims | None:
@@ -47,6 +54,8 @@ class Scope:
     types: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     # Each constant as its tensor, or as the node that computes it on demand.
     constants: ChainMap[str, TensorProto | NodeProto] = field(default_factory=ChainMap)
+    # Whether a value follows from constants and shapes alone, even where it is not among the `constants`.
+    is_fixed: ChainMap[str, bool] = field(default_factory=ChainMap)
 
     @classmethod
     def of(cls, model: ModelProto, folder: Path) -> "Scope":
@@ -54,19 +63,68 @@ class Scope:
         names = (size.dim_param for value in model.graph.input for size in value.type.tensor_type.shape.dim)
         return cls(folder, opset, list(dict.fromkeys(filter(None, names))))
 
-    def walk(self, graph: GraphProto) -> Iterator[tuple[NodeProto, "Scope"]]:
-        """Yield every node in order, those of subgraphs too, with its scope."""
-        scope = replace(self, types=self.types.new_child(), constants=self.constants.new_child())
-        scope.types.update({value.name: value.type for value in (*graph.output, *graph.value_info, *graph.input)})
+    def with_types(self, types: Mapping[str, TypeProto]) -> "Scope":
+        """Return an inner scope, in which these values have these types."""
+        return replace(
+            self,
+            types=self.types.new_child(dict(types)),
+            constants=self.constants.new_child(),
+            is_fixed=self.is_fixed.new_child(),
+        )
+
+    def enter(self, graph: GraphProto) -> "Scope":
+        scope = self.with_types({value.name: value.type for value in (*graph.output, *graph.value_info, *graph.input)})
+        scope.is_fixed.update({value.name: False for value in graph.input})
         for tensor in graph.initializer:
             scope.define(tensor.name, tensor)
+            scope.is_fixed[tensor.name] = True
+        return scope
+
+    def walk(self, graph: GraphProto) -> Iterator[tuple[NodeProto, "Scope"]]:
+        """Yield every node of the entered graph in order, those of subgraphs too, with its scope."""
         for node in graph.node:
+            branch = self.taken_branch(node)
+            if branch is not None:
+                yield from self.walk_branch(node, branch)
+                continue
             for inner in subgraphs(node):
-                yield from scope.walk(inner)
-            yield node, scope
+                yield from self.enter(inner).walk(inner)
+            yield node, self
+            self.is_fixed.update(dict.fromkeys(node.output, self.gives_fixed_values(node)))
             if node.domain in STANDARD_DOMAINS:
                 with suppress(Exception):  # a malformed node leaves its results unknown
-                    scope.propagate(node)
+                    self.propagate(node)
+
+    def taken_branch(self, node: NodeProto) -> GraphProto | None:
+        """Return the branch that an If takes, if its condition is a constant."""
+        if node.op_type != "If" or node.domain not in STANDARD_DOMAINS or len(node.input) != 1:
+            return None
+        try:
+            name = "then_branch" if self.evaluate(node.input[0]).all() else "else_branch"
+        except Unsupported:
+            return None
+        return next((attribute.g for attribute in node.attribute if attribute.name == name), None)
+
+    def walk_branch(self, node: NodeProto, branch: GraphProto) -> Iterator[tuple[NodeProto, "Scope"]]:
+        """Walk the branch that an If takes, whose results are then those of the If."""
+        inner = self.enter(branch)
+        yield from inner.walk(branch)
+        for name, result in zip(node.output, branch.output, strict=False):
+            self.types[name] = inner.types[result.name]
+            self.is_fixed[name] = inner.is_fixed.get(result.name, False)
+            source = inner.constants.get(result.name)
+            if isinstance(source, TensorProto):
+                self.define(name, source)
+
+    def gives_fixed_values(self, node: NodeProto) -> bool:
+        """Whether a node's results follow from constants and shapes alone."""
+        if node.op_type in ("Constant", *MEASURES):
+            return True
+        if node.op_type in RANDOM or any(subgraphs(node)):
+            return False
+        # CastLike reads only the type of its second input.
+        inputs = [name for name in (node.input[:1] if node.op_type == "CastLike" else node.input) if name]
+        return bool(inputs) and all(self.is_fixed.get(name) for name in inputs)
 
     def define(self, name: str, tensor: TensorProto) -> None:
         self.types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
@@ -83,11 +141,12 @@ class Scope:
         if node.op_type == "Constant" and "value" in attributes:
             self.define(node.output[0], attributes["value"].t)
             return
-        dims = static_dims(self.types[inputs[0]]) if node.op_type == "Shape" else None
+        dims = static_dims(self.types[inputs[0]]) if node.op_type in MEASURES else None
         if dims is not None:
             start = attributes["start"].i if "start" in attributes else None
             end = attributes["end"].i if "end" in attributes else None
-            self.define(node.output[0], numpy_helper.from_array(np.array(dims[start:end], np.int64)))
+            measure = dims[start:end] if node.op_type == "Shape" else math.prod(dims)
+            self.define(node.output[0], numpy_helper.from_array(np.array(measure, np.int64)))
             return
         foldable = node.op_type in FOLDED and all(name in self.constants for name in inputs)
         if foldable or any(static_dims(self.types.get(name)) is None for name in node.output if name):
@@ -120,8 +179,8 @@ class Scope:
         own_symbols = [size.dim_param for size in type.tensor_type.shape.dim]
         symbols = [symbol for symbol in self.symbols if symbol in own_symbols] or self.symbols
         if symbols:
-            raise Unsupported(f"a size is symbolic; give {' '.join(f'--dim={symbol}=N' for symbol in symbols)}")
-        raise Unsupported("the shape of an input cannot be inferred")
+            raise Unsupported(f"a size is symbolic; give {dim_options(symbols)}")
+        raise Unsupported("the shape of an input cannot be inferred; give --run")
 
     def element_type(self, name: str) -> str:
         """Return ONNX's name for a value's element type."""
@@ -150,8 +209,12 @@ class Scope:
             from onnx.reference import ReferenceEvaluator  # slow to load
 
             inputs = {needed: self.compute(needed, known) for needed in source.input if needed}
+            # Given a lone node, the evaluator would take the newest operator set, whatever it is told.
+            arguments = list(map(helper.make_empty_tensor_value_info, inputs))
+            outputs = list(map(helper.make_empty_tensor_value_info, source.output))
+            graph = helper.make_graph([source], "constant", arguments, outputs)
             with np.errstate(all="ignore"):
-                results = ReferenceEvaluator(source, opsets={source.domain: self.opset}).run(None, inputs)
+                results = ReferenceEvaluator(graph, opsets={source.domain: self.opset}).run(None, inputs)
             known.update(zip(source.output, map(np.asarray, results), strict=True))
         return known[name]
 
