@@ -6,12 +6,12 @@ one by one, and makes each number that stays as small as it can be.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from time import perf_counter
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.allowances import Allowances, merged
+from nnbench.allowances import Allowances, kind_of, merged
 from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import reference
@@ -23,7 +23,7 @@ from nnbench.numerics.allowed import using
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import TYPES
 
-BUDGET_SECONDS = 10.0
+BUDGET_SECONDS = 20.0  # of processor time, so that a busy machine finds the same
 MOST_HELD_BYTES = 1 << 28  # of failed runs; beyond that they are settled before the check goes on
 # The fastest approximations in use, such as x86's rsqrtps and CUDA's tanh.approx, are better than the last of these.
 ERRORS = (1e-7, 2e-7, 5e-7, 1e-6, 2e-6, 5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3)
@@ -46,6 +46,7 @@ LADDERS: tuple[Sequence[str], ...] = (
 # The bound of a 16-bit operand or sum is wide enough to hide a bug. So such an allowance is offered only for errors
 # of at most this many times those of kernels that really use it.
 TIMES_TYPICAL = 8
+NARROWING = ("products", "accumulate")
 ORDERS = (orders.serial, orders.pairwise, orders.backwards, orders.by_lanes)
 
 
@@ -99,10 +100,10 @@ class AllowanceSearch:
         for run in self.runs:
             if self.seconds_left < 0:
                 raise OutOfTime
-            start = perf_counter()
+            start = process_time()
             round = make_round(self.problem, run.fill, run.inputs, accuracy=accuracy)
             is_right = judged(self.problem, round, run.outputs).is_right
-            self.seconds_left -= perf_counter() - start
+            self.seconds_left -= process_time() - start
             if not is_right:
                 # It is the likeliest to fail the next try too.
                 self.runs.sort(key=lambda other: other is not run)
@@ -121,8 +122,14 @@ class AllowanceSearch:
     def explain_runs(self) -> None:
         ladders = [ladder for ladder in LADDERS if self.primitive.touching(self.problem, (ladder[-1],))]
         ladders.sort(key=lambda ladder: ladder[-1] in self.hints)
+        # Narrow types are seldom needed, and each try costs a reference for every run.
+        usual = [ladder for ladder in ladders if kind_of(ladder[-1]) not in NARROWING]
+        culprit = self.failing_run(ladder[-1] for ladder in usual)
+        if not culprit:
+            ladders = usual
+        elif ladders != usual:
+            culprit = self.failing_run(ladder[-1] for ladder in ladders)
         chosen = [ladder[-1] for ladder in ladders]
-        culprit = self.failing_run(chosen)
         if culprit:
             self.unexplained = culprit.fill
             return

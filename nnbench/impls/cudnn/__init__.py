@@ -4,6 +4,9 @@ from nnbench.errors import Unavailable
 from nnbench.impls import torch
 from nnbench.plugin import Device, Engine
 
+# docs/peers.md tells where it needs each.
+allow = "running-sum"
+
 
 def open_device(engine: Engine) -> Device:
     if engine.kind == "cpu":

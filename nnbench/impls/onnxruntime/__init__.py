@@ -3,6 +3,9 @@
 from nnbench.impls._peers import cpu_device, installed, require_cpu
 from nnbench.plugin import Device, Engine
 
+# docs/peers.md tells where it needs each.
+allow = "finite+running-sum+truncate"
+
 
 def open_device(engine: Engine) -> Device:
     require_cpu(engine)
