@@ -5,7 +5,7 @@
 # WAITS: groups may wait for each other within a launch.
 # REGISTERS: what a work-item has, in a group of 256.
 # UNITS_PER_GROUP: the compute units that such a group takes. Intel counts each vector engine as one.
-# Facts: ptx.
+# Facts: type, batch, cells, ptx.
 lstm:
   choices: {}
   gpu_choices: {REGISTERS: [128, 255], UNITS_PER_GROUP: [1, 2, 8, 16]}
@@ -15,12 +15,16 @@ lstm:
     - {device: amd, set: {REGISTERS: 255}}
     - {device: nvidia, set: {REGISTERS: 255}}
     - {device: cpu, set: {VECTOR: 1, WAITS: 0, UNITS_PER_GROUP: 1}}
+    # llvmpipe silently ends any long loop, and Oclgrind runs a group's work-items one after another.
+    - {device: llvmpipe, set: {WAITS: 0}}
+    - {device: Oclgrind, set: {WAITS: 0}}
     - {when: {ptx: [80, 90]}, set: {TENSOR: 1}}
     - {when: {ptx: 90}, set: {WGMMA: 1}}
 
 # The next two narrow the planner's choice, and the kernels explain them. TEAMS, CREWS and HELD_LINES are WARPGROUPS,
-# CONSUMERS and HELD_KBLOCKS there, and APART runs layer norm in update.cl. A knob holds for the plans that have it,
-# and a kernel's name set to 0 rules that kernel out. No choice may leave a problem of the same class without a plan.
+# CONSUMERS and HELD_KBLOCKS there, APART runs layer norm in update.cl, and FMA at 0 keeps to the tensor cores.
+# A knob holds for the plans that have it, and a kernel's name set to 0 rules that kernel out.
+# No choice may leave a problem of the same class without a plan.
 # Facts: type, batch, cells, product (fma, mma or wgmma).
 lstm_inputs:
   choices:
@@ -38,14 +42,16 @@ lstm_recurrence:
     FUSED: [0, 1]
     STEPWISE: [1]
     APART: [1]
+    FMA: [0]
     CELLS: [4, 8, 16, 32]
     WARPS: [2, 4, 8]
     BAND: [1, 2, 4, 8]
     TILES: [1, 2]
     TEAMS: [1, 2, 3]
     TILE_ROWS: [32, 64, 128]
-    COLUMNS: [64, 128]
-    OWN_ROWS: [1, 2, 4]
+    COLUMNS: [32, 64, 128]
+    OWN_ROWS: [1, 2, 4, 8]
+    OWN_CELLS: [2, 4]
     LAPS: [0]
     HELD_LINES: [0]
   rules: []

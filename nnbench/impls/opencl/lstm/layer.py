@@ -12,6 +12,7 @@ from nnbench.drivers.lstm.problem import Lstm
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.knobs import Facts
 from nnbench.impls.opencl.lstm.call import LstmCall
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import FLOATS, TYPES
@@ -116,6 +117,11 @@ class Layer:
     @property
     def is_last(self) -> bool:
         return self.index == self.problem.l - 1
+
+    @property
+    def facts(self) -> Facts:
+        """What the rules of the knobs may depend on."""
+        return {"type": self.problem.dt, "batch": self.problem.mb, "cells": self.problem.dhc}
 
     def state(self, name: str) -> View:
         """This layer's part of h0, c0, hn or cn."""

@@ -72,35 +72,29 @@ def recurrence_time(p: Lstm, plan: Plan, target: Target) -> float:
     return time
 
 
-def agreeing(plans: list[Plan], knobs: Values) -> list[Plan]:
-    if not plans:
-        raise Unsupported("the device has too little room for any tile of the LSTM")
-    allowed = [plan for plan in plans if plan.agrees_with(knobs)]
-    if not allowed:
-        raise Unsupported("no tile agrees with the knobs")
-    return allowed
-
-
 def ranked_plans(
     p: Lstm, inputs: int, target: Target, knobs_of: Callable[[str], Values]
 ) -> list[tuple[Plan, Plan | None]]:
     """Each plan of the recurrence with its best plan of the input product, the quickest pair first."""
-    best_inputs: dict[tuple[bool, int, int], Plan] = {}
+    best_inputs: dict[tuple[bool, int, int], Plan | None] = {}
 
     def input_plan_for(plan: Plan) -> Plan | None:
-        if plan.is_fused:
-            return None
         key = plan.product == "fma", plan.padded.cells, plan.padded.x_width
         if key not in best_inputs:
-            candidates = agreeing(input_plans(p, plan, target), knobs_of("lstm_inputs"))
-            best_inputs[key] = min(candidates, key=lambda candidate: input_time(p, candidate, target))
+            knobs = knobs_of("lstm_inputs")
+            candidates = (candidate for candidate in input_plans(p, plan, target) if candidate.agrees_with(knobs))
+            best_inputs[key] = min(candidates, key=lambda candidate: input_time(p, candidate, target), default=None)
         return best_inputs[key]
 
-    def time(plan: Plan) -> float:
-        return lead_time(p, plan, input_plan_for(plan), target) + recurrence_time(p, plan, target)
-
-    plans = agreeing(recurrence_plans(p, inputs, target), knobs_of("lstm_recurrence"))
-    return [(plan, input_plan_for(plan)) for plan in sorted(plans, key=time)]
+    knobs = knobs_of("lstm_recurrence")
+    pairs = []
+    for plan in recurrence_plans(p, inputs, target):
+        if not plan.agrees_with(knobs):
+            continue
+        input_plan = None if plan.is_fused else input_plan_for(plan)
+        if plan.is_fused or input_plan:
+            pairs.append((plan, input_plan))
+    return sorted(pairs, key=lambda pair: lead_time(p, pair[0], pair[1], target) + recurrence_time(p, pair[0], target))
 
 
 def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:
@@ -108,9 +102,12 @@ def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:
     p = layer.problem
 
     def knobs_of(kernel: str) -> Values:
-        knobs = layer.call.device.knobs(kernel, type=p.dt, batch=p.mb, cells=p.dhc, product=target.product)
+        knobs = layer.call.device.knobs(kernel, **layer.facts, product=target.product)
         if not target.may_wait:  # no table can ask for waiting then
             knobs.pop("STEPWISE", None)
         return knobs
 
-    return ranked_plans(p, layer.inputs, target, knobs_of)[0]
+    pairs = ranked_plans(p, layer.inputs, target, knobs_of)
+    if not pairs:
+        raise Unsupported("no tile of the LSTM fits the device and agrees with the knobs")
+    return pairs[0]

@@ -8,6 +8,7 @@ from nnbench.impls.opencl.lstm.layer import Layer
 from nnbench.impls.opencl.lstm.scales import unprojected_reach
 
 Product = Literal["fma", "mma", "wgmma"]
+NVIDIA_REGISTERS = 255
 EMULATED_UNITS = 8  # few, so that small problems reach the loops over bands and tiles
 
 
@@ -35,7 +36,7 @@ def suits_tensor_cores(layer: Layer) -> bool:
 def target_for(layer: Layer) -> Target | None:
     """None where the layer is for the vector route."""
     device = layer.call.device
-    knobs = device.knobs("lstm", ptx=device.ptx)
+    knobs = device.knobs("lstm", **layer.facts, ptx=device.ptx)
     uses_tensor_cores = knobs["TENSOR"] and suits_tensor_cores(layer)
     if not layer.problem.t or (knobs["VECTOR"] and not uses_tensor_cores):
         return None
@@ -55,4 +56,6 @@ def target_for(layer: Layer) -> Target | None:
     if not target.is_emulated:
         return target
     level = SM90 if uses_wgmma else SM80
-    return target._replace(units=EMULATED_UNITS, local_bytes=level.local_bytes, registers=255, may_wait=False)
+    return target._replace(
+        units=EMULATED_UNITS, local_bytes=level.local_bytes, registers=NVIDIA_REGISTERS, may_wait=False
+    )

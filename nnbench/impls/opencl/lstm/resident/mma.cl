@@ -98,7 +98,7 @@ INLINE bool saw_unwritten(uint seen, uint seen_too) {
 // Subtracting one from each half of ~word sets a top bit that was clear only if one of those halves is zero.
 INLINE uint note(uint seen, uint word) { return seen | (~word - 0x00010001u) & word; }
 
-INLINE bool saw_unwritten(uint seen, uint seen_too) { return (seen | seen_too) & 0x80008000u; }
+INLINE bool saw_unwritten(uint seen, uint seen_too) { return (opaque(seen) | opaque(seen_too)) & 0x80008000u; }
 #endif
 
 INLINE bool is_complete(const Operand *operand) {

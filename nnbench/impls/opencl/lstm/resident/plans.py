@@ -24,7 +24,7 @@ STREAMING_REGISTERS = {"mma": 64, "fma": 32}  # for weights on their way from me
 MOST_UNROLLED_BANDS = {"mma": 4, "fma": 2}
 FEW_ROWS = 4
 MOST_BANDS = 64
-MOST_UNROLLED_FMAS = 4096  # in a band; more take long to build, and overflow the instruction cache
+MOST_UNROLLED_FMAS = 4096  # more take long to build, and overflow the instruction cache
 
 # DELAY of resident.cl, as measured, by the group's cells. Few cells are ready sooner.
 DELAYS = {8: 160, 16: 100, 32: 0}
@@ -98,6 +98,7 @@ def fit_mma(p: Lstm, padded: Padded, share: Share, target: Target) -> Fit | None
     is_crowded = padded.cells // share.cells > FEW_GROUPS
     defines = {"TILES": tiles, "CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks, "RAGGED": is_ragged}
     defines |= {"HELD": held, "KEPT": kept, "DELAY": delay(share, format, x_chunks) if is_crowded else 0}
+    defines["UNROLLED"] = share.bands <= MOST_UNROLLED_BANDS["mma"]
     return Fit(defines, (fragments - held - kept) * share.items * VECTOR_BYTES)
 
 
@@ -113,12 +114,14 @@ def fit_fma(p: Lstm, padded: Padded, share: Share, target: Target) -> Fit | None
     if fragments > registers // VECTOR_REGISTERS:
         registers -= STREAMING_REGISTERS["fma"]
     room = target.local_bytes // (share.items * VECTOR_BYTES)
-    if registers < 0 or room < share.band or 4 * fragments * share.band > MOST_UNROLLED_FMAS:
+    fmas = 4 * fragments * share.band
+    if registers < 0 or room < share.band or fmas > MOST_UNROLLED_FMAS:
         return None
     held = min(fragments, registers // VECTOR_REGISTERS)
     slots = min(max(pieces, x_pieces), room)
     defines = {"CHUNK_ROWS": share.band, "CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks}
     defines |= {"HELD": held, "SLOTS": slots, "OVERLAID": slots + share.band > room, "DELAY": 0}
+    defines["UNROLLED"] = share.bands <= MOST_UNROLLED_BANDS["fma"] and share.bands * fmas <= MOST_UNROLLED_FMAS
     return Fit(defines, (fragments - held) * share.items * 4 * format_for(p.dt, "fma").weight_bytes)
 
 
@@ -150,7 +153,7 @@ def product_plans(p: Lstm, inputs: int, target: Target, kind: Product) -> Iterat
         if fit is None:
             continue
         defines = {"CELLS": own_cells, "BAND": band, "WARPS": warps, "BANDS": bands, "FUSED": is_fused, "NORMS": 0}
-        defines |= {"UNROLLED": bands <= MOST_UNROLLED_BANDS[kind], **fit.defines, "STEPWISE": True}
+        defines |= {**fit.defines, "STEPWISE": True}
         streamed_bytes = fit.streamed_bytes * across * p.directions
         groups = across, down, p.directions
         plan = Plan("resident", kind, defines, groups, share.items, padded, streamed_bytes)

@@ -51,8 +51,11 @@ INLINE void prepare_operands(RECURRENCE_ARGUMENTS, global uint4 *other_half, ulo
         other_half[at] = UNWRITTEN_WORD;
 }
 
+// A row that has ended may take any value. In a loop over the bands, a load without a condition is scheduled better.
 INLINE Four input_of(global const Four *from_input, State own, int step) {
-    return !FUSED && step < own.length ? from_input[own.input] : (Four)0;
+    if (FUSED) return 0;
+    if (!UNROLLED) return from_input[step < own.length ? own.input : 0];
+    return step < own.length ? from_input[own.input] : (Four)0;
 }
 
 INLINE float4 own_total(local const float4 *parts) {

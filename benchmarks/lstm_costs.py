@@ -1,0 +1,296 @@
+"""Measures the plans of the OpenCL LSTM on a GPU, and fits the planner's costs to those times.
+
+python benchmarks/lstm_costs.py measure reports/lstm-plans.csv --levels plain sm80 sm90
+python benchmarks/lstm_costs.py fit reports/lstm-plans.csv --write
+"""
+
+import argparse
+import csv
+import multiprocessing
+import os
+import random
+import shlex
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import numpy as np
+
+from nnbench import Engine
+from nnbench.impls.opencl import open_device
+from nnbench.impls.opencl.levels import LEVELS
+from nnbench.impls.opencl.lstm import costs
+from nnbench.impls.opencl.lstm.call import LstmCall
+from nnbench.impls.opencl.lstm.layer import Layer, tensor_view
+from nnbench.impls.opencl.lstm.planner import ROUTES, lead_time, ranked_plans, recurrence_plans, recurrence_time
+from nnbench.impls.opencl.lstm.target import Target
+from nnbench.impls.opencl.lstm.tiles.inputs import input_plans, input_time
+from nnbench.impls.opencl.timer import Timer
+from nnbench.script.expand import parse_jobs
+from nnbench.tensors.tensor import Tensor
+
+PROBLEMS = Path(__file__).with_name("lstm-fit")  # a batch file, of single layers
+PRODUCTS = {"plain": "fma", "sm80": "mma", "sm90": "wgmma"}
+# The defines that tell a problem's plans apart. The others follow from them.
+CHOICES = ["FUSED", "STEPWISE", "APART", "CELLS", "BAND", "WARPS", "TILE_ROWS", "COLUMNS", "OWN_ROWS", "OWN_CELLS"]
+CHOICES += ["CONSUMERS", "LAPS", "HELD_KBLOCKS"]
+LEADING_KERNELS = "prepare", "multiply_inputs"
+PLANS_IN_A_TASK = 4
+SAMPLE_SECONDS = 300e-6
+LEAST_SAMPLES = 4
+MOST_SAMPLES = 16
+DAMPING = 0.2  # of each step of the fit, which also leaves alone a cost that the times say nothing of
+FIT_STEPS = 12
+GOOD_PLAN = 1.35  # times the quickest one
+RANKING_WEIGHT = 4
+OUTLIER = 0.3  # from this error on, a time pulls no harder
+
+
+class Row(NamedTuple):
+    level: str
+    units: int
+    problem: str
+    plan: str
+    input_plan: str
+    lead_ns: float  # of the launches before the recurrence
+    total_ns: float
+
+
+def name_of(plan):
+    if plan is None:
+        return ""
+    choices = (f"{name}={int(plan.defines[name])}" for name in CHOICES if plan.defines.get(name))
+    return " ".join([plan.kernel, plan.product, *choices])
+
+
+def target_of(level, units):
+    limits = LEVELS[level]
+    return Target(PRODUCTS[level], units, limits.local_bytes, limits.max_group_size, 255, True, bool(limits.ptx))
+
+
+@cache
+def problem_of(text):
+    return parse_jobs(["--lstm", *shlex.split(text)])[0].problem
+
+
+# ---- Measuring
+
+
+@cache
+def device_at(level):
+    os.environ["NNBENCH_OPENCL_LEVEL"] = level
+    return open_device(Engine("gpu"))
+
+
+def random_tensors(problem):
+    """They repeat a long stretch of values, which is quicker to make and runs no faster."""
+    stretch = np.random.default_rng(0).uniform(-1, 1, 100003)
+    tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
+    for tensor in tensors.values():
+        scale = tensor.dims[-1] ** -0.5 if tensor.role == "fixed" else 1
+        tensor.data[:] = np.resize((scale * stretch).astype(tensor.dtype), tensor.data.size)
+    return tensors
+
+
+def prepared(level, units, problem, tensors, plan, input_plan):
+    def add_launches(call):
+        src = tensor_view(call, "src", "time", "row", "channel")
+        dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
+        layer = Layer(call, problem, 0, src, dst)
+        ROUTES[plan.kernel].recurrence(layer, target_of(level, units), plan, input_plan).launch_all()
+
+    return LstmCall(device_at(level), tensors, add_launches)
+
+
+def nanoseconds(timed):
+    """A process that builds a program may hold the GPU up. So this goes on until the least time has come twice."""
+    calls = min(8, int(SAMPLE_SECONDS / timed.seconds(1)) + 1)
+    times = []
+    while len(times) < MOST_SAMPLES:
+        times = sorted([*times, timed.seconds(calls)])
+        if len(times) >= LEAST_SAMPLES and times[1] < 1.01 * times[0]:
+            break
+    return round(1e9 * times[0] / calls)
+
+
+def share_lock(lock):
+    global gpu_lock
+    gpu_lock = lock
+
+
+def measure_task(task):
+    level, units, text, pairs = task
+    problem = problem_of(text)
+    tensors = random_tensors(problem)
+    rows = []
+    for plan, input_plan in pairs:
+        call = prepared(level, units, problem, tensors, plan, input_plan)
+        with gpu_lock:
+            call.upload()
+            total = nanoseconds(call)
+            lead = [launch for launch in call.launches if launch.kernel.function_name in LEADING_KERNELS]
+            lead_ns = nanoseconds(Timer(call.device, lead)) if lead else 0
+        rows.append(Row(level, units, text, name_of(plan), name_of(input_plan), lead_ns, total))
+    return rows
+
+
+def sampled_plans(problem, target, best, others):
+    """The plans that look quickest, and some of the next. All but the first take a random good input product."""
+    dice = random.Random(problem.descriptor())
+    ranked = [plan for plan, _ in ranked_plans(problem, problem.slc, target, lambda kernel: {})]
+    rest = ranked[best : best + 8 * others]
+    for index, plan in enumerate(ranked[:best] + dice.sample(rest, min(others, len(rest)))):
+        inputs = sorted(input_plans(problem, plan, target), key=lambda each: input_time(problem, each, target))
+        yield plan, None if plan.is_fused else dice.choice(inputs[: 4 if index else 1])
+
+
+def measure(arguments):
+    """Processes build the programs side by side, and take turns on the GPU."""
+    tasks = []
+    for job in parse_jobs([f"--batch={arguments.problems}"]):
+        text = " ".join([*job.problem.option_words()[1:], job.problem.descriptor()])
+        for level in arguments.levels:
+            pairs = list(
+                sampled_plans(job.problem, target_of(level, arguments.units), arguments.best, arguments.others)
+            )
+            for first in range(0, len(pairs), PLANS_IN_A_TASK):
+                tasks.append((level, arguments.units, text, pairs[first : first + PLANS_IN_A_TASK]))
+    context = multiprocessing.get_context("spawn")
+    with context.Pool(None, share_lock, (context.Lock(),)) as pool, arguments.times.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(Row._fields)
+        for rows in pool.imap_unordered(measure_task, tasks):
+            writer.writerows(rows)
+            file.flush()
+
+
+# ---- Fitting
+
+
+class Sample(NamedTuple):
+    row: Row
+    arguments: tuple  # the problem, the plan, the input plan and the target
+
+    def estimates(self):
+        problem, plan, input_plan, target = self.arguments
+        return lead_time(problem, plan, input_plan, target), recurrence_time(problem, plan, target)
+
+    def measured(self):
+        return self.row.lead_ns, self.row.total_ns - self.row.lead_ns
+
+
+def read_samples(path):
+    """A time whose plan the planner no longer lists is left out."""
+    plans_of = cache(lambda p, target: {name_of(plan): plan for plan in recurrence_plans(p, p.slc, target)})
+    with path.open(newline="") as file:
+        for level, units, text, plan_name, input_name, lead, total in list(csv.reader(file))[1:]:
+            row = Row(level, int(units), text, plan_name, input_name, float(lead), float(total))
+            problem = problem_of(text)
+            target = target_of(level, row.units)
+            plan = plans_of(problem, target).get(plan_name)
+            inputs = {name_of(each): each for each in input_plans(problem, plan, target)} if plan else {}
+            if plan and (plan.is_fused or input_name in inputs):
+                yield Sample(row, (problem, plan, inputs.get(input_name), target))
+
+
+def by_problem(samples):
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.row.level, sample.row.problem, sample.row.units].append(sample)
+    return list(groups.values())
+
+
+def residuals_of(groups):
+    """The choice depends on how the good plans of one problem compare, so those errors count once more."""
+    residuals = []
+    for group in groups:
+        measured = np.array([sample.measured() for sample in group])
+        estimated = np.array([sample.estimates() for sample in group])
+        residuals.append(np.log(estimated[measured > 0] / measured[measured > 0]))
+        totals = measured.sum(1)
+        errors = np.log(estimated.sum(1) / totals)[totals < GOOD_PLAN * totals.min()]
+        residuals.append(RANKING_WEIGHT * (errors - errors.mean()))
+    return np.concatenate(residuals)
+
+
+def fit_costs(samples, kernels):
+    """Damped Gauss-Newton steps on the costs' logarithms, which keeps them positive."""
+    places = [(vars(costs.COSTS[kernel]), name) for kernel in kernels for name in vars(costs.COSTS[kernel])]
+    groups = by_problem(samples)
+    nudge = 1e-4
+    for _ in range(FIT_STEPS):
+        errors = residuals_of(groups)
+        slopes = []
+        for table, name in places:
+            value = table[name]
+            table[name] = value * (1 + nudge)
+            slopes.append((residuals_of(groups) - errors) / nudge)
+            table[name] = value
+        slopes = np.array(slopes)
+        weighted = slopes / np.maximum(1, np.abs(errors) / OUTLIER)
+        steps = np.linalg.solve(weighted @ slopes.T + DAMPING * np.eye(len(places)), -weighted @ errors)
+        for (table, name), step in zip(places, np.clip(steps, -0.3, 0.3), strict=True):
+            table[name] = float(f"{table[name] * np.exp(step):.3g}")
+
+
+def report(samples):
+    """How far the estimates are off, and how much slower the plan that looks best is than the best measured one."""
+    for level in PRODUCTS:
+        own = [sample for sample in samples if sample.row.level == level]
+        errors = [abs(sum(sample.estimates()) / sample.row.total_ns - 1) for sample in own]
+        losses = []
+        for group in by_problem(own):
+            chosen = min(group, key=lambda sample: sum(sample.estimates()))
+            losses.append(chosen.row.total_ns / min(sample.row.total_ns for sample in group))
+        if own:
+            print(
+                f"{level}: {len(own)} plans of {len(losses)} problems; median error {np.median(errors):.1%};",
+                f"the choice loses {geometric_mean(losses) - 1:.1%} in the mean, and {max(losses) - 1:.0%} at most",
+            )
+
+
+def write_costs():
+    """Changes only the numbers, so that the comments stay."""
+    lines = []
+    for line in costs.PATH.read_text().splitlines():
+        name, colon, rest = line.partition(":")
+        if colon and name in costs.COSTS:
+            table = vars(costs.COSTS[name])
+        elif colon and name.startswith("  "):
+            _, mark, comment = rest.partition("  #")
+            line = f"{name}: {np.format_float_positional(table[name.strip()], trim='-')}{mark}{comment}"
+        lines.append(line)
+    costs.PATH.write_text("\n".join(lines) + "\n")
+
+
+def fit(arguments):
+    samples = list(read_samples(arguments.times))
+    print("With the present costs")
+    report(samples)
+    fit_costs(samples, arguments.kernels)
+    print("With the fitted costs")
+    report(samples)
+    if arguments.write:
+        write_costs()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    measuring = commands.add_parser("measure")
+    measuring.set_defaults(run=measure)
+    measuring.add_argument("times", type=Path)
+    measuring.add_argument("--problems", type=Path, default=PROBLEMS)
+    measuring.add_argument("--levels", nargs="+", choices=PRODUCTS, default=list(PRODUCTS))
+    measuring.add_argument("--units", type=int, default=132, help="the multiprocessors of the GPU")
+    measuring.add_argument("--best", type=int, default=4, help="plans of each problem that look quickest")
+    measuring.add_argument("--others", type=int, default=4, help="further plans of each problem")
+    fitting = commands.add_parser("fit")
+    fitting.set_defaults(run=fit)
+    fitting.add_argument("times", type=Path)
+    fitting.add_argument("--kernels", nargs="+", choices=costs.COSTS, default=list(costs.COSTS))
+    fitting.add_argument("--write", action="store_true", help="write the fitted costs to costs.yaml")
+    arguments = parser.parse_args()
+    arguments.run(arguments)

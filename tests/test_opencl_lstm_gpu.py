@@ -1,0 +1,140 @@
+"""The OpenCL LSTM's routes on a GPU, at each level that it has: the instructions and the waits that no CPU runs."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from lstm_routes import EVERY_INPUT, check_route
+
+from nnbench import Engine
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.errors import Unavailable
+from nnbench.script.expand import parse_jobs
+from nnbench.tensors.tensor import Tensor
+
+PRODUCTS = {"plain": "fma", "sm80": "mma", "sm90": "wgmma"}
+LAYERS = f"""
+--dt=f32,bf16 --dir=bi {EVERY_INPUT} --tag=fyxb t5mb37sic100slc70dhc300dic100
+--dt=f32,f16 --dir=rev --out=dst+hn+cn+scratch t7mb150sic520slc200
+""".strip()
+NORMS = f"""
+--dt=f32,bf16 --dir=bi {EVERY_INPUT}+ln t5mb37sic100slc70dhc300dic100
+--dt=f16 --with=bias+h0+c0+ln t4mb150sic520slc200
+""".strip()
+
+
+def open_gpu():
+    from nnbench.impls.opencl import open_device
+
+    try:
+        return open_device(Engine("gpu"))
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(params=PRODUCTS)
+def level(request, monkeypatch):
+    monkeypatch.setenv("NNBENCH_OPENCL_LEVEL", request.param)
+    if open_gpu().level != request.param:
+        pytest.skip(f"the GPU lacks the level {request.param}")
+    return request.param
+
+
+def small_random_tensors(problem):
+    tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
+    for tensor in tensors.values():
+        tensor.write(np.resize(np.random.default_rng(0).uniform(-0.05, 0.05, 10007), tensor.dims))
+    return tensors
+
+
+def route_name(level, kernel, *more):
+    product = "mma" if (level, kernel) == ("sm90", "resident") else PRODUCTS[level]
+    return ":".join([kernel, product, *more])
+
+
+def only(kernel, **knobs):
+    return {name: 0 for name in ("SOLO", "RESIDENT", "STREAMED") if name != kernel.upper()} | knobs
+
+
+@pytest.mark.parametrize("kernel", ["resident", "streamed"])
+@pytest.mark.parametrize(("fused", "stepwise"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_recurrences(tmp_path, level, kernel, fused, stepwise):
+    if (level, kernel, stepwise) == ("plain", "streamed", 0):
+        pytest.skip("standard OpenCL has no counters to wait on")
+    route = route_name(level, kernel, "stepwise") if stepwise else route_name(level, kernel)
+    check_route(tmp_path, route, LAYERS, "--engine=gpu", lstm_recurrence=only(kernel, FUSED=fused, STEPWISE=stepwise))
+
+
+@pytest.mark.parametrize("kernel", ["resident", "streamed"])
+def test_layer_norm_in_a_launch_apart(tmp_path, level, kernel):
+    route = route_name(level, kernel, "apart")
+    check_route(tmp_path, route, NORMS, "--engine=gpu", lstm_recurrence=only(kernel, APART=1))
+
+
+def test_layer_norm_in_the_resident_recurrence(tmp_path, level):
+    if level == "plain":
+        pytest.skip("only the tensor cores' kernel has it")
+    check_route(tmp_path, "resident:mma", NORMS, "--engine=gpu", lstm_recurrence={"APART": 0})
+
+
+def test_groups_that_do_not_run_together_give_the_right_result(level):
+    from nnbench.impls.opencl.lstm import lstm
+
+    problem = Lstm(t=3, mb=8, sic=2048, slc=8, dhc=2048, dic=2048)
+    tensors = small_random_tensors(problem)
+
+    def run(device):
+        tensors["dst"].data.fill(np.nan)
+        call = lstm(problem, tensors, device)
+        planned = call.kernel
+        call.upload()
+        call.run()
+        call.download()
+        return planned, call.kernel, tensors["dst"].read()
+
+    device = open_gpu()
+    *_, expected = run(device.trying([("lstm_recurrence", "RESIDENT", 0)]))
+    # No GPU holds the 256 groups at once, each of which takes a multiprocessor's registers.
+    knobs = only("resident", CELLS=8, WARPS=8)
+    overrated = replace(device, compute_units=256).trying([("lstm_recurrence", *knob) for knob in knobs.items()])
+    planned, used, result = run(overrated)
+    assert (planned, used) == (route_name(level, "resident"), route_name(level, "resident", "stepwise"))
+    np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dt", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(
+    ("text", "knobs"),
+    [
+        ("t99mb40sic64", only("solo")),
+        ("t9mb1sic512", only("resident", FMA=1)),
+        ("--with=bias+peep+proj+ln t9mb16sic256dhc1024dic256", only("resident", FUSED=1, APART=0)),
+        ("t9mb100sic1536", only("resident", FUSED=0, STEPWISE=0)),
+        ("--with=bias+proj t9mb256sic1024", only("streamed", FUSED=0, STEPWISE=0)),
+        ("--with=bias+ln t2mb256sic1024", only("streamed", FUSED=1)),
+    ],
+)
+def test_level_sm80_assembles_for_the_other_architectures(tmp_path, monkeypatch, dt, text, knobs):
+    from nnbench.impls.opencl.lstm import lstm
+
+    monkeypatch.setenv("NNBENCH_OPENCL_LEVEL", "sm80")
+    device = open_gpu().trying([("lstm_recurrence", *knob) for knob in knobs.items()])
+    if device.level != "sm80" or not shutil.which("ptxas"):
+        pytest.skip("it needs an NVIDIA GPU from Ampere on, and ptxas")
+    problem = parse_jobs(["--lstm", f"--dt={dt}", *text.split()])[0].problem
+    call = lstm(problem, small_random_tensors(problem), device)
+    programs = {launch.kernel.program.binaries[0].rstrip(b"\0").decode() for launch in call.launches}
+    assert programs
+    local_array = re.compile(r"(\.shared \.align \d+ \.b8 [\w$]+)\[(\d+)\]")
+    for ptx in programs:
+        assert sum(int(size) for _, size in local_array.findall(ptx)) <= device.local_bytes
+        # On its own, ptxas allows only 48 KiB of static local memory. Within the driver it allows what the card has.
+        ptx = local_array.sub(r"\1[16]", ptx)
+        for target in "sm_80", "sm_86", "sm_89", "sm_120":
+            (tmp_path / "lstm.ptx").write_text(re.sub(r"\.target sm_\w+", f".target {target}", ptx))
+            command = ["ptxas", f"-arch={target}", "lstm.ptx"]
+            result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr
