@@ -24,6 +24,7 @@ from nnbench.outcome import Kind
 from nnbench.paths import check_not_input, check_writable, user_path
 from nnbench.record import Record
 from nnbench.report.console import Console
+from nnbench.report.text import counted
 from nnbench.report.verdict import Verdict
 from nnbench.runner.pending import PendingJob
 from nnbench.runner.shrink import with_smallest
@@ -117,5 +118,5 @@ def command(
                 verdict.add(record)
                 console.add(with_smallest(record, smallest))
     if saved:
-        warn(f"added {len(saved)} failing problems to {output}")
+        warn(f"added {counted(len(saved), 'distinct failing problem')} to {output}")
     return exit_code(verdict)

@@ -9,7 +9,7 @@ may also be slower on data that it has not seen.
 from collections.abc import Iterator
 from functools import partial
 from itertools import count, islice
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nnbench.outcome import Stage
 from nnbench.plugins.interface import Turn
 from nnbench.tensors.arrays import Arrays
 
-# A suspicion has to hold in each of this many tries, so that a busy machine raises none.
+# A suspicion has to hold in each of this many tries, so that a busy machine seldom raises one.
 TRIES = 2 * LEAST_TURNS
 SLOWER = 2  # times, which is no longer noise
 # What a lone call may cost beyond one in a batch: waking threads or a device, and reading what is not cached.
@@ -28,6 +28,7 @@ WAKE_SECONDS = 200e-6
 CPU_COLD_RATE = 5e9  # bytes per second
 GPU_COLD_RATE = 100e9
 CLOCK_SECONDS = 20e-6  # what two times of a lone call may differ by
+PAUSE_SECONDS = 0.02
 WALL_SECONDS = 0.01  # a batch that is this long can be timed from another process
 GROWTH = 4  # of the batch, until it is that long
 MOST_WALL_CALLS = 1 << 20
@@ -68,6 +69,7 @@ class CrossTiming:
         cold = WAKE_SECONDS + self.moved_bytes / (CPU_COLD_RATE if self.on_cpu else GPU_COLD_RATE)
         new: list[float] = []
         same: list[float] = []
+        rested: list[float] = []
         for inputs in islice(shifted_inputs(self.problem, self.round.inputs), TRIES):
             new.append(self.time_one(inputs))
             is_judged = len(new) == 1 or is_quick(self.problem)
@@ -76,10 +78,18 @@ class CrossTiming:
             same.append(self.time_one(inputs))
             is_replayed = min(new) > SLOWER * max(median, min(same)) + CLOCK_SECONDS
             is_skipped = min(new) > SLOWER * (SLOWER * median + cold)
+            if is_skipped:  # on a busy machine, to wake sleeping threads can take many milliseconds
+                rested.append(self.time_after_a_pause())
+                is_skipped = min(new) > SLOWER * min(rested)
             if not (is_replayed or is_skipped):
                 return True
         self.timing.replace_samples(new, ON_NEW_INPUTS.format(median / min(new)))
         return True
+
+    def time_after_a_pause(self) -> float:
+        """The time of a lone call that follows no upload, once the threads have gone to sleep."""
+        sleep(PAUSE_SECONDS)
+        return self.wall_and_own(1)[1]
 
     def is_right(self, inputs: Arrays) -> bool:
         self.check.enter(Stage.REFERENCE)

@@ -181,7 +181,8 @@ class Script:
         drivers = [flag_of(name) for name in driver_names()]
         if owners := [flag_of(name) for name, driver in all_drivers().items() if flag in options_by_flag(driver)]:
             return f"this option goes after {' or '.join(owners)}"
-        return f"unknown option{suggestion(flag, [*options, *drivers, *SCRIPT_FLAGS, *self.run_flags])}; see --help"
+        hint = suggestion(flag, [*options, *drivers, *SCRIPT_FLAGS, *self.run_flags])
+        return f"unknown option{hint}; see --help" + ("" if options else ". A primitive of your own needs --primitive")
 
     def include(self, path: Path, token: Token) -> None:
         self.includes += 1
