@@ -249,6 +249,13 @@ def test_a_run_counts_what_loops_and_branches_execute(save):
     ]
 
 
+def test_a_run_sees_past_an_operator_of_another_domain(save):
+    nodes = [node("Gelu", ["x"], ["y"], domain="com.microsoft"), node("ReduceSum", ["y"], ["z"])]
+    path = save(nodes, {"x": [2, 3]}, opsets=[*OPSETS, helper.make_opsetid("com.microsoft", 1)])
+    assert "give --run" in lines(path)[0]
+    assert lines(path, inputs={}) == ["--contract 2x3_nz"]
+
+
 def test_a_run_keeps_the_models_types(save):
     path = save([node("LRN", ["x"], ["y"], size=3)], {"x": [1, 8, 5, 5]}, type=TensorProto.FLOAT16)
     assert lines(path, inputs={}) == ["--lrn --dir=FWD_I --dt=f16 mb1ic8ih5ls3alpha0.0001_ny"]

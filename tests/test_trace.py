@@ -142,6 +142,30 @@ def test_autocast_gives_the_type_that_runs():
     assert model[0].weight.grad is not None
 
 
+@pytest.mark.parametrize("model", [nn.LSTM(5, 8), nn.LSTMCell(5, 8)])
+def test_autocast_reaches_into_an_lstm(model):
+    with torch.autocast("cpu", torch.bfloat16):
+        is_narrowed = model(ones(3, 5))[0].dtype == torch.bfloat16  # it depends on the processor
+        assert ("--dt=bf16" in lines(model, ones(3, 5))[0]) == is_narrowed
+
+
+def test_a_compiled_model_is_traced_and_still_compiles():
+    graphs = []
+    model = torch.compile(lambda x: x.sum(), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert (lines(model, ones(3)), graphs) == (["--contract --keepdims=false 3_nsum"], [])
+    model(ones(3))
+    assert len(graphs) == 1
+
+
+def test_control_flow_operators_are_listed():
+    def model(x, flag):
+        return torch.cond(flag, lambda x: x.sum(), lambda x: x.mean(), (x,))
+
+    assert lines(model, ones(3), torch.tensor(True)) == [
+        "# Not translated (1): what runs within cond is not traced: cond"
+    ]
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()

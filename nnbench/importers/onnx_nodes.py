@@ -71,8 +71,11 @@ class Node:
 
     def type(self) -> str:
         name = self.scope.element_type(self.input(0))
+        if name == "undefined":
+            self.dims()  # the shape is seldom known either, and that message names the remedy
+            raise Unsupported("the type of an input cannot be inferred")
         if name not in TYPES:
-            raise Unsupported("the type of an input cannot be inferred" if name == "undefined" else f"data type {name}")
+            raise Unsupported(f"data type {name}")
         return TYPES[name]
 
 

@@ -110,7 +110,8 @@ class Scope:
         inner = self.enter(branch)
         yield from inner.walk(branch)
         for name, result in zip(node.output, branch.output, strict=False):
-            self.types[name] = inner.types[result.name]
+            if static_dims(self.types.get(name)) is None:
+                self.types[name] = inner.types[result.name]
             self.is_fixed[name] = inner.is_fixed.get(result.name, False)
             source = inner.constants.get(result.name)
             if isinstance(source, TensorProto):

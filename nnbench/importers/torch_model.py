@@ -4,13 +4,14 @@ import inspect
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._ops import HigherOrderOperator
 from torch.nn.functional import local_response_norm
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
@@ -26,6 +27,7 @@ COMPOSITES = {
     *("concat", "concatenate", "hstack", "vstack", "dstack", "row_stack", "column_stack"),
     *("linalg_norm", "linalg_matrix_norm", "frobenius_norm", "cosine_similarity", "pairwise_distance"),
 }
+RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}  # and their cells
 RUNNING_STATISTICS = ("running_mean", "running_var")  # the norms write to them, though their schemas do not say so
 
 
@@ -44,6 +46,7 @@ class Recorder:
         self.running: list[nn.Module] = []
         self.zero_states: set[torch.UntypedStorage] = set()  # what the running LSTM made for lack of a start state
         self.is_paused = False
+        self.autocast_devices: list[str] = []  # as the model has set them for the running call
         self.layers: Counter[Layer] = Counter()
 
     def enter(self, module: nn.Module, _: Any) -> None:
@@ -55,7 +58,7 @@ class Recorder:
                 self.names.setdefault(id(inner), name)
         self.snapshot.add(module)
         if isinstance(module, nn.CrossMapLRN2d):
-            self.layers[Layer(self.name("lrn"), None, "CrossMapLRN2d, which PyTorch runs channel by channel")] += 1
+            self.add_untranslated("lrn", "CrossMapLRN2d, which PyTorch runs channel by channel")
 
     def leave(self, module: nn.Module, *_: Any) -> None:
         if threading.get_ident() == self.thread and self.running and self.running[-1] is module:
@@ -82,6 +85,9 @@ class Recorder:
         if translate is not None:
             self.layers[translated(self.name(call.operator), partial(translate, call))] += 1
 
+    def add_untranslated(self, operator: str, reason: str) -> None:
+        self.layers[Layer(self.name(operator), None, reason)] += 1
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         self.is_paused = True
@@ -94,12 +100,17 @@ class Recorder:
 class Operators(TorchDispatchMode):
     """Sees ATen's operators, however they are spelled. Only in inference mode does an LSTM arrive here whole."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.recorder = recorder
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(func, HigherOrderOperator):  # such as torch.cond
+            self.recorder.add_untranslated(func.__name__, f"what runs within {func.__name__} is not traced")
+            return func(*args, **kwargs)
         operator = func.overloadpacket.__name__
         if func.namespace != "aten":
             operator = f"{func.namespace}::{operator}"
@@ -114,7 +125,10 @@ class Operators(TorchDispatchMode):
             arguments[parameter.name] = value
             if parameter.name in RUNNING_STATISTICS or (parameter.alias_info and parameter.alias_info.is_write):
                 self.recorder.snapshot.before_write(tensors_in(value))
-        result = func(*args, **kwargs)
+        # PyTorch has turned autocast off by now, but it would have applied to the parts of a recurrent layer.
+        device = args[0].device.type if operator.removesuffix("_cell") in RECURRENT else ""
+        with torch.autocast(device) if device in self.recorder.autocast_devices else nullcontext():
+            result = func(*args, **kwargs)
         self.recorder.add(Call(operator, arguments, tensors_in(result)))
         return result
 
@@ -128,6 +142,7 @@ class Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.recorder.autocast_devices = list(filter(torch.is_autocast_enabled, ("cpu", "cuda")))
         if func is not local_response_norm:
             return func(*args, **kwargs)
         with self.recorder.paused():
@@ -150,7 +165,9 @@ def trace(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> str:
     with torch.random.fork_rng(gpus), torch.inference_mode(), Snapshot() as snapshot:
         snapshot.add((owner, inputs, keywords))
         recorder = Recorder(owner, snapshot)
+        snapshot.callback(torch.clear_autocast_cache)  # weights that were cast here could not be trained
         with (
+            torch.compiler.set_stance("force_eager"),  # or a compiled model would be marked as one not to compile
             register_module_forward_pre_hook(recorder.enter),
             register_module_forward_hook(recorder.leave, always_call=True),
             Functions(recorder),
