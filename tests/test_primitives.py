@@ -198,11 +198,39 @@ def test_a_bad_file_is_bad_usage(tmp_path, old, new, message):
 
 
 def test_a_broken_formula_is_not_blamed_on_the_kernel(tmp_path):
-    (record,) = nnbench.run([edited(tmp_path, "np.exp(", "np.sort("), "--softmax", "3x19"], RIGHT)
-    assert record.stage == "reference" and "a formula cannot use np.sort" in record.reason
+    with pytest.raises(nnbench.UsageError, match=r"edited.py:38: a formula cannot use np.sort.* for --softmax 3x19"):
+        nnbench.run([edited(tmp_path, "np.exp(", "np.sort("), "--softmax", "3x19"], RIGHT)
 
 
 def test_a_batch_file_cannot_add_a_primitive(tmp_path):
     (tmp_path / "batch").write_text(f"--primitive={SOFTMAX} --softmax 3x19")
     with pytest.raises(nnbench.UsageError, match="belongs on the command line"):
         nnbench.run([f"--batch={tmp_path / 'batch'}"])
+
+
+def test_a_file_can_bring_its_own_data_and_faults(tmp_path):
+    own = """
+from nnbench.primitive import FAULTS, Fault
+
+def generate(problem, fill, seeds):
+    yield {"src": seeds.fresh(fill).uniform(5, 9, problem.dims).astype(np.float32)}
+
+def base_two(problem, inputs):
+    weights = np.exp2(inputs["src"] - inputs["src"].max(problem.axis, keepdims=True))
+    return {"dst": weights / weights.sum(problem.axis, keepdims=True)}
+
+PRIMITIVE = Primitive(generate=generate, faults=[*FAULTS, Fault("ATTR", "the base is 2", base_two)], """
+    result = command("audit", edited(tmp_path, "PRIMITIVE = Primitive(", own), "--softmax", "3x19")
+    assert any("the base is 2" in line and "caught" in line for line in result.stdout.splitlines())
+    # Such data cannot show what the default data does.
+    assert "missed: softmax f32: max and min start from 0" in result.stdout
+
+
+def test_a_decorated_function_can_offer_a_primitive():
+    @nnbench.kernel(supports={"affine": False})
+    def layer_norm(problem, src):
+        with np.errstate(all="ignore"):
+            return (src - src.mean(-1, keepdims=True)) / np.sqrt(src.var(-1, keepdims=True) + problem.eps)
+
+    records = nnbench.run([*DRIVERS["layer_norm"], "--affine=false,true", "3x19"], layer_norm)
+    assert statuses(records) == ["PASSED", "SKIPPED"]

@@ -10,6 +10,9 @@ from nnbench.drivers.expected import Expected
 from nnbench.harness.compare import worst_share
 from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import generated_inputs, make_round, rounds
+from nnbench.numerics.functions import window_sum
+from nnbench.numerics.rounding import flushed
+from nnbench.ref.lrn import window_of
 from nnbench.script.expand import parse_jobs
 from nnbench.script.fuzz import random_jobs
 from nnbench.settings import FILLS, Settings
@@ -204,3 +207,23 @@ def test_a_tiled_copy_is_a_copy(order):
     target = np.zeros(source.shape, source.dtype)
     copy_into(target, source)
     assert np.array_equal(target, source)
+
+
+def lrn_by_flushed_powers(problem, inputs):
+    """LRN as it is usually written, with omega^-beta and omega^(-beta-1), in f32 without subnormals."""
+    x = inputs["src"].astype(np.float32)
+    window = window_of(problem)
+    omega = problem.k + problem.alpha / problem.divisor * window_sum(x * x, window)
+    scale = flushed(omega**-problem.beta, "f32")
+    if not problem.backward:
+        return {"dst": x * scale}
+    dy = inputs["diff_dst"].astype(np.float32)
+    from_windows = window_sum(dy * x * flushed(omega ** (-problem.beta - 1), "f32"), window.transpose())
+    return {"diff_src": dy * scale - 2 * problem.alpha * problem.beta / problem.divisor * x * from_windows}
+
+
+@pytest.mark.parametrize("direction", ["FWD_D", "BWD_D"])
+@pytest.mark.parametrize("parameters", ["beta40", "beta15", "beta2k1e12"])
+def test_an_lrn_may_lose_a_power_that_underflows(direction, parameters):
+    problem = problem_of(f"--lrn --dir={direction} ic19ih5{parameters}")
+    assert max(used(problem, round, lrn_by_flushed_powers) for round in rounds(problem, None, Settings())) <= 1

@@ -10,7 +10,8 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
@@ -94,6 +95,23 @@ def checked(load: Callable[[], Any], origin: str) -> tuple["Primitive", Driver]:
     if not issubclass(problem_type, ShapedProblem):
         raise UsageError(f"{origin}: {problem_type.__name__} is no ShapedProblem, so the primitive needs a grammar")
     return primitive, shaped_driver(problem_type)
+
+
+@contextmanager
+def blaming_the_formula(problem: Problem) -> Iterator[None]:
+    """An error in a formula from outside is bad usage. It says nothing of a kernel, or of nnbench."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        if problem.driver not in additions_in_use() and problem.driver not in entry_points():
+            raise
+        formula = getattr(addition(problem.driver).primitive.formula, "__code__", None)
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if formula and frame.filename == formula.co_filename]
+        place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+        raise UsageError(f"{place}{error}, in the formula for {problem}") from None
 
 
 @cache

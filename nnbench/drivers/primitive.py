@@ -11,6 +11,7 @@ from nnbench.allowances import Allowances, kind_of
 from nnbench.drivers import default_data, default_faults, default_fuzz, leeway
 from nnbench.drivers.base import Driver, Problem
 from nnbench.drivers.expected import Expected, worst_case
+from nnbench.drivers.external import blaming_the_formula
 from nnbench.drivers.faults import Fault, Probe, Variant
 from nnbench.drivers.fills import Seeds
 from nnbench.numerics.accuracy import STRICT, Accuracy
@@ -66,7 +67,8 @@ class Primitive:
     run_calls: Callable[[Any, Arrays, RunCall], Arrays] = in_one_call
 
     def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
-        return evaluate(self.formula, problem, inputs, EXACT)
+        with blaming_the_formula(problem):
+            return evaluate(self.formula, problem, inputs, EXACT)
 
     def touching(self, problem: Problem, allowances: Allowances) -> Allowances:
         names = self.touched_by(problem) if allowances else ()
@@ -82,7 +84,8 @@ class Primitive:
         def expect(given: Arrays) -> dict[str, Expected]:
             if self.bound:
                 return self.bound(problem, given, accuracy, loaded)
-            return worst_case(self.formula, problem, given, accuracy)
+            with blaming_the_formula(problem):
+                return worst_case(self.formula, problem, given, accuracy)
 
         results = expect(inputs)
         if accuracy.flush:

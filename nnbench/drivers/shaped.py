@@ -1,6 +1,7 @@
 """Problems whose descriptor is one shape, and the grammar that they get for free."""
 
 import inspect
+import math
 from dataclasses import dataclass
 from typing import ClassVar, get_args
 
@@ -10,6 +11,9 @@ from nnbench.drivers.options import Values, declared_options, flag_of
 from nnbench.tensors.layout import Dims, make_layout, show_dims
 from nnbench.tensors.spec import Role, TensorSpec
 from nnbench.tensors.types import TYPES
+
+# For each element: the formula runs on whole tensors, and holds about a dozen float64 arrays at once.
+FORMULA_BYTES = 12 * 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +36,7 @@ class ShapedProblem(Problem):
 
     @property
     def reference_bytes(self) -> int:
-        # The formula runs on whole tensors, and keeps a value and an error for each of its steps.
-        return 8 * super().reference_bytes
+        return FORMULA_BYTES * max(math.prod(spec.dims) for spec in self.tensors.values())
 
 
 def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx") -> TensorSpec:

@@ -107,6 +107,10 @@ class Arithmetic(ABC, Generic[T]):
     def may_round(self, x: T, type: str, name: str, times: float) -> T:
         """See `Value.may_round`."""
 
+    def may_use_power(self, x: T, base: T, exponent: float) -> T:
+        """See `Value.may_use_power`."""
+        return x
+
     def divide(self, a: T, b: T) -> T:
         self.lacks("a division")
 

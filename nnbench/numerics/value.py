@@ -166,6 +166,10 @@ class Value(NDArrayOperatorsMixin):
         result = self.arithmetic.may_round(self.operand, type, name, times)
         return self if result is self.operand else Value(self.arithmetic, result, True)
 
+    def may_use_power(self, base: "Value", exponent: float) -> "Value":
+        """Mark a value that a kernel may compute with the factor base ** exponent, and lose where that underflows."""
+        return self.apply(self.arithmetic.may_use_power, base.operand, exponent)
+
     def activate(self, activation: Activation | str, clip: float = 0) -> "Value":
         """Clamp to `clip`, unless that is 0, and apply one of `functions.ACTIVATIONS`."""
         if isinstance(activation, str):
@@ -221,7 +225,7 @@ class Value(NDArrayOperatorsMixin):
         refuse(f"np.{name}")
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Mapping[str, Any]) -> Any:
-        name = function.__name__
+        name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
         first, *rest = arguments
         if name in METHODS:
             return getattr(first, name)(*rest, **options)

@@ -9,7 +9,7 @@ import numpy as np
 from nnbench.numerics import functions, sums
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
-from nnbench.numerics.bounded import UNKNOWN_SPAN, Bounded, Stored, greatest, plus, span_of, sum_flags
+from nnbench.numerics.bounded import SPANS, UNKNOWN_SPAN, Bounded, Stored, either, greatest, plus, span_of, sum_flags
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import APPROXIMATED, Activation, Window
 from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
@@ -91,7 +91,8 @@ class WorstCase(Arithmetic[Bounded]):
 
     @passes_overflow
     def divide(self, a: Bounded, b: Bounded) -> Bounded:
-        reciprocal = raised(b, -1, 1 / b.value, 0.0)
+        # A kernel may multiply by the reciprocal, which may be flushed.
+        reciprocal = raised(b, -1, 1 / b.value, 0.0).within_range("f32")
         return product(a, reciprocal, a.value * reciprocal.value, self.accuracy.division_error)
 
     @passes_overflow
@@ -180,6 +181,11 @@ class WorstCase(Arithmetic[Bounded]):
         # The worst case lies just above a power of two, half-way to the next number.
         rounding = TYPES[type].unit / (1 + TYPES[type].unit)
         return x._replace(relative=x.relative + times * rounding).within_range(type)
+
+    def may_use_power(self, x: Bounded, base: Bounded, exponent: float) -> Bounded:
+        if min(exponent * end for end in base.span) >= SPANS["f32"][0]:
+            return x
+        return x._replace(flushable=either(x.flushable, np.abs(base.value) ** exponent < F32.tiny))
 
     def scale(self, x: Stored | Bounded, factor: float) -> Bounded:
         if isinstance(x, Bounded):

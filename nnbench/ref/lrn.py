@@ -51,7 +51,8 @@ def formula(problem: Normalisation, inputs: Values) -> Values:
     kept_scale = scale.may_round(problem.dt, "scale", times=max(0, 1 - beta))
     dst = (x * scale).may_round(problem.dt, "dst", times=max(1, 1 / max(beta, LEAST_INVERTIBLE_BETA) - beta))
     dy = inputs["diff_dst"]
-    from_windows = (dy * dst / omega).window_sum(window.transpose())
+    terms = (dy * dst / omega).may_use_power(omega, -beta - 1)
+    from_windows = terms.window_sum(window.transpose())
     return {"diff_src": dy * kept_scale - x * (2 * problem.alpha * beta / problem.divisor) * from_windows}
 
 
