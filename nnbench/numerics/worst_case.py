@@ -9,7 +9,19 @@ import numpy as np
 from nnbench.numerics import functions, sums
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
-from nnbench.numerics.bounded import SPANS, UNKNOWN_SPAN, Bounded, Stored, either, greatest, plus, span_of, sum_flags
+from nnbench.numerics.bounded import (
+    SPANS,
+    UNKNOWN_SPAN,
+    Bounded,
+    Special,
+    Stored,
+    either,
+    flagged,
+    greatest,
+    plus,
+    span_of,
+    sum_flags,
+)
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import APPROXIMATED, Activation, Window
 from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
@@ -252,7 +264,12 @@ class WorstCase(Arithmetic[Bounded]):
             error += partial_sums.nonzero * self.accuracy.partial_sums.tiny * (divisor or 1)
         overflow = sums.sum_overflow(x.value, np.asarray, partial_sums, sums.overflow_limit(self.accuracy))
         result = Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative, overflow=overflow)
-        return passed_on(result, partial(EXACT.reduce, "sum"), x)
+        result = passed_on(result, partial(EXACT.reduce, "sum"), x)
+        if result.overflow is None:
+            return result
+        # Methods that correct a running sum, as Welford's and Kahan's do, turn an overflow into NaN.
+        may_be_infinite = (result.overflow & (Special.POSITIVE | Special.NEGATIVE)) != 0
+        return result._replace(overflow=result.overflow | flagged(may_be_infinite, Special.NAN))
 
     @sum_passes_overflow
     def cumsum(self, x: Bounded, axis: int) -> Bounded:
