@@ -25,7 +25,8 @@ GREATEST_INTEGER = 100
 SPIKE_HEIGHTS = (8.0, 200.0)
 MOST_TURNS = 16  # runs that move the spikes along one axis of a small problem
 # Powers of two by which ordinary data is multiplied, as far as its type goes. A large problem gets the first few.
-SCALE_EXPONENTS = (7, -9, 40, -5, 4, 12, -16, 22, -40, -70, 62, 100)
+# None puts squares near the end of f32, where it is a matter of order whether a right kernel overflows.
+SCALE_EXPONENTS = (7, -9, 40, -5, 4, 12, -16, 22, -40, -70, 52, 100)
 # Added to ordinary data, in units of the type's last whole number. They provoke cancellation.
 OFFSET_SHARES = (-(2**-2), 2**-10, 2**-4, -(2**-7), -(2**-13), 2**-16)
 LARGE_CONSTANT = 1177.7
