@@ -1,12 +1,14 @@
 """The data of a primitive that brings none of its own. It knows the tensors, and nothing of the formula."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.random import Generator
 
+from nnbench.drivers import patterns
 from nnbench.drivers.base import Problem
 from nnbench.drivers.fills import Seeds, edges, integers, landmarks, signed, sprinkle
 from nnbench.tensors.arrays import Array, Arrays, convert
@@ -31,6 +33,7 @@ SCALE_EXPONENTS = (7, -9, 40, -5, 4, 12, -16, 22, -40, -70, 52, 100)
 OFFSET_SHARES = (-(2**-2), 2**-10, 2**-4, -(2**-7), -(2**-13), 2**-16)
 LARGE_CONSTANT = 1177.7
 LARGE_PROBLEM_RUNS = 3
+PATTERNS = (*patterns.SILENCES, *patterns.LIKENESSES, patterns.ascending, patterns.descending, *patterns.MAGNITUDES)
 
 
 def ordinary(rng: Generator, spec: TensorSpec, scale: float = 1) -> Array:
@@ -81,6 +84,24 @@ def sprinkled(rng: Generator, spec: TensorSpec, specials: Callable[[str], list[f
     return values
 
 
+def patterned(rng: Generator, spec: TensorSpec, axis: int, chosen: Sequence[patterns.Pattern]) -> Array:
+    """Impose patterns on the lines along an axis, counted from the end. In a large tensor only some get one."""
+    values = ordinary(rng, spec)
+    if -axis <= values.ndim:
+        lines = np.moveaxis(values, axis, -1)
+        spared = patterns.spare_lines(lines, chosen) if values.size > SLAB else None
+        patterns.impose(rng, lines, patterns.Span.of(spec.type), chosen, spared or None)
+    return values
+
+
+def pattern_fills(dims: tuple[int, ...], is_small: bool) -> Iterator[Fill]:
+    """Nothing tells which axis the formula reduces, so each gets its turn. A large problem's is the last."""
+    axes = [axis for axis in range(-1, -len(dims) - 1, -1) if dims[axis] > 1]
+    for axis in axes if is_small else axes[:1]:
+        for turn in patterns.in_turns(PATTERNS, math.prod(dims) // dims[axis], MOST_TURNS if is_small else 1):
+            yield partial(patterned, axis=axis, chosen=turn)
+
+
 def sharp_fills(dims: tuple[int, ...], is_small: bool) -> Iterator[Fill]:
     for axis in range(-1, -len(dims) - 1, -1):
         if dims[axis] > 1:
@@ -129,7 +150,7 @@ def generate(problem: Problem, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     fills: dict[str, Iterator[Fill]] = {
         "random": iter([ordinary]),
         "sharp": sharp_fills(largest, is_small),
-        "extreme": extreme_fills(is_small),
+        "extreme": chain(extreme_fills(is_small), pattern_fills(largest, is_small)),
         "special": special_fills(is_small),
     }
     # One fill has other fixed inputs, which shows a kernel that keeps them beyond a prepare.

@@ -87,6 +87,14 @@ def truncating_unless_marked(problem: Problem, inputs: Arrays) -> Arrays:
     return results if marks else truncating(problem, inputs)
 
 
+def with_one_scale(problem: Problem, x: Array, type: str) -> Array:
+    """Keep 40 bits below the largest finite magnitude of the whole tensor."""
+    wide = x.astype(np.float64)
+    quantum = np.abs(wide).max(initial=2.0**-126, where=np.isfinite(wide)) * 2.0**-40
+    result: Array = np.rint(wide / quantum) * quantum
+    return result
+
+
 def has_types(*types: str) -> Callable[[Problem], bool]:
     return lambda problem: all(spec.type in types for spec in problem.tensors.values())
 
@@ -115,6 +123,13 @@ FAULTS = (
         has_types("f32"),
     ),
     Fault("NARROW", "the result is truncated, not rounded", truncating_unless_marked, has_types("f16", "bf16")),
+    Fault(
+        "RANGE",
+        "all of a tensor shares one scale",
+        with_rules(load=with_one_scale),
+        lambda p: has_types("f32", "bf16")(p) and not p.trivial,
+        probed=False,
+    ),
     Fault(
         "NAN",
         "NaN is read as 0",

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from nnbench.drivers.base import Problem
-from nnbench.harness.compare import is_truncated, worst_share
+from nnbench.harness.bias import bias_of
+from nnbench.harness.compare import worst_share
 from nnbench.harness.rounds import Round
 from nnbench.tensors.arrays import Arrays
-from nnbench.tensors.types import TYPES
-
-NEGLIGIBLE_LEAN = 1 / 64  # of an output's unit roundoff; allowances beyond this may make all its errors lean one way
 
 
 class Judgement(NamedTuple):
@@ -19,16 +17,6 @@ class Judgement(NamedTuple):
     @property
     def is_right(self) -> bool:
         return not (self.wrong or self.bias)
-
-
-def bias_of(problem: Problem, round: Round, outputs: Arrays) -> str:
-    if round.fill == "random" and problem.rounds_evenly:
-        for name, got in outputs.items():
-            type = problem.outputs[name].type
-            may_lean = round.accuracy.lean > NEGLIGIBLE_LEAN * TYPES[type].unit
-            if not may_lean and is_truncated(got, round.expected[name], type):
-                return f"{name} leans toward 0, as if truncated and not rounded"
-    return ""
 
 
 def judged(problem: Problem, round: Round, outputs: Arrays) -> Judgement:

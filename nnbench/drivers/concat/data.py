@@ -7,9 +7,11 @@ from itertools import accumulate
 import numpy as np
 from numpy.random import Generator
 
+from nnbench.drivers import patterns
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.fills import Seeds, integers, signed, sprinkle
 from nnbench.tensors.arrays import Array, Arrays, convert
+from nnbench.tensors.slabs import SLAB
 from nnbench.tensors.types import FLOATS, TYPES
 
 FULL_NAN = np.uint64(2**63 - 1).view(np.float64)  # as CUDA makes it: rounding by an addition carries it over to 0
@@ -64,16 +66,51 @@ def edge_values(problem: Concat) -> Array:
     return convert([*first, *with_both_signs(finite), *np.negative(first)], problem.sdt)
 
 
+def patterns_of(problem: Concat) -> list[patterns.Pattern]:
+    chosen = [patterns.scale_per_element, patterns.zero_stretches, *patterns.LIKENESSES, patterns.at_least]
+    chosen += [patterns.at_greatest, patterns.negative_zeros]
+    # Only a plain copy has to keep subnormals.
+    is_float_copy = problem.sdt in FLOATS and problem.sdt == problem.ddt and not problem.attr_scales
+    return [*chosen, patterns.subnormal] if is_float_copy else chosen
+
+
+def impose_patterns(problem: Concat, rng: Generator, values: Array) -> None:
+    """Give each pattern a stretch of the values."""
+    chosen = patterns_of(problem)
+    length = max(1, len(values) // len(chosen))
+    lines = values[: len(values) // length * length].reshape(-1, length)
+    patterns.impose(rng, lines, patterns.Span.of(problem.sdt), chosen)
+
+
+def as_sources(problem: Concat, values: Array) -> Arrays:
+    starts = [0, *accumulate(map(math.prod, problem.shapes))]
+    return {
+        f"src{source}": values[starts[source] : starts[source + 1]].reshape(shape)
+        for source, shape in enumerate(problem.shapes)
+    }
+
+
+def patterned(problem: Concat, rng: Generator, count: int) -> Array:
+    """Make one of several sources all zeros, and give the patterns to the rest."""
+    sizes = [math.prod(shape) for shape in problem.shapes]
+    silent = rng.integers(len(sizes))
+    silence = sizes[silent] if sizes[silent] < count else 0
+    values = plain(problem, rng, count - silence)
+    impose_patterns(problem, rng, values)
+    start = sum(sizes[:silent])
+    return np.concatenate([values[:start], np.zeros(silence, values.dtype), values[start:]])
+
+
 def generate(problem: Concat, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     if fill == "sharp":
         return
     rng = seeds.fresh(fill)
-    starts = [0, *accumulate(map(math.prod, problem.shapes))]
-    count = starts[-1]
+    count = math.prod(problem.dims)
     values = wide(problem, rng, count) if fill == "extreme" else plain(problem, rng, count)
     if fill == "special":
         sprinkle(rng, values, edge_values(problem), max(EDGE_SHARE, min(1, EDGE_COUNT / max(1, count))))
-    yield {
-        f"src{source}": values[starts[source] : starts[source + 1]].reshape(shape)
-        for source, shape in enumerate(problem.shapes)
-    }
+    if fill == "extreme" and not patterns.spare_runs(problem):
+        impose_patterns(problem, rng, values[count // 2 :][:SLAB])
+    yield as_sources(problem, values)
+    if fill == "extreme" and patterns.spare_runs(problem):
+        yield as_sources(problem, patterned(problem, rng, count))

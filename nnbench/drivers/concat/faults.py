@@ -39,6 +39,14 @@ def placed(starts: Callable[[Concat], list[int]]) -> Compute:
     return compute
 
 
+def skipping_zeros(p: Concat, inputs: Arrays) -> Arrays:
+    dst = np.moveaxis(reference(p, inputs)["dst"].copy(), p.axis, 0)
+    for name, start, width in zip(p.inputs, offsets(widths(p)), widths(p), strict=True):
+        if not (inputs[name] != 0).any():
+            dst[start : start + width] = 1
+    return {"dst": np.moveaxis(dst, 0, p.axis)}
+
+
 def last_two_swapped(p: Concat) -> list[int]:
     *starts, second_last, _ = offsets(widths(p))
     return [*starts, second_last + widths(p)[-1], second_last]
@@ -180,4 +188,11 @@ FAULTS = [
         lambda p, x: np.clip(x, TYPES[p.ddt].least, TYPES[p.ddt].greatest),
         lambda p: {p.sdt, p.ddt} <= {*FLOATS},
     ),
+    rounding(
+        "RANGE",
+        "magnitudes from 2^-100 to 2^-10 are lost",
+        lambda p, x: np.where((np.abs(x) > 2**-100) & (np.abs(x) < 2**-10), 0, x),
+        is_copy,
+    ),
+    Fault("ZEROS", "a source of zeros is not copied", skipping_zeros, lambda p: sum(map(bool, widths(p))) > 1, False),
 ]

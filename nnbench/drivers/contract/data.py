@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nnbench.drivers.contract.patterns import with_patterns
 from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.contract.rows import Maker, Rows
-from nnbench.drivers.contract.sums import norms, sums
+from nnbench.drivers.contract.sums import dense_terms, norms, sums
 from nnbench.drivers.fills import Seeds, draw, spread
 from nnbench.tensors.arrays import DTYPES, Array, Arrays, convert
 from nnbench.tensors.types import FLOATS
@@ -43,7 +44,7 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
     if fill == "random":
         yield rows.between(least or 1, top) if rows.length <= SHORT_CONTEST else contest(rows, rows.anywhere())
     elif fill == "sharp":
-        yield from (contest(rows, places) for places in rows.turns(PLACES))
+        yield from (contest(rows, places) for places in rows.all_turns(PLACES))
     elif fill == "extreme":
         # These have the whole range of the type, and its far end, which a wrong start value beats.
         makers: list[Maker] = [farthest, lambda some: some.nonzero(0, rows.source.greatest / 2)]
@@ -86,7 +87,7 @@ def truths(rows: Rows, fill: str) -> Iterator[Array]:
             values[0::2, -1] = 1
         yield values
     elif fill == "sharp":
-        yield from (decided(rows, places) for places in rows.turns(PLACES))
+        yield from (decided(rows, places) for places in rows.all_turns(PLACES))
     elif fill == "extreme":
         kinds = true if rows.is_small else true[:1]
         yield from rows.alternate(*map(with_true, kinds))
@@ -170,6 +171,13 @@ MAKERS = {
 }
 
 
+def ordinary(rows: Rows) -> Array:
+    """Draw the rows that patterns are imposed on."""
+    if rows.problem.alg == "prod":
+        return with_factors(rows, [3], rows.anywhere())
+    return rows.nonzero(1, 100) if rows.problem.is_exact else dense_terms(rows)
+
+
 def generate(problem: Contract, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     if 0 in problem.dims:
         yield {"src": np.empty(problem.dims, DTYPES[problem.sdt])}
@@ -178,5 +186,6 @@ def generate(problem: Contract, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     shape = [problem.dims[axis] for axis in order]
     inverse_order = [order.index(axis) for axis in range(len(order))]
     rows = Rows(problem, seeds.fresh(fill), math.prod(problem.dst_dims))
-    for values in MAKERS.get(problem.alg, norms)(rows, fill):
+    runs = MAKERS.get(problem.alg, norms)(rows, fill)
+    for values in with_patterns(rows, runs, ordinary) if fill == "extreme" else runs:
         yield {"src": values.reshape(shape).transpose(inverse_order)}

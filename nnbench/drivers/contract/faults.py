@@ -101,6 +101,16 @@ def nan_lost(where: slice) -> Compute:
     return reading(edit)
 
 
+def first_near_the_greatest(p: Contract, rows: Array) -> Array:
+    bits = round(-math.log2(TYPES[p.sdt].unit))
+    result: Array = rows[np.arange(len(rows)), shortened(rows, bits - 2).argmax(1)]
+    return result
+
+
+def sums_widely(p: Contract) -> bool:
+    return p.alg in SUMS and floats(p) and "f16" not in (p.sdt, p.ddt)
+
+
 def integer_product(p: Contract) -> bool:
     return p.alg == "prod" and p.sdt not in FLOATS and p.length > 10
 
@@ -359,5 +369,33 @@ FAULTS = [
         "infinity becomes NaN, as in a compensated sum",
         reading(lambda p, x: x + 0 * x),
         lambda p: floats(p) and p.alg not in TRUTHS,
+    ),
+    by_rule(
+        "LIMIT", "only the first 2^20 elements count", dropping(lambda n: np.s_[2**20 :]), longer_than(2**20, "sum")
+    ),
+    by_rule(
+        "LIMIT",
+        "results past 2^16 are 0",
+        storing(lambda p, results: np.where(np.arange(len(results)) < 2**16, results, 0)),
+        lambda p: math.prod(p.dst_dims) > 2**16 and p.length > 0,
+    ),
+    by_rule("RANGE", "terms are multiples of 2^-40", reading(lambda p, x: np.rint(x * 2**40) / 2**40), sums_widely),
+    by_rule(
+        "RANGE",
+        "finite terms saturate at 2^62",
+        reading(lambda p, x: np.where(np.isfinite(x), x.clip(-(2.0**62), 2.0**62), x)),
+        sums_widely,
+    ),
+    by_rule(
+        "ZEROS",
+        "a row of zeros is not written",
+        from_rows(lambda p, x: np.where(x.any(1), reduced(p, x), np.nan)),
+        floats,
+    ),
+    by_rule(
+        "NARROW",
+        "max compares without the last two bits",
+        from_rows(first_near_the_greatest),
+        lambda p: floats(p) and p.sdt == p.ddt and p.alg == "max" and p.length > 16,
     ),
 ]

@@ -15,6 +15,10 @@ from nnbench.tensors.types import FLOATS, TYPES
 
 FEW = 8  # in rows up to this length, every place of every row gets its turn
 TURNS_BUDGET = 8 * SLAB  # elements, over all turns of a large problem
+# Every place gets its turn if that takes at most so many more runs, and so many elements over them all.
+MOST_TURNS = 256
+ALL_TURNS_BUDGET = 64 * SLAB
+STRETCHES = 16  # otherwise, each of so many equal stretches of a row gets one
 NONFINITE = np.array([np.nan, np.inf, -np.nan, -np.inf, np.nan])  # x86 makes NaNs with the sign set
 
 
@@ -77,6 +81,24 @@ class Rows:
             turns = min(turns, ceil_div(most, self.count))
         turns = min(turns, most if self.is_small else max(1, TURNS_BUDGET // (self.count * self.length)))
         yield from landmarks(self.rng, self.length, turns * self.count, start=1).reshape(turns, self.count)
+
+    def all_turns(self, most: int) -> Iterator[Array]:
+        """Yield `turns`, and then the places that those left out. The rows of a run each test another place."""
+        tested = []
+        for places in self.turns(most):
+            tested.append(places)
+            yield places
+        affordable = min(MOST_TURNS, ALL_TURNS_BUDGET // (self.count * self.length)) * self.count
+        if not affordable:
+            return
+        untested = np.ones(self.length, bool)
+        untested[np.concatenate(tested)] = False
+        left = np.flatnonzero(untested)
+        if len(left) > affordable:
+            stretches = np.array_split(np.arange(self.length), STRETCHES)
+            left = np.array([each[len(each) // 2] for each in stretches if len(each) and untested[each].all()], int)
+            left = left[:affordable]
+        yield from np.resize(left, (ceil_div(len(left), self.count), self.count))
 
     def mark(self, rows: Array, places: Array, values: Array | float) -> Array:
         """Set one place in each row."""

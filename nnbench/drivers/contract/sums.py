@@ -13,6 +13,7 @@ import numpy as np
 
 from nnbench.drivers.contract.rows import Maker, Rows
 from nnbench.drivers.contract.variants import finish
+from nnbench.drivers.patterns import spare_runs
 from nnbench.numerics.sums import SHORT
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.slabs import SLAB, copy_into
@@ -66,6 +67,11 @@ def dense(rows: Rows, high: float, most_quanta: float, share: float = 1) -> Arra
         most_quanta = power_of_two_below(most_quanta)
     quantum = power_of_two_below(high / most_quanta) if rows.is_float else 1
     return rows.whole(most_quanta, quantum, share)
+
+
+def dense_terms(rows: Rows) -> Array:
+    """Draw terms without any 0, whose sum has a tight bound."""
+    return dense(rows, 2 if rows.is_float else 100, (QUANTA / rows.length) ** (1 / rows.problem.power))
 
 
 def for_positive_terms(rows: Rows) -> Array:
@@ -249,6 +255,9 @@ def sharp_sums(rows: Rows) -> Iterator[Array]:
     least = max(1, 8 * rows.length * rows.target.tiny) if is_mean else 1
     quantum = power_of_two_below(min(least, rows.source.greatest / 4))
     most_quanta = min(QUANTA / rows.length / (32 if is_mean else 1), rows.source.greatest / quantum, 2048)
+    if rows.is_float and rows.problem.ddt in FLOATS and not is_mean and not spare_runs(rows.problem):
+        # There may be neither runs nor rows for small magnitudes, and this run loses nothing by having them.
+        quantum = max(least_quantum(rows), rows.target.tiny)
     yield cancelling(rows, most_quanta, quantum)
     if is_mean and rows.is_small and rows.target.size == 2:
         # This shows a divisor that is off by one.

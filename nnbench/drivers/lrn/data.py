@@ -7,7 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Seeds, signed, sprinkle
+from nnbench.drivers.lrn.patterns import impose_on_inputs, lines_of, patterns_of
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.drivers.patterns import in_turns, line_count, spare_lines, spare_runs
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import TYPES
 
@@ -86,6 +88,23 @@ def backward_inputs(problem: Lrn, fill: str, rng: Generator, seeds: Seeds) -> Ar
     return {"src": src, "diff_dst": diff_dst}
 
 
+def with_patterns(problem: Lrn, inputs: Arrays, rng: Generator) -> Iterator[Arrays]:
+    """Yield a run, and then runs of patterns. A problem that is too large for those gets them within the run."""
+    chosen = patterns_of(problem)
+    lines = lines_of(problem, inputs["src"])
+    spare = spare_runs(problem)
+    if not spare:
+        impose_on_inputs(problem, rng, inputs, chosen, spare_lines(lines, chosen))
+    yield inputs
+    for turn in in_turns(chosen, line_count(lines), spare):
+        inputs = {"src": dense(problem, rng)}
+        if problem.backward:
+            inputs["diff_dst"] = gradient(problem, rng)
+        impose_on_inputs(problem, rng, inputs, turn)
+        yield inputs
+
+
 def generate(problem: Lrn, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     rng = seeds.fresh(fill)
-    yield backward_inputs(problem, fill, rng, seeds) if problem.backward else forward_inputs(problem, fill, rng)
+    inputs = backward_inputs(problem, fill, rng, seeds) if problem.backward else forward_inputs(problem, fill, rng)
+    yield from with_patterns(problem, inputs, rng) if fill == "extreme" else [inputs]

@@ -1,5 +1,6 @@
 """Wrong LRNs."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -107,6 +108,11 @@ def dividing_by_src(p: Lrn, inputs: Arrays) -> Arrays:
     return {"diff_src": np.where(inputs["src"] == 0, np.nan, reference(p, inputs)["diff_src"])}
 
 
+def skipping_zeros(p: Lrn, inputs: Arrays) -> Arrays:
+    is_written = (inputs["src"] != 0).any(1, keepdims=True)
+    return {name: np.where(is_written, values, np.nan) for name, values in reference(p, inputs).items()}
+
+
 def is_across(p: Lrn) -> bool:
     return p.alg == "across"
 
@@ -208,5 +214,19 @@ FAULTS = [
         with_rules(square=lambda p, x: np.where(np.isnan(x), 0, x * x)),
         lambda p: not p.backward and p.taps > 1 and max(p.reach) and window_matters(p),
         probed=False,
+    ),
+    Fault("ZEROS", "a pixel of zeros is not written", skipping_zeros, lambda p: is_across(p) and p.k, probed=False),
+    Fault(
+        "RANGE",
+        "src below 2^-40 is read as 0",
+        lambda p, x: reference(p, x | {"src": np.where(np.abs(x["src"]) < 2**-40, 0, x["src"])}),
+        lambda p: p.k and p.dt != "f16" and not p.backward,
+        probed=False,
+    ),
+    Fault(
+        "BIAS",
+        "the gradient is truncated, not rounded",
+        truncating,
+        lambda p: p.rounds_evenly and math.prod(p.dims) >= 512,
     ),
 ]

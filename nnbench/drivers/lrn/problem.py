@@ -71,6 +71,12 @@ class Lrn(Problem):
     def trivial(self) -> bool:
         return self.beta == 0 or (self.alpha == 0 and self.k == 1)
 
+    @property
+    def rounds_evenly(self) -> bool:
+        """A workspace's roundings are independent if omega varies, and if it and its power are far within f16."""
+        is_usual = 1e-6 <= self.alpha <= 100 and 0.25 <= self.beta <= 1 and 0.1 <= self.k <= 10
+        return self.backward and self.dt != "f32" and is_usual and self.divisor <= 100
+
     def descriptor(self) -> str:
         sizes = self.dims[2:]
         shown = list(zip(("id", "ih", "iw")[3 - len(sizes) :], sizes, strict=True))

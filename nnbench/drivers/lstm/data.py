@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers.fills import Seeds, landmarks, signed
+from nnbench.drivers.lstm.patterns import ROW_PATTERNS, equal_and_short, impose_on_rows, length_patterns, pruned
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.lstm.scales import FAINT, cell_size, input_sizes, scale_in_place
 from nnbench.drivers.lstm.weights import (
@@ -18,12 +19,14 @@ from nnbench.drivers.lstm.weights import (
     has_cancelling_channels,
     normalises_two_cells,
 )
+from nnbench.drivers.patterns import in_turns, spare_runs
 from nnbench.tensors.arrays import Array, Arrays, convert
 
 SATURATING = 200  # times the usual input; the exponential of what then enters a gate overflows f32
 STRONG_START = 8.0
 LARGE_CELL = 64
 LARGEST_CANCELLING = 4096
+MOST_ROW_TURNS = 2
 
 
 def with_spikes(rng: Generator, dims: tuple[int, ...], type: str, size: float) -> Array:
@@ -133,12 +136,40 @@ def has_one_last_step(problem: Lstm) -> bool:
     return is_single and "src" in problem.inputs and problem.t > 0
 
 
+def make_room_for_patterns(problem: Lstm, fill: str, rng: Generator, inputs: Arrays) -> None:
+    """A large problem gets no more runs. The second half of its rows take the patterns, and one fill other lengths."""
+    if fill != "sharp":
+        return
+    if "lens" in inputs:
+        inputs["lens"] = convert(equal_and_short(problem), "s32")
+    impose_on_rows(problem, rng, inputs, ROW_PATTERNS, first=problem.mb // 2)
+
+
+def pattern_runs(problem: Lstm, rng: Generator, weights: Arrays) -> Iterator[Arrays]:
+    """Yield a run for each pattern of lengths, and as many as the rows need for their own patterns."""
+    weights = pruned(problem, weights)
+    turns = in_turns(ROW_PATTERNS, problem.mb, MOST_ROW_TURNS)
+    all_lengths = length_patterns(problem, rng) if "lens" in problem.inputs else []
+    for run in range(min(max(len(turns), len(all_lengths)), spare_runs(problem))):
+        inputs = changing_inputs(problem, "random", rng)
+        if all_lengths:
+            inputs["lens"] = all_lengths[run]
+        if run < len(turns):
+            impose_on_rows(problem, rng, inputs, turns[run])
+        yield inputs | weights
+
+
 def generate(problem: Lstm, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     rng = seeds.fresh(fill)
     if fill == "special":
         yield changing_inputs(problem, fill, rng) | all_weights(problem, rng, special=True)
         return
-    inputs = changing_inputs(problem, fill, rng) | seeds.fixed(partial(all_weights, problem))
+    weights = seeds.fixed(partial(all_weights, problem))
+    inputs = changing_inputs(problem, fill, rng) | weights
+    if not spare_runs(problem):
+        make_room_for_patterns(problem, fill, rng, inputs)
     yield inputs
+    if fill == "extreme" and spare_runs(problem):
+        yield from pattern_runs(problem, rng, weights)
     if fill == "sharp" and not problem.has_bounded_state and has_one_last_step(problem):
         yield with_large_last_step(problem, inputs)

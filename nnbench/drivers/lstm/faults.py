@@ -34,6 +34,7 @@ from nnbench.ref.cells import LstmCell
 from nnbench.ref.lstm import formula
 from nnbench.ref.recurrent import Loop, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.types import TYPES
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "gates": ("ifzo", "iofz", "ifoz"),
@@ -137,6 +138,15 @@ def reverse_from_the_end(p: Lstm, inputs: Arrays) -> Arrays:
 
 def time_reversed(p: Lstm, inputs: Arrays) -> Arrays:
     return reference(p, inputs | {"src": reverse_each(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
+
+
+def unwritten_past_the_longest(p: Lstm, inputs: Arrays) -> Arrays:
+    is_written = (np.arange(p.t) < inputs["lens"].max()).reshape(-1, 1, 1, 1)
+    return after("dst", lambda p, dst: np.where(is_written, dst, np.nan))(p, inputs)
+
+
+def shows_bias(p: Lstm) -> bool:
+    return bool(p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512)
 
 
 def naive_softplus(name: str, x: Array, right: Array) -> Array:
@@ -302,7 +312,7 @@ FAULTS = [
         "NARROW",
         "the results are truncated, not rounded",
         truncating,
-        lambda p: p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512,
+        shows_bias,
     ),
     Fault(
         "SATURATE",
@@ -324,6 +334,53 @@ FAULTS = [
         "NAN",
         "steps past a row's length are masked by multiplying",
         with_loop(cells.masking_by_multiplying),
+        lambda p: has("lens")(p) and p.t,
+        probed=False,
+    ),
+    Fault(
+        "BIAS",
+        "dst is too large by one unit roundoff",
+        after("dst", lambda p, dst: dst * (1 + TYPES[p.dt].unit)),
+        shows_bias,
+    ),
+    Fault(
+        "BIAS",
+        "dst is rounded down",
+        after("dst", lambda p, dst: dst - TYPES[p.dt].unit * np.exp2(np.floor(np.log2(np.abs(dst))))),
+        shows_bias,
+    ),
+    Fault(
+        "RANGE",
+        "the cell is limited to 1024",
+        with_options(cell_clip=1024),
+        lambda p: has("c0")(p) and gives("cn")(p) and p.has_bounded_state and not p.cell_clip and 0 < p.t <= 4,
+        probed=False,
+    ),
+    Fault(
+        "ZEROS",
+        "a step of zeros gives zeros",
+        lambda p, x: after("dst", lambda p, dst: dst * (x["src"] != 0).any(2)[..., None, None])(p, x),
+        lambda p: has("bias")(p) and gives("dst")(p) and p.part == "full" and p.act == USUAL and p.t,
+        probed=False,
+    ),
+    Fault(
+        "ZEROS",
+        "the norm lacks its epsilon",
+        with_rules(normalise=lambda p, x, eps: functions.normalise(x, 0)),
+        lambda p: has("ln")(p) and p.t,
+        probed=False,
+    ),
+    Fault(
+        "SEQ",
+        "dst is not written past the longest row",
+        unwritten_past_the_longest,
+        lambda p: has("lens")(p) and gives("dst")(p) and p.t,
+        probed=False,
+    ),
+    Fault(
+        "SEQ",
+        "equal lengths are taken for full ones",
+        editing("lens", lambda p, lens: np.full_like(lens, p.t) if np.ptp(lens) == 0 else lens),
         lambda p: has("lens")(p) and p.t,
         probed=False,
     ),

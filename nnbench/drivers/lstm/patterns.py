@@ -1,0 +1,107 @@
+"""The patterns of an LSTM's sequences, states, lengths and weights. Each row of the batch packs several."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from nnbench.drivers import patterns
+from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.patterns import Span, impose
+from nnbench.tensors.arrays import Array, Arrays, convert
+
+# A cell grows by at most 1 in a step, so this one stands for a sequence of a million steps.
+GREATEST_CELL = 2.0**20
+GREATEST_INPUT = 2.0**20
+GREATEST_HIDDEN = 64.0
+# A kernel may keep sums in f16, so they need room above what enters them.
+GREATEST_F16_CELL = 2.0**12
+GREATEST_F16_INPUT = 2.0**8
+# It changes one row in place. Its sequence is [steps, channels], up to its length, and its states are [L, D, channels].
+RowPattern = Callable[[Lstm, Generator, Arrays], None]
+
+
+def clear_states(row: Arrays) -> None:
+    for name in row.keys() & {"h0", "c0"}:
+        row[name][...] = 0
+
+
+def with_pauses(problem: Lstm, rng: Generator, row: Arrays) -> None:
+    """Start from zeros in either direction, as after padding, and pause again once there is a state."""
+    clear_states(row)
+    src = row["src"]
+    steps = len(src)
+    src[:1] = 0
+    if steps > 2:
+        src[-1] = 0
+    if steps > 4:
+        src[steps // 2 : steps * 5 // 8 + 1] = 0
+
+
+def with_large_state(problem: Lstm, rng: Generator, row: Arrays) -> None:
+    """Start from a large state, repeat an input, and end with a large one. An unbounded state would overflow."""
+    src = row["src"]
+    src[1:2] = src[:1]
+    if not problem.has_bounded_state:
+        return
+    is_f16 = problem.dt == "f16" or problem.cdt == "f16"
+    if "c0" in row:
+        span = Span.of(problem.cdt or problem.dt, 1, GREATEST_F16_CELL if is_f16 else GREATEST_CELL)
+        impose(rng, row["c0"][..., ::2], span, [patterns.scale_per_element])
+        # These cells remember for long.
+        impose(rng, row["c0"][..., 1::4], span, [patterns.at_greatest])
+    if "h0" in row:
+        impose(rng, row["h0"], Span.of(problem.dt, greatest=GREATEST_HIDDEN), [patterns.at_greatest])
+    if len(src) > 2:
+        span = Span.of(problem.dt, greatest=GREATEST_F16_INPUT if is_f16 else GREATEST_INPUT)
+        impose(rng, src[-1:], span, [patterns.at_greatest])
+
+
+def with_varied_steps(problem: Lstm, rng: Generator, row: Arrays) -> None:
+    chosen = [patterns.zeros, patterns.at_least, patterns.zero_stretches, patterns.scale_per_line, patterns.last_bits]
+    chosen += [patterns.subnormal, patterns.rectified, patterns.scale_per_element]
+    impose(rng, row["src"], Span.of(problem.dt, greatest=1), chosen)
+
+
+def silent(problem: Lstm, rng: Generator, row: Arrays) -> None:
+    """The state goes on without any input."""
+    row["src"][...] = 0
+
+
+ROW_PATTERNS: tuple[RowPattern, ...] = (with_pauses, with_large_state, with_varied_steps, silent)
+
+
+def impose_on_rows(problem: Lstm, rng: Generator, inputs: Arrays, chosen: Sequence[RowPattern], first: int = 0) -> None:
+    """Give the rows from `first` on one pattern each. The gates of half a step count as a sequence of four."""
+    for number, pattern in zip(range(first, problem.mb), chosen, strict=False):
+        length = inputs["lens"][number] if "lens" in inputs else problem.t
+        row = {name: inputs[name][:, :, number] for name in inputs.keys() & {"h0", "c0"}}
+        row["src"] = inputs["src"][:length, number] if "src" in inputs else inputs["gates"][number]
+        pattern(problem, rng, row)
+
+
+def equal_and_short(problem: Lstm) -> Array:
+    return np.full(problem.mb, (problem.t + 1) // 2)
+
+
+def length_patterns(problem: Lstm, rng: Generator) -> list[Array]:
+    """List the lengths of each run. These patterns are of the whole batch, so they cannot share a run."""
+    steps = problem.t
+    none_full = np.sort(rng.integers(steps // 2, max(steps, 1), problem.mb))
+    all_short = np.sort(rng.integers(0, (steps + 3) // 4, problem.mb, endpoint=True))[::-1]
+    all_full = np.full(problem.mb, steps)
+    all_empty = np.zeros(problem.mb)
+    return [convert(lens, "s32") for lens in (equal_and_short(problem), all_full, none_full, all_short, all_empty)]
+
+
+def pruned(problem: Lstm, weights: Arrays) -> Arrays:
+    """Return the weights with zeros for all of one cell and one input, and for a block of each matrix."""
+    result = {name: values.copy() for name, values in weights.items()}
+    for values in result.values():
+        # Only W and R have four axes: direction, gate, cell and input. A norm of few cells needs all of them.
+        if values.ndim == 4 and problem.dhc > 4:
+            width = values.shape[-1]
+            values[:, :, 2] = 0
+            values[:, :, problem.dhc // 2 :, width // 2 : width * 3 // 4] = 0
+            values[..., 1:-1][..., :1] = 0
+    return result
