@@ -13,6 +13,7 @@ from nnbench.runner.worker import POLL_SECONDS
 
 MOST_OPEN = 4096  # jobs that may wait for an earlier one
 GIB = 2**30
+NEIGHBOURS = "neighbours"  # the name of problems that have to meet in one process, and so in its caches
 
 
 class Schedule:
@@ -24,7 +25,9 @@ class Schedule:
 
     def executor_for(self, pending: PendingJob) -> Executor | None:
         """The one with the most room, unless the job has to wait for room or for memory."""
-        executor = max(self.executors, key=lambda executor: executor.room(pending.settings))
+        problem = pending.job.problem
+        candidates = self.executors[:1] if problem and problem.name == NEIGHBOURS else self.executors
+        executor = max(candidates, key=lambda executor: executor.room(pending.settings))
         elsewhere = sum(other.needed_bytes for other in self.executors if other is not executor)
         fits = not elsewhere or elsewhere + pending.needed_bytes <= self.memory
         return executor if executor.room(pending.settings) > 0 and fits and len(self.open) < MOST_OPEN else None
