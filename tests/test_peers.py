@@ -88,10 +88,11 @@ def test_a_missing_feature_is_skipped_by_name(peer, problem, reason):
     assert reason in record.reason
 
 
-def test_a_library_that_differs_is_not_excused():
-    (record,) = run("onnxruntime", "--contract --dt=s32 --alg=mean --axes=1 64x3")  # it truncates
-    assert record.failed
-    assert record.reason.startswith("mismatch")
+def test_a_peer_states_its_accuracy_and_is_not_excused_beyond_it():
+    (record,) = run("onnxruntime", "--contract --dt=s32 --alg=mean --axes=1 64x3")
+    assert record.status == "PASSED" and "truncate" in record.allow
+    (record,) = run("onnxruntime", "--lstm --act=sigmoid+softplus+tanh t3mb3sic16")  # its softplus overflows
+    assert record.reason.startswith("mismatch: a bug")
 
 
 @pytest.mark.parametrize(

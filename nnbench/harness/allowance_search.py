@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.allowances import Allowances, kind_of, merged
+from nnbench.allowances import Allowances, amount_of, kind_of, merged
 from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import reference
@@ -27,14 +27,17 @@ BUDGET_SECONDS = 20.0  # of processor time, so that a busy machine finds the sam
 MOST_HELD_BYTES = 1 << 28  # of failed runs; beyond that they are settled before the check goes on
 # The fastest approximations in use, such as x86's rsqrtps and CUDA's tanh.approx, are better than the last of these.
 ERRORS = (1e-7, 2e-7, 5e-7, 1e-6, 2e-6, 5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3)
+COARSE_ACTIVATIONS = 5e-4
+RUNNING_SUM = "running-sum"
+TF32 = "products:tf32"
 # Each allowance's values, from the least up. Where either of two would do, the one that stands first here is dropped.
 LADDERS: tuple[Sequence[str], ...] = (
     ["accumulate:bf16"],
     ["accumulate:f16"],
     ["products:bf16"],
     ["products:f16"],
-    ["products:tf32"],
-    ["running-sum"],
+    [TF32],
+    [RUNNING_SUM],
     [f"activations:{error!r}" for error in ERRORS],
     [f"pow:{error!r}" for error in ERRORS],
     ["finite"],
@@ -78,7 +81,7 @@ class AllowanceSearch:
         self.found: Allowances = ()  # under which the settled runs pass
         self.unexplained: str | None = None  # the fill of a run that no allowance explains
         self.is_undecided = False
-        self.hints: set[str] = set()  # allowances that a diagnosis points to, which are dropped last
+        self.hints: set[str] = set()  # the kinds that a diagnosis points to, which are dropped last
         self.seconds_left = BUDGET_SECONDS
 
     def add(self, fill: str, inputs: Arrays, outputs: Arrays) -> None:
@@ -121,21 +124,21 @@ class AllowanceSearch:
 
     def explain_runs(self) -> None:
         ladders = [ladder for ladder in LADDERS if self.primitive.touching(self.problem, (ladder[-1],))]
-        ladders.sort(key=lambda ladder: ladder[-1] in self.hints)
+        ladders.sort(key=lambda ladder: kind_of(ladder[-1]) in self.hints)
         # Narrow types are seldom needed, and each try costs a reference for every run.
         usual = [ladder for ladder in ladders if kind_of(ladder[-1]) not in NARROWING]
         culprit = self.failing_run(ladder[-1] for ladder in usual)
-        if not culprit:
-            ladders = usual
-        elif ladders != usual:
-            culprit = self.failing_run(ladder[-1] for ladder in ladders)
-        chosen = [ladder[-1] for ladder in ladders]
-        if culprit:
+        # A running sum in 16 bits has so wide a bound that it would explain anything.
+        narrow = [ladder for ladder in ladders if RUNNING_SUM not in ladder]
+        if culprit and (ladders == usual or self.failing_run(ladder[-1] for ladder in narrow)):
             self.unexplained = culprit.fill
             return
+        ladders = narrow if culprit else usual
+        chosen = [ladder[-1] for ladder in ladders]
         try:
             for ladder in ladders:
                 chosen = self.lowered(chosen, ladder)
+            chosen = self.with_likelier_cause(chosen)
         except OutOfTime:
             # What is left is enough, if not the least. A narrow type must not be offered without need.
             if self.accuracy_with(chosen).narrows_more_than(self.accuracy_with(())):
@@ -154,6 +157,15 @@ class AllowanceSearch:
         rung = bisect_left(ladder[:-1], True, key=lambda value: not self.failing_run([*others, value]))
         return [*others, ladder[rung]]
 
+    def with_likelier_cause(self, chosen: list[str]) -> list[str]:
+        """Coarse activations cover the errors of TF32 too, but TF32 is far more common."""
+        error = amount_of("activations", chosen)
+        is_doubtful = error >= COARSE_ACTIVATIONS or (error and "products" in self.hints)
+        if not is_doubtful or not self.primitive.touching(self.problem, (TF32,)):
+            return chosen
+        instead = [TF32, *(allowance for allowance in chosen if kind_of(allowance) != "activations")]
+        return chosen if self.failing_run(instead) or self.untypical_run(instead) else instead
+
     def untypical_run(self, chosen: list[str]) -> FailedRun | None:
         """Return a run whose errors are far larger than those that the narrow types among `chosen` lead to."""
         accuracy = self.accuracy_with(chosen)
@@ -168,7 +180,7 @@ class AllowanceSearch:
         for name, spec in self.problem.outputs.items():
             error = largest_error(run.outputs[name], convert(right[name], spec.type))
             one_rounding = max(unit, TYPES[spec.type].unit) * largest_error(right[name], np.zeros(()))
-            if error > TIMES_TYPICAL * one_rounding:
+            if error > 2 * one_rounding:
                 left[name] = error
         for order in ORDERS:
             if not left:

@@ -22,7 +22,7 @@ from nnbench.tensors.types import TYPES
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # as functions of the result
 SMALL_BOUND = 0.2  # within a bound r that is smaller than this, neither slope grows by more than 1 + 2r
 # An approximation's error is no noise: it may be at its greatest everywhere. So it counts this many times in a bound.
-APPROXIMATION_WEIGHT = 2
+APPROXIMATION_WEIGHT = 4
 NORM_ROUNDINGS = 8  # of a normalisation, beside those of its sums
 # The correlation between the error of a state and that which the gates add to it in the next step.
 PEEPHOLE_FEEDBACK = 0.5

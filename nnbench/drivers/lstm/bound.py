@@ -1,9 +1,11 @@
 """The bound of an LSTM: the formula in the statistical arithmetic, widened where the network may be chaotic."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.faults import computed_in
+from nnbench.drivers.faults import Compute, computed_in
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.lstm.variants import WITNESSES
 from nnbench.numerics.accuracy import STRICT, Accuracy
@@ -18,6 +20,7 @@ USUAL_SHARE = 0.7  # of the bound, which the witnesses use at most on stable pro
 # Beyond that share, the bound grows with this power of the excess, but by at most this many times the share used.
 WIDENING_POWER = 4
 MOST_HEADROOM = 20
+Results = dict[str, tuple[Array, Array]]  # the value and the bound of each output
 
 
 def touched_by(problem: Lstm) -> list[str]:
@@ -42,15 +45,27 @@ def is_wider(accuracy: Accuracy) -> bool:
     return accuracy.lean > STRICT.lean
 
 
-def widening(problem: Lstm, inputs: Arrays, results: dict[str, tuple[Array, Array]], accuracy: Accuracy) -> float:
-    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor."""
+def share_used(witnesses: Sequence[Compute], problem: Lstm, inputs: Arrays, results: Results) -> float:
     used = 0.0
-    allowed = [computed_in(using(accuracy, sign)) for sign in (1, -1)] if is_wider(accuracy) else []
-    for witness in (*WITNESSES, *allowed):
+    for witness in witnesses:
         for name, values in witness(problem, inputs).items():
             value, bound = results[name]
             shares = np.abs(values - value) / bound
             used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
+    return used
+
+
+def with_biased_allowances(problem: Lstm, inputs: Arrays, results: Results, accuracy: Accuracy) -> Results:
+    """Functions may err to one side in every cell, which variances miss. Two LSTMs that do so show by how much."""
+    witnesses = [computed_in(using(accuracy, sign)) for sign in (1, -1)]
+    factor = max(1, share_used(witnesses, problem, inputs, results) / USUAL_SHARE)
+    return {name: (value, factor * bound) for name, (value, bound) in results.items()}
+
+
+def widening(problem: Lstm, inputs: Arrays, results: Results, accuracy: Accuracy) -> float:
+    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor."""
+    allowed = [computed_in(using(accuracy))] if accuracy.narrows_more_than(STRICT) else []
+    used = share_used([*WITNESSES, *allowed], problem, inputs, results)
     return max(1, min((used / USUAL_SHARE) ** WIDENING_POWER, MOST_HEADROOM * used))
 
 
@@ -64,6 +79,8 @@ def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) ->
         # After an overflow, the bound says nothing.
         bound = np.where(np.isnan(variance), np.inf, np.sqrt(variance))
         results[name] = (np.ascontiguousarray(result.value), bound)
+    if accuracy.activation_allowance or accuracy.power_allowance:
+        results = with_biased_allowances(problem, inputs, results, accuracy)
     if not loaded and is_stable(problem):
         return {name: Expected(value, bound) for name, (value, bound) in results.items()}
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
