@@ -227,3 +227,12 @@ def lrn_by_flushed_powers(problem, inputs):
 def test_an_lrn_may_lose_a_power_that_underflows(direction, parameters):
     problem = problem_of(f"--lrn --dir={direction} ic19ih5{parameters}")
     assert max(used(problem, round, lrn_by_flushed_powers) for round in rounds(problem, None, Settings())) <= 1
+
+
+def test_a_term_that_overflow_and_flushing_may_both_lose_counts_once():
+    problem = problem_of("--lrn --dir=BWD_D --dt=f16 ic1ls1alpha1beta1.5")
+    round = loaded(problem, {"src": [[400], [500]], "diff_dst": [[1000], [1000]]})
+    omega = 1 + round.inputs["src"].astype(float) ** 2
+    first_term = 1000 * omega**-1.5
+    both_terms = first_term + 3 * first_term * (omega - 1) / omega
+    assert (round.expected["diff_src"].bound < 1.01 * both_terms).all()

@@ -63,7 +63,14 @@ def as_terms(x: Bounded) -> Bounded:
     """Any subset of a sum's terms may be 0, and the sum's bound has to cover each."""
     if x.overflow is None:
         return x
-    return x._replace(flushable=either(x.flushable, (x.overflow & Special.ZERO) != 0))
+    return counted_once(x._replace(flushable=either(x.flushable, (x.overflow & Special.ZERO) != 0)))
+
+
+def counted_once(x: Bounded) -> Bounded:
+    """Where a value may be flushed, its error already covers the 0 that an overflow may lead to."""
+    if x.overflow is None or x.flushable is None:
+        return x
+    return x._replace(overflow=x.overflow & ~flagged(x.flushable, Special.ZERO))
 
 
 def passes_overflow(rule: Rule, is_sum: bool = False) -> Rule:
@@ -72,8 +79,8 @@ def passes_overflow(rule: Rule, is_sum: bool = False) -> Rule:
 
     def with_overflow(arithmetic: Any, arguments: tuple[Any, ...]) -> Bounded:
         # Operands are told apart by identity, since both factors of a square overflow together.
-        operands = {id(x): x for x in arguments if isinstance(x, Bounded)}
-        plain = {key: (as_terms(x) if is_sum else x)._replace(overflow=None) for key, x in operands.items()}
+        operands = {id(x): as_terms(x) if is_sum else counted_once(x) for x in arguments if isinstance(x, Bounded)}
+        plain = {key: x._replace(overflow=None) for key, x in operands.items()}
         result = rule(arithmetic, *(plain.get(id(x), x) for x in arguments))
 
         def function(*values: Array) -> Array:
