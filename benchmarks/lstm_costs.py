@@ -235,15 +235,17 @@ def fit_costs(samples, kernels):
             table[name] = float(f"{table[name] * np.exp(step):.3g}")
 
 
+def loss_of(group):
+    """The time of the plan that looks quickest, over that of the quickest."""
+    chosen = min(group, key=lambda sample: sum(sample.estimates()))
+    return chosen.row.total_ns / min(sample.row.total_ns for sample in group)
+
+
 def report(samples):
-    """How far the estimates are off, and how much slower the plan that looks best is than the best measured one."""
     for level in PRODUCTS:
         own = [sample for sample in samples if sample.row.level == level]
         errors = [abs(sum(sample.estimates()) / sample.row.total_ns - 1) for sample in own]
-        losses = []
-        for group in by_problem(own):
-            chosen = min(group, key=lambda sample: sum(sample.estimates()))
-            losses.append(chosen.row.total_ns / min(sample.row.total_ns for sample in group))
+        losses = [loss_of(group) for group in by_problem(own)]
         if own:
             print(
                 f"{level}: {len(own)} plans of {len(losses)} problems; median error {np.median(errors):.1%};",

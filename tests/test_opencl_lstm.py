@@ -1,11 +1,14 @@
 """The OpenCL LSTM's routes on a CPU device. The tensor cores are emulated there, with the same indexing."""
 
 import math
+import runpy
+import statistics
 import subprocess
 import sys
 from itertools import product
 
 import pytest
+from helpers import ROOT
 from lstm_routes import EVERY_INPUT, OPTIONS, check_route
 
 from nnbench.drivers.lstm.problem import Lstm
@@ -205,3 +208,12 @@ def test_the_estimates_choose_what_was_measured_to_be_quickest_on_hopper(sizes, 
     problem = Lstm(dt="f16", t=t, mb=mb, sic=cells, slc=cells, dhc=cells, dic=cells)
     plan, _ = ranked_plans(problem, cells, target_of("wgmma", 132), lambda kernel: {})[0]
     assert (plan.kernel, plan.is_fused) == (kernel, fused)
+
+
+def test_the_costs_fit_the_recorded_times():
+    script = runpy.run_path(str(ROOT / "benchmarks/lstm_costs.py"))
+    path = ROOT / "reports/lstm-plans.csv"
+    samples = list(script["read_samples"](path))
+    assert len(samples) == len(path.read_text().splitlines()) - 1  # the planner still lists every plan
+    losses = map(script["loss_of"], script["by_problem"](samples))
+    assert statistics.geometric_mean(losses) < 1.03

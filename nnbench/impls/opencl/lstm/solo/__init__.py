@@ -43,9 +43,9 @@ def time(p: Lstm, plan: Plan, target: Target) -> float:
     chunks = plan.defines["CHUNKS"]
     waves = ceil_div(math.prod(plan.groups), target.units)
     products = chunks * (chunks * format_for(p.dt, plan.product).planes + cost.x_chunk * plan.defines["X_CHUNKS"])
-    step = cost.step + cost.product * waves * products + cost.extra_wave * (waves - 1) * chunks
+    step = cost.step + cost.chunk * chunks + cost.product * waves * products + cost.extra_wave * (waves - 1) * chunks
     if plan.is_fused:
-        step += cost.fused_step
+        return float(cost.fused_start + p.t * (step + cost.fused_step))
     return float(cost.start + p.t * step)
 
 
