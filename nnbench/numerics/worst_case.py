@@ -265,9 +265,9 @@ class WorstCase(Arithmetic[Bounded]):
         overflow = sums.sum_overflow(x.value, np.asarray, partial_sums, sums.overflow_limit(self.accuracy))
         result = Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative, overflow=overflow)
         result = passed_on(result, partial(EXACT.reduce, "sum"), x)
-        if result.overflow is None:
+        if result.overflow is None or divisor is None:
             return result
-        # Methods that correct a running sum, as Welford's and Kahan's do, turn an overflow into NaN.
+        # Welford's method for a mean or a variance turns an overflow into NaN.
         may_be_infinite = (result.overflow & (Special.POSITIVE | Special.NEGATIVE)) != 0
         return result._replace(overflow=result.overflow | flagged(may_be_infinite, Special.NAN))
 

@@ -5,6 +5,9 @@ import sys
 from nnbench.impls._peers import cpu_device, installed, require_cpu
 from nnbench.plugin import Device, Engine
 
+# docs/peers.md tells where it needs each.
+allow = "finite+ints-as-f32+wrap"
+
 
 def open_device(engine: Engine) -> Device:
     require_cpu(engine)

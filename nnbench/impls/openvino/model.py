@@ -57,4 +57,6 @@ class Model:
             request.set_input_tensor(number, memory)
         for number, (_, memory) in enumerate(self.outputs):
             request.set_output_tensor(number, memory)
-        return partial(request.infer, share_outputs=True)
+        run = partial(request.infer, share_outputs=True)
+        vars(run)["model"] = self  # the request does not keep the arrays alive
+        return run
