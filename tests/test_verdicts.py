@@ -236,3 +236,11 @@ def test_a_term_that_overflow_and_flushing_may_both_lose_counts_once():
     first_term = 1000 * omega**-1.5
     both_terms = first_term + 3 * first_term * (omega - 1) / omega
     assert (round.expected["diff_src"].bound < 1.01 * both_terms).all()
+
+
+def test_a_subnormal_scale_in_a_workspace_may_spoil_the_second_term_too():
+    problem = problem_of("--lrn --dir=BWD_D --dt=f16 ic1ls1alpha1beta1.25")
+    round = loaded(problem, {"src": [[235], [241]], "diff_dst": [[1000], [1000]]})
+    assert not failing_variants(problem, round, "workspace")
+    omega = 1 + round.inputs["src"].astype(float) ** 2
+    assert (round.expected["diff_src"].bound > 3 * 1000 * omega**-1.25).all()

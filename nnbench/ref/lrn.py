@@ -45,9 +45,9 @@ def formula(problem: Normalisation, inputs: Values) -> Values:
         return {"dst": x / omega**beta}
 
     # A workspace may keep omega and dst in the problem's type, or else the scale, from which a kernel recovers omega.
-    # Each `times` tops up the error of the first choice to that of the second.
+    # Each `times` tops up the first choice's error to the second's. With 0, only the type's range counts.
     omega = omega.may_round(problem.dt, "omega")
-    scale = omega**-beta
+    scale = (omega**-beta).may_round(problem.dt, "scale", times=0)
     kept_scale = scale.may_round(problem.dt, "scale", times=max(0, 1 - beta))
     dst = (x * scale).may_round(problem.dt, "dst", times=max(1, 1 / max(beta, LEAST_INVERTIBLE_BETA) - beta))
     dy = inputs["diff_dst"]
