@@ -42,8 +42,10 @@ ERROR = Argument("an error above 0 and below 1, such as 1e-4", canonical_error)
 ARGUMENTS: dict[str, Argument | None] = {
     "activations": ERROR,
     "pow": ERROR,
+    "pow-by-cube": None,
     "products": one_of("tf32", "bf16", "f16"),
     "accumulate": one_of("f16", "bf16"),
+    "intermediates": None,
     "running-sum": None,
     "finite": None,
     "flush": None,

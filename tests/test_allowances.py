@@ -78,6 +78,7 @@ def test_each_named_fault_exists():
     ("words", "fault", "needed", "still_caught"),
     [
         (LRN, "the window is a running sum", "running-sum", "no window counts the very last element"),
+        ("--lrn --dt=bf16 mb2ic16ih9", "omega is rounded to 16 bits", "intermediates", "the window is shifted by one"),
         (LRN, "pow has 14 bits", "pow:0.0001", "no window counts the very last element"),
         ("--contract --alg=max --axes=1 9x20", "NaN is skipped", "finite", "max and min start from 0"),
         ("--contract --dt=s8 --axes=1 9x20", "integers wrap around", "wrap", "the last element is dropped"),
@@ -115,6 +116,7 @@ def test_a_mismatch_names_its_allowance_which_hides_no_other_fault(words, fault,
         ("--contract --axes=1 4x1000", "the last element counts twice"),
         ("--lstm t3mb2sic16", "tanh is a cubic ratio, off by 0.02"),
         ("--lstm t3mb2sic16", "W loses one element"),
+        ("--lrn --dt=f16 ic19ih3", "the result is truncated, not rounded"),
         ("--lrn ic19ih3", "the divisor shrinks at the borders"),
     ],
 )
@@ -169,6 +171,14 @@ def test_runs_that_are_too_large_to_hold_are_settled_one_by_one(monkeypatch):
 def test_an_overflow_allows_what_it_leads_to_and_nothing_else(words, src, right, wrong):
     inputs = {"src": np.float32(src).reshape(problem_of(words).inputs["src"].dims)}
     assert [dst for dst in [*right, *wrong] if is_right(words, inputs, np.float32(dst))] == right
+
+
+def test_a_cube_may_overflow_only_where_it_would():
+    words = "--lrn mb1ic1ih1ls1alpha1"
+    for src, may_vanish in (1e7, True), (1e6, False):
+        inputs = {"src": np.full((1, 1, 1, 1), src, np.float32)}
+        assert is_right(words, inputs, np.float32(0), "pow-by-cube") == may_vanish
+        assert not is_right(words, inputs, np.float32(0))
 
 
 def test_finite_frees_only_what_a_nan_reaches():

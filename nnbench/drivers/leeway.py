@@ -34,6 +34,11 @@ def kinds_by_types(problem: Problem) -> set[str]:
     return kinds
 
 
+def narrowest_float(problem: Problem) -> str:
+    types = [spec.type for spec in problem.inputs.values() if spec.type in FLOATS]
+    return max(["f32", *types], key=lambda type: TYPES[type].unit)
+
+
 def kinds_of_any_formula(problem: Problem) -> Collection[str]:
     return kinds_by_types(problem) | (ARGUMENTS.keys() - {*OF_TYPES, *OF_MEMORY})
 

@@ -11,8 +11,8 @@ FAULTS_BY_KIND = {
         "the accumulators have 16 bits",
         "sums of blocks are kept in 16 bits",
         "sums are kept in f16",
-        "squares are taken in f16",
     ),
+    "intermediates": ("squares are taken in f16", "omega is rounded to 16 bits"),
     "running-sum": ("the window is a running sum",),
     "finite": (
         "NaN becomes 0",
@@ -21,6 +21,7 @@ FAULTS_BY_KIND = {
         "max and min start from a finite number",
         "a product ends at its first 0",
         "max, on the bits, loses a NaN whose sign is set",
+        "an empty reduction gives 0",
         "NaN is skipped",
         "max and min lose a NaN in the first place",
         "max and min lose a NaN in the last place",
@@ -29,7 +30,7 @@ FAULTS_BY_KIND = {
         "NaN is read as 0",
     ),
     "flush": ("a copy flushes subnormals", "a copy loses the sign of 0"),
-    "truncate": ("integers are truncated, not rounded",),
+    "truncate": ("integers are truncated, not rounded", "the result is truncated, not rounded"),
     "wrap": ("integers wrap around", "a product wraps in 64 bits", "the least integer is its own magnitude"),
     "ints-as-f32": ("s32 goes through f32", "an integer product is taken in f32"),
 }

@@ -76,7 +76,7 @@ class Primitive:
 
     def accuracy(self, problem: Problem, allowances: Allowances) -> Accuracy:
         touching = self.touching(problem, allowances)
-        return Accuracy.allowing(touching) if touching else STRICT
+        return Accuracy.allowing(touching, leeway.narrowest_float(problem)) if touching else STRICT
 
     def expected(
         self, problem: Problem, inputs: Arrays, loaded: bool, accuracy: Accuracy = STRICT

@@ -37,10 +37,12 @@ LADDERS: tuple[Sequence[str], ...] = (
     ["products:bf16"],
     ["products:f16"],
     [TF32],
+    ["intermediates"],
     [RUNNING_SUM],
     [f"activations:{error!r}" for error in ERRORS],
     [f"pow:{error!r}" for error in ERRORS],
     ["finite"],
+    ["pow-by-cube"],
     ["ints-as-f32"],
     ["wrap"],
     ["truncate"],
@@ -49,7 +51,7 @@ LADDERS: tuple[Sequence[str], ...] = (
 # The bound of a 16-bit operand or sum is wide enough to hide a bug. So such an allowance is offered only for errors
 # of at most this many times those of kernels that really use it.
 TIMES_TYPICAL = 8
-NARROWING = ("products", "accumulate")
+NARROWING = ("products", "accumulate", "intermediates")
 ORDERS = (orders.serial, orders.pairwise, orders.backwards, orders.by_lanes)
 
 
@@ -175,7 +177,7 @@ class AllowanceSearch:
 
     def is_typical(self, run: FailedRun, accuracy: Accuracy) -> bool:
         right = self.primitive.reference(self.problem, run.inputs)
-        unit = max(accuracy.partial_sums.unit, accuracy.operand_error)
+        unit = max(accuracy.partial_sums.unit, accuracy.operand_error, TYPES[accuracy.intermediates].unit)
         left = {}  # the errors that no emulated kernel has come near yet
         for name, spec in self.problem.outputs.items():
             error = largest_error(run.outputs[name], convert(right[name], spec.type))

@@ -46,7 +46,6 @@ class Match(NamedTuple):
     name: str
     compute: Compute
     allowance: str = ""  # the kind that names it
-    is_inaccuracy: bool = False  # it only loses bits
 
 
 class Sample(NamedTuple):
@@ -74,8 +73,7 @@ def candidates(problem: Problem) -> Iterator[Match]:
     for fault in primitive.faults:
         if fault.when(problem):
             allowance = NAMED_BY.get(fault.name, "")
-            is_inaccuracy = fault.kind == "NARROW" or bool(allowance)
-            yield Match(f'the fault "{fault.name}"', partial(in_calls, fault.compute), allowance, is_inaccuracy)
+            yield Match(f'the fault "{fault.name}"', partial(in_calls, fault.compute), allowance)
 
 
 class Evidence:
@@ -88,6 +86,7 @@ class Evidence:
         self.wrong_count = len(wrong)
         self.type = type
         self.got = got.flat[self.places].astype(np.float64)
+        self.right = convert(expected.value.flat[self.places], type).astype(np.float64)
         self.error = np.abs(self.got - expected.value.flat[self.places])
         self.leeway: Array | None = None  # None where the output has to be exact
         if expected.bound is not None:
@@ -101,6 +100,13 @@ class Evidence:
         common_values = (0,) if self.wrong_count > FEW_WRONG else (-1, 0, 1)
         is_common = np.isin(np.nan_to_num(self.got, posinf=0, neginf=0), common_values)
         return self.wrong_count > 0 and not is_common.all()
+
+    def is_nearer_to_the_reference(self, candidate: Array) -> bool:
+        """Tell whether the output as a whole lacks the small errors that a candidate makes."""
+        value = convert(candidate.flat[self.places], self.type).astype(np.float64)
+        distances = np.abs(self.got - np.stack([value, self.right]))
+        to_candidate, to_reference = distances[:, np.isfinite(distances).all(0)].sum(1)
+        return bool(to_candidate > TIMES_AS_NEAR * to_reference)
 
     def explained_by(self, candidate: Array) -> int | None:
         """Count the wrong elements that a candidate's output accounts for. Return None if it differs from this one."""
@@ -167,6 +173,7 @@ def is_confirmed(problem: Problem, match: Match, samples: list[Sample]) -> bool:
     for round, outputs in samples:
         results = match.compute(problem, round.inputs)
         for name, got in outputs.items():
-            if Evidence(got, round.expected[name], problem.outputs[name].type).explained_by(results[name]) is None:
+            evidence = Evidence(got, round.expected[name], problem.outputs[name].type)
+            if evidence.explained_by(results[name]) is None or evidence.is_nearer_to_the_reference(results[name]):
                 return False
     return True

@@ -18,7 +18,8 @@ from nnbench.tensors.arrays import Arrays
 A_BUG = "a bug, which no allowance explains"
 PLAIN_FILLS = ("random", "sharp")  # a fault that is named has to fit a run of each of these too
 # These widen a bound for any error that is small enough. So a known fault that gives the very same output goes first.
-VAGUE_KINDS = ("activations", "pow", "products", "accumulate")
+VAGUE_KINDS = ("activations", "pow", "products", "accumulate", "intermediates")
+TELLING_ELEMENTS = 3  # a fault may fit fewer wrong ones by chance
 
 
 def data_option(round: Round) -> str:
@@ -98,7 +99,7 @@ class Mismatches:
                 self.by_fill[round.fill] = Mismatch(outcome, data_option(round), matches)
 
     def confirmed_matches(self, fill: str) -> list[Match]:
-        samples = [sample for other, sample in self.samples.items() if other != fill]
+        samples = list(self.samples.values())
         with suppress(Exception):
             return [match for match in self.by_fill[fill].matches if is_confirmed(self.problem, match, samples)]
         return []
@@ -139,8 +140,10 @@ class Mismatches:
         if search.is_undecided:
             return Verdict(f"perhaps within an allowance, but {UNDECIDED}", cause=UNDECIDED)
         if any(kind_of(allowance) in VAGUE_KINDS for allowance in search.found):
+            fitting = {*VAGUE_KINDS, *map(kind_of, search.found)}
             for fill, found in matches.items():
-                if found and not any(match.is_inaccuracy for match in found):
+                is_telling = (self.by_fill[fill].outcome.wrong_elements or 0) >= TELLING_ELEMENTS
+                if is_telling and found and not any(match.allowance in fitting for match in found):
                     return Verdict(A_BUG, fill=fill)
         needs = merged([*search.found, *self.needs])
         if not needs:

@@ -40,6 +40,8 @@ class Accuracy:
     operand_bits: int = 0  # of the narrowest type that is allowed, if any
     operands_in_f16: bool = False  # so they have its range, even if bf16 is allowed too
     sums_in_f16: bool = False
+    intermediates: str = "f32"  # the type to which every result of an operation may be rounded
+    pow_by_cube: bool = False
     running_sum: bool = False
     finite: bool = False
     flush: bool = False
@@ -48,7 +50,8 @@ class Accuracy:
     ints_as_f32: bool = False
 
     @classmethod
-    def allowing(cls, allowances: Allowances) -> "Accuracy":
+    def allowing(cls, allowances: Allowances, narrowest: str = "f32") -> "Accuracy":
+        """`narrowest` is the float type with the fewest bits among the problem's inputs."""
         operands = types_of("products", allowances)
         accumulators = types_of("accumulate", allowances)
         return cls(
@@ -59,6 +62,8 @@ class Accuracy:
             sums_in_f16="f16" in accumulators,
             activation_allowance=amount_of("activations", allowances),
             power_allowance=amount_of("pow", allowances),
+            intermediates=narrowest if "intermediates" in allowances else "f32",
+            pow_by_cube="pow-by-cube" in allowances,
             running_sum="running-sum" in allowances,
             finite="finite" in allowances,
             flush="flush" in allowances,
@@ -82,7 +87,8 @@ class Accuracy:
         return max(self.activation_allowance, self.power_allowance, self.operand_error, self.partial_sums.unit)
 
     def narrows_more_than(self, other: "Accuracy") -> bool:
-        return self.operand_error > other.operand_error or self.partial_sums != other.partial_sums
+        has_other_types = (self.partial_sums, self.intermediates) != (other.partial_sums, other.intermediates)
+        return has_other_types or self.operand_error > other.operand_error
 
 
 STRICT = Accuracy()

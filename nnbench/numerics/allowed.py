@@ -40,6 +40,7 @@ def using(accuracy: Accuracy, sign: int = 1, order: Order = serial) -> Emulated:
         return total
 
     return Emulated(narrow_order).replacing(
+        operand=lambda held: rounded(np.asarray(held, np.float32), accuracy.intermediates),
         activate=activate,
         power=lambda base, exponent: base**exponent * power_factor,
         sqrt=lambda x: np.sqrt(x) * power_factor,

@@ -9,7 +9,7 @@ from nnbench.numerics import functions
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.bounded import UNKNOWN_SPAN, Bounded, Special, either, flagged, greatest, plus
 from nnbench.numerics.functions import Window
-from nnbench.numerics.sums import overflow_limit
+from nnbench.numerics.sums import F32, OVERFLOW_SHARE, overflow_limit
 from nnbench.tensors.arrays import Array
 
 TERM_ROUNDINGS = 4  # by which the term that leaves a running sum may differ from the one that entered it
@@ -75,6 +75,20 @@ def moved(
         return None
     pairs = zip(parts, arrays, strict=True)
     return function(*(np.zeros(x.value.shape, dtype) if array is None else array for x, array in pairs))
+
+
+def by_cube(result: Bounded, base: Bounded, exponent: float) -> Bounded:
+    """Widen base ** 0.75, or its reciprocal, for a kernel that takes two square roots of the base's cube."""
+    error = base.error()
+    overflows = (base.value + error) ** 3 > F32.greatest * OVERFLOW_SHARE
+    if overflows.any():
+        result = result._replace(overflow=flagged(overflows, Special.POSITIVE if exponent > 0 else Special.ZERO))
+    # A subnormal cube has lost any number of its bits.
+    underflows = ((base.value - error) ** 3 < F32.tiny) & (base.value > 0)
+    if underflows.any():
+        lost = np.where(underflows, F32.tiny**0.25 if exponent > 0 else np.inf, 0)
+        result = result._replace(absolute=plus(result.absolute, lost), span=UNKNOWN_SPAN)
+    return result
 
 
 def with_running_sum(result: Bounded, x: Bounded, window: Window, accuracy: Accuracy) -> Bounded:

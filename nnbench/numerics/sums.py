@@ -187,6 +187,9 @@ def sum_inputs(rows: Array, type: str, terms: Terms | None, accuracy: Accuracy, 
     flushed_below = accuracy.partial_sums.tiny * (divisor or 1)
     if smallest**power < flushed_below:
         error += sums.nonzero * flushed_below
+    if power != 1 and accuracy.intermediates != "f32":
+        narrow = TYPES[accuracy.intermediates]
+        error += narrow.unit * sums.total + sums.nonzero * narrow.tiny
     limit = overflow_limit(accuracy)
     may_overflow = rows.shape[1] * np.float64(TYPES[type].greatest) ** power > limit
     overflow = sum_overflow(rows, to_terms, sums, limit) if may_overflow else None

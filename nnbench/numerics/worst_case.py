@@ -25,7 +25,7 @@ from nnbench.numerics.bounded import (
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import APPROXIMATED, Activation, Window
 from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
-from nnbench.numerics.propagation import moved, product, raised, through, with_running_sum
+from nnbench.numerics.propagation import by_cube, moved, product, raised, through, with_running_sum
 from nnbench.numerics.rounding import is_beyond_f32
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
@@ -59,7 +59,7 @@ class WorstCase(Arithmetic[Bounded]):
     def operand(self, held: Stored | Bounded) -> Bounded:
         # The range of a result is checked only here. That of the last one is the business of the comparison.
         if isinstance(held, Bounded):
-            return held.within_range("f32")
+            return self.may_round(held, self.accuracy.intermediates, "", 1).within_range("f32")
         if held.type not in FLOATS:
             relative = F32_UNIT if held.type == "s32" else 0.0
             return Bounded(held.value.astype(np.float64), relative, span=(0, 8 * TYPES[held.type].size))
@@ -121,7 +121,8 @@ class WorstCase(Arithmetic[Bounded]):
 
     @passes_overflow
     def power(self, base: Bounded, exponent: float) -> Bounded:
-        return raised(base, exponent, functions.power(base.value, exponent), self.pow_error(base, exponent))
+        result = raised(base, exponent, functions.power(base.value, exponent), self.pow_error(base, exponent))
+        return by_cube(result, base, exponent) if self.accuracy.pow_by_cube and abs(exponent) == 0.75 else result
 
     def pow_error(self, base: Bounded, exponent: float) -> Array:
         """Return the relative error of pow, which may be taken as exp(exponent * log(base))."""

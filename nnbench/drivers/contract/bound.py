@@ -24,6 +24,8 @@ def touched_by(problem: Contract) -> set[str]:
     kinds = kinds_by_types(problem)
     if problem.alg in ("l2", *LP_NORMS):
         kinds.add("pow")
+        if problem.sdt in ("f16", "bf16"):
+            kinds.add("intermediates")
     if problem.sdt in FLOATS and not problem.is_exact:
         kinds.add("accumulate")
     return kinds

@@ -13,8 +13,13 @@ from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.slabs import in_slabs
 
 
-def touched_by(problem: Lrn) -> tuple[str, ...]:
-    return ("pow", "running-sum", "accumulate", "finite")
+def touched_by(problem: Lrn) -> list[str]:
+    kinds = ["pow", "running-sum", "accumulate", "finite"]
+    if problem.beta == 0.75:
+        kinds.append("pow-by-cube")
+    if problem.dt != "f32":
+        kinds.append("intermediates")
+    return kinds
 
 
 def expected(problem: Lrn, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> dict[str, Expected]:
