@@ -53,7 +53,9 @@ def formula(problem: Normalisation, inputs: Values) -> Values:
     dy = inputs["diff_dst"]
     terms = (dy * dst / omega).may_use_power(omega, -beta - 1)
     from_windows = terms.window_sum(window.transpose())
-    return {"diff_src": dy * kept_scale - x * (2 * problem.alpha * beta / problem.divisor) * from_windows}
+    # Automatic differentiation gives this term once for each factor of x * x, and may flush each half.
+    half = x * (problem.alpha * beta / problem.divisor) * from_windows
+    return {"diff_src": dy * kept_scale - half * 2}
 
 
 def lrn(problem: Normalisation, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:
