@@ -13,7 +13,7 @@ from nnbench.settings import Settings
 
 PRIMITIVES = [name for name, driver in all_drivers().items() if not driver.primitive]
 CLASSES = """ORDER ATTR SEQ INIT WINDOW DIM LAYOUT TAIL OFFSET PAD-IN PAD-OUT UNWRITTEN OOB-W OOB-R NARROW CANCEL
-SATURATE NAN EMPTY LIMIT STAGE INDEX32 STATE RACE"""
+SATURATE NAN EMPTY LIMIT STAGE INDEX32 STATE RACE RANGE ZEROS BIAS"""
 
 
 def summary(result):
