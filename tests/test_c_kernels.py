@@ -90,6 +90,12 @@ def test_an_allowance_moves_the_guard_by_no_more_than_it_says(allow, statement, 
     assert record.kind == kind
 
 
+def test_an_allowance_of_the_run_moves_the_guard_too():
+    kernel = row_sum_with("(void)((volatile const float *)src)[187];")
+    kinds = [record.kind for allow in ("8", "12") for record in api.run(f"--allow=overread:{allow} {PROBLEM}", kernel)]
+    assert kinds == ["out-of-bounds read", ""]
+
+
 def test_a_tensor_keeps_an_odd_address_and_then_meets_the_guard(tmp_path):
     module = c.load(tmp_path / row_sum_with("dst[0] = (unsigned long)src % 4096; return;"), {})
     (job,) = parse_jobs(PROBLEM.split())

@@ -6,7 +6,7 @@ from nnbench.impls._peers import cpu_device, installed, require_cpu
 from nnbench.plugin import Device, Engine
 
 # docs/peers.md tells where it needs each.
-allow = "finite+ints-as-f32+wrap"
+allow = "finite+ints-as-f32+pow-by-cube+wrap"
 
 
 def open_device(engine: Engine) -> Device:
