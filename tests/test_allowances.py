@@ -181,6 +181,13 @@ def test_a_cube_may_overflow_only_where_it_would():
         assert not is_right(words, inputs, np.float32(0))
 
 
+def test_under_flush_a_max_may_be_any_subnormal():
+    inputs = {"src": np.float32([1e-39, 5e-39])}
+    words = "--contract --alg=max 2"
+    assert [is_right(words, inputs, np.float32(dst), "flush") for dst in (1e-39, 2e-38)] == [True, False]
+    assert not is_right(words, inputs, np.float32(1e-39))
+
+
 def test_finite_frees_only_what_a_nan_reaches():
     words = "--contract --alg=max --axes=1 2x2"
     inputs = {"src": np.float32([[np.nan, 1], [2, 3]])}

@@ -88,9 +88,14 @@ def with_flush(expect: Callable[[Arrays], Results], problem: Problem, inputs: Ar
         values = inputs[name]
         if spec.type in FLOATS and ((np.abs(values) < TYPES[spec.type].tiny) & (values != 0)).any():
             changed[name] = flushed(values, spec.type)
-    others = expect(inputs | changed) if changed else {}
-    wider = {}
-    for name, expected in results.items():
-        also = (others[name]._replace(copied=False),) if others else ()
-        wider[name] = expected._replace(copied=False, also=(*expected.also, *also))
+    wider = {name: expected._replace(copied=False) for name, expected in results.items()}
+    if not changed:
+        return wider
+    tiny = max(TYPES[problem.inputs[name].type].tiny for name in changed)
+    for name, other in expect(inputs | changed).items():
+        if other.bound is None and not other.copied:
+            # A max that compares subnormals as 0 may pick any of them.
+            value = other.value.astype(np.float64)
+            other = Expected(value, np.where(value == 0, tiny, 0))
+        wider[name] = wider[name]._replace(also=(*wider[name].also, other._replace(copied=False)))
     return wider
