@@ -11,10 +11,6 @@ from nnbench.tensors.types import FLOATS, TYPES
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
 MOST_WHOLE = 2.0**53
-# So many results tell which way a kernel rounds.
-LEAST_VOTES = 48
-MOST_VOTES = 4096
-TRUNCATING_SHARE = 0.9  # of 48 fair votes, so many agree once in 10^9 times
 
 
 def flattened(expected: Expected, places: slice) -> Expected:
@@ -94,15 +90,3 @@ def worst_share(got: Array, expected: Expected, type: str) -> float:
     flat = got.reshape(-1)
     whole = flattened(expected, slice(None))
     return float(max(in_slabs(lambda slab: worst_share_of_slab(flat[slab], flattened(whole, slab), type), flat.size)))
-
-
-def is_truncated(got: Array, expected: Expected, type: str) -> bool:
-    """Tell whether nearly all of the larger results of a 16-bit type fall short of the reference."""
-    if TYPES[type].size != 2 or got.size < LEAST_VOTES:
-        return False
-    # An odd stride meets every lane of a vector.
-    places = slice(None, None, got.size // MOST_VOTES | 1)
-    got = np.abs(got.flat[places].astype(np.float64))
-    want = np.abs(expected.value.flat[places])
-    votes = (got != want) & (want > max(want.mean(), TYPES[type].tiny))
-    return bool(votes.sum() >= LEAST_VOTES and (got < want)[votes].mean() > TRUNCATING_SHARE)

@@ -21,9 +21,6 @@ GRADIENT_PATTERNS = (patterns.zeros, patterns.at_least, patterns.at_greatest, pa
 
 def span_of(problem: Lrn) -> Span:
     greatest_omega = 2 ** (POWER_BINADES / (problem.beta + 1))
-    if problem.backward and problem.dt == "f16":
-        # The bound does not allow for a workspace that holds omega's power as a subnormal.
-        greatest_omega = TYPES["f16"].tiny ** (-1 / max(1, problem.beta)) / 2
     factor = problem.alpha / problem.divisor or 1
     greatest = math.sqrt(min(greatest_omega / factor, 2**POWER_BINADES) / problem.taps)
     if problem.k:
