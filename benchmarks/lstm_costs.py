@@ -24,7 +24,14 @@ from nnbench.impls.opencl.levels import LEVELS
 from nnbench.impls.opencl.lstm import costs
 from nnbench.impls.opencl.lstm.call import LstmCall
 from nnbench.impls.opencl.lstm.layer import Layer, tensor_view
-from nnbench.impls.opencl.lstm.planner import ROUTES, lead_time, ranked_plans, recurrence_plans, recurrence_time
+from nnbench.impls.opencl.lstm.planner import (
+    ROUTES,
+    lead_time,
+    rank_of,
+    ranked_plans,
+    recurrence_plans,
+    recurrence_time,
+)
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.inputs import input_plans, input_time
 from nnbench.impls.opencl.timer import Timer
@@ -236,8 +243,8 @@ def fit_costs(samples, kernels):
 
 
 def loss_of(group):
-    """The time of the plan that looks quickest, over that of the quickest."""
-    chosen = min(group, key=lambda sample: sum(sample.estimates()))
+    """The time of the plan that the planner takes, over that of the quickest."""
+    chosen = min(group, key=lambda sample: rank_of(*sample.arguments))
     return chosen.row.total_ns / min(sample.row.total_ns for sample in group)
 
 

@@ -23,6 +23,9 @@ from nnbench.impls.opencl.lstm.tiles.inputs import input_plans, input_time
 from nnbench.impls.opencl.lstm.update import WIDEST_GROUP
 from nnbench.tensors.layout import ceil_div
 
+# The solo recurrence wins a near tie, since it never waits and its time depends least on the compiler.
+SOLO_PREFERENCE = 0.9
+
 
 class Route(NamedTuple):
     plans: Callable[[Lstm, int, Target], Iterator[Plan]]  # from the problem and the width of x
@@ -72,6 +75,11 @@ def recurrence_time(p: Lstm, plan: Plan, target: Target) -> float:
     return time
 
 
+def rank_of(p: Lstm, plan: Plan, input_plan: Plan | None, target: Target) -> float:
+    time = lead_time(p, plan, input_plan, target) + recurrence_time(p, plan, target)
+    return time * SOLO_PREFERENCE if plan.kernel == "solo" else time
+
+
 def ranked_plans(
     p: Lstm, inputs: int, target: Target, knobs_of: Callable[[str], Values]
 ) -> list[tuple[Plan, Plan | None]]:
@@ -94,7 +102,7 @@ def ranked_plans(
         input_plan = None if plan.is_fused else input_plan_for(plan)
         if plan.is_fused or input_plan:
             pairs.append((plan, input_plan))
-    return sorted(pairs, key=lambda pair: lead_time(p, pair[0], pair[1], target) + recurrence_time(p, pair[0], target))
+    return sorted(pairs, key=lambda pair: rank_of(p, pair[0], pair[1], target))
 
 
 def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:

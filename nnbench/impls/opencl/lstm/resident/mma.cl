@@ -83,8 +83,9 @@ INLINE void request(Operand *operand, global const ushort *matrix, Places places
     }
 }
 
-// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells.
-#if PTX == 90
+// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells. Hopper's
+// instruction for it saves a few percent, but was measured to cost up to a fifth with RAGGED loads.
+#if PTX == 90 && !RAGGED
 INLINE uint note(uint seen, uint word) {
     asm("max.u16x2 %0, %0, %1;" : "+r"(seen) : "r"(word));
     return seen;
