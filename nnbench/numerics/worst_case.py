@@ -36,6 +36,12 @@ LARGEST_LOGARITHM = 87.3  # of the magnitude of a normal f32, or of its reciproc
 NONNEGATIVE_ACTIVATIONS = ("sigmoid", "relu", "softplus", "hardsigmoid")
 
 
+def subnormals_of(x: Stored) -> Array | None:
+    """Tell where a tensor has subnormals, or None if it has none."""
+    is_subnormal: Array = (np.abs(x.value) < TYPES[x.type].tiny) & (x.value != 0)
+    return is_subnormal if is_subnormal.any() else None
+
+
 class WorstCase(Arithmetic[Bounded]):
     """A kernel computes in f32, and rounds to a narrower type only at the formula's marks."""
 
@@ -204,16 +210,17 @@ class WorstCase(Arithmetic[Bounded]):
         if isinstance(x, Bounded):
             return self.multiply(self.operand(x), self.constant(factor))
         value = EXACT.scale(x.value, factor)
+        result = Bounded(value, flushable=subnormals_of(x))
         if x.type == "s32":
             # The source may be rounded too, before it is scaled.
             is_inexact = is_beyond_f32(value) | is_beyond_f32(x.value)
         elif factor != 1:
             is_inexact = is_beyond_f32(value)
         else:
-            return Bounded(value)
+            return result
         if not is_inexact.any():
-            return Bounded(value)
-        return Bounded(value, np.where(is_inexact, 2 * F32_UNIT if x.type == "s32" else F32_UNIT, 0))
+            return result
+        return result._replace(relative=np.where(is_inexact, 2 * F32_UNIT if x.type == "s32" else F32_UNIT, 0))
 
     def reduce(self, reduction: Reduction, rows: Stored | Bounded) -> Bounded:
         if reduction == "sum":

@@ -25,6 +25,8 @@ def formula(problem: Concatenation, inputs: Values) -> Values:
     # Processors convert s32 to a 16-bit float by way of f32, which rounds twice, just as a scale of 1 would.
     # And where some sources have a scale, a kernel may multiply the others by 1, unless that would round an s32.
     through_f32 = problem.ddt in ("f16", "bf16") if problem.sdt == "s32" else bool(problem.attr_scales)
+    # A conversion may flush f16's subnormals, which are normal numbers in a wider type.
+    through_f32 |= problem.sdt == "f16" and problem.ddt in ("f32", "bf16")
     sources = []
     for number, scale in enumerate(problem.scales):
         source = inputs[f"src{number}"]

@@ -69,9 +69,7 @@ def edge_values(problem: Concat) -> Array:
 def patterns_of(problem: Concat) -> list[patterns.Pattern]:
     chosen = [patterns.scale_per_element, patterns.zero_stretches, *patterns.LIKENESSES, patterns.at_least]
     chosen += [patterns.at_greatest, patterns.negative_zeros]
-    # Only a plain copy has to keep subnormals.
-    is_float_copy = problem.sdt in FLOATS and problem.sdt == problem.ddt and not problem.attr_scales
-    return [*chosen, patterns.subnormal] if is_float_copy else chosen
+    return [*chosen, patterns.subnormal] if problem.sdt in FLOATS else chosen
 
 
 def impose_patterns(problem: Concat, rng: Generator, values: Array) -> None:

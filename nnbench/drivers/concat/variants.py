@@ -17,7 +17,12 @@ def flushing(problem: Concat, inputs: Arrays) -> Arrays:
     return {"dst": flushed(dst, problem.ddt)}
 
 
+def flushing_sources(problem: Concat, inputs: Arrays) -> Arrays:
+    return through_f32(problem, {name: flushed(source, problem.sdt) for name, source in inputs.items()})
+
+
 VARIANTS = [
     Variant("conversion through f32", through_f32, lambda p: not p.sdt == p.ddt == "s32"),
     Variant("conversions flush subnormals", flushing, lambda p: p.sdt != p.ddt and p.ddt in FLOATS),
+    Variant("conversions flush subnormal sources", flushing_sources, lambda p: p.sdt != p.ddt and p.sdt in FLOATS),
 ]

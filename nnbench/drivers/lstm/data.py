@@ -147,7 +147,7 @@ def make_room_for_patterns(problem: Lstm, fill: str, rng: Generator, inputs: Arr
 
 def pattern_runs(problem: Lstm, rng: Generator, weights: Arrays) -> Iterator[Arrays]:
     """Yield a run for each pattern of lengths, and as many as the rows need for their own patterns."""
-    weights = pruned(problem, weights)
+    weights = pruned(problem, rng, weights)
     turns = in_turns(ROW_PATTERNS, problem.mb, MOST_ROW_TURNS)
     all_lengths = length_patterns(problem, rng) if "lens" in problem.inputs else []
     for run in range(min(max(len(turns), len(all_lengths)), spare_runs(problem))):
@@ -157,6 +157,10 @@ def pattern_runs(problem: Lstm, rng: Generator, weights: Arrays) -> Iterator[Arr
         if run < len(turns):
             impose_on_rows(problem, rng, inputs, turns[run])
         yield inputs | weights
+    # A kernel may take one state of zeros for a cold start.
+    for name in ("h0", "c0") if {"h0", "c0"} <= problem.inputs.keys() and spare_runs(problem) > MOST_ROW_TURNS else ():
+        inputs = changing_inputs(problem, "random", rng)
+        yield inputs | {name: np.zeros_like(inputs[name])} | weights
 
 
 def generate(problem: Lstm, fill: str, seeds: Seeds) -> Iterator[Arrays]:

@@ -17,6 +17,8 @@ GREATEST_HIDDEN = 64.0
 # A kernel may keep sums in f16, so they need room above what enters them.
 GREATEST_F16_CELL = 2.0**12
 GREATEST_F16_INPUT = 2.0**8
+SPARSITY = 0.8  # of pruned weights; runtimes take a sparse path from about 0.5 to 0.8 on
+LEAST_SPARSE_WIDTH = 16
 # It changes one row in place. Its sequence is [steps, channels], up to its length, and its states are [L, D, channels].
 RowPattern = Callable[[Lstm, Generator, Arrays], None]
 
@@ -94,13 +96,15 @@ def length_patterns(problem: Lstm, rng: Generator) -> list[Array]:
     return [convert(lens, "s32") for lens in (equal_and_short(problem), all_full, none_full, all_short, all_empty)]
 
 
-def pruned(problem: Lstm, weights: Arrays) -> Arrays:
-    """Return the weights with zeros for all of one cell and one input, and for a block of each matrix."""
+def pruned(problem: Lstm, rng: Generator, weights: Arrays) -> Arrays:
+    """Return sparse weights, with zeros also for all of one cell and one input, and for a block of each matrix."""
     result = {name: values.copy() for name, values in weights.items()}
     for values in result.values():
         # Only W and R have four axes: direction, gate, cell and input. A norm of few cells needs all of them.
         if values.ndim == 4 and problem.dhc > 4:
             width = values.shape[-1]
+            if width >= LEAST_SPARSE_WIDTH:
+                values[rng.random(values.shape, np.float32) < SPARSITY] = 0
             values[:, :, 2] = 0
             values[:, :, problem.dhc // 2 :, width // 2 : width * 3 // 4] = 0
             values[..., 1:-1][..., :1] = 0
