@@ -26,7 +26,7 @@ from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import APPROXIMATED, Activation, Window
 from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
 from nnbench.numerics.propagation import by_cube, moved, product, raised, through, with_running_sum
-from nnbench.numerics.rounding import is_beyond_f32
+from nnbench.numerics.rounding import is_beyond_f32, rounded
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
 
@@ -65,12 +65,19 @@ class WorstCase(Arithmetic[Bounded]):
     def operand(self, held: Stored | Bounded) -> Bounded:
         # The range of a result is checked only here. That of the last one is the business of the comparison.
         if isinstance(held, Bounded):
-            return self.may_round(held, self.accuracy.intermediates, "", 1).within_range("f32")
+            return held.within_range("f32") if self.accuracy.intermediates == "f32" else self.narrowed(held)
         if held.type not in FLOATS:
             relative = F32_UNIT if held.type == "s32" else 0.0
             return Bounded(held.value.astype(np.float64), relative, span=(0, 8 * TYPES[held.type].size))
         single = held.value.astype(np.float32, copy=False)
         return Bounded(single.astype(np.float64), span=span_of(single)).within_range(held.type)
+
+    def narrowed(self, x: Bounded) -> Bounded:
+        """Allow for an intermediate result that is kept in the problem's type. A scalar is not flushed."""
+        if x.value.ndim:
+            return self.may_round(x, self.accuracy.intermediates, "", 1).within_range("f32")
+        rounding = np.abs(rounded(x.value, self.accuracy.intermediates) / x.value - 1)
+        return x._replace(relative=x.relative + float(np.nan_to_num(rounding, posinf=0))).within_range("f32")
 
     def values(self, held: Stored | Bounded) -> Array:
         return held.value
