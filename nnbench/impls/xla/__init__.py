@@ -3,6 +3,9 @@
 from nnbench.impls._peers import installed
 from nnbench.plugin import Device, Engine
 
+# docs/peers.md tells where it needs this.
+allow = "finite"
+
 
 def open_device(engine: Engine) -> Device:
     config = installed("jax", "xla").config
