@@ -110,5 +110,5 @@ def with_running_sum(result: Bounded, x: Bounded, window: Window, accuracy: Accu
         absolute=plus(result.absolute, np.broadcast_to(drift, x.value.shape)),
         nonnegative=False,
         span=UNKNOWN_SPAN,
-        overflow=np.broadcast_to(flags, x.value.shape) if flags.any() else None,
+        overflow=either(result.overflow, np.broadcast_to(flags, x.value.shape) if flags.any() else None),
     )

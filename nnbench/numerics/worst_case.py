@@ -291,7 +291,15 @@ class WorstCase(Arithmetic[Bounded]):
         terms = np.cumsum(np.ones_like(x.value), axis)
         own_error = (terms - 1) * self.accuracy.partial_sums.unit * np.cumsum(np.abs(x.value), axis)
         error = np.cumsum(x.error(), axis) + own_error
-        return Bounded(np.cumsum(x.value, axis), absolute=error, nonnegative=x.nonnegative)
+        overflow = self.partial_overflow(x, lambda terms: np.cumsum(terms, axis))
+        return Bounded(np.cumsum(x.value, axis), absolute=error, nonnegative=x.nonnegative, overflow=overflow)
+
+    def partial_overflow(self, x: Bounded, add_up: Callable[[Array], Array]) -> Array | None:
+        """A partial sum of terms of both signs may overflow, even if the whole sum is in range."""
+        limit = sums.overflow_limit(self.accuracy)
+        if not greatest(np.abs(x.value)) * x.value.size <= limit:
+            return sum_flags(add_up(np.maximum(x.value, 0)) > limit, add_up(np.minimum(x.value, 0)) < -limit)
+        return None
 
     @sum_passes_overflow
     def window_sum(self, x: Bounded, window: Window) -> Bounded:
@@ -318,7 +326,10 @@ class WorstCase(Arithmetic[Bounded]):
             span = (x.span[0], x.span[1] + math.log2(taps))
             return Bounded(value, x.relative + own_error, nonnegative=True, span=span)
         error = x._replace(relative=x.relative + own_error).error()
-        return Bounded(value, absolute=functions.window_sum(error, window), nonnegative=x.nonnegative)
+        overflow = self.partial_overflow(x, lambda terms: functions.window_sum(terms, window))
+        return Bounded(
+            value, absolute=functions.window_sum(error, window), nonnegative=x.nonnegative, overflow=overflow
+        )
 
     @sum_passes_overflow
     def matmul(self, a: Bounded, b: Bounded) -> Bounded:
