@@ -1,6 +1,6 @@
 """The arithmetics: every emulated kernel stays within the derived bound, and the bound follows the accuracy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -168,7 +168,7 @@ def test_a_wider_accuracy_passes_the_fault_that_it_names_and_no_other(words, fau
                 return True
         return False
 
-    wider = replace(STRICT, **allowed)
+    wider = STRICT._replace(**allowed)
     assert fails(fault, STRICT) and not fails(fault, wider) and fails(still_caught, wider)
 
 

@@ -127,8 +127,9 @@ def sprinkle(rng: Generator, array: Array, values: Array, share: float) -> None:
         places = rng.choice(array.size, count, replace=False)
     else:
         places = rng.integers(array.size, size=count)
-    ends = np.array([0, array.size - 1])[: array.size // ELEMENTS_PER_END]
+    ends = (0, -1)[: array.size // ELEMENTS_PER_END]
     flat = array.reshape(-1)
-    flat[ends] = values[rng.integers(len(values), size=len(ends))]
+    for end in ends:
+        flat[end] = values[rng.integers(len(values))]
     # This is np.resize, at a fifth of its cost.
     flat[places] = values[np.arange(count) % len(values)]

@@ -44,14 +44,15 @@ Pattern = Callable[[Generator, Array, Span], Array]
 
 def peaks_of(lines: Array) -> Array:
     """Return each line's element of the largest magnitude as a column, or 1 for a line of zeros."""
-    peaks = np.take_along_axis(lines, np.abs(lines).argmax(1)[:, None], 1)
-    return np.where(peaks == 0, 1, peaks)
+    peaks: Array = lines[np.arange(len(lines)), np.abs(lines).argmax(1)]
+    peaks[peaks == 0] = 1
+    return peaks[:, None]
 
 
 def scaled_to(lines: Array, peaks: Array | float, span: Span) -> Array:
     """Bring each line's largest magnitude close below a peak. The factor is a power of two, which keeps all bits."""
     factors = np.exp2(np.floor(np.log2(peaks / np.abs(peaks_of(lines)))))
-    result: Array = np.sign(lines) * np.clip(np.abs(lines) * factors, span.least, span.greatest)
+    result: Array = np.sign(lines) * (np.abs(lines) * factors).clip(span.least, span.greatest)
     return result
 
 
@@ -84,11 +85,11 @@ def subnormal(rng: Generator, lines: Array, span: Span) -> Array:
 
 
 def zeros(rng: Generator, lines: Array, span: Span) -> Array:
-    return np.zeros_like(lines)
+    return np.zeros(lines.shape)
 
 
 def negative_zeros(rng: Generator, lines: Array, span: Span) -> Array:
-    return -np.zeros_like(lines)
+    return -np.zeros(lines.shape)
 
 
 def zero_stretches(rng: Generator, lines: Array, span: Span) -> Array:
@@ -110,15 +111,15 @@ def nonpositive(rng: Generator, lines: Array, span: Span) -> Array:
 
 def few_terms(rng: Generator, lines: Array, span: Span) -> Array:
     """Leave so few elements that a sum's bound is tight although they have all their bits."""
-    result = np.zeros_like(lines)
+    result = np.zeros(lines.shape)
     places = rng.integers(lines.shape[1], size=(len(lines), FEW_TERMS))
-    np.put_along_axis(result, places, peaks_of(lines) * rng.uniform(0.5, 1, places.shape), 1)
+    result[np.arange(len(lines))[:, None], places] = peaks_of(lines) * rng.uniform(0.5, 1, places.shape)
     return result
 
 
 def constant(rng: Generator, lines: Array, span: Span) -> Array:
     """Make all elements of all lines equal."""
-    return np.full_like(lines, peaks_of(lines)[0, 0])
+    return np.full(lines.shape, peaks_of(lines[:1]).item())
 
 
 def last_bits(rng: Generator, lines: Array, span: Span) -> Array:
@@ -134,8 +135,9 @@ def last_bits(rng: Generator, lines: Array, span: Span) -> Array:
         peaks = np.copysign(span.greatest, peaks)
         ulps = np.ones_like(peaks)
     steps = rng.integers(1, 3, lines.shape)
-    for step in 0, 3:
-        steps[np.arange(count), rng.integers(length, size=count)] = step
+    greatest, least = rng.integers(length, size=(2, count))
+    steps[np.arange(count), greatest] = 0
+    steps[np.arange(count), least] = 3
     result: Array = peaks - np.copysign(steps * ulps, peaks)
     return result
 
@@ -174,7 +176,7 @@ def impose(rng: Generator, lines: Array, span: Span, patterns: Sequence[Pattern]
     # A leading axis lets a single line be indexed like many.
     places = np.unravel_index(np.arange(chosen.start, chosen.stop), (1, *lines.shape[:-1]))
     values = lines[None][places].astype(np.float64)
-    for band, number in enumerate(rng.permutation(len(used))):
+    for band, number in enumerate(rng.permutation(len(used)).tolist()):
         own = slice(band * len(chosen) // len(used), (band + 1) * len(chosen) // len(used))
         values[own] = used[number](rng, values[own], span)
     lines[None][places] = convert(values, span.type)

@@ -41,11 +41,11 @@ def is_same(got: Array, want: Array) -> Array:
 
 def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None:
     """Clear the shares of elements that are right all the same, such as a NaN in its place."""
-    unsure = np.nonzero(~(share <= 1))
+    unsure = (~(share <= 1)).nonzero()
     expected = expected.part(lambda array: array[unsure])
     got = got[unsure].astype(np.float64)
     want = expected.value.astype(np.float64)
-    bound = np.zeros_like(want) if expected.bound is None else expected.bound
+    bound = np.zeros(want.shape) if expected.bound is None else expected.bound
     is_right = is_same(got, want) | (np.isinf(bound) & np.isfinite(want))
     if expected.copied:
         is_right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)

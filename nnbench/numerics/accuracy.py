@@ -1,7 +1,7 @@
 """The accuracy contract: what a correct kernel may do to a number. This module loads no NumPy."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
+from typing import NamedTuple
 
 from nnbench.allowances import Allowances, amount_of, types_of
 from nnbench.tensors.types import F32_UNIT, TYPES, ElementType
@@ -11,8 +11,12 @@ OPERAND_BITS = {"tf32": 11, "f16": 11, "bf16": 8}
 OPERAND_ERRORS = {"tf32": 2.0**-10, "f16": TYPES["f16"].unit, "bf16": TYPES["bf16"].unit}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Accuracy:
+@cache
+def sum_type(range_of: str, precision_of: str) -> ElementType:
+    return TYPES[range_of]._replace(unit=TYPES[precision_of].unit)
+
+
+class Accuracy(NamedTuple):
     """Each error is relative unless it says otherwise. One f32 ulp is up to two units."""
 
     # The type of partial sums.
@@ -77,9 +81,9 @@ class Accuracy:
         """The type with the least range in which partial sums may be kept."""
         return "f16" if self.sums_in_f16 else self.accumulator
 
-    @cached_property
+    @property
     def partial_sums(self) -> ElementType:
-        return TYPES[self.range_of_sums]._replace(unit=TYPES[self.accumulator].unit)
+        return sum_type(self.range_of_sums, self.accumulator)
 
     @property
     def lean(self) -> float:

@@ -33,7 +33,7 @@ def sum_flags(may_be_positive: Array, may_be_negative: Array) -> Array | None:
     """Return the flags of sums whose partial sums may overflow to each side. Two infinities may meet as NaN."""
     flags: Array = flagged(may_be_positive, Special.POSITIVE) | flagged(may_be_negative, Special.NEGATIVE)
     flags |= flagged(may_be_positive & may_be_negative, Special.NAN)
-    return flags if flags.any() else None
+    return flags if has_any(flags) else None
 
 
 class Stored(NamedTuple):
@@ -99,19 +99,30 @@ class Bounded(NamedTuple):
             low = magnitude if self.absolute is None else magnitude - self.absolute
             if not least(low) >= TYPES[type].tiny:
                 is_subnormal = (low < TYPES[type].tiny) & (magnitude != 0)
-                if is_subnormal.any():
+                if has_any(is_subnormal):
                     result = result._replace(flushable=either(self.flushable, is_subnormal))
         if may_overflow:
-            high = magnitude if self.absolute is None else magnitude + self.absolute
-            # The half leaves room for the relative part.
-            if not greatest(high) <= TYPES[type].greatest / 2:
-                error = self.error()
-                is_finite = np.isfinite(magnitude)
-                flags = flagged(is_finite & (self.value + error > TYPES[type].greatest), Special.POSITIVE)
-                flags |= flagged(is_finite & (self.value - error < TYPES[type].least), Special.NEGATIVE)
-                if flags.any():
-                    result = result._replace(overflow=either(self.overflow, flags))
+            flags = self.overflow_flags(magnitude, type)
+            if flags is not None:
+                result = result._replace(overflow=either(self.overflow, flags))
         return result
+
+    def overflow_flags(self, magnitude: Array, type: str) -> Array | None:
+        """Tell which finite values may overflow a type, and to which side, or return None if none may."""
+        facts = TYPES[type]
+        # The half leaves room for the relative part.
+        safe = facts.greatest / 2
+        room = safe if self.absolute is None else safe - greatest(self.absolute)
+        if greatest(magnitude) <= room:
+            return None
+        is_finite = np.isfinite(magnitude)
+        high = magnitude if self.absolute is None else magnitude + self.absolute
+        if not has_any(is_finite & ~(high <= safe)):
+            return None
+        error = self.error()
+        flags = flagged(is_finite & (self.value + error > facts.greatest), Special.POSITIVE)
+        flags |= flagged(is_finite & (self.value - error < facts.least), Special.NEGATIVE)
+        return flags if has_any(flags) else None
 
 
 def span_of(values: Array) -> Span:
@@ -137,6 +148,11 @@ def least(values: Array) -> float:
 def greatest(values: Array) -> float:
     flat = values.ravel("K")
     return flat.item(flat.argmax()) if flat.size else 0
+
+
+def has_any(values: Array) -> bool:
+    """Tell whether any element is not 0. On a small array, this is three times as fast as `any`."""
+    return bool(np.count_nonzero(values))
 
 
 def either(a: Array | None, b: Array | None) -> Array | None:

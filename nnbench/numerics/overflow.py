@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from nnbench.numerics.bounded import SPECIAL_NUMBERS, UNKNOWN_SPAN, Bounded, Special, either, flagged, plus
+from nnbench.numerics.bounded import SPECIAL_NUMBERS, UNKNOWN_SPAN, Bounded, Special, either, flagged, has_any, plus
 from nnbench.numerics.exact import EXACT
 from nnbench.tensors.arrays import Array
 
@@ -33,7 +33,7 @@ def versions(x: Bounded) -> list[Array]:
     with_infinities = x.value
     for flag, number in SPECIAL_NUMBERS.items():
         places = (x.overflow & flag) != 0
-        if places.any():
+        if has_any(places):
             found.append(np.where(places, number, x.value))
             if np.isinf(number):
                 with_infinities = np.where(places, number, with_infinities)
@@ -56,7 +56,7 @@ def passed_on(result: Bounded, function: Callable[..., Array], *operands: Bounde
         reach = np.where(is_ordinary, np.maximum(reach, np.abs(outcome - usual)), reach)
     if reach.any():
         result = result._replace(absolute=plus(result.absolute, reach), span=UNKNOWN_SPAN)
-    return result._replace(overflow=either(result.overflow, flags)) if flags.any() else result
+    return result._replace(overflow=either(result.overflow, flags)) if has_any(flags) else result
 
 
 def as_terms(x: Bounded) -> Bounded:

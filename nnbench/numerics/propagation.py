@@ -38,7 +38,7 @@ def raised(base: Bounded, exponent: float, value: Array, own_error: Array | floa
     if isinstance(own_error, np.ndarray) or own_error:
         relative = relative + own_error
     if base.absolute is None and (base.flushable is None or exponent > 0):
-        low, high = sorted(exponent * end for end in base.span) if exponent else (0, 0)
+        low, high = sorted([exponent * base.span[0], exponent * base.span[1]]) if exponent else (0, 0)
         return Bounded(value, relative, None, base.flushable, base.nonnegative, (low, high))
     error = base.absolute_error()
     assert error is not None
@@ -64,7 +64,8 @@ def product(a: Bounded, b: Bounded, value: Array, own_error: float) -> Bounded:
         absolute = plus(absolute, b.absolute * reach)
     relative = a.relative + own_error + b.relative
     span = (a.span[0] + b.span[0], a.span[1] + b.span[1]) if absolute is None else UNKNOWN_SPAN
-    return Bounded(value, relative, absolute, either(a.flushable, b.flushable), a.nonnegative and b.nonnegative, span)
+    nonnegative = a is b or (a.nonnegative and b.nonnegative)
+    return Bounded(value, relative, absolute, either(a.flushable, b.flushable), nonnegative, span)
 
 
 def moved(

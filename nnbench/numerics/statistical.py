@@ -12,7 +12,7 @@ import numpy as np
 from nnbench.numerics import functions
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
-from nnbench.numerics.bounded import greatest
+from nnbench.numerics.bounded import greatest, has_any
 from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
 from nnbench.tensors.arrays import Array
@@ -84,7 +84,7 @@ class Statistical(Arithmetic[Noisy]):
 
     def rounded(self, value: Array, inherited: Array | float, own: float = 0) -> Noisy:
         """Add the rounding of a result to the variance that it inherits, and to that of its operation."""
-        variance = value * value
+        variance = np.square(value)
         variance *= self.rounding
         variance += self.flushing + own
         variance += inherited
@@ -202,7 +202,7 @@ class DriftingState(StateRule[Noisy]):
         if self.last_sample is not None:
             # Under a steady input, each step's errors repeat those of the step before.
             is_steady = np.abs(sample - self.last_sample).sum(1) <= STEADY_CHANGE * np.abs(sample).sum(1)
-            self.feedback = 1 if is_steady.any() else self.least_feedback
+            self.feedback = 1 if has_any(is_steady) else self.least_feedback
         self.last_sample = sample
 
     def update(self, keep: Noisy, state: Noisy, admit: Noisy, candidate: Noisy) -> Noisy:

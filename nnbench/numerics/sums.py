@@ -7,13 +7,14 @@ error <= u * (the largest partial sum) * k, with k = sqrt(n) for zero-mean terms
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Terms
-from nnbench.numerics.bounded import Bounded, Special, flagged, least, sum_flags
+from nnbench.numerics.bounded import Bounded, Special, flagged, greatest, has_any, least, sum_flags
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.slabs import in_slabs
@@ -84,8 +85,8 @@ def partial_sums(rows: Array, to_terms: Callable[[Array], Array]) -> PartialSums
         return PartialSums(terms.sum(1), count, np.abs(terms).sum(1), count)
     pieces = in_pieces(lambda piece: PieceSums.of(to_terms(piece)), rows)
     runs, run_magnitudes, lanes, squares, counts = zip(*pieces, strict=True)
-    prefixes = np.hstack(runs).cumsum(1)
-    magnitudes = np.hstack(run_magnitudes)
+    prefixes = np.concatenate(runs, 1).cumsum(1)
+    magnitudes = np.concatenate(run_magnitudes, 1)
     count = np.sum(counts, 0)
     magnitude = magnitudes.sum(1)
     deviation = np.sqrt(sum(squares))
@@ -101,9 +102,9 @@ def partial_sums(rows: Array, to_terms: Callable[[Array], Array]) -> PartialSums
 
 def least_positive(magnitudes: Array) -> float:
     # Less 1, the bits of 0 wrap around to the greatest integer.
-    bits = np.uint32(min(least(magnitudes.view(np.uint32) - np.uint32(1)), F32_GREATEST_BITS))
+    bits = min(least(magnitudes.view(np.uint32) - 1), F32_GREATEST_BITS) + 1
     # A power of a NumPy float overflows without an exception.
-    return np.float64((bits + np.uint32(1)).view(np.float32))
+    return np.float64(np.uint32(bits).view(np.float32))
 
 
 def least_and_quantum(rows: Array) -> tuple[float, float]:
@@ -112,7 +113,7 @@ def least_and_quantum(rows: Array) -> tuple[float, float]:
     def of_piece(piece: Array) -> tuple[float, float]:
         magnitudes = np.abs(piece.astype(np.float32, copy=False))
         bits = magnitudes.view(np.uint32)
-        lowest_bits = magnitudes - (bits & (bits - np.uint32(1))).view(np.float32)
+        lowest_bits = magnitudes - (bits & (bits - 1)).view(np.float32)
         return least_positive(magnitudes), least_positive(lowest_bits)
 
     leasts, quanta = zip(*in_pieces(of_piece, rows), strict=True)
@@ -131,8 +132,10 @@ def overflow_limit(accuracy: Accuracy) -> float:
 
 def sum_overflow(rows: Array, to_terms: Callable[[Array], Array], sums: PartialSums, limit: float) -> Array | None:
     """Return the `Special` numbers that each row's sum may become, where a partial sum passes `limit`."""
+    if greatest(sums.largest) <= limit:
+        return None
     at_risk = ~(sums.largest <= limit) & ~np.isnan(sums.total)
-    if not at_risk.any():
+    if not has_any(at_risk):
         return None
 
     def both_sides(piece: Array) -> Array:
@@ -149,7 +152,7 @@ def scaling_error(rows: Array, sums: PartialSums, is_exact: Array, error: Array)
 
     An exact sum stays so only if m is a power of two.
     """
-    peaks = np.max(in_pieces(lambda piece: np.abs(piece.astype(np.float32)).max(1, initial=0), rows), 0)
+    peaks = reduce(np.maximum, in_pieces(lambda piece: np.abs(piece.astype(np.float32)).max(1, initial=0), rows))
     stays_exact = is_exact & (np.frexp(peaks)[0] == 0.5)
     roundings = np.minimum(SCALING_ROUNDINGS, ROUNDINGS_PER_SCALED_TERM * sums.nonzero)
     result: Array = np.where(stays_exact, 0, error) + roundings * F32_UNIT * sums.largest
@@ -213,7 +216,7 @@ def bounded_product(rows: Array, type: str, product: Array, accuracy: Accuracy) 
         error += np.where(has_subnormal, np.abs(product), 0)
     binades = -math.log2(accumulator.tiny)  # on each side of 1
     at_risk = exponents.largest + np.abs(exponents.total) > 2 * binades
-    if not at_risk.any():
+    if not has_any(at_risk):
         return Bounded(product, absolute=error)
     # In some order a partial product would leave the accumulator's range.
     risky = rows[at_risk]

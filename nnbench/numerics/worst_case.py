@@ -18,6 +18,7 @@ from nnbench.numerics.bounded import (
     either,
     flagged,
     greatest,
+    has_any,
     plus,
     span_of,
     sum_flags,
@@ -39,7 +40,7 @@ NONNEGATIVE_ACTIVATIONS = ("sigmoid", "relu", "softplus", "hardsigmoid")
 def subnormals_of(x: Stored) -> Array | None:
     """Tell where a tensor has subnormals, or None if it has none."""
     is_subnormal: Array = (np.abs(x.value) < TYPES[x.type].tiny) & (x.value != 0)
-    return is_subnormal if is_subnormal.any() else None
+    return is_subnormal if has_any(is_subnormal) else None
 
 
 class WorstCase(Arithmetic[Bounded]):
@@ -111,8 +112,7 @@ class WorstCase(Arithmetic[Bounded]):
 
     @passes_overflow
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
-        result = product(a, b, a.value * b.value, F32_UNIT)
-        return result._replace(nonnegative=True) if a is b else result
+        return product(a, b, a.value * b.value, F32_UNIT)
 
     @passes_overflow
     def divide(self, a: Bounded, b: Bounded) -> Bounded:
@@ -225,7 +225,7 @@ class WorstCase(Arithmetic[Bounded]):
             is_inexact = is_beyond_f32(value)
         else:
             return result
-        if not is_inexact.any():
+        if not has_any(is_inexact):
             return result
         return result._replace(relative=np.where(is_inexact, 2 * F32_UNIT if x.type == "s32" else F32_UNIT, 0))
 

@@ -1,8 +1,6 @@
 """Turns whatever an implementation raises into an outcome."""
 
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from nnbench.errors import Unavailable, Unsupported, UsageError
@@ -26,20 +24,33 @@ def own_frames(error: BaseException) -> str:
     return "".join(report.format()).rstrip()
 
 
-@contextmanager
-def blaming(stage: Stage) -> Iterator[None]:
-    """Wraps the implementation's code. It ends with Stop, or while loading with a UsageError, and in no other way."""
-    try:
-        yield
-    except Stop as stop:  # our own glue knows the kind, but not the stage
-        raise Stop(stop.outcome.kind, stage, stop.outcome.message, stop.outcome.detail) from None
-    except Unsupported as reason:
-        raise Stop(Kind.UNSUPPORTED, stage, str(reason)) from None
-    except Unavailable as remedy:
-        raise Stop(Kind.UNAVAILABLE, stage, str(remedy)) from None
-    except BaseException as error:  # Ctrl-C never reaches this process, so a KeyboardInterrupt is the plug-in's too
-        if isinstance(error, UsageError) and stage == Stage.LOAD:
-            raise UsageError(str(error)) from None
-        first_line = str(error).partition("\n")[0]
-        ending = OutOfMemory if isinstance(error, MemoryError) else Stop
-        raise ending(Kind.EXCEPTION, stage, f"{type(error).__name__}: {first_line}", own_frames(error)) from None
+def blamed(error: BaseException, stage: Stage) -> BaseException:
+    if isinstance(error, Stop):  # our own glue knows the kind, but not the stage
+        return Stop(error.outcome.kind, stage, error.outcome.message, error.outcome.detail)
+    if isinstance(error, Unsupported):
+        return Stop(Kind.UNSUPPORTED, stage, str(error))
+    if isinstance(error, Unavailable):
+        return Stop(Kind.UNAVAILABLE, stage, str(error))
+    if isinstance(error, UsageError) and stage == Stage.LOAD:
+        return UsageError(str(error))
+    # Ctrl-C never reaches this process, so a KeyboardInterrupt is the plug-in's too.
+    first_line = str(error).partition("\n")[0]
+    ending = OutOfMemory if isinstance(error, MemoryError) else Stop
+    return ending(Kind.EXCEPTION, stage, f"{type(error).__name__}: {first_line}", own_frames(error))
+
+
+class blaming:
+    """Wraps the implementation's code. It ends with Stop, or while loading with a UsageError, and in no other way.
+
+    It wraps every call of a kernel, and a class costs a third of what `contextmanager` does.
+    """
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if error is not None:
+            raise blamed(error, self.stage) from None

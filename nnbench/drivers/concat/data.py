@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -46,24 +47,25 @@ def with_both_signs(values: Array | list[float]) -> Array:
     return np.outer(values, [1.0, -1.0]).ravel()
 
 
-def edge_values(problem: Concat) -> Array:
+@cache
+def edge_values(sdt: str, ddt: str, is_scaled: bool) -> Array:
     """List the most telling values first, for a problem that has no room for all."""
-    source = TYPES[problem.sdt]
-    target = TYPES[problem.ddt]
-    ties = [1 + target.unit, 1 + 3 * target.unit] if problem.ddt in FLOATS else [2.5, 1.5, 0.5]
+    source = TYPES[sdt]
+    target = TYPES[ddt]
+    ties = [1 + target.unit, 1 + 3 * target.unit] if ddt in FLOATS else [2.5, 1.5, 0.5]
     near_ties = [tie + nudge for tie in ties for nudge in (F32_ULP, -F32_ULP)]
     ends = [source.greatest, 0, target.greatest]
     values = [*ties, *ends, *BYTE_EDGES, *HALF_EDGES, BELOW_ONE_HALF, *WORD_EDGES, *near_ties]
-    if problem.sdt not in FLOATS:
-        return convert(with_both_signs(values), problem.sdt)
-    first = [FULL_NAN, np.nan, np.inf] if problem.ddt in FLOATS else [np.inf]
-    if problem.sdt == problem.ddt and not problem.attr_scales:
+    if sdt not in FLOATS:
+        return convert(with_both_signs(values), sdt)
+    first = [FULL_NAN, np.nan, np.inf] if ddt in FLOATS else [np.inf]
+    if sdt == ddt and not is_scaled:
         first += [-0.0, source.tiny / 4]
     elif source.tiny < target.tiny:
         # These are too small for the exponent of dst.
         first += [0.3 * target.tiny, target.tiny**3]
     finite = np.minimum(values, source.greatest)
-    return convert([*first, *with_both_signs(finite), *np.negative(first)], problem.sdt)
+    return convert([*first, *with_both_signs(finite), *np.negative(first)], sdt)
 
 
 def patterns_of(problem: Concat) -> list[patterns.Pattern]:
@@ -106,7 +108,8 @@ def generate(problem: Concat, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     count = math.prod(problem.dims)
     values = wide(problem, rng, count) if fill == "extreme" else plain(problem, rng, count)
     if fill == "special":
-        sprinkle(rng, values, edge_values(problem), max(EDGE_SHARE, min(1, EDGE_COUNT / max(1, count))))
+        edges = edge_values(problem.sdt, problem.ddt, bool(problem.attr_scales))
+        sprinkle(rng, values, edges, max(EDGE_SHARE, min(1, EDGE_COUNT / max(1, count))))
     if fill == "extreme" and not patterns.spare_runs(problem):
         impose_patterns(problem, rng, values[count // 2 :][:SLAB])
     yield as_sources(problem, values)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers import patterns
@@ -47,7 +46,7 @@ def patterns_of(problem: Lrn) -> list[Pattern]:
 def lines_of(problem: Lrn, values: Array) -> Array:
     """Return a view whose lines hold whole windows: each pixel's channels, or each plane."""
     planes = values.reshape(problem.mb, problem.ic, math.prod(problem.dims[2:]))
-    return np.moveaxis(planes, 1, -1) if problem.alg == "across" else planes
+    return planes.swapaxes(1, 2) if problem.alg == "across" else planes
 
 
 def impose_on_inputs(

@@ -46,7 +46,7 @@ class Lrn(Problem):
     def backward(self) -> bool:
         return self.dir == "BWD_D"
 
-    @property
+    @cached_property
     def window_axes(self) -> Dims:
         return (1,) if self.alg == "across" else tuple(range(2, len(self.dims)))
 
@@ -57,12 +57,12 @@ class Lrn(Problem):
         long = self.ls // 2
         return {"high": (short, long), "low": (long, short), "shrink": (short, short)}[self.even]
 
-    @property
+    @cached_property
     def taps(self) -> int:
         """How many elements a window of `ls` taps can hold."""
         return max(1, math.prod(min(self.ls, self.dims[axis]) for axis in self.window_axes))
 
-    @property
+    @cached_property
     def divisor(self) -> int:
         """The uncut size of the window, by which alpha is divided."""
         return int(self.ls ** len(self.window_axes))
