@@ -1,9 +1,10 @@
 """Checks LSTM problems on one route of the OpenCL kernels."""
 
 import os
+import subprocess
+import sys
 
 import yaml
-from helpers import nnbench
 
 from nnbench.report.jsonl import read_records
 
@@ -22,14 +23,19 @@ OPTIONS = """
 """.strip()
 
 
-def check_route(folder, route, text, *options, **knobs):
-    """Each line of `text` must pass with these knobs, and every problem with any rows must take that route."""
+def check_route(folder, route, text, *options, launcher=(), **knobs):
+    """Each line of `text` must pass with these knobs, and every problem with any rows must take that route.
+
+    Returns the standard error.
+    """
     table = folder / "tuning.yaml"
     report = folder / "report.jsonl"
     rules = {kernel: [{"set": values}] for kernel, values in knobs.items()}
     table.write_text(yaml.safe_dump({"version": 1, "kernels": rules}))
     tokens = [token for line in text.splitlines() for token in ("--reset", *line.split())]
     arguments = "--impl=opencl", "--fail-on=skipped,mistrusted", f"--report={report}", *options, "--lstm", *tokens
-    result = nnbench(*arguments, env={**os.environ, "NNBENCH_TUNING": str(table)})
+    command = [*launcher, sys.executable, "-m", "nnbench", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "NNBENCH_TUNING": str(table)})
     assert result.returncode == 0, result.stdout + result.stderr
     assert {record.kernel for record in read_records(report) if "mb0" not in record.problem} == {route}
+    return result.stderr

@@ -1,7 +1,9 @@
 """The OpenCL LSTM's routes on a CPU device. The tensor cores are emulated there, with the same indexing."""
 
 import math
+import re
 import runpy
+import shutil
 import statistics
 import subprocess
 import sys
@@ -102,6 +104,21 @@ def test_the_halves_of_a_step(tmp_path):
     text = "--gates=iofz --tag=fyxb t1mb5sic21dhc300"
     check_route(tmp_path, "update", f"--part=elt {text}", lstm=FMA)
     check_route(tmp_path, "streamed:fma:stepwise", f"--part=gemm {text}", lstm=FMA, lstm_recurrence=ONLY_STREAMED)
+
+
+@pytest.mark.parametrize(
+    ("route", "text", "knobs", "group"),
+    [
+        ("resident:fma:stepwise", f"{EVERY_INPUT} t2mb3sic5slc3dhc9dic5", {"STREAMED": 0, "FUSED": 1}, 128),
+        ("streamed:fma:apart", "--dt=f16 --with=bias+c0+peep+ln t2mb9sic9", {"RESIDENT": 0, "FUSED": 0}, 32),
+    ],
+)
+def test_oclgrind_finds_no_race_in_the_gpu_kernels_on_a_small_device(tmp_path, route, text, knobs, group):
+    if not shutil.which("oclgrind"):
+        pytest.skip("Oclgrind is not installed")
+    oclgrind = "oclgrind", "--data-races", "--max-wgsize", str(group)
+    errors = check_route(tmp_path, route, text, "--fill=random", launcher=oclgrind, lstm_recurrence=knobs)
+    assert [line for line in errors.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)] == []
 
 
 WAITING = """

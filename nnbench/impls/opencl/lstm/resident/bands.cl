@@ -26,8 +26,12 @@
 INLINE void await(Operand *operand, global const ushort *matrix, Places places, int *patience,
                   global int *gave_up) {
     if (STEPWISE) return;
-    // A CPU runs a group's work-items one after another, so all must have published before one polls.
-    if (ON_CPU) barrier(CLK_LOCAL_MEM_FENCE);
+#if ON_CPU
+    // A CPU runs a group's work-items one after another. So all must have published before one polls, and they must
+    // not each wait in vain.
+    barrier(CLK_LOCAL_MEM_FENCE);
+    *patience = first_patience(gave_up);
+#endif
     if (is_complete(operand)) return;
     do request(operand, matrix, places);
     while (!is_complete(operand) && keep_waiting(patience, gave_up));

@@ -139,7 +139,8 @@ INLINE void multiply(Sums *sums, const Operand *operand, const Product *product,
             uint4 b = operand->pieces[chunk][tile][plane];
             mma(own, a, half_chunk ? b.hi : b.lo);
 #else
-            mma(own, product->packed + at * ITEMS, (local const uint2 *)(LANES + get_local_id(0) / 32 * 32) + half_chunk);
+            local const uint2 *b = (local const uint2 *)(LANES + get_local_id(0) / 32 * 32);
+            mma(own, product->packed + at * ITEMS, b + half_chunk);
 #endif
         }
     }

@@ -101,7 +101,8 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
 
     FOR_RUNS {
         Cell *run_cells = new[which][run];
-        if (HAS_STATE && !PROJECTS) emit_outputs(LAYER, work, OWN_ROW, lengths[which], OWN_CELL, OF_RUN(run_cells, h), RUN);
+        float4 outputs = OF_RUN(run_cells, h);
+        if (HAS_STATE && !PROJECTS) emit_outputs(LAYER, work, OWN_ROW, lengths[which], OWN_CELL, outputs, RUN);
         if (!is_emitted(work.step, lengths[which])) continue;
         FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, run_cells[i]);
     }

@@ -27,7 +27,7 @@ INLINE Position position_of(uint index, uint row_tiles, uint column_tiles, uint 
     return position;
 }
 
-INLINE void store_sums(const Layer p, Position position, const Sums *sums, global STORED(T) *restrict from_input) {
+INLINE void store_sums(const Layer p, Position position, const Sums *sums, global STORED(T) *from_input) {
     uint rows = p.steps * p.rows;
     FOR_RUNS {
         uint row = position.row_tile * TILE_ROWS + own_row(which);
