@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 
 
 @cache
+def built_in_primitive_names() -> list[str]:
+    return [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
+
+
+@cache
 def built_in_drivers() -> dict[str, Driver]:
-    packages = [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
-    grammars = [importlib.import_module(f"{__name__}.{package}.grammar") for package in packages]
+    grammars = [importlib.import_module(f"{__name__}.{package}.grammar") for package in built_in_primitive_names()]
     return {driver.name: driver for grammar in grammars for driver in grammar.DRIVERS}
 
 
@@ -56,7 +60,7 @@ def built_in_primitive(name: str) -> "Primitive":
 
 def primitive_of(name: str) -> "Primitive":
     """Load the primitive behind `Problem.driver`. This imports NumPy, so parsing does not call it."""
-    return built_in_primitive(name) if name in built_in_drivers() else external.addition(name).primitive
+    return built_in_primitive(name) if name in built_in_primitive_names() else external.addition(name).primitive
 
 
 def origin_of(name: str) -> external.Origin | None:

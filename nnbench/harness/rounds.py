@@ -11,7 +11,6 @@ from nnbench.drivers.fills import Seeds
 from nnbench.numerics.accuracy import STRICT, Accuracy
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays, convert
-from nnbench.tensors.exports import file_of, is_index, read_index
 from nnbench.tensors.files import read_array
 
 REPEATS = 10
@@ -63,15 +62,21 @@ def loaded_inputs(problem: Problem, path: str) -> Arrays:
     return {name: convert(read_array(path, name), spec.type) for name, spec in problem.inputs.items()}
 
 
-def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Accuracy = STRICT) -> Iterator[Round]:
-    if load and is_index(load):
+def loaded_rounds(problem: Problem, load: str, accuracy: Accuracy) -> Iterator[Round]:
+    from nnbench.tensors.exports import file_of, is_index, read_index  # loads msgspec, which other checks do without
+
+    if is_index(load):
         for run in read_index(load).runs:
             file = file_of(load, run)
             yield make_round(problem, run.fill, loaded_inputs(problem, file), accuracy=accuracy)._replace(file=file)
-        return
-    if load:
+    else:
         inputs = loaded_inputs(problem, load)
         yield from [make_round(problem, "loaded", inputs, accuracy=accuracy)] * 2  # once for each poison
+
+
+def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Accuracy = STRICT) -> Iterator[Round]:
+    if load:
+        yield from loaded_rounds(problem, load, accuracy)
         return
     repeats = REPEATS if len(settings.fills) > 1 and is_quick(problem) else 0
     has_data = False

@@ -55,9 +55,11 @@ class Statistical(Arithmetic[Noisy]):
         self.accuracy = accuracy
         self.unit = max(TYPES[type].unit for type in types)
         self.tiny = max(TYPES[type].tiny for type in types)
-        self.rounding = ROUNDING_VARIANCE * self.unit**2
         self.approximation = APPROXIMATION_WEIGHT * accuracy.activation_allowance
-        self.flushing = 2 * self.tiny**2
+        # Every result meets these, and NumPy takes as long to convert a float as to add a small array.
+        self.rounding = np.array(ROUNDING_VARIANCE * self.unit**2)
+        self.flushing = np.array(2 * self.tiny**2)
+        self.after_activation = np.array(self.flushing + (accuracy.activation_error + self.approximation) ** 2)
         self.overflow_at = min(TYPES[type].greatest for type in types) / 2 if may_overflow else None
         self.stacked_feedback = STACKED_FEEDBACK_F32 if types[0] == "f32" else STACKED_FEEDBACK
 
@@ -82,11 +84,11 @@ class Statistical(Arithmetic[Noisy]):
     def index(self, held: Array | Noisy, index: Any) -> Any:
         return Noisy(held.value[index], held.full_variance()[index]) if isinstance(held, Noisy) else held[index]
 
-    def rounded(self, value: Array, inherited: Array | float, own: float = 0) -> Noisy:
-        """Add the rounding of a result to the variance that it inherits, and to that of its operation."""
+    def rounded(self, value: Array, inherited: Array | float, least: Array | None = None) -> Noisy:
+        """Add the rounding of a result to the variance that it inherits. By default, the least is that of a flush."""
         variance = np.square(value)
         variance *= self.rounding
-        variance += self.flushing + own
+        variance += self.flushing if least is None else least
         variance += inherited
         if self.overflow_at:
             variance[np.abs(value) + np.sqrt(variance) > self.overflow_at] = np.nan
@@ -119,7 +121,7 @@ class Statistical(Arithmetic[Noisy]):
         if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
             error = SLOPES[name](value) * (bound + 2 * variance)
-            return self.rounded(value, error * error, (self.accuracy.activation_error + self.approximation) ** 2)
+            return self.rounded(value, error * error, self.after_activation)
         # An infinite input saturates the function for certain.
         bound[np.isinf(x.value)] = 0
         # Unlike a slope, the secant over the whole bound holds at kinks and jumps.
@@ -152,8 +154,8 @@ class Statistical(Arithmetic[Noisy]):
 
     def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
         known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy)
-        per_result = known.accumulation + self.rounding
-        least = known.from_bias + self.flushing
+        per_result = np.asarray(known.accumulation + self.rounding)
+        least = np.asarray(known.from_bias + self.flushing)
 
         def multiply(x: Noisy) -> Noisy:
             value = x.value @ known.matrix.T

@@ -209,7 +209,7 @@ class WorstCase(Arithmetic[Bounded]):
         return x._replace(relative=x.relative + times * rounding).within_range(type)
 
     def may_use_power(self, x: Bounded, base: Bounded, exponent: float) -> Bounded:
-        if min(exponent * end for end in base.span) >= SPANS["f32"][0]:
+        if min(exponent * base.span[0], exponent * base.span[1]) >= SPANS["f32"][0]:
             return x
         return x._replace(flushable=either(x.flushable, np.abs(base.value) ** exponent < F32.tiny))
 
@@ -297,7 +297,7 @@ class WorstCase(Arithmetic[Bounded]):
     def partial_overflow(self, x: Bounded, add_up: Callable[[Array], Array]) -> Array | None:
         """A partial sum of terms of both signs may overflow, even if the whole sum is in range."""
         limit = sums.overflow_limit(self.accuracy)
-        if not greatest(np.abs(x.value)) * x.value.size <= limit:
+        if has_any(np.abs(x.value) > limit / max(1, x.value.size)):
             return sum_flags(add_up(np.maximum(x.value, 0)) > limit, add_up(np.minimum(x.value, 0)) < -limit)
         return None
 

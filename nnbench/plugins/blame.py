@@ -42,7 +42,7 @@ def blamed(error: BaseException, stage: Stage) -> BaseException:
 class blaming:
     """Wraps the implementation's code. It ends with Stop, or while loading with a UsageError, and in no other way.
 
-    It wraps every call of a kernel, and a class costs a third of what `contextmanager` does.
+    It wraps every call of a kernel, and a class is quicker than `contextmanager`.
     """
 
     def __init__(self, stage: Stage) -> None:

@@ -108,7 +108,8 @@ class LocalImplementation:
             repairs_caches=hasattr(module, "repair_caches"),
             supports=self.supports,
             compiles_in_first_call=bool(getattr(module, "compiles_in_first_call", False)),
-            allow=stated_allowances(module),
+            # A built-in implementation states them for all primitives at once, and to list those takes a while.
+            allow=stated_allowances(module) if hasattr(module, "allow") or not built_in else None,
         )
 
     def function(self, primitive: str) -> Callable[..., Any]:

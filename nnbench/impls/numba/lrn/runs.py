@@ -39,15 +39,16 @@ def list_elements(axes: list[TileAxis], scratch_strides: list[int]) -> tuple[Arr
         memory = (axis.offsets[:, None] + memory).ravel()
         scratch = (index * stride + scratch).ravel()
         valid = ((index < axis.size) & valid).ravel()
-    order = np.argsort(memory, kind="stable")
+    order = memory.argsort(kind="stable")
     return memory[order], scratch[order], valid[order]
 
 
 def stretch_bounds(breaks: Array) -> tuple[Array, Array]:
     """Given where a list of elements breaks, return for each element the start and the stop of its unbroken stretch."""
-    edges = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
-    lengths = np.diff(edges)
-    return np.repeat(edges[:-1], lengths), np.repeat(edges[1:], lengths)
+    edges = np.concatenate([[True], breaks, [True]]).nonzero()[0]
+    starts = edges[:-1]
+    stops = edges[1:]
+    return starts.repeat(stops - starts), stops.repeat(stops - starts)
 
 
 def list_vectors(axes: list[TileAxis], scratch_strides: list[int], lanes: int) -> Array:
@@ -57,19 +58,20 @@ def list_vectors(axes: list[TileAxis], scratch_strides: list[int], lanes: int) -
     """
     memory, scratch, valid = list_elements(axes, scratch_strides)
     # A row is contiguous in memory and in scratch, and has padding only at its end.
-    memory_breaks = np.diff(memory) != 1
-    row_starts, row_stops = stretch_bounds(memory_breaks | (np.diff(scratch) != 1) | (valid[1:] > valid[:-1]))
+    memory_breaks = memory[1:] - memory[:-1] != 1
+    scratch_breaks = scratch[1:] - scratch[:-1] != 1
+    row_starts, row_stops = stretch_bounds(memory_breaks | scratch_breaks | (valid[1:] > valid[:-1]))
     _, memory_stops = stretch_bounds(memory_breaks)
     firsts = np.flatnonzero((np.arange(len(memory)) - row_starts) % lanes == 0)
 
-    valid_before = np.concatenate([[0], np.cumsum(valid)])
+    valid_before = np.concatenate([[0], valid.cumsum()])
     valid_lanes = valid_before[np.minimum(firsts + lanes, row_stops[firsts])] - valid_before[firsts]
     writable_lanes = np.minimum(lanes, memory_stops[firsts] - firsts)
 
     column = (firsts - row_starts[firsts]) // lanes
     rank_if_whole = column if column.max() < MAX_COLUMNWISE_VECTORS else 0
-    order = np.argsort(np.where(valid_lanes < lanes, -1, rank_if_whole), kind="stable")
-    return np.stack([memory[firsts], scratch[firsts], valid_lanes, writable_lanes], 1)[order]
+    order = np.where(valid_lanes < lanes, -1, rank_if_whole).argsort(kind="stable")
+    return np.array([memory[firsts], scratch[firsts], valid_lanes, writable_lanes]).T[order]
 
 
 def roll_into_loops(records: list[list[int]]) -> list[list[int]]:
