@@ -43,7 +43,7 @@ def test_bugs_come_first_and_one_allow_leaves_only_them():
         "      smallest: nnbench --lrn ic9",
         "      reason: mismatch: some",
         "  passes with --allow=finite (1 test)",
-        "      error: an exact value, a NaN or an infinity is missed",
+        "      error: a result that has to be exact is not, or NaN or infinity is out of place",
         "      smallest: nnbench --lrn ic60",
         "      reason: mismatch: some",
         "  --allow=finite+flush+pow:0.0002 would leave only the bugs: 1 failure",

@@ -131,7 +131,7 @@ class Group:
             clauses.append(f"{' to '.join(extremes)} times the bound")
         if self.unbounded:
             some = f"in {counted(self.unbounded, 'test')} " if self.unbounded < self.count else ""
-            clauses.append(f"{some}an exact value, a NaN or an infinity is missed")
+            clauses.append(f"{some}a result that has to be exact is not, or NaN or infinity is out of place")
         if self.relative_error:
             clauses.append(f"up to {show_share(self.relative_error)} a typical value")
         return "; ".join(clauses)
