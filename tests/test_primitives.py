@@ -234,3 +234,11 @@ def test_a_decorated_function_can_offer_a_primitive():
 
     records = nnbench.run([*DRIVERS["layer_norm"], "--affine=false,true", "3x19"], layer_norm)
     assert statuses(records) == ["PASSED", "SKIPPED"]
+
+
+def test_load_finds_the_shape_of_a_primitive_without_src(tmp_path):
+    text = (ROOT / "examples/softmax.py").read_text().replace('"src"', '"logits"')
+    (tmp_path / "renamed.py").write_text(text)
+    np.savez(tmp_path / "x.npz", logits=np.ones((3, 7), np.float16))
+    (record,) = nnbench.run(f"--primitive={tmp_path / 'renamed.py'} --mode=L --softmax --load={tmp_path / 'x.npz'}")
+    assert record.problem == "--softmax --dt=f16 3x7"

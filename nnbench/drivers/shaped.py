@@ -2,12 +2,14 @@
 
 import inspect
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, get_args
 
 from nnbench.drivers.base import Driver, Headers, Problem, loaded_dims, loaded_type, require
 from nnbench.drivers.descriptors import parse_shapes
 from nnbench.drivers.options import Values, declared_options, flag_of
+from nnbench.errors import Invalid
 from nnbench.tensors.layout import Dims, make_layout, show_dims
 from nnbench.tensors.spec import Role, TensorSpec
 from nnbench.tensors.types import TYPES
@@ -56,10 +58,22 @@ def shaped_driver(problem_type: type[ShapedProblem]) -> Driver:
             raise ValueError("expected one shape, such as 8x1000")
         return problem_type(**values, dims=shapes[0], name=name)
 
+    def main_array(values: Values, headers: Headers) -> str:
+        """Find the array whose shape, as the descriptor, gives every input the shape that it has in the file."""
+        for name in headers:
+            with suppress(Invalid):
+                problem = problem_type(**values, dims=loaded_dims(headers, name))
+                problem.validate()
+                shapes = {each: headers[each].dims for each in problem.inputs.keys() & headers.keys()}
+                if name in shapes and all(problem.inputs[each].dims == dims for each, dims in shapes.items()):
+                    return name
+        return "src" if "src" in headers else next(iter(headers), "src")
+
     def infer(values: Values, headers: Headers) -> Problem:
-        dims = loaded_dims(headers, "src")
+        main = main_array(values, headers)
+        dims = loaded_dims(headers, main)
         if "dt" not in values and any(option.key == "dt" for option in options):
-            values = {**values, "dt": loaded_type(headers, "src")}
+            values = {**values, "dt": loaded_type(headers, main)}
         return problem_type(**values, dims=dims)
 
     return Driver(

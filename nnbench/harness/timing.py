@@ -109,7 +109,8 @@ class Timing:
     def times(self) -> Times:
         samples = self.samples
         noise = self.noise
-        noisy = [f"noisy: the median is known only to {noise:.0%}"] if noise > NOISY else []
+        doubt = f"noisy: the median is known only to {noise:.0%}; try an idle machine or a longer --max-ms-per-prb"
+        noisy = [doubt] if noise > NOISY else []
         return Times(
             median_ms=1e3 * statistics.median(samples),
             min_ms=1e3 * min(samples),

@@ -144,8 +144,8 @@ class Supports:
         for key in self.unmet_keys(problem):
             if key in self.choices:
                 raise Unsupported(f"it supports only {typed_name(key)} {', '.join(self.choices[key])}")
-            option = options_of(type(problem))[key]
-            raise Unsupported(f"it does not name {typed_name(key)} in supports: {option.spell(getattr(problem, key))}")
+            typed = options_of(type(problem))[key].spell(getattr(problem, key))
+            raise Unsupported(f"supports does not name {typed_name(key)}, so only its default runs, not {typed}")
 
     def adapted(self, problem: Problem, rng: Random) -> Problem:
         """Changes a random problem's fields to values that it takes. The result may be invalid, or of another rank."""

@@ -110,6 +110,8 @@ class Group:
             return "not tried with allowances, which release 0.1.0 did not have"
         if self.cause.text == UNDECIDED:
             return "perhaps within an allowance"
+        if self.cause.kind == Kind.EXCEPTION:  # which may come of its set-up as well as of a bug
+            return "it raised an exception"
         return NO_VERDICTS.get(self.cause.kind, "a bug, which no allowance explains")
 
     @property
