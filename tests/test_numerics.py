@@ -223,3 +223,13 @@ def test_another_cell_gets_a_reference_and_a_tight_bound_from_the_same_loop(dt, 
     assert np.median(bound) < most
     assert (np.abs(gru(Emulated(rounds=None)) - value) <= bound).all()
     assert (np.abs(gru(EXACT, resets_late=False) - value) > bound).any()
+
+
+@pytest.mark.parametrize(("type", "least"), [("s8", -128), ("s32", -(2**31))])
+def test_the_least_integer_is_no_subnormal(type, least):
+    """Its magnitude wraps around to a negative number."""
+    (job,) = parse_jobs(["--concat", f"--sdt={type}", "--ddt=f32", "--attr-scales=msrc0:common:1.5", "1x1:1x1"])
+    inputs = {"src0": convert([[least]], type), "src1": convert([[1]], type)}
+    expected = make_round(job.problem, "loaded", inputs).expected["dst"]
+    assert worst_share(np.float32([[1.5 * least, 1]]), expected, "f32") <= 1
+    assert worst_share(np.float32([[0, 1]]), expected, "f32") > 1

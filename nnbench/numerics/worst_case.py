@@ -39,7 +39,10 @@ NONNEGATIVE_ACTIVATIONS = ("sigmoid", "relu", "softplus", "hardsigmoid")
 
 def subnormals_of(x: Stored) -> Array | None:
     """Tell where a tensor has subnormals, or None if it has none."""
-    is_subnormal: Array = (np.abs(x.value) < TYPES[x.type].tiny) & (x.value != 0)
+    if x.type not in FLOATS:
+        return None
+    magnitudes = np.abs(x.value.astype(np.float32, copy=False))  # NumPy is slow to compare 16-bit floats
+    is_subnormal: Array = (magnitudes < TYPES[x.type].tiny) & (magnitudes != 0)
     return is_subnormal if has_any(is_subnormal) else None
 
 
