@@ -154,7 +154,7 @@ def test_after_a_kill_resume_runs_only_the_rest():
         report.write('{"schema":1,"index":2,"dri')
     result = nnbench("--impl=moody.py", "--report=r.jsonl", "--resume", *problems)
     assert result.stdout.splitlines()[-1].startswith("tests:5 passed:5")
-    assert [ic for ic, _ in seen()] == [104, 4, 5]
+    assert [ic for ic, _ in seen()] == [104, 104, 4, 4, 5, 5]  # each also on misaligned buffers
     assert [record["index"] for record in records()] == [0, 1, 2, 3, 4]
 
 
