@@ -33,6 +33,7 @@ INLINE void signal_tile_done(const Pipeline *pipeline, Work work) {
 // What the producers' warpgroup does for a tile.
 INLINE void produce(Pipeline *pipeline, Work work, float cached_share, int *patience, global int *gave_up) {
     if (pipeline->warp % 4 == SIGNALLER) {
+        // This is the other side of the consumer's barrier, so it waits until the tile is stored.
         signal_tile_done(pipeline, work);
         if (get_local_id(0) % 32 == 0) add_release(work.counter);
     } else if (pipeline->warp % 4 == WATCHER) {
@@ -40,6 +41,7 @@ INLINE void produce(Pipeline *pipeline, Work work, float cached_share, int *pati
         named_barrier(ROWS_READY, 32 * (PRODUCERS + 1));
     } else {
         if (HELD_KBLOCKS && !pipeline->turns) {
+            // The weights that stay in registers come once, and pass through the pipeline in the place of rows.
             if (FUSED) produce_tile(pipeline, (Tile){work.x_tile.weights, .kblocks = work.x_tile.kblocks}, 1.0f);
             produce_tile(pipeline, (Tile){work.tile.weights, .kblocks = work.tile.kblocks}, 1.0f);
         }

@@ -4,7 +4,8 @@
 //
 // If FUSED, a tile begins with the product of x, which needs nothing of the step before and so fills that wait.
 // Where the tiles are more than the groups, they are dealt out in order, or in LAPS: a group then stays with one column
-// of tiles, and so with its weights.
+// of tiles, and so with its weights. With 2 column tiles, 4 row tiles and 4 groups, group 0 takes row tiles 0 and 2 of
+// column 0, and group 1 takes row tiles 1 and 3. Those two are the column's sharers. Here `columns` counts tiles.
 
 #define RUN (OWN_CELLS < 4 ? 2 : 4)
 #define PRODUCERS 2
