@@ -116,7 +116,7 @@ def test_a_run_with_known_failures():
     assert (run.returncode, formats_that_fail()) == (1, EVERY_FORMAT)
     for text in run.stdout, *(Path(f"r.{suffix}").read_text() for suffix in EVERY_FORMAT):
         assert "not the known failure: mismatch -" in text
-    with pytest.raises(AssertionError, match=r"no allowance explains \(1 test\): exception"):
+    with pytest.raises(AssertionError, match=r"it raised an exception \(1 test\): exception"):
         nnbench.check([*P, "--known=old.jsonl"], "bad.py")
 
     write_plug_in("bad.py")
