@@ -36,6 +36,13 @@ def test_a_shipped_batch_holds_only_valid_problems_and_right_rejections(path):
     assert len(parse_jobs(["--match=nothing", f"--batch={path.name}"])) == 0
 
 
+@pytest.mark.parametrize("engine", ["cpu", "gpu"])
+def test_the_random_problems_for_timing_are_valid(engine):
+    script = runpy.run_path(str(ROOT / "benchmarks/random_problems.py"))
+    jobs = parse_jobs(" ".join(script["problems"](seed=1, engine=engine, count=100)).split())
+    assert Counter(job.problem.driver for job in jobs if not job.settled) == dict.fromkeys(DRIVERS, 25)
+
+
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_every_shape_of_a_model_is_valid_and_named(driver):
     names = [path.name for path in (ROOT / "inputs" / driver).iterdir() if path.is_file()]
