@@ -5,7 +5,7 @@
 | `Exact` | a float64 array | the reference |
 | `Emulated` | an f32 array, rounded as a correct kernel might | the correct variants of the audit |
 | `WorstCase` | the reference, with the largest error that `Accuracy` allows | the bound |
-| `Statistical` | the reference, with the variance of its error | the bound of a recurrent network |
+| `Statistical` | the reference, with the square of a bound on its error | the bound of a recurrent network |
 
 A formula sees only `Value`, which hands each operation to its arithmetic. docs/verdicts.md has the rules as formulas.
 """

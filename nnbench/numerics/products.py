@@ -1,4 +1,4 @@
-"""The variance of a matrix product's error, for the statistical arithmetic."""
+"""The squared bound of a matrix product, for the statistical arithmetic."""
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from nnbench.tensors.types import TYPES
 
 SIGMAS = 6  # a bound is this many standard deviations
 ROUNDING_VARIANCE = SIGMAS**2 / 3  # the squared bound of an error that is uniform from -1 to 1
-SMALL_MATRIX = 1 << 14  # up to this size, a second product for the variance costs less than avoiding it
+SMALL_MATRIX = 1 << 14  # up to this size, a second product for the bound costs less than avoiding it
 COHERENT_ROUNDINGS = 1 / 16  # the share of the weights' coherence that shows in the roundings of partial sums
 F16 = TYPES["f16"]
 NEARLY_ZERO = 1e-300
 
 
 class Weights:
-    """A matrix W [outputs, inputs], and its elementwise square, which carries a variance through x W^T.
+    """A matrix W [outputs, inputs], and its elementwise square, which carries a squared bound through x W^T.
 
     A large square is approximated by the largest entry of each row, and a matrix of rank one for the rest.
     """
@@ -52,22 +52,22 @@ class Weights:
         return columns, peaks, squares.sum(1), squares.sum(0)
 
     def beyond_f16(self, x: Array, accuracy: Accuracy) -> Array:
-        """Return the variance that comes of f16's range: that of its subnormals, and NaN where it may overflow."""
+        """Return the squared bound that comes of f16's range: that of its subnormals, and NaN where it may overflow."""
         magnitudes = np.abs(self.matrix)
         spacing = ROUNDING_VARIANCE * (F16.unit * F16.tiny) ** 2
-        variance: Array = spacing * (np.square(x).sum(1)[:, None] + np.square(magnitudes).sum(1) + x.shape[1])
+        squared_bound: Array = spacing * (np.square(x).sum(1)[:, None] + np.square(magnitudes).sum(1) + x.shape[1])
         if accuracy.operands_in_f16:
-            variance[(np.abs(x) > F16.greatest).any(1)] = np.nan
-            variance[:, (magnitudes > F16.greatest).any(1)] = np.nan
+            squared_bound[(np.abs(x) > F16.greatest).any(1)] = np.nan
+            squared_bound[:, (magnitudes > F16.greatest).any(1)] = np.nan
         if accuracy.sums_in_f16:
-            variance[np.abs(x) @ magnitudes.T > F16.greatest] = np.nan
-        return variance
+            squared_bound[np.abs(x) @ magnitudes.T > F16.greatest] = np.nan
+        return squared_bound
 
-    def variance(self, x: Array, variance: Array | float) -> Array:
-        """Return the variance of x W^T, apart from the roundings that depend on its result."""
+    def squared_bound(self, x: Array, squared_bound: Array | float) -> Array:
+        """Return the squared bound of x W^T, apart from the roundings that depend on its result."""
         per_input = np.square(x)
         per_input *= self.per_term
-        per_input += variance * self.coherence
+        per_input += squared_bound * self.coherence
         if self.squares is not None:
             return per_input @ self.squares
         result: Array = per_input.take(self.peak_columns, 1)

@@ -1,7 +1,7 @@
 """The arithmetic that derives a bound for a recurrent network.
 
 A worst-case bound explodes along a sequence, so rounding errors are taken as independent, and add like variances.
-Here a "variance" is scaled to be the square of the bound. Errors that repeat from step to step are added in full.
+So each number carries the square of its bound. Errors that repeat from step to step are added in full.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,14 +35,14 @@ STEADY_SAMPLE = 16
 
 class Noisy(NamedTuple):
     value: Array
-    variance: Array | float = 0.0  # NaN where a kernel may have overflowed
+    squared_bound: Array | float = 0.0  # NaN where a kernel may have overflowed
 
     @property
     def is_exact(self) -> bool:
-        return isinstance(self.variance, float)
+        return isinstance(self.squared_bound, float)
 
-    def full_variance(self) -> Array:
-        return self.variance if isinstance(self.variance, np.ndarray) else np.zeros(self.value.shape)
+    def full_squared_bound(self) -> Array:
+        return self.squared_bound if isinstance(self.squared_bound, np.ndarray) else np.zeros(self.value.shape)
 
 
 class Statistical(Arithmetic[Noisy]):
@@ -79,48 +79,48 @@ class Statistical(Arithmetic[Noisy]):
         if len(held) == 1 and not isinstance(held[0], Noisy):
             return function(held[0])
         parts = [self.operand(x) for x in held]
-        return Noisy(function(*[x.value for x in parts]), function(*[x.full_variance() for x in parts]))
+        return Noisy(function(*[x.value for x in parts]), function(*[x.full_squared_bound() for x in parts]))
 
     def index(self, held: Array | Noisy, index: Any) -> Any:
-        return Noisy(held.value[index], held.full_variance()[index]) if isinstance(held, Noisy) else held[index]
+        return Noisy(held.value[index], held.full_squared_bound()[index]) if isinstance(held, Noisy) else held[index]
 
     def rounded(self, value: Array, inherited: Array | float, least: Array | None = None) -> Noisy:
-        """Add the rounding of a result to the variance that it inherits. By default, the least is that of a flush."""
-        variance = np.square(value)
-        variance *= self.rounding
-        variance += self.flushing if least is None else least
-        variance += inherited
+        """Add the rounding of a result to the squared bound that it inherits. The least is by default a flush's."""
+        squared_bound = np.square(value)
+        squared_bound *= self.rounding
+        squared_bound += self.flushing if least is None else least
+        squared_bound += inherited
         if self.overflow_at:
-            variance[np.abs(value) + np.sqrt(variance) > self.overflow_at] = np.nan
-        return Noisy(value, variance)
+            squared_bound[np.abs(value) + np.sqrt(squared_bound) > self.overflow_at] = np.nan
+        return Noisy(value, squared_bound)
 
     def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
         # Every result has had its rounding.
         return x
 
     def add(self, a: Noisy, b: Noisy) -> Noisy:
-        return self.rounded(a.value + b.value, a.variance if b.is_exact else a.variance + b.variance)
+        return self.rounded(a.value + b.value, a.squared_bound if b.is_exact else a.squared_bound + b.squared_bound)
 
     def subtract(self, a: Noisy, b: Noisy) -> Noisy:
-        return self.rounded(a.value - b.value, a.variance + b.variance)
+        return self.rounded(a.value - b.value, a.squared_bound + b.squared_bound)
 
     def multiply(self, a: Noisy, b: Noisy) -> Noisy:
-        inherited = np.square(b.value) * a.variance
+        inherited = np.square(b.value) * a.squared_bound
         if not b.is_exact:
-            inherited = inherited + (np.square(a.value) + a.variance) * b.variance
+            inherited = inherited + (np.square(a.value) + a.squared_bound) * b.squared_bound
         return self.rounded(a.value * b.value, inherited)
 
     def clamp(self, x: Noisy, limit: float) -> Noisy:
-        is_surely_cut = np.abs(x.value) - np.sqrt(x.variance) > limit
-        return self.rounded(functions.clamp(x.value, limit), np.where(is_surely_cut, 0, x.variance))
+        is_surely_cut = np.abs(x.value) - np.sqrt(x.squared_bound) > limit
+        return self.rounded(functions.clamp(x.value, limit), np.where(is_surely_cut, 0, x.squared_bound))
 
     def activate(self, x: Noisy, activation: Activation, clip: float) -> Noisy:
         name, alpha, beta = activation
-        variance = x.full_variance()
-        bound = np.sqrt(variance)
+        squared_bound = x.full_squared_bound()
+        bound = np.sqrt(squared_bound)
         if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
-            error = SLOPES[name](value) * (bound + 2 * variance)
+            error = SLOPES[name](value) * (bound + 2 * squared_bound)
             return self.rounded(value, error * error, self.after_activation)
         # An infinite input saturates the function for certain.
         bound[np.isinf(x.value)] = 0
@@ -141,16 +141,16 @@ class Statistical(Arithmetic[Noisy]):
         width = value.shape[-1]
         if width == 1:
             # The result is 0 whatever the error, unless that is an overflow.
-            return self.rounded(value, 0 * x.variance)
+            return self.rounded(value, 0 * x.squared_bound)
         square = value * value
         spread = x.value.var(-1, keepdims=True) + eps
-        through_statistics = (x.variance * (1 + square)).mean(-1, keepdims=True) * (1 + square) / width
+        through_statistics = (x.squared_bound * (1 + square)).mean(-1, keepdims=True) * (1 + square) / width
         # The variance may be taken as mean(x^2) - mean(x)^2, from serial sums.
         cancellation = 1 + x.value.mean(-1, keepdims=True) ** 2 / spread
         roundings = ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
         from_sums = roundings * (cancellation + square * cancellation**2)
         from_root = square * (APPROXIMATION_WEIGHT * self.accuracy.power_allowance) ** 2
-        return self.rounded(value, (x.variance + through_statistics) / spread + from_sums + from_root)
+        return self.rounded(value, (x.squared_bound + through_statistics) / spread + from_sums + from_root)
 
     def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
         known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy)
@@ -159,19 +159,19 @@ class Statistical(Arithmetic[Noisy]):
 
         def multiply(x: Noisy) -> Noisy:
             value = x.value @ known.matrix.T
-            variance = np.empty_like(value)
+            squared_bound = np.empty_like(value)
 
             def work(rows: slice) -> None:
-                own = np.square(value[rows], out=variance[rows])
+                own = np.square(value[rows], out=squared_bound[rows])
                 own *= per_result
                 own += least
-                inherited = x.variance[rows] if isinstance(x.variance, np.ndarray) else x.variance
-                own += known.variance(x.value[rows], inherited)
+                inherited = x.squared_bound[rows] if isinstance(x.squared_bound, np.ndarray) else x.squared_bound
+                own += known.squared_bound(x.value[rows], inherited)
 
             in_slabs(work, *value.shape)
             if self.accuracy.operands_in_f16 or self.accuracy.sums_in_f16:
-                variance += known.beyond_f16(x.value, self.accuracy)
-            return Noisy(value, variance)
+                squared_bound += known.beyond_f16(x.value, self.accuracy)
+            return Noisy(value, squared_bound)
 
         return multiply
 
@@ -212,7 +212,7 @@ class DriftingState(StateRule[Noisy]):
         if self.gates_coupled:
             # The two gates err together.
             fresh = 2 * fresh
-        kept = (np.square(keep.value) + keep.variance) * state.variance
+        kept = (np.square(keep.value) + keep.squared_bound) * state.squared_bound
         noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
         bias = self.arithmetic.accuracy.activation_bias + self.arithmetic.accuracy.activation_allowance
         drift = (self.arithmetic.unit + bias) * np.abs(keep.value * state.value)

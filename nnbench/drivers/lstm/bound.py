@@ -75,9 +75,9 @@ def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) ->
     results = {}
     for name, held in lstm(problem, inputs, arithmetic).items():
         result = arithmetic.operand(held)
-        variance = result.full_variance()
+        squared_bound = result.full_squared_bound()
         # After an overflow, the bound says nothing.
-        bound = np.where(np.isnan(variance), np.inf, np.sqrt(variance))
+        bound = np.where(np.isnan(squared_bound), np.inf, np.sqrt(squared_bound))
         results[name] = (np.ascontiguousarray(result.value), bound)
     if accuracy.activation_allowance or accuracy.power_allowance:
         results = with_biased_allowances(problem, inputs, results, accuracy)
