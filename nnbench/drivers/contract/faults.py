@@ -1,25 +1,33 @@
-"""Wrong reductions."""
+"""The planted faults of a reduction, and the problems to which each applies."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.random import Generator
 
+from nnbench.drivers.contract.faulty_rows import (
+    BLOCK,
+    appending,
+    by_blocks,
+    dropping,
+    first_near_the_greatest,
+    from_rows,
+    last_row_short,
+    nan_lost,
+    narrow_accumulator,
+    narrow_block_sums,
+    reading,
+    reduced,
+    storing,
+    totals,
+)
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
 from nnbench.drivers.contract.variants import finish
 from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_options
-from nnbench.numerics.exact import EXACT, Emulated
-from nnbench.numerics.orders import in_blocks, serial
 from nnbench.numerics.rounding import rounded, shortened, truncated, wrapped
-from nnbench.numerics.sums import terms_of
-from nnbench.numerics.value import Value
-from nnbench.ref import contract as ref
-from nnbench.tensors.arrays import DTYPES, Array, Arrays
 from nnbench.tensors.types import FLOATS, TYPES
 
-BLOCK = 32  # elements of a row, in the faults of a reduction in two stages
-RowFunction = Callable[[Contract, Array], Array]
 EXTREMES = ("max", "min")
 TRUTHS = ("all", "any")
 SUMS = ("sum", "mean", "l1")
@@ -32,79 +40,6 @@ def probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
 
 def conventions(problem: Contract) -> Iterator[Contract]:
     return (problem.replace(alg=alg) for alg in ALGORITHMS if alg not in LP_NORMS or problem.alg in LP_NORMS)
-
-
-def reduced(p: Contract, rows: Array) -> Array:
-    """Reduce rows that may have another length than the problem's. A mean still divides by the problem's."""
-    if p.alg == "mean":
-        return finish(p, totals(p, rows))
-    result: Array = ref.reduce_rows(p, Value(EXACT, rows)).held
-    return result
-
-
-def totals(p: Contract, rows: Array) -> Array:
-    result: Array = terms_of(rows.astype(np.float64), ref.norm_terms(p)).sum(1)
-    return result
-
-
-def from_rows(reduce: RowFunction) -> Compute:
-    return lambda p, x: {"dst": reduce(p, ref.as_rows(p, x["src"]).astype(np.float64)).reshape(p.dst_dims)}
-
-
-def reading(edit: RowFunction) -> Compute:
-    """Return the right reduction of the wrong elements."""
-    return from_rows(lambda p, rows: reduced(p, edit(p, rows)))
-
-
-def storing(edit: RowFunction) -> Compute:
-    return from_rows(lambda p, rows: edit(p, reduced(p, rows)))
-
-
-def dropping(where: Callable[[int], int | slice]) -> Compute:
-    return reading(lambda p, rows: np.delete(rows, where(p.length), 1))
-
-
-def appending(value: Callable[[Contract], float]) -> Compute:
-    return reading(lambda p, rows: np.pad(rows, ((0, 0), (0, 1)), constant_values=value(p)))
-
-
-def last_row_short(p: Contract, rows: Array) -> Array:
-    return np.append(reduced(p, rows[:-1]), reduced(p, rows[-1:, :-1]))
-
-
-def by_blocks(p: Contract, rows: Array) -> Array:
-    """Return the finished result of each block."""
-    blocks = np.split(rows, range(BLOCK, p.length, BLOCK), 1)
-    return np.stack([block.mean(1) if p.alg == "mean" else reduced(p, block) for block in blocks], 1)
-
-
-def narrow_block_sums(p: Contract, inputs: Arrays) -> Arrays:
-    def order(add: np.ufunc, terms: Array) -> Array:
-        block_sums = serial(add, in_blocks(add, terms, BLOCK))
-        return serial(add, rounded(block_sums, "f16" if p.sdt == "f32" else p.sdt))
-
-    return reference(p, inputs, Emulated(order))
-
-
-def narrow_accumulator(p: Contract, inputs: Arrays) -> Arrays:
-    def order(add: np.ufunc, terms: Array) -> Array:
-        return serial(add, terms.astype(DTYPES[p.sdt])).astype(np.float32)
-
-    return reference(p, inputs, Emulated(order))
-
-
-def nan_lost(where: slice) -> Compute:
-    def edit(p: Contract, rows: Array) -> Array:
-        rows[:, where][np.isnan(rows[:, where])] = {"max": -np.inf, "min": np.inf, "prod": 1}.get(p.alg, 0)
-        return rows
-
-    return reading(edit)
-
-
-def first_near_the_greatest(p: Contract, rows: Array) -> Array:
-    bits = round(-math.log2(TYPES[p.sdt].unit))
-    result: Array = rows[np.arange(len(rows)), shortened(rows, bits - 2).argmax(1)]
-    return result
 
 
 def sums_widely(p: Contract) -> bool:
