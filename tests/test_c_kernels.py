@@ -57,7 +57,9 @@ FAULTS = {
     "dst[-1] = 0;": "out-of-bounds write: element 1 before dst was written",
     "dst[5] += 1;": "out-of-bounds write: element 1 after dst was written",
     "dst[50004] = 0;": "out-of-bounds write: element 50000 after dst was written",
-    "(void)((volatile const float *)src)[185];": "out-of-bounds read: element 1 after src was read",
+    "(void)((volatile const float *)src)[185];": (
+        "out-of-bounds read: element 1 after src was read; --allow=overread:N states a need for N bytes there"
+    ),
     "(void)((volatile const float *)src)[-2];": "out-of-bounds read: element 2 before src was read",
     "((float *)src)[3] = 1234.5f;": "input modified: 1 stored elements of src changed, from number 3 on",
     "*(volatile int *)8 = 0;": "crash in run: the program ended with SIGSEGV",

@@ -63,7 +63,7 @@ def test_a_vector_load_past_the_end_is_caught_and_shrunk(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "aarch64-linux-gnu-gcc")
     kernel = edited(tmp_path, NEON, "column + 4 <= SRC_DIM1", "column < SRC_DIM1")
     (record,) = api.run([QEMU, "--shrink", "--contract", "--axes=1", "2x6"], kernel)
-    assert record.reason == "out-of-bounds read: element 1 after src was read"
+    assert record.reason.startswith("out-of-bounds read: element 1 after src was read")
     assert QEMU in shlex.split(record.shrunk) and record.shrunk.endswith(" 1x1")
 
 

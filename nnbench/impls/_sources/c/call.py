@@ -137,4 +137,5 @@ class ProgramCall(Call):
             place = f"{unit} {(ending.offset - buffer.size) // buffer.element_size + 1} after {buffer.name}"
         if ending.stray == Stray.WRITE:
             return self.program.stop(Kind.OUT_OF_BOUNDS, f"{place} was written")
-        return self.program.stop(Kind.STRAY_READ, f"{place} was read")
+        advice = "; --allow=overread:N states a need for N bytes there" if ending.offset >= 0 else ""
+        return self.program.stop(Kind.STRAY_READ, f"{place} was read{advice}")
