@@ -1,9 +1,12 @@
 """Arithmetics that use a kernel's allowances to the full. They test the wider bounds, and show what is typical."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from nnbench.numerics import functions
 from nnbench.numerics.accuracy import Accuracy
+from nnbench.numerics.arithmetic import Terms
 from nnbench.numerics.exact import Emulated
 from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.orders import Order, serial
@@ -12,6 +15,23 @@ from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import ceil_div
 
 MOST_STEPS = 64  # a longer matrix product rounds its partial sums after each of so many blocks
+
+
+@dataclass(eq=False)
+class Unfused(Emulated):
+    """Keeps whatever it computes with in one type, as a framework does that stores the result of every operation."""
+
+    checks_results = True
+
+    type: str = "f32"
+
+    def operand(self, held: Array) -> Array:
+        return rounded(super().operand(held), self.type)
+
+    def total(self, rows: Array, terms: Terms | None) -> Array:
+        if terms is None or not rows.size:
+            return super().total(rows, terms)
+        return super().total(self.power(np.abs(self.operand(rows)), terms.power), None)
 
 
 def using(accuracy: Accuracy, sign: int = 1, order: Order = serial) -> Emulated:
@@ -39,8 +59,7 @@ def using(accuracy: Accuracy, sign: int = 1, order: Order = serial) -> Emulated:
             total = rounded(total + a[..., block] @ b[..., block, :], accuracy.accumulator)
         return total
 
-    return Emulated(narrow_order).replacing(
-        operand=lambda held: rounded(np.asarray(held, np.float32), accuracy.intermediates),
+    return Unfused(narrow_order, type=accuracy.intermediates).replacing(
         activate=activate,
         power=lambda base, exponent: base**exponent * power_factor,
         sqrt=lambda x: np.sqrt(x) * power_factor,
