@@ -25,6 +25,10 @@ class Expected(NamedTuple):
     unjudged: Array | None = None  # a mask
     also: tuple["Expected", ...] = ()  # an element is right too if it is right by one of these
     modulus: int = 0  # of an integer that may wrap around
+    floor: Array | None = None  # no smaller magnitude is right, even where the bound is infinite
+
+    def full_bound(self) -> Array:
+        return np.zeros(self.value.shape) if self.bound is None else self.bound
 
     def part(self, select: Callable[[Array], Array]) -> "Expected":
         """Select the same elements of each array."""
@@ -36,6 +40,7 @@ class Expected(NamedTuple):
             None if self.unjudged is None else select(self.unjudged),
             tuple(other.part(select) for other in self.also),
             self.modulus,
+            None if self.floor is None else select(self.floor),
         )
 
 

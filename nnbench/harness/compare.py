@@ -31,6 +31,8 @@ def quick_shares(got: Array, expected: Expected) -> Array:
         share /= 0
     else:
         share /= NEARLY_ZERO if expected.bound is None else expected.bound + NEARLY_ZERO
+    if expected.floor is not None:
+        share[np.abs(got.astype(np.float64)) < expected.floor] = np.inf
     return share
 
 
@@ -45,7 +47,7 @@ def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None
     expected = expected.part(lambda array: array[unsure])
     got = got[unsure].astype(np.float64)
     want = expected.value.astype(np.float64)
-    bound = np.zeros(want.shape) if expected.bound is None else expected.bound
+    bound = expected.full_bound()
     is_right = is_same(got, want) | (np.isinf(bound) & np.isfinite(want))
     if expected.copied:
         is_right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
@@ -56,6 +58,8 @@ def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None
     if expected.overflow is not None:
         for flag, number in SPECIAL_NUMBERS.items():
             is_right |= ((expected.overflow & flag) != 0) & is_same(got, convert(number, type).astype(np.float64))
+    if expected.floor is not None:
+        is_right &= ~(np.abs(got) < expected.floor)
     if expected.unjudged is not None:
         is_right |= expected.unjudged
     least = np.where(is_right, 0, np.fmin(share[unsure], BEYOND_ANY_BOUND))

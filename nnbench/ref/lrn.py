@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from nnbench.numerics.arithmetic import Arithmetic
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import Window
-from nnbench.numerics.value import Values, evaluate
+from nnbench.numerics.value import Value, Values, evaluate
 from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.layout import Dims
 
@@ -36,11 +36,14 @@ def window_of(problem: Normalisation) -> Window:
     return Window(problem.window_axes, *problem.reach, offset=offset)
 
 
+def omega_of(problem: Normalisation, x: Value) -> Value:
+    return (x**2).window_sum(window_of(problem)) * (problem.alpha / problem.divisor) + problem.k
+
+
 def formula(problem: Normalisation, inputs: Values) -> Values:
     x = inputs["src"]
     beta = problem.beta
-    window = window_of(problem)
-    omega = (x**2).window_sum(window) * (problem.alpha / problem.divisor) + problem.k
+    omega = omega_of(problem, x)
     if not problem.backward:
         return {"dst": x / omega**beta}
 
@@ -52,7 +55,7 @@ def formula(problem: Normalisation, inputs: Values) -> Values:
     dst = (x * scale).may_round(problem.dt, "dst", times=max(1, 1 / max(beta, LEAST_INVERTIBLE_BETA) - beta))
     dy = inputs["diff_dst"]
     terms = (dy * dst / omega).may_use_power(omega, -beta - 1)
-    from_windows = terms.window_sum(window.transpose())
+    from_windows = terms.window_sum(window_of(problem).transpose())
     # Automatic differentiation gives this term once for each factor of x * x, and may flush each half.
     half = x * (problem.alpha * beta / problem.divisor) * from_windows
     return {"diff_src": dy * kept_scale - half * 2}

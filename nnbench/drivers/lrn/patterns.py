@@ -9,7 +9,6 @@ from nnbench.drivers import patterns
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.drivers.patterns import Pattern, Span
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.types import TYPES
 
 # A kernel may take omega^(beta + 1), and multiply it by a gradient. Within these, that stays within f32.
 POWER_BINADES = 100
@@ -22,11 +21,8 @@ def span_of(problem: Lrn) -> Span:
     greatest_omega = 2 ** (POWER_BINADES / (problem.beta + 1))
     factor = problem.alpha / problem.divisor or 1
     greatest = math.sqrt(min(greatest_omega / factor, 2**POWER_BINADES) / problem.taps)
-    if problem.k:
-        # The bound allows a subnormal result only one rounding, so results are kept normal.
-        least = TYPES[problem.dt].tiny * min(max(1, problem.k), greatest_omega) ** problem.beta
-    else:
-        least = math.sqrt(max(1 / greatest_omega / factor, 2**-POWER_BINADES))
+    # Without k, omega is as small as the squares are.
+    least = 0 if problem.k else math.sqrt(max(1 / greatest_omega / factor, 2**-POWER_BINADES))
     return Span.of(problem.dt, least, greatest)
 
 
