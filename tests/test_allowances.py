@@ -12,7 +12,7 @@ from nnbench.allowances import UNDECIDED, parse_allowances
 from nnbench.audit.findings import CORRECT, Subject
 from nnbench.audit.plants import Plant, as_implementation
 from nnbench.drivers import default_faults, primitive_of
-from nnbench.drivers.faults import computed_in
+from nnbench.drivers.faults import computed_in, reference
 from nnbench.drivers.named_faults import NAMED_BY
 from nnbench.harness import allowance_search
 from nnbench.harness.check import Check
@@ -98,6 +98,15 @@ def test_each_named_fault_exists():
             "lane 5 of 16 is dropped",
         ),
         ("--lstm t3mb2sic16", "the products' operands lose bits, as in TF32", "products:tf32", "W loses one element"),
+        *(
+            (
+                f"--lstm --dt={dt} --cdt=f32 t4sic8",
+                "an f32 cell is carried in 16 bits",
+                "intermediates",
+                "c0 is ignored",
+            )
+            for dt in ("f16", "bf16")
+        ),
     ],
 )
 def test_a_mismatch_names_its_allowance_which_hides_no_other_fault(words, fault, needed, still_caught):
@@ -138,6 +147,48 @@ def test_no_bug_is_explained_away(words, fault):
 )
 def test_a_kernel_may_use_all_that_is_allowed(words, allow, sign):
     assert outcome_of(words, using_all(allow, sign), allow).passed
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--lrn --dt=f16 ic9ih3",
+        "--lrn --dt=bf16 --dir=BWD_D ic9ih3",
+        "--contract --dt=f16 --alg=l2 --axes=1 9x5",
+        "--contract --dt=bf16 --alg=norm_lp_sum --p=3 --axes=1 9x5",
+    ],
+)
+def test_a_kernel_that_rounds_every_result_needs_intermediates(words):
+    problem = problem_of(words)
+    unfused = computed_in(using(primitive_of(problem.driver).accuracy(problem, ("intermediates",))))
+    assert outcome_of(words, unfused).failed
+    assert outcome_of(words, unfused, "intermediates").passed
+
+
+@pytest.mark.parametrize(
+    ("words", "allow", "factor"),
+    [
+        ("--lstm --dt=f16 t20mb4sic64", "activations:1e-5", 1.001),
+        ("--lstm --dt=bf16 t20mb4sic64", "activations:1e-4", 1.01),
+        ("--lrn --dt=bf16 --dir=BWD_D ic32ih9", "pow:1e-4", 1.002),
+    ],
+)
+def test_an_allowance_excuses_only_the_bias_that_it_can_cause(words, allow, factor):
+    def too_large(problem, inputs):
+        return {name: factor * values for name, values in reference(problem, inputs).items()}
+
+    assert "leans away from 0" in outcome_of(words, too_large, allow).reason
+    for sign in (1, -1):
+        for stated in (allow, "activations:1e-3+pow:1e-3"):
+            assert outcome_of(words, using_all(stated, sign), stated).passed
+
+
+def test_a_running_sum_beside_a_spike_may_be_too_large_but_not_too_small():
+    words = "--lrn mb1ic3ih1ls1alpha1beta0.5"
+    inputs = {"src": np.float32([1e5, 1, 1]).reshape(1, 3, 1, 1)}
+    right = [0.5**0.5, 0.1, 1e6, np.inf, np.nan]
+    tried = [*right, 1e-3, 0]
+    assert [y for y in tried if is_right(words, inputs, np.float32([1, y, 1]), "running-sum")] == right
 
 
 def test_the_number_is_the_one_needed():

@@ -217,9 +217,9 @@ def test_another_cell_gets_a_reference_and_a_tight_bound_from_the_same_loop(dt, 
     theirs.load_state_dict(
         {"weight_ih_l0": torch.tensor(w.astype(float)), "weight_hh_l0": torch.tensor(r.astype(float))}
     )
-    value, variance = gru(Statistical(STRICT, [dt], may_overflow=False))
+    value, squared_bound, _ = gru(Statistical(STRICT, [dt]))
     np.testing.assert_allclose(value, theirs(torch.tensor(src.astype(float)))[0].detach(), atol=1e-12)
-    bound = np.sqrt(variance)
+    bound = np.sqrt(squared_bound)
     assert np.median(bound) < most
     assert (np.abs(gru(Emulated(rounds=None)) - value) <= bound).all()
     assert (np.abs(gru(EXACT, resets_late=False) - value) > bound).any()

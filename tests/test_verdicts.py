@@ -123,6 +123,28 @@ def test_correct_lstms_pass_where_the_state_explodes(options):
     assert not any(failing_variants(problem, round) for round in rounds(problem, None, Settings()))
 
 
+@pytest.mark.parametrize(
+    ("activations", "wrong_factor"), [("affine:1:0+affine:1:0+affine:1:0", 1.05), ("sigmoid+relu+relu", 100)]
+)
+def test_an_lstm_that_overflows_gives_the_right_value_or_what_the_overflow_leads_to(activations, wrong_factor):
+    problem = problem_of(f"--lstm --dt=f16 --act={activations} --with=none --out=dst t3mb2sic1")
+    src = np.ones((3, 2, 1))
+    src[1, 0] = 60000
+    round = loaded(problem, {"src": src, "w0": np.full((1, 4, 1, 1), 2), "r0": np.full((1, 4, 1, 1), 2**-10)})
+    expected = round.expected["dst"]
+    assert np.isfinite(expected.bound).all() and not failing_variants(problem, round)
+
+    def passes(place, value):
+        dst = expected.value.copy()
+        dst[place] = value
+        return worst_share(dst, expected, "f32") <= 1
+
+    for step in (1, 2):
+        assert passes((step, 0), np.inf) and passes((step, 0), np.nan)
+    assert not passes((1, 0), wrong_factor * expected.value[1, 0])
+    assert not passes((0, 0), np.nan) and not passes((2, 1), np.nan)
+
+
 def test_an_infinite_input_leaves_the_lstm_a_bound():
     problem = problem_of("--lstm t4mb2sic8")
     arrays = lstm_arrays(problem)
@@ -227,6 +249,19 @@ def lrn_by_flushed_powers(problem, inputs):
 def test_an_lrn_may_lose_a_power_that_underflows(direction, parameters):
     problem = problem_of(f"--lrn --dir={direction} ic19ih5{parameters}")
     assert max(used(problem, round, lrn_by_flushed_powers) for round in rounds(problem, None, Settings())) <= 1
+
+
+def test_an_lrn_has_subnormal_results_and_may_round_them_twice():
+    def by_two_factors(problem, inputs):
+        x = inputs["src"]
+        omega = problem.k + problem.alpha / problem.divisor * window_sum(x * x, window_of(problem))
+        return {"dst": x * omega**-0.7 * omega**-0.05}
+
+    problem = problem_of("--lrn ic19ih5k1000")
+    all_rounds = list(rounds(problem, None, Settings()))
+    tiny = np.finfo(np.float32).tiny
+    assert any(((abs(r.inputs["src"]) >= tiny) & (abs(r.expected["dst"].value) < tiny)).any() for r in all_rounds)
+    assert max(used(problem, round, by_two_factors) for round in all_rounds) <= 1
 
 
 def test_a_term_that_overflow_and_flushing_may_both_lose_counts_once():

@@ -103,7 +103,7 @@ def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
 
 def allowed_plants(problem: Problem, accuracy: Accuracy) -> list[Plant]:
     """Correct variants that use all of the allowances for functions, operands and sums."""
-    is_wider = accuracy.lean > STRICT.lean
+    is_wider = accuracy.computes_worse_than(STRICT)
     return [
         Plant(Subject(problem.driver, CORRECT, name), lambda _: is_wider, computed_in(using(accuracy, sign)))
         for name, sign in USING_ALLOWANCES.items()

@@ -12,7 +12,7 @@ FAULTS_BY_KIND = {
         "sums of blocks are kept in 16 bits",
         "sums are kept in f16",
     ),
-    "intermediates": ("squares are taken in f16", "omega is rounded to 16 bits"),
+    "intermediates": ("squares are taken in f16", "omega is rounded to 16 bits", "an f32 cell is carried in 16 bits"),
     "running-sum": ("the window is a running sum",),
     "finite": (
         "NaN becomes 0",

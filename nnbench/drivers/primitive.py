@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from nnbench.allowances import Allowances, kind_of
@@ -51,6 +52,8 @@ class Primitive:
     bound: Callable[[Any, Arrays, Accuracy, bool], dict[str, Expected]] | None = None
     # Names the allowances that can change a problem's bounds. The others cost no time, and are never offered.
     touched_by: Callable[[Any], Collection[str]] = leeway.kinds_of_any_formula
+    # Tells how far the allowances alone may move each result. By default, that is what they add to its bound.
+    allowed_lean: Callable[[Any, Arrays, Accuracy], Arrays] | None = None
     # Yields the inputs of each run of a fill.
     generate: Callable[[Any, str, Seeds], Iterator[Arrays]] = default_data.generate
     # Draws a problem of about so many elements, which may be invalid. The default draws a shape, and the options.
@@ -93,6 +96,13 @@ class Primitive:
         if accuracy.finite:
             results = leeway.with_finite(self.formula, problem, inputs, results)
         return results
+
+    def lean(self, problem: Problem, inputs: Arrays, accuracy: Accuracy) -> Arrays:
+        if self.allowed_lean:
+            return self.allowed_lean(problem, inputs, accuracy)
+        strict = self.expected(problem, inputs, loaded=False)
+        wider = self.expected(problem, inputs, loaded=False, accuracy=accuracy)
+        return {name: np.maximum(wider[name].full_bound() - strict[name].full_bound(), 0) for name in strict}
 
     def draw(self, rng: Random, elements: int) -> Problem:
         if self.random_problem:

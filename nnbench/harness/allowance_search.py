@@ -29,6 +29,7 @@ MOST_HELD_BYTES = 1 << 28  # of failed runs; beyond that they are settled before
 ERRORS = (1e-7, 2e-7, 5e-7, 1e-6, 2e-6, 5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3)
 COARSE_ACTIVATIONS = 5e-4
 RUNNING_SUM = "running-sum"
+INTERMEDIATES = "intermediates"
 TF32 = "products:tf32"
 # Each allowance's values, from the least up. Where either of two would do, the one that stands first here is dropped.
 LADDERS: tuple[Sequence[str], ...] = (
@@ -37,7 +38,7 @@ LADDERS: tuple[Sequence[str], ...] = (
     ["products:bf16"],
     ["products:f16"],
     [TF32],
-    ["intermediates"],
+    [INTERMEDIATES],
     [RUNNING_SUM],
     [f"activations:{error!r}" for error in ERRORS],
     [f"pow:{error!r}" for error in ERRORS],
@@ -51,7 +52,7 @@ LADDERS: tuple[Sequence[str], ...] = (
 # The bound of a 16-bit operand or sum is wide enough to hide a bug. So such an allowance is offered only for errors
 # of at most this many times those of kernels that really use it.
 TIMES_TYPICAL = 8
-NARROWING = ("products", "accumulate", "intermediates")
+NARROWING = ("products", "accumulate", INTERMEDIATES)
 ORDERS = (orders.serial, orders.pairwise, orders.backwards, orders.by_lanes)
 
 
@@ -160,13 +161,18 @@ class AllowanceSearch:
         return [*others, ladder[rung]]
 
     def with_likelier_cause(self, chosen: list[str]) -> list[str]:
-        """Coarse activations cover the errors of TF32 too, but TF32 is far more common."""
+        """Inexact activations cover the errors of narrow types too. Prefer such a type where it is the likelier cause.
+
+        That is where a diagnosis points to it. And TF32 is far more common than activations that are as coarse.
+        """
         error = amount_of("activations", chosen)
-        is_doubtful = error >= COARSE_ACTIVATIONS or (error and "products" in self.hints)
-        if not is_doubtful or not self.primitive.touching(self.problem, (TF32,)):
-            return chosen
-        instead = [TF32, *(allowance for allowance in chosen if kind_of(allowance) != "activations")]
-        return chosen if self.failing_run(instead) or self.untypical_run(instead) else instead
+        others = [allowance for allowance in chosen if kind_of(allowance) != "activations"]
+        for cause in self.primitive.touching(self.problem, (TF32, INTERMEDIATES)) if error else ():
+            is_likelier = kind_of(cause) in self.hints or (cause == TF32 and error >= COARSE_ACTIVATIONS)
+            instead = [cause, *others]
+            if is_likelier and not self.failing_run(instead) and not self.untypical_run(instead):
+                return instead
+        return chosen
 
     def untypical_run(self, chosen: list[str]) -> FailedRun | None:
         """Return a run whose errors are far larger than those that the narrow types among `chosen` lead to."""

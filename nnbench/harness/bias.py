@@ -9,9 +9,11 @@ import math
 
 import numpy as np
 
+from nnbench.drivers import primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.harness.rounds import Round
+from nnbench.numerics.accuracy import STRICT
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.types import TYPES
@@ -21,7 +23,6 @@ LEANINGS = ("away from 0", "toward 0, as if truncated and not rounded", "upward"
 THRESHOLD = math.sqrt(2 * math.log(len(LEANINGS) / FALSE_ALARM_RATE))
 # Of the unit roundoff. A bias below this is allowed, which covers f32's own errors and those of second order.
 MARGIN = 1 / 8
-NEGLIGIBLE_LEAN = 1 / 64  # of the unit roundoff; allowances beyond this may make all errors lean one way
 STEPS_PER_VOTE = 8  # a state carries its error on, so neighbouring steps are not independent
 MOST_ELEMENTS = 1 << 15
 
@@ -37,8 +38,8 @@ def is_significant(excesses: Array) -> bool:
     return bool(votes.sum() > THRESHOLD * np.sqrt(np.square(votes).sum()))
 
 
-def leaning(got: Array, expected: Expected, spec: TensorSpec) -> str:
-    """Say which way an output's errors lean, or nothing."""
+def leaning(got: Array, expected: Expected, spec: TensorSpec, allowed: Array | None = None) -> str:
+    """Say which way an output's errors lean by more than is `allowed`, or nothing."""
     facts = TYPES[spec.type]
     if facts.size != 2 or not got.size:
         return ""
@@ -54,8 +55,10 @@ def leaning(got: Array, expected: Expected, spec: TensorSpec) -> str:
     scales = facts.unit * np.maximum(magnitudes, magnitudes[counts].mean())
     upward = errors / scales
     outward = upward * np.sign(want)
+    margins = MARGIN if allowed is None else MARGIN + sampled(allowed, steps) / scales
+    counts &= np.isfinite(margins)
     for words, leans in zip(LEANINGS, (outward, -outward, upward, -upward), strict=True):
-        if is_significant(np.where(counts, leans - MARGIN, 0)):
+        if is_significant(np.where(counts, leans - margins, 0)):
             return words
     return ""
 
@@ -66,8 +69,11 @@ def bias_of(problem: Problem, round: Round, outputs: Arrays) -> str:
         return ""
     for name, got in outputs.items():
         spec = problem.outputs[name]
-        may_lean = round.accuracy.lean > NEGLIGIBLE_LEAN * TYPES[spec.type].unit
-        direction = "" if may_lean else leaning(got, round.expected[name], spec)
+        direction = leaning(got, round.expected[name], spec)
+        if direction and round.accuracy.lean > STRICT.lean:
+            # This costs another reference, so it is left until it matters.
+            allowed = primitive_of(problem.driver).lean(problem, round.inputs, round.accuracy)
+            direction = leaning(got, round.expected[name], spec, allowed[name])
         if direction:
             return f"{name} leans {direction}"
     return ""

@@ -6,6 +6,7 @@
 | `Emulated` | an f32 array, rounded as a correct kernel might | the correct variants of the audit |
 | `WorstCase` | the reference, with the largest error that `Accuracy` allows | the bound |
 | `Statistical` | the reference, with the square of a bound on its error | the bound of a recurrent network |
+| `Overflowing` | the same, with where it may be infinite | that of a network whose state can explode |
 
 A formula sees only `Value`, which hands each operation to its arithmetic. docs/verdicts.md has the rules as formulas.
 """

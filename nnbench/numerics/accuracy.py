@@ -94,5 +94,9 @@ class Accuracy(NamedTuple):
         has_other_types = (self.partial_sums, self.intermediates) != (other.partial_sums, other.intermediates)
         return has_other_types or self.operand_error > other.operand_error
 
+    def computes_worse_than(self, other: "Accuracy") -> bool:
+        """Tell whether its functions or its types are less precise."""
+        return self.lean > other.lean or self.narrows_more_than(other)
+
 
 STRICT = Accuracy()

@@ -51,17 +51,11 @@ class Weights:
         squares[places] = 0
         return columns, peaks, squares.sum(1), squares.sum(0)
 
-    def beyond_f16(self, x: Array, accuracy: Accuracy) -> Array:
-        """Return the squared bound that comes of f16's range: that of its subnormals, and NaN where it may overflow."""
-        magnitudes = np.abs(self.matrix)
+    def below_f16(self, x: Array) -> Array:
+        """Return the squared bound that comes of f16's subnormals, among the operands or the partial sums."""
         spacing = ROUNDING_VARIANCE * (F16.unit * F16.tiny) ** 2
-        squared_bound: Array = spacing * (np.square(x).sum(1)[:, None] + np.square(magnitudes).sum(1) + x.shape[1])
-        if accuracy.operands_in_f16:
-            squared_bound[(np.abs(x) > F16.greatest).any(1)] = np.nan
-            squared_bound[:, (magnitudes > F16.greatest).any(1)] = np.nan
-        if accuracy.sums_in_f16:
-            squared_bound[np.abs(x) @ magnitudes.T > F16.greatest] = np.nan
-        return squared_bound
+        result: Array = spacing * (np.square(x).sum(1)[:, None] + np.square(self.matrix).sum(1) + x.shape[1])
+        return result
 
     def squared_bound(self, x: Array, squared_bound: Array | float) -> Array:
         """Return the squared bound of x W^T, apart from the roundings that depend on its result."""

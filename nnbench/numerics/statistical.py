@@ -17,12 +17,13 @@ from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import SLAB, in_slabs
-from nnbench.tensors.types import TYPES
+from nnbench.tensors.types import F32_UNIT, TYPES
 
 SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # as functions of the result
 SMALL_BOUND = 0.2  # within a bound r that is smaller than this, neither slope grows by more than 1 + 2r
 # An approximation's error is no noise: it may be at its greatest everywhere. So it counts this many times in a bound.
 APPROXIMATION_WEIGHT = 4
+JUMP_WEIGHT = SIGMAS / 2  # likewise for a jump, which comes whole and must not be averaged away
 NORM_ROUNDINGS = 8  # of a normalisation, beside those of its sums
 # The correlation between the error of a state and that which the gates add to it in the next step.
 PEEPHOLE_FEEDBACK = 0.5
@@ -35,7 +36,8 @@ STEADY_SAMPLE = 16
 
 class Noisy(NamedTuple):
     value: Array
-    squared_bound: Array | float = 0.0  # NaN where a kernel may have overflowed
+    squared_bound: Array | float = 0.0
+    overflow: Array | None = None  # where a kernel may hold an infinity or NaN; only `Overflowing` keeps this
 
     @property
     def is_exact(self) -> bool:
@@ -46,12 +48,15 @@ class Noisy(NamedTuple):
 
 
 class Statistical(Arithmetic[Noisy]):
-    """A kernel accumulates in f32, and may round every finished result to the narrowest of the problem's types."""
+    """A kernel accumulates in f32, and may round every finished result to the narrowest of the problem's types.
+
+    Only a state that is f32 in a 16-bit problem has to keep its precision.
+    """
 
     slab = SLAB
 
-    def __init__(self, accuracy: Accuracy, types: Sequence[str], may_overflow: bool) -> None:
-        """`types` starts with that of the values which pass between layers."""
+    def __init__(self, accuracy: Accuracy, types: Sequence[str]) -> None:
+        """`types` starts with that of the values which pass between layers, and ends with that of the state."""
         self.accuracy = accuracy
         self.unit = max(TYPES[type].unit for type in types)
         self.tiny = max(TYPES[type].tiny for type in types)
@@ -60,7 +65,7 @@ class Statistical(Arithmetic[Noisy]):
         self.rounding = np.array(ROUNDING_VARIANCE * self.unit**2)
         self.flushing = np.array(2 * self.tiny**2)
         self.after_activation = np.array(self.flushing + (accuracy.activation_error + self.approximation) ** 2)
-        self.overflow_at = min(TYPES[type].greatest for type in types) / 2 if may_overflow else None
+        self.has_wide_state = types[-1] == accuracy.intermediates == "f32" and types[0] != "f32"
         self.stacked_feedback = STACKED_FEEDBACK_F32 if types[0] == "f32" else STACKED_FEEDBACK
 
     def load(self, values: Array, type: str) -> Array:
@@ -90,9 +95,16 @@ class Statistical(Arithmetic[Noisy]):
         squared_bound *= self.rounding
         squared_bound += self.flushing if least is None else least
         squared_bound += inherited
-        if self.overflow_at:
-            squared_bound[np.abs(value) + np.sqrt(squared_bound) > self.overflow_at] = np.nan
+        if self.has_wide_state:
+            # Every type holds 1. A gate that is wide open therefore shows whether the state has lost bits.
+            unrounded = squared_bound - (self.rounding + self.flushing)
+            np.copyto(squared_bound, np.abs(unrounded), where=self.is_surely_one(Noisy(value, unrounded)))
         return Noisy(value, squared_bound)
+
+    def is_surely_one(self, x: Noisy) -> Array:
+        """Tell where a number is so near to 1 that rounding can only bring it nearer."""
+        result: Array = (np.abs(x.value - 1) < F32_UNIT) & (x.squared_bound < (self.unit / 4) ** 2)
+        return result
 
     def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
         # Every result has had its rounding.
@@ -129,8 +141,7 @@ class Statistical(Arithmetic[Noisy]):
         value, low, high = functions.activate(points, activation)
         error = np.maximum(np.abs(high - value), np.abs(value - low))
         if name == "thresholdedrelu":
-            # A jump is no noise. It comes whole, and must not be averaged away.
-            error *= np.where((points[1] <= alpha) & (points[2] > alpha), SIGMAS / 2, 1)
+            error *= np.where((points[1] <= alpha) & (points[2] > alpha), JUMP_WEIGHT, 1)
         own_error = self.accuracy.activation_error * np.maximum(np.abs(value), max(1, abs(alpha), abs(beta)))
         if name in APPROXIMATED:
             own_error += self.approximation * max(1, abs(alpha))
@@ -140,8 +151,8 @@ class Statistical(Arithmetic[Noisy]):
         value = functions.normalise(x.value, eps)
         width = value.shape[-1]
         if width == 1:
-            # The result is 0 whatever the error, unless that is an overflow.
-            return self.rounded(value, 0 * x.squared_bound)
+            # The result is 0 whatever the error.
+            return self.rounded(value, 0.0)
         square = value * value
         spread = x.value.var(-1, keepdims=True) + eps
         through_statistics = (x.squared_bound * (1 + square)).mean(-1, keepdims=True) * (1 + square) / width
@@ -170,7 +181,7 @@ class Statistical(Arithmetic[Noisy]):
 
             in_slabs(work, *value.shape)
             if self.accuracy.operands_in_f16 or self.accuracy.sums_in_f16:
-                squared_bound += known.beyond_f16(x.value, self.accuracy)
+                squared_bound += known.below_f16(x.value)
             return Noisy(value, squared_bound)
 
         return multiply
@@ -190,6 +201,9 @@ class DriftingState(StateRule[Noisy]):
 
     def __init__(self, arithmetic: Statistical, recurrence: Recurrence) -> None:
         super().__init__(arithmetic)
+        self.state_arithmetic = arithmetic
+        if arithmetic.has_wide_state:
+            self.state_arithmetic = type(arithmetic)(arithmetic.accuracy, ["f32"])
         self.gates_coupled = recurrence.gates_coupled
         self.least_feedback = max(
             1 / recurrence.width,
@@ -208,15 +222,23 @@ class DriftingState(StateRule[Noisy]):
         self.last_sample = sample
 
     def update(self, keep: Noisy, state: Noisy, admit: Noisy, candidate: Noisy) -> Noisy:
-        value, fresh = super().update(keep, Noisy(state.value), admit, candidate)
+        remembered = self.state_arithmetic.multiply(keep, Noisy(state.value, 0.0, state.overflow))
+        value, fresh, overflow = self.state_arithmetic.add(remembered, self.arithmetic.multiply(admit, candidate))
+        feedback: Array | float = self.feedback
+        unit: Array | float = self.arithmetic.unit
+        if self.arithmetic.has_wide_state:
+            # Where the state is kept whole, only f32 rounds it. But what is added to it may err alike at every step.
+            is_held = self.arithmetic.is_surely_one(keep)
+            feedback = np.where(is_held, 1, feedback)
+            unit = np.where(is_held, F32_UNIT, unit)
         if self.gates_coupled:
             # The two gates err together.
             fresh = 2 * fresh
         kept = (np.square(keep.value) + keep.squared_bound) * state.squared_bound
-        noise = np.sqrt(kept + fresh + 2 * self.feedback * np.sqrt(kept * fresh))
+        noise = np.sqrt(kept + fresh + 2 * feedback * np.sqrt(kept * fresh))
         bias = self.arithmetic.accuracy.activation_bias + self.arithmetic.accuracy.activation_allowance
-        drift = (self.arithmetic.unit + bias) * np.abs(keep.value * state.value)
+        drift = (unit + bias) * np.abs(remembered.value)
         drift += (self.arithmetic.tiny + bias) * np.abs(candidate.value)
         # The candidate has its own activation's bias, and that which came to it through the last output.
         drift += 2 * bias * np.abs(admit.value)
-        return Noisy(value, np.square(noise + drift))
+        return Noisy(value, np.square(noise + drift), overflow)

@@ -1,16 +1,19 @@
 """The bound of an LSTM: the formula in the statistical arithmetic, widened where the network may be chaotic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.faults import Compute, computed_in
+from nnbench.drivers.faults import computed_in, reference
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.lstm.scales import has_wide_cell
 from nnbench.drivers.lstm.variants import WITNESSES
 from nnbench.numerics.accuracy import STRICT, Accuracy
 from nnbench.numerics.allowed import using
-from nnbench.numerics.statistical import Statistical
+from nnbench.numerics.bounded import Special, flagged
+from nnbench.numerics.overflowing import Overflowing
+from nnbench.numerics.statistical import Noisy, Statistical
 from nnbench.ref.lstm import lstm
 from nnbench.tensors.arrays import Array, Arrays
 
@@ -20,7 +23,8 @@ USUAL_SHARE = 0.7  # of the bound, which the witnesses use at most on stable pro
 # Beyond that share, the bound grows with this power of the excess, but by at most this many times the share used.
 WIDENING_POWER = 4
 MOST_HEADROOM = 20
-Results = dict[str, tuple[Array, Array]]  # the value and the bound of each output
+NOT_FINITE = Special.POSITIVE | Special.NEGATIVE | Special.NAN
+Results = dict[str, Expected]
 
 
 def touched_by(problem: Lstm) -> list[str]:
@@ -28,6 +32,8 @@ def touched_by(problem: Lstm) -> list[str]:
     names = ["activations", "accumulate", "finite"]
     if "ln" in problem.with_:
         names.append("pow")
+    if has_wide_cell(problem):
+        names.append("intermediates")
     if problem.dt == "f32":
         names.append("products")
     elif problem.dt == "f16":
@@ -41,56 +47,76 @@ def is_stable(problem: Lstm) -> bool:
     return problem.has_bounded_state and (problem.t <= FEW_STEPS or not may_amplify)
 
 
-def is_wider(accuracy: Accuracy) -> bool:
-    return accuracy.lean > STRICT.lean
-
-
-def share_used(witnesses: Sequence[Compute], problem: Lstm, inputs: Arrays, results: Results) -> float:
+def share_used(outputs: Sequence[Arrays], results: Results, after_overflow: bool) -> float:
+    """Return the largest error / bound of some LSTMs, in the elements that follow an overflow or in the others."""
     used = 0.0
-    for witness in witnesses:
-        for name, values in witness(problem, inputs).items():
-            value, bound = results[name]
-            shares = np.abs(values - value) / bound
-            used = max(used, shares.max(initial=0, where=np.isfinite(shares)))
+    for name, result in results.items():
+        follows_overflow = np.zeros((), bool) if result.overflow is None else result.overflow != 0
+        for output in outputs:
+            shares = np.abs(output[name] - result.value) / result.full_bound()
+            used = max(used, shares.max(initial=0, where=np.isfinite(shares) & (follows_overflow == after_overflow)))
     return used
 
 
-def with_biased_allowances(problem: Lstm, inputs: Arrays, results: Results, accuracy: Accuracy) -> Results:
-    """Functions may err to one side in every cell, which variances miss. Two LSTMs that do so show by how much."""
-    witnesses = [computed_in(using(accuracy, sign)) for sign in (1, -1)]
-    factor = max(1, share_used(witnesses, problem, inputs, results) / USUAL_SHARE)
-    return {name: (value, factor * bound) for name, (value, bound) in results.items()}
+def widened(results: Results, outputs: Sequence[Arrays], factor_of: Callable[[float], float]) -> Results:
+    """Multiply the bounds by a factor for the share that some correct LSTMs use. An overflow widens only its own."""
+    usual = max(1, factor_of(share_used(outputs, results, after_overflow=False)))
+    wider = {}
+    for name, result in results.items():
+        factor: Array | float = usual
+        if result.overflow is not None:
+            own = factor_of(share_used(outputs, results, after_overflow=True))
+            factor = np.where(result.overflow, max(usual, own), usual)
+        wider[name] = result._replace(bound=factor * result.full_bound())
+    return wider
 
 
-def widening(problem: Lstm, inputs: Arrays, results: Results, accuracy: Accuracy) -> float:
-    """Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor."""
-    allowed = [computed_in(using(accuracy))] if accuracy.narrows_more_than(STRICT) else []
-    used = share_used([*WITNESSES, *allowed], problem, inputs, results)
-    return max(1, min((used / USUAL_SHARE) ** WIDENING_POWER, MOST_HEADROOM * used))
+def chaos_factor(share: float) -> float:
+    return min((share / USUAL_SHARE) ** WIDENING_POWER, MOST_HEADROOM * share)
 
 
-def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> dict[str, Expected]:
-    types = (problem.dt, problem.cdt or problem.dt)
-    arithmetic = Statistical(accuracy, types, may_overflow=not problem.has_bounded_state)
-    results = {}
-    for name, held in lstm(problem, inputs, arithmetic).items():
-        result = arithmetic.operand(held)
-        squared_bound = result.full_squared_bound()
-        # After an overflow, the bound says nothing.
-        bound = np.where(np.isnan(squared_bound), np.inf, np.sqrt(squared_bound))
-        results[name] = (np.ascontiguousarray(result.value), bound)
-    if accuracy.activation_allowance or accuracy.power_allowance:
-        results = with_biased_allowances(problem, inputs, results, accuracy)
+def expected_of(result: Noisy) -> Expected:
+    squared_bound = result.full_squared_bound()
+    # An error that float64 cannot hold is no longer bounded.
+    bound = np.where(np.isnan(squared_bound), np.inf, np.sqrt(squared_bound))
+    overflow = None if result.overflow is None else np.ascontiguousarray(flagged(result.overflow, NOT_FINITE))
+    return Expected(np.ascontiguousarray(result.value), bound, overflow=overflow)
+
+
+def estimated(problem: Lstm, inputs: Arrays, accuracy: Accuracy, types: Sequence[str]) -> Results:
+    """Return the bounds for a kernel that rounds to `types`, in a network that is not chaotic."""
+    may_overflow = not problem.has_bounded_state or accuracy.operands_in_f16 or accuracy.sums_in_f16
+    arithmetic = (Overflowing if may_overflow else Statistical)(accuracy, types)
+    outputs = {name: arithmetic.operand(held) for name, held in lstm(problem, inputs, arithmetic).items()}
+    if arithmetic.has_wide_state and "scratch" in outputs:
+        # It holds the cell in the problem's type.
+        outputs["scratch"] = arithmetic.add(outputs["scratch"], Noisy(np.zeros(())))
+    results = {name: expected_of(output) for name, output in outputs.items()}
+    if not accuracy.activation_allowance and not accuracy.power_allowance:
+        return results
+    # Functions may err to one side in every cell, which variances miss. Two LSTMs that do so show by how much.
+    biased = [reference(problem, inputs, using(accuracy, sign)) for sign in (1, -1)]
+    return widened(results, biased, lambda share: share / USUAL_SHARE)
+
+
+def allowed_lean(problem: Lstm, inputs: Arrays, accuracy: Accuracy) -> Arrays:
+    """The allowances move a result by at most the bound that it would have without the roundings to 16 bits."""
+    return {name: result.full_bound() for name, result in estimated(problem, inputs, accuracy, ["f32"]).items()}
+
+
+def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> Results:
+    results = estimated(problem, inputs, accuracy, (problem.dt, problem.cdt or problem.dt))
     if not loaded and is_stable(problem):
-        return {name: Expected(value, bound) for name, (value, bound) in results.items()}
+        return results
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
         # float64 overflows later than a kernel and in other ways, so its NaN and infinity need not be met.
-        for value, bound in results.values():
-            value[np.isinf(bound) & ~np.isfinite(value)] = 0
-    factor = widening(problem, inputs, results, accuracy)
-    widened = {name: Expected(value, factor * bound) for name, (value, bound) in results.items()}
-    if not is_wider(accuracy):
-        return widened
+        for result in results.values():
+            result.value[np.isinf(result.full_bound()) & ~np.isfinite(result.value)] = 0
+    # Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor.
+    allowed = [computed_in(using(accuracy))] if accuracy.narrows_more_than(STRICT) else []
+    results = widened(results, [witness(problem, inputs) for witness in (*WITNESSES, *allowed)], chaos_factor)
+    if not accuracy.computes_worse_than(STRICT):
+        return results
     # The witnesses use less of a wider bound, so the factor may be smaller. But an allowance must narrow nothing.
     strict = expected(problem, inputs, STRICT, loaded)
-    return {name: own._replace(also=(strict[name],)) for name, own in widened.items()}
+    return {name: own._replace(also=(strict[name],)) for name, own in results.items()}

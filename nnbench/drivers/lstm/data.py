@@ -10,10 +10,11 @@ from numpy.random import Generator
 from nnbench.drivers.fills import Seeds, landmarks, signed
 from nnbench.drivers.lstm.patterns import ROW_PATTERNS, equal_and_short, impose_on_rows, length_patterns, pruned
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.lstm.scales import FAINT, cell_size, input_sizes, scale_in_place
+from nnbench.drivers.lstm.scales import FAINT, cell_size, has_wide_cell, input_sizes, scale_in_place
 from nnbench.drivers.lstm.weights import (
     CANCELLING_CHANNELS,
     PEAK_FACTORS,
+    SEALED_CELLS,
     all_weights,
     alternate_signs,
     has_cancelling_channels,
@@ -98,6 +99,9 @@ def make_special(problem: Lstm, inputs: Arrays) -> None:
         scale_in_place(inputs["h0"], strengths[:, None])
     if "c0" in inputs:
         scale_in_place(inputs["c0"], np.minimum(strengths, 1)[:, None])
+        if has_wide_cell(problem) and problem.has_bounded_state:
+            # What f16 may flush on the way in is small beside such a cell.
+            scale_in_place(inputs["c0"][..., SEALED_CELLS], LARGE_CELL)
     if has_cancelling_channels(problem):
         src[..., CANCELLING_CHANNELS] = min(32 * math.sqrt(problem.slc), LARGEST_CANCELLING) * np.array([1, -1])
     scale_in_place(src, np.where(starts_forward | starts_reverse, strengths, 1)[..., None])

@@ -25,6 +25,7 @@ from nnbench.drivers.faults import (
 from nnbench.drivers.lstm import faulty_cells as cells
 from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.lstm.scales import has_wide_cell
 from nnbench.drivers.lstm.variants import is_16_bit
 from nnbench.numerics import functions
 from nnbench.numerics.exact import EXACT
@@ -147,6 +148,12 @@ def unwritten_past_the_longest(p: Lstm, inputs: Arrays) -> Arrays:
 
 def shows_bias(p: Lstm) -> bool:
     return bool(p.rounds_evenly and is_whole(p) and gives("dst")(p) and p.t * p.mb * p.dic >= 512)
+
+
+def shows_cell(p: Lstm) -> bool:
+    """Behind a gate that is not wide open, the gate's own rounding would explain as much."""
+    can_seal = p.has_bounded_state and not p.clip and not p.cell_clip and has("bias", "c0")(p)
+    return bool(has_wide_cell(p) and can_seal and gives("cn")(p))
 
 
 def naive_softplus(name: str, x: Array, right: Array) -> Array:
@@ -300,6 +307,7 @@ FAULTS = [
     ),
     Fault("NARROW", "f32 feeds h back as f16", with_cell(cells.ShortRecurrence), is_f32),
     Fault("NARROW", "f32 keeps 11 bits of c", with_cell(cells.ShortCell), is_f32),
+    Fault("NARROW", "an f32 cell is carried in 16 bits", with_cell(cells.NarrowCell), shows_cell),
     Fault(
         "NARROW",
         "the accumulators have 16 bits",
@@ -308,12 +316,7 @@ FAULTS = [
     ),
     Fault("NARROW", "f32 activations are off by 1e-4", activating(lambda _, x, y: y * (1 + 1e-4)), is_f32),
     Fault("NARROW", "tanh is a cubic ratio, off by 0.02", activating(pade), lambda p: p.dt != "bf16"),
-    Fault(
-        "NARROW",
-        "the results are truncated, not rounded",
-        truncating,
-        shows_bias,
-    ),
+    Fault("NARROW", "the results are truncated, not rounded", truncating, shows_bias),
     Fault(
         "SATURATE",
         "softplus is the logarithm of 1 + exp",

@@ -82,6 +82,12 @@ class ShortCell(LstmCell):
         return super().new_cell(f, c, i, z).apply(shortened, TF32_BITS)
 
 
+class NarrowCell(LstmCell):
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        return super().step(from_input, (h, c.apply(rounded, self.problem.dt)))
+
+
 def live_steps(x: Value, lens: Array) -> Array:
     return (np.arange(len(x))[:, None] < lens)[..., None]
 

@@ -10,6 +10,7 @@ PRIMITIVE = Primitive(
     formula=formula,
     bound=bound.expected,
     touched_by=bound.touched_by,
+    allowed_lean=bound.allowed_lean,
     generate=data.generate,
     random_problem=fuzz.draw,
     simpler=fuzz.simpler,

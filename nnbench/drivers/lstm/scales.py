@@ -21,6 +21,11 @@ def scale_in_place(values: Array, factors: Array | float) -> None:
     values[...] = values.astype(np.float32) * np.float32(factors)
 
 
+def has_wide_cell(problem: Lstm) -> bool:
+    """Tell whether the cell has to stay in f32, though all else may be rounded to 16 bits."""
+    return problem.cdt == "f32" and problem.dt != "f32"
+
+
 def damping(problem: Lstm) -> float:
     """Return the scale of what enters the gates, where a gate above 1 would let the state grow without end."""
     gates = problem.gate_functions

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnbench.drivers.faults import Compute, Variant, computed_in, reference
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.lstm.scales import has_wide_cell
 from nnbench.numerics import functions
 from nnbench.numerics.exact import Emulated
 from nnbench.numerics.functions import Activation
@@ -65,6 +66,9 @@ def narrow_throughout(problem: Lstm, inputs: Arrays) -> Arrays:
         return lambda a, b: rounded(operation(a, b), problem.dt)
 
     arithmetic = NARROW_GATES.replacing(add=narrow(np.add), multiply=narrow(np.multiply), matmul=narrow(np.matmul))
+    if has_wide_cell(problem):
+        # An operation on an f32 tensor and a 16-bit one gives f32.
+        arithmetic = arithmetic.replacing(state_rule=NARROW_GATES.state_rule)
     return reference(problem, inputs, arithmetic)
 
 

@@ -7,13 +7,14 @@ from numpy.random import Generator
 
 from nnbench.drivers.fills import landmarks, signed, uniform
 from nnbench.drivers.lstm.problem import Lstm, link_prefix
-from nnbench.drivers.lstm.scales import cell_size, preactivation_size, scale_in_place, weight_sizes
+from nnbench.drivers.lstm.scales import cell_size, has_wide_cell, preactivation_size, scale_in_place, weight_sizes
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.spec import TensorSpec
 
 CANCELLING_CHANNELS = [1, -3]  # of src
 PEAK_FACTORS = [-0.9, 0.8]
 MEMORY_CELLS = slice(1, None, 4)  # these remember for long
+SEALED_CELLS = slice(1, None, 16)  # these keep every bit of an f32 cell, which 16 bits would not
 HELD_STEPS = 32  # over more steps, cells that only hold their value would only gather errors
 HOLDING_BIAS = 4
 SATURATING_BIAS = 100
@@ -63,6 +64,9 @@ def shape_biases(problem: Lstm, bias: Array, rng: Generator, special: bool) -> N
             # These hold what a strong start puts in.
             put("f", MEMORY_CELLS, HOLDING_BIAS)
             put("i", MEMORY_CELLS, -HOLDING_BIAS)
+        if has_wide_cell(problem):
+            put("f", SEALED_CELLS, SATURATING_BIAS)
+            put("i", SEALED_CELLS, -SATURATING_BIAS)
         # In each 64 cells, every gate is far into saturation once in each direction.
         for number, gate in enumerate("ifzo" * 2):
             put(gate, slice(2 + 4 * number, -1, 64), SATURATING_BIAS * (-1) ** (number + number // 4))
