@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from nnbench.record import Record
 
 __version__ = "0.1.0"
+# The garbage collector's threshold in our own processes. With Python's, it takes a fifth of the imports' time.
+YOUNG_OBJECTS = 100_000
 __all__ = [
     "Call",
     "Device",

@@ -22,13 +22,14 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from nnbench import YOUNG_OBJECTS
+
 LENGTH = struct.Struct("Q")
 MOST_BUFFERS = 1024  # in one system call
 SOCKET_BYTES = 4 << 20  # the system grants what it can
 POLLING_SECONDS = 300e-6
 SLICE_SECONDS = 0.25
 PR_SET_PDEATHSIG = 1
-YOUNG_OBJECTS = 100_000  # with Python's own threshold, a fifth of the imports' time goes into collections
 MAIN = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
 
 

@@ -1,5 +1,6 @@
 """The nnbench command: wiring and exit codes. Each subcommand is the module of its name, with a `command`."""
 
+import gc
 import importlib
 import os
 import re
@@ -12,6 +13,7 @@ from typing import NoReturn
 
 import click
 
+from nnbench import YOUNG_OBJECTS
 from nnbench.errors import UsageError, suggestion
 from nnbench.script.tokens import plain_dashes
 
@@ -80,6 +82,7 @@ def stop_on_signals() -> None:
 
 def main() -> NoReturn:
     stop_on_signals()
+    gc.set_threshold(YOUNG_OBJECTS)
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (it was closed, as by >&-)
     try:
         sys.exit(invoke(list(long_forms(sys.argv[1:]))))

@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from nnbench.allowances import EXAMPLE, Allowances, parse_allowances
-from nnbench.drivers import use_primitive_files
 from nnbench.errors import UsageError, complaining, suggestion
 from nnbench.paths import user_path
 from nnbench.plugin import Engine
@@ -87,6 +86,8 @@ def parse_impls(text: str, engine: Engine) -> tuple[Impl, ...]:
 
 def use_primitives(text: str) -> tuple[PrimitiveFile, ...]:
     """Reads the files of --primitive, and adds their drivers to the grammar."""
+    from nnbench.drivers import use_primitive_files  # a run starts its worker before it loads the drivers
+
     files = []
     for source in dict.fromkeys(text.split(",")) if text else ():
         path = user_path(source).absolute()
@@ -172,6 +173,15 @@ jobs_option = single_option(
     type=click.IntRange(1, 1024),
     metavar="N",
     help="Checks in N processes. Timing on a CPU uses one.",
+)
+FORMATS_HELP = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
+KNOWN_HELP = "A test that fails just as it did in this report is KNOWN, and fails no run."
+report_options = stacked(
+    click.option("--report", "report_paths", multiple=True, type=user_path, metavar="FILE", help=FORMATS_HELP),
+    click.option("--known", "known_paths", multiple=True, type=user_path, metavar="OLD.jsonl", help=KNOWN_HELP),
+    single_option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
+    single_option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
+    click.option("--verbose", is_flag=True, help="Also -v or -vN. Shows the share of its bound that each test used."),
 )
 
 

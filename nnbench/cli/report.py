@@ -5,26 +5,16 @@ from pathlib import Path
 import click
 
 from nnbench.cli import SUBCOMMANDS, warn
-from nnbench.cli.options import single_option, stacked
+from nnbench.cli.options import report_options
 from nnbench.drivers import all_drivers
 from nnbench.errors import UsageError, suggestion
-from nnbench.paths import is_among, user_path
+from nnbench.paths import is_among
 from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.files import Reports, check_report_paths
 from nnbench.report.known import read_known
 from nnbench.report.template import Template
 from nnbench.report.verdict import Verdict, read_report
-
-FORMATS_HELP = "Repeatable. By suffix: .jsonl, .csv, .xml (JUnit), .md or .html."
-KNOWN_HELP = "A test that fails just as it did in this report is KNOWN, and fails no run."
-report_options = stacked(
-    click.option("--report", "report_paths", multiple=True, type=user_path, metavar="FILE", help=FORMATS_HELP),
-    click.option("--known", "known_paths", multiple=True, type=user_path, metavar="OLD.jsonl", help=KNOWN_HELP),
-    single_option("--baseline", metavar="IMPL", help="Speed-ups are over this one. Default: the fastest peer."),
-    single_option("--perf-template", "template", metavar="def|csv|TEXT", help="benchdnn's lines, for the table."),
-    click.option("--verbose", is_flag=True, help="Also -v or -vN. Shows the share of its bound that each test used."),
-)
 
 
 def check_baseline(baseline: str | None, impls: list[str]) -> None:
@@ -48,6 +38,11 @@ def tell_objections(verdict: Verdict) -> None:
     for objection in verdict.objections():
         if objection.kind != "failed":
             warn(objection.text)
+
+
+def exit_code(verdict: Verdict) -> int:
+    tell_objections(verdict)
+    return 1 if verdict.objections() else 0
 
 
 def merged(runs: tuple[Path, ...], verdict: Verdict) -> list[Record]:

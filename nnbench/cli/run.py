@@ -1,7 +1,7 @@
 """The main command: check, time or list problems."""
 
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,23 +14,45 @@ from nnbench.cli.options import (
     jobs_option,
     launcher_option,
     list_option,
+    report_options,
     single_option,
     timing_options,
     use_primitives,
 )
-from nnbench.cli.plan import make_plan
-from nnbench.cli.report import check_baseline, make_template, report_options, tell_objections
 from nnbench.paths import user_path
-from nnbench.report.console import Console
-from nnbench.report.verdict import Verdict
 from nnbench.settings import Settings
+
+if TYPE_CHECKING:
+    from nnbench.runner.worker import Worker
 
 DISPLAY_OPTIONS = ("template", "verbose", "wants_help")  # the others make the plan
 
 
-def exit_code(verdict: Verdict) -> int:
-    tell_objections(verdict)
-    return 1 if verdict.objections() else 0
+def early_worker(stack: ExitStack) -> "Worker":
+    """It starts while this process imports the parser and the reports, which takes about as long."""
+    from nnbench.runner.worker import Worker
+
+    worker = stack.enter_context(Worker())
+    worker.start()
+    return worker
+
+
+def run(template: str | None, verbose: bool, options: dict[str, Any], worker: "Worker | None") -> int:
+    from nnbench.cli.plan import make_plan
+    from nnbench.cli.report import check_baseline, exit_code, make_template
+    from nnbench.report.console import Console
+
+    plan = make_plan(flags_of(command), **options)
+    plan.kept_worker = worker
+    check_baseline(plan.baseline, [impl.name for impl in plan.settings.impls])
+    mode = plan.settings.mode
+    console = Console("list" if mode == "L" else "run", mode == "P", verbose, plan.baseline, make_template(template))
+    with console, ExitStack() as stack:
+        records = plan.start(stack, warn)
+        console.show_progress(plan.record_count)
+        for record in records:
+            console.add(record)
+    return exit_code(plan.verdict)
 
 
 @click.command(context_settings=GRAMMAR_CONTEXT, add_help_option=False)
@@ -64,13 +86,6 @@ def command(template: str | None, verbose: bool, wants_help: bool, **options: An
         use_primitives(options["primitive"])
         click.echo(help_text(click.get_current_context(), options["tokens"]), err=not wants_help)
         return 0 if wants_help else 2
-    plan = make_plan(flags_of(command), **options)
-    check_baseline(plan.baseline, [impl.name for impl in plan.settings.impls])
-    mode = plan.settings.mode
-    console = Console("list" if mode == "L" else "run", mode == "P", verbose, plan.baseline, make_template(template))
-    with console, ExitStack() as stack:
-        records = plan.start(stack, warn)
-        console.show_progress(plan.record_count)
-        for record in records:
-            console.add(record)
-    return exit_code(plan.verdict)
+    has_one_worker = options["mode"] != "L" and not (options["jobs"] or options["cluster"])
+    with ExitStack() as stack:
+        return run(template, verbose, options, early_worker(stack) if has_one_worker else None)

@@ -44,7 +44,7 @@ class Plan:
     fail_on: tuple[str, ...]  # the further statuses that fail the run
     known_paths: Sequence[Path] = ()  # the reports of accepted failures
     min_ratio: float = 0.0
-    kept_worker: "Worker | None" = None  # left from an earlier run
+    kept_worker: "Worker | None" = None  # started already, or left from an earlier run
     jobs: list[Job] = field(default_factory=list)  # this and the rest, once it has started
     hidden_options: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by the job's index
     earlier: Earlier = field(default_factory=Earlier)

@@ -108,7 +108,7 @@ def stand_in_cache() -> tempfile.TemporaryDirectory[str] | None:
 
 
 class Worker:
-    """Its process starts with the first task."""
+    """Its process starts with the first task, at the latest."""
 
     def __init__(self, sharing: int = 1) -> None:
         """`sharing` is the number of workers that share the cores."""
@@ -128,12 +128,15 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
-        """The worker calls `task(progress, *arguments)`."""
+    def start(self) -> Connection:
         if self.connection is None:
             self.board.post(Stage.IDLE)
             self.connection = Connection(os.environ | self.environment, self.board_file.name)
-        return self.connection.submit(task, arguments)
+        return self.connection
+
+    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
+        """The worker calls `task(progress, *arguments)`."""
+        return self.start().submit(task, arguments)
 
     def has_ended(self, future: Future[Any], timeout: float) -> bool:
         """Raises WorkerLost if an implementation has been in one stage for too long. The checker has no deadline."""
