@@ -67,13 +67,16 @@ def thread_count() -> int:
     return int(wanted or usable_cores())
 
 
+@cache
+def group_memory_limits() -> list[int]:
+    return [limit for file in ("memory.max", "memory.limit_in_bytes") for (limit,) in group_limits("memory", file)]
+
+
 def available_memory() -> int:
     """In bytes, within the limits of the control groups and of ulimit."""
     import psutil
 
-    caps = [psutil.virtual_memory().available]
-    for file in "memory.max", "memory.limit_in_bytes":
-        caps += [limit for (limit,) in group_limits("memory", file)]
+    caps = [psutil.virtual_memory().available, *group_memory_limits()]
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
         caps.append(address_space)

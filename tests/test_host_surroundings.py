@@ -40,6 +40,7 @@ def test_limits_below_the_root_control_group_count(memberships, files, tmp_path,
     monkeypatch.setattr(host, "CONTROL_GROUP", tmp_path)
     monkeypatch.setattr(host, "MEMBERSHIPS", tmp_path / "memberships", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(host, "group_memory_limits", host.group_memory_limits.__wrapped__)
     assert (host.usable_cores.__wrapped__(), host.available_memory()) == (3, 1 << 20)
 
 

@@ -23,6 +23,7 @@ SYSTEM_FOLDERS = ("/proc", "/sys", "/etc", "/lib", "/lib64", "/usr/lib", "/usr/l
 SYSTEM_PROGRAMS = ("/bin", "/usr/bin")
 SYSTEM_HEADERS = ("/usr/include", "/usr/local/cuda", sysconfig.get_path("include"))
 COMPILER_CACHES = {"TRITON_CACHE_DIR": "~/.triton", "CUPY_CACHE_DIR": "~/.cupy"}
+STATUS = Path("/proc/self/status")
 PYTHON_FOLDERS = (sysconfig.get_path("stdlib"), str(PACKAGE))
 
 
@@ -57,9 +58,9 @@ def installation_records(site: str) -> dict[Path, bytes]:
     return {path: b"\n" + path.read_bytes() for path in Path(site).glob("*.dist-info/RECORD")}
 
 
-def mapped_code_size() -> str:
+def mapped_code_size() -> bytes:
     """It changes when a native library is loaded, and is much quicker to read than the list of them."""
-    return Path("/proc/self/status").read_text().partition("VmLib:")[2].partition("\n")[0]
+    return STATUS.read_bytes().partition(b"VmLib:")[2].partition(b"\n")[0]
 
 
 def mapped_libraries() -> set[str]:
