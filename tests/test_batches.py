@@ -13,6 +13,8 @@ from nnbench.drivers.options import declared_options
 from nnbench.script.expand import parse_jobs
 
 DRIVERS = ("lstm", "lrn", "concat", "contract")
+CELLS = ("gru", "elman")
+BACKWARD_AND_INT8 = {f"{kind} {cell}" for kind in ("backward", "int8") for cell in ("LSTM", "GRU", "RNN")}
 
 
 def batch(name):
@@ -43,7 +45,7 @@ def test_the_random_problems_for_timing_are_valid(engine):
     assert Counter(job.problem.driver for job in jobs if not job.settled) == dict.fromkeys(DRIVERS, 25)
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", DRIVERS + CELLS)
 def test_every_shape_of_a_model_is_valid_and_named(driver):
     names = [path.name for path in (ROOT / "inputs" / driver).iterdir() if path.is_file()]
     jobs = parse_jobs([f"--{driver}", *(f"--batch={name}" for name in names)])
@@ -110,6 +112,9 @@ def test_the_speed_batches_are_the_agreed_problems(name):
         ("concat", "concat/test_concat_ci", 2880, set()),
         ("reduction", "reduction/test_reduction_ci", 9120, {"post-ops"}),
         ("rnn", "rnn/test_lstm_ci", 3666, {"backward LSTM", "int8 LSTM", "invalid case"}),
+        ("rnn", "rnn/test_gru_ci", 1092, {"backward GRU", "int8 GRU", "invalid case"}),
+        ("rnn", "rnn/test_augru_ci", 240, {"backward GRU", "invalid case"}),
+        ("rnn", "rnn/test_rnn_ci", 11784, {"invalid case", *BACKWARD_AND_INT8}),
     ],
 )
 def test_benchdnns_batches_expand_as_in_benchdnn(driver, file, count, lacking):
@@ -138,7 +143,7 @@ def test_an_lstm_hands_its_state_to_a_concat(impl, tmp_path):
     np.testing.assert_array_equal(joined[:, 1:], as_bfyx["h0"])
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", DRIVERS + CELLS)
 def test_every_option_is_on_its_drivers_page(driver):
     page = (ROOT / "docs" / f"{driver}.md").read_text()
     grammars = [grammar for grammar in all_drivers().values() if driver in (grammar.name, grammar.primitive)]
@@ -146,7 +151,7 @@ def test_every_option_is_on_its_drivers_page(driver):
     assert flags - set(re.findall("--[a-z-]+", page)) == set()
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", DRIVERS + CELLS)
 def test_the_examples_on_a_drivers_page_are_valid(driver):
     examples = re.findall("^nnbench (.*)", (ROOT / "docs" / f"{driver}.md").read_text(), re.MULTILINE)
     assert examples

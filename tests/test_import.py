@@ -51,7 +51,7 @@ def lines(path, sizes=None, weights=None, inputs=None):
 def judge(path, **outputs):
     """The verdict on results that were computed elsewhere from the inputs of a saved file."""
     np.savez(path, **np.load(path), **outputs)
-    (record,) = nnbench.run(["--impl=file", "--lstm", f"--load={path}"])
+    (record,) = nnbench.run(["--impl=file", f"--load={path}"])
     return record.status
 
 
@@ -83,8 +83,11 @@ def test_models_that_ship_with_onnx():
         (node("GlobalLpPool", ["x"], ["y"], p=3), "--contract --alg=norm_lp_sum --p=3 --axes=2 2x3x4_ny"),
         (node("MaxPool", ["x"], ["y"], kernel_shape=[4]), "--contract --alg=max --axes=2 2x3x4_ny"),
         (node("MaxPool", ["x"], ["y", "i"], kernel_shape=[4]), "# Not translated (1): MaxPool with indices: y"),
-        (node("GRU", ["x"], ["y"]), "# Not translated (1): nnbench has no GRU: y"),
-        (node("RNN", ["x"], ["y"]), "# Not translated (1): nnbench has no RNN: y"),
+        (
+            node("GRU", ["x"], ["y"], hidden_size=5),
+            "--gru --lbr=false --with=none --out=dst --empty-state=zero l1t2mb3sic5slc4_ny",
+        ),
+        (node("RNN", ["x"], ["y"]), "# Not translated (1): input 2 is missing: y"),
         (node("ArgMax", ["x"], ["y"]), "# Not translated (1): nnbench has no ArgMax: y"),
         (node("ConcatFromSequence", ["x"], ["y"]), "# Not translated (1): nnbench has no ConcatFromSequence: y"),
     ],
@@ -304,6 +307,27 @@ def test_every_lstm_option_means_what_it_does_in_onnx_runtime(save, tmp_path):
     assert judge(layer.load, dst=y.swapaxes(1, 2), cn=cn[None]) == "PASSED"
 
 
+@pytest.mark.parametrize(
+    ("operator", "gates", "attributes"),
+    [
+        ("GRU", 3, {}),
+        ("GRU", 3, {"linear_before_reset": 1}),
+        ("GRU", 3, {"linear_before_reset": 1, "activations": ["HardSigmoid", "Relu", "Sigmoid", "Softsign"]}),
+        ("RNN", 1, {"activations": ["Relu", "Tanh"], "clip": 0.7}),
+    ],
+)
+def test_the_other_cells_mean_what_they_do_in_onnx_runtime(save, tmp_path, operator, gates, attributes):
+    rng = np.random.default_rng(1)
+    shapes = {"w": (2, 5 * gates, 4), "r": (2, 5 * gates, 5), "b": (2, 10 * gates), "h": (2, 3, 5)}
+    constants = {name: rng.uniform(-1, 1, dims).astype(np.float32) for name, dims in shapes.items()}
+    inputs = ["x", "w", "r", "b", "lens", "h"]
+    cell = node(operator, inputs, ["y", "hn"], hidden_size=5, direction="bidirectional", **attributes)
+    path = save([cell], {"x": [6, 3, 4]}, constants | {"lens": np.array([6, 0, 2], np.int32)})
+    (layer,) = import_model(path, {}, tmp_path / "weights")
+    y, hn = onnxruntime.InferenceSession(path).run(None, {"x": np.load(layer.load)["src"]})
+    assert judge(layer.load, dst=y.swapaxes(1, 2), hn=hn[None]) == "PASSED"
+
+
 def test_saved_weights_replace_no_file(save, tmp_path):
     path = full_lstm(save)
     (first,) = import_model(path, {}, tmp_path)
@@ -389,8 +413,8 @@ LOG_LINES = {
         "--contract --sdt=bf16 --stag=acb --alg=norm_lp_sum --p=2 --eps=1e-05 --axes=1 2x3x4_nreduction:ocl"
         "  # without its post-ops"
     ),
-    f"onednn_verbose,primitive,exec,cpu,rnn,ref,forward_inference,{described(V3, **CELL)},,alg:lbr_gru,l1sic4,0.1": (
-        "# Not translated (1): cell type lbr_gru: rnn:ref"
+    f"onednn_verbose,primitive,exec,cpu,rnn,ref,forward_inference,{described(V3, **CELL)},,alg:new_cell,l1sic4,0.1": (
+        "# Not translated (1): cell type new_cell: rnn:ref"
     ),
     f"onednn_verbose,exec,cpu,lrn,ref,backward_data,{described(V2, data='abcd')},,alg:lrn_across_channels,mb2ic9": (
         "# Not translated (1): the line is cut short: lrn:ref"
@@ -404,6 +428,20 @@ def test_each_spelling_of_a_log(tmp_path, line, expected):
         f"epoch 1, loss 0.5\r\n{line}\r\n{line.replace('exec', 'create')}\r\n".encode() + b"\xff"
     )
     assert lines(tmp_path / "log") == [expected]
+
+
+def test_a_log_gives_back_each_cell_that_onednn_ran(tmp_path):
+    words = [
+        "--rnn",
+        "--alg=VANILLA_RNN,VANILLA_GRU,LBR_GRU,VANILLA_AUGRU,LBR_AUGRU",
+        "--activation=LOGISTIC",
+        "t3sic8",
+    ]
+    done = command("--impl=onednn", "--mode=R", *words, env=os.environ | {"ONEDNN_VERBOSE": "1"})
+    if done.returncode == 2:
+        pytest.skip(done.stderr)
+    (tmp_path / "log").write_text(done.stdout + done.stderr)
+    assert [layer.problem for layer in import_log(tmp_path / "log")] == [job.problem for job in parse_jobs(words)]
 
 
 def test_a_log_that_pytorch_prints(tmp_path):

@@ -12,13 +12,10 @@ from nnbench.harness.compare import worst_share
 from nnbench.harness.rounds import generated_inputs, make_round
 from nnbench.numerics import orders
 from nnbench.numerics.accuracy import STRICT
-from nnbench.numerics.arithmetic import Recurrence
 from nnbench.numerics.exact import EXACT, Emulated
 from nnbench.numerics.rounding import nudged
-from nnbench.numerics.statistical import Statistical
-from nnbench.numerics.value import Value, evaluate
+from nnbench.numerics.value import evaluate
 from nnbench.primitive import ShapedProblem, tensor
-from nnbench.ref.recurrent import run_layers
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import FILLS
 from nnbench.tensors.arrays import convert
@@ -170,59 +167,6 @@ def test_a_wider_accuracy_passes_the_fault_that_it_names_and_no_other(words, fau
 
     wider = STRICT._replace(**allowed)
     assert fails(fault, STRICT) and not fails(fault, wider) and fails(still_caught, wider)
-
-
-class GruCell:
-    """PyTorch's GRU without biases. The loop and the statistical arithmetic have to serve other cells than the LSTM."""
-
-    def __init__(self, w, r, dt, resets_late=True):
-        self.width = r.shape[1]
-        self.dt = dt
-        self.resets_late = resets_late
-        self.from_input = w.linear(None, w.shape[1] + self.width)
-        self.times_r = r.linear(None, w.shape[1] + self.width)
-        recurrence = Recurrence(self.width, gates_read_state=False, gates_coupled=True, is_stacked=False)
-        self.state_rule = w.arithmetic.state_rule(recurrence)
-
-    def gates(self, products):
-        return [products.columns(gate * self.width, self.width) for gate in range(3)]
-
-    def step(self, from_input, state):
-        (h,) = state
-        self.state_rule.begin_step(from_input.operand)
-        x_reset, x_update, x_new = self.gates(from_input)
-        h_reset, h_update, h_new = self.gates(self.times_r(h))
-        reset = (x_reset + h_reset).activate("sigmoid").may_round(self.dt)
-        update = (x_update + h_update).activate("sigmoid").may_round(self.dt)
-        from_state = reset * h_new if self.resets_late else self.gates(self.times_r(reset * h))[2]
-        new = (x_new + from_state).activate("tanh").may_round(self.dt)
-        return (update.apply(self.state_rule.update, h.operand, (1 - update).operand, new.operand).may_round(self.dt),)
-
-
-@pytest.mark.parametrize(("dt", "most"), [("f32", 1e-5), ("bf16", 5e-2)])
-def test_another_cell_gets_a_reference_and_a_tight_bound_from_the_same_loop(dt, most):
-    torch = pytest.importorskip("torch")
-    (job,) = parse_jobs(["--lstm", "t100mb3sic32"])  # it supplies the loop's options
-    rng = np.random.default_rng(0)
-    src = convert(rng.standard_normal((100, 3, 32)), dt)
-    w, r = convert(rng.standard_normal((2, 96, 32)) / np.sqrt(32), dt)
-
-    def gru(arithmetic, **options):
-        x, *weights = (Value(arithmetic, arithmetic.load(array, dt)) for array in (src, w, r))
-        cell = GruCell(*weights, dt, **options)
-        dst, _ = run_layers(job.problem, lambda *_: cell, x, (x.lift(np.zeros((1, 1, 3, 32))),), np.full(3, 100))
-        return dst[:, :, 0].held
-
-    theirs = torch.nn.GRU(32, 32, bias=False).double()
-    theirs.load_state_dict(
-        {"weight_ih_l0": torch.tensor(w.astype(float)), "weight_hh_l0": torch.tensor(r.astype(float))}
-    )
-    value, squared_bound, _ = gru(Statistical(STRICT, [dt]))
-    np.testing.assert_allclose(value, theirs(torch.tensor(src.astype(float)))[0].detach(), atol=1e-12)
-    bound = np.sqrt(squared_bound)
-    assert np.median(bound) < most
-    assert (np.abs(gru(Emulated(rounds=None)) - value) <= bound).all()
-    assert (np.abs(gru(EXACT, resets_late=False) - value) > bound).any()
 
 
 @pytest.mark.parametrize(("type", "least"), [("s8", -128), ("s32", -(2**31))])

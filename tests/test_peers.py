@@ -14,11 +14,13 @@ from nnbench.tensors.tensor import Tensor
 
 CPU_PEERS = "torch", "onnxruntime", "onednn", "numpy"
 PLAIN_LSTM = "--lstm --dir=fwd,bi --gates=iofz --tag=tnc,ntc --with=bias+h0+c0,none l1t5mb3sic9slc4 l2t4mb2sic8slc5"
+PLAIN_CELLS = "--gru --dir=bi --gates=nru --with=bias+h0,none l2t4mb2sic8slc5 --elman --dir=bi --act=tanh,relu l2t4sic8"
 CONCAT = "--concat --dt=f32,s8 --stag=nchw,nChw8c:nhwc --dtag=nhwc,nChw16c --axis=1 2x5x3x4:2x11x3x4"
 CONTRACT = "--contract --alg=sum,mean,l1,l2,prod --stag=abx,axb,aBx8b --keepdims=true,false --axes=0,1+2 5x11x3x4"
 # Each runs and passes in full.
 OFFERED = [
     *((peer, PLAIN_LSTM) for peer in ("torch", "onnxruntime", "onednn")),
+    *((peer, PLAIN_CELLS) for peer in ("torch", "onnxruntime", "onednn", "xla", "openvino")),
     *((peer, problems) for peer in CPU_PEERS for problems in (CONCAT, CONTRACT)),
     ("torch", "--lstm --dt=f32,bf16,f16 --dir=bi --with=bias,h0+c0+lens --empty-state=keep,zero l2t6mb5sic8"),
     ("torch", "--lstm --with=bias+proj,proj+lens l2t4mb3sic5slc6dhc9dic5"),
@@ -28,6 +30,9 @@ OFFERED = [
     ("torch", "--concat --sdt=s8,f32 --ddt=f32,bf16 3x4:3x0:3x5"),
     ("onnxruntime", "--lstm --like=onnx --dir=rev,bi --with=bias+h0+c0+peep+lens --couple=onnx --clip=0.5 t5mb4sic7"),
     ("onnxruntime", "--lstm --dir=bi --act=hardsigmoid+elu:0.5+affine:0.5:0.25+softsign+leakyrelu+tanh t3sic7"),
+    ("onnxruntime", "--gru --like=onnx --lbr=true,false --dir=rev --with=bias+h0+lens t5mb4sic7"),
+    ("onednn", "--rnn --alg=VANILLA_RNN,VANILLA_GRU,LBR_GRU --direction=right2left,sum l2t3mb2sic7"),
+    *((peer, "--gru --lbr=true,false --with=bias+h0+attention t5mb3sic7") for peer in ("onednn", "xla")),
     ("onnxruntime", "--fill=random --lrn --tag=nchw,nChw8c mb2ic9ih3ls3beta0.6"),
     ("onednn", "--lstm --dir=rev,bisum --stack=split,concat --with=bias+h0+peep+proj l2t3mb2sic5dhc7dic5"),
     ("onednn", "--lrn --dir=FWD_I,BWD_D --alg=across,within --tag=nchw,nhwc,nChw8c mb2ic19ih6"),
@@ -63,7 +68,12 @@ def test_what_a_peer_offers_passes(peer, problems):
 
 @pytest.mark.parametrize(
     ("peer", "problems"),
-    [("torch", PLAIN_LSTM), ("torch", CONTRACT), ("cudnn", "--fill=random --lrn --dir=FWD_I,BWD_D mb2ic19ih9")],
+    [
+        ("torch", PLAIN_LSTM),
+        ("cudnn", PLAIN_CELLS),
+        ("torch", CONTRACT),
+        ("cudnn", "--fill=random --lrn --dir=FWD_I,BWD_D mb2ic19ih9"),
+    ],
 )
 def test_a_cuda_peer_is_right_after_it_is_timed(peer, problems):
     assert_passed(run(peer, f"--mode=P --fix-times-per-prb=3 {problems}", "gpu"))
@@ -78,6 +88,9 @@ def test_a_cuda_peer_is_right_after_it_is_timed(peer, problems):
         ("onnxruntime", "--lstm --with=h0+lens sic4", "--empty-state=zero"),
         ("onnxruntime", "--lrn --dir=BWD_D ic8", "forward"),
         ("onednn", "--lstm --with=lens sic4", "--with=lens"),
+        ("onednn", "--lstm --dt=bf16 --with=proj sic4dhc8dic4", "no projection in 16 bits"),
+        ("torch", "--gru --lbr=false sic4", "GRU has no --lbr=false"),
+        ("torch", "--elman --act=elu sic4", "no --act=elu:1"),
         ("onednn", "--contract --alg=all 4x4", "--alg=all"),
         ("numpy", "--lstm sic4", "no lstm"),
     ],

@@ -5,6 +5,8 @@ import pytest
 
 from nnbench.ref.concat import concat
 from nnbench.ref.contract import contract
+from nnbench.ref.elman import elman
+from nnbench.ref.gru import gru
 from nnbench.ref.lrn import lrn
 from nnbench.ref.lstm import lstm
 from nnbench.script.expand import parse_jobs
@@ -28,6 +30,29 @@ def assert_same(got, want):
     np.testing.assert_allclose(got, want.detach().numpy().reshape(got.shape), rtol=1e-11, atol=1e-13)
 
 
+def parameter_values(name, parameter, tensors):
+    """Of a recurrent module. Its second bias is 0, but for the rows that a GRU's reset gate multiplies."""
+    kind, _, place = name.partition("_l")
+    ours = {"weight_ih": "w", "weight_hh": "r", "bias_ih": "b", "bias_hh": "b", "weight_hr": "proj"}
+    values = torch.zeros(parameter.numel(), dtype=torch.float64)
+    source = tensors.get(f"{ours[kind]}{place[0]}")
+    if source is not None:
+        gates, rest = source[int(place.endswith("reverse"))].flatten().tensor_split([len(values)])
+        if kind == "bias_hh":
+            values[len(values) - len(rest) :] = rest
+        else:
+            values = gates
+    return values.reshape(parameter.shape)
+
+
+def run_module(module, tensors, state):
+    if "lens" not in tensors:
+        return module(tensors["src"], state)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(tensors["src"], tensors["lens"], enforce_sorted=False)
+    packed, final = module(packed, state)
+    return torch.nn.utils.rnn.pad_packed_sequence(packed, total_length=len(tensors["src"]))[0], final
+
+
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @problems(
     "--lstm --like=torch --dir=fwd,bi --with=none,bias+h0+c0,bias+h0+c0+lens l1t1mb1sic3 l3t6mb4slc5sic7"
@@ -37,22 +62,32 @@ def test_lstm(problem):
     p, (arrays, tensors) = problem, random_inputs(problem)
     options = {"bidirectional": p.directions == 2, "proj_size": p.dic * ("proj" in p.with_), "dtype": torch.float64}
     module = torch.nn.LSTM(p.slc, p.dhc, p.l, **options)
-    ours = {"weight_ih": "w", "weight_hh": "r", "bias_ih": "b", "weight_hr": "proj"}
     for name, parameter in module.named_parameters():
-        kind, _, place = name.partition("_l")
-        source = tensors.get(f"{ours.get(kind)}{place[0]}")
-        values = torch.zeros_like(parameter) if source is None else source[int(place.endswith("reverse"))]
-        parameter.data = values.reshape(parameter.shape)
+        parameter.data = parameter_values(name, parameter, tensors)
     state = (tensors["h0"].flatten(0, 1), tensors["c0"].flatten(0, 1)) if "h0" in tensors else None
-    if "lens" in tensors:
-        packed = torch.nn.utils.rnn.pack_padded_sequence(tensors["src"], tensors["lens"], enforce_sorted=False)
-        packed, (hn, cn) = module(packed, state)
-        dst, _ = torch.nn.utils.rnn.pad_packed_sequence(packed, total_length=p.t)
-    else:
-        dst, (hn, cn) = module(tensors["src"], state)
+    dst, (hn, cn) = run_module(module, tensors, state)
     results = lstm(p, arrays)
     for name, want in {"dst": dst, "hn": hn, "cn": cn}.items():
         assert_same(results[name], want)
+
+
+@problems(
+    "--gru --like=torch --dir=fwd,bi --with=none,bias+h0,bias+h0+lens l1t1mb1sic3 l3t6mb4slc5sic7"
+    " --elman --like=torch --dir=fwd,bi --act=tanh,relu --with=none,bias+h0+lens l3t6mb4slc5sic7"
+)
+def test_gru_and_elman(problem):
+    p, (arrays, tensors) = problem, random_inputs(problem)
+    options = {"bidirectional": p.directions == 2, "dtype": torch.float64}
+    if p.driver == "gru":
+        module = torch.nn.GRU(p.slc, p.dhc, p.l, **options)
+    else:
+        module = torch.nn.RNN(p.slc, p.dhc, p.l, p.act[0].name, **options)
+    for name, parameter in module.named_parameters():
+        parameter.data = parameter_values(name, parameter, tensors)
+    dst, hn = run_module(module, tensors, tensors["h0"].flatten(0, 1) if "h0" in tensors else None)
+    results = (gru if p.driver == "gru" else elman)(p, arrays)
+    assert_same(results["dst"], dst)
+    assert_same(results["hn"], hn)
 
 
 @problems(

@@ -93,6 +93,23 @@ def test_elementwise_and_sliding_operators_are_no_reductions():
     assert lines(model, ones(2, 3, 4, 5)) == []
 
 
+@pytest.mark.parametrize(
+    ("module", "inputs", "problem"),
+    [
+        (
+            nn.GRU(5, 6, 2, False, True, bidirectional=True),
+            [(3, 7, 5)],
+            "--gru --dir=bi --with=none --gates=run --tag=ntc l2t7mb3sic6slc5",
+        ),
+        (nn.GRUCell(5, 6), [(3, 5), (3, 6)], "--gru --out=hn --gates=run l1t1mb3sic6slc5"),
+        (nn.RNN(5, 6, nonlinearity="relu"), [(7, 3, 5), (1, 3, 6)], "--elman --act=relu l1t7mb3sic6slc5"),
+    ],
+)
+def test_the_other_cells(module, inputs, problem):
+    (line,) = nnbench.trace(module, *map(torch.ones, inputs)).splitlines()[1:]
+    assert line.startswith(f"{problem}_n")
+
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
@@ -118,12 +135,12 @@ def test_layers_are_named_and_counted_and_the_batch_runs(tmp_path):
         "--contract --stag=axb --alg=mean --axes=2+3 2x6x5x5_nfeatures.2",
         "--lstm --out=hn+cn 'l1t1mb2sic4slc6_ncell*3'",
         "--concat --axis=0 1x2x4:1x2x4:1x2x4_nNet/stack",
-        "# Not translated (1): nnbench has no gru: gru",
-        "# Not translated (1): nnbench has no rnn_tanh_cell: rnn",
+        "--gru --with=bias --gates=run l1t3mb2sic4_ngru",
+        "--elman --with=bias --out=hn l1t1mb2sic4_nrnn",
     ]
     (tmp_path / "batch").write_text(text)
     records = nnbench.run(["--impl=torch", f"--batch={tmp_path / 'batch'}"])
-    assert [record.status for record in records] == ["PASSED"] * 4
+    assert [record.status for record in records] == ["PASSED"] * 6
 
 
 def test_a_modules_name_stays_one_name(tmp_path):

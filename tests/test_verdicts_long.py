@@ -1,5 +1,5 @@
 import nnbench
-from nnbench.drivers.lstm.variants import LOW
+from nnbench.drivers.recurrent.variants import LOW
 
 
 def lstm(problem, tensors):

@@ -44,7 +44,8 @@ def type_name(annotation: object) -> str:
 def attribute_rows(problem: Problem) -> list[tuple[str, str]]:
     """The fields of a problem, then the properties that its own primitive adds, each with an example."""
     types = {field.name: field.type for field in fields(problem)}
-    for name, member in vars(type(problem)).items():
+    members = {name: member for owner in reversed(type(problem).__mro__) for name, member in vars(owner).items()}
+    for name, member in members.items():
         if isinstance(member, property | cached_property) and not (hasattr(Problem, name) or iskeyword(name)):
             getter = member.fget if isinstance(member, property) else member.func
             types[name] = getter.__annotations__.get("return", type(getattr(problem, name)))

@@ -66,7 +66,7 @@ class ImportCommand(click.Command):
     "--weights",
     type=user_path,
     metavar="DIR",
-    help="Saves the real weights of each LSTM there as a new .npz file, which the batch loads.",
+    help="Saves the real weights of each recurrent layer there as a new .npz file, which the batch loads.",
 )
 def command(source: Path, dim: tuple[str, ...], run: str | None, weights: Path | None) -> int:
     sizes: dict[str, int] = {}
@@ -85,7 +85,7 @@ def command(source: Path, dim: tuple[str, ...], run: str | None, weights: Path |
     total = sum(layer.count for layer in layers if not layer.is_constant)
     left = sum(layer.count for layer in layers if layer.problem is None and not layer.is_constant)
     if not total:
-        warn(f"{source} holds no LSTM, LRN, concat or reduction")
+        warn(f"{source} holds no LSTM, GRU, RNN, LRN, concat or reduction")
     elif left:
         warn(f"{left} of {total} layers were not translated; the comments say why")
     return 0

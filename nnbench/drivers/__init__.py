@@ -16,14 +16,16 @@ if TYPE_CHECKING:
     from nnbench.drivers.primitive import Primitive
 
 
-@cache
-def built_in_primitive_names() -> list[str]:
-    return [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
+RECURRENT_PRIMITIVES = ("lstm", "gru", "elman")
+SHARED_PACKAGES = ("recurrent",)  # every other package has a grammar
 
 
 @cache
 def built_in_drivers() -> dict[str, Driver]:
-    grammars = [importlib.import_module(f"{__name__}.{package}.grammar") for package in built_in_primitive_names()]
+    packages = [found.name for found in pkgutil.iter_modules(__path__) if found.ispkg]
+    grammars = [
+        importlib.import_module(f"{__name__}.{name}.grammar") for name in packages if name not in SHARED_PACKAGES
+    ]
     return {driver.name: driver for grammar in grammars for driver in grammar.DRIVERS}
 
 
@@ -60,7 +62,7 @@ def built_in_primitive(name: str) -> "Primitive":
 
 def primitive_of(name: str) -> "Primitive":
     """Load the primitive behind `Problem.driver`. This imports NumPy, so parsing does not call it."""
-    return built_in_primitive(name) if name in built_in_primitive_names() else external.addition(name).primitive
+    return built_in_primitive(name) if name in built_in_drivers() else external.addition(name).primitive
 
 
 def origin_of(name: str) -> external.Origin | None:

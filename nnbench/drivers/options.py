@@ -46,17 +46,25 @@ class Option:
         return f"{self.flag}={self.kind.show(value)}"
 
 
-def option(default: Any, kind: Kind, help: str, fuzz: Sequence[Any] = ()) -> Any:
-    """Declare a field of a problem as an option. `fuzz` replaces the samples of its kind."""
+def option(default: Any, kind: Kind, help: str, fuzz: Sequence[Any] = (), after: str = "") -> Any:
+    """Declare a field of a problem as an option. `fuzz` replaces the samples of its kind.
+
+    Options are listed in the order of their fields, unless `after` names an earlier one for this one to follow.
+    """
     if fuzz:
         kind = dataclasses.replace(kind, samples=tuple(fuzz))
-    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help, "after": after})
 
 
 @cache
 def declared_options(problem_type: Any) -> tuple[Option, ...]:
-    fields = dataclasses.fields(problem_type)
-    return tuple(Option(f.name, f.metadata["kind"], f.metadata["help"], f.default) for f in fields if f.metadata)
+    options: list[Option] = []
+    for field in dataclasses.fields(problem_type):
+        if field.metadata:
+            after = field.metadata["after"]
+            place = [earlier.key for earlier in options].index(after) + 1 if after else len(options)
+            options.insert(place, Option(field.name, field.metadata["kind"], field.metadata["help"], field.default))
+    return tuple(options)
 
 
 def choice(*names: str, aliases: Mapping[str, Any] | None = None) -> Kind:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem
 from nnbench.drivers.descriptors import parse_shapes
-from nnbench.drivers.lstm.benchdnn import DIRECTIONS
+from nnbench.drivers.rnn.grammar import CELLS, DIRECTIONS
 from nnbench.errors import Unsupported, UsageError
 from nnbench.importers.batch import Layer, translated
 from nnbench.script.expand import options_by_flag
@@ -28,6 +28,9 @@ DESCRIPTOR = re.compile(r",((?:l|mb)?\d[\w.:+ -]*),\d")  # the time that follows
 # Version 1.0 has no space between some of these. An absent tensor has the type undef, which does not match.
 MEMORY = re.compile(r"(?<![a-z_])([a-z][a-z_]{0,30})[_:]([a-z]{1,2}\d\w{0,9}):[ap0]*:\w+:(\w*)")
 OMITTED = {"scales": "scales:", "post-ops": "post[-_]ops:", "strides": r":blocked:\w+:\d+x"}
+# The role in a log of each optional input of a recurrent network.
+RECURRENT_ROLES = {"bias": "bias", "h0": "src_iter", "c0": "src_iter", "peep": "wei_peephole", "proj": "wei_proj"}
+ELMAN_ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid"}
 
 
 class Memory(NamedTuple):
@@ -69,27 +72,42 @@ def comment(*clauses: str) -> str:
     return "; ".join(filter(None, clauses))
 
 
-def lstm(line: Execution) -> tuple[Problem, str]:
-    if not (cell := line.find(r"alg:(\w+)")).startswith("vanilla_lstm"):
-        raise Unsupported(f"cell type {cell or 'unknown'}")
+def elman_activation(line: Execution) -> tuple[str, str]:
+    """Return the value of --act, and a remark."""
+    name = line.find(r"activation:eltwise_(\w+)")
+    if name not in ELMAN_ACTIVATIONS:
+        raise Unsupported("the line does not give the activation")
+    return ELMAN_ACTIVATIONS[name], "the log does not give the slope of its ReLU" if name == "relu" else ""
+
+
+def recurrent(line: Execution) -> tuple[Problem, str]:
+    alg = line.find(r"alg:(\w+)")
+    cell = next((cell for name, cell in CELLS.items() if alg.startswith(name.lower())), None)
+    if not cell:
+        raise Unsupported(f"cell type {alg or 'unknown'}")
+    kind = cell.grammar.problem
     if line.find(r",(backward)"):
-        raise Unsupported("backward LSTM")
+        raise Unsupported(f"backward {kind.cell_name}")
     src, dst = line.memory("src_layer"), line.memory("dst_layer")
     if {"u8", "s8"} & {src.type, line.memory("wei_layer").type}:
-        raise Unsupported("int8 LSTM")
-    roles = {"bias": "bias", "h0": "src_iter", "c0": "src_iter", "peep": "wei_peephole", "proj": "wei_proj"}
+        raise Unsupported(f"int8 {kind.cell_name}")
     tags = dict.fromkeys("ntc" if memory.tag == "bac" else "tnc" for memory in (src, dst))
     if not (direction := line.find(rf"directional_({'|'.join(DIRECTIONS)})")):
         raise Unsupported("the line does not give the direction")
-    optional = "+".join(name for name, role in roles.items() if line.memories(role)) or "none"
-    outputs = "dst+hn+cn" if line.memories("dst_iter") else "dst"
+    given = [name for name, role in RECURRENT_ROLES.items() if name in kind.optional and line.memories(role)]
+    optional = "+".join([*given, *cell.inputs]) or "none"
+    outputs = "+".join(kind.out) if line.memories("dst_iter") else "dst"
     options = {"dt": src.type, "dir": DIRECTIONS[direction], "with_": optional, "out": outputs, "tag": ":".join(tags)}
     # The cell state and the bias share --cdt. A log that gives the type of only one stands for both.
     cell_types = [memory.type for role in ("bias", "src_iter_c") for memory in line.memories(role)]
     if cell_types and cell_types[0] != src.type:
         options["cdt"] = cell_types[0]
     mixed = f"with a cell state of {cell_types[0]}, as its bias" if len(set(cell_types)) > 1 else ""
-    return line.problem("lstm", like="onednn", **options), comment(mixed, line.omissions())
+    options |= {key: str(value) for key, value in cell.options.items()}
+    slope = ""
+    if kind.driver == "elman":
+        options["act"], slope = elman_activation(line)
+    return line.problem(kind.driver, like="onednn", **options), comment(mixed, slope, line.omissions())
 
 
 def lrn(line: Execution) -> tuple[Problem, str]:
@@ -124,7 +142,7 @@ def contract(line: Execution) -> tuple[Problem, str]:
 
 
 TRANSLATORS: dict[str, Callable[[Execution], tuple[Problem, str]]] = {
-    "rnn": lstm,
+    "rnn": recurrent,
     "lrn": lrn,
     "concat": concat,
     "reduction": contract,

@@ -1,4 +1,4 @@
-"""The layers of an ONNX model and, on request, the weights of its LSTMs as files for --load."""
+"""The layers of an ONNX model and, on request, the weights of its recurrent ones as files for --load."""
 
 import math
 import re
@@ -13,12 +13,12 @@ import numpy as np
 from onnx import TypeProto, helper
 
 from nnbench.drivers.base import require
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Invalid, Unsupported, complaining
 from nnbench.importers.batch import Layer, one_line, translated
 from nnbench.importers.onnx_file import called_nodes, check_sizes, read_model, with_shapes
 from nnbench.importers.onnx_inputs import complete_inputs, sizes_of
-from nnbench.importers.onnx_nodes import LSTM_INPUTS, Node, is_related, translate
+from nnbench.importers.onnx_nodes import CELLS, RECURRENT_INPUTS, Node, is_related, translate
 from nnbench.importers.onnx_scope import MAX_ELEMENTS, Operands, Scope
 from nnbench.paths import add_file
 from nnbench.tensors import files
@@ -28,10 +28,20 @@ WEIGHTS = {"w": "w0", "r": "r0", "bias": "b0", "peep": "peep0"}  # the tensor fo
 MAX_NAME_IN_PATH = 60
 
 
-def from_onnx(role: str, values: Array, problem: Lstm) -> Array:
-    """Bring an input of an LSTM node into nnbench's convention."""
-    if role == "bias":  # ONNX has one for W, and one for R
-        return np.asarray(values.astype(np.float64).reshape(problem.directions, 2, -1).sum(1))
+def one_bias(values: Array, problem: Recurrent) -> Array:
+    """ONNX has one for W, and one for R. They add up, but for the last gate of a GRU that is linear before reset."""
+    gates = len(problem.gates)
+    of_input, of_state = values.astype(np.float64).reshape(problem.directions, 2, gates, -1).swapaxes(0, 1)
+    summed: Array = of_input + of_state
+    if problem.bias_rows == gates:
+        return summed
+    return np.concatenate([summed[:, :-1], of_input[:, -1:], of_state[:, -1:]], axis=1)
+
+
+def from_onnx(role: str, values: Array, problem: Recurrent) -> Array:
+    """Bring an input of a recurrent node into nnbench's convention."""
+    if role == "bias":
+        return one_bias(values, problem)
     if role == "peep":  # from the order iof to ifo
         return values.reshape(problem.directions, 3, problem.dhc)[:, [0, 2, 1]]
     if role in ("src", "h0", "c0") and problem.tag == ("ntc",):
@@ -39,11 +49,11 @@ def from_onnx(role: str, values: Array, problem: Lstm) -> Array:
     return values
 
 
-def lstm_inputs(node: Node, problem: Lstm) -> Arrays:
+def recurrent_inputs(node: Node, problem: Recurrent) -> Arrays:
     """Return the model's constants, and seeded random values for the inputs that it gets at run time."""
     arrays = {}
     rng = np.random.default_rng(0)
-    for role, onnx_name in zip(LSTM_INPUTS, node.proto.input, strict=False):
+    for role, onnx_name in zip(RECURRENT_INPUTS, node.proto.input, strict=False):
         name = WEIGHTS.get(role, role)
         if name not in problem.inputs:
             continue
@@ -65,10 +75,10 @@ def safe_name(text: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")[:MAX_NAME_IN_PATH]
 
 
-def with_weights(layer: Layer, node: Node, problem: Lstm, stem: Path) -> Layer:
+def with_weights(layer: Layer, node: Node, problem: Recurrent, stem: Path) -> Layer:
     """Save the inputs in a new file whose path begins with `stem`. The layer names it, or says why there is none."""
     try:
-        arrays = lstm_inputs(node, problem)
+        arrays = recurrent_inputs(node, problem)
     except (Unsupported, Invalid, ValueError) as refusal:
         return replace(layer, remark=f"its weights are not saved: {refusal}")
     arrays[files.PROBLEM] = np.array(str(problem.replace(name=one_line(layer.name))))
@@ -91,7 +101,7 @@ def as_executed(node: Node, executions: Counter[Operands]) -> Iterator[tuple[Nod
 def import_model(
     path: Path, sizes: Mapping[str, int], weights: Path | None, inputs: Arrays | None = None
 ) -> list[Layer]:
-    """`sizes` gives values to symbolic sizes. With a folder for `weights`, those of the LSTMs are saved there.
+    """`sizes` gives values to symbolic sizes. With a folder for `weights`, those of recurrent layers go there.
 
     With `inputs` the model is run, and those that it lacks are made up.
     """
@@ -111,7 +121,7 @@ def import_model(
         declared = Node(proto, scope)
         if not is_related(declared):
             continue
-        if scope.gives_fixed_values(proto) and declared.operator != "LSTM":  # which does more than shuffle them
+        if scope.gives_fixed_values(proto) and declared.operator not in CELLS:  # which do more than shuffle
             layers.append(Layer(declared.name, None, is_constant=True))
             continue
         variants = [(declared, 1)] if profile is None else list(as_executed(declared, profile[declared.name]))
@@ -121,7 +131,7 @@ def import_model(
             if not is_related(node):  # a pooling layer, whose image was not known before the run
                 continue
             layer = translated(node.name, partial(translate, node), count)
-            if weights and isinstance(layer.problem, Lstm):
+            if weights and isinstance(layer.problem, Recurrent):
                 layer = with_weights(layer, node, layer.problem, weights / f"{safe_name(path.stem)}_{len(layers)}")
             layers.append(layer)
 

@@ -1,4 +1,4 @@
-"""ONNX's LSTM, LRN, Concat, Reduce and global pooling nodes as problems."""
+"""ONNX's LSTM, GRU, RNN, LRN, Concat, Reduce and global pooling nodes as problems."""
 
 import re
 from collections.abc import Callable
@@ -10,9 +10,11 @@ from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem, require
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.contract.problem import Contract
-from nnbench.drivers.lstm.activations import NAME, PARAMETERS, USUAL, Activation, parse_activations
-from nnbench.drivers.lstm.grammar import CONVENTIONS
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.elman.grammar import GRAMMAR as ELMAN
+from nnbench.drivers.gru.grammar import GRAMMAR as GRU
+from nnbench.drivers.lstm.grammar import GRAMMAR as LSTM
+from nnbench.drivers.recurrent.activations import NAME, PARAMETERS, Activation, parse_activations
+from nnbench.drivers.recurrent.grammar import Grammar
 from nnbench.errors import Invalid, Unsupported
 from nnbench.importers.onnx_file import node_name, plain
 from nnbench.importers.onnx_scope import STANDARD_DOMAINS, Scope
@@ -29,7 +31,8 @@ TYPES = {
     "bool": "u8",
 }
 DIRECTIONS = {"forward": "fwd", "reverse": "rev", "bidirectional": "bi"}
-LSTM_INPUTS = ("src", "w", "r", "bias", "lens", "h0", "c0", "peep")  # in the order of the node's inputs
+CELLS: dict[str, Grammar[Any]] = {"LSTM": LSTM, "GRU": GRU, "RNN": ELMAN}
+RECURRENT_INPUTS = ("src", "w", "r", "bias", "lens", "h0", "c0", "peep")  # in a node's order; two are the LSTM's own
 REDUCTIONS: dict[str, dict[str, Any]] = {
     **{f"Reduce{alg.title()}": {"alg": alg} for alg in ("sum", "prod", "max", "min", "mean", "l1", "l2")},
     "ReduceSumSquare": {"alg": "norm_lp_power_p_sum", "p": 2.0},
@@ -79,7 +82,7 @@ class Node:
         return TYPES[name]
 
 
-def activations(node: Node) -> tuple[Activation, ...]:
+def activations(node: Node, usual: tuple[Activation, ...]) -> tuple[Activation, ...]:
     """ONNX has one list of alphas and one of betas. Each activation takes from them only the parameters it has."""
     alphas = iter(node.attribute("activation_alpha", AttributeProto.FLOATS, []))
     betas = iter(node.attribute("activation_beta", AttributeProto.FLOATS, []))
@@ -88,38 +91,46 @@ def activations(node: Node) -> tuple[Activation, ...]:
         given = [next(numbers, default) for numbers, default in zip((alphas, betas), PARAMETERS[name], strict=False)]
         require(None not in given, f"{name} lacks its alpha or beta")
         texts.append(":".join(map(str, [name, *given])))
-    parsed = parse_activations("+".join(texts)) if texts else USUAL
-    return parsed[:3] if parsed[:3] == parsed[3:] else parsed  # equal directions are written once
+    parsed = parse_activations("+".join(texts)) if texts else usual
+    count = len(usual)
+    require(len(parsed) in (count, 2 * count), f"it has {len(parsed)} activations, not {count} for each direction")
+    return parsed[:count] if parsed[:count] == parsed[count:] else parsed  # equal directions are written once
 
 
-def lstm(node: Node) -> Problem:
+def own_options(node: Node) -> dict[str, Any]:
+    if node.operator == "LSTM":
+        return {"couple": "onnx" if node.attribute("input_forget", AttributeProto.INT, 0) else "none"}
+    if node.operator == "GRU":
+        return {"lbr": bool(node.attribute("linear_before_reset", AttributeProto.INT, 0))}
+    return {}
+
+
+def recurrent(node: Node) -> Problem:
+    grammar = CELLS[node.operator]
+    kind = grammar.problem
     dt = node.type()
     batch_first = node.attribute("layout", AttributeProto.INT, 0)
     if batch_first:
         mb, t, slc = node.dims(0, rank=3)
     else:
         t, mb, slc = node.dims(0, rank=3)
-    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(LSTM_INPUTS.index("r"), rank=3)[-1]
+    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(RECURRENT_INPUTS.index("r"), rank=3)[-1]
     direction = node.attribute("direction", AttributeProto.STRING, "forward")
     require(direction in DIRECTIONS, f"the direction {direction} is unknown")
-    given = {name for position, name in enumerate(LSTM_INPUTS) if node.input(position)}
-    return Lstm(
-        **CONVENTIONS["onnx"],
-        dt=dt,
-        dir=DIRECTIONS[direction],
-        with_=tuple(name for name in ("bias", "h0", "c0", "peep", "lens") if name in given),
-        out=tuple(name for name, output in zip(Lstm.out, node.proto.output, strict=False) if output),
-        act=activations(node),
-        couple="onnx" if node.attribute("input_forget", AttributeProto.INT, 0) else "none",
-        clip=node.attribute("clip", AttributeProto.FLOAT, 0.0),
-        tag=("ntc" if batch_first else "tnc",),
-        t=t,
-        mb=mb,
-        sic=cells,
-        slc=slc,
-        dhc=cells,
-        dic=cells,
-    )
+    given = {name for position, name in enumerate(RECURRENT_INPUTS) if node.input(position)}
+    options = {
+        "like": "onnx",
+        "dt": dt,
+        "dir": DIRECTIONS[direction],
+        "with_": tuple(name for name in kind.optional if name in given),
+        "out": tuple(name for name, output in zip(kind.out, node.proto.output, strict=False) if output),
+        "act": activations(node, kind.usual_act),
+        "clip": node.attribute("clip", AttributeProto.FLOAT, 0.0),
+        "tag": ("ntc" if batch_first else "tnc",),
+        **own_options(node),
+    }
+    problem: Problem = grammar.build(options, {"t": t, "mb": mb, "sic": cells, "slc": slc, "dhc": cells, "dic": cells})
+    return problem
 
 
 def lrn(node: Node) -> Problem:
@@ -172,7 +183,7 @@ def global_pool(node: Node) -> Problem:
 
 
 TRANSLATORS: dict[str, Callable[[Node], Problem]] = {
-    "LSTM": lstm,
+    **dict.fromkeys(CELLS, recurrent),
     "LRN": lrn,
     "Concat": concat,
     **dict.fromkeys(REDUCTIONS, contract),

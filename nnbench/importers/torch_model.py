@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nnbench.errors import UsageError
 from nnbench.importers.batch import Layer, batch_lines, translated
-from nnbench.importers.torch_ops import Call, translator_of
+from nnbench.importers.torch_ops import RECURRENT, Call, translator_of
 from nnbench.importers.torch_state import Snapshot
 
 # These are followed into the concats and reductions that PyTorch makes of them.
@@ -27,7 +27,6 @@ COMPOSITES = {
     *("concat", "concatenate", "hstack", "vstack", "dstack", "row_stack", "column_stack"),
     *("linalg_norm", "linalg_matrix_norm", "frobenius_norm", "cosine_similarity", "pairwise_distance"),
 }
-RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}  # and their cells
 RUNNING_STATISTICS = ("running_mean", "running_var")  # the norms write to them, though their schemas do not say so
 
 
@@ -44,7 +43,7 @@ class Recorder:
         modules = owner.named_modules() if isinstance(owner, nn.Module) else ()
         self.names = {id(module): name for name, module in modules}
         self.running: list[nn.Module] = []
-        self.zero_states: set[torch.UntypedStorage] = set()  # what the running LSTM made for lack of a start state
+        self.zero_states: set[torch.UntypedStorage] = set()  # what a recurrent module made for lack of a start state
         self.is_paused = False
         self.autocast_devices: list[str] = []  # as the model has set them for the running call
         self.layers: Counter[Layer] = Counter()
@@ -76,7 +75,7 @@ class Recorder:
     def add(self, call: Call) -> None:
         if self.is_paused:
             return
-        if call.operator == "zeros" and self.running and isinstance(self.running[-1], nn.LSTM | nn.LSTMCell):
+        if call.operator == "zeros" and self.running and isinstance(self.running[-1], nn.RNNBase | nn.RNNCellBase):
             self.zero_states.add(call.results[0].untyped_storage())
         states = tensors_in(call.arguments.get("hx"))
         if states and all(state.untyped_storage() in self.zero_states for state in states):

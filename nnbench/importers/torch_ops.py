@@ -13,7 +13,11 @@ from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem, require
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.contract.problem import Contract
+from nnbench.drivers.elman.problem import Elman
+from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.activations import Activation
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Unsupported
 from nnbench.importers.torch_state import is_strided
 from nnbench.tensors.files import TYPE_NAMES
@@ -26,6 +30,13 @@ REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "max", "min", "all"
     "amin": "min",
     "norm": "",
     "linalg_vector_norm": "",
+}
+# Each recurrent operator also has a cell, of one step, whose name ends in _cell.
+RECURRENT: dict[str, tuple[type[Recurrent], dict[str, Any]]] = {
+    "lstm": (Lstm, {}),
+    "gru": (Gru, {"gates": "run"}),
+    "rnn_tanh": (Elman, {}),
+    "rnn_relu": (Elman, {"act": (Activation("relu"),)}),
 }
 NORMS = {1: "l1", 2: "l2"}
 POOL = re.compile(r"_?(adaptive_)?(avg|max)_pool([123])d(?:_with_indices)?")
@@ -83,19 +94,21 @@ def sequence_tags(call: Call) -> tuple[str, ...]:
     return (dst_tag,) if has_order(call.arguments["input"], "abc") else (other_tag, dst_tag)
 
 
-def lstm(call: Call) -> tuple[Problem, str]:
-    """A cell is an LSTM of one step. Without `hx` in the arguments, the start state was left out."""
+def recurrent(call: Call) -> tuple[Problem, str]:
+    """Without `hx` in the arguments, the start state was left out."""
+    kind, options = RECURRENT[call.operator.removesuffix("_cell")]
     arguments = call.arguments
     src = arguments["data"] if "data" in arguments else arguments["input"]
-    hn, cn = call.results[-2:]
+    hn = call.results[-len(kind.states)]
+    cells = call.results[-1].size(-1)
     present = {
         "bias": arguments.get("has_biases") or arguments.get("b_ih") is not None,
-        "h0": "hx" in arguments,
-        "c0": "hx" in arguments,
-        "proj": hn.size(-1) != cn.size(-1),
+        **dict.fromkeys(kind.states, "hx" in arguments),
+        "proj": hn.size(-1) != cells,
         "lens": "batch_sizes" in arguments,
     }
-    problem = Lstm(
+    problem = kind(
+        **options,
         dt=type_of(call.results[0]),  # under autocast, it is not that of the input
         dir="bi" if arguments.get("bidirectional") else "fwd",
         with_=tuple(name for name in present if present[name]),
@@ -103,11 +116,11 @@ def lstm(call: Call) -> tuple[Problem, str]:
         mb=hn.size(-2),
         sic=hn.size(-1),
         slc=src.size(-1),
-        dhc=cn.size(-1),
+        dhc=cells,
         dic=hn.size(-1),
     )
-    if call.operator == "lstm_cell":
-        return problem.replace(out=("hn", "cn")), ""
+    if call.operator.endswith("_cell"):
+        return problem.replace(out=tuple(kind.states.values())), ""
     remarks = ["without its dropout"] if arguments["train"] and arguments["dropout"] and problem.l > 1 else []
     if present["lens"]:
         problem = problem.replace(t=len(arguments["batch_sizes"]))
@@ -224,7 +237,12 @@ def unknown(call: Call) -> tuple[Problem, str]:
     raise Unsupported(f"nnbench has no {call.operator}")
 
 
-TRANSLATORS = {"lstm": lstm, "lstm_cell": lstm, "local_response_norm": lrn, "cat": concat, "stack": concat}
+TRANSLATORS = {
+    **{name + suffix: recurrent for name in RECURRENT for suffix in ("", "_cell")},
+    "local_response_norm": lrn,
+    "cat": concat,
+    "stack": concat,
+}
 
 
 def translator_of(call: Call) -> Callable[[Call], tuple[Problem, str]] | None:

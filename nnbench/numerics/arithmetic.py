@@ -27,9 +27,9 @@ class Recurrence(NamedTuple):
     """What decides how much of a recurrent state's error comes back to it through the gates."""
 
     width: int  # of the state
-    gates_read_state: bool  # each gate reads its own element of the state, as through a peephole
-    gates_coupled: bool  # one of the two gates is computed from the other
-    is_stacked: bool  # its input is the output of another recurrent layer
+    gates_read_state: bool = False  # each gate reads its own element of the state, as through a peephole
+    gates_coupled: bool = False  # one of the two gates is computed from the other
+    is_stacked: bool = False  # its input is the output of another recurrent layer
 
 
 class StateRule(Generic[T]):
@@ -45,6 +45,11 @@ class StateRule(Generic[T]):
         """Return keep * state + admit * candidate."""
         kept = self.arithmetic.multiply(keep, state)
         return self.arithmetic.add(kept, self.arithmetic.multiply(admit, candidate))
+
+    def blend(self, keep: T, state: T, candidate: T) -> T:
+        """Return keep * state + (1 - keep) * candidate, which a kernel may take in any of its equivalent forms."""
+        one = self.arithmetic.operand(self.arithmetic.constant(1))
+        return self.update(keep, state, self.arithmetic.subtract(one, keep), candidate)
 
 
 class Arithmetic(ABC, Generic[T]):

@@ -101,6 +101,10 @@ class Statistical(Arithmetic[Noisy]):
             np.copyto(squared_bound, np.abs(unrounded), where=self.is_surely_one(Noisy(value, unrounded)))
         return Noisy(value, squared_bound)
 
+    def marked(self, result: Noisy, *inherited: Array | None) -> Noisy:
+        """Mark where a result may overflow. Here none does."""
+        return result
+
     def is_surely_one(self, x: Noisy) -> Array:
         """Tell where a number is so near to 1 that rounding can only bring it nearer."""
         result: Array = (np.abs(x.value - 1) < F32_UNIT) & (x.squared_bound < (self.unit / 4) ** 2)
@@ -190,6 +194,13 @@ class Statistical(Arithmetic[Noisy]):
         return DriftingState(self, recurrence)
 
 
+def noise_of(keep: Noisy, state: Noisy, fresh: Array | float, feedback: Array | float) -> Array:
+    """Return the bound of what is kept of a state's old error, together with this step's, whose square is `fresh`."""
+    kept = (np.square(keep.value) + keep.squared_bound) * state.squared_bound
+    noise: Array = np.sqrt(kept + fresh + 2 * feedback * np.sqrt(kept * fresh))
+    return noise
+
+
 class DriftingState(StateRule[Noisy]):
     """The errors of a state are not independent from step to step, in two ways.
 
@@ -205,6 +216,7 @@ class DriftingState(StateRule[Noisy]):
         if arithmetic.has_wide_state:
             self.state_arithmetic = type(arithmetic)(arithmetic.accuracy, ["f32"])
         self.gates_coupled = recurrence.gates_coupled
+        self.bias = arithmetic.accuracy.activation_bias + arithmetic.accuracy.activation_allowance
         self.least_feedback = max(
             1 / recurrence.width,
             PEEPHOLE_FEEDBACK if recurrence.gates_read_state else 0,
@@ -234,11 +246,27 @@ class DriftingState(StateRule[Noisy]):
         if self.gates_coupled:
             # The two gates err together.
             fresh = 2 * fresh
-        kept = (np.square(keep.value) + keep.squared_bound) * state.squared_bound
-        noise = np.sqrt(kept + fresh + 2 * feedback * np.sqrt(kept * fresh))
-        bias = self.arithmetic.accuracy.activation_bias + self.arithmetic.accuracy.activation_allowance
-        drift = (unit + bias) * np.abs(remembered.value)
-        drift += (self.arithmetic.tiny + bias) * np.abs(candidate.value)
+        drift = (unit + self.bias) * np.abs(remembered.value)
+        drift += (self.arithmetic.tiny + self.bias) * np.abs(candidate.value)
         # The candidate has its own activation's bias, and that which came to it through the last output.
-        drift += 2 * bias * np.abs(admit.value)
-        return Noisy(value, np.square(noise + drift), overflow)
+        drift += 2 * self.bias * np.abs(admit.value)
+        return Noisy(value, np.square(noise_of(keep, state, fresh, feedback) + drift), overflow)
+
+    def blend(self, keep: Noisy, state: Noisy, candidate: Noisy) -> Noisy:
+        """An error of the gate counts only as far as the state and the candidate differ."""
+        arithmetic = self.arithmetic
+        admit = 1 - keep.value
+        gap = state.value - candidate.value
+        # A kernel rounds either the two products, or the gap and its product with one of the two shares.
+        by_products = np.square(state.value) + np.square(candidate.value)
+        by_gap = 2 * np.square(gap) * np.maximum(np.square(keep.value), np.square(admit))
+        inherited = arithmetic.rounding * np.maximum(by_products, by_gap)
+        inherited += np.square(gap) * keep.squared_bound
+        inherited += (np.square(admit) + keep.squared_bound) * candidate.squared_bound
+        value, fresh, _ = arithmetic.rounded(keep.value * state.value + admit * candidate.value, inherited)
+        # The state may stall, or a steady gate be rounded the same way at each step.
+        drift = arithmetic.unit * np.abs(keep.value) * np.maximum(np.abs(state.value), np.abs(gap))
+        drift += (arithmetic.tiny + self.bias) * (np.abs(state.value) + np.abs(candidate.value))
+        drift += 2 * self.bias * np.abs(admit)
+        result = Noisy(value, np.square(noise_of(keep, state, fresh, self.feedback) + drift))
+        return arithmetic.marked(result, keep.overflow, state.overflow, candidate.overflow)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from nnbench.allowances import Allowances, merged, parse_allowances
-from nnbench.drivers import primitive_names
+from nnbench.drivers import RECURRENT_PRIMITIVES, primitive_names
 from nnbench.drivers.base import Problem
 from nnbench.errors import Unavailable, Unsupported, suggestion
 from nnbench.host import processor_name
@@ -61,8 +61,12 @@ def stated_allowances(module: object) -> dict[str, Allowances]:
 
 @cache
 def primitive_module(package: str, primitive: str) -> ModuleType | None:
-    name = f"{package}.{primitive}"
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+    """The recurrent primitives may share one module."""
+    for stem in (primitive, "recurrent"):
+        name = f"{package}.{stem}"
+        if (stem == primitive or primitive in RECURRENT_PRIMITIVES) and importlib.util.find_spec(name):
+            return importlib.import_module(name)
+    return None
 
 
 class LocalCall:

@@ -1,75 +1,144 @@
-"""The LSTM: the loop of recurrent.py around the cell of cells.py, for each link of a chain. Or half of one step."""
+"""The LSTM: its cell, in the loops of recurrent.py. Or half of one step."""
 
-from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
-from nnbench.numerics.arithmetic import Arithmetic
+from nnbench.numerics.arithmetic import Arithmetic, Recurrence
 from nnbench.numerics.exact import EXACT
-from nnbench.numerics.value import Value, Values, evaluate, stack
-from nnbench.ref.cells import LstmCell, LstmOptions
-from nnbench.ref.recurrent import Loop, Network, State, run_layers, run_sequence
+from nnbench.numerics.value import Value, Values, concatenate, evaluate, map_rows, stack
+from nnbench.ref.cells import Cell, State, plus
+from nnbench.ref.recurrent import Loop, Network, initial_state, run_network, run_sequence, weights_of
 from nnbench.tensors.arrays import Arrays
-from nnbench.tensors.spec import TensorSpec
+
+PEEPHOLE_GATES = "ifo"  # the order of peep's gate axis, whatever that of the other weights
 
 
-class LstmNetwork(Network, LstmOptions, Protocol):
+class LstmNetwork(Network, Protocol):
     @property
-    def t(self) -> int: ...
+    def cdt(self) -> str | None: ...
     @property
-    def mb(self) -> int: ...
+    def out(self) -> tuple[str, ...]: ...
+    @property
+    def couple(self) -> str: ...
+    @property
+    def clip_gates(self) -> str: ...
+    @property
+    def cell_clip(self) -> float: ...
+    @property
+    def proj_clip(self) -> float: ...
+    @property
+    def ln_eps(self) -> float: ...
     @property
     def part(self) -> str: ...
-    @property
-    def chain(self) -> int: ...
-    @property
-    def outputs(self) -> dict[str, TensorSpec]: ...
-    def weight_names(self, link: int, layer: int) -> dict[str, str]: ...
 
 
-def initial_state(problem: LstmNetwork, inputs: Values, like: Value) -> State:
-    leading = (problem.l, problem.directions, problem.mb)
-    widths = {"h0": problem.sic, "c0": problem.dhc}
-    return tuple(inputs[name] if name in inputs else like.lift(np.zeros((*leading, widths[name]))) for name in widths)
+class LstmCell(Cell):
+    """Its state is (h, c), and its gates are i, f, z and o. docs/lstm.md has the formula."""
+
+    problem: LstmNetwork
+
+    def __init__(self, problem: LstmNetwork, weights: Values, layer: int, direction: int, like: Value) -> None:
+        super().__init__(problem, weights, layer, direction, like)
+        self.gate_function, self.candidate_function, self.cell_function = problem.activations(direction)
+        self.gain = self.by_gate(weights.get("ln"), problem.gates)
+        self.peephole = self.by_gate(weights.get("peep"), PEEPHOLE_GATES)
+        bias_is_late = bool(self.gain or self.peephole)
+        self.late_bias = self.by_gate(self.bias, "ifzo") if bias_is_late else {}
+        self.early_bias = None if self.bias is None or bias_is_late else self.bias.reshape(-1)
+        if "r" in weights:
+            self.times_r = self.gate_matrix(weights["r"]).linear(None, self.terms)
+        self.projection_bias = weights.get("projb")
+        self.project = weights["proj"].linear(self.projection_bias, problem.dhc) if "proj" in weights else None
+        recurrence = Recurrence(
+            width=problem.dhc,
+            gates_read_state=bool(self.peephole),
+            gates_coupled=problem.couple != "none",
+            is_stacked=layer > 0,
+        )
+        self.state_rule = like.arithmetic.state_rule(recurrence)
+
+    @staticmethod
+    def by_gate(vectors: Value | None, order: str) -> dict[str, Value]:
+        return {} if vectors is None else {gate: vectors[index] for index, gate in enumerate(order)}
+
+    def step(self, from_input: Value, state: State) -> State:
+        h, c = state
+        self.state_rule.begin_step(from_input.operand)
+        return self.keep_scratch(map_rows(self.add_and_update, from_input, self.times_r(h), c))
+
+    def add_and_update(self, from_input: Value, from_state: Value, c: Value) -> State:
+        return self.update(from_input + from_state, c)
+
+    def keep_scratch(self, results: State) -> State:
+        if len(results) > 2:
+            self.leftovers["scratch"] = results[2]
+        return results[:2]
+
+    def with_bias(self, products: Value) -> Value:
+        """Add the bias to all four gates at once, where nothing has to come before it."""
+        return plus(products, self.early_bias)
+
+    def preactivation(self, gate: str, sums: Value, c: Value) -> Value:
+        """`sums` [N, 4H] is what `with_bias` made of W x + R h."""
+        u = self.columns_of(gate, sums)
+        if gate in self.peephole:
+            u = u + c * self.peephole[gate]
+        if self.gain:
+            u = u.normalise(self.problem.ln_eps) * self.gain[gate]
+        if self.late_bias:
+            u = u + self.late_bias[gate]
+        return u.may_round(self.problem.dt, "gate")
+
+    def new_cell(self, f: Value, c: Value, i: Value, z: Value) -> Value:
+        new = f.apply(self.state_rule.update, c.operand, i.operand, z.operand)
+        return new.may_round(self.problem.cdt or self.problem.dt, "c")
+
+    def update(self, products: Value, c: Value) -> State:
+        """Return the new h and c, and then the scratch if the problem asks for it."""
+        problem = self.problem
+        sums = self.with_bias(products)
+        forget_preactivation = self.preactivation("f", sums, c)
+        i = self.activate(self.preactivation("i", sums, c), self.gate_function, problem.clip)
+        f = self.activate(forget_preactivation, self.gate_function, problem.clip)
+        z = self.activate(self.preactivation("z", sums, c), self.candidate_function, problem.clip)
+        if problem.couple == "cifg":
+            i = 1 - f
+        elif problem.couple == "onnx":
+            f = 1 - i
+        elif problem.couple == "cldnn":
+            i = i * (1 - forget_preactivation)
+        c = self.new_cell(f, c, i, z).clamp(problem.cell_clip)
+        output_clip = problem.clip if "o" in problem.clip_gates else 0
+        o = self.activate(self.preactivation("o", sums, c), self.gate_function, output_clip)
+        h = o * self.activate(c, self.cell_function)
+        if self.project:
+            h = plus(self.project(h), self.projection_bias).clamp(problem.proj_clip)
+        h = h.may_round(problem.dt, "h")
+        if "scratch" not in problem.out:
+            return h, c
+        return h, c, concatenate([c, f, o] if problem.couple == "cifg" else [i, c, f, o], -1)
 
 
-def half_step(problem: LstmNetwork, inputs: Values, cell: LstmCell, state: State) -> dict[str, Value]:
-    h, c = (part[0, 0] for part in state)
-    if problem.part == "gemm":
-        sums = cell.with_bias(cell.times_w(inputs["src"][0]) + cell.times_r(h))
+def half_step(problem: LstmNetwork, inputs: Values, cell_type: type[LstmCell]) -> Values:
+    is_gemm = problem.part == "gemm"
+    first_input = inputs["src" if is_gemm else "gates"]
+    cell = cell_type(problem, weights_of(problem, inputs, 0, 0, 0) if is_gemm else {}, 0, 0, first_input)
+    h, c = (part[0, 0] for part in initial_state(problem, inputs, first_input))
+    if is_gemm:
+        sums = cell.with_bias(cell.times_w(first_input[0]) + cell.times_r(h))
         return {"gates": stack([cell.preactivation(gate, sums, c) for gate in problem.gates], 1)}
-    gates = cell.in_gate_order(inputs["gates"], axis=1).reshape(problem.mb, 4 * problem.dhc)
+    gates = cell.in_gate_order(first_input, axis=1).reshape(problem.mb, 4 * problem.dhc)
     h, c = cell.keep_scratch(cell.update(gates, c))
-    return {"dst": h[None, :, None], "hn": h[None, None], "cn": c[None, None]}
+    results = {"dst": h[None, :, None], "hn": h[None, None], "cn": c[None, None], **cell.leftovers}
+    return {name: results[name] for name in problem.outputs}
 
 
 def formula(
     problem: LstmNetwork, inputs: Values, cell_type: type[LstmCell] = LstmCell, loop: Loop = run_sequence
 ) -> Values:
     """Planted faults pass another cell or another loop."""
-    first_input = inputs["gates" if problem.part == "elt" else "src"]
-    latest: list[LstmCell] = []
-
-    def make_cell(link: int, layer: int, direction: int) -> LstmCell:
-        names = problem.weight_names(link, layer) if problem.part != "elt" else {}
-        weights = {kind: inputs[name][direction] for kind, name in names.items()}
-        latest[:] = [cell_type(problem, weights, layer, direction, first_input)]
-        return latest[0]
-
-    state = initial_state(problem, inputs, first_input)
     if problem.part == "full":
-        lens = np.full(problem.mb, problem.t)
-        if "lens" in inputs:
-            lens = first_input.arithmetic.values(inputs["lens"].held)
-        for link in range(problem.chain):
-            dst, state = run_layers(problem, partial(make_cell, link), first_input, state, lens, loop)
-        results = {"dst": dst, "hn": state[0], "cn": state[1]}
-    else:
-        results = half_step(problem, inputs, make_cell(0, 0, 0), state)
-    if latest[0].scratch is not None:
-        results["scratch"] = latest[0].scratch
-    return {name: results[name] for name in problem.outputs}
+        return run_network(problem, inputs, cell_type, loop)
+    return half_step(problem, inputs, cell_type)
 
 
 def lstm(problem: LstmNetwork, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:

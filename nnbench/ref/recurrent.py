@@ -1,19 +1,31 @@
-"""What all recurrent networks share: the loop over a sequence, its lengths, two directions, and layers."""
+"""What all recurrent networks share: the loop over a sequence, its lengths, two directions, layers and links."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import ClassVar, Protocol, TypeVar
 
 import numpy as np
 
-from nnbench.numerics.value import Value, concatenate, stack, where
+from nnbench.numerics.value import Value, Values, concatenate, stack, where
+from nnbench.ref.cells import Cell, CellOptions, State
 from nnbench.tensors.arrays import Array
+from nnbench.tensors.spec import TensorSpec
 
 ROWS_AT_ONCE = 256  # of the input's product: enough for its speed, and little memory
-State = tuple[Value, ...]  # h first, each [N, width]
 Sequence = TypeVar("Sequence", Array, Value)  # [T, N, width]
 
 
-class Network(Protocol):
+class Network(CellOptions, Protocol):
+    states: ClassVar[Mapping[str, str]]
+
+    @property
+    def t(self) -> int: ...
+    @property
+    def mb(self) -> int: ...
+    @property
+    def chain(self) -> int: ...
+    @property
+    def outputs(self) -> dict[str, TensorSpec]: ...
     @property
     def l(self) -> int: ...
     @property
@@ -30,18 +42,17 @@ class Network(Protocol):
     def empty_state(self) -> str: ...
 
     def is_reverse(self, direction: int) -> bool: ...
+    def weight_names(self, link: int, layer: int) -> dict[str, str]: ...
 
 
-class Cell(Protocol):
-    """One direction of one layer."""
+class Stepper(Protocol):
+    """What a loop needs of a cell."""
 
-    def from_input(self, x: Value) -> Value:
-        """Return what the rows of x add to the gates. That does not depend on the state."""
-
+    def from_input(self, x: Value) -> Value: ...
     def step(self, from_input: Value, state: State) -> State: ...
 
 
-Loop = Callable[[Network, Cell, Value, State, Array], tuple[Value, State]]
+Loop = Callable[[Network, Stepper, Value, State, Array], tuple[Value, State]]
 
 
 def reverse_each(sequence: Sequence, lens: Array) -> Sequence:
@@ -52,7 +63,7 @@ def reverse_each(sequence: Sequence, lens: Array) -> Sequence:
     return sequence[np.where(steps < lens, lens - 1 - steps, steps), np.arange(len(lens))]
 
 
-def run_sequence(network: Network, cell: Cell, x: Value, state: State, lens: Array) -> tuple[Value, State]:
+def run_sequence(network: Network, cell: Stepper, x: Value, state: State, lens: Array) -> tuple[Value, State]:
     """Return h at each step, which is 0 past a row's length, and the state of each row after its last step."""
     steps, rows, width = x.shape
     shortest = lens.min(initial=steps)
@@ -77,21 +88,24 @@ def run_sequence(network: Network, cell: Cell, x: Value, state: State, lens: Arr
 
 def run_layers(
     network: Network,
-    make_cell: Callable[[int, int], Cell],
+    make_cell: Callable[[int, int], Stepper],
     src: Value,
     initial: State,
     lens: Array,
     loop: Loop = run_sequence,
+    beside: Value | None = None,
 ) -> tuple[Value, State]:
     """Return dst [T, N, D, width] and the final states. Both those and the initial ones are [L, D, N, width].
 
-    `make_cell` takes a layer and a direction.
+    `make_cell` takes a layer and a direction. Every layer gets `beside` [T, N, width] as its last input channels.
     """
     below = [src] * network.directions
     finals = []
     for layer in range(network.l):
         if layer and network.stack == "concat" and network.directions > 1:
             below = [concatenate(below, -1)] * network.directions
+        if beside is not None:
+            below = [concatenate([x, beside], -1) for x in below]
         outputs = []
         for direction, x in enumerate(below):
             is_reverse = network.is_reverse(direction)
@@ -107,3 +121,32 @@ def run_layers(
     dst = below[0][:, :, None] if len(below) == 1 else stack(below, 2)
     by_kind = [stack(parts) for parts in zip(*finals, strict=True)]
     return dst, tuple(parts.reshape(network.l, network.directions, *parts.shape[1:]) for parts in by_kind)
+
+
+def initial_state(network: Network, inputs: Values, like: Value) -> State:
+    leading = (network.l, network.directions, network.mb)
+    widths = {name: network.sic if name == "h0" else network.dhc for name in network.states}
+    return tuple(inputs[name] if name in inputs else like.lift(np.zeros((*leading, widths[name]))) for name in widths)
+
+
+def weights_of(network: Network, inputs: Values, link: int, layer: int, direction: int) -> Values:
+    return {kind: inputs[name][direction] for kind, name in network.weight_names(link, layer).items()}
+
+
+def run_network(
+    network: Network, inputs: Values, cell_type: type[Cell], loop: Loop, beside: Value | None = None
+) -> Values:
+    """Each link of a chain reads src, and starts from the final state of the link before it."""
+    src = inputs["src"]
+    latest: list[Cell] = []
+
+    def make_cell(link: int, layer: int, direction: int) -> Cell:
+        latest[:] = [cell_type(network, weights_of(network, inputs, link, layer, direction), layer, direction, src)]
+        return latest[0]
+
+    lens = src.arithmetic.values(inputs["lens"].held) if "lens" in inputs else np.full(network.mb, network.t)
+    state = initial_state(network, inputs, src)
+    for link in range(network.chain):
+        dst, state = run_layers(network, partial(make_cell, link), src, state, lens, loop, beside)
+    results = {"dst": dst, **dict(zip(network.states.values(), state, strict=True)), **latest[0].leftovers}
+    return {name: results[name] for name in network.outputs}

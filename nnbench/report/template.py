@@ -11,8 +11,9 @@ Defaults = Mapping[str, Mapping[str, str]]  # by driver, the options' values whe
 
 FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
 DEFAULT = f"perf,%engine%,%impl%,%name%,%prb%,{FIGURES}"
+RECURRENT = ("lstm", "gru", "elman")
 CSV_FIELDS = {
-    "lstm": "%prop%,%cfg%,%stag%,%alg%,%activation%,%direction%",
+    **dict.fromkeys(RECURRENT, "%prop%,%cfg%,%stag%,%alg%,%activation%,%direction%"),
     "lrn": "%dir%,%dt%,%tag%,%alg%",
     "concat": "%sdt%,%ddt%,%stag%,%dtag%,%axis%",
     "contract": "%sdt%,%ddt%,%stag%,%dtag%,%alg%",
@@ -28,6 +29,7 @@ TEXTS = (
     *("ctx-init", "ctx-exe"),
 )
 DIRECTIONS = {"fwd": "left2right", "rev": "right2left", "bi": "concat", "bisum": "sum"}
+ACTIVATIONS = {"relu": "RELU", "leakyrelu": "RELU", "sigmoid": "LOGISTIC", "tanh": "TANH"}
 
 
 def numbers_of(record: Record, statistic: str) -> dict[str, float]:
@@ -52,14 +54,25 @@ def both_shapes(src: str, axes: str | None) -> str:
     return f"{src}:{'x'.join(dst)}"
 
 
+def cell_texts(driver: str, texts: Mapping[str, str]) -> dict[str, str]:
+    """Name a recurrent cell as benchdnn does."""
+    if driver == "gru":
+        variant = "VANILLA" if texts.get("lbr") == "false" else "LBR"
+        return {"alg": f"{variant}_{'AUGRU' if 'attention' in texts.get('with', '') else 'GRU'}"}
+    if driver == "elman":
+        activation = texts.get("act", "")
+        return {"alg": "VANILLA_RNN", "activation": ACTIVATIONS.get(activation.partition(":")[0], activation)}
+    return {"alg": "VANILLA_LSTM"}
+
+
 def texts_of(record: Record, number: int, defaults: Defaults) -> dict[str, str]:
     *options, descriptor = problem_words(record) or [""]
     options += record.hidden_options
     texts = dict(defaults.get(record.driver, {})) | dict(word[2:].partition("=")[::2] for word in options)
-    if record.driver == "lstm":
+    if record.driver in RECURRENT:
         texts |= {
             "prop": texts.get("prop", "FWD_I").upper(),
-            "alg": "VANILLA_LSTM",
+            **cell_texts(record.driver, texts),
             "direction": DIRECTIONS.get(texts.get("dir", ""), ""),
         }
         texts |= {"cfg": texts.get("dt", "") + texts.get("cdt", ""), "stag": texts.get("tag", "")}

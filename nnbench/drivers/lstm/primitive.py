@@ -1,23 +1,18 @@
 """The parts of the lstm primitive."""
 
-from nnbench.drivers.lstm import bound, calls, data, faults, fuzz, variants
+from nnbench.drivers.lstm import faults, fuzz
+from nnbench.drivers.lstm.data import LstmData
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.primitive import Batch, Primitive
+from nnbench.drivers.recurrent import variants
+from nnbench.drivers.recurrent.primitive import recurrent_primitive
 from nnbench.ref.lstm import formula
 
-PRIMITIVE = Primitive(
+PRIMITIVE = recurrent_primitive(
     problem=Lstm,
     formula=formula,
-    bound=bound.expected,
-    touched_by=bound.touched_by,
-    allowed_lean=bound.allowed_lean,
-    generate=data.generate,
+    generate=LstmData.generate,
     random_problem=fuzz.draw,
-    simpler=fuzz.simpler,
     faults=faults.FAULTS,
     variants=variants.VARIANTS,
-    probes=faults.probes,
     conventions=faults.conventions,
-    batch=Batch(axis="row", field="mb"),
-    run_calls=calls.run_calls,
 )

@@ -27,6 +27,7 @@ class Arg(IntEnum):
     SRC = 1
     SRC_ITER = 2
     SRC_ITER_C = 3
+    AUGRU_ATTENTION = 4
     DST = 17
     DST_ITER = 18
     DST_ITER_C = 19

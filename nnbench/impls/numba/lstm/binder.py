@@ -4,8 +4,8 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.activations import USUAL, Activation
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.activations import USUAL, Activation
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.lstm.activations import ACTIVATIONS
 from nnbench.impls.numba.lstm.buffers import BLOCK, Buffer, allocate, offset_by, strides_of

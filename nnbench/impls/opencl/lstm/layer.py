@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from nnbench.drivers.lstm.activations import PARAMETERS
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.activations import PARAMETERS
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.groups import fitted_group

@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.activations import USUAL
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.activations import USUAL
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lstm.operands import CHUNK, Format
 from nnbench.impls.opencl.lstm.target import Product

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nnbench.drivers.lstm.activations import BOUNDED, Activation
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.activations import BOUNDED, Activation
 from nnbench.impls.opencl.lstm.layer import Layer
 
 GREATEST_SHIFT = 100  # as in preparing.cl

@@ -1,36 +1,33 @@
-"""The patterns of an LSTM's sequences, states, lengths and weights. Each row of the batch packs several."""
+"""The patterns of a recurrent network's sequences, states, lengths and weights. Each row of the batch packs several."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from nnbench.drivers import patterns
-from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.patterns import Span, impose
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.tensors.arrays import Array, Arrays, convert
 
-# A cell grows by at most 1 in a step, so this one stands for a sequence of a million steps.
-GREATEST_CELL = 2.0**20
 GREATEST_INPUT = 2.0**20
 GREATEST_HIDDEN = 64.0
-# A kernel may keep sums in f16, so they need room above what enters them.
-GREATEST_F16_CELL = 2.0**12
-GREATEST_F16_INPUT = 2.0**8
+GREATEST_F16_INPUT = 2.0**8  # a kernel may keep sums in f16, so they need room above what enters them
 SPARSITY = 0.8  # of pruned weights; runtimes take a sparse path from about 0.5 to 0.8 on
 LEAST_SPARSE_WIDTH = 16
 # It changes one row in place. Its sequence is [steps, channels], up to its length, and its states are [L, D, channels].
-RowPattern = Callable[[Lstm, Generator, Arrays], None]
+RowPattern = Callable[[Any, Generator, Arrays], None]
 
 
-def clear_states(row: Arrays) -> None:
-    for name in row.keys() & {"h0", "c0"}:
-        row[name][...] = 0
+def has_f16(problem: Recurrent) -> bool:
+    return "f16" in (problem.dt, problem.cdt)
 
 
-def with_pauses(problem: Lstm, rng: Generator, row: Arrays) -> None:
+def with_pauses(problem: Recurrent, rng: Generator, row: Arrays) -> None:
     """Start from zeros in either direction, as after padding, and pause again once there is a state."""
-    clear_states(row)
+    for name in row.keys() & problem.states:
+        row[name][...] = 0
     src = row["src"]
     steps = len(src)
     src[:1] = 0
@@ -40,53 +37,46 @@ def with_pauses(problem: Lstm, rng: Generator, row: Arrays) -> None:
         src[steps // 2 : steps * 5 // 8 + 1] = 0
 
 
-def with_large_state(problem: Lstm, rng: Generator, row: Arrays) -> None:
-    """Start from a large state, repeat an input, and end with a large one. An unbounded state would overflow."""
+def with_large_state(problem: Recurrent, rng: Generator, row: Arrays, greatest: float = GREATEST_HIDDEN) -> None:
+    """Start from a large h, repeat an input, and end with a large one. An unbounded state would overflow."""
     src = row["src"]
     src[1:2] = src[:1]
     if not problem.has_bounded_state:
         return
-    is_f16 = problem.dt == "f16" or problem.cdt == "f16"
-    if "c0" in row:
-        span = Span.of(problem.cdt or problem.dt, 1, GREATEST_F16_CELL if is_f16 else GREATEST_CELL)
-        impose(rng, row["c0"][..., ::2], span, [patterns.scale_per_element])
-        # These cells remember for long.
-        impose(rng, row["c0"][..., 1::4], span, [patterns.at_greatest])
     if "h0" in row:
-        impose(rng, row["h0"], Span.of(problem.dt, greatest=GREATEST_HIDDEN), [patterns.at_greatest])
+        impose(rng, row["h0"], Span.of(problem.dt, greatest=greatest), [patterns.at_greatest])
     if len(src) > 2:
-        span = Span.of(problem.dt, greatest=GREATEST_F16_INPUT if is_f16 else GREATEST_INPUT)
+        span = Span.of(problem.dt, greatest=GREATEST_F16_INPUT if has_f16(problem) else GREATEST_INPUT)
         impose(rng, src[-1:], span, [patterns.at_greatest])
 
 
-def with_varied_steps(problem: Lstm, rng: Generator, row: Arrays) -> None:
+def with_varied_steps(problem: Recurrent, rng: Generator, row: Arrays) -> None:
     chosen = [patterns.zeros, patterns.at_least, patterns.zero_stretches, patterns.scale_per_line, patterns.last_bits]
     chosen += [patterns.subnormal, patterns.rectified, patterns.scale_per_element]
     impose(rng, row["src"], Span.of(problem.dt, greatest=1), chosen)
 
 
-def silent(problem: Lstm, rng: Generator, row: Arrays) -> None:
+def silent(problem: Recurrent, rng: Generator, row: Arrays) -> None:
     """The state goes on without any input."""
     row["src"][...] = 0
 
 
-ROW_PATTERNS: tuple[RowPattern, ...] = (with_pauses, with_large_state, with_varied_steps, silent)
-
-
-def impose_on_rows(problem: Lstm, rng: Generator, inputs: Arrays, chosen: Sequence[RowPattern], first: int = 0) -> None:
-    """Give the rows from `first` on one pattern each. The gates of half a step count as a sequence of four."""
+def impose_on_rows(
+    problem: Recurrent, rng: Generator, inputs: Arrays, chosen: Sequence[RowPattern], first: int = 0
+) -> None:
+    """Give the rows from `first` on one pattern each. The gates of half an LSTM's step count as a sequence of four."""
     for number, pattern in zip(range(first, problem.mb), chosen, strict=False):
         length = inputs["lens"][number] if "lens" in inputs else problem.t
-        row = {name: inputs[name][:, :, number] for name in inputs.keys() & {"h0", "c0"}}
+        row = {name: inputs[name][:, :, number] for name in inputs.keys() & problem.states}
         row["src"] = inputs["src"][:length, number] if "src" in inputs else inputs["gates"][number]
         pattern(problem, rng, row)
 
 
-def equal_and_short(problem: Lstm) -> Array:
+def equal_and_short(problem: Recurrent) -> Array:
     return np.full(problem.mb, (problem.t + 1) // 2)
 
 
-def length_patterns(problem: Lstm, rng: Generator) -> list[Array]:
+def length_patterns(problem: Recurrent, rng: Generator) -> list[Array]:
     """List the lengths of each run. These patterns are of the whole batch, so they cannot share a run."""
     steps = problem.t
     none_full = np.sort(rng.integers(steps // 2, max(steps, 1), problem.mb))
@@ -96,7 +86,7 @@ def length_patterns(problem: Lstm, rng: Generator) -> list[Array]:
     return [convert(lens, "s32") for lens in (equal_and_short(problem), all_full, none_full, all_short, all_empty)]
 
 
-def pruned(problem: Lstm, rng: Generator, weights: Arrays) -> Arrays:
+def pruned(problem: Recurrent, rng: Generator, weights: Arrays) -> Arrays:
     """Return sparse weights, with zeros also for all of one cell and one input, and for a block of each matrix."""
     result = {name: values.copy() for name, values in weights.items()}
     for values in result.values():

@@ -1,12 +1,12 @@
-"""Right LSTMs: f32 arithmetic in many orders, with any results kept in the problem's type."""
+"""Right recurrent networks: f32 arithmetic in many orders, with any results kept in the problem's type."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from nnbench.drivers.faults import Compute, Variant, computed_in, reference
-from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.lstm.scales import has_wide_cell
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.drivers.recurrent.scales import has_wide_cell
 from nnbench.numerics import functions
 from nnbench.numerics.exact import Emulated
 from nnbench.numerics.functions import Activation
@@ -59,20 +59,25 @@ def with_biased_activations(ulps: int) -> Compute:
     return computed_in(SINGLE.replacing(activate=activate))
 
 
-def narrow_throughout(problem: Lstm, inputs: Arrays) -> Arrays:
+def narrow_arithmetic(problem: Recurrent) -> Emulated:
     """Compute as a framework does that runs each operation on 16-bit tensors."""
 
     def narrow(operation: np.ufunc) -> Callable[[Array, Array], Array]:
         return lambda a, b: rounded(operation(a, b), problem.dt)
 
-    arithmetic = NARROW_GATES.replacing(add=narrow(np.add), multiply=narrow(np.multiply), matmul=narrow(np.matmul))
+    operations = (np.add, np.subtract, np.multiply, np.matmul)
+    arithmetic = NARROW_GATES.replacing(**{operation.__name__: narrow(operation) for operation in operations})
     if has_wide_cell(problem):
         # An operation on an f32 tensor and a 16-bit one gives f32.
-        arithmetic = arithmetic.replacing(state_rule=NARROW_GATES.state_rule)
-    return reference(problem, inputs, arithmetic)
+        return arithmetic.replacing(state_rule=NARROW_GATES.state_rule)
+    return arithmetic
 
 
-def is_16_bit(problem: Lstm) -> bool:
+def narrow_throughout(problem: Recurrent, inputs: Arrays) -> Arrays:
+    return reference(problem, inputs, narrow_arithmetic(problem))
+
+
+def is_16_bit(problem: Recurrent) -> bool:
     return problem.dt != "f32"
 
 
@@ -88,7 +93,7 @@ VARIANTS = [
     Variant("a one-pass variance, and tanh from the sigmoid", ONE_PASS),
     Variant("activations 4 ulps high", HIGH),
     Variant("activations 4 ulps low", LOW),
-    Variant("16-bit state", computed_in(NARROW_STATE), is_16_bit),
+    Variant("16-bit state", computed_in(NARROW_STATE), lambda p: is_16_bit(p) and "c0" in p.states),
     Variant("16-bit state and gates", computed_in(NARROW_GATES), is_16_bit),
     Variant("every operation rounded to 16 bits", narrow_throughout, is_16_bit),
     Variant("subnormals flushed", computed_in(Emulated(rounds=NARROW_GATES.rounds, flushes=True))),

@@ -1,8 +1,8 @@
 """The names and parameters of the activation functions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nnbench.drivers.options import Kind, choice, parse_number, show_number
+from nnbench.drivers.options import Kind, choice, option, parse_number, show_number
 
 # The parameters that each one takes, with their defaults. None has to be given.
 PARAMETERS: dict[str, tuple[float | None, ...]] = {
@@ -43,11 +43,30 @@ def parse_activation(text: str) -> Activation:
 
 
 def parse_activations(text: str) -> tuple[Activation, ...]:
-    activations = tuple(map(parse_activation, text.split("+")))
-    if len(activations) not in (3, 6):
-        raise ValueError("expected three activations, or six for two directions, as in sigmoid+tanh+tanh")
-    return activations
+    return tuple(map(parse_activation, text.split("+")))
 
 
-ACTIVATIONS = Kind("F+G+Q[+F+G+Q]", parse_activations, lambda value: "+".join(map(str, value)))
-USUAL = parse_activations("sigmoid+tanh+tanh")
+def show_activations(activations: tuple[Activation, ...]) -> str:
+    return "+".join(map(str, activations))
+
+
+def activations_option(usual: tuple[Activation, ...], letters: str, purpose: str) -> Any:
+    """Declare --act for a cell whose formula calls its activations by these letters."""
+    count = len(letters)
+
+    def parse(text: str) -> tuple[Activation, ...]:
+        activations = parse_activations(text)
+        if len(activations) not in (count, 2 * count):
+            raise ValueError(
+                f"expected as many activations as in {show_activations(usual)}, or a set for each direction"
+            )
+        return activations
+
+    one_set = "+".join(letters)
+    kind = Kind(f"{one_set}[+{one_set}]", parse, show_activations)
+    return option(usual, kind, f"{purpose}, each NAME[:ALPHA[:BETA]]: {', '.join(PARAMETERS)}.")
+
+
+SIGMOID = Activation("sigmoid")
+TANH = Activation("tanh")
+USUAL = (SIGMOID, TANH, TANH)  # of an LSTM

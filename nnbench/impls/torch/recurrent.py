@@ -1,4 +1,4 @@
-"""PyTorch's LSTM, which runs cuDNN on a GPU and, where it can, oneDNN on the CPU, on weights packed beforehand."""
+"""PyTorch's LSTM, GRU and RNN. A GPU runs cuDNN, and the CPU an LSTM by oneDNN, on weights packed beforehand."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,51 +9,60 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls._arrays.call import ArrayCall, Operands
 from nnbench.impls._arrays.staging import Staging
 from nnbench.impls._arrays.torch import TorchDevice, shared, to_numpy
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.lstm import reorder_gates, require_features, stage_or_zeros
+from nnbench.impls._peers.recurrent import only_activation, reorder_gates, require_features, stage_or_zeros, two_biases
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.tensor import Tensors
 
-LSTM_MODE = 2  # in both cuDNN and PyTorch's binding of oneDNN
+# Each operator, and its number in both cuDNN and PyTorch's binding of oneDNN.
+MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}
+GATE_ORDERS = {"lstm": "ifzo", "gru": "run", "elman": "h"}
 MAX_PERSISTENT_CELLS = 192  # up to here, PyTorch may pick cuDNN's persistent algorithm
 Weights = dict[tuple[int, int], list[torch.Tensor]]  # by layer and direction
-Network = Callable[..., tuple[torch.Tensor, ...]]  # from the input and the start states to dst, hn and cn
+Network = Callable[..., tuple[torch.Tensor, ...]]  # from the input and the start states to dst and the final states
 
 warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN")
 
 
-def cell_weights(problem: Lstm, tensors: Tensors, layer: int, direction: int) -> list[Array]:
+def operator_name(problem: Recurrent) -> str:
+    if problem.driver == "elman":
+        return f"rnn_{only_activation(problem, 'PyTorch', ('tanh', 'relu')).name}"
+    return problem.driver
+
+
+def cell_weights(problem: Recurrent, tensors: Tensors, layer: int, direction: int) -> list[Array]:
     """Return the weights of one direction of one layer in PyTorch's order: w, r, two biases, the projection."""
-    names = (f"{name}{layer}" for name in "wrb")
-    gated = [reorder_gates(tensors[name], problem.gates, "ifzo")[direction] for name in names if name in tensors]
-    weights = [weight.reshape(4 * problem.dhc, *weight.shape[2:]) for weight in gated]
+    order = GATE_ORDERS[problem.driver]
+    gated = [reorder_gates(tensors[f"{name}{layer}"], problem.gates, order) for name in "wr"]
     if "bias" in problem.with_:
-        weights.append(np.zeros_like(weights[-1]))
+        gated += two_biases(reorder_gates(tensors[f"b{layer}"], problem.gates, order), order)
+    weights = [weight[direction].reshape(-1, *weight.shape[3:]) for weight in gated]
     if "proj" in problem.with_:
         weights.append(tensors[f"proj{layer}"].read()[direction])
     return weights
 
 
-def onednn_types(problem: Lstm) -> list[str]:
+def onednn_types(problem: Recurrent) -> list[str]:
     """List the types in which PyTorch hands this problem to oneDNN on this processor."""
-    if not torch.backends.mkldnn.is_available() or {"proj", "lens"} & set(problem.with_):  # type: ignore[no-untyped-call]
+    is_plain_lstm = problem.driver == "lstm" and not {"proj", "lens"} & set(problem.with_)
+    if not is_plain_lstm or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return []
     ops = torch.ops.mkldnn
     supported = {"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}
     return [type for type in supported if supported[type]]
 
 
-def needs_packed_sequence(problem: Lstm, device: TorchDevice) -> bool:
+def needs_packed_sequence(problem: Recurrent, device: TorchDevice) -> bool:
     """cuDNN's persistent algorithm falls short of f32's accuracy, and a packed sequence avoids it."""
     small = problem.dhc <= MAX_PERSISTENT_CELLS and "proj" not in problem.with_
     return "lens" in problem.with_ or (device.kind == "gpu" and problem.dt == "f32" and small)
 
 
-def layer_by_layer(problem: Lstm, weights: Weights) -> Network:
+def layer_by_layer(problem: Recurrent, weights: Weights) -> Network:
     """Do what torch.compile makes of a frozen model. torch.lstm calls the same operator, but repacks at each call."""
     has_bias = "bias" in problem.with_
     reorder = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight
@@ -66,7 +75,7 @@ def layer_by_layer(problem: Lstm, weights: Weights) -> Network:
     run_direction: Network = partial(
         torch.mkldnn_rnn_layer,
         batch_sizes=(),
-        mode=LSTM_MODE,
+        mode=MODES["lstm"],
         hidden_size=problem.dhc,
         num_layers=1,
         has_biases=has_bias,
@@ -94,8 +103,9 @@ def layer_by_layer(problem: Lstm, weights: Weights) -> Network:
     return network
 
 
-def whole_network(problem: Lstm, weights: Weights, packed: bool) -> Network:
-    """Run all layers by one call of torch.lstm."""
+def whole_network(problem: Recurrent, weights: Weights, packed: bool) -> Network:
+    """Run all layers by one call of an operator such as torch.lstm."""
+    name = operator_name(problem)
     parameters = [weight for of_direction in weights.values() for weight in of_direction]
     bidirectional = problem.directions == 2
     if parameters[0].is_cuda:  # nn.LSTM.flatten_parameters would leave bf16 out
@@ -103,16 +113,20 @@ def whole_network(problem: Lstm, weights: Weights, packed: bool) -> Network:
         sizes = (problem.dhc, projection_size, problem.l)
         batch_first = False
         torch._cudnn_rnn_flatten_weight(
-            parameters, len(weights[0, 0]), problem.slc, LSTM_MODE, *sizes, batch_first, bidirectional
+            parameters, len(weights[0, 0]), problem.slc, MODES[name], *sizes, batch_first, bidirectional
         )
     settings = {"has_biases": "bias" in problem.with_, "num_layers": problem.l, "bidirectional": bidirectional}
     if not packed:
         settings["batch_first"] = False
-    return partial(torch.lstm, params=parameters, dropout=0.0, train=False, **settings)
+    operator: Network = partial(getattr(torch, name), params=parameters, dropout=0.0, train=False, **settings)
+    if name == "lstm":
+        return operator
+    # The other cells take their one state without a list.
+    return lambda *arguments: operator(*arguments[:-1], *arguments[-1])
 
 
-def cpu_network(problem: Lstm, weights: Weights) -> Network:
-    """Without oneDNN, a 16-bit LSTM is several times slower than one in f32 between two casts, which are timed."""
+def cpu_network(problem: Recurrent, weights: Weights) -> Network:
+    """Without oneDNN, a 16-bit network is several times slower than one in f32 between two casts, which are timed."""
     if problem.dt in onednn_types(problem):
         return layer_by_layer(problem, weights)
     if problem.dt == "f32":
@@ -133,7 +147,7 @@ class Sequences(Operands):
 
     keeps_addresses = False
 
-    def __init__(self, problem: Lstm, tensors: Tensors, device: TorchDevice, packed: bool) -> None:
+    def __init__(self, problem: Recurrent, tensors: Tensors, device: TorchDevice, packed: bool) -> None:
         super().__init__(tensors, device)
         self.problem = problem
         self.packed = packed
@@ -143,7 +157,7 @@ class Sequences(Operands):
         tensors = self.tensors
         to_device = self.device.put
         src = tensors["src"].read()
-        self.host_states = [stage_or_zeros(problem, Staging(tensors), name) for name in ("h0", "c0")]
+        self.host_states = [stage_or_zeros(problem, Staging(tensors), name) for name in problem.states]
         if not self.packed:
             self.rows = np.arange(problem.mb)
             self.inputs = [to_device(src)]
@@ -162,16 +176,17 @@ class Sequences(Operands):
     def unpacked(self, results: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Put the rows back in the batch's order, and fill in those of length 0."""
         problem = self.problem
-        hn, cn = (state.copy() if problem.empty_state == "keep" else np.zeros_like(state) for state in self.host_states)
-        dst = np.zeros((problem.t, problem.mb, problem.directions * problem.dic), hn.dtype)
+        empty = (state.copy() if problem.empty_state == "keep" else np.zeros_like(state) for state in self.host_states)
+        finals = dict(zip(problem.states.values(), empty, strict=True))
+        dst = np.zeros((problem.t, problem.mb, problem.directions * problem.dic), finals["hn"].dtype)
         if results:
             dst[self.packed_indices] = to_numpy(results["dst"])
-            for name, state in (("hn", hn), ("cn", cn)):
+            for name, state in finals.items():
                 state[:, :, self.rows] = to_numpy(results[name]).reshape(*state.shape[:2], len(self.rows), -1)
-        return {"dst": shared(dst), "hn": shared(hn), "cn": shared(cn)}
+        return {name: shared(values) for name, values in {"dst": dst, **finals}.items()}
 
 
-def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> ArrayCall:
+def recurrent(problem: Recurrent, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     require_features(problem, "PyTorch", "--with=proj", "--with=lens")
     decline_if("proj" in problem.with_ and problem.dic >= problem.dhc, "PyTorch's projection must be narrower than dhc")
     with device.scope(), torch.inference_mode():
@@ -183,6 +198,9 @@ def lstm(problem: Lstm, tensors: Tensors, device: TorchDevice) -> ArrayCall:
 
     def compute() -> dict[str, torch.Tensor]:
         results = network(*sequences.inputs, sequences.initial_states) if len(sequences.rows) else ()
-        return dict(zip(("dst", "hn", "cn"), results, strict=False))
+        return dict(zip(("dst", *problem.states.values()), results, strict=False))
 
     return ArrayCall(compute, sequences, torch.inference_mode)
+
+
+lstm = gru = elman = recurrent

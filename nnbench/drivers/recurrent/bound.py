@@ -1,4 +1,4 @@
-"""The bound of an LSTM: the formula in the statistical arithmetic, widened where the network may be chaotic."""
+"""The bound of a recurrent network: its formula in the statistical arithmetic, widened where it may be chaotic."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,15 +6,14 @@ import numpy as np
 
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.faults import computed_in, reference
-from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.lstm.scales import has_wide_cell
-from nnbench.drivers.lstm.variants import WITNESSES
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.drivers.recurrent.scales import has_wide_cell
+from nnbench.drivers.recurrent.variants import WITNESSES
 from nnbench.numerics.accuracy import STRICT, Accuracy
 from nnbench.numerics.allowed import using
 from nnbench.numerics.bounded import Special, flagged
 from nnbench.numerics.overflowing import Overflowing
 from nnbench.numerics.statistical import Noisy, Statistical
-from nnbench.ref.lstm import lstm
 from nnbench.tensors.arrays import Array, Arrays
 
 FEW_CELLS = 16  # fewer can hover between two stable states, and amplify an error
@@ -27,7 +26,7 @@ NOT_FINITE = Special.POSITIVE | Special.NEGATIVE | Special.NAN
 Results = dict[str, Expected]
 
 
-def touched_by(problem: Lstm) -> list[str]:
+def touched_by(problem: Recurrent) -> list[str]:
     """To round an operand to a type that already holds it changes nothing."""
     names = ["activations", "accumulate", "finite"]
     if "ln" in problem.with_:
@@ -41,14 +40,14 @@ def touched_by(problem: Lstm) -> list[str]:
     return names
 
 
-def is_stable(problem: Lstm) -> bool:
+def is_stable(problem: Recurrent) -> bool:
     """Tell whether the problem is far from chaos on generated data."""
     may_amplify = bool({"peep", "ln"} & set(problem.with_)) or min(problem.dhc, problem.dic) < FEW_CELLS
     return problem.has_bounded_state and (problem.t <= FEW_STEPS or not may_amplify)
 
 
 def share_used(outputs: Sequence[Arrays], results: Results, after_overflow: bool) -> float:
-    """Return the largest error / bound of some LSTMs, in the elements that follow an overflow or in the others."""
+    """Return the largest error / bound of some networks, in the elements that follow an overflow or in the others."""
     used = 0.0
     for name, result in results.items():
         follows_overflow = np.zeros((), bool) if result.overflow is None else result.overflow != 0
@@ -59,7 +58,7 @@ def share_used(outputs: Sequence[Arrays], results: Results, after_overflow: bool
 
 
 def widened(results: Results, outputs: Sequence[Arrays], factor_of: Callable[[float], float]) -> Results:
-    """Multiply the bounds by a factor for the share that some correct LSTMs use. An overflow widens only its own."""
+    """Multiply the bounds by a factor for the share that some correct networks use. An overflow widens only its own."""
     usual = max(1, factor_of(share_used(outputs, results, after_overflow=False)))
     wider = {}
     for name, result in results.items():
@@ -83,36 +82,36 @@ def expected_of(result: Noisy) -> Expected:
     return Expected(np.ascontiguousarray(result.value), bound, overflow=overflow)
 
 
-def estimated(problem: Lstm, inputs: Arrays, accuracy: Accuracy, types: Sequence[str]) -> Results:
+def estimated(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, types: Sequence[str]) -> Results:
     """Return the bounds for a kernel that rounds to `types`, in a network that is not chaotic."""
     may_overflow = not problem.has_bounded_state or accuracy.operands_in_f16 or accuracy.sums_in_f16
     arithmetic = (Overflowing if may_overflow else Statistical)(accuracy, types)
-    outputs = {name: arithmetic.operand(held) for name, held in lstm(problem, inputs, arithmetic).items()}
+    outputs = {name: arithmetic.operand(held) for name, held in reference(problem, inputs, arithmetic).items()}
     if arithmetic.has_wide_state and "scratch" in outputs:
         # It holds the cell in the problem's type.
         outputs["scratch"] = arithmetic.add(outputs["scratch"], Noisy(np.zeros(())))
     results = {name: expected_of(output) for name, output in outputs.items()}
     if not accuracy.activation_allowance and not accuracy.power_allowance:
         return results
-    # Functions may err to one side in every cell, which variances miss. Two LSTMs that do so show by how much.
+    # Functions may err to one side in every cell, which variances miss. Two networks that do so show by how much.
     biased = [reference(problem, inputs, using(accuracy, sign)) for sign in (1, -1)]
     return widened(results, biased, lambda share: share / USUAL_SHARE)
 
 
-def allowed_lean(problem: Lstm, inputs: Arrays, accuracy: Accuracy) -> Arrays:
+def allowed_lean(problem: Recurrent, inputs: Arrays, accuracy: Accuracy) -> Arrays:
     """The allowances move a result by at most the bound that it would have without the roundings to 16 bits."""
     return {name: result.full_bound() for name, result in estimated(problem, inputs, accuracy, ["f32"]).items()}
 
 
-def expected(problem: Lstm, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> Results:
-    results = estimated(problem, inputs, accuracy, (problem.dt, problem.cdt or problem.dt))
+def expected(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> Results:
+    results = estimated(problem, inputs, accuracy, (problem.dt, problem.state_type))
     if not loaded and is_stable(problem):
         return results
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
         # float64 overflows later than a kernel and in other ways, so its NaN and infinity need not be met.
         for result in results.values():
             result.value[np.isinf(result.full_bound()) & ~np.isfinite(result.value)] = 0
-    # Near chaos, errors grow in ways that variances miss. A few correct LSTMs show by what factor.
+    # Near chaos, errors grow in ways that variances miss. A few correct networks show by what factor.
     allowed = [computed_in(using(accuracy))] if accuracy.narrows_more_than(STRICT) else []
     results = widened(results, [witness(problem, inputs) for witness in (*WITNESSES, *allowed)], chaos_factor)
     if not accuracy.computes_worse_than(STRICT):

@@ -1,0 +1,1 @@
+"""The Elman network, which is the plain recurrent one."""

@@ -1,0 +1,47 @@
+"""Right GRUs, beyond those that every cell has: the forms in which kernels take the blend and the attention."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nnbench.drivers.faults import Compute, Variant, computed_in
+from nnbench.drivers.gru.problem import Gru
+from nnbench.drivers.recurrent import variants
+from nnbench.numerics.exact import Emulated
+from nnbench.numerics.value import Value, evaluate
+from nnbench.ref.gru import GruCell, formula
+
+
+def blending(form: Callable[[Any, Any, Any], Value]) -> Compute:
+    """`form` takes the share that is kept, h and the candidate. Each of its operations is rounded to the type."""
+
+    class Blending(GruCell):
+        def blend(self, keep: Value, h: Value, candidate: Value) -> Value:
+            return form(keep, h, candidate)
+
+    return in_every_operation(Blending)
+
+
+class SubtractedAttention(GruCell):
+    def attend(self, update: Value, attention: Value) -> Value:
+        keep: Value = update - attention * update
+        return keep
+
+
+def in_every_operation(cell_type: type[GruCell]) -> Compute:
+    own_formula = partial(formula, cell_type=cell_type)
+    return lambda problem, inputs: evaluate(own_formula, problem, inputs, variants.narrow_arithmetic(problem))
+
+
+def has_attention(problem: Gru) -> bool:
+    return "attention" in problem.with_
+
+
+VARIANTS = [
+    *variants.VARIANTS,
+    Variant("h stays in f32", computed_in(Emulated()), variants.is_16_bit),
+    Variant("the blend as n + u (h - n)", blending(lambda u, h, n: n + u * (h - n))),
+    Variant("the blend as h + (1 - u) (n - h)", blending(lambda u, h, n: h + (1 - u) * (n - h))),
+    Variant("the blend as n - u n + u h", blending(lambda u, h, n: n - u * n + u * h)),
+    Variant("the attention as u - a u", in_every_operation(SubtractedAttention), has_attention),
+]

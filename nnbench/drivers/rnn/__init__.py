@@ -1,0 +1,1 @@
+"""benchdnn's spelling of the recurrent drivers."""

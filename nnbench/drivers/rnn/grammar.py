@@ -1,0 +1,162 @@
+"""The options of benchdnn's --rnn, translated into those of --lstm, --gru and --elman."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nnbench.drivers.base import Driver, Headers, require
+from nnbench.drivers.elman.grammar import GRAMMAR as ELMAN
+from nnbench.drivers.gru.grammar import GRAMMAR as GRU
+from nnbench.drivers.lstm.grammar import DRIVERS as LSTM_DRIVERS
+from nnbench.drivers.lstm.grammar import GRAMMAR as LSTM
+from nnbench.drivers.options import BOOLEAN, Kind, Option, Values, choice
+from nnbench.drivers.recurrent.activations import parse_activations
+from nnbench.drivers.recurrent.grammar import OVERRIDES, Grammar
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.errors import Invalid, InvalidCase, Unsupported
+
+
+class Cell(NamedTuple):
+    grammar: Grammar[Any]
+    options: Values
+    inputs: tuple[str, ...] = ()  # beside the bias and the initial states
+
+
+CELLS = {
+    "VANILLA_RNN": Cell(ELMAN, {}),
+    "VANILLA_LSTM": Cell(LSTM, {}),
+    "VANILLA_GRU": Cell(GRU, {"lbr": False}),
+    "LBR_GRU": Cell(GRU, {"lbr": True}),
+    "VANILLA_AUGRU": Cell(GRU, {"lbr": False}, ("attention",)),
+    "LBR_AUGRU": Cell(GRU, {"lbr": True}, ("attention",)),
+}
+# benchdnn's RELU is leaky.
+ELMAN_ACTIVATIONS = {"RELU": "leakyrelu:0.9", "LOGISTIC": "sigmoid", "TANH": "tanh"}
+# The activations of each driver under --skip-nonlinear.
+LINEAR = {
+    "elman": "affine:0.5:0",
+    "gru": "affine:0.5:0+affine:0.75:0",
+    "lstm": "affine:0.5:0+affine:0.75:0+affine:1.25:0",
+}
+DIRECTIONS = {"left2right": "fwd", "right2left": "rev", "concat": "bi", "sum": "bisum"}
+FLOAT_CONFIGS = {
+    "f32": {},
+    "bf16": {"dt": "bf16"},
+    "f16": {"dt": "f16"},
+    "bf16f32": {"dt": "bf16", "cdt": "f32"},
+    "f16f32": {"dt": "f16", "cdt": "f32"},
+}
+INT8_CONFIGS = tuple(
+    form.format(q) for q in ("u8", "s8") for form in ("{0}{0}{0}{0}", "{0}{0}{0}f32", "f32{0}f32{0}", "f32{0}f32f32")
+)
+SEQUENCE_TAG = choice("any", "tnc", "ntc", aliases={"abc": "tnc", "abx": "tnc", "bac": "ntc"})
+WEIGHT_TAG = choice("any", "ldigo", "ldgoi", aliases={"abcde": "ldigo", "abx": "ldigo", "abdec": "ldgoi"})
+NO_EFFECT = "No effect on inference in floats."
+
+
+def parse_tags(text: str) -> tuple[str, str, str]:
+    parts = text.split(":")
+    if len(parts) not in (1, 3):
+        raise ValueError("expected SRC:WEIGHTS:DST, such as tnc:ldigo:ntc, or one tag for src and dst")
+    src, weights, dst = parts if len(parts) == 3 else (text, "any", text)
+    return SEQUENCE_TAG.parse(src), WEIGHT_TAG.parse(weights), SEQUENCE_TAG.parse(dst)
+
+
+OPTIONS = (
+    Option("prop", choice("FWD_I", "FWD_D", "BWD_DW"), "Backward problems are skipped.", "FWD_I"),
+    Option("cfg", choice(*FLOAT_CONFIGS, *INT8_CONFIGS), "The types; int8 problems are skipped.", "f32"),
+    Option("tag", Kind("SRC:WEIGHTS:DST", parse_tags, ":".join), "The layouts.", ("any", "any", "any")),
+    Option("alg", choice(*CELLS), "The cell.", "VANILLA_RNN"),
+    Option("with_peephole", BOOLEAN, "Adds peep to --with.", False),
+    Option("with_projection", BOOLEAN, "Adds proj to --with.", False),
+    Option("scaling", choice("none", "common", "per_oc"), NO_EFFECT),
+    Option("scaling_proj", choice("none", "common", "per_oc"), NO_EFFECT),
+    Option("direction", choice(*DIRECTIONS), "As --dir=fwd, rev, bi and bisum.", "left2right"),
+    Option(
+        "activation", choice(*ELMAN_ACTIVATIONS, "UNDEF"), "Of VANILLA_RNN. RELU has the slope 0.9 below 0.", "RELU"
+    ),
+    Option("skip_nonlinear", BOOLEAN, "Each activation becomes a multiplication by a constant.", False),
+    Option("trivial_strides", BOOLEAN, "As for --lstm.", True),
+    Option("flags", choice("O"), NO_EFFECT),
+)
+DEFAULTS = {option.key: option.default for option in OPTIONS}
+
+
+def optional_inputs(values: Values) -> tuple[str, ...]:
+    cell = CELLS[values["alg"]]
+    inputs = ["bias", *cell.grammar.problem.states, *cell.inputs]
+    if values["with_peephole"]:
+        inputs.append("peep")
+    if values["with_projection"]:
+        inputs.append("proj")
+    return tuple(inputs)
+
+
+def activations(values: Values) -> Values:
+    driver = CELLS[values["alg"]].grammar.problem.driver
+    if values["skip_nonlinear"]:
+        return {"act": parse_activations(LINEAR[driver])}
+    if driver != "elman":
+        return {}
+    if values["activation"] not in ELMAN_ACTIVATIONS:
+        raise InvalidCase(Invalid("VANILLA_RNN needs an activation"))
+    return {"act": parse_activations(ELMAN_ACTIVATIONS[values["activation"]])}
+
+
+def translate(values: Values) -> Values:
+    src, weights, dst = (
+        default if tag == "any" else tag for tag, default in zip(values["tag"], ("tnc", "ldgoi", "tnc"), strict=True)
+    )
+    return {
+        "like": "onednn",
+        "dir": DIRECTIONS[values["direction"]],
+        "with_": optional_inputs(values),
+        "tag": (src,) if src == dst else (src, dst),
+        "wtag": weights,
+        "trivial_strides": values["trivial_strides"],
+        **CELLS[values["alg"]].options,
+        **FLOAT_CONFIGS.get(values["cfg"], {}),
+        **activations(values),
+        **{key: values[key] for key in ("l", "t", "mb") if key in values},
+    }
+
+
+def runnable(given: Values, make: Callable[[Grammar[Recurrent], Values], Recurrent]) -> Recurrent:
+    """Skip what nnbench lacks and, since benchdnn's files count on it, what is invalid."""
+    values = DEFAULTS | dict(given)
+    problem = make(CELLS[values["alg"]].grammar, translate(values))
+    if values["prop"] == "BWD_DW":
+        raise Unsupported(f"backward {problem.cell_name}")
+    if values["cfg"] in INT8_CONFIGS:
+        raise Unsupported(f"int8 {problem.cell_name}")
+    try:
+        require(set(problem.with_) <= set(problem.optional), "only an LSTM has peepholes or a projection")
+        problem.validate()
+    except Invalid as error:
+        raise InvalidCase(error) from None
+    return problem
+
+
+def parse(given: Values, descriptor: str) -> Recurrent:
+    return runnable(given, lambda grammar, values: grammar.parse(values, descriptor))
+
+
+def infer(given: Values, headers: Headers) -> Recurrent:
+    return runnable(given, lambda grammar, values: grammar.infer(values, headers))
+
+
+DRIVERS = (
+    Driver(
+        name="rnn",
+        summary="benchdnn's spelling of --lstm, --gru and --elman, with --like=onednn.",
+        descriptor_help=LSTM_DRIVERS[0].descriptor_help,
+        examples=(
+            "--rnn --alg=VANILLA_LSTM --direction=concat --cfg=bf16f32 --with-peephole=true l2t3mb4sic16",
+            "--rnn --alg=VANILLA_RNN,LBR_GRU,VANILLA_AUGRU --activation=TANH t3mb4sic16",
+        ),
+        options=(*OPTIONS, *OVERRIDES),
+        parse=parse,
+        infer=infer,
+        default_shapes=LSTM.default_shapes,
+        primitive="lstm",
+    ),
+)
