@@ -48,6 +48,11 @@ class Kind(StrEnum):
     NONE = ""  # it passed
     WEAK_DATA = "weak data"  # it passed, but so would zeros or a copy
 
+    # All went well in a mode that compares nothing with the reference.
+    INITIALIZED = "initialized"
+    EXECUTED = "executed"
+    REPEATABLE = "repeatable"
+
     # The implementation gave a wrong result.
     MISMATCH = "mismatch"
     PADDING = "padding"
@@ -55,6 +60,7 @@ class Kind(StrEnum):
     STRAY_READ = "out-of-bounds read"
     INPUT_MODIFIED = "input modified"
     NO_OUTPUT = "no output"
+    NOT_REPEATABLE = "not repeatable"
     TIMING = "timing"  # its time is far beyond the machine's limit, so the timed calls cannot have done the work
 
     # It gave no result.
@@ -81,8 +87,10 @@ WRONG_RESULTS = (
     Kind.STRAY_READ,
     Kind.INPUT_MODIFIED,
     Kind.NO_OUTPUT,
+    Kind.NOT_REPEATABLE,
     Kind.TIMING,
 )
+UNJUDGED = (Kind.INITIALIZED, Kind.EXECUTED, Kind.REPEATABLE)
 BREAKDOWNS = (Kind.EXCEPTION, Kind.CRASH, Kind.TIMEOUT, Kind.LOST_LINK, Kind.INTERNAL_ERROR)
 
 
@@ -98,7 +106,7 @@ class Outcome(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.kind in (Kind.NONE, Kind.WEAK_DATA)
+        return self.kind in (Kind.NONE, Kind.WEAK_DATA, *UNJUDGED)
 
     @property
     def failed(self) -> bool:

@@ -6,7 +6,18 @@ import msgspec
 
 SCHEMA = 1
 MAX_PROBLEMS = 2_000_000  # in a run
-Status = Literal["PASSED", "FAILED", "MISTRUSTED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED", "KNOWN"]
+Status = Literal[
+    "PASSED",
+    "FAILED",
+    "MISTRUSTED",
+    "SKIPPED",
+    "UNIMPLEMENTED",
+    "INVALID_ARGUMENTS",
+    "LISTED",
+    "KNOWN",
+    "INITIALIZED",
+    "EXECUTED",
+]
 FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 
 

@@ -14,6 +14,7 @@ Role = Literal["own", "peer", "plug-in"]
 OWN_KERNELS = "opencl", "numba"  # the default implementations; the other built-in ones are peers
 PROGRAM_SUFFIXES = (".c", ".cpp", ".cc", ".cxx")  # such a kernel is built into a program
 BUILD_VARIABLES = ("CC", "CXX", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS", "CUDAFLAGS")
+UNJUDGED_MODES = ("I", "R", "B")  # benchdnn's modes that need no reference
 FILLS = {
     "random": "dense and signed; mode P times this one",
     "sharp": "made so that the loss of one element shows",

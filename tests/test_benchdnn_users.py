@@ -65,10 +65,47 @@ def test_a_converted_log_runs(engine):
     assert (run.returncode, "--engine=gpu has no effect" in run.stderr) == (0, engine == "gpu")
 
 
-@pytest.mark.parametrize("mode", "Ri")
-def test_the_quick_modes(mode):
-    assert nnbench(f"--mode={mode}", "--impl=good.py", *P, "--report=r.jsonl").returncode == 0
-    assert records()[0]["repro"].startswith("--fill=random")
+KERNEL = """
+import itertools
+calls = itertools.count()
+
+def contract(problem, tensors):
+    def run():
+        {}
+    return run
+"""
+WRONG = 'tensors["dst"].data[:] = 7'
+UNSTEADY = 'tensors["dst"].data[:] = next(calls) // 5'
+RAISES = "raise ValueError"
+
+
+@pytest.mark.parametrize(
+    ("mode", "body", "status", "kind"),
+    [
+        ("i", RAISES, "INITIALIZED", "initialized"),
+        ("R", WRONG, "EXECUTED", "executed"),
+        ("R", RAISES, "FAILED", "exception"),
+        ("B", WRONG, "PASSED", "repeatable"),
+        ("B", UNSTEADY, "FAILED", "not repeatable"),
+        ("B", "pass", "FAILED", "not repeatable"),
+    ],
+)
+def test_the_modes_without_a_reference(mode, body, status, kind):
+    Path("k.py").write_text(KERNEL.format(body))
+    run = nnbench(f"--mode={mode}", "--impl=k.py", "--contract", "3x4", "--report=r.jsonl")
+    (record,) = records()
+    assert (record["status"], record["kind"], run.returncode) == (status, kind, status == "FAILED")
+    assert f"--mode={mode.upper()}" in record["repro"]
+    assert f"passed:{int(status != 'FAILED')}" in run.stdout
+
+
+def test_results_that_repeat_neither_mend_a_failure_nor_stand_in_for_a_check():
+    Path("k.py").write_text(KERNEL.format(WRONG))
+    words = ("--impl=k.py", "--contract", "3x4")
+    nnbench(*words, "--report=checked.jsonl")
+    nnbench(*words, "--mode=B", "--report=r.jsonl")
+    assert "without a reference" in nnbench("compare", "checked.jsonl", "r.jsonl").stdout
+    assert nnbench(*words, "--resume", "--report=r.jsonl").returncode == 1
 
 
 def test_a_template_has_what_was_typed():

@@ -47,7 +47,7 @@ def command(
     fuzz: int | None,
     **options: Any,
 ) -> int:
-    mode = "C" if options["mode"] in ("C", "L") else "P"
+    mode = "P" if options["mode"] in ("P", "CP", "F") else "C"
     settings = make_settings(
         "", "", options["fill"], options["primitive"], allow=options["allow"], seed=options["seed"], mode=mode
     )

@@ -28,7 +28,12 @@ complete -F _nnbench nnbench""",
 compdef _nnbench nnbench""",
     "fish": """complete -c nnbench -f -a '(nnbench completion fish --line=(commandline -cp))'""",
 }
-RUN_VALUES = {"--mode": "C|P|L|F", "--engine": "cpu|gpu", "--cold-cache": "none|wei|all", "--expect": "valid|invalid"}
+RUN_VALUES = {
+    "--mode": "C|P|L|F|I|R|B",
+    "--engine": "cpu|gpu",
+    "--cold-cache": "none|wei|all",
+    "--expect": "valid|invalid",
+}
 
 
 def paths(start: str) -> list[str]:

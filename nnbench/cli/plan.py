@@ -12,6 +12,7 @@ from nnbench.errors import UsageError
 from nnbench.report.files import check_report_paths, is_jsonl
 from nnbench.runner.plan import Plan
 from nnbench.script.expand import read_script
+from nnbench.settings import UNJUDGED_MODES
 
 FAST_BUDGET_MS = 10
 
@@ -44,10 +45,11 @@ def make_plan(
     """From the main command's options. Nothing is started or written."""
     if mode == "F":
         options["max_ms_per_prb"] = FAST_BUDGET_MS
-    if mode in ("R", "I"):  # benchdnn's quick ways to see that a problem runs
-        mode = "C"
-        options["fill"] = options["fill"] or "random"
-    settings = make_settings(mode=mode if mode in ("C", "L") else "P", dump=dump and str(dump.absolute()), **options)
+    if mode in ("F", "CP"):
+        mode = "P"
+    settings = make_settings(mode=mode, dump=dump and str(dump.absolute()), **options)
+    if mode in UNJUDGED_MODES and (dump or any(impl.is_stored for impl in settings.impls)):
+        raise UsageError(f"--mode={mode} has no reference, so it takes neither --dump nor --impl=file")
     part, gates = parse_shard(shard), parse_names("--fail-on", fail_on, ("skipped", "mistrusted"))
     check_report_paths(report_paths)
     logs = list(filter(is_jsonl, report_paths))
@@ -55,7 +57,7 @@ def make_plan(
         raise UsageError("--resume needs the --report=FILE.jsonl of the run to go on with")
     if min_ratio is not None and not 0 < min_ratio < math.inf:
         raise UsageError(f"--min-ratio={min_ratio}: expected a number above 0, such as 0.8")
-    if min_ratio and settings.mode == "C":
+    if min_ratio and mode not in ("P", "L"):
         raise UsageError("--min-ratio needs times, so it needs --mode=P")
     return Plan(
         read_script=partial(read_script, tokens, run_flags),

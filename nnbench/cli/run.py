@@ -59,9 +59,9 @@ def run(template: str | None, verbose: bool, options: dict[str, Any], worker: "W
 @single_option(
     "--mode",
     default="C",
-    type=click.Choice(["C", "P", "L", "CP", "F", "R", "I"], case_sensitive=False),
-    metavar="C|P|L|F|R",
-    help="Check (default); check, time and check again; list; time for 10 ms; or check on one fill.",
+    type=click.Choice(["C", "P", "L", "CP", "F", "R", "I", "B"], case_sensitive=False),
+    metavar="C|P|L|F|I|R|B",
+    help="Check (default); check and time; list; time for 10 ms; only prepare; only run; or only repeat bit for bit.",
 )
 @check_options
 @launcher_option

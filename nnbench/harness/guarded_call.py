@@ -82,9 +82,8 @@ class GuardedCall:
             inputs[name] is values or same_bytes(inputs[name], values) for name, values in self.fixed_values.items()
         )
 
-    def run(self, inputs: Arrays, poison: Poison, stage: Stage) -> Arrays:
-        """Prepares if it must, runs, and returns the outputs. Raises Stop if the call touched other memory."""
-        self.poison = poison
+    def prepare(self, inputs: Arrays) -> bool:
+        """Puts the inputs in place, and prepares if it must. Tells whether it did."""
         fresh = self.needs_prepare(inputs)
         for name in self.problem.inputs:
             self.place(name, inputs[name])
@@ -92,8 +91,14 @@ class GuardedCall:
         if fresh:
             self.enter(Stage.PREPARE)
             self.prepared = self.implementation.prepare(self.problem, self.tensors)
-            if self.implementation.built_in or self.implementation.identity.compiles_in_first_call:
-                stage = Stage.FIRST_RUN
+        return fresh
+
+    def run(self, inputs: Arrays, poison: Poison, stage: Stage) -> Arrays:
+        """Prepares if it must, runs, and returns the outputs. Raises Stop if the call touched other memory."""
+        self.poison = poison
+        fresh = self.prepare(inputs)
+        if fresh and (self.implementation.built_in or self.implementation.identity.compiles_in_first_call):
+            stage = Stage.FIRST_RUN
         self.poison_outputs()
         self.enter(stage)
         # Preparing has seen the inputs, and what it did to them has to show.

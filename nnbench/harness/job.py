@@ -15,11 +15,12 @@ from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import Round, rounds
 from nnbench.harness.stored_outputs import StoredCheck
 from nnbench.harness.timing import Timing
+from nnbench.harness.unjudged import run_unjudged
 from nnbench.harness.worker import Progress
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.outcome import Kind, Outcome, Stage, Stop
 from nnbench.result import LimitShare, Result, Work
-from nnbench.settings import Settings
+from nnbench.settings import UNJUDGED_MODES, Settings
 
 
 class JobRun:
@@ -80,6 +81,9 @@ class JobRun:
     def check_and_time(self) -> None:
         checks = list(self.checks.values())
         try:
+            if self.settings.mode in UNJUDGED_MODES:
+                run_unjudged(checks, self.problem, self.load, self.settings)
+                return
             data = check_rounds(checks, self.rounds(), self.settings, self.dump)
             if data:
                 self.work = self.work._replace(flops=self.problem.flops_on(data.round.inputs))

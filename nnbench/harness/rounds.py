@@ -62,16 +62,22 @@ def loaded_inputs(problem: Problem, path: str) -> Arrays:
     return {name: convert(read_array(path, name), spec.type) for name, spec in problem.inputs.items()}
 
 
-def loaded_rounds(problem: Problem, load: str, accuracy: Accuracy) -> Iterator[Round]:
+def loaded_runs(problem: Problem, load: str) -> Iterator[tuple[str, Arrays, str]]:
+    """Yield the fill and the inputs of each run that a file stands for, and the file of an exported one."""
     from nnbench.tensors.exports import file_of, is_index, read_index  # loads msgspec, which other checks do without
 
     if is_index(load):
         for run in read_index(load).runs:
             file = file_of(load, run)
-            yield make_round(problem, run.fill, loaded_inputs(problem, file), accuracy=accuracy)._replace(file=file)
+            yield run.fill, loaded_inputs(problem, file), file
     else:
-        inputs = loaded_inputs(problem, load)
-        yield from [make_round(problem, "loaded", inputs, accuracy=accuracy)] * 2  # once for each poison
+        yield "loaded", loaded_inputs(problem, load), ""
+
+
+def loaded_rounds(problem: Problem, load: str, accuracy: Accuracy) -> Iterator[Round]:
+    for fill, inputs, file in loaded_runs(problem, load):
+        # A lone file runs once for each poison.
+        yield from [make_round(problem, fill, inputs, accuracy=accuracy)._replace(file=file)] * (1 if file else 2)
 
 
 def rounds(problem: Problem, load: str | None, settings: Settings, accuracy: Accuracy = STRICT) -> Iterator[Round]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nnbench.outcome import UNJUDGED, Kind
 from nnbench.record import Record
 from nnbench.report.known import comparable_fills, fills_change, growth, kind_change
 from nnbench.report.table import by_test
@@ -74,6 +75,8 @@ def judge(old: Record | None, new: Record, threshold: float) -> Change:
     if old.failed_or_known and new.failed_or_known:
         how = worsening(old, new)
         return Change("worse", new, f"{how}: {status}") if how else Change("same", new, f"still {status}")
+    if new.kind in UNJUDGED and old.is_result and old.kind not in (*UNJUDGED, Kind.NOT_REPEATABLE):
+        return Change("missing", new, f"{old.status} -> {new.status}, but without a reference")
     if old.status == new.status:
         return judge_times(old, new, threshold)
     if old.status == "PASSED" or new.failed or (old.is_result and new.status == "KNOWN"):

@@ -19,7 +19,15 @@ TIMED_SHAPES: tuple[Shape, ...] = (
     (("status", "bound"), ("time", "ratio"), ("rate", "limit")),
 )
 CHECKED_SHAPES: tuple[Shape, ...] = ((("status", "bound"),),)
-MARKS = {"PASSED": "ok", "SKIPPED": "skip", "MISTRUSTED": "weak", "LISTED": "list", "KNOWN": "known"}
+MARKS = {
+    "PASSED": "ok",
+    "SKIPPED": "skip",
+    "MISTRUSTED": "weak",
+    "LISTED": "list",
+    "KNOWN": "known",
+    "INITIALIZED": "init",
+    "EXECUTED": "ran",
+}
 NARROWEST_LABELS = 18
 ROOMY_LABELS = 50  # cells stay on one line if that leaves the labels this much
 MOST_WARNINGS = 8

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nnbench.outcome import Kind
+from nnbench.outcome import UNJUDGED, Kind
 from nnbench.paths import is_among
 from nnbench.record import Record
 from nnbench.report.jsonl import scan
@@ -94,7 +94,7 @@ class Known:
         accepted = self.failures.get(key_of(record)) if self.failures else None
         if not accepted:
             return record
-        if record.status in ("PASSED", "MISTRUSTED"):
+        if record.status in ("PASSED", "MISTRUSTED") and record.kind not in UNJUDGED:
             return replace(record, since_known=NOW_PASSES)
         if not record.failed:
             return record
@@ -108,7 +108,7 @@ def failures_by_test(path: Path) -> dict[Test, list[Record]]:
     """A test that passed has an empty list. A stale record counts, since --resume does not take back an acceptance."""
     found: dict[Test, list[Record]] = {}
     for record in scan(path):
-        if record and record.status not in ("SKIPPED", "LISTED"):
+        if record and record.status not in ("SKIPPED", "LISTED") and record.kind not in UNJUDGED:
             failures = found.setdefault(key_of(record), [])
             # Where nnbench or the link broke down, there is no verdict to accept.
             if record.failed_or_known and record.kind not in (Kind.INTERNAL_ERROR, Kind.LOST_LINK):

@@ -31,9 +31,10 @@ class Tally:
     def summary(self) -> str:
         """benchdnn's last line. A field of our own follows its fields, and only where it is needed."""
         count = self.statuses
+        passed = count["PASSED"] + count["INITIALIZED"] + count["EXECUTED"]
         known = f" known:{count['KNOWN']}" if count["KNOWN"] else ""
         return (
-            f"tests:{count.total()} passed:{count['PASSED']} skipped:{count['SKIPPED']} "
+            f"tests:{count.total()} passed:{passed} skipped:{count['SKIPPED']} "
             f"mistrusted:{count['MISTRUSTED']} unimplemented:{count['UNIMPLEMENTED']} "
             f"invalid_arguments:{count['INVALID_ARGUMENTS']} failed:{sum(count[status] for status in FAILURES)} "
             f"listed:{count['LISTED']}{known}"

@@ -12,12 +12,18 @@ from nnbench.job import Job
 from nnbench.outcome import Kind, Outcome
 from nnbench.record import Record, Status
 from nnbench.result import Identity, Result
-from nnbench.settings import Impl, Settings
+from nnbench.settings import UNJUDGED_MODES, Impl, Settings
+
+PASSING_STATUSES: dict[Kind, Status] = {
+    Kind.WEAK_DATA: "MISTRUSTED",
+    Kind.INITIALIZED: "INITIALIZED",
+    Kind.EXECUTED: "EXECUTED",
+}
 
 
 def status_of(outcome: Outcome) -> Status:
     if outcome.passed:
-        return "MISTRUSTED" if outcome.kind == Kind.WEAK_DATA else "PASSED"
+        return PASSING_STATUSES.get(outcome.kind, "PASSED")
     return "FAILED" if outcome.failed else "SKIPPED"
 
 
@@ -38,6 +44,8 @@ def data_digest(job: Job, settings: Settings) -> str:
     """Data and bounds follow from the source of the checker and the primitive, the problem, and a seed or a file."""
     origin = loaded_digests(job.load) if job.load else (settings.seed, settings.fills)
     added = [job.origin.digest] if job.origin else []
+    if settings.mode in UNJUDGED_MODES:  # so that --resume takes no such record for a check's
+        added.append(settings.mode)
     return text_digest(own_digest(), job.words, origin, *added)
 
 

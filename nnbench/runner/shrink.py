@@ -38,7 +38,8 @@ def shrink(failed: Job, failure: Record, settings: Settings, executor: Executor)
         return failure
     impl = next(impl for impl in settings.impls if impl.name == failure.impl)
     needs_timing = failure.stage in (Stage.TIMING, Stage.RERUN)
-    settings = replace(settings, impls=(impl,), dump=None, mode="P" if needs_timing else "C")
+    mode = "C" if settings.mode == "P" and not needs_timing else settings.mode
+    settings = replace(settings, impls=(impl,), dump=None, mode=mode)
     schedule = Schedule([executor])
     problem = failed.problem.replace(name="")
     tried = {problem}

@@ -97,7 +97,7 @@ class Testing:
             by_default
             and all_ours
             and self.runs_only_on("cpu")
-            and self.settings.mode == "C"
+            and self.settings.mode != "P"
             and problems >= LONG_CHECK
         ):
             self.executors += local_executors(min(thread_count(), MOST_WORKERS), self.settings, self.stack)[1:]
