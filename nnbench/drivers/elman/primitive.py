@@ -10,7 +10,7 @@ from nnbench.drivers.recurrent.activations import Activation
 from nnbench.drivers.recurrent.primitive import recurrent_primitive
 from nnbench.ref.elman import formula
 
-RELU_OFTEN = {"act": fuzz.Rare(0.3, [(Activation("relu"),)])}
+RELU_OFTEN = {"act": fuzz.Rare(0.6, [(Activation("relu"),)])}
 PRIMITIVE = recurrent_primitive(
     problem=Elman,
     formula=formula,

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
-from nnbench.drivers.recurrent.activations import parse_activations
+from nnbench.drivers.options import declared_options
+from nnbench.drivers.recurrent.activations import Activation, parse_activations
 from nnbench.drivers.recurrent.grammar import P
-from nnbench.drivers.recurrent.problem import ORDERS, SIZES
+from nnbench.drivers.recurrent.problem import ORDERS, SIZES, Recurrent
 from nnbench.drivers.sizes import edgy_size, smaller
 from nnbench.tensors.types import FLOATS
 
@@ -20,11 +21,10 @@ OTHER_FUNCTIONS = (
     *("thresholdedrelu:0.25", "affine:0.5:0.25", "scaledtanh:1.5:0.5", "hardsigmoid"),
 )
 MEMBER_CHANCES = {"bias": 0.8, "h0": 0.7, "lens": 0.25}  # of those of --with
-ACTIVATIONS_CHANCE = 0.25
 OWN_ACTIVATIONS_CHANCE = 0.5  # for the second direction
-GATE_ORDER_CHANCE = 0.3
 OWN_STATE_WIDTH_CHANCE = 0.3  # of a single step
 LONG_SEQUENCE_CHANCE = 0.02
+LONG_SEQUENCES = (50, 100, 257, 1000)
 # These sizes shrink together, since some problems need them to be equal.
 TIED_SIZES = (("sic", "slc", "dhc", "dic"), ("sic", "dhc", "dic"), ("sic", "dic"), *((key,) for key in SIZES))
 
@@ -33,12 +33,15 @@ class Rare(NamedTuple):
     """How often an option leaves its default, and for which values."""
 
     chance: float
-    values: Sequence[Any]
+    values: Sequence[Any] = ()  # for --gates and --act, one more is drawn
+    needs: str = ""  # a member of --with
 
 
 RARE_OPTIONS = {
     "cdt": Rare(0.1, ["f32"]),
     "out": Rare(0.3, [("dst",), ("hn",)]),
+    "gates": Rare(0.3),
+    "act": Rare(0.25),
     "clip": Rare(0.2, [0.3, 1.0, 3.0]),
     "rev_out": Rare(0.2, ["step"]),
     "empty_state": Rare(0.3, ["zero"]),
@@ -50,15 +53,26 @@ RARE_OPTIONS = {
 }
 
 
-def draw_activations(rng: Random, problem: P) -> P:
-    sets = problem.directions if rng.random() < OWN_ACTIVATIONS_CHANCE else 1
+def draw_activations(rng: Random, problem_type: type[Recurrent], direction: str) -> tuple[Activation, ...]:
+    has_two_sets = direction.startswith("bi") and rng.random() < OWN_ACTIVATIONS_CHANCE
     names = []
-    for _ in range(sets):
-        one_set = rng.choices(OTHER_FUNCTIONS, k=len(problem.usual_act))
-        if problem.gate_functions:
-            one_set[0] = rng.choice(GATE_FUNCTIONS)
-        names += one_set
-    return problem.replace(act=parse_activations("+".join(names)))
+    for _ in range(2 if has_two_sets else 1):
+        of_gates = [rng.choice(GATE_FUNCTIONS)] if len(problem_type.gate_names) > 1 else []
+        names += [*of_gates, *rng.choices(OTHER_FUNCTIONS, k=len(problem_type.usual_act) - len(of_gates))]
+    return parse_activations("+".join(names))
+
+
+def with_rare_options(rng: Random, problem: P, table: Mapping[str, Rare], activations: tuple[Activation, ...]) -> P:
+    options = {}
+    for key in (option.key for option in declared_options(type(problem)) if option.key in table):
+        chance, values, needs = table[key]
+        if key == "gates":
+            values = [*values, "".join(rng.sample(problem.gate_names, len(problem.gate_names)))]
+        elif key == "act":
+            values = [*values, activations]
+        if rng.random() < chance and (not needs or needs in problem.with_):
+            options[key] = rng.choice(values)
+    return problem.replace(**options)
 
 
 def draw(
@@ -71,15 +85,15 @@ def draw(
     """The problem may be invalid, since its options are drawn apart."""
     chances = {**MEMBER_CHANCES, **own_members}
     members = tuple(name for name in problem_type.optional if rng.random() < chances[name])
-    rare_options = {**RARE_OPTIONS, **own_options}
-    options = {key: rng.choice(values) for key, (chance, values) in rare_options.items() if rng.random() < chance}
     widest = math.isqrt(elements) // 2 + 1
     dhc = edgy_size(rng, widest)
     dic = edgy_size(rng, widest) if "proj" in members else dhc
     steps = edgy_size(rng, max(4, widest // 5), least=0)
+    direction = rng.choice(("fwd", "fwd", "rev", "bi", "bi", "bisum"))
+    activations = draw_activations(rng, problem_type, direction)
     problem = problem_type(
         dt=rng.choice(FLOATS),
-        dir=rng.choice(("fwd", "fwd", "rev", "bi", "bi", "bisum")),
+        dir=direction,
         with_=members,
         l=rng.choice((1, 1, 1, 2, 3)),
         t=steps,
@@ -89,15 +103,11 @@ def draw(
         dhc=dhc,
         dic=dic,
         stack=rng.choice(("concat", "split")),
-        **options,
     )
-    if rng.random() < GATE_ORDER_CHANCE:
-        problem = problem.replace(gates="".join(rng.sample(problem.gates, len(problem.gates))))
-    if rng.random() < ACTIVATIONS_CHANCE:
-        problem = draw_activations(rng, problem)
+    problem = with_rare_options(rng, problem, {**RARE_OPTIONS, **own_options}, activations)
     if rng.random() < LONG_SEQUENCE_CHANCE and problem.sic == dic:
         # Errors add up along a sequence.
-        return problem.replace(l=1, t=rng.choice((50, 100, 257, 1000)), mb=min(problem.mb, 3))
+        return problem.replace(l=1, t=rng.choice(LONG_SEQUENCES), mb=min(problem.mb, 3))
     return problem
 
 

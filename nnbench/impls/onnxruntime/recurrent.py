@@ -25,6 +25,7 @@ from nnbench.tensors.tensor import Tensors
 OFFERED = ("--dir=rev", "--with=peep", "--with=lens", "--act", "--couple=onnx", "--clip", "--lbr=false")
 GATE_ORDERS = {"lstm": "iofz", "gru": "urn", "elman": "h"}
 DIRECTIONS = {"fwd": "forward", "rev": "reverse", "bi": "bidirectional"}
+ACTIVATIONS = {name.lower(): name for name in ("LeakyRelu", "ThresholdedRelu", "ScaledTanh", "HardSigmoid")}
 Y_ORDER = (0, 2, 1, 3)  # ONNX's Y is [T,D,N,H]
 NODE_INPUTS = ("x", "w", "r", "b", "lens", "h0")
 LSTM_INPUTS = (*NODE_INPUTS, "c0", "peep")
@@ -38,14 +39,14 @@ def own_attributes(problem: Recurrent) -> dict[str, int]:
 
 
 def attributes(problem: Recurrent) -> dict[str, Any]:
-    """Return the node's attributes. ONNX Runtime reads the activations' names in any letter case."""
+    """Return the node's attributes."""
     used = [activation for direction in range(problem.directions) for activation in problem.activations(direction)]
     return {
         "hidden_size": problem.dhc,
         "direction": DIRECTIONS[problem.dir],
         **own_attributes(problem),
         "clip": float(problem.clip) or None,
-        "activations": [activation.name for activation in used],
+        "activations": [ACTIVATIONS.get(activation.name, activation.name.title()) for activation in used],
         "activation_alpha": [float(a.alpha) for a in used if len(PARAMETERS[a.name]) > 0] or None,
         "activation_beta": [float(a.beta) for a in used if len(PARAMETERS[a.name]) > 1] or None,
     }
