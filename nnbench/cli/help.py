@@ -1,7 +1,6 @@
 """The help of the main command, and of each driver."""
 
 import re
-from dataclasses import fields
 from functools import cached_property
 from keyword import iskeyword
 
@@ -10,7 +9,7 @@ import click
 from nnbench.cli import SUBCOMMANDS
 from nnbench.drivers import all_drivers, driver_names, find_driver
 from nnbench.drivers.base import Driver, Problem
-from nnbench.drivers.options import Option, flag_of
+from nnbench.drivers.options import Option, flag_of, ordered_fields
 from nnbench.script.search import file_names, shipped_folders
 
 EXAMPLES = ("--mode=P --batch=demo", "--lstm --dir=bi --dt=f16", "--lrn --mode=P --impl=./mine.py,torch mb32ic96ih55")
@@ -43,7 +42,7 @@ def type_name(annotation: object) -> str:
 
 def attribute_rows(problem: Problem) -> list[tuple[str, str]]:
     """The fields of a problem, then the properties that its own primitive adds, each with an example."""
-    types = {field.name: field.type for field in fields(problem)}
+    types = {field.name: field.type for field in ordered_fields(type(problem))}
     members = {name: member for owner in reversed(type(problem).__mro__) for name, member in vars(owner).items()}
     for name, member in members.items():
         if isinstance(member, property | cached_property) and not (hasattr(Problem, name) or iskeyword(name)):

@@ -57,14 +57,19 @@ def option(default: Any, kind: Kind, help: str, fuzz: Sequence[Any] = (), after:
 
 
 @cache
-def declared_options(problem_type: Any) -> tuple[Option, ...]:
-    options: list[Option] = []
+def ordered_fields(problem_type: Any) -> tuple[dataclasses.Field[Any], ...]:
+    """Return a problem's fields, with each option in the place that it asks for."""
+    fields: list[dataclasses.Field[Any]] = []
     for field in dataclasses.fields(problem_type):
-        if field.metadata:
-            after = field.metadata["after"]
-            place = [earlier.key for earlier in options].index(after) + 1 if after else len(options)
-            options.insert(place, Option(field.name, field.metadata["kind"], field.metadata["help"], field.default))
-    return tuple(options)
+        after = field.metadata.get("after")
+        fields.insert([earlier.name for earlier in fields].index(after) + 1 if after else len(fields), field)
+    return tuple(fields)
+
+
+@cache
+def declared_options(problem_type: Any) -> tuple[Option, ...]:
+    fields = ordered_fields(problem_type)
+    return tuple(Option(f.name, f.metadata["kind"], f.metadata["help"], f.default) for f in fields if f.metadata)
 
 
 def choice(*names: str, aliases: Mapping[str, Any] | None = None) -> Kind:

@@ -9,7 +9,7 @@ from typing import Any
 
 from nnbench.drivers import find_driver, primitive_names
 from nnbench.drivers.base import Problem
-from nnbench.drivers.options import NUMBER, TAG, Option, declared_options
+from nnbench.drivers.options import NUMBER, TAG, Option, declared_options, ordered_fields
 from nnbench.errors import Invalid, Unavailable, Unsupported, suggestion
 from nnbench.tensors.layout import Layout, make_layout
 
@@ -149,7 +149,7 @@ class Supports:
 
     def adapted(self, problem: Problem, rng: Random) -> Problem:
         """Changes a random problem's fields to values that it takes. The result may be invalid, or of another rank."""
-        for field in fields(problem):
+        for field in ordered_fields(type(problem)):
             if field.name in self.unmet_field_keys(problem):
                 problem = problem.replace(**{field.name: self.draw_value(problem, field.name, rng)})
         return problem

@@ -7,12 +7,13 @@ as in fitting a noisy-OR model, and a problem is drawn less often the more blame
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, fields
+from dataclasses import MISSING
 from itertools import combinations
 from random import Random
 from typing import NamedTuple
 
 from nnbench.drivers.base import Problem
+from nnbench.drivers.options import ordered_fields
 from nnbench.script.traits import WIDEST_VECTOR, Trait, field_traits, traits_of
 from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.types import TYPES
@@ -62,7 +63,7 @@ def plainer(problem: Problem, rng: Random) -> Problem:
     keeps_sizes = rng.random() < 0.5
     whole_vectors = rng.random() < 0.4
     changes = {}
-    for field in fields(problem):
+    for field in ordered_fields(type(problem)):
         value = getattr(problem, field.name)
         is_type = isinstance(value, str) and value in TYPES
         is_kept = (is_type and keeps_types) or (not field.metadata and keeps_sizes)

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from nnbench.drivers.base import Problem
+from nnbench.drivers.options import ordered_fields
 
 Trait = tuple[str, str]  # what it is a trait of, and the trait
 WIDEST_VECTOR = 16
@@ -38,7 +39,7 @@ def value_traits(value: Any, default: Any, has_few_values: bool) -> Iterator[str
 def field_traits(problem: Problem) -> dict[str, list[Trait]]:
     """By field. The problem need not be valid."""
     found = {}
-    for field in fields(problem):
+    for field in ordered_fields(type(problem)):
         synopsis = field.metadata["kind"].synopsis if field.metadata else ""
         has_few_values = synopsis.islower() or "|" in synopsis  # it lists them, and has no placeholder such as TAG
         traits = value_traits(getattr(problem, field.name), field.default, has_few_values)
