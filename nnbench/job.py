@@ -46,17 +46,14 @@ class Job:
     def of(cls, problem: Problem) -> "Job":
         """Raises Invalid."""
         problem.validate()
-        words, sizes = tuple(problem.words()), (spec.stored_bytes for spec in problem.tensors.values())
-        # It keeps a copy without the cached tensors, since there may be a million jobs.
+        words = tuple(problem.words())
         return cls(
-            problem.driver,
-            words,
-            words,
-            problem.replace(),
-            None,
-            None,
-            sum(sizes),
-            problem.reference_bytes,
+            driver=problem.driver,
+            words=words,
+            repro=words,
+            problem=problem.replace(),  # a copy without the cached tensors, since there may be a million jobs
+            stored_bytes=sum(spec.stored_bytes for spec in problem.tensors.values()),
+            reference_bytes=problem.reference_bytes,
             origin=origin_of(problem.driver),
         )
 

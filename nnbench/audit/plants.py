@@ -37,7 +37,8 @@ from nnbench.tensors.tensor import Tensors
 
 VISIBLE = 1e-6  # a probe's result has changed if an element has moved by more than this
 TIMED_CALLS = 20
-SAMPLE, SAMPLE_ELEMENTS = 200, 1 << 20
+SAMPLE_PROBLEMS = 200
+SAMPLE_ELEMENTS = 1 << 20
 
 
 class Plant(NamedTuple):
@@ -49,7 +50,8 @@ class Plant(NamedTuple):
 
 def plants(driver: str) -> list[Plant]:
     """What applies to a problem is decided by rules and probes, without a look at the check's data or verdict."""
-    primitive, known = primitive_of(driver), list[tuple[Problem, Arrays, Arrays]]()
+    primitive = primitive_of(driver)
+    known: list[tuple[Problem, Arrays, Arrays]] = []  # each probe, with its inputs and its right outputs
 
     def changes_the_maths(fault: Fault, problem: Problem) -> bool:
         if not fault.when(problem) or not fault.probed:
@@ -63,22 +65,26 @@ def plants(driver: str) -> list[Plant]:
             for name, values in in_calls(fault.compute, probe, inputs).items()
         )
 
-    return [
-        *(Plant(Subject(driver, f.kind, f.name), partial(changes_the_maths, f), f.compute) for f in primitive.faults),
-        *(Plant(Subject(driver, f.kind, f.name), f.when, primitive.reference, f.call) for f in MEMORY_FAULTS),
-        Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference),
-        *(Plant(Subject(driver, CORRECT, v.name), v.when, v.compute) for v in primitive.variants),
-    ]
+    found = []
+    for fault in primitive.faults:
+        found.append(Plant(Subject(driver, fault.kind, fault.name), partial(changes_the_maths, fault), fault.compute))
+    for misuse in MEMORY_FAULTS:
+        found.append(Plant(Subject(driver, misuse.kind, misuse.name), misuse.when, primitive.reference, misuse.call))
+    found.append(Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference))
+    for variant in primitive.variants:
+        found.append(Plant(Subject(driver, CORRECT, variant.name), variant.when, variant.compute))
+    return found
 
 
 def subjects(driver: str) -> list[Subject]:
     """Without those faults of memory that no problem of this primitive can have, as a sample of them shows."""
     sample: list[Problem] = []
-    for seed in range(SAMPLE):
+    for seed in range(SAMPLE_PROBLEMS):
         with suppress(Invalid):
             problem = primitive_of(driver).draw(Random(seed), SAMPLE_ELEMENTS)
             problem.validate()
-            sample += [problem] if filled(problem.tensors, "output") else []
+            if filled(problem.tensors, "output"):
+                sample.append(problem)
     return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
 
 
@@ -131,13 +137,14 @@ def audit_job(job: Job, settings: Settings, settled: Container[str], variants: b
     problem = job.problem
     assert problem
     accuracy = primitive_of(job.driver).accuracy(problem, allowances(settings))
+    if not filled(problem.tensors, "output"):
+        return []
+
+    def is_wanted(subject: Subject) -> bool:
+        return variants if subject.kind == CORRECT else subject.name not in settled
+
     candidates = [*plants(job.driver), *allowed_plants(problem, accuracy)]
     with np.errstate(all="ignore"):
-        chosen = [
-            plant
-            for plant in (candidates if filled(problem.tensors, "output") else ())
-            if (variants if plant.subject.kind == CORRECT else plant.subject.name not in settled)
-            and plant.applies(problem)
-        ]
+        chosen = [plant for plant in candidates if is_wanted(plant.subject) and plant.applies(problem)]
         copies = tee(rounds(problem, job.load, settings, accuracy), len(chosen))
         return [check(plant, problem, data, settings) for plant, data in zip(chosen, copies, strict=True)]

@@ -52,7 +52,8 @@ def command(
         "", "", options["fill"], options["primitive"], allow=options["allow"], seed=options["seed"], mode=mode
     )
     if fuzz:
-        jobs, every_pair = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz)), True
+        jobs = list(islice(random_jobs(tokens, settings.seed, ELEMENTS), fuzz))
+        every_pair = True
     else:
         script = read_script(tokens, flags_of(context.command))
         jobs = [job for job in script.jobs() if not job.settled]
@@ -60,13 +61,15 @@ def command(
             check_not_input("--pairs", pairs, [*script.files, *settings.plug_in_files])
     if not jobs:
         raise UsageError("there is no problem to audit; try nnbench audit --batch=ci")
-    table, crashed = AuditTable(all_subjects(jobs), every_pair), False
+    table = AuditTable(all_subjects(jobs), every_pair)
+    crashed = False
     with ExitStack() as stack:
         log = stack.enter_context(replacing(pairs)) if pairs else None
         results = audit_jobs(jobs, settings, local_executors(options["jobs"] or 1, Settings(), stack), every_pair)
         bar = click.progressbar(results, len(jobs), file=sys.stderr, hidden=not sys.stderr.isatty())
         for job, record, findings in stack.enter_context(bar):
-            repro, type = job.repro_line(None, settings), source_type(job)
+            repro = job.repro_line(None, settings)
+            type = source_type(job)
             if record.reason:
                 warn(f"{repro} is left out: {record.reason}")
             crashed |= record.failed

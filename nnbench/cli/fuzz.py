@@ -1,5 +1,6 @@
 """nnbench fuzz"""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -33,6 +34,7 @@ from nnbench.script.fuzz import ELEMENTS, random_jobs
 from nnbench.script.refusals import Answer, Guide
 from nnbench.script.replay import replay_lines, save_failure
 
+SECONDS = 60
 # A batch is drawn once all before it have ended, so the problems do not depend on which worker is quicker.
 SMALLEST_BATCH = 4
 LARGEST_BATCH = 512
@@ -69,7 +71,9 @@ def tested(testing: Testing, jobs: Iterator[Job], guide: Guide, deadline: float)
 @check_options
 @launcher_option
 @jobs_option
-@single_option("--seconds", type=click.FloatRange(0), metavar="N", help="How long to draw; 60 unless --count is given.")
+@single_option(
+    "--seconds", type=click.FloatRange(0), metavar="N", help=f"How long to draw; {SECONDS} unless --count is given."
+)
 @single_option("--count", type=click.IntRange(1), metavar="N", help="How many problems to draw.")
 @single_option(
     "--elements", default=ELEMENTS, type=click.IntRange(1), metavar="N", help=f"About the largest tensor ({ELEMENTS})."
@@ -105,7 +109,9 @@ def command(
         guide = Guide([impl.name for impl in settings.impls], settings.seed)
         stream = islice(random_jobs(tokens, settings.seed, elements, offers, guide), count)
         console.show_progress(count and count * len(settings.impls))
-        deadline = time.monotonic() + (seconds if seconds is not None else float("inf") if count else 60)
+        if seconds is None:
+            seconds = math.inf if count else SECONDS
+        deadline = time.monotonic() + seconds
         for job, record in tested(testing, stream, guide, deadline):
             smallest = record
             try:

@@ -209,7 +209,8 @@ def make_settings(
     **fields: Any,
 ) -> Settings:
     """From the values of the options above."""
-    device, fills = parse_engine(engine), parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
+    device = parse_engine(engine)
+    fills = parse_names("--fill", fill, tuple(FILLS)) or Settings.fills
     if launcher is not None:
         if "{}" not in launcher:
             raise UsageError(f"--launcher={launcher}: expected a command with {{}} for the program's path")

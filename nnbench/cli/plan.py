@@ -50,7 +50,8 @@ def make_plan(
     settings = make_settings(mode=mode, dump=dump and str(dump.absolute()), **options)
     if mode in UNJUDGED_MODES and (dump or any(impl.is_stored for impl in settings.impls)):
         raise UsageError(f"--mode={mode} has no reference, so it takes neither --dump nor --impl=file")
-    part, gates = parse_shard(shard), parse_names("--fail-on", fail_on, ("skipped", "mistrusted"))
+    problems_of_shard = parse_shard(shard)
+    failing_statuses = parse_names("--fail-on", fail_on, ("skipped", "mistrusted"))
     check_report_paths(report_paths)
     logs = list(filter(is_jsonl, report_paths))
     if resume and not logs:
@@ -63,14 +64,14 @@ def make_plan(
         read_script=partial(read_script, tokens, run_flags),
         skipped=start,
         settings=settings,
-        shard=part,
+        shard=problems_of_shard,
         workers=jobs,
         cluster=cluster,
         shrink=shrink,
         report_paths=report_paths,
         baseline=baseline,
         resumed=next((log for log in logs if resume and log.is_file()), None),
-        fail_on=tuple(map(str.upper, gates)),
+        fail_on=tuple(map(str.upper, failing_statuses)),
         known_paths=known_paths,
         min_ratio=min_ratio if min_ratio and settings.mode == "P" else 0.0,
     )

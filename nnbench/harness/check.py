@@ -68,9 +68,8 @@ class Check:
         self.accuracy = primitive_of(problem.driver).accuracy(problem, allow or ())
         self.mismatches = Mismatches(problem, allow)
         self.has_repeated = False
-        self.least_alignment = max(
-            1, bytes_of("aligned", allow or ())
-        )  # in bytes, that the implementation has to cope with
+        # In bytes. The implementation has to cope with buffers that have no more.
+        self.least_alignment = max(1, bytes_of("aligned", allow or ()))
         self.outcome = Outcome()
         self.failed_fills: dict[str, None] = {}  # in order
         self.stopped = False  # it declined, broke down or wrote where it should not, and is not called again

@@ -49,9 +49,8 @@ class JobRun:
             self.check_and_time()
         results = {number: Result(outcome) for number, outcome in self.load_failures.items()}
         results |= {number: self.finish(number, check) for number, check in self.checks.items()}
-        shared_ms = (1e3 * (perf_counter() - start) - sum(result.elapsed_ms for result in results.values())) / len(
-            chosen
-        )
+        own_ms = sum(result.elapsed_ms for result in results.values())
+        shared_ms = (1e3 * (perf_counter() - start) - own_ms) / len(chosen)
         return [results[number]._replace(elapsed_ms=results[number].elapsed_ms + shared_ms) for number in chosen]
 
     def open(self, number: int) -> None:

@@ -1,7 +1,7 @@
 """What changed from one run to another."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,8 +36,10 @@ def judge_times(old: Record, new: Record, threshold: float) -> Change:
     if not (old.median_ms and new.median_ms):
         one_timed = old.median_ms or new.median_ms
         return Change("inconclusive", new, "timed in one run only") if one_timed else Change("same", new, new.status)
-    ratio, noise = new.median_ms / old.median_ms, uncertainty(old, new)
-    effect, least = abs(math.log(ratio)), math.log1p(threshold)
+    ratio = new.median_ms / old.median_ms
+    noise = uncertainty(old, new)
+    effect = abs(math.log(ratio))
+    least = math.log1p(threshold)
     if effect > max(least, noise):
         verdict = "slower" if ratio > 1 else "faster"
     else:
@@ -92,7 +94,8 @@ def judge(old: Record | None, new: Record, threshold: float) -> Change:
 
 def changes(old: Sequence[Record], new: Sequence[Record], threshold: float) -> list[Change]:
     """The worst first."""
-    before, after = by_test(old), by_test(new)
+    before = by_test(old)
+    after = by_test(new)
     found = [judge(before.get(test), record, threshold) for test, record in after.items()]
     found += [Change("missing", r, f"{r.status} -> absent") for test, r in before.items() if test not in after]
     return sorted(found, key=lambda change: VERDICTS.index(change.verdict))
@@ -102,19 +105,20 @@ def differences(old: Sequence[Record], new: Sequence[Record]) -> Iterator[str]:
     """What else than the code may explain a change."""
 
     def setups(records: Sequence[Record]) -> dict[tuple[str, str], set[str]]:
-        found: dict[tuple[str, str], set[str]] = {}
-        for r in records:
-            if r.device:
-                versions = {(f"the versions of {name} differ", "version"): text for name, text in r.versions.items()}
-                machine = {("the machines differ", "host"): r.host, ("the machines differ", f"{r.impl} on"): r.device}
-                for key, value in (machine | versions).items():
-                    found.setdefault(key, set()).add(value)
+        found = defaultdict[tuple[str, str], set[str]](set)
+        for record in records:
+            if record.device:
+                found["the machines differ", "host"].add(record.host)
+                found["the machines differ", f"{record.impl} on"].add(record.device)
+                for name, version in record.versions.items():
+                    found[f"the versions of {name} differ", "version"].add(version)
         return found
 
-    before, after = setups(old), setups(new)
-    for key, values in before.items():
-        if after.get(key, values) != values:
-            yield printable(f"{key[0]}: {key[1]} {', '.join(sorted(values))}, then {', '.join(sorted(after[key]))}")
+    after = setups(new)
+    for (headline, fact), old_values in setups(old).items():
+        new_values = after.get((headline, fact), old_values)
+        if new_values != old_values:
+            yield printable(f"{headline}: {fact} {', '.join(sorted(old_values))}, then {', '.join(sorted(new_values))}")
 
 
 def change_lines(found: Sequence[Change]) -> Iterator[str]:

@@ -30,7 +30,10 @@ MARKS = {
 }
 NARROWEST_LABELS = 18
 ROOMY_LABELS = 50  # cells stay on one line if that leaves the labels this much
+WIDEST_NAME = 12  # of an implementation, where its figures are narrower
 MOST_WARNINGS = 8
+MEAN_LABEL = "geometric mean"
+HEAD_ENTRIES = 2  # the implementations' names and the figures' headings
 WRAPPER = Console(width=80)  # only Text.wrap sees it
 
 Entry = tuple[str, dict[str, dict[str, str]]]  # a label, and each implementation's figures
@@ -41,7 +44,9 @@ def wrap(text: str, width: int) -> list[str]:
 
 
 def mark(record: Record, timed: bool) -> str:
-    return MARKS.get(record.status, "FAIL") + "?" * bool(warnings_of(record)) if timed else record.status
+    if not timed:
+        return record.status
+    return MARKS.get(record.status, "FAIL") + ("?" if warnings_of(record) else "")
 
 
 def entries_of(table: Table, section: Section, bounds: bool) -> list[Entry]:
@@ -58,16 +63,27 @@ def entries_of(table: Table, section: Section, bounds: bool) -> list[Entry]:
         for impl in table.impls
     }
     means = {impl: section.means(impl) for impl in table.impls}
-    return [("", heading), *rows, *([("geometric mean", means)] if len(rows) > 1 and any(means.values()) else [])]
+    entries = [("", heading), *rows]
+    if len(rows) > 1 and any(means.values()):
+        entries.append((MEAN_LABEL, means))
+    return entries
 
 
 def column(impl: str, entries: list[Entry], shape: Shape) -> list[list[str]]:
     """One implementation's lines, all of one width: its name, then those of each entry."""
-    cells = [[[figures.get(impl, {}).get(name, "") for name in line] for line in shape] for _, figures in entries]
-    widths = [max(map(len, texts)) for texts in zip(*(line for cell in cells for line in cell), strict=True)]
-    lines = [[" ".join(t.rjust(w) for t, w in zip(line, widths, strict=True) if w) for line in cell] for cell in cells]
+
+    def cell_of(figures: dict[str, str]) -> list[list[str]]:
+        return [[figures.get(name, "") for name in line] for line in shape]
+
+    def joined(line: list[str]) -> str:
+        return " ".join(text.rjust(width) for text, width in zip(line, widths, strict=True) if width)
+
+    cells = [cell_of(figures.get(impl, {})) for _, figures in entries]
+    all_lines = [line for cell in cells for line in cell]
+    widths = [max(map(len, texts)) for texts in zip(*all_lines, strict=True)]
+    lines = [list(map(joined, cell)) for cell in cells]
     name = printable(impl)
-    width = max(len(lines[0][0]), min(len(name), 12))
+    width = max(len(lines[0][0]), min(len(name), WIDEST_NAME))
     name = name if len(name) <= width else f"..{name[2 - width :]}"  # a path's end says the most
     return [[line.rjust(width) for line in cell] for cell in [[name], *lines]]
 
@@ -80,7 +96,7 @@ def draw(title: str, entries: list[Entry], columns: list[list[list[str]]], width
     beside = room >= min(NARROWEST_LABELS, max(map(cell_len, labels)))
     for number, (label, *cells) in enumerate(zip(labels, *columns, strict=True)):
         figures = [line for texts in zip(*cells, strict=True) if (line := gap + gap.join(texts)).strip()]
-        if number == 2 or (number > 2 and label == "geometric mean"):
+        if number == HEAD_ENTRIES or (number > HEAD_ENTRIES and label == MEAN_LABEL):
             yield "-" * (room + figures_width)
         if not beside and label:
             yield from wrap(label, width)
@@ -130,7 +146,8 @@ def legend(table: Table, bounds: bool) -> Iterator[str]:
 
 
 def table_lines(table: Table, width: int, verbose: bool = False) -> Iterator[str]:
-    bounds, shapes = verbose or not table.timed, TIMED_SHAPES if table.timed else CHECKED_SHAPES
+    bounds = verbose or not table.timed
+    shapes = TIMED_SHAPES if table.timed else CHECKED_SHAPES
     for section in table.sections:
         ran = {impl for row in section.rows for impl, cell in row.cells.items() if cell.record.status != "SKIPPED"}
         impls = [impl for impl in table.impls if impl in ran or not ran]

@@ -39,7 +39,9 @@ class Console:
         baseline: str | None = None,
         template: Template | None = None,
     ) -> None:
-        self.timed, self.verbose, self.baseline = timed, verbose, baseline
+        self.timed = timed
+        self.verbose = verbose
+        self.baseline = baseline
         self.template = template if timed else None
         self.live = sys.stdout.isatty() and purpose in ("run", "fuzz") and not self.template
         self.every_line = purpose in ("run", "list") and (verbose or not self.live)

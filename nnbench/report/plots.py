@@ -9,8 +9,21 @@ from nnbench.record import Record
 from nnbench.report.text import figure, label, show_time
 
 Point = tuple[float, float]
-LEFT, RIGHT, TOP, BOTTOM = 56, 540, 12, 300  # the frame, in the SVG's units
+Roof = tuple[str, list[Point]]  # a limit of the machine: its description and its line
+# The frame, in the SVG's units.
+LEFT = 56
+RIGHT = 540
+TOP = 12
+BOTTOM = 300
+MARGIN = 1.2  # no dot lies nearer to the frame than this factor
 PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+
+
+def with_prefix(value: float) -> str:
+    for unit, prefix in PREFIXES:
+        if value >= unit:
+            return f"{value / unit:g}{prefix}"
+    return f"{value:g}"
 
 
 @dataclass(frozen=True)
@@ -23,17 +36,18 @@ class Axis:
 
     @classmethod
     def around(cls, title: str, values: Sequence[float], start: float, end: float) -> "Axis":
-        low, high = math.log10(min(values) / 1.2), math.log10(max(values) * 1.2)
-        return cls(title, math.floor(low), math.ceil(high), start, end)
+        low = math.floor(math.log10(min(values) / MARGIN))
+        high = math.ceil(math.log10(max(values) * MARGIN))
+        return cls(title, low, high, start, end)
 
     def at(self, value: float) -> float:
-        return round(self.start + (math.log10(value) - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+        share = (math.log10(value) - self.low) / (self.high - self.low)
+        return round(self.start + share * (self.end - self.start), 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
         values = [10.0**power for power in range(self.low, self.high + 1)]
-        texts = (next((f"{v / unit:g}{name}" for unit, name in PREFIXES if v >= unit), f"{v:g}") for v in values)
-        return list(zip(map(self.at, values), texts, strict=True))
+        return [(self.at(value), with_prefix(value)) for value in values]
 
 
 class Dot(NamedTuple):
@@ -47,7 +61,7 @@ class Plot(NamedTuple):
     x: Axis
     y: Axis
     dots: list[Dot]
-    roofs: list[tuple[str, list[Point]]]  # the machine's limits, each with its description
+    roofs: list[Roof]
 
 
 def traffic(record: Record) -> int:
@@ -71,7 +85,8 @@ def roofline(records: Sequence[Record]) -> Plot:
             slopes[key] = max(slopes.get(key, 0), r.bandwidth / 1e9)
     ridges = [peak / slope for (_, peak), slope in slopes.items()]
     x = Axis.around("operations per byte", [d.point[0] for d in dots] + ridges, LEFT, RIGHT)
-    first, last = 10.0**x.low, 10.0**x.high
+    first = 10.0**x.low
+    last = 10.0**x.high
     roofs = [
         (
             f"{device}: {figure(peak)} GFLOP/s, {figure(slope)} GB/s",
@@ -95,11 +110,18 @@ def bandwidth_plot(records: Sequence[Record]) -> Plot:
     return Plot("Memory roofline", x, rate_axis("GB/s", dots, roofs), dots, roofs)
 
 
-def rate_axis(unit: str, dots: list[Dot], roofs: list[tuple[str, list[Point]]]) -> Axis:
-    return Axis.around(unit, [d.point[1] for d in dots] + [y for _, points in roofs for _, y in points], BOTTOM, TOP)
+def rate_axis(unit: str, dots: list[Dot], roofs: list[Roof]) -> Axis:
+    points = [dot.point for dot in dots] + [point for _, line in roofs for point in line]
+    return Axis.around(unit, [y for _, y in points], BOTTOM, TOP)
 
 
 def plots(records: Sequence[Record]) -> list[Plot]:
-    timed = [r for r in records if r.median_ms and traffic(r) and not r.failed_or_known]
-    groups = (roofline, [r for r in timed if r.flops]), (bandwidth_plot, [r for r in timed if not r.flops])
-    return [draw(group) for draw, group in groups if group]
+    timed = [record for record in records if record.median_ms and traffic(record) and not record.failed_or_known]
+    with_products = [record for record in timed if record.flops]
+    without_products = [record for record in timed if not record.flops]
+    found = []
+    if with_products:
+        found.append(roofline(with_products))
+    if without_products:
+        found.append(bandwidth_plot(without_products))
+    return found

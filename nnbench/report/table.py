@@ -11,6 +11,7 @@ from nnbench.record import Record
 from nnbench.report.text import figure, label, printable, show_bound_used, show_ratio, show_time
 
 Test = tuple[str, str, int]  # a problem, an implementation, and how often that pair came before
+BEYOND_THE_LIMIT = 1.005  # a smaller share is shown as 100%
 FAILING_BASELINE = "*: over a peer that fails that test."
 
 
@@ -26,7 +27,7 @@ def by_test(records: Iterable[Record]) -> dict[Test, Record]:
 
 
 def warnings_of(record: Record) -> tuple[str, ...]:
-    if (record.limit_share or 0) > 1.005 and not any("limit" in warning for warning in record.warnings):
+    if (record.limit_share or 0) > BEYOND_THE_LIMIT and not any("limit" in warning for warning in record.warnings):
         return (*record.warnings, f"beats the machine's limit: {record.limit_share:.0%} of it")
     return record.warnings
 
@@ -114,7 +115,11 @@ class Table:
         self.timed = any(record.median_ms for record in records)
         peers = list(dict.fromkeys(record.impl for record in records if record.role == "peer"))
         # Each row's speed-ups are over the fastest of these.
-        self.baselines = [baseline] if baseline else (peers or self.impls[:1]) if len(self.impls) > 1 else []
+        self.baselines: list[str] = []
+        if baseline:
+            self.baselines = [baseline]
+        elif len(self.impls) > 1:
+            self.baselines = peers or self.impls[:1]
 
     @property
     def baseline_text(self) -> str:

@@ -34,7 +34,8 @@ ACTIVATIONS = {"relu": "RELU", "leakyrelu": "RELU", "sigmoid": "LOGISTIC", "tanh
 
 def numbers_of(record: Record, statistic: str) -> dict[str, float]:
     ms = {"0": record.mean_ms, "+": record.max_ms, "=": record.median_ms}.get(statistic, record.min_ms) or 0
-    moved, per_second = record.input_bytes + record.output_bytes, 1e3 / ms if ms else 0
+    moved = record.input_bytes + record.output_bytes
+    per_second = 1e3 / ms if ms else 0
     return {
         "time": ms,
         "ops": record.flops,
@@ -92,8 +93,9 @@ def texts_of(record: Record, number: int, defaults: Defaults) -> dict[str, str]:
 
 class Template:
     def __init__(self, text: str, defaults: Defaults) -> None:
-        self.text, self.defaults = DEFAULT if text == "def" else text, defaults
-        self.headed = ""  # the template whose header was the last one printed
+        self.text = DEFAULT if text == "def" else text
+        self.defaults = defaults
+        self.last_template = ""  # whose header is the latest one printed
         self.total_min_ms = 0.0
         self.total_mean_ms = 0.0
         for _, _, name in TOKEN.findall(self.text):
@@ -109,15 +111,19 @@ class Template:
         self.total_min_ms += record.min_ms or 0
         self.total_mean_ms += record.mean_ms or 0
         csv = f"perf,%engine%,%impl%,%name%,{CSV_FIELDS.get(record.driver, '%driver%')},%attr%,%desc%,{FIGURES}"
-        template, texts = csv if self.text == "csv" else self.text, texts_of(record, number, self.defaults)
+        template = csv if self.text == "csv" else self.text
+        texts = {name: printable(text) for name, text in texts_of(record, number, self.defaults).items()}
 
         def heading(token: re.Match[str]) -> str:
-            return f"{STATISTICS[token[1]]}_{token[2]}{token[3]}" if token[1] else token[2] + token[3]
+            statistic, unit, name = token.groups()
+            return f"{STATISTICS[statistic]}_{unit}{name}" if statistic else unit + name
 
         def value(token: re.Match[str]) -> str:
             statistic, unit, name = token.groups()
             return f"{numbers_of(record, statistic)[name] / UNITS[unit]:g}" if name in NUMBERS else texts.get(name, "")
 
-        header = [] if template == self.headed else [f"Template entries: {template}", TOKEN.sub(heading, template)]
-        self.headed, texts = template, {name: printable(text) for name, text in texts.items()}
-        return [*header, TOKEN.sub(value, template)]
+        line = TOKEN.sub(value, template)
+        if template == self.last_template:
+            return [line]
+        self.last_template = template
+        return [f"Template entries: {template}", TOKEN.sub(heading, template), line]

@@ -40,7 +40,8 @@ def options_by_flag(driver: Driver) -> dict[str, Option]:
 
 
 def parse_choice(option: Option, text: str, token: Token) -> Choice:
-    key, word = option.sets[0] if option.sets else option.key, f"{option.flag}={text}"
+    key = option.sets[0] if option.sets else option.key
+    word = f"{option.flag}={text}"
     try:
         return Choice(key, word, option.kind.parse(text) if text else None)
     except Unsupported as lack:
@@ -68,7 +69,8 @@ class Script:
         self.unseen: list[Choice] = []  # bad values that no problem has yet run into
         self.wants_defaults: Token | None = None  # a driver on the command line, until a problem or batch follows
         self.open_files: list[Path] = []
-        self.includes = self.size = 0
+        self.includes = 0
+        self.size = 0  # the number of jobs that the requests will make
         self.engines: set[str] = set()  # the kinds that batch files name
         self.is_benchdnns = False  # whether it has had an option that only benchdnn's users would write
         self.warnings: list[str] = []
@@ -82,7 +84,9 @@ class Script:
             flag, equals, value = token.text.partition("=")
             flag = flag.lower()
             if flag == "--reset" and not equals:
-                self.lists, self.match, self.expect = {}, None, None
+                self.lists = {}
+                self.match = None
+                self.expect = None
             elif not equals and (driver := find_driver(flag[2:])):
                 self.switch(driver, token)
             elif flag in SCRIPT_FLAGS and equals:
@@ -105,11 +109,14 @@ class Script:
         for option in driver.options:
             if option.flag in (*self.run_flags, *SCRIPT_FLAGS):
                 raise token.error(f"its option {option.flag} is one of nnbench's own, and needs another name")
-        self.driver, self.lists, self.wants_defaults = driver, {}, None if token.file else token
+        self.driver = driver
+        self.lists = {}
+        self.wants_defaults = None if token.file else token
 
     def end_driver(self) -> None:
         if self.driver and (token := self.wants_defaults):
-            driver, lists = self.driver, self.lists
+            driver = self.driver
+            lists = self.lists
             for chosen in product(*self.ordered_lists(token)):
                 self.lists = {choice.key: [choice] for choice in chosen}
                 shapes = driver.default_shapes(values_of(chosen))
@@ -168,7 +175,8 @@ class Script:
             if "" in texts and not flag.startswith(("--attr", "--flags")):
                 raise token.error("the list has an empty member; a list holds no spaces")
             choices = [parse_choice(option, text, token) for text in texts]
-            self.lists[choices[0].key], self.unused = choices, token
+            self.lists[choices[0].key] = choices
+            self.unused = token
             self.unseen += [choice for choice in choices if choice.refusal]
 
     def why_unknown(self, flag: str, options: Iterable[str]) -> str:
@@ -207,15 +215,18 @@ class Script:
         except UsageError as error:
             raise token.error(str(error)) from None
         self.files.add(path)
-        outer = self.driver, self.lists
+        outer_driver = self.driver
+        outer_lists = self.lists
         if file.stored_words:  # a dump's own options hold, except those that are set here
             stored = self.stored_options(file, token)
             same = self.driver is stored.driver
             if not same and self.unused:
                 raise token.error(f"the file holds a problem of {file.stored_words[0]}")
-            self.driver, self.lists = stored.driver, stored.lists | (self.lists if same else {})
+            self.driver = stored.driver
+            self.lists = stored.lists | (self.lists if same else {})
         self.request(token._replace(text=f"--load={path}"), file)
-        self.driver, self.lists = outer
+        self.driver = outer_driver
+        self.lists = outer_lists
 
     def stored_options(self, file: "LoadedFile", token: Token) -> "Script":
         """Only a driver and its options are read from a dump, so that it can name no other file."""
@@ -236,17 +247,22 @@ class Script:
         return lists
 
     def request(self, token: Token, file: "LoadedFile | None" = None) -> None:
-        driver, lists = self.current_driver(token), self.ordered_lists(token)
+        driver = self.current_driver(token)
+        lists = self.ordered_lists(token)
         expect = None if self.replay else self.expect  # a saved failure is a valid problem, wherever it stands
         if expect is None:
             self.raise_unseen()
         if driver.name == "concat" and not self.warnings and self.differs_from_benchdnns_concat():
             self.warnings.append(str(token.error(benchdnn.CONCAT_TRAP)))
-        self.unused, self.unused_rule, self.unseen, self.wants_defaults = None, None, [], None
         self.requests.append(Request(token, driver, lists, self.match, expect, self.repeats, file, self.replay))
-        self.replay = None
-        self.unused_replay = None
         self.size += self.requests[-1].size
+        self.replay = None
+        # All that was waiting for a problem has had one.
+        self.unused = None
+        self.unused_rule = None
+        self.unused_replay = None
+        self.unseen = []
+        self.wants_defaults = None
 
     def differs_from_benchdnns_concat(self) -> bool:
         """benchdnn's --ddt takes effect once there is a --dtag. Only its users would write --dtag=any."""

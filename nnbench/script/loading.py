@@ -35,7 +35,8 @@ class LoadedFile:
     def open(cls, path: str) -> "LoadedFile":
         if exports.is_index(path):
             return LoadedExport.open_index(path)
-        headers, words = files.read_headers(path), []
+        headers = files.read_headers(path)
+        words = []
         if text := headers.pop(files.PROBLEM, None):
             try:
                 if text.dims or not text.type.startswith("str") or int(text.type[3:] or 0) > MAX_PROBLEM_TEXT:
@@ -54,18 +55,19 @@ class LoadedFile:
         """`rounding`: an option gave the type, so that the file's floats may be of another."""
         missing = [name for name in problem.inputs if name not in self.headers]
         extra = [name for name in self.headers if name not in problem.tensors and name not in problem.spare_arrays]
-        if missing or extra:
-            faults = [
-                f"{what} {', '.join(names)}" for what, names in (("lacks", missing), ("has the extra", extra)) if names
-            ]
+        faults = []
+        if missing:
+            faults.append(f"lacks {', '.join(missing)}")
+        if extra:
+            faults.append(f"has the extra {', '.join(extra)}")
+        if faults:
             raise Invalid(f"the file {' and '.join(faults)}; {self.expectation(problem)}")
         for name, spec in problem.tensors.items():
             if header := self.headers.get(name):
                 if header.dims != spec.dims:
-                    shapes = (
-                        f"{name} has the shape {show_dims(header.dims) or 'of a scalar'}, not {show_dims(spec.dims)}"
-                    )
-                    raise Invalid(f"{shapes}; {self.expectation(problem)}")
+                    held = show_dims(header.dims) or "of a scalar"
+                    wanted = show_dims(spec.dims)
+                    raise Invalid(f"{name} has the shape {held}, not {wanted}; {self.expectation(problem)}")
                 may_round = (rounding and name not in problem.size_inputs) or spec.role == "output"
                 self.validate_type(name, spec, may_round)
         problem.validate_values(partial(files.read_array, self.path))
