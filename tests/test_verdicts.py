@@ -145,6 +145,15 @@ def test_an_lstm_that_overflows_gives_the_right_value_or_what_the_overflow_leads
     assert not passes((0, 0), np.nan) and not passes((2, 1), np.nan)
 
 
+@pytest.mark.parametrize("dt", ["f16", "bf16"])
+def test_a_gate_just_below_1_keeps_its_own_error_beside_an_f32_cell(dt):
+    problem = problem_of(f"--lstm --dt={dt} --cdt=f32 --with=bias+c0 t1mb1sic256slc1")
+    arrays = {name: np.zeros(spec.dims) for name, spec in problem.inputs.items()}
+    arrays["b0"] += np.linspace(15, 25, 256)
+    arrays["c0"] += 20
+    assert not failing_variants(problem, loaded(problem, arrays))
+
+
 def test_an_infinite_input_leaves_the_lstm_a_bound():
     problem = problem_of("--lstm t4mb2sic8")
     arrays = lstm_arrays(problem)

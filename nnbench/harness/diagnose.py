@@ -117,6 +117,8 @@ class Evidence:
         if not (distance <= (0 if self.leeway is None else self.leeway + rounding)).all():
             return None
         is_explained = (self.error != 0) & ((distance == 0) | (TIMES_AS_NEAR * distance < self.error))
+        # Where a candidate gives the right value, it explains nothing.
+        is_explained &= value != self.right
         return int(is_explained[: self.wrong_count].sum())
 
 

@@ -95,11 +95,15 @@ class Statistical(Arithmetic[Noisy]):
         squared_bound *= self.rounding
         squared_bound += self.flushing if least is None else least
         squared_bound += inherited
-        if self.has_wide_state:
-            # Every type holds 1. A gate that is wide open therefore shows whether the state has lost bits.
-            unrounded = squared_bound - (self.rounding + self.flushing)
-            np.copyto(squared_bound, np.abs(unrounded), where=self.is_surely_one(Noisy(value, unrounded)))
         return Noisy(value, squared_bound)
+
+    def rounded_gate(self, value: Array, inherited: Array | float) -> Noisy:
+        """Every type holds 1. A gate that is wide open therefore shows whether a wide state has lost bits."""
+        result = self.rounded(value, inherited)
+        if self.has_wide_state:
+            in_f32 = Noisy(value, inherited + ROUNDING_VARIANCE * F32_UNIT**2)
+            np.copyto(result.full_squared_bound(), in_f32.squared_bound, where=self.is_surely_one(in_f32))
+        return result
 
     def marked(self, result: Noisy, *inherited: Array | None) -> Noisy:
         """Mark where a result may overflow. Here none does."""
@@ -118,7 +122,7 @@ class Statistical(Arithmetic[Noisy]):
         return self.rounded(a.value + b.value, a.squared_bound if b.is_exact else a.squared_bound + b.squared_bound)
 
     def subtract(self, a: Noisy, b: Noisy) -> Noisy:
-        return self.rounded(a.value - b.value, a.squared_bound + b.squared_bound)
+        return self.rounded_gate(a.value - b.value, a.squared_bound + b.squared_bound)
 
     def multiply(self, a: Noisy, b: Noisy) -> Noisy:
         inherited = np.square(b.value) * a.squared_bound
@@ -137,6 +141,8 @@ class Statistical(Arithmetic[Noisy]):
         if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
             error = SLOPES[name](value) * (bound + 2 * squared_bound)
+            if self.has_wide_state:
+                return self.rounded_gate(value, error * error + (self.after_activation - self.flushing))
             return self.rounded(value, error * error, self.after_activation)
         # An infinite input saturates the function for certain.
         bound[np.isinf(x.value)] = 0
@@ -149,7 +155,7 @@ class Statistical(Arithmetic[Noisy]):
         own_error = self.accuracy.activation_error * np.maximum(np.abs(value), max(1, abs(alpha), abs(beta)))
         if name in APPROXIMATED:
             own_error += self.approximation * max(1, abs(alpha))
-        return self.rounded(value, error * error + own_error * own_error)
+        return self.rounded_gate(value, error * error + own_error * own_error)
 
     def normalise(self, x: Noisy, eps: float) -> Noisy:
         value = functions.normalise(x.value, eps)
