@@ -35,7 +35,7 @@ def require(peer):
         ("inductor", "--mode=P --fix-times-per-prb=3 --concat --dtag=nChw8c 2x5x3x4:2x0x3x4:2x9x3x4 --lrn ic9ih3"),
         ("openvino", "--lstm --dir=rev,bi --gates=iofz --with=bias+h0+c0,lens l2t4mb3sic8slc5"),
         ("openvino", "--lrn --dt=f32,bf16 --alg=across,within mb2ic9ih5 --concat --stag=nhwc 2x5x3x4:2x11x3x4"),
-        ("openvino", "--contract --alg=sum,mean,l2 --stag=axb --keepdims=false --axes=1+2 5x11x3x4"),
+        ("openvino", "--contract --alg=sum,mean,l2,all,any --stag=axb --keepdims=false --axes=1+2 5x11x3x4"),
     ],
 )
 def test_what_a_peer_offers_passes(peer, problems):

@@ -34,6 +34,8 @@ OFFERED = [
     ("onednn", "--rnn --alg=VANILLA_RNN,VANILLA_GRU,LBR_GRU --direction=right2left,sum l2t3mb2sic7"),
     *((peer, "--gru --lbr=true,false --with=bias+h0+attention t5mb3sic7") for peer in ("onednn", "xla")),
     ("onnxruntime", "--fill=random --lrn --tag=nchw,nChw8c mb2ic9ih3ls3beta0.6"),
+    ("onnxruntime", "--contract --dt=f32,s8 --alg=all,any --axes=1,0+2 7x33x5"),
+    ("onnxruntime", "--contract --alg=norm_lp_power_p_sum,norm_lp_max --p=1,2 --axes=1 7x33"),
     ("onednn", "--lstm --dir=rev,bisum --stack=split,concat --with=bias+h0+peep+proj l2t3mb2sic5dhc7dic5"),
     ("onednn", "--lrn --dir=FWD_I,BWD_D --alg=across,within --tag=nchw,nhwc,nChw8c mb2ic19ih6"),
     ("onednn", "--concat --ddt=s8 --attr-scales=msrc1:common:0.5 4x3:4x5"),
@@ -91,6 +93,7 @@ def test_a_cuda_peer_is_right_after_it_is_timed(peer, problems):
         ("onednn", "--lstm --dt=bf16 --with=proj sic4dhc8dic4", "no projection in 16 bits"),
         ("torch", "--gru --lbr=false sic4", "GRU has no --lbr=false"),
         ("torch", "--elman --act=elu sic4", "no --act=elu:1"),
+        ("onednn", "--concat --dtag=aCbd3c 2x2x2x2:2x2x2x2", "no name for one of the layouts"),
         ("onednn", "--contract --alg=all 4x4", "--alg=all"),
         ("numpy", "--lstm sic4", "no lstm"),
     ],
@@ -99,6 +102,20 @@ def test_a_missing_feature_is_skipped_by_name(peer, problem, reason):
     (record,) = run(peer, problem)
     assert record.status == "SKIPPED"
     assert reason in record.reason
+
+
+@pytest.mark.parametrize("peer", ["numpy", "onnxruntime", "openvino"])
+def test_a_change_of_layout_is_done_by_the_timed_call(peer, tmp_path):
+    """The plug-in is the peer without its untimed copies."""
+    run(peer, "--concat 1x1:1x1")
+    (plug_in := tmp_path / "unstaged.py").write_text(
+        f"from nnbench.impls.{peer} import open_device\n"
+        f"from nnbench.impls.{peer}.concat import concat\n"
+        "from nnbench.impls._arrays.staging import Staging\n"
+        "Staging.upload = Staging.download = lambda self: None\n"
+    )
+    problems = "--concat --stag=nChw8c:nhwc,NChw16n16c --dtag=nchw,nChw16c,ABx16b16a 2x5x3x4:2x10x3x4"
+    assert_passed(nnbench.run(problems, str(plug_in)))
 
 
 def test_a_peer_states_its_accuracy_and_is_not_excused_beyond_it():

@@ -6,6 +6,8 @@ import numpy as np
 
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls._arrays.staging import StagedCall, Staging
+from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.concat import changes_layout
 from nnbench.impls.onednn.library import create, engine, invoke
 from nnbench.impls.onednn.primitive import Arg, Arguments, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device
@@ -17,6 +19,7 @@ COMMON_SCALE = 0  # the mask of a scale that varies along no axis
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     staging = Staging(tensors)
     *sources, dst = (tensor_memory(staging, name) for name in tensors)
+    decline_if(staging.copies and changes_layout(problem), "oneDNN has no name for one of the layouts to convert")
     arguments: Arguments = {Arg.DST: dst}
     for index, source in enumerate(sources):
         arguments[Arg.MULTIPLE_SRC + index] = source

@@ -1,8 +1,13 @@
-"""ONNX's Concat. Every tensor is given to it with its axes in the order that they have in dst."""
+"""ONNX's Concat, between the Transposes that a change of layout takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
 
 from nnbench.drivers.concat.problem import Concat
-from nnbench.impls._arrays.staging import StagedCall, Staging, outer_order
+from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.concat import Operators, joined
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
@@ -10,9 +15,19 @@ from nnbench.tensors.tensor import Tensors
 
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.attr_scales or problem.sdt != problem.ddt, "ONNX's Concat neither scales nor converts")
-    staging = Staging(tensors)
-    order = outer_order(tensors["dst"])
-    *sources, dst = (staging.dense(name, order).transpose(order) for name in tensors)
     graph = Graph()
-    graph.node("Concat", list(map(graph.input, sources)), [graph.output(dst)], axis=order.index(problem.axis))
+
+    def integers(values: Sequence[int]) -> str:
+        return graph.constant(np.array(values, np.int64))
+
+    operators = Operators(
+        transpose=lambda values, order: graph.node("Transpose", [values], perm=order),
+        reshape=lambda values, dims: graph.node("Reshape", [values, integers(dims)]),
+        crop=lambda values, dims: graph.node("Slice", [values, integers([0] * len(dims)), integers(dims)]),
+        concat=lambda parts, axis: graph.node("Concat", parts, axis=axis),
+        zeros=lambda dims: graph.constant(np.zeros(dims, tensors["dst"].dtype)),
+    )
+    staging = Staging(tensors)
+    _, dst = joined(operators, problem, staging, graph.input)
+    graph.end_in(dst)
     return StagedCall(graph.runner(), staging)

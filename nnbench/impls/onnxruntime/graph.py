@@ -12,8 +12,8 @@ from nnbench.errors import Unsupported
 from nnbench.host import thread_count
 from nnbench.tensors.arrays import Array, Arrays
 
-OPSET = 18
-IR_VERSION = 8
+OPSET = 20
+IR_VERSION = 9
 LOG_ONLY_FATAL = 4  # a refusal comes as an exception anyway
 
 
@@ -55,6 +55,10 @@ class Graph:
         self.nodes.append(helper.make_node(operator, inputs, outputs or [self.new_name()], **attributes))
         return str(self.nodes[-1].output[0])
 
+    def end_in(self, array: Array) -> None:
+        """Make the last node's result an output."""
+        self.nodes[-1].output[0] = self.output(array)
+
     def new_name(self) -> str:
         """Return a name for the result of the next node."""
         return f"value{len(self.nodes)}"
@@ -70,7 +74,8 @@ class Graph:
         try:
             return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except errors.NotImplemented:
-            raise Unsupported(f"ONNX Runtime has no {self.nodes[0].op_type} of this type") from None
+            operators = " or ".join(dict.fromkeys(node.op_type for node in self.nodes))
+            raise Unsupported(f"ONNX Runtime has no {operators} of this type") from None
 
     def runner(self) -> Callable[[], object]:
         """Return a function that runs the model on its inputs and outputs."""

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from nnbench.host import thread_count
 from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.tensors.layout import Dims
 
 
 @cache
@@ -23,6 +24,14 @@ def shared(array: Array) -> Any:
     if array.dtype == DTYPES["bf16"]:
         return openvino.Tensor(array.view(np.uint16), openvino.Shape(array.shape), openvino.Type.bf16)
     return openvino.Tensor(array, shared_memory=True)
+
+
+def element_type(array: Array) -> Any:
+    return shared(array).element_type
+
+
+def zeros(dims: Dims, like: Array) -> Any:
+    return openvino.op.Constant(element_type(like), openvino.Shape(dims), [0])
 
 
 def indices(values: ArrayLike) -> Any:
