@@ -1,76 +1,123 @@
 """Prints, as Markdown, how a report of mode P stands against the speed targets.
 
-A problem meets them at twice the fastest peer or 85% of the machine's limit, unless it is 5% slower than that peer.
+A problem meets them at twice the fastest peer or 90% of the machine's limit, unless that peer is over 3% faster.
 """
 
 import argparse
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
+from nnbench.record import Record
 from nnbench.report.jsonl import read_records
 
 OURS = ("numba", "opencl")
-MEAN_TARGETS = {"lstm": 2, "lrn": 4, "concat": 1.5, "contract": 2}
-NEAR_LIMIT = 0.85
-TIE = 1 / 1.05
+MEAN_TARGETS = {
+    "cpu": {"lstm": 1.8, "lrn": 8, "concat": 3, "contract": 4.5, "gru": 2, "elman": 2},
+    "gpu": {"lstm": 4.5, "lrn": 2.6, "concat": 2, "contract": 1.4, "gru": 4, "elman": 4},
+}
+GOOD_RATIO = 2
+NEAR_LIMIT = 0.9
+TIE = 1 / 1.03
+STANDINGS = ("met", "short", "slower")
 
 
-def standing(ratio, share):
-    if ratio is not None and ratio < TIE:
-        return "slower"
-    return "met" if (ratio or 0) >= 2 or share >= NEAR_LIMIT else "short"
+class Row(NamedTuple):
+    ours: Record
+    peer: Record | None  # the fastest
+    share: float  # of the limit
+    pocl: Record | None
+
+    @property
+    def ratio(self):
+        return self.peer and self.peer.median_ms / self.ours.median_ms
+
+    @property
+    def standing(self):
+        if self.peer and self.ratio < TIE:
+            return "slower"
+        return "met" if (self.ratio or 0) >= GOOD_RATIO or self.share >= NEAR_LIMIT else "short"
+
+
+def row_of(tests, impl):
+    """A peer that is right on the timed data counts, even if it fails on edge values.
+
+    A limit that was measured in a slow spell is raised to the best time of any implementation.
+    """
+    ours = tests[impl]
+    peers = [record for name, record in tests.items() if name not in OURS]
+    peer = min(peers, key=lambda record: record.median_ms, default=None)
+    best_ms = min(record.median_ms for record in tests.values())
+    return Row(ours, peer, min(ours.limit_share, best_ms / ours.median_ms), tests.get("opencl"))
 
 
 def rows_by_driver(records, impl):
-    """A peer that is right on the timed data counts, even if it fails on edge values."""
     timed = defaultdict(dict)
     for record in records:
         if record.median_ms:
             timed[record.index][record.impl] = record
     drivers = defaultdict(list)
     for tests in timed.values():
-        peers = [record for name, record in tests.items() if name not in OURS]
-        peer = min(peers, key=lambda record: record.median_ms, default=None)
-        ours = tests[impl]
-        drivers[ours.driver].append((ours, peer, peer and peer.median_ms / ours.median_ms, tests.get("opencl")))
+        drivers[tests[impl].driver].append(row_of(tests, impl))
     return drivers
 
 
+def table_row(*cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def table_head(*names):
+    return f"{table_row(*names)}\n{'|---' * len(names)}|"
+
+
 def summary(drivers, impl):
-    beside_pocl = impl == "numba" and all(cl for rows in drivers.values() for *_, cl in rows)
-    heading = "| Driver | Problems | Mean ratio | Target | Met | Short | Slower |"
-    yield heading + " PoCL's time over Numba's |" * beside_pocl
-    yield "|---" * (7 + beside_pocl) + "|"
+    all_rows = [row for rows in drivers.values() for row in rows]
+    beside_pocl = impl == "numba" and all(row.pocl for row in all_rows)
+    names = ["Driver", "Problems", "Mean ratio", "Target", *map(str.title, STANDINGS)]
+    yield table_head(*names, *["PoCL's time over Numba's"] * beside_pocl)
     for driver, rows in drivers.items():
-        compared = [(ours, ratio) for ours, _, ratio, _ in rows if ratio]
-        at_limit = geometric_mean(ratio * NEAR_LIMIT / ours.limit_share for ours, ratio in compared)
-        standings = [standing(ratio, ours.limit_share) for ours, _, ratio, _ in rows]
-        cells = [driver, len(rows), f"{geometric_mean(ratio for _, ratio in compared):.2f}x"]
-        cells += [f"{min(MEAN_TARGETS[driver], at_limit):.2g}x", *map(standings.count, ("met", "short", "slower"))]
+        compared = [row for row in rows if row.peer]
+        cells = [driver, len(rows), "", ""]
+        if compared:
+            at_limit = geometric_mean(row.ratio * NEAR_LIMIT / row.share for row in compared)
+            target = min(MEAN_TARGETS[rows[0].ours.engine][driver], at_limit)
+            cells[2:] = f"{geometric_mean(row.ratio for row in compared):.2f}x", f"{target:.2g}x"
+        cells += map([row.standing for row in rows].count, STANDINGS)
         if beside_pocl:
-            cells.append(f"{geometric_mean(cl.median_ms / ours.median_ms for ours, _, _, cl in rows):.2f}")
-        yield f"| {' | '.join(map(str, cells))} |"
+            cells.append(f"{geometric_mean(row.pocl.median_ms / row.ours.median_ms for row in rows):.2f}")
+        yield table_row(*cells)
+    standings = [row.standing for row in all_rows if row.peer]
+    slower = standings.count("slower")
+    share = slower / max(1, len(standings))
+    yield f"\nA peer is over 3% faster on {slower} of the {len(standings)} problems that have one ({share:.0%})."
 
 
-def details(drivers):
+def details(drivers, standings):
     for driver, rows in drivers.items():
-        yield f"\n## {driver}\n\n| Problem | µs | Fastest peer | Its µs | Ratio | Limit | Target |\n{'|---' * 7}|"
-        for ours, peer, ratio, _ in rows:
-            rival = f"{peer.impl} | {1e3 * peer.median_ms:,.1f} | {ratio:.2f}" if peer else "none | |"
-            problem, verdict = ours.problem.partition(" ")[2], standing(ratio, ours.limit_share)
-            yield f"| `{problem}` | {1e3 * ours.median_ms:,.1f} | {rival} | {ours.limit_share:.0%} | {verdict} |"
+        shown = [row for row in rows if row.standing in standings]
+        if shown:
+            yield f"\n## {driver}\n\n" + table_head("Problem", "µs", "Fastest peer", "Ratio", "Limit", "Target")
+        for row in shown:
+            rival = (row.peer.impl, f"{row.ratio:.2f}") if row.peer else ("none", "")
+            problem = row.ours.problem.partition(" ")[2]
+            yield table_row(
+                f"`{problem}`", f"{1e3 * row.ours.median_ms:,.1f}", *rival, f"{row.share:.0%}", row.standing
+            )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=Path)
     parser.add_argument("impl", choices=OURS)
+    parser.add_argument("--all", action="store_true", help="lists the problems that meet the targets too")
     arguments = parser.parse_args()
     records = read_records(arguments.report)
     drivers = rows_by_driver(records, arguments.impl)
     device = next(record.device for record in records if record.impl == arguments.impl)
     print(f"# `--impl={arguments.impl}` on {device}\n")
     command = f"python benchmarks/targets.py {arguments.report} {arguments.impl}"
-    print(f"Printed by `{command}`. [Speed](speed.md) has the method.\n")
-    print(*summary(drivers, arguments.impl), *details(drivers), sep="\n")
+    scope = " --all`" if arguments.all else "`, which lists only the misses unless it is given `--all`"
+    print(f"Printed by `{command}{scope}.\n[Speed](speed.md) has the method.\n")
+    standings = STANDINGS if arguments.all else STANDINGS[1:]
+    print(*summary(drivers, arguments.impl), *details(drivers, standings), sep="\n")
