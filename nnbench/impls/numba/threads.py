@@ -2,7 +2,7 @@
 
 The calling thread publishes a kernel, works on its tasks like any worker, and waits until they are all finished. Each
 thread starts on the same tasks in every call, so that its cache stays warm, and then steals what is left. So a thread
-that is asleep or descheduled delays nobody.
+that is asleep or descheduled delays nobody. A kernel with few tasks leaves the other threads asleep.
 """
 
 import ctypes
@@ -16,6 +16,7 @@ from llvmlite import ir
 from nnbench.host import thread_count
 from nnbench.impls.numba.compiler import subroutine
 from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, table, zeros
+from nnbench.impls.numba.placement import UNKNOWN_CPU, current_cpu, has_cpus_for, keep_off
 from nnbench.impls.numba.simd.atomics import atomic_load, atomic_rmw, spin_once
 from nnbench.impls.numba.simd.memory import pointer_to
 from nnbench.impls.numba.simd.tracing import traced
@@ -33,8 +34,7 @@ PADDED_WORD = 16  # words that different threads write lie this many s64s apart,
 EPOCH = 0  # the number of kernels published so far, above TASK_BITS bits with this kernel's number of tasks
 FUNCTION = 1
 ARGUMENTS = 2
-PUBLISHED = 3  # tasks of all kernels so far
-FINISHED = PADDED_WORD  # how many of those are done
+FINISHED = PADDED_WORD  # the tasks that the workers have done, of all kernels so far
 TASK_BITS = 20
 TASK_MASK = (1 << TASK_BITS) - 1
 
@@ -47,6 +47,9 @@ class Pool(NamedTuple):
     claims: Pointer  # for each task, the last epoch in which a thread claimed it
     sleeping: Pointer  # a flag for each thread
     locks: Pointer  # for each thread, the CPython lock on which it sleeps
+    thread_ids: Pointer  # the system's
+    avoided_cpus: Pointer  # for each worker, the caller's processor when it was last needed
+    avoids_caller: int
     threads: int
 
 
@@ -62,11 +65,12 @@ def wake(lock: Value) -> None:
 
 
 @subroutine
-def run_tasks(pool: Pool, epoch: int, thread: int, steal: bool) -> None:
-    """Claim and run the thread's own tasks, and with `steal` also those that the others have not claimed yet."""
+def run_tasks(pool: Pool, epoch: int, thread: int, steal: bool) -> int:
+    """Claim and run the thread's own tasks, and with `steal` any others that are unclaimed. Return how many it ran."""
     tasks = epoch & TASK_MASK
-    first = thread * tasks // pool.threads
-    own = -(-tasks // pool.threads)
+    threads = min(tasks, pool.threads)
+    first = thread * tasks // threads
+    own = (thread + 1) * tasks // threads - first
     finished = 0
     for i in range(tasks if steal else own):
         # Stealing starts from the far end, which the owners reach last.
@@ -76,8 +80,7 @@ def run_tasks(pool: Pool, epoch: int, thread: int, steal: bool) -> None:
         if atomic_load(claim) < epoch and atomic_rmw("max", claim, epoch) < epoch:
             call_kernel(pool.control[FUNCTION], pool.control[ARGUMENTS], task, thread)
             finished += 1
-    if finished:
-        atomic_rmw("add", pool.control + FINISHED, finished)
+    return finished
 
 
 def worker_loop(pool: Pool, _: int, thread: int) -> None:
@@ -86,9 +89,13 @@ def worker_loop(pool: Pool, _: int, thread: int) -> None:
     sleeping = pool.sleeping + thread * PADDED_WORD
     while True:
         epoch = atomic_load(pool.control + EPOCH)
-        if epoch != seen:
-            run_tasks(pool, epoch, thread, (epoch & TASK_MASK) > pool.threads)
-            seen = epoch
+        tasks = epoch & TASK_MASK
+        is_needed = epoch != seen and thread < tasks
+        seen = epoch
+        if is_needed:
+            finished = run_tasks(pool, epoch, thread, tasks > pool.threads)
+            if finished:
+                atomic_rmw("add", pool.control + FINISHED, finished)
             spins = 0
         elif spins < SPINS_BEFORE_SLEEP:
             spin_once(spins)
@@ -99,7 +106,7 @@ def worker_loop(pool: Pool, _: int, thread: int) -> None:
             # and this thread has to consume that release.
             if atomic_load(pool.control + EPOCH) == seen or atomic_rmw("xchg", sleeping, 0) == 0:
                 sleep_on(pool.locks[thread])
-            spins = 0
+                spins = 0
 
 
 def run_kernels(pool: Pool, list_address: int, count: int) -> None:
@@ -114,22 +121,25 @@ def run_kernels(pool: Pool, list_address: int, count: int) -> None:
             call_kernel(function, arguments, 0, 0)
             continue
 
-        published = control[PUBLISHED] + tasks
+        awaited = atomic_load(control + FINISHED) + tasks
         control[FUNCTION] = function
         control[ARGUMENTS] = arguments
-        control[PUBLISHED] = published
         epoch = (((control[EPOCH] >> TASK_BITS) + 1) << TASK_BITS) + tasks
         atomic_rmw("xchg", control + EPOCH, epoch)
-        for thread in range(1, pool.threads):
+        cpu = current_cpu()
+        for thread in range(1, min(tasks, pool.threads)):
+            if pool.avoids_caller and pool.avoided_cpus[thread] != cpu:
+                pool.avoided_cpus[thread] = cpu
+                keep_off(pool.thread_ids[thread], cpu)
             sleeping = pool.sleeping + thread * PADDED_WORD
             if atomic_load(sleeping) and atomic_rmw("xchg", sleeping, 0):
                 wake(pool.locks[thread])
 
-        run_tasks(pool, epoch, 0, tasks > pool.threads)
+        awaited -= run_tasks(pool, epoch, 0, tasks > pool.threads)
         spins = 0
-        while atomic_load(control + FINISHED) < control[PUBLISHED]:
+        while atomic_load(control + FINISHED) < awaited:
             if spins == SPINS_BEFORE_STEALING:
-                run_tasks(pool, epoch, 0, spins > 0)  # a literal True would compile run_tasks a second time
+                awaited -= run_tasks(pool, epoch, 0, spins > 0)  # a literal True would compile it a second time
             spin_once(spins)
             spins += 1
 
@@ -146,13 +156,18 @@ def started_pool() -> tuple[BoundKernel, BoundKernel]:
         claims=zeros(MAX_TASKS * PADDED_WORD, "s64"),
         sleeping=zeros(THREADS * PADDED_WORD, "s64"),
         locks=table(locks),
+        thread_ids=table([0] * THREADS),
+        avoided_cpus=table([UNKNOWN_CPU] * THREADS),
+        avoids_caller=has_cpus_for(THREADS),
         threads=THREADS,
     )
     caller = bind(run_kernels, pool)
     worker = bind(worker_loop, pool)
     function, arguments = worker.addresses
     for thread in range(1, THREADS):
-        threading.Thread(target=NativeFunction(function), args=(arguments, 0, thread), daemon=True).start()
+        started = threading.Thread(target=NativeFunction(function), args=(arguments, 0, thread), daemon=True)
+        started.start()
+        pool.thread_ids.array[thread] = started.native_id
     return caller, worker
 
 
