@@ -1,4 +1,4 @@
-"""Numba's LSTM as it runs with AVX-512 and AMX, on any processor. It needs an NNBENCH_CACHE of its own."""
+"""Numba's recurrent cells as they run with AVX-512 and AMX, on any processor. It needs an NNBENCH_CACHE of its own."""
 
 from functools import cache
 
@@ -72,6 +72,8 @@ for operation in configure_tiles, load_tile, store_tile, zero_tile, multiply_til
     setattr(amx, operation.__name__, operation)
 
 from nnbench.impls.numba import open_device
+from nnbench.impls.numba.elman import elman
+from nnbench.impls.numba.gru import gru
 from nnbench.impls.numba.lstm import lstm
 
-__all__ = ["lstm", "open_device"]
+__all__ = ["elman", "gru", "lstm", "open_device"]

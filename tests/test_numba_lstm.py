@@ -1,9 +1,13 @@
 import os
+import re
 
 import numpy as np
 import pytest
 from helpers import ROOT, nnbench
 from numba_routes import routes, words
+
+from nnbench.impls.numba.simd.amx import has_amx
+from nnbench.impls.numba.simd.dots import has_bf16_dot
 
 # With several threads these share out cells, rows and directions, and take more than one chunk of steps.
 SHARED = (
@@ -21,22 +25,38 @@ from nnbench.impls.numba.lstm import lstm
 with patch.object(threading.Thread, "start"):
     threads.started_pool()
 """
-# Three stripes for two threads, in chunks of five steps and bands of two, whatever this machine's caches would suggest.
-STRIPED = """
+# Decompositions that this machine's caches might not suggest, in chunks of five steps and bands of two.
+DECOMPOSED = """
 from nnbench.impls.numba import open_device
+from nnbench.impls.numba.elman import elman
+from nnbench.impls.numba.gru import gru
 from nnbench.impls.numba.lstm import layers, lstm
+from nnbench.impls.numba.lstm.costs import phases_per_step
 from nnbench.impls.numba.lstm.decomposition import Decomposition
 
 layers.decompose = lambda problem: Decomposition(
-    microbatches=1, teams=1, team_size=2, stripes=3, chunk_steps=5, band_steps=2
+    microbatches=1, teams=1, chunk_steps=5, band_steps=2, stripes=3 if phases_per_step(problem) == 1 else 1, {}
 )
 """
-IN_STRIPES = "t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20"
+STRIPED = DECOMPOSED.format("team_size=2")
+FED = DECOMPOSED.format("team_size=1, feeders=2")
+IN_STRIPES = (
+    "--lstm t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20 "
+    "--elman t11mb1sic400slc9 "
+    "--gru --dir=bi --with=bias+h0+lens+attention l2t12mb3sic150slc20"
+)
+IN_STAGES = "--gru --lbr=false t11mb2sic150 --lstm --with=bias+ln+proj t7mb1sic20dhc90dic20"
+OTHER_CELLS = ("--gru --lbr=true,false", "--elman")
 
 
 def passes(*arguments, **options):
     """Return the route that each problem took."""
     return routes("--lstm", *arguments, **options)
+
+
+def in_types(types, problems):
+    """Give each driver of the problems these types."""
+    return re.sub("--(lstm|gru|elman)", rf"\g<0> --dt={types}", problems).split()
 
 
 def with_infinities(path, rows):
@@ -49,15 +69,28 @@ def with_infinities(path, rows):
     return f"--load={path}"
 
 
-def test_random_problems_pass(tmp_path):
-    result = nnbench("fuzz", "--impl=numba", "--lstm", "--count=120", "--seed=5", cwd=tmp_path)
-    assert result.stdout.splitlines()[-1].startswith("tests:120 passed:120"), result.stdout
+@pytest.mark.parametrize(("driver", "count"), [("--lstm", 120), ("--gru", 60), ("--elman", 30)])
+def test_random_problems_pass(tmp_path, driver, count):
+    result = nnbench("fuzz", "--impl=numba", driver, f"--count={count}", "--seed=5", cwd=tmp_path)
+    assert result.stdout.splitlines()[-1].startswith(f"tests:{count} passed:{count}"), result.stdout
 
 
 def test_the_edges_of_tiles_and_vectors():
     rows = [f"t2mb{mb}sic19" for mb in (*range(1, 14), 16, 17, 32, 33, 128, 129)]
     widths = [f"t2mb2sic{cells}slc{cells + 1}" for cells in (1, 3, 4, 7, 8, 15, 16, 31, 32, 33, 64, 65)]
     passes("--fill=random", "--dt=f32,f16,bf16", *rows, *widths, "t0mb2sic3", "t2mb0sic3")
+
+
+@pytest.mark.parametrize("cell", OTHER_CELLS)
+def test_the_edges_of_blocks_with_fewer_gates(cell):
+    rows = [f"t2mb{mb}sic40" for mb in (*range(1, 10), 17)]
+    widths = [f"t2mb2sic{cells}" for cells in (1, 16, 17, 24, 25, 32, 33, 48, 49, 64, 65, 97)]
+    routes(*cell.split(), "--fill=random", "--dt=f32,f16,bf16", *rows, *widths, "t0mb2sic3", "t1mb2sic70")
+
+
+def test_bf16_takes_the_best_unit():
+    (route,) = passes("--dt=bf16", "t2mb3sic19")
+    assert route == ("amx" if has_amx() else "dot" if has_bf16_dot() else "fma")
 
 
 @pytest.mark.parametrize("threads", ["1", "2", "7"])
@@ -68,9 +101,17 @@ def test_any_number_of_threads(threads):
 
 def test_stripes_and_bands(tmp_path):
     (plugin := tmp_path / "striped.py").write_text(STRIPED)
-    taken = passes("--dt=f32,bf16", *IN_STRIPES.split(), impl=plugin)
+    taken = routes(*in_types("f32,bf16", IN_STRIPES), impl=plugin)
     assert any("stripes+bands+barriers" in route for route in taken)
-    assert all("stripes" in route or "fused" in route for route in taken)
+    assert all("stripes" in route for route in taken)
+    assert all("+bands+barriers" in route for route in routes(*IN_STAGES.split(), impl=plugin))
+
+
+def test_feeders(tmp_path):
+    (plugin := tmp_path / "fed.py").write_text(FED)
+    taken = routes(*IN_STRIPES.split(), *IN_STAGES.split(), impl=plugin, NNBENCH_THREADS="3")
+    assert any("stripes+bands+feeders" in route for route in taken)
+    assert all("feeders" in route for route in taken)
 
 
 def test_threads_that_never_come_change_no_bit(tmp_path):
@@ -96,8 +137,10 @@ def test_the_matrix_unit_in_emulation(tmp_path):
     assert f16 == [False, True, True, True, True, True]
     assert bf16 == [True] * 6
     (striped := tmp_path / "striped.py").write_text(impl.read_text() + STRIPED)
-    taken = passes("--fill=random", "--dt=f16,bf16", *IN_STRIPES.split(), impl=striped, NNBENCH_CACHE=cache)
+    taken = routes("--fill=random", *in_types("f16,bf16", IN_STRIPES), impl=striped, NNBENCH_CACHE=cache)
     assert "amx+stripes+bands+barriers" in taken
+    taken = routes(*in_types("bf16", "--gru --lbr=true,false t2mb35sic70"), impl=impl, NNBENCH_CACHE=cache)
+    assert all("amx" in route for route in taken)
     infinite = with_infinities(tmp_path / "infinite.npz", rows=64)
     arguments = f"--dump={tmp_path / 'dumps'}", "--dt=f32,f16", infinite
     assert passes(*arguments, impl=impl, NNBENCH_CACHE=cache, NNBENCH_THREADS="1") == ["amx+fused"] * 2

@@ -4,24 +4,25 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.recurrent.activations import USUAL, Activation
+from nnbench.drivers.recurrent.activations import Activation
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.lstm.activations import ACTIVATIONS
-from nnbench.impls.numba.lstm.buffers import BLOCK, Buffer, allocate, offset_by, strides_of
-from nnbench.impls.numba.lstm.cell import COUPLINGS, CellArgs, cell_epilogue, layer_norm_cell_kernel
+from nnbench.impls.numba.lstm.buffers import ZEROS, Buffer, offset_by, strides_of
+from nnbench.impls.numba.lstm.cell import CellArgs
 from nnbench.impls.numba.lstm.costs import L2_FOR_WEIGHTS
 from nnbench.impls.numba.lstm.decomposition import Decomposition
 from nnbench.impls.numba.lstm.epilogues import AccumulateArgs, BiasArgs, accumulate_epilogue, bias_epilogue
 from nnbench.impls.numba.lstm.gemm import GemmArgs, gemm_kernel
 from nnbench.impls.numba.lstm.schedule import Microbatch
+from nnbench.impls.numba.lstm.stages import PLAIN_SLOTS, Stage, span_of
 from nnbench.impls.numba.lstm.transfer import TransferArgs, transfer_kernel
 from nnbench.impls.numba.lstm.weights import PackedMatrix, Weights
+from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import PADDED_WORD
 from nnbench.tensors.arrays import DTYPES, Array
 
-ZEROS = Buffer(allocate(BLOCK), row_stride=0, vector_stride=0)  # these strides make it a matrix of any size
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -50,7 +51,7 @@ def activation_tables(activations: tuple[Activation, ...]) -> tuple[Pointer, Poi
 class Binder:
     def __init__(
         self,
-        problem: Lstm,
+        problem: Recurrent,
         layer: int,
         direction: int,
         weights: Weights,
@@ -104,10 +105,22 @@ class Binder:
         )
         return bind(transfer_kernel, args)
 
+    def input_gemm(self, x: Placed, w: PackedMatrix, wx: Placed) -> BoundKernel:
+        """Return the GEMM that computes W x for a band."""
+        decomposition = self.decomposition
+        return self.gemm(x, self.microbatch.band_rows, w, wx, decomposition.input_splits, decomposition.input_threads)
+
     def gemm(
-        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | BoundKernel, splits: int = 1
+        self,
+        operand: Placed,
+        rows: Pointer,
+        matrix: PackedMatrix,
+        result: Placed | BoundKernel,
+        splits: int = 1,
+        threads: int | None = None,
     ) -> BoundKernel:
-        """`result` is the buffer that gets the sums, or the epilogue that does."""
+        """`result` is the buffer that gets the sums, or the epilogue that does. By default, the team shares it out."""
+        threads = threads or self.team_size
         if isinstance(result, Placed):
             sums = result
             epilogue_function = 0
@@ -121,7 +134,7 @@ class Binder:
             first_row=operand.first_row,
             rows=rows,
             weights=matrix.data,
-            panel_width=matrix.microkernel.panel_width,
+            microkernel=matrix.microkernel,
             depth=matrix.depth,
             first_block=matrix.blocks.start,
             blocks=len(matrix.blocks),
@@ -130,56 +143,49 @@ class Binder:
             sums_first_row=sums.first_row,
             epilogue_function=epilogue_function,
             epilogue_args=epilogue_args,
-            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * self.team_size,
-            went_backwards=allocate(self.team_size * PADDED_WORD, "s64"),
+            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * threads,
+            went_backwards=self.weights.arena.allocate(threads * PADDED_WORD, "s64"),
             splits=splits,
-            team_size=self.team_size,
+            team_size=threads,
         )
         return bind(gemm_kernel, args).keeping(result)
 
-    def accumulate(self, totals: Placed) -> BoundKernel:
-        args = AccumulateArgs(totals.buffer.data, totals.buffer.vector_stride, totals.first_row)
+    def accumulate(self, stage: Stage, wx: Placed) -> BoundKernel:
+        """Return the epilogue that adds a part of R h to the buffer of W x."""
+        totals = wx.buffer.from_column(stage.first_r_slot * LANES)
+        args = AccumulateArgs(len(stage.r_slots) * LANES, totals.data, totals.vector_stride, wx.first_row)
         return bind(accumulate_epilogue, args)
 
     def add_bias(self, name: str, width: int, clip: float, output: Placed) -> BoundKernel:
-        bias = self.weights.vector(name)
+        bias = self.weights.vector(name, PLAIN_SLOTS)
         args = BiasArgs(width, bias, clip or inf, output.buffer.data, output.buffer.row_stride, output.first_row)
         return bind(bias_epilogue, args)
 
-    def cell_update(self, wx: Buffer, c: Buffer, h: Placed, gates: Buffer) -> BoundKernel:
+    def cell_args(self, stage: Stage, wx: Buffer, state: Buffer, gates: Buffer, output: Placed) -> CellArgs:
+        """Return the arguments that the updates of all kinds of cell have."""
         p = self.problem
-        activations = p.activations(self.direction)
-        activation_indices, activation_parameters = activation_tables(activations)
-        layer_norm = "ln" in p.with_
-        has_peepholes = "peep" in p.with_
-        saves_gates = "scratch" in p.out and self.layer == p.l - 1
-        args = CellArgs(
-            plain=activations == USUAL and p.couple == "none" and not (p.clip or p.cell_clip or saves_gates),
-            layer_norm=layer_norm,
+        activation_indices, activation_parameters = activation_tables(p.activations(self.direction))
+        return CellArgs(
+            span=span_of(stage.slots),
             cells=p.dhc,
-            active_rows=self.microbatch.active_rows,
-            wx_first_row=self.microbatch.first_row,
+            first_row=self.microbatch.first_row,
             wx=wx.data,
             wx_row_stride=wx.row_stride,
             wx_block_stride=wx.vector_stride,
-            c=c.data,
-            c_block_stride=c.vector_stride,
-            h=h.buffer.data,
-            h_stride=h.buffer.row_stride,
-            h_first_row=h.first_row,
+            state=state.data,
+            state_vector_stride=state.vector_stride,
             gates=gates.data,
-            gates_block_stride=gates.vector_stride,
-            saves_gates=saves_gates,
-            bias=self.weights.vector("b"),
-            has_peepholes=has_peepholes,
-            peepholes=self.weights.vector("peep") if has_peepholes else ZEROS.data,
-            gains=self.weights.vector("ln") if layer_norm else ZEROS.data,
+            gates_row_stride=gates.row_stride,
+            gates_vector_stride=gates.vector_stride,
+            output=output.buffer.data,
+            output_stride=output.buffer.row_stride,
+            output_first_row=output.first_row,
+            bias=self.weights.vector("b", stage.slots),
             activations=activation_indices,
             activation_parameters=activation_parameters,
-            coupling=list(COUPLINGS).index(p.couple),
             clip=p.clip or inf,
-            output_gate_clip=p.clip if p.clip and "o" in p.clip_gates else inf,
-            cell_clip=p.cell_clip or inf,
-            team_size=self.team_size,
         )
-        return bind(layer_norm_cell_kernel if layer_norm else cell_epilogue, args)
+
+    @property
+    def has_usual_activations(self) -> bool:
+        return self.problem.activations(self.direction) == self.problem.usual_act and not self.problem.clip

@@ -10,29 +10,43 @@ from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.layout import ceil_div, round_up
 from nnbench.tensors.tensor import aligned_bytes
 
-GATES = 4
-BLOCK = GATES * LANES  # a block of a GEMM's columns holds the gates i, f, z and o of one vector of cells
-I, F, Z, O = range(GATES)
-GATE_ORDER = "ifzo"
+SLOTS = 4
+BLOCK = SLOTS * LANES  # of a GEMM's columns; stages.py tells which gates of which cells they are
 
 LINE_FLOATS = CACHE_LINE // 4
 ALIGNMENT = TILE_DEPTH * 8  # bytes, for the limbs of TILE_DEPTH split f32
 HUGE_PAGE = 2 << 20
 MIN_BYTES_FOR_HUGE_PAGES = 256 << 10
+MIN_PIECE_BYTES = 32 << 10
 
 
-def allocate(count: int, element: str = "f32") -> Pointer:
-    """Allocate zeros. Large buffers lie in huge pages, so that they spread evenly over the sets of L2.
+class Arena:
+    """Hands out zeroed memory from few large pieces. Those of a large problem lie in huge pages, so that its many
+    buffers and packed matrices together spread evenly over the sets of L2.
 
     NumPy asks Linux for huge pages from 4 MiB on, which the spare bytes of that alignment reach by themselves.
     """
-    size = count * BITS[element] // 8
-    block = aligned_bytes(size, HUGE_PAGE if size >= MIN_BYTES_FOR_HUGE_PAGES else ALIGNMENT, zeroed=True)
-    return Pointer(block, element, location_of(block))
+
+    def __init__(self, expected_bytes: int) -> None:
+        self.piece_bytes = max(expected_bytes, MIN_PIECE_BYTES)
+        self.add_piece(self.piece_bytes)
+
+    def add_piece(self, size: int) -> None:
+        self.piece = aligned_bytes(size, HUGE_PAGE if size >= MIN_BYTES_FOR_HUGE_PAGES else ALIGNMENT, zeroed=True)
+        self.location = location_of(self.piece)
+        self.used = 0
+
+    def allocate(self, count: int, element: str = "f32") -> Pointer:
+        size = count * BITS[element] // 8
+        if self.used + size > len(self.piece):
+            self.add_piece(max(size, self.piece_bytes))
+        start = self.used
+        self.used += round_up(size, ALIGNMENT)
+        return Pointer(self.piece[start : start + size], element, self.location + start)
 
 
 def offset_by(pointer: Pointer, count: int) -> Pointer:
-    """Add to a pointer on the host. It must come from `allocate` or `table`."""
+    """Add to a pointer on the host. It must come from an `Arena` or from `table`."""
     if not count:
         return pointer
     return Pointer(pointer.code, pointer.element, pointer.location + count * pointer.itemsize)
@@ -60,16 +74,20 @@ class Buffer(NamedTuple):
         return Buffer(offset_by(self.data, column), self.row_stride, self.vector_stride)
 
 
+ZEROS = Buffer(Arena(0).allocate(BLOCK), row_stride=0, vector_stride=0)  # these strides make it a matrix of any size
+
+
 class Workspace:
     """A team's buffers. Its scans follow one another, so those that ask for the same purpose and size share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
         self.allocations: dict[tuple[Hashable, int, str], Pointer] = {}
 
     def shared(self, purpose: Hashable, count: int, element: str) -> Pointer:
         key = (purpose, count, element)
         if key not in self.allocations:
-            self.allocations[key] = allocate(count, element)
+            self.allocations[key] = self.arena.allocate(count, element)
         return self.allocations[key]
 
     def row_major(self, purpose: Hashable, rows: int, width: int, element: str = "f32") -> Buffer:
@@ -78,8 +96,11 @@ class Workspace:
         stride = make_odd(ceil_div(width, unit)) * unit
         return Buffer(self.shared((purpose, width), rows * stride, element), stride)
 
-    def blocked(self, purpose: Hashable, rows: int, cells: int, vectors: int) -> Buffer:
-        """Return f32 as [vector of cells, row, vectors, lane]. What one thread has of it then lies together."""
-        rows = make_odd(rows)
-        data = self.shared(purpose, rows * vectors * round_up(cells, LANES), "f32")
-        return Buffer(data, row_stride=vectors * LANES, vector_stride=rows * vectors * LANES)
+    def blocked(self, purpose: Hashable, rows: int, blocks: int, width: int = BLOCK) -> Buffer:
+        """Return f32 as [block, row, width]. What one thread has of it then lies together."""
+        block_stride = make_odd(rows) * width
+        return Buffer(self.shared(purpose, blocks * block_stride, "f32"), width, block_stride)
+
+    def by_cell(self, purpose: Hashable, rows: int, cells: int) -> Buffer:
+        """Return one f32 for each cell of each row, in blocks of one vector."""
+        return self.blocked(purpose, rows, ceil_div(cells, LANES), LANES)

@@ -1,4 +1,4 @@
-"""How the GEMM hands its sums to an epilogue, and the two simple epilogues. cell.py has the third.
+"""How the GEMM hands its sums to an epilogue, and the two simple epilogues. The others update cells.
 
 An epilogue is a kernel of its own, called through a pointer with the step and the address of a `Patch`. So GEMMs and
 epilogues are compiled once each, and not once for each pair.
@@ -14,7 +14,7 @@ from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import address_of, load, pointer_to, store
-from nnbench.impls.numba.simd.tracing import stack_array, traced
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 
 
@@ -55,6 +55,7 @@ def patch_at(address: Any) -> Patch:
 
 
 class AccumulateArgs(NamedTuple):
+    width: Constant[int]  # of each block's sums
     totals: Pointer  # stored like a Patch
     block_stride: int
     first_row: Pointer  # by step
@@ -66,7 +67,7 @@ def accumulate_patch(args: AccumulateArgs, step: Operand, patch: Patch) -> None:
 
     def add_block(row: Value, block: Value, sums: Pointer) -> None:
         target = totals + (block * args.block_stride + row * BLOCK)
-        store(target, load(target, BLOCK) + load(sums, BLOCK))
+        store(target, load(target, args.width) + load(sums, args.width))
 
     Patch(*patch).for_each(add_block)
 

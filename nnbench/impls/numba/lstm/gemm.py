@@ -35,7 +35,7 @@ class GemmArgs(NamedTuple):
     first_row: Pointer  # of the operand, by step
     rows: Pointer  # by step
     weights: Pointer  # they begin with `first_block`
-    panel_width: Constant[int]
+    microkernel: Constant[MicroKernel]
     depth: int
     first_block: int
     blocks: int
@@ -57,13 +57,15 @@ class RowTiling(NamedTuple):
     prefetch_bytes: Value  # of the next panel, in each iteration of a micro-kernel
 
 
-def microkernel_of(args: GemmArgs) -> MicroKernel:
-    return MicroKernel(args.operand.element, args.weights.element, args.panel_width)
+@traced
+def panel_shape(args: GemmArgs) -> tuple[int, int]:
+    """Return a panel's width, and the panels in a block."""
+    return args.microkernel.panel_width, args.microkernel.panels_per_block
 
 
 @traced
 def configure_and_tile_rows(args: GemmArgs, rows: Any) -> RowTiling:
-    microkernel = microkernel_of(args)
+    microkernel = args.microkernel
     microkernel.configure(rows)
     max_rows = microkernel.max_rows
     tiles = (rows + (max_rows - 1)) // max_rows
@@ -79,9 +81,9 @@ def configure_and_tile_rows(args: GemmArgs, rows: Any) -> RowTiling:
 def multiply_panel(
     args: GemmArgs, operand: Pointer, rows: Any, tiling: RowTiling, panel: Any, next_panel: Any, sums: Pointer
 ) -> None:
-    microkernel = microkernel_of(args)
+    microkernel = args.microkernel
     tiles, height, taller_tiles, prefetch_bytes = tiling
-    first_panel = args.first_block * (BLOCK // microkernel.panel_width)
+    first_panel = args.first_block * microkernel.panels_per_block
     weights = microkernel.weights_at(args.weights, (panel - first_panel) * args.depth)
     next_weights = microkernel.weights_at(args.weights, (next_panel - first_panel) * args.depth)
 
@@ -129,7 +131,7 @@ def gemm_kernel(args: GemmArgs, call: int, rank: int) -> None:
     if args.team_size > 1 and rows * args.depth <= MAX_PREFETCHED_OPERAND:
         prefetch_operand(args, operand, rows)
 
-    panels_per_block = BLOCK // args.panel_width
+    panel_width, panels_per_block = panel_shape(args)
     direction = 1 - 2 * backwards  # 1 or -1
     blocks_per_patch = max(1, PATCH_VECTORS // rows)
     block_stride = args.sums_block_stride or rows * BLOCK
@@ -145,7 +147,7 @@ def gemm_kernel(args: GemmArgs, call: int, rank: int) -> None:
         panel = (low + count) * panels_per_block - 1 if backwards else low * panels_per_block
         for _ in range(count * panels_per_block):
             next_panel = min(max(panel + direction, first_block * panels_per_block), end_block * panels_per_block - 1)
-            offset = panel // panels_per_block * block_stride + panel % panels_per_block * args.panel_width
+            offset = panel // panels_per_block * block_stride + panel % panels_per_block * panel_width
             multiply_panel(args, operand, rows, tiling, panel, next_panel, sums + offset)
             panel += direction
         if not args.sums_block_stride:

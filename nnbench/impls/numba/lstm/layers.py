@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.call import NativeCall, Route
 from nnbench.impls.numba.kernel import BoundKernel, data_of, table
 from nnbench.impls.numba.lstm.binder import Binder
-from nnbench.impls.numba.lstm.buffers import Workspace
-from nnbench.impls.numba.lstm.decomposition import decompose
+from nnbench.impls.numba.lstm.buffers import Arena, Workspace
+from nnbench.impls.numba.lstm.choices import decompose
+from nnbench.impls.numba.lstm.gru_scan import GruScan
+from nnbench.impls.numba.lstm.lstm_scan import LstmScan
 from nnbench.impls.numba.lstm.scan import Scan
 from nnbench.impls.numba.lstm.schedule import bind_schedule
 from nnbench.impls.numba.lstm.team import Phase, bind_teams
@@ -18,12 +20,14 @@ from nnbench.tensors.arrays import DTYPES, Array, Arrays
 from nnbench.tensors.tensor import Tensors
 
 STATES = ("h0", "c0", "hn", "cn")
-WEIGHTS = ("w", "r", "b", "peep", "ln", "proj", "projb")
+SCANS: dict[str, type[Scan]] = {"lstm": LstmScan, "gru": GruScan, "elman": Scan}
 
 
-def views_of(p: Lstm, arrays: Arrays, hidden: list[Array], layer: int, direction: int) -> Arrays:
+def views_of(p: Recurrent, arrays: Arrays, hidden: list[Array], layer: int, direction: int) -> Arrays:
     """Return what one direction of one layer reads and writes. The `hidden` sequences take turns between layers."""
     views = {name: arrays[name][layer, direction] for name in STATES if name in arrays}
+    if "attention" in arrays:
+        views["attention"] = arrays["attention"][:, :, np.newaxis]
     if layer > 0:
         below = hidden[(layer - 1) % 2]
         views["src"] = below[:, :, direction] if p.stack == "split" else below.reshape(p.t, p.mb, p.input_width(layer))
@@ -37,14 +41,15 @@ def views_of(p: Lstm, arrays: Arrays, hidden: list[Array], layer: int, direction
     return views | {name: arrays[name].reshape(p.mb, -1) for name in ("gates", "scratch") if name in arrays}
 
 
-def lstm(problem: Lstm, tensors: Tensors, _: Device) -> NativeCall:
+def recurrent(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
     p = problem
     if p.mb == 0:
         return NativeCall()
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
     decomposition = decompose(p)
-    workspaces = [Workspace() for _ in range(decomposition.teams)]
+    arena = Arena(expected_bytes=sum(array.nbytes for array in arrays.values()))
+    workspaces = [Workspace(arena) for _ in range(decomposition.teams)]
 
     setup: list[BoundKernel] = []  # runs now
     routes = []  # run at each call
@@ -59,16 +64,18 @@ def lstm(problem: Lstm, tensors: Tensors, _: Device) -> NativeCall:
         programs: list[list[Phase]] = [[] for _ in workspaces]
         scans = []
         for direction in range(p.directions):
-            given = {name: arrays[f"{name}{layer}"][direction] for name in WEIGHTS if f"{name}{layer}" in arrays}
-            weights = Weights(p, given, setup)
+            given = {kind: arrays[name][direction] for kind, name in p.weight_names(0, layer).items() if name in arrays}
+            weights = Weights(p, given, arena, setup)
             views = views_of(p, arrays, hidden, layer, direction)
             # With bisum, both directions of a microbatch go to one team, which adds the second to the first.
             first_scan = direction * len(microbatches) if p.dir == "bi" else 0
             for index, microbatch in enumerate(microbatches):
                 team = (first_scan + index) % decomposition.teams
                 binder = Binder(p, layer, direction, weights, microbatch, decomposition)
-                scans.append(Scan(binder, views, workspaces[team]))
+                scans.append(SCANS[p.driver](binder, views, workspaces[team]))
                 programs[team] += scans[-1].phases()
-        routes.append(Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size)))
+        routes.append(
+            Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size, decomposition.feeders))
+        )
     launcher(setup)()
     return NativeCall(*routes)

@@ -1,4 +1,8 @@
-"""The GEMM's micro-kernels: a few rows of the operand times one panel of packed weights, by FMA or by AMX.
+"""The GEMM's micro-kernels: a few rows of the operand times one panel of packed weights, by one of three units.
+
+    fma   operands of f32, with weights of any type
+    dot   bf16, two k in each instruction
+    amx   bf16, or other types in limbs
 
 Why they are fast: the accumulators stay in registers for the whole loop over k, the weights are read in the order in
 which they were packed, and each micro-kernel prefetches its share of the next panel.
@@ -10,22 +14,24 @@ from itertools import product
 from operator import add
 from typing import NamedTuple
 
-from nnbench.impls.numba.lstm.buffers import BLOCK
+from nnbench.impls.numba.lstm.buffers import BLOCK, SLOTS
 from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, BF16_BYTES, LIMB_PRODUCTS, limb_count
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
 from nnbench.impls.numba.simd.conversions import even_bf16, odd_bf16
+from nnbench.impls.numba.simd.dots import dot_bf16, has_bf16_dot
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, REGISTERS
 from nnbench.impls.numba.simd.memory import Variable, load, prefetch, reinterpret, store
 from nnbench.impls.numba.simd.values import BITS, Operand, Pointer, Value
 from nnbench.tensors.layout import ceil_div
 
-FMA_K_UNROLL = 4
-FMA_CHAINS = 8  # so many independent accumulators keep the FMA units busy
-SPARE_REGISTERS = 2  # for the operand's broadcast, and a temporary
-GOOD_FMA_ROWS = 6  # with fewer rows in a tile, loading the weights limits the rate
+UNROLL = 4  # instructions along k in one iteration
+K_STEPS = {"fma": UNROLL, "dot": 2 * UNROLL, "amx": TILE_DEPTH}
+CHAINS = {"fma": 8, "dot": 12}  # two units times the latency: so many independent accumulators keep them busy
+GOOD_ROWS = 6  # with fewer rows in a tile, loading the weights limits the rate
+MAX_VECTOR_ROWS = 8  # with more, the rows' addresses no longer fit the registers
 MAX_ROWS_WITHOUT_PREFETCH = 2
 
 MIN_AMX_ROWS = {"bf16": 1, "f16": 8, "f32": 64}  # for fewer, the limbs cost more than AMX saves
@@ -36,27 +42,43 @@ B_TILES = (6, 7)
 
 
 class MicroKernel(NamedTuple):
-    """Which micro-kernel a GEMM uses. An operand of f32 goes through FMA, and any other through AMX."""
+    """Which micro-kernel a GEMM uses. A panel is a block, half a block, or three slots of a block."""
 
+    unit: str
     operand_type: str
     weight_type: str
     panel_width: int
 
     @property
     def uses_amx(self) -> bool:
-        return self.operand_type != "f32"
+        return self.unit == "amx"
 
     @property
     def k_step(self) -> int:
         """How far one iteration of the inner loop gets along k."""
-        return TILE_DEPTH if self.uses_amx else FMA_K_UNROLL
+        return K_STEPS[self.unit]
+
+    @property
+    def panels_per_block(self) -> int:
+        return BLOCK // self.panel_width
+
+    @property
+    def block_columns(self) -> int:
+        """The columns of a block that have weights."""
+        return self.panels_per_block * self.panel_width
+
+    @property
+    def stored_vectors(self) -> int:
+        """The vectors of sums that a panel gives each row."""
+        return SLOTS // self.panels_per_block
 
     @property
     def max_rows(self) -> int:
         if self.uses_amx:
-            return len(C_TILES) * TILE_ROWS * TILE_COLUMNS // self.panel_width
+            return len(C_TILES) * TILE_COLUMNS // self.panel_width * TILE_ROWS
         registers_per_row = self.panel_width // LANES
-        return (REGISTERS - SPARE_REGISTERS) // registers_per_row - 1  # the weights take as many as a row
+        # The operand's broadcast takes one register, and the weights as many as a row.
+        return min((REGISTERS - 1) // registers_per_row - 1, MAX_VECTOR_ROWS)
 
     @property
     def limbs(self) -> int:
@@ -66,6 +88,10 @@ class MicroKernel(NamedTuple):
     def weight_bytes(self) -> int:
         """What one packed weight takes."""
         return BITS[self.weight_type] // 8 * self.limbs
+
+    @property
+    def operand_bytes(self) -> int:
+        return BITS[self.operand_type] // 8
 
     def weights_at(self, weights: Pointer, k: Operand) -> Pointer:
         """Advance along k. Panels follow one another, so this also leads from one to the next."""
@@ -78,24 +104,32 @@ class MicroKernel(NamedTuple):
 
 
 @cache
-def microkernel_for(type: str, rows: int) -> MicroKernel:
+def microkernel_for(type: str, rows: int, slots: int = SLOTS) -> MicroKernel:
     """Few rows take wide panels."""
     if amx.has_amx() and rows >= MIN_AMX_ROWS[type]:
-        return MicroKernel(AMX_OPERAND_TYPES[type], "bf16", BLOCK if rows <= TILE_ROWS else BLOCK // 2)
-    return fma_microkernel(type, rows)
+        width = BLOCK // 2 if slots == SLOTS and rows > TILE_ROWS else slots * LANES
+        return MicroKernel("amx", AMX_OPERAND_TYPES[type], "bf16", width)
+    return vector_microkernel(type, rows, slots)
 
 
-def fma_microkernel(type: str, rows: int) -> MicroKernel:
-    wide = MicroKernel("f32", type, BLOCK)
-    return wide if wide.max_rows >= min(rows, GOOD_FMA_ROWS) else MicroKernel("f32", type, BLOCK // 2)
+def vector_microkernel(type: str, rows: int, slots: int) -> MicroKernel:
+    if type == "bf16" and has_bf16_dot():
+        return MicroKernel("dot", type, type, slots * LANES)
+    wide = MicroKernel("fma", "f32", type, slots * LANES)
+    return wide._replace(panel_width=BLOCK // 2) if slots == SLOTS and wide.max_rows < min(rows, GOOD_ROWS) else wide
 
 
 def load_weights(weights: Pointer, vectors: int) -> list[Value]:
     """Load one k of a panel as f32. Two vectors of bf16 are packed interleaved, so each widens in one instruction."""
-    if weights.element != "bf16":
-        return [load(weights + vector * LANES, LANES) for vector in range(vectors)]
-    pairs = [load(reinterpret(weights, "s32") + pair * LANES, LANES, "s32") for pair in range(vectors // 2)]
-    return [widen(pair) for pair in pairs for widen in (even_bf16, odd_bf16)]
+    pair_count = vectors // 2 if weights.element == "bf16" else 0
+    pairs = [load(reinterpret(weights, "s32") + pair * LANES, LANES, "s32") for pair in range(pair_count)]
+    paired = [widen(pair) for pair in pairs for widen in (even_bf16, odd_bf16)]
+    return paired + [load(weights + vector * LANES, LANES) for vector in range(len(paired), vectors)]
+
+
+def load_weight_pairs(weights: Pointer, vectors: int) -> list[Value]:
+    """Load two k of a panel, which each s32 holds together."""
+    return [load(weights + vector * LANES, LANES, "s32") for vector in range(vectors)]
 
 
 class Tile(NamedTuple):
@@ -107,14 +141,14 @@ class Tile(NamedTuple):
     operand_stride: Operand
     weights: Pointer
     depth: Operand
-    sums: Pointer  # its rows lie BLOCK apart
+    sums: Pointer  # its rows lie BLOCK apart; a panel of three slots puts zeros in the fourth
     prefetch_from: Pointer
     prefetch_bytes: Operand  # in each iteration
 
     def multiply(self) -> None:
         max_rows = self.microkernel.max_rows
         if not self.microkernel.uses_amx:
-            switch(self.rows - 1, [partial(self.multiply_by_fma, rows) for rows in range(1, max_rows + 1)])
+            switch(self.rows - 1, [partial(self.multiply_in_vectors, rows) for rows in range(1, max_rows + 1)])
         elif max_rows == TILE_ROWS:
             self.multiply_by_amx(1)
         else:
@@ -132,30 +166,38 @@ class Tile(NamedTuple):
 
         for_range(0, self.depth, self.microkernel.k_step, iteration)
 
-    def multiply_by_fma(self, rows: int) -> None:
-        panel_width = self.microkernel.panel_width
-        vectors = panel_width // LANES
-        # A small tile has too few accumulators to hide the FMA's latency, so several take turns along k.
-        chains = min(ceil_div(FMA_CHAINS, rows * vectors), FMA_K_UNROLL)
+    def multiply_in_vectors(self, rows: int) -> None:
+        microkernel = self.microkernel
+        vectors = microkernel.panel_width // LANES
+        in_pairs = microkernel.unit == "dot"
+        multiply_add = dot_bf16 if in_pairs else fma
+        load_panel_row = load_weight_pairs if in_pairs else load_weights
+        # A small tile has too few accumulators to hide the latency, so several take turns along k.
+        chains = min(ceil_div(CHAINS[microkernel.unit], rows * vectors), UNROLL)
         accumulators = {
             (row, vector): [Variable(splat(0, LANES)) for _ in range(chains)]
             for row, vector in product(range(rows), range(vectors))
         }
 
         def outer_products(operand: Pointer, weights: Pointer) -> None:
-            for k in range(FMA_K_UNROLL):
-                weight_vectors = load_weights(weights + k * panel_width, vectors)
-                for row in range(rows):
-                    x = operand[self.operand_stride * row + k]
+            operand_rows = [operand + self.operand_stride * row for row in range(rows)]
+            if in_pairs:
+                operand_rows = [reinterpret(operand_row, "s32") for operand_row in operand_rows]
+                weights = reinterpret(weights, "s32")
+            for k in range(UNROLL):
+                weight_vectors = load_panel_row(weights + k * microkernel.panel_width, vectors)
+                for row, operand_row in enumerate(operand_rows):
+                    x = operand_row[k]
                     for vector, weight in enumerate(weight_vectors):
                         accumulator = accumulators[row, vector][k % chains]
-                        accumulator.set(fma(x, weight, accumulator.get()))
+                        accumulator.set(multiply_add(x, weight, accumulator.get()))
 
         # So few rows are a lone tile, which has nothing to prefetch. Even the test would slow its short iterations.
         tile = self._replace(prefetch_bytes=0) if rows <= MAX_ROWS_WITHOUT_PREFETCH else self
         tile.loop_over_k(outer_products)
-        for (row, vector), by_chain in accumulators.items():
-            store(self.sums + (row * BLOCK + vector * LANES), reduce(add, map(Variable.get, by_chain)))
+        for row, vector in product(range(rows), range(microkernel.stored_vectors)):
+            total = reduce(add, map(Variable.get, accumulators[row, vector])) if vector < vectors else splat(0, LANES)
+            store(self.sums + (row * BLOCK + vector * LANES), total)
 
     def multiply_by_amx(self, row_tiles: int) -> None:
         """The tile is 2 x 2 of AMX's tiles, or 1 x 2, or 1 x 4."""
@@ -169,8 +211,9 @@ class Tile(NamedTuple):
         def tile_products(operand: Pointer, weights: Pointer) -> None:
             loaded: dict[int, tuple[int, int]] = {}  # the limb, and the row or column, that each register holds
             for first_column in range(0, column_tiles, len(B_TILES)):
+                columns = list(zip(range(first_column, column_tiles), B_TILES, strict=False))
                 for a_limb, b_limb in LIMB_PRODUCTS[limbs]:
-                    for (column, b), row in product(enumerate(B_TILES, first_column), range(row_tiles)):
+                    for (column, b), row in product(columns, range(row_tiles)):
                         a = A_TILES[row if row_tiles > 1 else a_limb % 2]  # a single row has room for two limbs
                         if loaded.get(b) != (b_limb, column):
                             start = weights + (b_limb * column_tiles + column) * TILE_COLUMNS * TILE_DEPTH
@@ -182,8 +225,9 @@ class Tile(NamedTuple):
                         loaded[b] = (b_limb, column)
                         amx.multiply_tiles(c_tile(row, column), a, b)
 
-        for tile in C_TILES[: row_tiles * column_tiles]:
+        stored_tiles = self.microkernel.stored_vectors
+        for tile in C_TILES[: row_tiles * stored_tiles]:
             amx.zero_tile(tile)
         self.loop_over_k(tile_products)
-        for column, row in product(range(column_tiles), range(row_tiles)):
+        for column, row in product(range(stored_tiles), range(row_tiles)):
             amx.store_tile(c_tile(row, column), self.sums + (row * TILE_ROWS * BLOCK + column * TILE_COLUMNS), BLOCK)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from nnbench.impls.numba.lstm.limbs import leading_limb
 from nnbench.impls.numba.lstm.microkernels import MicroKernel
 from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH
+from nnbench.impls.numba.simd.arithmetic import align_down, select
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import truncate_to_bf16
 from nnbench.impls.numba.simd.host import LANES
@@ -24,9 +25,8 @@ class PackArgs(NamedTuple):
     k_stride: int
     source_rows: Pointer  # for each packed column its row of the source, or -1 if it is padding
     depth: int
-    operand_type: Constant[str]
+    microkernel: Constant[MicroKernel]
     target: Pointer
-    panel_width: int
     panels: int
     target_depth: int
     target_first_k: int
@@ -34,13 +34,21 @@ class PackArgs(NamedTuple):
 
 
 def packed_position(microkernel: MicroKernel, panel: Pointer, column: Value, k: Value) -> Pointer:
-    """For FMA a panel is [k, column]. For AMX it is [k / 32, limb, column / 16, k % 32 / 2, column % 16, k % 2]."""
+    """Find a weight in its panel, whose layout depends on the unit.
+
+    fma   [k, column]
+    dot   [k / 2, column, k % 2]
+    amx   [k / 32, limb, column / 16, k % 32 / 2, column % 16, k % 2]
+    """
+    if microkernel.unit == "dot":
+        return microkernel.weights_at(panel, k - k % 2) + (column * 2 + k % 2)
     if microkernel.uses_amx:
         tiles = microkernel.weights_at(panel, k // TILE_DEPTH * TILE_DEPTH)
         tile = column // TILE_COLUMNS * TILE_COLUMNS * TILE_DEPTH
         return tiles + (tile + k % TILE_DEPTH // 2 * (2 * TILE_COLUMNS) + column % TILE_COLUMNS * 2 + k % 2)
     if microkernel.weight_type == "bf16":  # two vectors are interleaved, as `load_weights` wants them
-        column = column // (2 * LANES) * (2 * LANES) + column % LANES * 2 + column // LANES % 2
+        interleaved = align_down(column, 2 * LANES) + column % LANES * 2 + column // LANES % 2
+        column = select(column < align_down(microkernel.panel_width, 2 * LANES), interleaved, column)
     return microkernel.weights_at(panel, k) + column
 
 
@@ -58,11 +66,11 @@ def pack_weight(microkernel: MicroKernel, target: Pointer, source: Pointer) -> N
 
 @traced
 def pack_strip(args: PackArgs, panel: Any, first_k: Any, end_k: Any) -> None:
-    microkernel = MicroKernel(args.operand_type, args.target.element, args.panel_width)
+    microkernel = args.microkernel
     packed_panel = microkernel.weights_at(args.target, panel * args.target_depth)
 
     def pack_column(column: Value) -> None:
-        row = args.source_rows[panel * args.panel_width + column]
+        row = args.source_rows[panel * microkernel.panel_width + column]
 
         def pack_one(k: Value) -> None:
             target = packed_position(microkernel, packed_panel, column, k + args.target_first_k)
@@ -70,7 +78,7 @@ def pack_strip(args: PackArgs, panel: Any, first_k: Any, end_k: Any) -> None:
 
         branch(row >= 0, lambda: for_range(first_k, end_k, 1, pack_one))
 
-    for_range(0, args.panel_width, 1, pack_column)
+    for_range(0, microkernel.panel_width, 1, pack_column)
 
 
 def pack_kernel(args: PackArgs, task: int, _: int) -> None:

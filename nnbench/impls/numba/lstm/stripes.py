@@ -9,15 +9,19 @@ it already have their new h. One reading of its weights for those then serves bo
     stripe 1     this step and next     this step              added by step before
     stripe 2     this step and next     this step and next     this step
 
-With n stripes, a step reads (n + 1) / 2n of R. One stripe is the ordinary LSTM step.
+With n stripes, a step reads (n + 1) / 2n of R. One stripe is the ordinary step.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnbench.impls.numba.kernel import BoundKernel
 from nnbench.impls.numba.lstm.decomposition import Decomposition
-from nnbench.impls.numba.lstm.team import Phase
+from nnbench.impls.numba.lstm.team import KernelCall, Phase
+
+
+def is_backwards(step: int) -> bool:
+    return step % 2 == 1
 
 
 class OffDiagonal(NamedTuple):
@@ -33,34 +37,57 @@ class Stripe(NamedTuple):
     lower: OffDiagonal | None = None
     upper: OffDiagonal | None = None
 
-    def gemms(self, backwards: bool, starts_chunk: bool) -> list[BoundKernel]:
-        behind = self.upper if backwards else self.lower
-        ahead = self.lower if backwards else self.upper
-        gemms = []
+    def calls(self, step: int, linked_steps: range) -> list[KernelCall]:
+        """Return the GEMMs with R."""
+        behind, ahead = (self.upper, self.lower) if is_backwards(step) else (self.lower, self.upper)
+        calls = []
         if behind:
-            gemms.append(behind.two_steps)
-        if ahead and starts_chunk:  # no step before has added it
-            gemms.append(ahead.one_step)
-        return [*gemms, self.diagonal]
+            calls.append((behind.two_steps, step))
+        if ahead and step == linked_steps.start:  # no step before has added it
+            calls.append((ahead.one_step, step))
+        return [*calls, (self.diagonal, step)]
+
+
+def step_order(stripes: list[Stripe], later_stages: list[Stripe], step: int) -> list[Stripe]:
+    """The stages that follow the stripes are not cut up."""
+    return (stripes[::-1] if is_backwards(step) else stripes) + later_stages
 
 
 def chunk_phases(
-    stripes: list[Stripe], after_stripes: Sequence[BoundKernel], steps: range, decomposition: Decomposition
+    stripes: list[Stripe], later_stages: list[Stripe], steps: range, decomposition: Decomposition
 ) -> Iterator[Phase]:
-    """W x of the first band comes first. That of each further band overlaps the barriers of the band before it."""
+    """Each stripe or later stage of each step is a phase.
+
+    W x of the first band comes just before it is needed, with no barrier, since a thread reads only what it has
+    written itself. That of each further band overlaps the barriers of the band before it.
+    """
     splits = decomposition.input_splits
     band_steps = decomposition.band_steps
-    input_gemms = [stripe.input_gemm for stripe in stripes if stripe.input_gemm]
-    if input_gemms:
-        yield Phase([(gemm, steps.start * splits + split) for gemm in input_gemms for split in range(splits)])
     for step in steps:
-        backwards = step % 2 == 1
         step_in_band = (step - steps.start) % band_steps
         next_band = step - step_in_band + band_steps
-        for stripe in reversed(stripes) if backwards else stripes:
-            overlapped = []
+        for stripe in step_order(stripes, later_stages, step):
+            calls = stripe.calls(step, steps)
+            ahead = []
             if stripe.input_gemm and next_band in steps:
-                overlapped.append((stripe.input_gemm, next_band * splits + step_in_band))
-            yield Phase([(gemm, step) for gemm in stripe.gemms(backwards, step == steps.start)], overlapped)
-        for kernel in after_stripes:
-            yield Phase([(kernel, step)])
+                ahead = [(stripe.input_gemm, next_band * splits + step_in_band)]
+            if stripe.input_gemm and step == steps.start:  # x is not complete until the barrier is over
+                first_band = [(stripe.input_gemm, step * splits + split) for split in range(splits)]
+                yield Phase(first_band + ahead + calls)
+            else:
+                yield Phase(calls, overlapped=ahead)
+
+
+def fed_chunk_phases(
+    stripes: list[Stripe], later_stages: list[Stripe], steps: range, decomposition: Decomposition
+) -> Iterator[Phase]:
+    """With feeders, one thread does the steps, so a whole band is one phase."""
+    input_gemms = [stripe.input_gemm for stripe in stripes + later_stages if stripe.input_gemm]
+    yield Phase([])  # in which they compute W x of the first band
+    for first in steps[:: decomposition.band_steps]:
+        calls = []
+        band = range(first, min(first + decomposition.band_steps, steps.stop))
+        for step in band:
+            for stripe in step_order(stripes, later_stages, step):
+                calls += stripe.calls(step, band)
+        yield Phase(calls, overlapped=[(gemm, first) for gemm in input_gemms])

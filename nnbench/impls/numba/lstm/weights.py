@@ -6,15 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
-from nnbench.impls.numba.lstm.buffers import BLOCK, GATE_ORDER, GATES, allocate, offset_by, strides_of
+from nnbench.impls.numba.lstm.buffers import SLOTS, Arena, offset_by, strides_of
 from nnbench.impls.numba.lstm.microkernels import MicroKernel
 from nnbench.impls.numba.lstm.packing import PackArgs, pack_kernel
+from nnbench.impls.numba.lstm.stages import RECURRENT_N, span_of
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import task_count
-from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.layout import round_up
+from nnbench.tensors.arrays import Arrays
+from nnbench.tensors.layout import ceil_div, round_up
+
+PEEPHOLE_GATES = "ifo"
 
 
 class PackedMatrix(NamedTuple):
@@ -31,72 +35,62 @@ def padded_width(width: int, microkernel: MicroKernel) -> int:
     return round_up(width, max(microkernel.k_step, LANES))
 
 
-class ColumnOrder(NamedTuple):
-    """How the rows of the problem's weights become the columns of whole blocks."""
-
-    columns: Array  # for each row, its column
-    source_rows: Pointer  # for each column, its row, or -1 if it is padding
-    blocks: int
-
-
-def column_order(columns: Array) -> ColumnOrder:
-    blocks = int(columns.max()) // BLOCK + 1
-    source_rows = np.full(blocks * BLOCK, -1)
-    source_rows[columns] = np.arange(len(columns))
-    return ColumnOrder(columns, table(source_rows), blocks)
-
-
 @lru_cache(maxsize=64)
-def gate_order(cells: int, gates: str) -> ColumnOrder:
-    """Rows that are [gate, cell], with the gates in that order, go to blocks of all gates for one vector of cells."""
-    block, lane = np.divmod(np.arange(cells), LANES)
-    return column_order(np.concatenate([block * BLOCK + GATE_ORDER.index(gate) * LANES + lane for gate in gates]))
-
-
-@lru_cache(maxsize=64)
-def plain_order(count: int) -> ColumnOrder:
-    return column_order(np.arange(count))
+def source_rows(cells: int, gates: str, slots: str) -> Pointer:
+    """Return, for each packed column, its row of weights that are [gate, cell]; or -1 if it is padding."""
+    span = span_of(slots)
+    block = np.arange(ceil_div(cells, span * LANES)).reshape(-1, 1, 1)
+    gate = np.array([[gates.find(gate)] for gate in slots])
+    vector_in_block = np.array([[slots[:slot].count(gate)] for slot, gate in enumerate(slots)])
+    cell = (block * span + vector_in_block) * LANES + np.arange(LANES)
+    return table(np.where((cell < cells) & (gate >= 0), gate * cells + cell, -1).ravel())
 
 
 class Weights:
     """Packs each matrix once. It is empty until the kernels that this appends to `packing_kernels` have run."""
 
-    def __init__(self, problem: Lstm, given: Arrays, packing_kernels: list[BoundKernel]) -> None:
+    def __init__(self, problem: Recurrent, given: Arrays, arena: Arena, packing_kernels: list[BoundKernel]) -> None:
         self.problem = problem
         self.given = given
+        self.arena = arena
         self.packing_kernels = packing_kernels
         self.matrices: dict[tuple[object, ...], PackedMatrix] = {}
 
-    def order_of(self, name: str) -> ColumnOrder:
+    def rows_of(self, name: str, slots: str) -> Pointer:
         p = self.problem
         if name in ("proj", "projb"):
-            return plain_order(p.dic)
-        if p.part == "gemm":  # its result is the gates in the problem's own order
-            return plain_order(GATES * p.dhc)
-        return gate_order(p.dhc, "ifo" if name == "peep" else p.gates)
+            return source_rows(p.dic, slots[0], slots)
+        if isinstance(p, Lstm) and p.part == "gemm":  # its result is the gates in the problem's own order
+            return source_rows(len(p.gates) * p.dhc, slots[0], slots)
+        return source_rows(p.dhc, PEEPHOLE_GATES if name == "peep" else p.gates + RECURRENT_N, slots)
 
-    def vector(self, name: str) -> Pointer:
-        """Return a bias, the peepholes or the gains as f32; or zeros, if the problem has none."""
-        order = self.order_of(name)
-        vector = allocate(order.blocks * BLOCK)
+    def vector(self, name: str, slots: str) -> Pointer:
+        """Return a bias, the peepholes or the gains as f32 in whole blocks; or zeros, if the problem has none."""
+        rows = self.rows_of(name, slots.ljust(SLOTS)).array
+        vector = self.arena.allocate(len(rows))
         if name in self.given:
-            vector.array.view(np.float32)[order.columns] = self.given[name].ravel()
+            np.copyto(vector.array.view(np.float32), self.given[name].ravel()[rows], where=rows >= 0)
         return vector
 
     def matrix(
-        self, microkernel: MicroKernel, *names: str, blocks: range | None = None, k_range: range | None = None
+        self,
+        microkernel: MicroKernel,
+        slots: str,
+        *names: str,
+        blocks: range | None = None,
+        k_range: range | None = None,
     ) -> PackedMatrix:
         """Return the named matrices stacked along k, or only some blocks and some k of one."""
-        key = (microkernel, names, blocks, k_range)
+        key = (microkernel, slots, names, blocks, k_range)
         if key not in self.matrices:
             self.matrices[key] = self.pack(*key)
         return self.matrices[key]
 
     def pack(
-        self, microkernel: MicroKernel, names: tuple[str, ...], blocks: range | None, k_range: range | None
+        self, microkernel: MicroKernel, slots: str, names: tuple[str, ...], blocks: range | None, k_range: range | None
     ) -> PackedMatrix:
-        order = self.order_of(names[0] if names else "r")
-        blocks = blocks or range(order.blocks)
+        rows = self.rows_of(names[0] if names else "r", slots)
+        blocks = blocks or range(len(rows.array) // microkernel.block_columns)
         sources = []  # each matrix as [row, k], and its first k in the stack
         end_k = 0
         whole_bytes = 0
@@ -111,8 +105,10 @@ class Weights:
             sources.append((values, first_k))
 
         depth = round_up(end_k, microkernel.k_step)
-        panels = len(blocks) * BLOCK // microkernel.panel_width
-        data = allocate(len(blocks) * BLOCK * depth * microkernel.limbs, microkernel.weight_type)
+        panels = len(blocks) * microkernel.panels_per_block
+        data = self.arena.allocate(
+            len(blocks) * microkernel.block_columns * depth * microkernel.limbs, microkernel.weight_type
+        )
         tasks = task_count(data.array.nbytes, panels)
         for values, first_k in sources:
             row_stride, k_stride = strides_of(values)
@@ -120,11 +116,10 @@ class Weights:
                 source=Pointer(values, self.problem.dt),
                 row_stride=row_stride,
                 k_stride=k_stride,
-                source_rows=offset_by(order.source_rows, blocks.start * BLOCK),
+                source_rows=offset_by(rows, blocks.start * microkernel.block_columns),
                 depth=values.shape[1],
-                operand_type=microkernel.operand_type,
+                microkernel=microkernel,
                 target=data,
-                panel_width=microkernel.panel_width,
                 panels=panels,
                 target_depth=depth,
                 target_first_k=first_k,
