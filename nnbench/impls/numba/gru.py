@@ -1,5 +1,5 @@
 """The GRU, on the kernels that all recurrent cells share."""
 
-from nnbench.impls.numba.lstm.layers import recurrent as gru
+from nnbench.impls.numba.recurrent.layers import recurrent as gru
 
 __all__ = ["gru"]

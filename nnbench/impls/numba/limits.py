@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import BoundKernel, bind, zeros
-from nnbench.impls.numba.lstm.peak import peak_rates
+from nnbench.impls.numba.recurrent.peak import peak_rates
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.host import LANES, PAGE
 from nnbench.impls.numba.simd.memory import load, memcpy, store, store_fence, store_nontemporal

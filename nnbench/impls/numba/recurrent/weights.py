@@ -8,10 +8,10 @@ import numpy as np
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
-from nnbench.impls.numba.lstm.buffers import SLOTS, Arena, offset_by, strides_of
-from nnbench.impls.numba.lstm.microkernels import MicroKernel
-from nnbench.impls.numba.lstm.packing import PackArgs, pack_kernel
-from nnbench.impls.numba.lstm.stages import RECURRENT_N, span_of
+from nnbench.impls.numba.recurrent.buffers import SLOTS, Arena, offset_by, strides_of
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel
+from nnbench.impls.numba.recurrent.packing import PackArgs, pack_kernel
+from nnbench.impls.numba.recurrent.stages import RECURRENT_N, span_of
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import task_count

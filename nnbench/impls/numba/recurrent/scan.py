@@ -7,15 +7,15 @@ import numpy as np
 
 from nnbench.impls.numba.call import route_name
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.lstm.binder import Binder, Placed, RowRange
-from nnbench.impls.numba.lstm.buffers import ZEROS, Buffer, Workspace
-from nnbench.impls.numba.lstm.cell import elman_epilogue
-from nnbench.impls.numba.lstm.decomposition import recurrent_microkernel, stripe_bounds
-from nnbench.impls.numba.lstm.microkernels import MicroKernel, microkernel_for
-from nnbench.impls.numba.lstm.stages import Stage, stages_of
-from nnbench.impls.numba.lstm.stripes import OffDiagonal, Stripe, chunk_phases, fed_chunk_phases
-from nnbench.impls.numba.lstm.team import KernelCall, Phase
-from nnbench.impls.numba.lstm.weights import padded_width
+from nnbench.impls.numba.recurrent.binder import Binder, Placed, RowRange
+from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
+from nnbench.impls.numba.recurrent.cell import elman_epilogue
+from nnbench.impls.numba.recurrent.decomposition import recurrent_microkernel, stripe_bounds
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.stages import Stage, stages_of
+from nnbench.impls.numba.recurrent.stripes import OffDiagonal, Stripe, chunk_phases, fed_chunk_phases
+from nnbench.impls.numba.recurrent.team import KernelCall, Phase
+from nnbench.impls.numba.recurrent.weights import padded_width
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import DTYPES, Arrays

@@ -9,10 +9,10 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lstm.activations import ACTIVATIONS, clamp, sigmoid, tanh
-from nnbench.impls.numba.lstm.buffers import BLOCK, SLOTS, ZEROS
-from nnbench.impls.numba.lstm.epilogues import Patch, patch_at
-from nnbench.impls.numba.lstm.limbs import store_operand
+from nnbench.impls.numba.recurrent.activations import ACTIVATIONS, clamp, sigmoid, tanh
+from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS, ZEROS
+from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
+from nnbench.impls.numba.recurrent.limbs import store_operand
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import for_range, switch
 from nnbench.impls.numba.simd.host import LANES

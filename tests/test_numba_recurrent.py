@@ -30,9 +30,10 @@ DECOMPOSED = """
 from nnbench.impls.numba import open_device
 from nnbench.impls.numba.elman import elman
 from nnbench.impls.numba.gru import gru
-from nnbench.impls.numba.lstm import layers, lstm
-from nnbench.impls.numba.lstm.costs import phases_per_step
-from nnbench.impls.numba.lstm.decomposition import Decomposition
+from nnbench.impls.numba.lstm import lstm
+from nnbench.impls.numba.recurrent import layers
+from nnbench.impls.numba.recurrent.costs import phases_per_step
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
 
 layers.decompose = lambda problem: Decomposition(
     microbatches=1, teams=1, chunk_steps=5, band_steps=2, stripes=3 if phases_per_step(problem) == 1 else 1, {}

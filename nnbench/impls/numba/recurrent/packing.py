@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lstm.limbs import leading_limb
-from nnbench.impls.numba.lstm.microkernels import MicroKernel
+from nnbench.impls.numba.recurrent.limbs import leading_limb
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel
 from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH
 from nnbench.impls.numba.simd.arithmetic import align_down, select
 from nnbench.impls.numba.simd.control import branch, for_range

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.lstm.buffers import SLOTS
+from nnbench.impls.numba.recurrent.buffers import SLOTS
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.tensors.layout import ceil_div, round_up
 

@@ -14,8 +14,8 @@ from itertools import product
 from operator import add
 from typing import NamedTuple
 
-from nnbench.impls.numba.lstm.buffers import BLOCK, SLOTS
-from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, BF16_BYTES, LIMB_PRODUCTS, limb_count
+from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS
+from nnbench.impls.numba.recurrent.limbs import AMX_OPERAND_TYPES, BF16_BYTES, LIMB_PRODUCTS, limb_count
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from nnbench.drivers.recurrent.activations import Activation
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
-from nnbench.impls.numba.lstm.activations import ACTIVATIONS
-from nnbench.impls.numba.lstm.buffers import ZEROS, Buffer, offset_by, strides_of
-from nnbench.impls.numba.lstm.cell import CellArgs
-from nnbench.impls.numba.lstm.costs import L2_FOR_WEIGHTS
-from nnbench.impls.numba.lstm.decomposition import Decomposition
-from nnbench.impls.numba.lstm.epilogues import AccumulateArgs, BiasArgs, accumulate_epilogue, bias_epilogue
-from nnbench.impls.numba.lstm.gemm import GemmArgs, gemm_kernel
-from nnbench.impls.numba.lstm.schedule import Microbatch
-from nnbench.impls.numba.lstm.stages import PLAIN_SLOTS, Stage, span_of
-from nnbench.impls.numba.lstm.transfer import TransferArgs, transfer_kernel
-from nnbench.impls.numba.lstm.weights import PackedMatrix, Weights
+from nnbench.impls.numba.recurrent.activations import ACTIVATIONS
+from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, offset_by, strides_of
+from nnbench.impls.numba.recurrent.cell import CellArgs
+from nnbench.impls.numba.recurrent.costs import L2_FOR_WEIGHTS
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.epilogues import AccumulateArgs, BiasArgs, accumulate_epilogue, bias_epilogue
+from nnbench.impls.numba.recurrent.gemm import GemmArgs, gemm_kernel
+from nnbench.impls.numba.recurrent.schedule import Microbatch
+from nnbench.impls.numba.recurrent.stages import PLAIN_SLOTS, Stage, span_of
+from nnbench.impls.numba.recurrent.transfer import TransferArgs, transfer_kernel
+from nnbench.impls.numba.recurrent.weights import PackedMatrix, Weights
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import PADDED_WORD

@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.lstm.decomposition import Decomposition, stripe_bounds
-from nnbench.impls.numba.lstm.microkernels import MicroKernel, microkernel_for
-from nnbench.impls.numba.lstm.stages import stages_of
+from nnbench.impls.numba.recurrent.decomposition import Decomposition, stripe_bounds
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROW_BYTES, TILE_ROWS
 from nnbench.impls.numba.simd.host import L2_BYTES, LANES
 from nnbench.tensors.layout import ceil_div

@@ -3,12 +3,12 @@
 from nnbench.drivers.gru.problem import Gru
 from nnbench.impls.numba.compiler import Kernel
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.lstm.binder import Binder, Placed
-from nnbench.impls.numba.lstm.buffers import ZEROS, Workspace
-from nnbench.impls.numba.lstm.gru_cell import gru_gates_epilogue, gru_state_epilogue, linear_before_reset_epilogue
-from nnbench.impls.numba.lstm.scan import Scan
-from nnbench.impls.numba.lstm.stages import Stage
-from nnbench.impls.numba.lstm.stripes import Stripe
+from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.buffers import ZEROS, Workspace
+from nnbench.impls.numba.recurrent.gru_cell import gru_gates_epilogue, gru_state_epilogue, linear_before_reset_epilogue
+from nnbench.impls.numba.recurrent.scan import Scan
+from nnbench.impls.numba.recurrent.stages import Stage
+from nnbench.impls.numba.recurrent.stripes import Stripe
 from nnbench.tensors.arrays import Arrays
 
 

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnbench.impls.numba.kernel import BoundKernel
-from nnbench.impls.numba.lstm.decomposition import Decomposition
-from nnbench.impls.numba.lstm.team import KernelCall, Phase
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.team import KernelCall, Phase
 
 
 def is_backwards(step: int) -> bool:

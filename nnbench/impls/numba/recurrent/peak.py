@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.lstm.limbs import AMX_OPERAND_TYPES, LIMB_PRODUCTS, limb_count
-from nnbench.impls.numba.lstm.microkernels import A_TILES, B_TILES, C_TILES
+from nnbench.impls.numba.recurrent.limbs import AMX_OPERAND_TYPES, LIMB_PRODUCTS, limb_count
+from nnbench.impls.numba.recurrent.microkernels import A_TILES, B_TILES, C_TILES
 from nnbench.impls.numba.simd import amx
 from nnbench.impls.numba.simd.amx import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from nnbench.impls.numba.simd.control import for_range

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
-from nnbench.impls.numba.lstm.buffers import offset_by
-from nnbench.impls.numba.lstm.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.buffers import offset_by
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer
 

@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any
 
 from nnbench.drivers.lstm.problem import LN_EPS
-from nnbench.impls.numba.lstm.activations import clamp, sigmoid, tanh
-from nnbench.impls.numba.lstm.cell import CANDIDATE, CELL, GATE, CellArgs, CellVector, sweep
-from nnbench.impls.numba.lstm.epilogues import Patch, patch_at
-from nnbench.impls.numba.lstm.stages import LSTM
+from nnbench.impls.numba.recurrent.activations import clamp, sigmoid, tanh
+from nnbench.impls.numba.recurrent.cell import CANDIDATE, CELL, GATE, CellArgs, CellVector, sweep
+from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
+from nnbench.impls.numba.recurrent.stages import LSTM
 from nnbench.impls.numba.simd.arithmetic import fma, splat, sqrt
 from nnbench.impls.numba.simd.control import branch, switch
 from nnbench.impls.numba.simd.host import LANES

@@ -5,15 +5,15 @@ import numpy as np
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.call import NativeCall, Route
 from nnbench.impls.numba.kernel import BoundKernel, data_of, table
-from nnbench.impls.numba.lstm.binder import Binder
-from nnbench.impls.numba.lstm.buffers import Arena, Workspace
-from nnbench.impls.numba.lstm.choices import decompose
-from nnbench.impls.numba.lstm.gru_scan import GruScan
-from nnbench.impls.numba.lstm.lstm_scan import LstmScan
-from nnbench.impls.numba.lstm.scan import Scan
-from nnbench.impls.numba.lstm.schedule import bind_schedule
-from nnbench.impls.numba.lstm.team import Phase, bind_teams
-from nnbench.impls.numba.lstm.weights import Weights
+from nnbench.impls.numba.recurrent.binder import Binder
+from nnbench.impls.numba.recurrent.buffers import Arena, Workspace
+from nnbench.impls.numba.recurrent.choices import decompose
+from nnbench.impls.numba.recurrent.gru_scan import GruScan
+from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
+from nnbench.impls.numba.recurrent.scan import Scan
+from nnbench.impls.numba.recurrent.schedule import bind_schedule
+from nnbench.impls.numba.recurrent.team import Phase, bind_teams
+from nnbench.impls.numba.recurrent.weights import Weights
 from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import DTYPES, Array, Arrays

@@ -6,13 +6,13 @@ import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.lstm.binder import Binder, Placed
-from nnbench.impls.numba.lstm.buffers import ZEROS, Buffer, Workspace
-from nnbench.impls.numba.lstm.lstm_cell import COUPLINGS, F, I, O, layer_norm_cell_kernel, lstm_epilogue
-from nnbench.impls.numba.lstm.scan import Scan, calls, with_overhang
-from nnbench.impls.numba.lstm.stages import LSTM, PLAIN_SLOTS
-from nnbench.impls.numba.lstm.stripes import Stripe
-from nnbench.impls.numba.lstm.team import Phase
+from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
+from nnbench.impls.numba.recurrent.lstm_cell import COUPLINGS, F, I, O, layer_norm_cell_kernel, lstm_epilogue
+from nnbench.impls.numba.recurrent.scan import Scan, calls, with_overhang
+from nnbench.impls.numba.recurrent.stages import LSTM, PLAIN_SLOTS
+from nnbench.impls.numba.recurrent.stripes import Stripe
+from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.tensors.arrays import Arrays
 

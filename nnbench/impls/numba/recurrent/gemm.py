@@ -12,9 +12,9 @@ takes them backwards, and so starts with those that were used last. The epilogue
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import call_kernel
-from nnbench.impls.numba.lstm.buffers import BLOCK
-from nnbench.impls.numba.lstm.epilogues import patch_address
-from nnbench.impls.numba.lstm.microkernels import MicroKernel, Tile
+from nnbench.impls.numba.recurrent.buffers import BLOCK
+from nnbench.impls.numba.recurrent.epilogues import patch_address
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel, Tile
 from nnbench.impls.numba.simd.arithmetic import at_most, select
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.host import CACHE_LINE

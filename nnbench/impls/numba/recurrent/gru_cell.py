@@ -8,9 +8,9 @@ h = v * h + (1 - v) * n                       with v = (1 - attention) * u
 
 from typing import Any
 
-from nnbench.impls.numba.lstm.cell import CANDIDATE, GATE, CellArgs, CellVector, sweep
-from nnbench.impls.numba.lstm.epilogues import Patch, patch_at
-from nnbench.impls.numba.lstm.stages import GRU_GATES, LINEAR_BEFORE_RESET, RECURRENT_N, Stage
+from nnbench.impls.numba.recurrent.cell import CANDIDATE, GATE, CellArgs, CellVector, sweep
+from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
+from nnbench.impls.numba.recurrent.stages import GRU_GATES, LINEAR_BEFORE_RESET, RECURRENT_N, Stage
 from nnbench.impls.numba.simd.arithmetic import fma
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, store

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.lstm.costs import (
+from nnbench.impls.numba.recurrent.costs import (
     FORK_CYCLES,
     L2_FOR_WEIGHTS,
     layer_cycles,
     parallel_directions,
     phases_per_step,
 )
-from nnbench.impls.numba.lstm.decomposition import Decomposition
-from nnbench.impls.numba.lstm.gemm import MAX_ROWS
-from nnbench.impls.numba.lstm.microkernels import GOOD_ROWS, MicroKernel, microkernel_for
-from nnbench.impls.numba.lstm.stages import stages_of
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.gemm import MAX_ROWS
+from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.host import L2_BYTES
 from nnbench.impls.numba.threads import THREADS

@@ -6,7 +6,7 @@ row. This is the only kernel that knows of the tensors' layouts, or of the rever
 
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lstm.limbs import load_operand, store_operand
+from nnbench.impls.numba.recurrent.limbs import load_operand, store_operand
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import LANES

@@ -7,9 +7,9 @@ epilogues are compiled once each, and not once for each pair.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lstm.activations import clamp
-from nnbench.impls.numba.lstm.buffers import BLOCK
-from nnbench.impls.numba.lstm.limbs import store_operand
+from nnbench.impls.numba.recurrent.activations import clamp
+from nnbench.impls.numba.recurrent.buffers import BLOCK
+from nnbench.impls.numba.recurrent.limbs import store_operand
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.host import LANES

@@ -4,8 +4,8 @@ from math import lcm
 from typing import NamedTuple
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.lstm.microkernels import MicroKernel, microkernel_for, vector_microkernel
-from nnbench.impls.numba.lstm.stages import Stage
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for, vector_microkernel
+from nnbench.impls.numba.recurrent.stages import Stage
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.tensors.layout import ceil_div
 

@@ -1,0 +1,1 @@
+"""The kernels of the LSTM, the GRU and the Elman network. docs/numba-recurrent.md tells how they work."""
