@@ -34,7 +34,7 @@ FED_BAND_ROWS = (GOOD_ROWS, 2 * GOOD_ROWS, 4 * GOOD_ROWS)
 @lru_cache(maxsize=16)  # a check prepares a problem again for new weights
 def decompose(p: Recurrent) -> Decomposition:
     simplest = next(candidates(p))
-    if layer_cycles(p, simplest) < FORK_CYCLES:  # then no second thread can help, and planning should be quick
+    if layer_cycles(p, simplest) < 2 * FORK_CYCLES:  # then a second thread cannot help, so planning can be quick
         return simplest
     return min(candidates(p), key=lambda decomposition: layer_cycles(p, decomposition))
 

@@ -8,6 +8,7 @@ from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_
 from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROW_BYTES, TILE_ROWS
 from nnbench.impls.numba.simd.host import L2_BYTES, LANES
+from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.layout import ceil_div
 
 # In a cycle, a core does two vector multiplications, and gets one vector from L2.
@@ -16,12 +17,16 @@ F32_BYTES = 4
 VECTOR_BYTES = F32_BYTES * LANES
 L2_FOR_WEIGHTS = L2_BYTES * 3 // 4  # the rest is for the operands and W x
 
-# benchmarks/numba_costs.py measures these.
-BEYOND_L2_BYTES_PER_CYCLE = 24  # from the last cache, or from another core
-BARRIER_CYCLES = 1100  # of two threads; each doubling of a team is taken to add half as much
-FORK_CYCLES = 5000  # to hand work to the pool's other threads
+# benchmarks/numba_costs.py measures these. They are from two Zen 5 cores.
+CORE_BYTES_PER_CYCLE = 30  # from the last cache
+UNHIDDEN_SHARE = 0.1  # of the shorter of such loads and the arithmetic, which overlap, but not wholly
+BARRIER_CYCLES = 1100  # of two threads: midway between cores that share a last cache and cores that do not
+FORK_CYCLES = 2000  # to hand work to the pool's other threads
 PHASE_CYCLES = 250  # for a phase's calls, and the latency of its update
-GATE_CYCLES = 10  # for the update of one vector of one gate
+GATE_CYCLES = 12  # for the update of one vector of one gate
+
+# An assumption, which keeps many threads from each streaming all the weights: 16 cores saturate the last cache.
+BEYOND_L2_BYTES_PER_CYCLE = CORE_BYTES_PER_CYCLE * min(1, 16 / THREADS)
 
 
 def arithmetic_cycles(microkernel: MicroKernel, rows: int, weights: float) -> float:
@@ -34,8 +39,10 @@ def arithmetic_cycles(microkernel: MicroKernel, rows: int, weights: float) -> fl
 def gemm_cycles(microkernel: MicroKernel, rows: int, weights: float, bytes_in_l2: float = L2_FOR_WEIGHTS) -> float:
     weight_bytes = weights * microkernel.weight_bytes
     beyond_l2 = max(0, weight_bytes - bytes_in_l2)
-    loading = (weight_bytes - beyond_l2) / VECTOR_BYTES + beyond_l2 / BEYOND_L2_BYTES_PER_CYCLE
-    return max(arithmetic_cycles(microkernel, rows, weights), loading)
+    misses = beyond_l2 / BEYOND_L2_BYTES_PER_CYCLE
+    loading = (weight_bytes - beyond_l2) / VECTOR_BYTES + misses
+    arithmetic = arithmetic_cycles(microkernel, rows, weights)
+    return max(arithmetic, loading) + UNHIDDEN_SHARE * min(arithmetic, misses)
 
 
 def striped_gemm_cycles(microkernel: MicroKernel, rows: int, weights: int, stripes: int) -> float:
@@ -50,6 +57,7 @@ def striped_gemm_cycles(microkernel: MicroKernel, rows: int, weights: int, strip
 
 
 def barrier_cycles(threads: int) -> float:
+    """Each doubling of a team is taken to add half the cost of two threads' barrier."""
     return BARRIER_CYCLES * threads.bit_length() / 2 if threads > 1 else 0
 
 

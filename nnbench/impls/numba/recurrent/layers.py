@@ -8,6 +8,7 @@ from nnbench.impls.numba.kernel import BoundKernel, data_of, table
 from nnbench.impls.numba.recurrent.binder import Binder
 from nnbench.impls.numba.recurrent.buffers import Arena, Workspace
 from nnbench.impls.numba.recurrent.choices import decompose
+from nnbench.impls.numba.recurrent.decomposition import Decomposition
 from nnbench.impls.numba.recurrent.gru_scan import GruScan
 from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
 from nnbench.impls.numba.recurrent.scan import Scan
@@ -42,12 +43,12 @@ def views_of(p: Recurrent, arrays: Arrays, hidden: list[Array], layer: int, dire
 
 
 def recurrent(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
-    p = problem
-    if p.mb == 0:
-        return NativeCall()
+    return decomposed_call(problem, tensors, decompose(problem)) if problem.mb else NativeCall()
+
+
+def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition) -> NativeCall:
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
-    decomposition = decompose(p)
     arena = Arena(expected_bytes=sum(array.nbytes for array in arrays.values()))
     workspaces = [Workspace(arena) for _ in range(decomposition.teams)]
 
