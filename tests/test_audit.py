@@ -38,6 +38,9 @@ def test_the_faults_cover_every_class():
     [
         "--lstm --dt=bf16 --dir=bi --with=bias+h0+c0+peep+proj+lens --cell-clip=2 l2t5mb3slc11sic7dhc19dic7",
         "--lstm --dt=bf16 --with=bias l1t3mb1sic300",
+        "--gru --dt=bf16 --dir=bi --with=bias+h0+lens+attention l2t4mb4slc9sic19",
+        "--gru --lbr=false --dir=rev --with=bias+h0+attention t4mb3sic9",
+        "--elman --dt=bf16 --act=relu --dir=bi --with=bias+h0+lens l2t4mb4slc9sic19",
         "--lrn --dt=bf16 --tag=nChw8c mb2ic19ih5iw3",
         "--lrn --dir=BWD_D --even=low mb2ic19ih5ls4",
         "--concat --sdt=f32 --ddt=s8 --stag=nChw8c:nhwc --dtag=nChw16c 2x5x3x3:2x14x3x3",

@@ -16,7 +16,6 @@ from nnbench.tensors.arrays import Array, Arrays
 TF32_BITS = 11
 # Each hands h on in the problem's type.
 SINGLE = Emulated(rounds=("h",))
-NARROW_STATE = Emulated(rounds=("h", "c"))
 NARROW_GATES = Emulated(rounds=("h", "c", "gate"))
 
 
@@ -90,10 +89,9 @@ VARIANTS = [
     Variant("f32, with blocked products", computed_in(SINGLE)),
     Variant("a serial chain of FMAs", computed_in(SINGLE.replacing(matmul=serial_product))),
     Variant("three products of split operands", computed_in(SINGLE.replacing(matmul=split_product))),
-    Variant("a one-pass variance, and tanh from the sigmoid", ONE_PASS),
+    Variant("tanh from the sigmoid, and any variance in one pass", ONE_PASS),
     Variant("activations 4 ulps high", HIGH),
     Variant("activations 4 ulps low", LOW),
-    Variant("16-bit state", computed_in(NARROW_STATE), lambda p: is_16_bit(p) and "c0" in p.states),
     Variant("16-bit state and gates", computed_in(NARROW_GATES), is_16_bit),
     Variant("every operation rounded to 16 bits", narrow_throughout, is_16_bit),
     Variant("subnormals flushed", computed_in(Emulated(rounds=NARROW_GATES.rounds, flushes=True))),
