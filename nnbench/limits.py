@@ -4,8 +4,8 @@ import math
 from bisect import bisect
 from dataclasses import dataclass
 
-WORKING_SETS = tuple(sorted([*(1 << power for power in range(14, 30)), *(3 << power for power in range(20, 26))]))
-# The bytes touched: 16 KiB to 512 MiB, in finer steps where the last cache ends.
+# The bytes touched: 16 KiB to 512 MiB, in two steps an octave where caches end.
+WORKING_SETS = tuple(sorted([*(1 << power for power in range(14, 30)), *(3 << power for power in range(16, 27))]))
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,15 @@ class Limits:
     copy: dict[int, float]  # bytes per second, read and written, of the fastest copy, by working set
     peak: dict[str, float]  # operations per second of a matrix product with f32 sums, by type
     launch: float  # seconds for an empty kernel, timed as any other
+    vector: float = 0.0  # operations per second of the vector units' f32 FMAs, each of which counts as two
 
     def bandwidth(self, read_bytes: int, written_bytes: int) -> float:
-        """Of a kernel that copies as much as it can of its traffic, and only reads the rest."""
+        """No kernel reads faster than a read, copies faster than a copy, or moves its bytes faster than both."""
         total = max(1, read_bytes + written_bytes)
-        copied = min(total, 2 * written_bytes)
-        return total / (copied / rate_at(self.copy, total) + (total - copied) / rate_at(self.read, total))
+        read = rate_at(self.read, total)
+        copy = rate_at(self.copy, total)
+        copied_bytes = 2 * min(read_bytes, written_bytes)
+        return total / max(read_bytes / read, copied_bytes / copy, total / max(read, copy))
 
 
 def rate_at(rates: dict[int, float], size: int) -> float:

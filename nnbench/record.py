@@ -46,7 +46,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     samples: int | None = None
     prepare_ms: float | None = None
     limit_share: float | None = None  # the machine's limit over the measured time
-    limit_by: str | None = None  # "compute", "memory" or "launch"
+    limit_by: str | None = None  # "compute", "arithmetic", "memory" or "launch"
     peak_flops: float | None = None  # per second, in this problem's type
     bandwidth: float | None = None  # bytes per second, at this problem's size
     warnings: tuple[str, ...] = ()

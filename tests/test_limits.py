@@ -1,12 +1,14 @@
-"""A GPU's limits belong to the card on which they were measured."""
+"""The limits are floors, and a GPU's belong to the card on which they were measured."""
 
 from types import SimpleNamespace
 
 import pytest
 
 from nnbench import Device, Engine
+from nnbench.drivers.lrn.problem import Lrn
 from nnbench.harness import limits
 from nnbench.limits import Limits
+from nnbench.result import Work
 
 CARDS = [Device("Iris", "gpu", hardware_id="iris"), Device("RTX", "gpu", hardware_id="rtx")]
 
@@ -38,3 +40,29 @@ def test_they_are_kept_by_the_card_and_not_by_what_a_plug_in_calls_it(measured):
 def test_another_cards_are_not_used():
     assert limits.limits_for(CARDS[1], Engine("gpu", 0), 1) is None
     assert limits.limits_for(CARDS[1], Engine("gpu", 1), 1).launch == 1
+
+
+def test_what_other_probes_measured_is_not_used(measured, tmp_path, monkeypatch):
+    probes = tmp_path / "impls" / "opencl" / "limits.cl"
+    probes.parent.mkdir(parents=True)
+    monkeypatch.setattr(limits, "PACKAGE", tmp_path)
+    for code in "old", "old", "new":
+        probes.write_text(code)
+        limits.limits_for(CARDS[0], Engine("gpu", 0), 1)
+    assert measured == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("read", "copy", "read_bytes", "written_bytes", "seconds"),
+    [(10, 8, 40, 0, 4), (10, 8, 40, 40, 10), (10, 8, 80, 20, 10), (10, 20, 40, 40, 4), (10, 20, 80, 40, 8)],
+)
+def test_reads_and_writes_may_overlap(read, copy, read_bytes, written_bytes, seconds):
+    bandwidth = Limits({1: read}, {1: copy}, {}, 0).bandwidth(read_bytes, written_bytes)
+    assert (read_bytes + written_bytes) / bandwidth == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(("direction", "beta", "each"), [("FWD_I", 0.5, 4), ("FWD_I", 0.75, 6), ("BWD_D", 0.75, 9)])
+def test_arithmetic_limits_an_lrn_where_memory_is_fast(direction, beta, each):
+    machine = Limits({1: 1e9}, {1: 1e9}, {}, 0, vector=2)
+    share = limits.limit_share(Lrn(dir=direction, mb=2, ic=5, beta=beta), Work(0, 40, 40), machine, seconds=100)
+    assert (share.limit_by, share.limit_share) == ("arithmetic", pytest.approx(each / 10))

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 from helpers import ROOT
 from helpers import nnbench as command
@@ -93,6 +97,18 @@ def test_any_number_of_threads(threads):
     taken = words(routes(*PATHS.split(), NNBENCH_THREADS=str(threads)))
     assert taken >= WORDS_OF_PATHS
     assert ("split" in taken) == (threads > 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs Linux and two cores")
+def test_a_worker_is_kept_off_the_callers_processor():
+    code = (
+        "import os, threading, nnbench.impls.numba.limits as limits\n"
+        "limits.probe_seconds('fma', 1, tasks=2)\n"
+        "print(*(len(os.sched_getaffinity(thread.native_id)) for thread in threading.enumerate()))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NNBENCH_THREADS": "2"})
+    cores = len(os.sched_getaffinity(0))
+    assert list(map(int, printed.split())) == [cores, cores - 1]
 
 
 def test_the_first_example_passes_as_typed():

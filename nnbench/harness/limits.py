@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from nnbench import __version__
-from nnbench.digests import text_digest
+from nnbench.digests import file_digest, text_digest
 from nnbench.drivers.base import Problem
+from nnbench.drivers.lrn.problem import Lrn
 from nnbench.errors import UsageError
 from nnbench.harness.isolated import IsolatedImplementation
 from nnbench.host import processor_name, thread_count
 from nnbench.limits import Limits
 from nnbench.outcome import Stop
-from nnbench.paths import cache_folder
+from nnbench.paths import PACKAGE, cache_folder
 from nnbench.plugin import Device, Engine
 from nnbench.result import LimitShare, Work
 from nnbench.settings import Impl
@@ -52,8 +52,10 @@ def open_meter(impl: Impl, engine: Engine, timeout: float) -> IsolatedImplementa
     return meter
 
 
-def limits_path(kind: str, *facts: object) -> Path:
-    return cache_folder() / "limits" / f"{kind}-{text_digest(__version__, *facts)}.json"
+def limits_path(meter: Impl, *facts: object) -> Path:
+    """The name depends on the probes' code, so that what other probes measured is never used."""
+    probes = [PACKAGE / "limits.py", *sorted((PACKAGE / "impls" / meter.name).glob("limits.*"))]
+    return cache_folder() / "limits" / f"{meter.name}-{text_digest(*map(file_digest, probes), *facts)}.json"
 
 
 def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
@@ -61,14 +63,14 @@ def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
         with closing(open_meter(CPU_METER, Engine("cpu"), timeout)) as meter:
             return meter.measure_limits()
 
-    return DeviceLimits(kept_or_measured(limits_path("cpu", processor_name(), thread_count()), measure, again))
+    return DeviceLimits(kept_or_measured(limits_path(CPU_METER, processor_name(), thread_count()), measure, again))
 
 
 def gpu_limits(index: int, timeout: float, again: bool) -> DeviceLimits:
     """They are kept under the name of the card that they were measured on, whatever a plug-in calls its own."""
     with closing(open_meter(GPU_METER, Engine("gpu", index), timeout)) as meter:
         card = meter.identity.device
-        path = limits_path("gpu", card.name, card.hardware_id, card.versions.get("level"))
+        path = limits_path(GPU_METER, card.name, card.hardware_id, card.versions.get("level"))
         return DeviceLimits(kept_or_measured(path, meter.measure_limits, again), card.hardware_id)
 
 
@@ -101,6 +103,17 @@ def impossible_seconds(work: Work, limits: Limits, device: Device) -> float:
     return max(memory, compute) / more_threads
 
 
+def least_multiplications(problem: Problem) -> int:
+    """Count those of an LRN that no method avoids. Additions are left out, since they may have units of their own."""
+    if not isinstance(problem, Lrn) or problem.trivial or not problem.alpha:
+        return 0
+    # An estimate of a root or of a reciprocal; or else a logarithm, a product and an exponential, or as many for roots.
+    power = 1 if problem.beta in (0.5, 1) else 3
+    # The square, the base and the result. Backward, a term for the second window takes three more.
+    others = 6 if problem.backward else 3
+    return (power + others) * math.prod(problem.dims)
+
+
 def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) -> LimitShare:
     bandwidth = limits.bandwidth(work.input_bytes, work.output_bytes)
     source_type = next(iter(problem.inputs.values())).type
@@ -109,6 +122,7 @@ def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) ->
         "launch": limits.launch,
         "memory": (work.input_bytes + work.output_bytes) / bandwidth,
         "compute": work.flops / peak if peak else 0,
+        "arithmetic": 2 * least_multiplications(problem) / limits.vector if limits.vector else 0,
     }
     limit_by = max(floors, key=floors.__getitem__)
     return LimitShare(floors[limit_by] / seconds, limit_by, peak, bandwidth)

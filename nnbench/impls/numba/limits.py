@@ -5,31 +5,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.kernel import BoundKernel, bind, zeros
+from nnbench.impls.numba.kernel import BoundKernel, bind, table, zeros
 from nnbench.impls.numba.recurrent.peak import peak_rates
 from nnbench.impls.numba.simd.arithmetic import fma, splat
-from nnbench.impls.numba.simd.host import LANES, PAGE
-from nnbench.impls.numba.simd.memory import load, memcpy, store, store_fence, store_nontemporal
+from nnbench.impls.numba.simd.dots import dot_bf16, has_bf16_dot
+from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, PAGE
+from nnbench.impls.numba.simd.memory import (
+    MAX_MEMCPY_BYTES,
+    load,
+    memcpy,
+    prefetch,
+    store,
+    store_fence,
+    store_nontemporal,
+)
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
-from nnbench.impls.numba.threads import THREADS, launcher
+from nnbench.impls.numba.threads import THREADS, launcher, task_count
 from nnbench.limits import WORKING_SETS, Limits
 from nnbench.plugin import Call, Device
 
 F32_BYTES = 4
 PAGE_FLOATS = PAGE // F32_BYTES
 UNROLLED_LANES = 4 * LANES
-STREAM_COUNTS = (1, 8)  # some prefetchers follow several streams better than one
-COPY_METHODS = ("store", "nontemporal", "memcpy")
+MOST_STREAMS = 8  # some prefetchers follow several streams better than one
+# The variants of each probe, as a number of streams and a method.
+READS = ((1, "read"), (2, "read"), (MOST_STREAMS, "read"), (1, "prefetch"))
+COPIES = ((1, "store"), (MOST_STREAMS, "store"), (1, "nontemporal"), (MOST_STREAMS, "nontemporal"), (1, "memcpy"))
+LINE_FLOATS = CACHE_LINE // F32_BYTES
+MEMCPY_FLOATS = MAX_MEMCPY_BYTES // F32_BYTES
 MAX_UNSPLIT_BYTES = 1 << 20  # a larger working set is tried with TASKS_PER_THREAD, a smaller one on one thread
 TASKS_PER_THREAD = 8  # a core that is nearer to the data then takes more of them
-SWEEPS = 3  # over all working sets, since a shared machine has slow spells that last for seconds
+SWEEPS = 3  # over all probes, since a shared machine has slow spells that last for seconds
 
 FMA_CHAINS = 12  # as many independent FMAs as any processor keeps in flight
 FMA_ITERATIONS = 100_000
-FMA_REPEATS = 8
+REPEATS = 8  # of the probes for arithmetic and for the launch
 
-SECONDS_PER_FIGURE = 0.003
+SECONDS_PER_FIGURE = 0.002
 SECONDS_PER_SAMPLE = 1e-4
 
 
@@ -38,7 +51,7 @@ class ProbeArgs(NamedTuple):
     target: Pointer
     length: int  # elements for each task; for `fma_kernel`, iterations
     streams: int
-    method: Constant[str]  # "read", or one of COPY_METHODS
+    method: Constant[str]  # one of those in READS and COPIES; for `fma_kernel`, "fma" or "bf16"
 
 
 def bandwidth_kernel(args: ProbeArgs, task: int, _: int) -> None:
@@ -46,19 +59,23 @@ def bandwidth_kernel(args: ProbeArgs, task: int, _: int) -> None:
     target = args.target + task * args.length
     stream_length = args.length // args.streams
     if args.method == "memcpy":
-        memcpy(target, source, F32_BYTES * args.length)
+        for start in range(0, args.length, MEMCPY_FLOATS):
+            memcpy(target + start, source + start, F32_BYTES * min(MEMCPY_FLOATS, args.length - start))
         return
     total = splat(0, UNROLLED_LANES)
     for start in range(0, stream_length, UNROLLED_LANES):
         for stream in range(args.streams):
             offset = start + stream * stream_length
             values = load(source + offset, UNROLLED_LANES)
-            if args.method == "read":
-                total += values
-            elif args.method == "store":
+            if args.method == "store":
                 store(target + offset, values)
-            else:
+            elif args.method == "nontemporal":
                 store_nontemporal(target + offset, values)
+            else:
+                total += values
+            if args.method == "prefetch":
+                for line in range(0, UNROLLED_LANES, LINE_FLOATS):
+                    prefetch(source + (offset + line + PAGE_FLOATS))
     store(target, total)  # so that the loads are not dead code
     store_fence()
 
@@ -69,7 +86,10 @@ def load_chains(source: Pointer) -> list[Value]:
 
 
 @traced
-def advance_chains(chains: list[Value], factor: float) -> list[Value]:
+def advance_chains(args: ProbeArgs, chains: list[Value], factor: Value) -> list[Value]:
+    if args.method == "bf16":
+        pairs = factor.bitcast("s32")
+        return [dot_bf16(pairs, pairs, chain) for chain in chains]
     return [fma(chain, factor, factor) for chain in chains]
 
 
@@ -77,7 +97,7 @@ def fma_kernel(args: ProbeArgs, task: int, _: int) -> None:
     chains = load_chains(args.source)
     factor = args.source[0]
     for _ in range(args.length):
-        chains = advance_chains(chains, factor)
+        chains = advance_chains(args, chains, factor)
     for chain in range(FMA_CHAINS):
         store(args.target + (task * FMA_CHAINS + chain) * LANES, chains[chain])
 
@@ -101,24 +121,43 @@ def best_seconds(kernels: list[BoundKernel]) -> float:
     return min(least_seconds(launcher([kernel])) for kernel in kernels)
 
 
-def bandwidth(floats: Pointer, working_set: int, methods: tuple[str, ...]) -> float:
-    """Return the bytes per second of the best method, over a working set of so many bytes."""
-    if methods == ("read",):
+def bandwidth(floats: Pointer, working_set: int, variants: tuple[tuple[int, str], ...]) -> float:
+    """Return the bytes per second of the best variant, over a working set of so many bytes."""
+    if variants == READS:
         arrays = 1
         target = floats
     else:
         arrays = 2
         # Half a page more avoids 4K aliasing, in which loads wait for unrelated stores.
         target = Pointer(floats.array[working_set // F32_BYTES // 2 + PAGE_FLOATS // 2 :], "f32")
-    variants = [(streams, method) for method in methods for streams in STREAM_COUNTS]
-    variants = [(streams, method) for streams, method in variants if method != "memcpy" or streams == 1]
-    granule = UNROLLED_LANES * max(STREAM_COUNTS)
+    granule = UNROLLED_LANES * MOST_STREAMS
+    extreme = 1 if working_set <= MAX_UNSPLIT_BYTES else TASKS_PER_THREAD * THREADS
     rates = []
-    for tasks in {THREADS, 1 if working_set <= MAX_UNSPLIT_BYTES else TASKS_PER_THREAD * THREADS}:
+    for tasks in {THREADS, extreme, min(THREADS, task_count(working_set, THREADS))}:
         length = working_set // F32_BYTES // arrays // tasks // granule * granule
         kernels = [bind(bandwidth_kernel, ProbeArgs(floats, target, length, *variant), tasks) for variant in variants]
         rates.append(F32_BYTES * arrays * length * tasks / best_seconds(kernels))
     return max(rates)
+
+
+def without_dips(rates: dict[int, float]) -> dict[int, float]:
+    """Beyond the fastest working set, one that is slower than a larger one was measured in a slow spell."""
+    fastest = max(rates, key=rates.__getitem__)
+    return {
+        size: rate if size < fastest else max(rates[larger] for larger in rates if larger >= size)
+        for size, rate in rates.items()
+    }
+
+
+def probe_seconds(method: str, iterations: int, tasks: int) -> float:
+    halves = table([0.5] * FMA_CHAINS * LANES, "f32")  # x / 2 + 1 / 2 neither overflows nor underflows
+    args = ProbeArgs(halves, zeros(tasks * FMA_CHAINS * LANES), iterations, 1, method)
+    return best_seconds([bind(fma_kernel, args, tasks)] * REPEATS)
+
+
+def instruction_rate(method: str) -> float:
+    """Return the lanes per second of all threads."""
+    return FMA_CHAINS * LANES * FMA_ITERATIONS * THREADS / probe_seconds(method, FMA_ITERATIONS, THREADS)
 
 
 def measure(_: Device) -> Limits:
@@ -127,15 +166,15 @@ def measure(_: Device) -> Limits:
     floats = Pointer(values, "f32")
     read = dict.fromkeys(WORKING_SETS, 0.0)
     copy = dict.fromkeys(WORKING_SETS, 0.0)
-    for working_set in WORKING_SETS * SWEEPS:
-        read[working_set] = max(read[working_set], bandwidth(floats, working_set, ("read",)))
-        copy[working_set] = max(copy[working_set], bandwidth(floats, working_set, COPY_METHODS))
-
-    halves = values[-PAGE_FLOATS:]
-    halves[:] = 0.5  # x / 2 + 1 / 2 neither overflows nor underflows
-    fma_args = ProbeArgs(Pointer(halves, "f32"), zeros(THREADS * FMA_CHAINS * LANES), FMA_ITERATIONS, 1, "")
-    operations = 2 * FMA_CHAINS * LANES * FMA_ITERATIONS * THREADS
-    vector_rate = operations / best_seconds([bind(fma_kernel, fma_args, THREADS)] * FMA_REPEATS)
-    rates = peak_rates(vector_rate, best_seconds)
-    empty_call = best_seconds([bind(fma_kernel, fma_args._replace(length=0))])
-    return Limits(read, copy, rates, empty_call)
+    vector_rate = 0.0
+    dot_rate = 0.0
+    for _sweep in range(SWEEPS):
+        for working_set in WORKING_SETS:
+            read[working_set] = max(read[working_set], bandwidth(floats, working_set, READS))
+            copy[working_set] = max(copy[working_set], bandwidth(floats, working_set, COPIES))
+        vector_rate = max(vector_rate, 2 * instruction_rate("fma"))
+        if has_bf16_dot():
+            dot_rate = max(dot_rate, 4 * instruction_rate("bf16"))
+    peak = peak_rates(vector_rate, best_seconds)
+    peak["bf16"] = max(peak["bf16"], dot_rate)
+    return Limits(without_dips(read), without_dips(copy), peak, probe_seconds("fma", 0, 1), vector_rate)

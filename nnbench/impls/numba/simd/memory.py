@@ -5,9 +5,9 @@ from functools import partial
 from llvmlite import ir
 
 from nnbench.impls.numba.simd.arithmetic import align_down, at_most, mask_tail, prefix_mask
-from nnbench.impls.numba.simd.control import branch
+from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import convert, even_bf16, odd_bf16
-from nnbench.impls.numba.simd.host import AVX2, AVX512, PAGE, X86
+from nnbench.impls.numba.simd.host import AVX2, AVX512, CACHE_LINE, PAGE, X86
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import (
     BYTE_POINTER,
@@ -20,6 +20,8 @@ from nnbench.impls.numba.simd.values import (
     constant,
     llvm_type,
 )
+
+MAX_MEMCPY_BYTES = 256 << 10  # for more than L2 holds, the C library takes a way that is slower in L3
 
 
 @traced
@@ -127,6 +129,24 @@ def store_nontemporal(pointer: Pointer, value: Value) -> None:
     stored = convert(value, pointer.element)
     instruction = builder().store(stored.code, pointer.typed(stored.code.type), align=stored.lanes * pointer.itemsize)
     instruction.set_metadata("nontemporal", builder().module.add_metadata([INT32(1)]))
+
+
+@traced
+def copy_nontemporal(target: Pointer, source: Pointer, count: Value) -> None:
+    """Copy past the caches. Only whole cache lines can bypass them, so the head and the tail take plain stores."""
+
+    def copy_line(offset: Value) -> None:
+        store_nontemporal(target + offset, load(source + offset, lanes, source.element))
+
+    def copy_part(start: Operand, length: Value) -> None:
+        branch(length > 0, lambda: copy_short(target + start, source + start, length, lanes))
+
+    lanes = CACHE_LINE // target.itemsize
+    head = at_most((-address_of(target) & (CACHE_LINE - 1)) // target.itemsize, count)
+    tail = head + align_down(count - head, lanes)
+    copy_part(0, head)
+    for_range(head, tail, lanes, copy_line)
+    copy_part(tail, count - tail)
 
 
 @traced
