@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -10,17 +11,34 @@ from nnbench.paths import PACKAGE
 
 DIGITS = 16
 SOURCE_SUFFIXES = (".py", ".cl", ".c", ".h", ".yaml")
+LARGE_FILE_BYTES = 1 << 20
+SETTLED_SECONDS = 3  # more than any file system's tick, within which an edit could leave a file's times as they were
 
 
 def text_digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:DIGITS]
 
 
+def read_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:DIGITS]
+
+
+@cache
+def remembered_digest(path: Path, *version: int) -> str:
+    return read_digest(path)
+
+
 def file_digest(path: Path) -> str:
-    """A file that cannot be read has the empty digest."""
+    """A file that cannot be read has the empty digest.
+
+    A large one, such as a GPU's driver, is read again only if its ctime has changed, which no program can set.
+    """
     try:
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()[:DIGITS]
+        status = path.stat()
+        if status.st_size < LARGE_FILE_BYTES or time.time() - status.st_ctime < SETTLED_SECONDS:
+            return read_digest(path)
+        return remembered_digest(path, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
     except OSError:
         return ""
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import helpers
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import nnbench
+from nnbench import digests
 
 PROBLEM = "--concat 2x3:2x5"
 KERNEL = """
@@ -147,6 +149,24 @@ def test_a_quick_edit_of_the_same_length_is_not_hidden_by_bytecode(monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     codes = [helpers.nnbench(f"--impl={write_plug_in('module', n)}", *PROBLEM.split()).returncode for n in (1, 2)]
     assert codes == [0, 1]
+
+
+def test_a_large_file_is_read_again_only_after_an_edit(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "SETTLED_SECONDS", 0)
+    reads = []
+    read_digest = digests.read_digest
+    monkeypatch.setattr(digests, "read_digest", lambda path: reads.append(path) or read_digest(path))
+    path = tmp_path / "library.so"
+    path.write_bytes(bytes(digests.LARGE_FILE_BYTES))
+    before = path.stat()
+    first = digests.file_digest(path)
+    assert (digests.file_digest(path), len(reads)) == (first, 1)
+
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        time.sleep(0.01)
+        path.write_bytes(b"1" * digests.LARGE_FILE_BYTES)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert digests.file_digest(path) != first
 
 
 def test_the_python_interface_sees_an_edited_header():
