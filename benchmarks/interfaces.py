@@ -18,9 +18,16 @@ LARGE = "--contract --axes=1 1024x1024"
 
 # The same row sum, through each interface.
 PLAIN = """
+import numpy as np
+
 def contract(problem, tensors):
     src = tensors["src"].data.reshape(problem.dims)
-    return lambda: src.sum(1, out=tensors["dst"].data)
+
+    @np.errstate(all="ignore")  # some fills hold infinities
+    def run():
+        src.sum(1, out=tensors["dst"].data)
+
+    return run
 """
 FUNCTION = """
 import nnbench
@@ -79,12 +86,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--engine", choices=("cpu", "gpu"), help="By default both.")
+    parser.add_argument("--rows", nargs="+", default=[""], metavar="TEXT", help="Only rows with one of these texts.")
     options = parser.parse_args()
     nnbench.run(SMALL, "numpy")  # the worker starts, which is no interface's cost
     print("| Interface | Engine | First verdict, s | 8x100, ms | 1024x1024, ms |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for label, impl, engine in interfaces(Path(folder)):
-            if options.engine not in (None, engine):
+            if options.engine not in (None, engine) or not any(text in label for text in options.rows):
                 continue
             try:
                 first = seconds_of(f"--engine={engine} {SMALL}", impl)
