@@ -1,12 +1,13 @@
-"""The LSTM, layer by layer. docs/opencl-lstm.md tells how it works."""
+"""Recurrent networks, layer by layer. docs/opencl-lstm.md tells how it works."""
 
 from functools import partial
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.impls.opencl.lstm.call import LstmCall
+from nnbench.impls.opencl.lstm.cells import cell_of
 from nnbench.impls.opencl.lstm.layer import Layer, add, new_sequence, tensor_view
 from nnbench.impls.opencl.lstm.planner import ROUTES, choose_plans
 from nnbench.impls.opencl.lstm.target import target_for
@@ -21,7 +22,7 @@ def launch_layer(layer: Layer) -> str:
     if target is None:
         VectorLayer(layer).launch_all()
         return "vector"
-    if layer.problem.part == "elt":
+    if layer.cell.part == "elt":
         launch_elementwise_part(layer)
         return "update"
     plan, input_plan = choose_plans(layer, target)
@@ -29,8 +30,9 @@ def launch_layer(layer: Layer) -> str:
     return plan.name
 
 
-def launch_layers(problem: Lstm, call: LstmCall) -> None:
-    p = problem.replace(gates="ifzo") if problem.part == "gemm" else problem  # its gates leave in the stored order
+def launch_layers(problem: Recurrent, call: LstmCall) -> None:
+    stores_gates = cell_of(problem).part == "gemm"  # they leave in the stored order
+    p = problem.replace(gates=problem.gate_names) if stores_gates else problem
     if not p.mb:
         return
     src = tensor_view(call, "src", "time", "row", "channel")
@@ -46,5 +48,5 @@ def launch_layers(problem: Lstm, call: LstmCall) -> None:
     call.kernel = "+".join(dict.fromkeys(routes))
 
 
-def lstm(problem: Lstm, tensors: Tensors, device: ClDevice) -> ClCall:
+def lstm(problem: Recurrent, tensors: Tensors, device: ClDevice) -> ClCall:
     return with_groups_that_fit(device, partial(LstmCall, tensors=tensors, plan=partial(launch_layers, problem)))

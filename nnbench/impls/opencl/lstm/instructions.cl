@@ -38,6 +38,14 @@ INLINE void store_relaxed_2_bytes(ushort value, global ushort *at) {
 #endif
 }
 
+INLINE void store_relaxed_8_bytes(uint2 v, global void *at) {
+#if PTX
+    asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1,%2};" : : "l"(at), "r"(v.x), "r"(v.y));
+#else
+    *(volatile global uint2 *)at = v;
+#endif
+}
+
 INLINE void store_relaxed_16_bytes(uint4 v, global void *at) {
 #if PTX
     asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};"
@@ -54,6 +62,18 @@ INLINE void store_operand(float value, global ushort *at, long plane_stride) {
 #else
     UNROLL for (int plane = 0; plane < PLANES; plane++)
         store_relaxed_2_bytes(min(PLANE_OF(1, plane, value), (ushort)(UNWRITTEN_HALF - 1)), at + plane * plane_stride);
+#endif
+}
+
+// The same for four neighbouring values.
+INLINE void store_four_operands(float4 values, global ushort *at, long plane_stride) {
+#if FMA
+    store_relaxed_16_bytes(min(as_uint4(values), (uint4)(UNWRITTEN_WORD - 1)), at);
+#else
+    UNROLL for (int plane = 0; plane < PLANES; plane++) {
+        ushort4 bits = min(PLANE_OF(4, plane, values), (ushort4)(UNWRITTEN_HALF - 1));
+        store_relaxed_8_bytes(as_uint2(bits), at + plane * plane_stride);
+    }
 #endif
 }
 

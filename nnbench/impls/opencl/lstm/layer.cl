@@ -1,4 +1,4 @@
-// One layer of an LSTM: its sizes, its options, and where its tensors lie. layer.py fills these structures.
+// One recurrent layer: its sizes, its options, and where its tensors lie. layer.py fills these structures.
 
 enum { F32, F16, BF16 };
 
@@ -28,9 +28,9 @@ typedef struct {
 // The arguments that open every kernel's list. What the problem lacks is null.
 #define LAYER_ARGUMENTS \
     const Layer p, global const int *lens, global const float *bias, global const float *peep, \
-    global const float *proj_bias, global float *cells, global void *dst, global void *hn, global void *cn, \
-    global void *scratch
-#define LAYER p, lens, bias, peep, proj_bias, cells, dst, hn, cn, scratch
+    global const float *proj_bias, global const STORED(T) *attention, global float *cells, global void *dst, \
+    global void *hn, global void *cn, global void *scratch
+#define LAYER p, lens, bias, peep, proj_bias, attention, cells, dst, hn, cn, scratch
 
 // This is one instruction on a GPU, where a product of two longs takes five.
 INLINE ulong wide_product(uint a, uint b) { return (ulong)a * b; }
@@ -69,6 +69,11 @@ INLINE int time_of(const Layer p, int direction, int step, int length) {
 
 INLINE global float *cell_state(const Layer p, global float *cells, int direction, int row, int cell) {
     return cells + cell + wide_product(direction * p.rows + row, p.pitch);
+}
+
+// What a cell carries from the first round of a step into the second. It lies after all c.
+INLINE global float *carried_sum(const Layer p, global float *cells, int direction, int row, int cell) {
+    return cell_state(p, cells, p.directions + direction, row, cell);
 }
 
 // Starts one channel of a row's cells. A row of no steps has its final state already.

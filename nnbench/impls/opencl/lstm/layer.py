@@ -1,19 +1,21 @@
 """One layer as the kernels see it: the structures of layer.cl, and its weights in a plain order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.recurrent.activations import PARAMETERS
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.knobs import Facts
 from nnbench.impls.opencl.lstm.call import LstmCall
+from nnbench.impls.opencl.lstm.cells import Cell, cell_of
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import FLOATS, TYPES
 
@@ -63,6 +65,7 @@ class LayerArguments(NamedTuple):
     bias: cl.Buffer | None
     peep: cl.Buffer | None
     proj_bias: cl.Buffer | None
+    attention: cl.Buffer | None
     cells: cl.Buffer
     dst: cl.Buffer | None
     hn: cl.Buffer | None
@@ -79,7 +82,7 @@ def tensor_view(call: ClCall, name: str, *axes: str) -> View:
     return View(call.buffers[name], tensor.type, tensor.layout.offset)._replace(**strides)  # type: ignore[arg-type]
 
 
-def new_sequence(call: ClCall, p: Lstm) -> View:
+def new_sequence(call: ClCall, p: Recurrent) -> View:
     """Makes room for one layer's output."""
     row = p.directions * p.dic
     buffer = call.scratch(p.t * p.mb * row * TYPES[p.dt].size)
@@ -96,10 +99,14 @@ def add(call: ClCall, out: View, a: View, b: View, dims: tuple[int, int, int, in
 @dataclass(frozen=True)
 class Layer:
     call: LstmCall
-    problem: Lstm
+    problem: Recurrent
     index: int
     src: View
     dst: View
+
+    @cached_property
+    def cell(self) -> Cell:
+        return cell_of(self.problem)
 
     @property
     def inputs(self) -> int:
@@ -121,7 +128,7 @@ class Layer:
     @property
     def facts(self) -> Facts:
         """What the rules of the knobs may depend on."""
-        return {"type": self.problem.dt, "batch": self.problem.mb, "cells": self.problem.dhc}
+        return {"type": self.problem.dt, "batch": self.problem.mb, "cells": self.cell.count}
 
     def state(self, name: str) -> View:
         """This layer's part of h0, c0, hn or cn."""
@@ -130,18 +137,22 @@ class Layer:
 
     @property
     def sources(self) -> tuple[cl.Buffer | None, ...]:
-        return self.src.buffer, self.state("h0").buffer, self.state("c0").buffer
+        return self.src.buffer, self.state("h0").buffer, self.state(self.cell.first_c).buffer
 
     def has(self, name: str) -> bool:
         return f"{name}{self.index}" in self.call.tensors
 
     def weights(self, name: str) -> Array:
-        """With the gates in the order i, f, z, o."""
+        """With the gates in the order of the formula. A further row of the bias stays last."""
         values = self.call.tensors[f"{name}{self.index}"].by_terms()
-        gates = self.problem.gates
-        if name in ("w", "r", "b", "ln") and gates != "ifzo":
-            return values[:, [gates.index(gate) for gate in "ifzo"]]
+        p = self.problem
+        if name in ("w", "r", "b", "ln") and p.gates != p.gate_names:
+            return values[:, [*map(p.gates.index, p.gate_names), *range(len(p.gates), values.shape[1])]]
         return values
+
+    def sum_weights(self, name: str) -> Array:
+        """Those of the four sums that the GPU's recurrences compute for each cell."""
+        return self.cell.as_sums(name, self.weights(name))
 
     def vectors(self, name: str, pitch: int, zero_rows: int = 0) -> cl.Buffer | None:
         """Weights with one value for each cell or output, as padded rows of f32. Absent, they are zeros or null."""
@@ -153,14 +164,15 @@ class Layer:
 
     def struct(self, pitch: int, cn: View) -> Any:
         p = self.problem
-        views = self.src, self.state("h0"), self.state("c0"), self.dst, self.state("hn"), cn
-        sizes = p.t, p.mb, p.directions, self.feeds, self.inputs, p.sic, p.dhc, p.dic, pitch
+        cell = self.cell
+        views = self.src, self.state("h0"), self.state(self.cell.first_c), self.dst, self.state("hn"), cn
+        sizes = p.t, p.mb, p.directions, self.feeds, self.inputs, p.sic, cell.count, p.dic, pitch
         reversed_bits = sum(p.is_reverse(direction) << direction for direction in range(p.directions))
         by_step = self.is_last and p.rev_out == "step"
-        options = reversed_bits, by_step, p.empty_state == "zero", COUPLINGS.index(p.couple)
-        output_gate_clip = p.clip if "o" in p.clip_gates else 0
-        clips = [clip or np.inf for clip in (p.clip, output_gate_clip, p.cell_clip, p.proj_clip)]
-        activations = (*p.activations(0), *p.activations(1))
+        options = reversed_bits, by_step, p.empty_state == "zero", COUPLINGS.index(cell.couple)
+        output_gate_clip = p.clip if "o" in cell.clip_gates else 0
+        clips = [clip or np.inf for clip in (p.clip, output_gate_clip, cell.cell_clip, cell.proj_clip)]
+        activations = (*cell.activations(0), *cell.activations(1))
         acts = [(list(PARAMETERS).index(act.name), act.alpha, act.beta) for act in activations]
         return np.array(([view.struct for view in views], sizes + options, 0, clips, acts), LAYER)[()]
 
@@ -171,10 +183,11 @@ class Layer:
         return LayerArguments(
             struct=self.struct(pitch, self.state("cn")),
             lens=buffers.get("lens"),
-            bias=self.vectors("b", pitch, zero_rows=4),
+            bias=self.vectors("b", max(pitch, p.dhc), zero_rows=p.bias_rows),
             peep=self.vectors("peep", pitch),
             proj_bias=self.vectors("projb", output_pitch, zero_rows=int(self.projects)),
-            cells=self.call.scratch(4 * p.directions * p.mb * pitch),
+            attention=buffers.get("attention"),
+            cells=self.call.scratch(4 * self.cell.rounds * p.directions * p.mb * pitch),
             dst=self.dst.buffer,
             hn=buffers.get("hn"),
             cn=buffers.get("cn"),

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.lstm.layer import padded
 from nnbench.impls.opencl.lstm.scales import scale_for
 from nnbench.impls.opencl.lstm.target import Product
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import round_up
 
 LOW_SCALE = 2048
 CHUNK = 32  # values
@@ -62,12 +60,6 @@ def as_planes(weights: Array, format: Format) -> Planes:
     with np.errstate(invalid="ignore"):
         low = ((scaled - high) * LOW_SCALE).astype(np.float16)
     return Planes(np.stack([high, low]).view(np.uint16), scale)
-
-
-def as_gates(proj: Array) -> Array:
-    """Every four outputs of a projection pose as the gates of one cell."""
-    directions, outputs, depth = proj.shape
-    return padded(proj, round_up(outputs, 4), depth).reshape(directions, -1, 4, depth).swapaxes(1, 2)
 
 
 def rearranged(bits: Array, sizes: dict[str, int], order: str) -> Array:

@@ -1,11 +1,10 @@
 """A plan is one way to run a kernel on a layer: its defines, its groups, and the sizes to which it pads."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.recurrent.activations import USUAL
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
+from nnbench.impls.opencl.lstm.cells import cell_of
 from nnbench.impls.opencl.lstm.operands import CHUNK, Format
 from nnbench.impls.opencl.lstm.target import Product
 from nnbench.tensors.layout import ceil_div, round_up
@@ -13,13 +12,6 @@ from nnbench.tensors.layout import ceil_div, round_up
 WARP = 32
 # Tuning tables know these defines by other names.
 KNOB_NAMES = {"WARPGROUPS": "TEAMS", "CONSUMERS": "CREWS", "HELD_KBLOCKS": "HELD_LINES"}
-
-
-class Cell(IntEnum):
-    """As in cells/cell.cl."""
-
-    LSTM = 0
-    GATES = 1
 
 
 class Padded(NamedTuple):
@@ -78,31 +70,25 @@ class Plan(NamedTuple):
         return all(knobs.get(KNOB_NAMES.get(name, name), value) == value for name, value in settings.items())
 
 
-def extras(p: Lstm) -> int:
-    """EXTRAS of cells/activations.cl."""
-    if not p.activations(0) == p.activations(1) == USUAL:
-        return 2
-    return int(any(("peep" in p.with_, p.clip, p.cell_clip, p.proj_clip, p.couple != "none")))
+def round_count(p: Recurrent) -> int:
+    """The products with R in all steps. The estimates take each for a step."""
+    return p.t * cell_of(p).rounds
 
 
-def cell_defines(p: Lstm) -> Values:
-    """What the cell update must allow for."""
-    return {
-        "EXTRAS": extras(p),
-        "PROJECTS": "proj" in p.with_,
-        "PEEPS": "peep" in p.with_,
-        "SCRATCH": "scratch" in p.out,
-    }
+def padded_width(p: Recurrent, cells: int, multiple: int) -> int:
+    """Of h. Without a projection, it has room for the outputs of that many cells."""
+    outputs = p.dic if "proj" in p.with_ else cells * cell_of(p).outputs
+    return round_up(max(p.sic, outputs), multiple)
 
 
-def deal_rows(p: Lstm, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
+def deal_rows(p: Recurrent, tile_rows: int, columns: int, units: int) -> tuple[int, int]:
     """Where each group stays with one of that many columns: its tiles of rows, and the groups that share a column."""
     tiles_each = ceil_div(ceil_div(p.mb, tile_rows), max(1, units // columns))
     return tiles_each, ceil_div(p.mb, tile_rows * tiles_each)
 
 
-def has_few_places(p: Lstm, inputs: int, format: Format) -> bool:
+def has_few_places(p: Recurrent, inputs: int, format: Format) -> bool:
     """Whether 32 bits can count the places in the operands, as the solo and the resident recurrence do."""
     widest = round_up(max(p.dhc, p.sic, p.dic, inputs), 128) + CHUNK
     most_rows = 2 * p.mb + 64  # after padding
-    return p.directions * (p.t + 1) * most_rows * widest * format.value_bytes < 1 << 32
+    return p.directions * (round_count(p) + 1) * most_rows * widest * format.value_bytes < 1 << 32

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.lstm import solo
@@ -28,8 +28,8 @@ SOLO_PREFERENCE = 0.9
 
 
 class Route(NamedTuple):
-    plans: Callable[[Lstm, int, Target], Iterator[Plan]]  # from the problem and the width of x
-    time: Callable[[Lstm, Plan, Target], float]
+    plans: Callable[[Recurrent, int, Target], Iterator[Plan]]  # from the problem and the width of x
+    time: Callable[[Recurrent, Plan, Target], float]
     recurrence: type[Recurrence]
 
 
@@ -40,7 +40,7 @@ ROUTES = {
 }
 
 
-def with_layer_norm(p: Lstm, plans: Iterable[Plan], target: Target) -> Iterator[Plan]:
+def with_layer_norm(p: Recurrent, plans: Iterable[Plan], target: Target) -> Iterator[Plan]:
     """The norm is either inside the resident recurrence, or a launch apart after each step's product."""
     for plan in plans:
         normalising = resident_plans.normalising(p, plan, target)
@@ -50,13 +50,13 @@ def with_layer_norm(p: Lstm, plans: Iterable[Plan], target: Target) -> Iterator[
             yield plan.with_defines(APART=True)
 
 
-def recurrence_plans(p: Lstm, inputs: int, target: Target) -> list[Plan]:
+def recurrence_plans(p: Recurrent, inputs: int, target: Target) -> list[Plan]:
     plans = (plan for route in ROUTES.values() for plan in route.plans(p, inputs, target))
     fitting = [plan for plan in plans if plan.items <= target.max_items]
     return list(with_layer_norm(p, fitting, target)) if "ln" in p.with_ else fitting
 
 
-def lead_time(p: Lstm, plan: Plan, input_plan: Plan | None, target: Target) -> float:
+def lead_time(p: Recurrent, plan: Plan, input_plan: Plan | None, target: Target) -> float:
     """Of the launches before the recurrence."""
     cost = COSTS["layer"]
     time = input_time(p, input_plan, target) if input_plan else 0.0
@@ -66,7 +66,7 @@ def lead_time(p: Lstm, plan: Plan, input_plan: Plan | None, target: Target) -> f
     return time
 
 
-def recurrence_time(p: Lstm, plan: Plan, target: Target) -> float:
+def recurrence_time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS["layer"]
     time = ROUTES[plan.kernel].time(p, plan, target)
     if plan.updates_apart:
@@ -75,13 +75,13 @@ def recurrence_time(p: Lstm, plan: Plan, target: Target) -> float:
     return time
 
 
-def rank_of(p: Lstm, plan: Plan, input_plan: Plan | None, target: Target) -> float:
+def rank_of(p: Recurrent, plan: Plan, input_plan: Plan | None, target: Target) -> float:
     time = lead_time(p, plan, input_plan, target) + recurrence_time(p, plan, target)
     return time * SOLO_PREFERENCE if plan.kernel == "solo" else time
 
 
 def ranked_plans(
-    p: Lstm, inputs: int, target: Target, knobs_of: Callable[[str], Values]
+    p: Recurrent, inputs: int, target: Target, knobs_of: Callable[[str], Values]
 ) -> list[tuple[Plan, Plan | None]]:
     """Each plan of the recurrence with its best plan of the input product, the quickest pair first."""
     best_inputs: dict[tuple[bool, int, int], Plan | None] = {}

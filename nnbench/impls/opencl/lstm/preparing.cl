@@ -6,7 +6,7 @@ typedef struct {
     uint step_rows, direction_rows, width;
     uint tile_rows;  // of its k-blocks; 0 if it is in chunks
     uint log_lanes;  // two to this power work-items prepare one row; if SPLIT, whole warps
-    uint padding;
+    int greatest_shift;  // keeps a scale and its reciprocal normal, and leaves room for later values of the row
 } OperandLayout;
 
 #define OPERAND_ARGUMENTS \
@@ -16,7 +16,6 @@ typedef struct {
 
 #define EXPONENT_BIAS 127
 #define GREATEST_EXPONENT 14  // of a scaled operand, which f16 can hold
-#define GREATEST_SHIFT 100  // keeps a scale and its reciprocal normal
 
 INLINE uint row_in(const OperandLayout layout, int direction, int step, int row) {
     return direction * layout.direction_rows + step * layout.step_rows + row;
@@ -46,6 +45,8 @@ INLINE float8 load_eight(global const STORED(T) *row, ulong stride, int k, int c
 
 INLINE float power_of_two(int exponent) { return as_float(EXPONENT_BIAS + exponent << 23); }
 
+INLINE float reciprocal_of_power(float power) { return as_float((2 * EXPONENT_BIAS << 23) - as_int(power)); }
+
 // The biased exponents plus one, which makes that of an infinity or a NaN 0.
 INLINE int8 exponents_of(float8 values) { return (as_int8(values) >> 23) + 1 & 255; }
 
@@ -64,7 +65,7 @@ INLINE int shift_for(global const STORED(T) *row, ulong stride, int count) {
 #if PTX
     asm volatile("redux.sync.max.s32 %0, %0, -1;" : "+r"(greatest));
 #endif
-    return min(EXPONENT_BIAS + 1 + GREATEST_EXPONENT - greatest, GREATEST_SHIFT);
+    return EXPONENT_BIAS + 1 + GREATEST_EXPONENT - greatest;
 }
 
 INLINE void store_eight(float8 values, global ushort *workspace, const OperandLayout layout, uint row, uint k) {
@@ -94,7 +95,7 @@ INLINE void prepare_rows(const Layer p, global const int *lens, global const STO
         ulong start = place_in(view, time_of(p, direction, step, length), row, direction, 0);
         global const STORED(T) *from = tensor && step < length ? tensor + start : 0;
         uint to = row_in(layout, direction, step, row);
-        int shift = SPLIT ? shift_for(from, view.channel, count) : 0;
+        int shift = SPLIT ? min(shift_for(from, view.channel, count), layout.greatest_shift) : 0;
         if (SPLIT && !first_k) *(volatile global float *)scale_of(workspace, layout, to) = power_of_two(-shift);
         for (uint k = first_k; k < layout.width; k += 8 * lanes)
             store_eight(load_eight(from, view.channel, k, count) * power_of_two(shift), workspace, layout, to, k);

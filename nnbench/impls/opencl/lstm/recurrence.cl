@@ -1,6 +1,6 @@
 // What the solo, the resident and the streamed recurrence share.
 //
-// PROJECTS  a step has two phases, the cells and the projection; otherwise it has one
+// PROJECTS  a step's last phase is the projection; before it, each of the cell's ROUNDS is a phase
 // FUSED     the kernel multiplies x too, and starts from `gate_bias`; otherwise it starts from W x + b in `from_input`
 // STEPWISE  each phase is a launch, so no group waits for another; it is the projection's if PROJECTING
 
@@ -17,11 +17,10 @@
     int end
 #define RECURRENCE LAYER, OPERANDS, from_input, gate_bias, packed, cached_share, scales, gave_up, first, end
 
-#define STEP_PHASES (PROJECTS ? 2 : 1)
+#define STEP_PHASES (PROJECTS ? 2 : ROUNDS)
+#define ROUND_OF(phase) ((phase) / (PROJECTS ? 2 : 1))  // counted through all steps
 #define IS_PROJECTION(phase) (STEPWISE ? PROJECTING : PROJECTS && (phase) % 2)
 #define FOR_PHASES(start) for (int phase = start; phase < (STEPWISE ? (start) + 1 : end); phase++)
-// From a cell's output to the operand that the next phase takes.
-#define CELL_OUTPUT_SCALE (!SPLIT ? 1.0f : PROJECTS ? scales.to_unprojected : scales.to_h)
 
 // OpenCL does not promise that groups run together. So a work-item polls for another group's result only this often,
 // a few tenths of a second. Then it sets `gave_up`, upon which the host runs the layer STEPWISE.
@@ -39,6 +38,12 @@ INLINE bool keep_waiting(int *patience, global int *gave_up) {
 
 // Whoever has given up never waits again.
 INLINE void renew(int *patience) { *patience = *patience ? PATIENCE : 0; }
+
+// From a cell's output to the operand that the next phase takes. `h_scale` is that of its row in this phase.
+INLINE float cell_output_scale(const Scales scales, float h_scale) {
+    if (!SPLIT) return 1.0f;
+    return BLENDS ? reciprocal_of_power(h_scale) : PROJECTS ? scales.to_unprojected : scales.to_h;
+}
 
 INLINE ulong place_of_input(const Layer p, int direction, int step, int row, int cell) {
     return wide_product((direction * p.steps + step) * p.rows + row, p.pitch) + cell;

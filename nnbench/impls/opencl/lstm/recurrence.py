@@ -11,11 +11,12 @@ import pyopencl as cl
 
 from nnbench.impls.opencl.device import Defines
 from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.lstm.cells import SUMS, Kind, in_fours
 from nnbench.impls.opencl.lstm.costs import CACHE_BYTES
 from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, LayerArguments, View, padded, tensor_view
-from nnbench.impls.opencl.lstm.operands import as_gates, as_planes, format_for
-from nnbench.impls.opencl.lstm.plan import Cell, Plan, cell_defines
-from nnbench.impls.opencl.lstm.scales import state_scales
+from nnbench.impls.opencl.lstm.operands import as_planes, format_for
+from nnbench.impls.opencl.lstm.plan import Plan
+from nnbench.impls.opencl.lstm.scales import greatest_h0_shift, state_scales
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.packing import as_kblocks
 from nnbench.impls.opencl.lstm.tiles.sm90a import retargeted
@@ -53,6 +54,8 @@ class Recurrence(ABC):
         self.prepare_group = fitted_group(self.call.device, PREPARE_GROUP)
         self.space = Workspace(self.problem.directions, self.format, self.prepare_group)
         self.h = self.space.operand(rows, rows, self.padded.width, plan.tile_rows, self.state_room())
+        if self.format.is_split:
+            self.h = self.h._replace(greatest_shift=greatest_h0_shift(layer))
         self.signals = self.space.reserve(self.signal_bytes())
         self.x = self.reserve_x()
 
@@ -101,7 +104,7 @@ class Recurrence(ABC):
 
     @property
     def step_phases(self) -> int:
-        return 2 if self.layer.projects else 1
+        return 2 if self.layer.projects else self.layer.cell.rounds
 
     @property
     def operand_defines(self) -> Defines:
@@ -112,9 +115,9 @@ class Recurrence(ABC):
         return *self.layer.sources, self.workspace, self.x.struct, self.h.struct
 
     def by_cell(self, name: str) -> Array:
-        """Weights with a value for each gate of each cell. Absent, they are zeros."""
-        p = self.problem
-        values = self.layer.weights(name) if self.layer.has(name) else np.zeros((p.directions, 4, p.dhc))
+        """Weights with a value for each sum of each cell. Absent, they are zeros."""
+        layer = self.layer
+        values = layer.sum_weights(name) if layer.has(name) else np.zeros((self.problem.directions, SUMS, 0))
         return padded(values.astype(np.float32), self.padded.cells).swapaxes(1, 2)
 
     def reserve_x(self) -> OperandLayout:
@@ -157,7 +160,7 @@ class Recurrence(ABC):
     def launch_inputs(self, plan: Plan) -> cl.Buffer:
         """Returns W x + b."""
         p = self.problem
-        bits, scale = as_planes(self.layer.weights("w"), self.format)
+        bits, scale = as_planes(self.layer.sum_weights("w"), self.format)
         run = 4 // self.format.weight_bytes  # the cells in a store of 16 bytes
         w = as_kblocks(bits, self.format, self.padded.cells, self.padded.x_width, plan.defines["COLUMNS"], run)
         from_input = self.call.scratch(self.format.weight_bytes * p.directions * p.t * p.mb * 4 * self.padded.cells)
@@ -171,11 +174,11 @@ class Recurrence(ABC):
         """All matrices of the recurrence, and the structure Scales."""
         layer = self.layer
         _, cells, width, x_width = self.padded
-        matrices = {"r": (layer.weights("r"), cells, width)}
+        matrices = {"r": (layer.sum_weights("r"), cells, width)}
         if layer.projects:
-            matrices["proj"] = as_gates(layer.weights("proj")), width // 4, cells
+            matrices["proj"] = in_fours(layer.weights("proj")), width // 4, cells
         if self.plan.is_fused:
-            matrices["w"] = layer.weights("w"), cells, x_width
+            matrices["w"] = layer.sum_weights("w"), cells, x_width
         packed = {}
         scales = np.ones((), SCALES)
         for name, (matrix, matrix_cells, depth) in matrices.items():
@@ -194,24 +197,25 @@ class Recurrence(ABC):
     def launch_recurrence(self, from_input: cl.Buffer | None) -> None:
         plan = self.plan
         packed, scales = self.packed_weights()
-        cell = Cell.LSTM
+        kind = self.layer.cell.kind
         layer_arguments = self.arguments
         update = None
-        if self.problem.part == "gemm":
-            cell = Cell.GATES
+        if self.layer.cell.part == "gemm":
+            kind = Kind.GATES
             layer_arguments = self.with_gates_in(tensor_view(self.call, "gates", "row", "time", "channel"))
         elif plan.updates_apart:
-            cell = Cell.GATES
+            kind = Kind.GATES
             update = NormalisingUpdate(self.layer, self.arguments, self.padded.cells, self.operand_defines)
             layer_arguments = self.with_gates_in(update.gates)
-        defines = {**cell_defines(self.problem), "CELL": int(cell), "MAPPED": self.is_mapped and plan.is_fused}
+        defines = {**self.layer.cell.defines, "CELL": int(kind), "MAPPED": self.is_mapped and plan.is_fused}
         weights = self.gate_bias, packed, self.cached_share(), scales
         arguments = *layer_arguments, *self.operand_arguments, from_input, *weights, self.call.gave_up
         source = f"{plan.kernel}/{plan.kernel}.cl"
 
         at_once = 1 if plan.is_stepwise else len(self.phases)
         for phase in self.phases[::at_once]:
-            step, is_projection = divmod(max(phase, 0), self.step_phases)
+            step, phase_in_step = divmod(max(phase, 0), self.step_phases)
+            is_projection = self.layer.projects and phase_in_step == 1
             defines["PROJECTING"] = is_projection
             for own in self.own_arguments(phase):
                 self.launch(source, "recur", plan, defines, *arguments, phase, phase + at_once, *own)

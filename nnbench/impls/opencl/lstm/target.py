@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from nnbench.impls.opencl.levels import HOPPER, SM80, SM90
 from nnbench.impls.opencl.lstm.layer import Layer
-from nnbench.impls.opencl.lstm.scales import unprojected_reach
 
 Product = Literal["fma", "mma", "wgmma"]
 NVIDIA_REGISTERS = 255
@@ -29,8 +28,8 @@ class Target(NamedTuple):
 
 def suits_tensor_cores(layer: Layer) -> bool:
     """An f32 h is split into f16 planes with a fixed scale, so it needs a bound."""
-    p = layer.problem
-    return p.dt != "f32" or p.part == "gemm" or math.isfinite(unprojected_reach(p))
+    cell = layer.cell
+    return layer.problem.dt != "f32" or cell.part == "gemm" or math.isfinite(cell.reach)
 
 
 def target_for(layer: Layer) -> Target | None:

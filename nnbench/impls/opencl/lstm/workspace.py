@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnbench.impls.opencl.lstm.operands import Format
+from nnbench.impls.opencl.lstm.scales import GREATEST_SHIFT
 from nnbench.tensors.layout import round_up
 
-OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4, u4")
+OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4, i4")
 ALIGNMENT = 1024  # bytes
 FEW_VALUES = 1 << 18  # below this, there are work-items enough for every eight values of an operand
 LOG_WARP = 5
@@ -24,10 +25,11 @@ class OperandLayout(NamedTuple):
     width: int = 0
     tile_rows: int = 0
     log_lanes: int = 0
+    greatest_shift: int = GREATEST_SHIFT
 
     @property
     def struct(self) -> Any:
-        return np.array((*self, 0), OPERAND_LAYOUT)[()]
+        return np.array(tuple(self), OPERAND_LAYOUT)[()]
 
 
 class Workspace:

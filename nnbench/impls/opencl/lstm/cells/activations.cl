@@ -33,6 +33,8 @@ INLINE Floats logistic(Floats x, float slope) {
 
 INLINE Floats quick_tanh(Floats x) { return 2.0f * logistic(x, 2.0f) - 1.0f; }
 
+INLINE Floats rectified(Floats x) { return x < 0.0f ? (Floats)0.0f : x; }
+
 // All gates call this one copy, which keeps the build short.
 static __attribute__((noinline)) void activate_any(int kind, float a, float b, Floats *value) {
     Floats x = *value;
@@ -40,9 +42,9 @@ static __attribute__((noinline)) void activate_any(int kind, float a, float b, F
     switch (kind) {
     case SIGMOID: x = logistic(x, 1.0f); break;
     case TANH: x = quick_tanh(x); break;
-    case RELU: x = x < 0.0f ? zero : x; break;
+    case RELU: x = rectified(x); break;
     case SOFTSIGN: x = x / (1.0f + fabs(x)); break;
-    case SOFTPLUS: x = (x < 0.0f ? zero : x) + log(1.0f + exp(-fabs(x))); break;
+    case SOFTPLUS: x = rectified(x) + log(1.0f + exp(-fabs(x))); break;
     case LEAKYRELU: x = x < 0.0f ? a * x : x; break;
     case ELU: x = x < 0.0f ? a * (exp(x) - 1.0f) : x; break;
     case THRESHOLDEDRELU: x = x <= a ? zero : x; break;
@@ -54,7 +56,7 @@ static __attribute__((noinline)) void activate_any(int kind, float a, float b, F
 }
 
 INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
-    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
+    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : usual_kind == TANH ? quick_tanh(x) : rectified(x);
     activate_any(activation.kind, activation.alpha, activation.beta, &x);
     return x;
 }

@@ -1,11 +1,12 @@
 // A cell that only stores its four sums, for --part=gemm and for a layer norm that follows in a launch of its own.
 // They go where cn would, with the gates on the axis of time.
 
-#define HAS_STATE 0
+#define HAS_H 0
+#define HAS_C 0
 
 typedef struct { float4 gates; float c, h; } Cell;
 
-INLINE Cell update_cell(const Layer p, global const float *peep, int direction, int cell, float4 a, float c) {
+INLINE Cell update_cell(LAYER_ARGUMENTS, Site site, float4 a, float c) {
     Cell new = {a, 0.0f, 0.0f};
     return new;
 }

@@ -3,7 +3,8 @@
 // PEEPS    there are peepholes
 // SCRATCH  there may be a scratch output, whose gates and addresses take registers
 
-#define HAS_STATE 1
+#define HAS_H 1
+#define HAS_C 1
 #define LN_EPS 1e-8f
 
 enum { UNCOUPLED, CIFG, ONNX, CLDNN };
@@ -51,11 +52,11 @@ INLINE float3 peepholes_of(const Layer p, global const float *peep, int directio
 }
 
 // `a` holds the gates i, f, z and o.
-INLINE Cell update_cell(const Layer p, global const float *peep, int direction, int cell, float4 a, float c) {
-    float3 peepholes = PEEPS ? peepholes_of(p, peep, direction, cell) : 0.0f;
+INLINE Cell update_cell(LAYER_ARGUMENTS, Site site, float4 a, float c) {
+    float3 peepholes = PEEPS ? peepholes_of(p, peep, site.direction, site.cell) : 0.0f;
     if (PEEPS) a.xy += peepholes.xy * c;
-    Cell new = update_c(p, direction, a.x, a.y, a.z, c);
-    return compute_h(p, direction, new, PEEPS ? a.w + peepholes.z * new.c : a.w);
+    Cell new = update_c(p, site.direction, a.x, a.y, a.z, c);
+    return compute_h(p, site.direction, new, PEEPS ? a.w + peepholes.z * new.c : a.w);
 }
 
 INLINE bool is_emitted(int step, int length) { return step == length - 1; }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from nnbench.impls.opencl.lstm.plan import round_count
 from nnbench.impls.opencl.lstm.recurrence import Recurrence
 from nnbench.impls.opencl.lstm.resident.packing import as_fma_fragments, as_mma_fragments
 from nnbench.tensors.arrays import Array
@@ -18,8 +19,8 @@ UNWRITTEN = -1
 
 class Resident(Recurrence):
     @property
-    def step_room(self) -> int:
-        """The values that each step hands on for a row."""
+    def round_room(self) -> int:
+        """The values that each round hands on for a row."""
         return self.padded.width + (self.padded.cells if self.layer.projects else 0)
 
     def size_of(self, width: int) -> int:
@@ -27,10 +28,10 @@ class Resident(Recurrence):
         return self.problem.directions * self.padded.rows * width * self.format.value_bytes // 2
 
     def state_room(self) -> int:
-        return (self.problem.t + 1) * self.step_room
+        return (round_count(self.problem) + 1) * self.round_room
 
     def cell_outputs_at(self, step: int) -> int:
-        return self.h.values + self.size_of(step * self.step_room + self.padded.width)
+        return self.h.values + self.size_of(step * self.round_room + self.padded.width)
 
     def signal_bytes(self) -> int:
         return NORM_BYTES * self.plan.defines["NORMS"] * self.plan.groups[0] * self.problem.t * self.padded.rows

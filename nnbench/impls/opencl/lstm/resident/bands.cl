@@ -46,6 +46,14 @@ INLINE float await_scale(volatile global const float *at, float seen, int *patie
 
 INLINE void publish(float value, global ushort *at) { store_operand(value, at, CHUNK_ROWS * CHUNK); }
 
+INLINE void publish_outputs(Outputs values, global ushort *at) {
+#if OUTPUTS == 1
+    publish(values, at);
+#else
+    store_four_operands(values, at, CHUNK_ROWS * CHUNK);
+#endif
+}
+
 #define PARTS_AT_ONCE (PARTS < 8 ? PARTS : 8)  // more would take the weights' registers
 
 INLINE float4 total_of_some(local const float4 *parts) {

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.lstm.costs import CACHE_BYTES, COSTS, SCHEDULERS
 from nnbench.impls.opencl.lstm.operands import format_for
-from nnbench.impls.opencl.lstm.plan import Plan
+from nnbench.impls.opencl.lstm.plan import Plan, round_count
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.tensors.layout import ceil_div
 
@@ -23,11 +23,11 @@ class Band(NamedTuple):
     projection: float
 
 
-def group_streamed_bytes(p: Lstm, plan: Plan) -> float:
+def group_streamed_bytes(p: Recurrent, plan: Plan) -> float:
     return plan.streamed_bytes / (plan.groups[0] * p.directions)
 
 
-def mma_band(p: Lstm, plan: Plan) -> Band:
+def mma_band(p: Recurrent, plan: Plan) -> Band:
     cost = COSTS["resident_mma"]
     d = plan.defines
     format = format_for(p.dt, "mma")
@@ -52,7 +52,7 @@ def mma_band(p: Lstm, plan: Plan) -> Band:
     return Band(from_h, from_x, weights, cost.projection + cost.projection_load * loading)
 
 
-def fma_band(p: Lstm, plan: Plan) -> Band:
+def fma_band(p: Recurrent, plan: Plan) -> Band:
     cost = COSTS["resident_fma"]
     d = plan.defines
     # For one chunk and one row: 16 multiply-adds, a load from local memory, and a share of the copy there.
@@ -75,7 +75,7 @@ def fma_band(p: Lstm, plan: Plan) -> Band:
     return Band(summing + chunk * d["CHUNKS"], from_x, weights, projection)
 
 
-def step_time(p: Lstm, plan: Plan, target: Target) -> float:
+def step_time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[f"resident_{plan.product}"]
     d = plan.defines
     format = format_for(p.dt, plan.product)
@@ -109,11 +109,11 @@ def step_time(p: Lstm, plan: Plan, target: Target) -> float:
     return float(handoff + loading + band_time + shown_x + projection + missing)
 
 
-def time(p: Lstm, plan: Plan, target: Target) -> float:
+def time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[f"resident_{plan.product}"]
     d = plan.defines
     start = cost.start + cost.fragment * d["WARPS"] * (d["HELD"] + d.get("KEPT", 0))
     if plan.is_fused:
         x_bytes = p.directions * p.t * p.mb * plan.padded.x_width * format_for(p.dt, plan.product).value_bytes
         start += cost.prepare_byte * x_bytes / min(target.units, math.prod(plan.groups))
-    return float(start + p.t * step_time(p, plan, target))
+    return float(start + round_count(p) * step_time(p, plan, target))

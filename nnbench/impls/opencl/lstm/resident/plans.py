@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
+from nnbench.impls.opencl.lstm.cells import cell_of
 from nnbench.impls.opencl.lstm.operands import CHUNK, Format, format_for
-from nnbench.impls.opencl.lstm.plan import WARP, Padded, Plan, deal_rows, has_few_places
+from nnbench.impls.opencl.lstm.plan import WARP, Padded, Plan, deal_rows, has_few_places, padded_width
 from nnbench.impls.opencl.lstm.target import Product, Target
 from nnbench.tensors.layout import ceil_div, round_up
 
@@ -53,7 +54,7 @@ class Fit(NamedTuple):
     streamed_bytes: int  # of a group
 
 
-def depths_of(p: Lstm, padded: Padded, share: Share) -> tuple[int, int, int]:
+def depths_of(p: Recurrent, padded: Padded, share: Share) -> tuple[int, int, int]:
     """The k of R, of W and of the projection, where the kernel multiplies by them."""
     return padded.width, padded.x_width if share.is_fused else 0, padded.cells if "proj" in p.with_ else 0
 
@@ -74,7 +75,7 @@ def delay(share: Share, format: Format, x_chunks: int) -> int:
     return max(0, cycles)
 
 
-def fit_mma(p: Lstm, padded: Padded, share: Share, target: Target) -> Fit | None:
+def fit_mma(p: Recurrent, padded: Padded, share: Share, target: Target) -> Fit | None:
     format = format_for(p.dt, "mma")
     depths = depths_of(p, padded, share)
     is_ragged = any(depth % (share.warps * CHUNK) for depth in depths)
@@ -102,7 +103,7 @@ def fit_mma(p: Lstm, padded: Padded, share: Share, target: Target) -> Fit | None
     return Fit(defines, (fragments - held - kept) * share.items * VECTOR_BYTES)
 
 
-def fit_fma(p: Lstm, padded: Padded, share: Share, target: Target) -> Fit | None:
+def fit_fma(p: Recurrent, padded: Padded, share: Share, target: Target) -> Fit | None:
     slices = share.items // share.cells
     if slices < 8 or share.band > share.cells:
         return None
@@ -131,14 +132,14 @@ def shares_for(format: Format) -> Iterator[tuple[int, int, int]]:
     return ((cells, band, warps) for cells, band, warps in product(*choices) if cells * band <= WARP * warps)
 
 
-def product_plans(p: Lstm, inputs: int, target: Target, kind: Product) -> Iterator[Plan]:
+def product_plans(p: Recurrent, inputs: int, target: Target, kind: Product) -> Iterator[Plan]:
     format = format_for(p.dt, kind)
     if not has_few_places(p, inputs, format):
         return
-    cells = round_up(p.dhc, CHUNK)
+    cells = cell_of(p).padded_count(CHUNK)
     for (own_cells, band, warps), is_fused in product(shares_for(format), (False, True)):
         across = cells // own_cells
-        width = round_up(max(p.sic, p.dic), CHUNK)
+        width = padded_width(p, cells, CHUNK)
         if "proj" in p.with_:
             own_outputs = 4 * own_cells if format.is_fma else 32
             width = round_up(width, own_outputs)
@@ -162,7 +163,7 @@ def product_plans(p: Lstm, inputs: int, target: Target, kind: Product) -> Iterat
             yield plan.with_defines(STEPWISE=False)
 
 
-def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
+def plans(p: Recurrent, inputs: int, target: Target) -> Iterator[Plan]:
     """An MMA takes eight rows, however few there are. So for very few, multiply-adds can beat the tensor cores."""
     if target.product != "fma":
         yield from product_plans(p, inputs, target, "mma")
@@ -170,7 +171,7 @@ def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
         yield from product_plans(p, inputs, target, "fma")
 
 
-def normalising(p: Lstm, plan: Plan, target: Target) -> Plan | None:
+def normalising(p: Recurrent, plan: Plan, target: Target) -> Plan | None:
     """The same plan with the layer norm of norm.cl, in which every work-item must take part."""
     if plan.kernel != "resident" or plan.product != "mma" or (plan.is_stepwise and not target.is_emulated):
         return None

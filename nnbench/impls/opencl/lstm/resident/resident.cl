@@ -18,7 +18,7 @@
 #define UPDATES (BAND * CELLS == ITEMS || (uint)get_local_id(0) < BAND * CELLS)
 #define FIRST_ROW(band) (((int)get_group_id(1) * BANDS + (band)) * BAND)
 #define OWN_ROW(band) (FIRST_ROW(band) + (int)get_local_id(0) / CELLS)
-#define AHEAD (BANDS > 1 && !PROJECTS && !STEPWISE)  // a step's first band is asked for in the step before
+#define AHEAD (BANDS > 1 && !PROJECTS && !STEPWISE)  // a round's first band is asked for in the round before
 #if UNROLLED
 #define FOR_BANDS UNROLL for (int band = 0; band < BANDS; band++)
 #else
@@ -63,8 +63,9 @@ INLINE float4 own_total(local const float4 *parts) {
 }
 
 // `out` is the cell's place in the new h, or in what the projection takes.
-INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int step, local const float4 *parts, float4 from_x,
+INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int round, local const float4 *parts, float4 from_x,
                     Norm norm, global ushort *out) {
+    int step = round / ROUNDS;
     float4 a = own_total(parts);
     a = (SPLIT ? a * scales.r * own.h_scale : a) + from_x;
 #if NORMS
@@ -72,10 +73,10 @@ INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int step, local co
     Cell new = update_normalised_cell(p, peep, norm, a, own.c);
     if (norm.attempt < NORMS) return own;
 #else
-    Cell new = update_cell(p, peep, DIRECTION, OWN_CELL, a, own.c);
+    Cell new = advance_cell(LAYER, own_site(own, row, step), ENDS_STEP(round), a, own.c, &own.carried);
 #endif
-    if (HAS_STATE) publish(step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f, out);
-    return finish_step(RECURRENCE, own, row, step, new);
+    if (HAS_H) publish_outputs(handed_on(scales, own, step, new), out);
+    return ENDS_STEP(round) ? finish_step(RECURRENCE, own, row, step, new) : own;
 }
 
 // Each group notes in `halves` which half of the workspace the next call takes. `norms` holds each cell's gains and
@@ -99,15 +100,16 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
         return;
     }
 
-    // Every step has its own place for h, for all directions, and then for what the projection takes.
+    // Every round has its own place for h, for all directions, and then for what the projection takes.
     uint h_size = h.step_rows * h.width * VALUE_SIZE;
     uint unprojected_size = PROJECTS ? h.step_rows * p.pitch * VALUE_SIZE : 0;
-    uint step_size = p.directions * (h_size + unprojected_size);
+    uint round_size = p.directions * (h_size + unprojected_size);
     uint out_width = PROJECTS ? p.pitch : h.width;
-    uint to_out = PROJECTS ? (p.directions - DIRECTION) * h_size + DIRECTION * unprojected_size : step_size;
-    uint own_out = opaque(to_out + place_in_chunks(OWN_ROW(0), OWN_CELL, 0, out_width));
-    int first_step = max(first, 0) / STEP_PHASES;
-    global ushort *old_h = workspace + h.values + wide_product(first_step, step_size) + DIRECTION * h_size;
+    uint to_out = PROJECTS ? (p.directions - DIRECTION) * h_size + DIRECTION * unprojected_size : round_size;
+    uint own_out = opaque(to_out + place_in_chunks(OWN_ROW(0), OWN_CHANNEL, 0, out_width));
+    int first_round = ROUND_OF(max(first, 0));
+    int first_step = first_round / ROUNDS;
+    global ushort *old_h = workspace + h.values + wide_product(first_round, round_size) + DIRECTION * h_size;
     global const ushort *x_now = workspace + x.values;
     x_now += wide_product(row_in(x, DIRECTION, first_step, 0), x.width * VALUE_SIZE);
     uint input_stride = opaque(p.rows * p.pitch);
@@ -139,7 +141,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     if (FUSED) request(&x_band, x_now, x_places[0]);
     if (AHEAD) request(&h_band, old_h, places[0]);
     Four coming = AHEAD ? input_of(from_input, states[0], first_step) : (Four)0;
-    if (SPLIT && !first_step) FOR_BANDS {
+    if (SPLIT && (BLENDS || !first_step)) FOR_BANDS {
         if (!states[band].length) continue;
         volatile global float *at = scale_of(workspace, h, row_in(h, DIRECTION, 0, OWN_ROW(band)));
         states[band].h_scale = await_scale(at, *at, &patience, gave_up);
@@ -147,9 +149,10 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     await_weights();
 
     FOR_PHASES(max(first, 0)) {
-        int step = phase / STEP_PHASES;
+        int round = ROUND_OF(phase);
+        int step = round / ROUNDS;
         bool projecting = IS_PROJECTION(phase);
-        global ushort *new_h = old_h + step_size;
+        global ushort *new_h = old_h + round_size;
         if (!projecting) FOR_BANDS {
             int next = band + 1 < BANDS ? band + 1 : 0;
             int row = OWN_ROW(band);
@@ -171,7 +174,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
                 coming = input_of(from_input, own, step);
             }
 #if FUSED
-            if (!next) x_now += x_stride;
+            if (!next && ENDS_STEP(round)) x_now += x_stride;
             request(&x_band, x_now, x_places[next]);
             if (SPLIT) {  // the sums of x and of h have different scales
                 local const float4 *parts = share(&sums, &product, CELLS);
@@ -185,8 +188,8 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             // band's loads start.
             await(&h_band, old_h, places[band], &patience, gave_up);
             if (!FUSED) from_x = WIDEN_FOUR(coming);
-            own.input += input_stride;
-            if (asks_for_next) coming = input_of(from_input, states[next], next ? step : step + 1);
+            if (ENDS_STEP(round)) own.input += input_stride;
+            if (asks_for_next) coming = input_of(from_input, states[next], next ? step : (round + 1) / ROUNDS);
             if (!FUSED && BANDS > 1 && step + 1 < own.length) prefetch_to_cache(from_input + own.input);
             multiply(&sums, &h_band, &product, R_AT, CELLS);
             if (asks_for_next) request(&h_band, next ? old_h : new_h, places[next]);
@@ -194,8 +197,8 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             // Update the cells, and publish their outputs.
             local const float4 *parts = share(&sums, &product, CELLS);
             global ushort *out = old_h + (own_out + band * BAND * out_width * VALUE_SIZE);
-            if (UPDATES) own = update(RECURRENCE, own, row, step, parts, from_x, norm, out);
-            own.output += output_stride;
+            if (UPDATES) own = update(RECURRENCE, own, row, round, parts, from_x, norm, out);
+            if (ENDS_STEP(round)) own.output += output_stride;
             states[band] = own;
             if (!STEPWISE && !asks_for_next) pause(DELAY);
         }

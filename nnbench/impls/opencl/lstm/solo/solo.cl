@@ -2,14 +2,14 @@
 // through all steps. It is fast because h passes only through local memory, with one barrier a step, and no group
 // waits for another.
 //
-// CHUNKS    chunks of h; each has four warps, which own eight cells each
+// CHUNKS    chunks of h; a warp owns eight of their cells
 // X_CHUNKS  those of x if FUSED, in 16 bits. x then goes after h straight from src, and this is the only launch.
 //
 // A fused step multiplies the next step's x while it updates the cells.
 // A row takes two of an MMA's eight columns, one for each plane. A lane's sums are then the gates of one cell.
 
 #define ROWS 4
-#define ITEMS (128 * CHUNKS)
+#define ITEMS (ROWS * CHUNKS * CHUNK / OUTPUTS)
 #define ALL_CHUNKS (CHUNKS + X_CHUNKS)
 #define OWN_CELL ((int)((uint)get_local_id(0) / ROWS))
 #define UPDATES true
@@ -59,7 +59,7 @@ INLINE float4 multiply(const uint4 *held, global const uint4 *fragments, local c
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS) {
-    local uint4 states[2][32 * ALL_CHUNKS];  // double buffering saves a barrier
+    local uint4 states[1 + ROUNDS][32 * ALL_CHUNKS];  // two for h, which saves a barrier, and one for a second round
     uint item = get_local_id(0);
     uint first_row = ROWS * get_group_id(0);
     uint row = first_row + item % ROWS;
@@ -68,7 +68,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
     if (PTX) UNROLL for (int at = 0; at < ALL_CHUNKS * CHUNK_FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
     State own = load_state(RECURRENCE, row, 0);
     uint output_stride = output_stride_of(p);
-    uint own_place = opaque((OWN_CELL / CHUNK * 8 + 2 * (item % ROWS)) * CHUNK + OWN_CELL % CHUNK);
+    uint own_place = opaque((OWN_CHANNEL / CHUNK * 8 + 2 * (item % ROWS)) * CHUNK + OWN_CHANNEL % CHUNK);
 
     // Put h0 into local memory, and if FUSED, the first two steps' x.
 #if FUSED
@@ -107,21 +107,26 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
 #endif
         }
         NO_UNROLL for (int step = max(block, 0); step < min(block + AHEAD, p.steps); step++) {
-            local ushort *next_state = (local ushort *)states[~step & 1];
-            barrier(CLK_LOCAL_MEM_FENCE);
-            float4 a = multiply(held, fragments, states[step & 1], 0, CHUNKS);
+            UNROLL for (int round = 0; round < ROUNDS; round++) {
+                local ushort *next_state = (local ushort *)states[ENDS_STEP(round) ? ~step & 1 : 2];
+                barrier(CLK_LOCAL_MEM_FENCE);
+                float4 a = multiply(held, fragments, states[round ? 2 : step & 1], 0, CHUNKS);
 #if FUSED
-            a += from_x;
-            from_x = own_bias + multiply(held, fragments, states[step & 1], CHUNKS, ALL_CHUNKS);
-            put_x(inputs[0], next_state + own_place);
+                a += from_x;
+                if (ENDS_STEP(round)) {
+                    from_x = own_bias + multiply(held, fragments, states[step & 1], CHUNKS, ALL_CHUNKS);
+                    put_x(inputs[0], next_state + own_place);
+                }
 #else
-            a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
+                a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
 #endif
-            Cell new = update_cell(p, peep, DIRECTION, OWN_CELL, a, own.c);
-            float value = step < own.length ? new.h * CELL_OUTPUT_SCALE : 0.0f;
-            UNROLL for (int plane = 0; plane < PLANES; plane++)
-                next_state[own_place + plane * CHUNK] = PLANE_OF(1, plane, value);
-            own = finish_step(RECURRENCE, own, row, step, new);
+                Cell new = advance_cell(LAYER, own_site(own, row, step), ENDS_STEP(round), a, own.c, &own.carried);
+                Outputs values = handed_on(scales, own, step, new);
+                UNROLL for (int plane = 0; plane < PLANES; plane++)
+                    FOR_OUTPUTS
+                        next_state[own_place + plane * CHUNK + output] = PLANE_OF(1, plane, output_of(values, output));
+                if (ENDS_STEP(round)) own = finish_step(RECURRENCE, own, row, step, new);
+            }
             own.output += output_stride;
             FOR_AHEAD if (i) inputs[i - 1] = inputs[i];
         }

@@ -12,6 +12,21 @@
 #define OWN_ROW (work.first_row + own_row(which))
 #define OWN_CELL (work.column * (COLUMNS / 4) + own_run(run))
 #define OWN_C cell_state(p, cells, work.direction, min(OWN_ROW, p.rows - 1), OWN_CELL)
+#define OWN_CARRIED carried_sum(p, cells, work.direction, min(OWN_ROW, p.rows - 1), OWN_CELL)
+#define LOAD_RUN(from) (RUN == 4 ? ALIGNED(f32, 4, from) : ALIGNED(f32, 2, from).xyxy)
+// A run's outputs go in pieces of two or four channels.
+#define FOR_PIECES UNROLL for (int piece = 0; piece < (OUTPUTS == 1 ? 1 : RUN); piece++)
+#define PIECE_CHANNEL (OUTPUTS * (OWN_CELL + piece))
+#if OUTPUTS == 1
+#define PIECE_SIZE RUN
+#define PIECE_OF(cells) OF_RUN(cells, h)
+#else
+#define PIECE_SIZE OUTPUTS
+#define PIECE_OF(cells) cells[piece].h
+#endif
+
+// What the cells of a run keep in memory.
+typedef struct { float4 c, carried; } Kept;
 
 // Stores two or four values of the next phase's operand.
 INLINE void publish(Work work, const OperandLayout h, int width, int which, int k, float4 values, int count) {
@@ -61,11 +76,12 @@ INLINE Sums input_sums(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work) {
 }
 
 // On Hopper a padding row reads the last row's c, which spares the registers of a branch. It never uses the result.
-INLINE void load_c(RECURRENCE_ARGUMENTS, Work work, float4 c[OWN_ROWS][RUNS]) {
+INLINE void load_c(RECURRENCE_ARGUMENTS, Work work, Kept kept[OWN_ROWS][RUNS]) {
     FOR_RUNS {
-        c[which][run] = 0.0f;
-        if (!HAS_STATE || (!TMA && OWN_ROW >= p.rows)) continue;
-        c[which][run] = RUN == 4 ? ALIGNED(f32, 4, OWN_C) : ALIGNED(f32, 2, OWN_C).xyxy;
+        kept[which][run] = (Kept){0};
+        if (!HAS_C || (!TMA && OWN_ROW >= p.rows)) continue;
+        kept[which][run].c = LOAD_RUN(OWN_C);
+        if (ROUNDS == 2 && work.ends_step) kept[which][run].carried = LOAD_RUN(OWN_CARRIED);
     }
 }
 
@@ -74,35 +90,42 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
     const bool loads_c_early = !TMA || CONSUMERS == 1;
     int lengths[OWN_ROWS];
     FOR_OWN_ROWS lengths[which] = length_of(p, lens, OWN_ROW);
-    float4 c[OWN_ROWS][RUNS];
-    if (loads_c_early) load_c(RECURRENCE, work, c);
+    Kept kept[OWN_ROWS][RUNS];
+    if (loads_c_early) load_c(RECURRENCE, work, kept);
 
     Sums sums = input_sums(RECURRENCE, pipeline, work);
     RowScales row_scales = same_scales(scales.h);
-    if (!work.step) row_scales = row_scales_of(workspace, h, row_in(h, work.direction, 0, work.first_row));
+    if (BLENDS || !work.step) row_scales = row_scales_of(workspace, h, row_in(h, work.direction, 0, work.first_row));
     await_rows(work, patience, gave_up);
     add_product(pipeline, work.tile, &sums, scales.r, row_scales);
-    if (!loads_c_early) load_c(RECURRENCE, work, c);
+    if (!loads_c_early) load_c(RECURRENCE, work, kept);
 
     Cell new[OWN_ROWS][RUNS][RUN];
     FOR_RUNS {
-        float old_c[4] = {c[which][run].x, c[which][run].y, c[which][run].z, c[which][run].w};
+        Kept old = kept[which][run];
+        float c[4] = {old.c.x, old.c.y, old.c.z, old.c.w};
+        float carried[4] = {old.carried.x, old.carried.y, old.carried.z, old.carried.w};
         Cell *run_cells = new[which][run];
         FOR_RUN {
-            run_cells[i] = update_cell(p, peep, work.direction, OWN_CELL + i, GATES(sums, i), old_c[i]);
+            Site site = {work.direction, work.step, OWN_ROW, lengths[which], OWN_CELL + i};
+            run_cells[i] = advance_cell(LAYER, site, work.ends_step, GATES(sums, i), c[i], &carried[i]);
             if (OWN_CELL + i >= p.cells) run_cells[i].h = 0.0f;
         }
-        if (!HAS_STATE) continue;
-        float4 outputs = OF_RUN(run_cells, h) * CELL_OUTPUT_SCALE;
-        publish(work, h, PROJECTS ? p.pitch : h.width, which, OWN_CELL, outputs, RUN);
-        if (work.step < lengths[which]) STORE_SOME(f32, RUN, OF_RUN(run_cells, c), OWN_C);
+        if (HAS_H) FOR_PIECES {
+            float4 outputs = PIECE_OF(run_cells) * cell_output_scale(scales, row_scales.of[which]);
+            publish(work, h, PROJECTS ? p.pitch : h.width, which, PIECE_CHANNEL, outputs, PIECE_SIZE);
+        }
+        if (!HAS_C || work.step >= lengths[which]) continue;
+        if (work.ends_step) STORE_SOME(f32, RUN, OF_RUN(run_cells, c), OWN_C);
+        else STORE_SOME(f32, RUN, (float4)(carried[0], carried[1], carried[2], carried[3]), OWN_CARRIED);
     }
     signal_tile_done(pipeline, work);
+    if (!work.ends_step) return;
 
     FOR_RUNS {
         Cell *run_cells = new[which][run];
-        float4 outputs = OF_RUN(run_cells, h);
-        if (HAS_STATE && !PROJECTS) emit_outputs(LAYER, work, OWN_ROW, lengths[which], OWN_CELL, outputs, RUN);
+        if (HAS_H && !PROJECTS)
+            FOR_PIECES emit_outputs(LAYER, work, OWN_ROW, lengths[which], PIECE_CHANNEL, PIECE_OF(run_cells), PIECE_SIZE);
         if (!is_emitted(work.step, lengths[which])) continue;
         FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, run_cells[i]);
     }

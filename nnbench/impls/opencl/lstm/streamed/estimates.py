@@ -1,16 +1,16 @@
 """Estimates the time of the streamed recurrence."""
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.lstm.costs import CACHE_BYTES, COSTS, MEMORY_RATE
 from nnbench.impls.opencl.lstm.operands import format_for
-from nnbench.impls.opencl.lstm.plan import Plan
+from nnbench.impls.opencl.lstm.plan import Plan, round_count
 from nnbench.impls.opencl.lstm.streamed.plans import tile_counts
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.shapes import tiles_time, wgmma_kblock_time
 from nnbench.tensors.layout import ceil_div
 
 
-def kblock_counts(p: Lstm, plan: Plan) -> tuple[int, int, int]:
+def kblock_counts(p: Recurrent, plan: Plan) -> tuple[int, int, int]:
     """Those of h, those of h and any x together, and those of the projection."""
     kblock = format_for(p.dt, plan.product).kblock
     _, cells, width, x_width = plan.padded
@@ -18,7 +18,7 @@ def kblock_counts(p: Lstm, plan: Plan) -> tuple[int, int, int]:
     return width // kblock, depth // kblock, cells // kblock
 
 
-def cooperative_step(p: Lstm, plan: Plan, target: Target) -> float:
+def cooperative_step(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[plan.product]
     format = format_for(p.dt, plan.product)
     columns = plan.defines["COLUMNS"]
@@ -35,7 +35,7 @@ def cooperative_step(p: Lstm, plan: Plan, target: Target) -> float:
     return float(max(step, handoff + cost.missed_byte * max(0, plan.streamed_bytes - CACHE_BYTES)))
 
 
-def wgmma_step(p: Lstm, plan: Plan, waves: int) -> float:
+def wgmma_step(p: Recurrent, plan: Plan, waves: int) -> float:
     cost = COSTS["wgmma"]
     d = plan.defines
     format = format_for(p.dt, "wgmma")
@@ -57,7 +57,7 @@ def wgmma_step(p: Lstm, plan: Plan, waves: int) -> float:
     return float(step)
 
 
-def stationary_step(p: Lstm, plan: Plan, laps: int) -> float:
+def stationary_step(p: Recurrent, plan: Plan, laps: int) -> float:
     cost = COSTS["wgmma"]
     h_kblocks, kblocks, _ = kblock_counts(p, plan)
     work = laps * (cost.stationary_tile + cost.stationary_kblock * kblocks)
@@ -66,10 +66,10 @@ def stationary_step(p: Lstm, plan: Plan, laps: int) -> float:
     return float(max(work, cost.stationary_handoff + cost.stationary_latency * h_kblocks))
 
 
-def time(p: Lstm, plan: Plan, target: Target) -> float:
+def time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[plan.product]
     if plan.product != "wgmma":
-        return float(cost.start + p.t * cooperative_step(p, plan, target))
+        return float(cost.start + round_count(p) * cooperative_step(p, plan, target))
     tiles, proj_tiles = tile_counts(p, plan.padded, plan.tile_rows, plan.defines["COLUMNS"])
     waves = ceil_div(tiles, plan.groups[0])
     if plan.defines["HELD_KBLOCKS"]:
@@ -78,6 +78,6 @@ def time(p: Lstm, plan: Plan, target: Target) -> float:
     else:
         start = cost.start
         step = wgmma_step(p, plan, waves)
-    phases = p.t * (2 if proj_tiles else 1)
+    phases = round_count(p) * (2 if proj_tiles else 1)
     launches = phases if plan.is_stepwise else 1
-    return float(launches * start + p.t * step)
+    return float(launches * start + round_count(p) * step)

@@ -6,6 +6,7 @@ typedef struct {
     Tile x_tile;
     Tile tile;  // of h, or in a projection of the cells' outputs
     int direction, step, first_row, column;
+    bool ends_step;  // it is the last of the cell's rounds
     global ushort *out;  // the operand that the next phase takes
     global uint *counter;
     uint ready_count;  // at which the rows of `tile` are complete

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.impls.opencl.lstm.cells import cell_of
 from nnbench.impls.opencl.lstm.operands import KBLOCK_BYTES, format_for
-from nnbench.impls.opencl.lstm.plan import Padded, Plan, deal_rows, extras
+from nnbench.impls.opencl.lstm.plan import Padded, Plan, deal_rows, padded_width
 from nnbench.impls.opencl.lstm.target import Target
 from nnbench.impls.opencl.lstm.tiles.shapes import (
     WARPGROUP_ROWS,
@@ -23,20 +24,20 @@ EXCHANGE_KBLOCKS = 256  # rows of local memory, for their sums
 STATIONARY_STAGES = range(8, 17, 2)
 
 
-def padded_for(p: Lstm, x_width: int, tile_rows: int, columns: int, kblock: int) -> Padded:
+def padded_for(p: Recurrent, x_width: int, tile_rows: int, columns: int, kblock: int) -> Padded:
     width_multiple = max(columns, kblock) if "proj" in p.with_ else kblock
-    width = round_up(max(p.sic, p.dic), width_multiple)
-    return Padded(round_up(p.mb, tile_rows), round_up(p.dhc, kblock), width, x_width)
+    cells = cell_of(p).padded_count(kblock)
+    return Padded(round_up(p.mb, tile_rows), cells, padded_width(p, cells, width_multiple), x_width)
 
 
-def tile_counts(p: Lstm, padded: Padded, tile_rows: int, columns: int) -> tuple[int, int]:
+def tile_counts(p: Recurrent, padded: Padded, tile_rows: int, columns: int) -> tuple[int, int]:
     """The tiles of the cells, and those of the projection."""
     row_tiles = p.directions * padded.rows // tile_rows
     output_columns = padded.width // columns if "proj" in p.with_ else 0
     return row_tiles * (4 * padded.cells // columns), row_tiles * output_columns
 
 
-def cooperative_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
+def cooperative_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
     """With pipeline.cl. Only tensor cores are so quick that a launch for each step would show."""
     format = format_for(p.dt, target.product)
     shapes = fitting_shapes(format, target)
@@ -56,7 +57,7 @@ def cooperative_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
             yield plan._replace(groups=groups).with_defines(STEPWISE=False)
 
 
-def kept_kblocks(p: Lstm, target: Target, tile_rows: int, columns: int, kblocks: int) -> tuple[int, bool]:
+def kept_kblocks(p: Recurrent, target: Target, tile_rows: int, columns: int, kblocks: int) -> tuple[int, bool]:
     """How many of a column's k-blocks can stay in local memory beside the pipeline, and whether those are all."""
     least_stages = 8 if tile_rows + columns <= 128 else 6
     if "proj" not in p.with_ and least_stages * tile_rows + kblocks * columns <= tma_kblocks(target):
@@ -65,7 +66,7 @@ def kept_kblocks(p: Lstm, target: Target, tile_rows: int, columns: int, kblocks:
     return min(kblocks, room), False
 
 
-def wgmma_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
+def wgmma_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
     format = format_for(p.dt, "wgmma")
     # Each is warpgroups and columns. Split sums take three times the registers, which leaves room for two warpgroups.
     shapes = [(1, 64), (2, 64)] if format.is_split else [(1, 64), (2, 64), (3, 64), (1, 128), (2, 128)]
@@ -94,12 +95,15 @@ def wgmma_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
         yield Plan("streamed", "wgmma", defines, (groups, 1, 1), tma_items(defines), padded, streamed_bytes)
 
 
-def stationary_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
+def stationary_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
     """With stationary.cl, which wants an even number of k-blocks and leaves registers only for the textbook cell."""
-    if p.dt == "f32" or p.part != "full" or extras(p) or {"proj", "ln"} & set(p.with_):
+    cell = cell_of(p)
+    if p.dt == "f32" or cell.part != "full" or cell.extras or cell.rounds > 1 or {"proj", "ln"} & set(p.with_):
         return
     for is_fused in False, True:
-        cells, width = (round_up(size, 64 if is_fused else 128) for size in (p.dhc, max(p.sic, p.dic)))
+        multiple = 64 if is_fused else 128
+        cells = cell.padded_count(multiple)
+        width = padded_width(p, cells, multiple)
         depth = round_up(width + x_width, 128) if is_fused else width
         kept = depth // 64 - HELD_KBLOCKS
         room = (tma_kblocks(target) - EXCHANGE_KBLOCKS) // 64 - kept
@@ -114,7 +118,7 @@ def stationary_plans(p: Lstm, x_width: int, target: Target) -> Iterator[Plan]:
         yield Plan("streamed", "wgmma", defines, (column_count * sharers, 1, 1), tma_items(defines), padded)
 
 
-def plans(p: Lstm, inputs: int, target: Target) -> Iterator[Plan]:
+def plans(p: Recurrent, inputs: int, target: Target) -> Iterator[Plan]:
     x_width = round_up(inputs, format_for(p.dt, target.product).kblock)
     if target.product != "wgmma":
         yield from cooperative_plans(p, x_width, target)

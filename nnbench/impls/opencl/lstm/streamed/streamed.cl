@@ -40,15 +40,16 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
     int patience = first_patience(gave_up);
 
     FOR_PHASES(first) {
-        int step = phase / STEP_PHASES;
+        int round = ROUND_OF(phase);
+        int step = round / ROUNDS;
         bool projecting = IS_PROJECTION(phase);
-        global ushort *old_h = states + (step & 1 ? h_size : 0);
-        global ushort *new_h = states + (step & 1 ? 0 : h_size);
+        global ushort *old_h = states + (round & 1 ? h_size : 0);
+        global ushort *new_h = states + (round & 1 ? 0 : h_size);
         uint columns = projecting ? output_columns : cell_columns;
         uint kblocks = projecting ? (uint)p.pitch / KBLOCK : h_kblocks;
         uint all_kblocks = projecting ? kblocks : kblocks + x_kblocks;
         uint tiles = p.directions * row_tiles * columns;
-        uint ready_count = step * (cell_columns + output_columns) + (projecting ? cell_columns : 0);
+        uint ready_count = round * (cell_columns + output_columns) + (projecting ? cell_columns : 0);
         // The projection starts from the last group, which may have no cells.
         uint first_index = projecting ? groups - 1 - get_group_id(0) : get_group_id(0);
 
@@ -58,6 +59,7 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
             uint direction = w_tile >= columns;
             uint row_tile = place % sharers + (LAPS ? lap * sharers : 0);
             Work work = {.direction = direction, .step = step, .column = w_tile - direction * columns};
+            work.ends_step = ENDS_STEP(round);
             work.first_row = row_tile * TILE_ROWS;
             row_tile += direction * row_tiles;
             work.out = PROJECTS && !projecting ? unprojected : new_h;

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nnbench.drivers.lstm.problem import Lstm
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.lstm.costs import COSTS, MEMORY_RATE
 from nnbench.impls.opencl.lstm.operands import Format, format_for
 from nnbench.impls.opencl.lstm.plan import Padded, Plan
@@ -20,11 +20,11 @@ from nnbench.tensors.layout import ceil_div, round_up
 MOST_TMA_STAGES = 8
 
 
-def tile_count(p: Lstm, padded: Padded, tile_rows: int, columns: int) -> int:
+def tile_count(p: Recurrent, padded: Padded, tile_rows: int, columns: int) -> int:
     return p.directions * (padded.rows // tile_rows) * (4 * padded.cells // columns)
 
 
-def wgmma_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[Plan]:
+def wgmma_plans(p: Recurrent, recurrence: Padded, target: Target) -> Iterator[Plan]:
     # Each is warpgroups, columns and consumers. Split sums take three times the registers.
     large = [(2, 64, 1)] if p.dt == "f32" else [(2, 128, 1), (2, 128, 2)]
     for warpgroups, columns, consumers in (1, 64, 1), (1, 128, 1), *large:
@@ -36,7 +36,7 @@ def wgmma_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[Plan]:
         yield Plan("inputs", "wgmma", defines, (groups, 1, 1), tma_items(defines), padded)
 
 
-def cooperative_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[Plan]:
+def cooperative_plans(p: Recurrent, recurrence: Padded, target: Target) -> Iterator[Plan]:
     format = format_for(p.dt, target.product)
     for shape, defines in fitting_shapes(format, target):
         padded = recurrence._replace(rows=round_up(p.t * p.mb, shape.rows))
@@ -44,7 +44,7 @@ def cooperative_plans(p: Lstm, recurrence: Padded, target: Target) -> Iterator[P
         yield Plan("inputs", target.product, defines, (groups, 1, 1), shape.items, padded)
 
 
-def input_plans(p: Lstm, recurrence: Plan, target: Target) -> list[Plan]:
+def input_plans(p: Recurrent, recurrence: Plan, target: Target) -> list[Plan]:
     """They take x in the format in which the recurrence takes h, since one kernel prepares both."""
     if recurrence.product == "fma":
         target = target._replace(product="fma")
@@ -52,11 +52,11 @@ def input_plans(p: Lstm, recurrence: Plan, target: Target) -> list[Plan]:
     return [plan for plan in plans(p, recurrence.padded, target) if plan.items <= target.max_items]
 
 
-def reading_time(p: Lstm, padded: Padded, format: Format) -> float:
+def reading_time(p: Recurrent, padded: Padded, format: Format) -> float:
     return p.directions * 4 * padded.cells * padded.x_width * format.weight_bytes / MEMORY_RATE
 
 
-def input_time(p: Lstm, plan: Plan, target: Target) -> float:
+def input_time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[plan.product]
     format = format_for(p.dt, plan.product)
     columns = plan.defines["COLUMNS"]

@@ -6,7 +6,7 @@ import pyopencl as cl
 from nnbench.impls.opencl.device import Defines
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.lstm.layer import FOLDER, Layer, LayerArguments, View, tensor_view
-from nnbench.impls.opencl.lstm.plan import WARP, cell_defines
+from nnbench.impls.opencl.lstm.plan import WARP
 from nnbench.impls.opencl.lstm.workspace import OperandLayout
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div
@@ -24,7 +24,7 @@ def group_for(layer: Layer, widest: int) -> int:
 def program_for(layer: Layer, operand_defines: Defines, items: int, normalises: bool) -> cl.Program:
     device = layer.call.device
     own = {"ITEMS": items, "NORMALISES": normalises, "SUB_GROUPS": device.sub_groups}
-    return device.program(FOLDER / "update/update.cl", {**operand_defines, **cell_defines(layer.problem), **own})
+    return device.program(FOLDER / "update/update.cl", {**operand_defines, **layer.cell.defines, **own})
 
 
 def gate_order(gates: str) -> Array:

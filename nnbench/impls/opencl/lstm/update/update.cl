@@ -4,7 +4,6 @@
 // NORMALISES  a group takes a whole row, so the norm's sums need no other group; otherwise any groups share a row
 // SUB_GROUPS  the device has sub-groups, of whatever width
 
-#define CELL LSTM_CELL
 #include "../layer.cl"
 #include "../cells/cell.cl"
 #include "../instructions.cl"

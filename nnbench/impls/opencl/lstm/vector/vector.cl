@@ -1,18 +1,21 @@
-// The LSTM for a CPU's vector units, with every option. It is fast there because a tile of sums stays in registers
+// A recurrent layer for a CPU's vector units, with every option. It is fast there because a tile of sums stays in registers
 // while the weights stream past in wide vectors, and no group ever waits for another.
 //
-// WIDTH      cells in a work-item's vector
-// GROUP      work-items in a group; together they hold a block of cells
-// ROWS, GATES  a register tile: that many rows by one vector from each of that many gates
+// WIDTH        cells in a work-item's vector
+// GROUP        work-items in a group; together they hold a block of cells
+// ROWS, GATES  a register tile: that many rows by one vector from each of that many quarters of a panel
+// GATE_COUNT   the cell's gates
+// SPAN         blocks in a panel. A panel is the four gates of one block, or with fewer gates, four blocks of one gate.
 //
-// Weights are packed as [direction][block][gate][k][cell], so that a tile reads a few plain streams.
+// Weights are packed as [direction][panel][quarter][k][cell], so that a tile reads a few plain streams.
 
 #define EXTRAS 2
 #define SCRATCH 1
 #define PEEPS 1
+#define ATTENDS 1
+#define RECTIFIES 0
 #include "../layer.cl"
-#include "../cells/activations.cl"
-#include "../cells/lstm.cl"
+#include "../cells/cell.cl"
 
 #define BLOCK (WIDTH * GROUP)
 #define LOAD_FLOATS(at) LOAD_ALIGNED(f32, WIDTH, at)
@@ -37,6 +40,7 @@ INLINE Range share_of(int count, int axis) {
 }
 
 INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, int rows, int gate, int gates) {
+    long quarter_stride = SPAN == 1 ? out.pitch / 4 : BLOCK;
     Floats sums[ROWS][4];
     UNROLL for (int r = 0; r < ROWS; r++)
         UNROLL for (int g = 0; g < 4; g++) sums[r][g] = 0.0f;
@@ -50,10 +54,10 @@ INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, i
     UNROLL for (int r = 0; r < ROWS; r++)
         UNROLL for (int g = 0; g < 4; g++)
             if (r < rows && g < gates)
-                STORE_FLOATS(sums[r][g], out.values + (row + r) * out.pitch + (gate + g) * (out.pitch / 4));
+                STORE_FLOATS(sums[r][g], out.values + (row + r) * out.pitch + (gate + g) * quarter_stride);
 }
 
-// One block's part of each quarter of out = x times the weights.
+// One panel of out = x times the weights.
 static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
                                                global float *out_values, long out_pitch, int rows) {
     Matrix x = {x_values, x_pitch};
@@ -67,11 +71,11 @@ static __attribute__((noinline)) void multiply(global float *x_values, long x_pi
     for (int row = tiled; row < rows; row++) multiply_tile(x, w, depth, out, row, 1, 0, 4);
 }
 
-INLINE void multiply_block(Matrix x, Weights packed, int depth, Matrix out, int direction, int block, Range rows) {
-    long blocks = out.pitch / 4 / BLOCK;
-    Weights w = packed + (direction * blocks + block) * 4 * depth * BLOCK + FIRST_CELL(0);
+INLINE void multiply_panel(Matrix x, Weights packed, int depth, Matrix out, int direction, int panel, Range rows) {
+    long panels = out.pitch / 4 / BLOCK;
+    Weights w = packed + (direction * panels + panel) * 4 * depth * BLOCK + FIRST_CELL(0);
     multiply(x.values + rows.first * x.pitch, x.pitch, w, depth,
-             out.values + rows.first * out.pitch + FIRST_CELL(block), out.pitch, rows.end - rows.first);
+             out.values + rows.first * out.pitch + FIRST_CELL(panel * SPAN), out.pitch, rows.end - rows.first);
 }
 
 // Number `index` of several matrices that follow one another.
@@ -105,27 +109,8 @@ kernel void multiply_inputs(const Layer p, global float *x, int x_pitch, Weights
     int direction = get_group_id(2);
     int rows = p.steps * p.rows;
     Matrix in = nth(x, direction % p.feeds, rows, x_pitch);
-    Matrix out = nth(from_input, direction, rows, 4 * p.pitch);
-    multiply_block(in, w, p.inputs, out, direction, get_group_id(1), share_of(rows, 0));
-}
-
-// Layer norm, where the group holds all cells, and the bias.
-static __attribute__((noinline)) void finish_gate(global float *u, global const float *gain, global const float *bias,
-                                                  int cells, int first_block, int end_block) {
-    float mean = 0.0f;
-    float squares = 0.0f;
-    if (gain) {
-        group_barrier();
-        for (int cell = 0; cell < cells; cell++) mean += u[cell];
-        mean /= cells;
-        for (int cell = 0; cell < cells; cell++) squares += (u[cell] - mean) * (u[cell] - mean);
-        group_barrier();
-    }
-    for (int cell = FIRST_CELL(first_block); cell < end_block * BLOCK; cell += BLOCK) {
-        Floats a = LOAD_FLOATS(u + cell);
-        if (gain) a = (a - mean) * rsqrt(squares / cells + LN_EPS) * LOAD_FLOATS(gain + cell);
-        STORE_FLOATS(a + LOAD_FLOATS(bias + cell), u + cell);
-    }
+    Matrix out = nth(from_input, direction, rows, GATE_COUNT * p.pitch);
+    multiply_panel(in, w, p.inputs, out, direction, get_group_id(1), share_of(rows, 0));
 }
 
 INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int length, int channel, global float *h) {
@@ -137,74 +122,49 @@ INLINE void emit_outputs(LAYER_ARGUMENTS, int direction, int step, int row, int 
     }
 }
 
-// One row's update, from R h in `sums` to `h`. Layer norm needs all of a gate at once, hence the passes.
-INLINE void update_row(LAYER_ARGUMENTS, global const float *gain, int direction, int step, int row, int length,
-                       Range blocks, global const float *from_input, global float *sums, global float *h) {
-    int pitch = p.pitch;
-    int first = FIRST_CELL(blocks.first);
-    int end = blocks.end * BLOCK;
-    global float *c = cell_state(p, cells, direction, row, 0);
-    _Pragma("nounroll") for (int gate = 0; gate < 4; gate++) {
-        for (int cell = first; cell < end; cell += BLOCK) {
-            global float *at = sums + cell;
-            Floats old = LOAD_FLOATS(c + cell);
-            Floats u = LOAD_FLOATS(at + gate * pitch) + LOAD_FLOATS(from_input + gate * pitch + cell);
-            if (gate == 3) {  // its peephole sees the new c
-                Floats a_i = LOAD_FLOATS(at);
-                Floats a_f = LOAD_FLOATS(at + pitch);
-                Floats a_z = LOAD_FLOATS(at + 2 * pitch);
-                Cell new = update_c(p, direction, a_i, a_f, a_z, old);
-                STORE_FLOATS(new.i, at);
-                STORE_FLOATS(new.f, at + pitch);
-                STORE_FLOATS(new.c, c + cell);
-                old = new.c;
-            }
-            if (peep && gate != 2) u += LOAD_FLOATS(peep + (direction * 3 + min(gate, 2)) * pitch + cell) * old;
-            STORE_FLOATS(u, at + gate * pitch);
-        }
-        int vector = (direction * 4 + gate) * pitch;
-        finish_gate(sums + gate * pitch, gain ? gain + vector : 0, bias + vector, p.cells, blocks.first, blocks.end);
-    }
-    for (int cell = first; cell < end; cell += BLOCK) {
-        Cell new = compute_h(p, direction, (Cell){.c = LOAD_FLOATS(c + cell)}, LOAD_FLOATS(sums + 3 * pitch + cell));
-        STORE_FLOATS(new.o, sums + 3 * pitch + cell);
-        STORE_FLOATS(new.h, h + cell);
-        _Pragma("nounroll") for (int at = cell; step == length - 1 && at < cell + WIDTH; at++)
-            emit_last_step(LAYER, direction, row, at, sums[at], sums[pitch + at], sums[3 * pitch + at], c[at]);
-    }
-}
+#include "rows.cl"
 
 enum { PRODUCT, UPDATE, PROJECTION, PHASES };
 
-// Runs the phases from `first` up to `end`, counted through all steps. Groups share the blocks along axis 0 and
+// Runs the phases from `first` up to `end`, counted through all rounds. Groups share the blocks along axis 0 and
 // the rows along axis 1. They never wait for each other: where one needs another's cells, the launch ends.
 kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights proj, global const float *from_input,
                   global float *all_sums, global float *states, int h_pitch, global float *all_unprojected,
                   int first, int end) {
     int direction = get_group_id(2);
     Range rows = share_of(p.rows, 1);
-    Range blocks = share_of(p.pitch / BLOCK, 0);
-    Matrix sums = nth(all_sums, direction, p.rows, 4 * p.pitch);
+    int all_spans = p.pitch / BLOCK / SPAN;
+    Range spans = share_of(all_spans, 0);
+    Range blocks = {spans.first * SPAN, spans.end * SPAN};
+    Matrix sums = nth(all_sums, direction, p.rows, GATE_COUNT * p.pitch);
     Matrix unprojected = nth(all_unprojected, direction, p.rows, p.pitch);
     for (int phase = first; phase < end; phase++, group_barrier()) {
-        int step = phase / PHASES;
+        int round = phase / PHASES;
+        int step = round / ROUNDS;
         int kind = phase % PHASES;
-        Matrix h = nth(states, step % 2 * p.directions + direction, p.rows, h_pitch);
-        Matrix next = nth(states, (step + 1) % 2 * p.directions + direction, p.rows, h_pitch);
+        Matrix h = nth(states, round % 2 * p.directions + direction, p.rows, h_pitch);
+        Matrix next = nth(states, (round + 1) % 2 * p.directions + direction, p.rows, h_pitch);
         Range outputs = proj ? share_of(h_pitch / 4 / BLOCK, 0) : blocks;
+        // A span has a panel for each gate, or one for all. The last gate is for the second of two rounds.
+        Range gates = {0, GATE_COUNT * SPAN / 4};
+        if (ROUNDS == 2) gates = ENDS_STEP(round) ? (Range){GATE_COUNT - 1, GATE_COUNT} : (Range){0, GATE_COUNT - 1};
         // To and fro, so that the weights that were read last are still in the cache.
-        for (int i = blocks.first; kind == PRODUCT && i < blocks.end; i++)
-            multiply_block(h, r, p.recurrents, sums, direction, step % 2 ? blocks.end - 1 - i + blocks.first : i, rows);
+        for (int i = spans.first; kind == PRODUCT && i < spans.end; i++) {
+            int span = round % 2 ? spans.end - 1 - i + spans.first : i;
+            for (int gate = gates.first; gate < gates.end; gate++)
+                multiply_panel(h, r, p.recurrents, sums, direction, gate * all_spans + span, rows);
+        }
         for (int block = outputs.first; kind == PROJECTION && proj && block < outputs.end; block++)
-            multiply_block(unprojected, proj, p.cells, next, direction, block, rows);
+            multiply_panel(unprojected, proj, p.cells, next, direction, block, rows);
         for (int row = rows.first; kind != PRODUCT && row < rows.end; row++) {
             int length = length_of(p, lens, row);
             global float *new_h = next.values + row * next.pitch;
             long input_row = ((long)direction * p.steps + time_of(p, direction, step, length)) * p.rows + row;
+            Site site = {direction, step, row, length};
             if (kind == UPDATE && step < length)
-                update_row(LAYER, gain, direction, step, row, length, blocks, from_input + input_row * sums.pitch,
+                update_row(LAYER, gain, site, ENDS_STEP(round), blocks, from_input + input_row * sums.pitch,
                            sums.values + row * sums.pitch, proj ? unprojected.values + row * p.pitch : new_h);
-            if (kind != (proj ? PROJECTION : UPDATE)) continue;
+            if (kind != (proj ? PROJECTION : UPDATE) || !ENDS_STEP(round)) continue;
             for (int quarter = 0; quarter < (proj ? 4 : 1); quarter++)
                 for (int block = outputs.first; block < outputs.end; block++) {
                     int channel = quarter * (h_pitch / 4) + FIRST_CELL(block);
