@@ -4,7 +4,7 @@ import os
 from unittest.mock import patch
 
 from nnbench.impls import opencl
-from nnbench.impls.opencl.lstm import lstm
+from nnbench.impls.opencl.recurrent import lstm
 
 __all__ = ["lstm", "open_device"]
 

@@ -21,10 +21,10 @@ import numpy as np
 from nnbench import Engine
 from nnbench.impls.opencl import open_device
 from nnbench.impls.opencl.levels import LEVELS
-from nnbench.impls.opencl.lstm import costs
-from nnbench.impls.opencl.lstm.call import LstmCall
-from nnbench.impls.opencl.lstm.layer import Layer, tensor_view
-from nnbench.impls.opencl.lstm.planner import (
+from nnbench.impls.opencl.recurrent import costs
+from nnbench.impls.opencl.recurrent.call import RecurrentCall
+from nnbench.impls.opencl.recurrent.layer import Layer, tensor_view
+from nnbench.impls.opencl.recurrent.planner import (
     ROUTES,
     lead_time,
     rank_of,
@@ -32,8 +32,8 @@ from nnbench.impls.opencl.lstm.planner import (
     recurrence_plans,
     recurrence_time,
 )
-from nnbench.impls.opencl.lstm.target import Target
-from nnbench.impls.opencl.lstm.tiles.inputs import input_plans, input_time
+from nnbench.impls.opencl.recurrent.target import Target
+from nnbench.impls.opencl.recurrent.tiles.inputs import input_plans, input_time
 from nnbench.impls.opencl.timer import Timer
 from nnbench.script.expand import parse_jobs
 from nnbench.tensors.tensor import Tensor
@@ -108,7 +108,7 @@ def prepared(level, units, problem, tensors, plan, input_plan):
         layer = Layer(call, problem, 0, src, dst)
         ROUTES[plan.kernel].recurrence(layer, target_of(level, units), plan, input_plan).launch_all()
 
-    return LstmCall(device_at(level), tensors, add_launches)
+    return RecurrentCall(device_at(level), tensors, add_launches)
 
 
 def nanoseconds(timed):

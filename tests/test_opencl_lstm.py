@@ -181,7 +181,7 @@ def test_groups_wait_for_each_other_only_if_they_run_together(monkeypatch, cells
 
 
 def target_of(product, units, max_items=1024, may_wait=True):
-    from nnbench.impls.opencl.lstm.target import Target
+    from nnbench.impls.opencl.recurrent.target import Target
 
     local_bytes = {"fma": 32, "mma": 99, "wgmma": 227}[product] << 10
     return Target(product, units, local_bytes, max_items, 255, may_wait, has_ptx=product != "fma")
@@ -191,7 +191,7 @@ def target_of(product, units, max_items=1024, may_wait=True):
     ("kind", "max_items"), [("wgmma", 1024), ("mma", 1024), ("fma", 256), ("fma", 128), ("fma", 32)]
 )
 def test_every_layer_has_plans_and_they_fit(kind, max_items):
-    from nnbench.impls.opencl.lstm.planner import ranked_plans
+    from nnbench.impls.opencl.recurrent.planner import ranked_plans
 
     layers = product(("f32", "f16"), (1, 9, 5000), (1, 300, 9000), ((), ("proj",), ("ln",)), (7, 132), (False, True))
     for dt, mb, cells, inputs, units, may_wait in layers:
@@ -219,7 +219,7 @@ def test_every_layer_has_plans_and_they_fit(kind, max_items):
     ],
 )
 def test_the_estimates_choose_what_was_measured_to_be_quickest_on_hopper(sizes, kernel, fused):
-    from nnbench.impls.opencl.lstm.planner import ranked_plans
+    from nnbench.impls.opencl.recurrent.planner import ranked_plans
 
     t, mb, cells = sizes
     problem = Lstm(dt="f16", t=t, mb=mb, sic=cells, slc=cells, dhc=cells, dic=cells)

@@ -81,7 +81,7 @@ def test_layer_norm_in_the_resident_recurrence(tmp_path, level):
 
 
 def test_groups_that_do_not_run_together_give_the_right_result(level):
-    from nnbench.impls.opencl.lstm import lstm
+    from nnbench.impls.opencl.recurrent import lstm
 
     problem = Lstm(t=3, mb=8, sic=2048, slc=8, dhc=2048, dic=2048)
     tensors = small_random_tensors(problem)
@@ -118,7 +118,7 @@ def test_groups_that_do_not_run_together_give_the_right_result(level):
     ],
 )
 def test_level_sm80_assembles_for_the_other_architectures(tmp_path, monkeypatch, dt, text, knobs):
-    from nnbench.impls.opencl.lstm import lstm
+    from nnbench.impls.opencl.recurrent import lstm
 
     monkeypatch.setenv("NNBENCH_OPENCL_LEVEL", "sm80")
     device = open_gpu().trying([("lstm_recurrence", *knob) for knob in knobs.items()])

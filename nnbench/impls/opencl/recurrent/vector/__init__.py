@@ -1,0 +1,134 @@
+"""The vector route, for CPUs: packs the weights for vector.cl, and plans its launches."""
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, View, add, padded, tensor_view
+from nnbench.impls.opencl.recurrent.plan import round_count
+from nnbench.tensors.arrays import Array
+from nnbench.tensors.layout import ceil_div, round_up
+
+PRODUCT, UPDATE, PROJECTION, PHASES = range(4)  # of a round
+QUARTERS = 4  # of a panel
+FEW_ROWS = 4  # below this, reading the weights is what takes a step's time
+
+
+class VectorLayer:
+    def __init__(self, layer: Layer) -> None:
+        p = layer.problem
+        call = layer.call
+        device = call.device
+        self.layer = layer
+        self.problem = p
+        self.call = call
+        self.gate_count = len(p.gates)
+        work = self.gate_count * p.dhc * p.sic * max(FEW_ROWS, p.mb)
+        self.knobs = device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+        self.group = fitted_group(device, self.knobs["GROUP"])
+        tile = {name: self.knobs[name] for name in ("WIDTH", "ROWS", "GATES")}
+        self.span = 1 if self.gate_count == QUARTERS else QUARTERS
+        cell = {"GATE_COUNT": self.gate_count, "SPAN": self.span, **layer.cell.kind_defines}
+        self.program = device.program(FOLDER / "vector/vector.cl", {"T": p.dt, "GROUP": self.group, **tile, **cell})
+
+        self.block = tile["WIDTH"] * self.group
+        self.pitch = round_up(p.dhc, self.span * self.block)
+        self.x_pitch = self.odd_blocks(layer.inputs)
+        if layer.projects:
+            self.h_pitch = round_up(max(p.sic, p.dic), QUARTERS * self.block)
+        else:
+            self.h_pitch = self.odd_blocks(max(p.sic, self.pitch))
+
+        rows = p.directions * p.mb
+        self.arguments = layer.arguments(self.pitch, self.h_pitch)
+        self.x = call.scratch(4 * layer.feeds * p.t * p.mb * self.x_pitch)
+        self.from_input = call.scratch(4 * p.t * rows * self.gate_count * self.pitch)
+        self.sums = call.scratch(4 * rows * self.gate_count * self.pitch)
+        self.states = call.scratch(4 * 2 * rows * self.h_pitch)
+        self.unprojected = call.scratch(4 * rows * self.pitch)
+        self.gain = layer.vectors("ln", self.pitch)
+        self.r = None if layer.cell.part == "elt" else self.pack(layer.weights("r"), self.pitch)
+        self.proj = None
+        if layer.projects:  # its outputs go in four quarters, as if they were gates
+            quarters = padded(layer.weights("proj"), self.h_pitch, p.dhc).reshape(p.directions, 4, -1, p.dhc)
+            self.proj = self.pack(quarters, self.h_pitch // 4)
+
+    def odd_blocks(self, width: int) -> int:
+        """Pads a row to an odd number of blocks, which keeps the rows of a tile in different cache sets."""
+        return (ceil_div(width, self.block) | 1) * self.block
+
+    def pack(self, weights: Array, pitch: int) -> cl.Buffer:
+        directions, gates, _, depth = weights.shape
+        whole = padded(weights, pitch, depth)
+        if gates == QUARTERS:
+            panels = whole.reshape(directions, QUARTERS, -1, self.block, depth).swapaxes(1, 2)
+        else:
+            panels = whole.reshape(directions, -1, QUARTERS, self.block, depth)
+        return self.call.constant(panels.swapaxes(3, 4))
+
+    def launch(self, name: str, groups: tuple[int, int, int], *arguments: object) -> None:
+        self.call.launch(self.program, name, (groups[0] * self.group, *groups[1:]), (self.group, 1, 1), *arguments)
+
+    def launch_start(self) -> None:
+        p = self.problem
+        buffers = self.x, self.x_pitch, self.states, self.h_pitch
+        groups = (p.t + 1) * p.mb, p.directions, 1
+        self.launch("start", groups, *self.arguments, *self.layer.sources, *buffers)
+
+    def launch_inputs(self) -> None:
+        p = self.problem
+        w = self.pack(self.layer.weights("w"), self.pitch)
+        slices = ceil_div(p.t * p.mb, self.knobs["ROWS"] * self.knobs["TILES"])
+        groups = slices, self.gate_count * self.pitch // (QUARTERS * self.block), p.directions
+        self.launch("multiply_inputs", groups, self.arguments.struct, self.x, self.x_pitch, w, self.from_input)
+
+    def launch_phases(self, first: int, end: int, shares_cells: bool) -> None:
+        """The rows are dealt out among the groups as far as the cells leave compute units idle."""
+        p = self.problem
+        wanted = ceil_div(self.call.device.compute_units * self.knobs["GROUPS_PER_UNIT"], p.directions)
+        across = min(wanted, self.pitch // (self.span * self.block)) if shares_cells else 1
+        tiles = ceil_div(p.mb, self.knobs["ROWS"] if shares_cells else 1)
+        buffers = self.gain, self.r, self.proj, self.from_input, self.sums, self.states, self.h_pitch, self.unprojected
+        groups = across, min(tiles, ceil_div(wanted, across)), p.directions
+        self.launch("recur", groups, *self.arguments, *buffers, first, end)
+
+    def launch_steps(self) -> None:
+        phases = round_count(self.problem) * PHASES
+        self.launch_inputs()
+        if not self.knobs["STEPWISE"]:
+            self.launch_phases(0, phases, shares_cells=False)
+            return
+        for first in range(0, phases, PHASES):
+            self.launch_phases(first + PRODUCT, first + (UPDATE if self.gain else PROJECTION), shares_cells=True)
+            if self.gain:
+                self.launch_phases(first + UPDATE, first + PROJECTION, shares_cells=False)
+            if self.proj:
+                self.launch_phases(first + PROJECTION, first + PHASES, shares_cells=True)
+
+    def gate_rows(self, buffer: cl.Buffer) -> View:
+        """The gates stand on the axis of the directions."""
+        return View(buffer, row=4 * self.pitch, direction=self.pitch)
+
+    def launch_gemm(self) -> None:
+        call = self.call
+        self.launch_inputs()
+        self.launch_phases(PRODUCT, UPDATE, shares_cells=True)
+        sums = self.gate_rows(self.sums)
+        dims = 1, self.problem.mb, 4, self.problem.dhc
+        add(call, sums, sums, self.gate_rows(self.from_input), dims)
+        gates = tensor_view(call, "gates", "row", "direction", "channel")
+        add(call, gates, sums, tensor_view(call, "b0", "time", "direction", "channel"), dims)
+
+    def launch_elt(self) -> None:
+        p = self.problem
+        self.from_input = self.call.constant(np.zeros(p.mb * 4 * self.pitch, np.float32))
+        gates = tensor_view(self.call, "gates", "row", "direction", "channel")
+        for stored, gate in enumerate(p.gates):
+            to = self.gate_rows(self.sums)._replace(offset="ifzo".index(gate) * self.pitch)
+            add(self.call, to, gates._replace(offset=stored * gates.direction), View(), (1, p.mb, 1, p.dhc))
+        self.launch_phases(UPDATE, PROJECTION, shares_cells=True)
+
+    def launch_all(self) -> None:
+        self.launch_start()
+        parts = {"full": self.launch_steps, "gemm": self.launch_gemm, "elt": self.launch_elt}
+        parts[self.layer.cell.part]()
