@@ -43,6 +43,7 @@ PRODUCTS = {"plain": "fma", "sm80": "mma", "sm90": "wgmma"}
 # The defines that tell a problem's plans apart. The others follow from them.
 CHOICES = ["FUSED", "STEPWISE", "APART", "CELLS", "BAND", "WARPS", "TILE_ROWS", "COLUMNS", "OWN_ROWS", "OWN_CELLS"]
 CHOICES += ["CONSUMERS", "LAPS", "HELD_KBLOCKS"]
+OTHER_DRIVERS = "--gru", "--elman"
 LEADING_KERNELS = "prepare", "multiply_inputs"
 PLANS_IN_A_TASK = 4
 SAMPLE_SECONDS = 300e-6
@@ -79,7 +80,9 @@ def target_of(level, units):
 
 @cache
 def problem_of(text):
-    return parse_jobs(["--lstm", *shlex.split(text)])[0].problem
+    """It is an LSTM unless the text begins with another driver."""
+    words = shlex.split(text)
+    return parse_jobs(words if words[0] in OTHER_DRIVERS else ["--lstm", *words])[0].problem
 
 
 # ---- Measuring
@@ -157,7 +160,7 @@ def measure(arguments):
     """Processes build the programs side by side, and take turns on the GPU."""
     tasks = []
     for job in parse_jobs([f"--batch={arguments.problems}"]):
-        text = " ".join([*job.problem.option_words()[1:], job.problem.descriptor()])
+        text = " ".join([*job.problem.option_words(), job.problem.descriptor()]).removeprefix("--lstm ")
         for level in arguments.levels:
             pairs = list(
                 sampled_plans(job.problem, target_of(level, arguments.units), arguments.best, arguments.others)

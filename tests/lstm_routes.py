@@ -1,4 +1,4 @@
-"""Checks LSTM problems on one route of the OpenCL kernels."""
+"""Checks recurrent problems on one route of the OpenCL kernels."""
 
 import os
 import subprocess
@@ -8,6 +8,11 @@ import yaml
 
 from nnbench.report.jsonl import read_records
 
+MMA = {"TENSOR": 1}
+WGMMA = {"TENSOR": 1, "WGMMA": 1}
+FMA = {"VECTOR": 0, "REGISTERS": 255}
+ONLY_RESIDENT = {"SOLO": 0, "STREAMED": 0}
+ONLY_STREAMED = {"SOLO": 0, "RESIDENT": 0}
 EVERY_INPUT = "--with=bias+h0+c0+peep+proj+projb+lens"
 # Each line starts from the defaults. The sizes lie just past a vector, a block or a tile of rows.
 OPTIONS = """
@@ -26,14 +31,18 @@ OPTIONS = """
 def check_route(folder, route, text, *options, launcher=(), **knobs):
     """Each line of `text` must pass with these knobs, and every problem with any rows must take that route.
 
-    Returns the standard error.
+    The problems are LSTMs unless the lines begin with another driver. Returns the standard error.
     """
     table = folder / "tuning.yaml"
     report = folder / "report.jsonl"
     rules = {kernel: [{"set": values}] for kernel, values in knobs.items()}
     table.write_text(yaml.safe_dump({"version": 1, "kernels": rules}))
     tokens = [token for line in text.splitlines() for token in ("--reset", *line.split())]
-    arguments = "--impl=opencl", "--fail-on=skipped,mistrusted", f"--report={report}", *options, "--lstm", *tokens
+    if tokens[1] in ("--gru", "--elman"):
+        tokens.pop(0)
+    else:
+        tokens.insert(0, "--lstm")
+    arguments = "--impl=opencl", "--fail-on=skipped,mistrusted", f"--report={report}", *options, *tokens
     command = [*launcher, sys.executable, "-m", "nnbench", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "NNBENCH_TUNING": str(table)})
     assert result.returncode == 0, result.stdout + result.stderr

@@ -11,15 +11,9 @@ from itertools import product
 
 import pytest
 from helpers import ROOT
-from lstm_routes import EVERY_INPUT, OPTIONS, check_route
+from lstm_routes import EVERY_INPUT, FMA, MMA, ONLY_RESIDENT, ONLY_STREAMED, OPTIONS, WGMMA, check_route
 
 from nnbench.drivers.lstm.problem import Lstm
-
-MMA = {"TENSOR": 1}
-WGMMA = {"TENSOR": 1, "WGMMA": 1}
-FMA = {"VECTOR": 0, "REGISTERS": 255}
-ONLY_RESIDENT = {"SOLO": 0, "STREAMED": 0}
-ONLY_STREAMED = {"SOLO": 0, "RESIDENT": 0}
 
 
 @pytest.mark.parametrize("stepwise", [0, 1])
@@ -130,7 +124,7 @@ import numpy as np
 from nnbench import Engine
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.opencl import open_device
-from nnbench.impls.opencl.lstm import lstm
+from nnbench.impls.opencl.recurrent import lstm
 from nnbench.tensors.tensor import Tensor
 
 problem = Lstm(t=4, mb=3, sic=60, slc=9, dhc=60, dic=60)

@@ -52,4 +52,4 @@ def recurrent(problem: Recurrent, tensors: Tensors, device: ClDevice) -> ClCall:
     return with_groups_that_fit(device, partial(RecurrentCall, tensors=tensors, plan=partial(launch_layers, problem)))
 
 
-lstm = recurrent
+lstm = gru = elman = recurrent
