@@ -10,7 +10,7 @@ from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
 from nnbench.impls.opencl.levels import HOPPER
-from nnbench.impls.opencl.recurrent.tiles.sm90a import retargeted
+from nnbench.impls.opencl.recurrent.ptx import retargeted
 from nnbench.limits import WORKING_SETS, Limits
 
 SOURCE = Path(__file__).with_suffix(".cl")

@@ -20,36 +20,38 @@ solo:  # used in solo/__init__.py
 
 resident_mma:  # used in resident/estimates.py
   start: 4660  # of the launch
-  fragment: 6.08  # to load one warp's fragment of weights
-  prepare_byte: 0.234  # of x that a fused group prepares
-  mma: 2.25  # for each cell and tile of a chunk
-  lone_chunk: 29.6  # more for each plane of a chunk, with one band
+  fragment: 6.13  # to load one warp's fragment of weights
+  prepare_byte: 0.225  # of x that a fused group prepares
+  mma: 2.28  # for each cell and tile of a chunk
+  lone_chunk: 27.9  # more for each plane of a chunk, with one band
   split_crowding: 0.499  # factor: the least warps for each tensor core, by plane
-  summing: 0.54  # for each cell and tile of a warp's partial sums
-  warp: 0.0871  # for each warp's partial sums
-  band: 139  # for each band, with the cell update
-  ragged: 10.5  # if some warps have no last chunk
-  x_share: 0.687  # factor: what a chunk of x takes of a chunk of h
-  x_summing: 193  # for the separate sums of split x
-  kept: 0.947  # for each warp's fragment in local memory
-  streamed_byte: 0.00805  # of weights that a group reads again for each band
+  summing: 0.545  # for each cell and tile of a warp's partial sums
+  warp: 0.0629  # for each warp's partial sums
+  band: 142  # for each band, with the cell update
+  ragged: 10  # if some warps have no last chunk
+  x_share: 0.701  # factor: what a chunk of x takes of a chunk of h
+  x_summing: 192  # for the separate sums of split x
+  kept: 0.747  # for each warp's fragment in local memory
+  kept_wait: 0.988  # more for each such fragment, however few the warps are
+  streamed_byte: 0.00804  # of weights that a group reads again for each band
   missed_byte: 0.00018  # of weights that the cache cannot keep
-  handoff: 379  # of h, through the cache
-  handoff_group: 2.14  # more for each group that shares a row
+  handoff: 377  # of h, through the cache
+  handoff_group: 2.2  # more for each group that shares a row
   load_byte: 0.00651  # of a band, while nothing else runs
-  projection: 1070  # of its handoff
-  projection_load: 3.5  # factor: on the loads of the projection's operand
-  banded_handoff: 1.2  # factor: what shows of the handoff where there are several bands
-  banded_load: 0.387  # factor: what shows there of each band's loads
-  two_wide_bands: 9.14  # for each cell, where two bands have two tiles each
-  hidden_x: 0.0127  # factor: what shows of the product of x where there is one band
+  projection: 1000  # of its handoff
+  projection_chunk: 8.13  # for each of its chunks
+  projection_load: 3.84  # factor: on the loads of the projection's operand
+  banded_handoff: 1.18  # factor: what shows of the handoff where there are several bands
+  banded_load: 0.355  # factor: what shows there of each band's loads
+  two_wide_bands: 9.18  # for each cell, where two bands have two tiles each
+  hidden_x: 0.00992  # factor: what shows of the product of x where there is one band
   idle_handoff: 207  # the most of that product that the handoff can hide
-  uncached_inputs: 298  # for a step whose W x comes from memory
-  looped_band: 400  # more for a band that is not unrolled
-  norm: 2220  # for each exchange of a layer norm
-  norm_poll: 104  # more for each group whose sums a work-item polls in it
-  stepwise: 117  # for each wave of a stepwise launch
-  reload: 10.6  # to load one warp's fragment again in such a launch
+  uncached_inputs: 300  # for a step whose W x comes from memory
+  looped_band: 396  # more for a band that is not unrolled
+  norm: 2230  # for each exchange of a layer norm
+  norm_poll: 102  # more for each group whose sums a work-item polls in it
+  stepwise: 105  # for each wave of a stepwise launch
+  reload: 10.7  # to load one warp's fragment again in such a launch
 
 resident_fma:  # used in resident/estimates.py
   start: 4500  # of the launch

@@ -18,6 +18,13 @@ INLINE uint opaque(uint value) {
     return value;
 }
 
+INLINE global void *opaque_pointer(global void *pointer) {
+#if PTX
+    asm volatile("" : "+l"(pointer));
+#endif
+    return pointer;
+}
+
 // ---- Memory that another group reads or writes during this launch
 
 INLINE uint4 load_relaxed(global const uint4 *at) {
@@ -77,16 +84,23 @@ INLINE void store_four_operands(float4 values, global ushort *at, long plane_str
 #endif
 }
 
-// Waits until the whole group is here, and on NVIDIA's GPUs that many cycles more.
+// Only NVIDIA's GPUs have a clock here, so only they pause.
+INLINE uint cycle_count(void) {
+    uint now = 0;
+#if PTX
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+#endif
+    return now;
+}
+
+INLINE void pause_from(uint start, uint cycles) {
+    while (PTX && cycles && cycle_count() - start < cycles) {}
+}
+
+// Waits until the whole group is here, and that many cycles more.
 INLINE void pause(uint cycles) {
     barrier(CLK_LOCAL_MEM_FENCE);
-#if PTX
-    if (!cycles) return;
-    uint start, now;
-    asm volatile("mov.u32 %0, %%clock;" : "=r"(start));
-    do asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
-    while (now - start < cycles);
-#endif
+    if (cycles) pause_from(cycle_count(), cycles);
 }
 
 INLINE void prefetch_to_cache(global const void *at) {

@@ -1,3 +1,5 @@
+# These hold for the GRU and the Elman network too. The fact `cells` counts four Elman channels as one.
+
 # What the kernels may use.
 # TENSOR: the tensor cores, where they suit the problem. A device without them emulates them slowly, for tests.
 # WGMMA: Hopper's form of the tiled products.

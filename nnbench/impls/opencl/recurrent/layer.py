@@ -183,7 +183,7 @@ class Layer:
         return LayerArguments(
             struct=self.struct(pitch, self.state("cn")),
             lens=buffers.get("lens"),
-            bias=self.vectors("b", max(pitch, p.dhc), zero_rows=p.bias_rows),
+            bias=self.vectors("b", max(pitch, p.dhc), zero_rows=p.bias_rows),  # four channels may pose as a cell
             peep=self.vectors("peep", pitch),
             proj_bias=self.vectors("projb", output_pitch, zero_rows=int(self.projects)),
             attention=buffers.get("attention"),

@@ -117,5 +117,5 @@ def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:
 
     pairs = ranked_plans(p, layer.inputs, target, knobs_of)
     if not pairs:
-        raise Unsupported("no tile of the LSTM fits the device and agrees with the knobs")
+        raise Unsupported("no tile of the recurrence fits the device and agrees with the knobs")
     return pairs[0]

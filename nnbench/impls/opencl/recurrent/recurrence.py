@@ -1,5 +1,6 @@
 """Launches a layer on a GPU: prepare the operands, multiply the inputs, recur. Each route has a subclass."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,10 +17,10 @@ from nnbench.impls.opencl.recurrent.costs import CACHE_BYTES
 from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, LayerArguments, View, padded, tensor_view
 from nnbench.impls.opencl.recurrent.operands import as_planes, format_for
 from nnbench.impls.opencl.recurrent.plan import Plan
+from nnbench.impls.opencl.recurrent.ptx import for_lone_groups, retargeted
 from nnbench.impls.opencl.recurrent.scales import greatest_h0_shift, state_scales
 from nnbench.impls.opencl.recurrent.target import Target
 from nnbench.impls.opencl.recurrent.tiles.packing import as_kblocks
-from nnbench.impls.opencl.recurrent.tiles.sm90a import retargeted
 from nnbench.impls.opencl.recurrent.tiles.tensor_map import MAP_BYTES, NO_MAP, tensor_map
 from nnbench.impls.opencl.recurrent.update import NormalisingUpdate
 from nnbench.impls.opencl.recurrent.workspace import OperandLayout, Workspace
@@ -137,6 +138,8 @@ class Recurrence(ABC):
         program = self.call.device.program(FOLDER / source, {**self.operand_defines, **plan.defines, **defines})
         if plan.defines.get("TMA"):
             program = retargeted(program)
+        elif self.target.has_ptx and not plan.tile_rows and math.prod(plan.groups) <= self.target.units:
+            program = for_lone_groups(program)
         items = plan.groups[0] * plan.items, *plan.groups[1:]
         self.call.launch(program, name, items, (plan.items, 1, 1), *arguments)
 

@@ -6,7 +6,8 @@
 #define FOR_OWN_OUTPUTS FOR_OUTPUTS if (!output || OWN_CHANNEL + output < p.outputs)
 
 typedef struct {
-    uint input, output;  // the cell's places in from_input and in dst
+    uint input;  // the cell's place in from_input
+    global STORED(T) *output;  // and in dst
     int length;  // 0 for a padding cell, which takes no steps
     float c, carried, h_scale;
 } State;
@@ -15,7 +16,7 @@ INLINE State load_state(RECURRENCE_ARGUMENTS, int row, int step) {
     State own = {.length = UPDATES && OWN_CELL < p.cells ? length_of(p, lens, row) : 0, .h_scale = scales.h};
     own.input = place_of_input(p, DIRECTION, step, row, OWN_CELL);
     int time = p.by_step ? step : time_of(p, DIRECTION, step, own.length);
-    own.output = place_in(p.dst, time, row, DIRECTION, OWN_CHANNEL);
+    own.output = opaque_pointer((global STORED(T) *)dst + place_in(p.dst, time, row, DIRECTION, OWN_CHANNEL));
     if (!HAS_C || !own.length) return own;
     if (STEPWISE && ROUNDS == 2 && ENDS_STEP(first)) own.carried = *carried_sum(p, cells, DIRECTION, row, OWN_CELL);
     own.c = STEPWISE && first > 0 ? *cell_state(p, cells, DIRECTION, row, OWN_CELL)
@@ -24,7 +25,7 @@ INLINE State load_state(RECURRENCE_ARGUMENTS, int row, int step) {
 }
 
 // The distance from step to step in dst.
-INLINE uint output_stride_of(const Layer p) {
+INLINE int output_stride_of(const Layer p) {
     return opaque(p.reversed >> DIRECTION & 1 && !p.by_step ? -p.dst.time : p.dst.time);
 }
 
@@ -39,12 +40,15 @@ INLINE Outputs handed_on(const Scales scales, State own, int step, Cell new) {
 INLINE State finish_step(RECURRENCE_ARGUMENTS, State own, int row, int step, Cell new) {
     const bool emits_h = HAS_H && !PROJECTS;
     if (emits_h && step < own.length && dst)
-        FOR_OWN_OUTPUTS
-            STORE(T, 1, output_of(new.h, output), (global STORED(T) *)dst + (own.output + output * p.dst.channel));
+        FOR_OWN_OUTPUTS STORE(T, 1, output_of(new.h, output), own.output + output * p.dst.channel);
     if (is_emitted(step, own.length)) {
-        row = opaque(row);
-        if (emits_h && hn) FOR_OWN_OUTPUTS WRITE(hn, 0, row, DIRECTION, OWN_CHANNEL + output, output_of(new.h, output));
-        emit_cell(LAYER, DIRECTION, row, OWN_CELL, new);
+        // No compiler can tell that this is zero. So none keeps these addresses in registers through all steps.
+        int zero = HAS_H ? opaque(step + 1) - opaque(own.length) : 0;
+        int cell = OWN_CELL + zero;
+        row += zero;
+        if (emits_h && hn)
+            FOR_OWN_OUTPUTS WRITE(hn, 0, row, DIRECTION, cell * OUTPUTS + output, output_of(new.h, output));
+        emit_cell(LAYER, DIRECTION, row, cell, new);
     }
     own.c = new.c;
     if (!BLENDS) own.h_scale = scales.h;

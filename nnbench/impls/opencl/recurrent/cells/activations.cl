@@ -56,7 +56,8 @@ static __attribute__((noinline)) void activate_any(int kind, float a, float b, F
 }
 
 INLINE Floats activate(Activation activation, int usual_kind, Floats x) {
-    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : usual_kind == TANH ? quick_tanh(x) : rectified(x);
+    if (EXTRAS < 2 && usual_kind == RELU) return rectified(x);
+    if (EXTRAS < 2) return usual_kind == SIGMOID ? logistic(x, 1.0f) : quick_tanh(x);
     activate_any(activation.kind, activation.alpha, activation.beta, &x);
     return x;
 }

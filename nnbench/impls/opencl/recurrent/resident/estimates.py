@@ -48,8 +48,9 @@ def mma_band(p: Recurrent, plan: Plan) -> Band:
     if plan.is_fused and format.is_split:
         from_x += summing + cost.x_summing
     loading = cost.load_byte * min(d["BAND"], p.mb) * plan.padded.cells * format.value_bytes
-    weights = cost.kept * d["KEPT"] * d["WARPS"] + cost.streamed_byte * group_streamed_bytes(p, plan)
-    return Band(from_h, from_x, weights, cost.projection + cost.projection_load * loading)
+    weights = (cost.kept_wait + cost.kept * d["WARPS"]) * d["KEPT"] + cost.streamed_byte * group_streamed_bytes(p, plan)
+    projection = cost.projection + cost.projection_chunk * d["PROJ_CHUNKS"] + cost.projection_load * loading
+    return Band(from_h, from_x, weights, projection)
 
 
 def fma_band(p: Recurrent, plan: Plan) -> Band:

@@ -75,17 +75,22 @@ INLINE Places places_of(int first_row, int rows, int width) {
     return places;
 }
 
-INLINE void request(Operand *operand, global const ushort *matrix, Places places) {
-    FOR_CHUNKS(operand->chunks) FOR_PIECES {
+INLINE void request_chunk(Operand *operand, global const ushort *matrix, Places places, int chunk) {
+    FOR_PIECES {
         global const uint4 *at = (global const uint4 *)(matrix + places.tiles[tile]);
-        if (!RAGGED || chunk < operand->chunks - 1 || chunk * ITEMS + (int)get_local_id(0) < operand->width)
-            operand->pieces[chunk][tile][plane] = load_relaxed(at + chunk * PLANES * ITEMS + plane * 32);
+        operand->pieces[chunk][tile][plane] = load_relaxed(at + chunk * PLANES * ITEMS + plane * 32);
     }
 }
 
-// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells. Hopper's
-// instruction for it saves a few percent, but was measured to cost up to a fifth with RAGGED loads.
-#if PTX == 90 && !RAGGED
+// A ragged chunk goes first. Behind a later branch, its load might start only when the others have come.
+INLINE void request(Operand *operand, global const ushort *matrix, Places places) {
+    const int whole = operand->chunks - RAGGED;
+    if (RAGGED && whole * ITEMS + (int)get_local_id(0) < operand->width) request_chunk(operand, matrix, places, whole);
+    FOR_CHUNKS(whole) request_chunk(operand, matrix, places, chunk);
+}
+
+// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells.
+#if PTX == 90
 INLINE uint note(uint seen, uint word) {
     asm("max.u16x2 %0, %0, %1;" : "+r"(seen) : "r"(word));
     return seen;

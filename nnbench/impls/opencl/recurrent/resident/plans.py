@@ -30,6 +30,9 @@ MOST_UNROLLED_FMAS = 4096  # more take long to build, and overflow the instructi
 # DELAY of resident.cl, as measured, by the group's cells. Few cells are ready sooner.
 DELAYS = {8: 160, 16: 100, 32: 0}
 SPLIT_X_CYCLES = 100  # that the extra exchange of split x takes
+# The loads of x and of h hinder each other above that many rows, in f32 or from that width on.
+SMALL_BAND_ROWS = 5
+LARGE_BAND_WIDTH = 512
 FEW_GROUPS = 8  # hinder each other too little for a delay to pay
 
 
@@ -68,11 +71,23 @@ def spare_registers(share: Share, target: Target, product: str) -> int:
 
 
 def delay(share: Share, format: Format, x_chunks: int) -> int:
-    """The product of x is a delay too."""
+    """A product of x that follows it is a delay too."""
     cycles = DELAYS[share.cells] - x_chunks * share.cells * format.planes
     if x_chunks and format.is_split:
         cycles -= SPLIT_X_CYCLES
     return max(0, cycles)
+
+
+def timing(p: Recurrent, padded: Padded, share: Share, x_chunks: int) -> Values:
+    """When a group on tensor cores asks for h and for x. These choices were measured."""
+    format = format_for(p.dt, "mma")
+    waits_for_each_h = share.is_fused and share.bands == 1 and "proj" not in p.with_
+    loads_much = p.mb > SMALL_BAND_ROWS and (format.is_split or padded.width >= LARGE_BAND_WIDTH)
+    x_is_last = waits_for_each_h and loads_much and share.band == 8
+    x_is_in_delay = waits_for_each_h and not x_is_last
+    cycles = delay(share, format, 0 if x_is_in_delay else x_chunks)
+    is_crowded = padded.cells // share.cells > FEW_GROUPS
+    return {"DELAY": cycles if is_crowded else 0, "X_IN_DELAY": x_is_in_delay, "X_LAST": x_is_last}
 
 
 def fit_mma(p: Recurrent, padded: Padded, share: Share, target: Target) -> Fit | None:
@@ -96,9 +111,8 @@ def fit_mma(p: Recurrent, padded: Padded, share: Share, target: Target) -> Fit |
         return None
     held = min(fragments, registers // VECTOR_REGISTERS)
     kept = min(fragments - held, room)
-    is_crowded = padded.cells // share.cells > FEW_GROUPS
     defines = {"TILES": tiles, "CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks, "RAGGED": is_ragged}
-    defines |= {"HELD": held, "KEPT": kept, "DELAY": delay(share, format, x_chunks) if is_crowded else 0}
+    defines |= {"HELD": held, "KEPT": kept, **timing(p, padded, share, x_chunks)}
     defines["UNROLLED"] = share.bands <= MOST_UNROLLED_BANDS["mma"]
     return Fit(defines, (fragments - held - kept) * share.items * VECTOR_BYTES)
 
@@ -122,6 +136,7 @@ def fit_fma(p: Recurrent, padded: Padded, share: Share, target: Target) -> Fit |
     slots = min(max(pieces, x_pieces), room)
     defines = {"CHUNK_ROWS": share.band, "CHUNKS": chunks, "X_CHUNKS": x_chunks, "PROJ_CHUNKS": proj_chunks}
     defines |= {"HELD": held, "SLOTS": slots, "OVERLAID": slots + share.band > room, "DELAY": 0}
+    defines |= {"X_IN_DELAY": False, "X_LAST": False}
     defines["UNROLLED"] = share.bands <= MOST_UNROLLED_BANDS["fma"] and share.bands * fmas <= MOST_UNROLLED_FMAS
     return Fit(defines, (fragments - held) * share.items * 4 * format_for(p.dt, "fma").weight_bytes)
 

@@ -7,6 +7,8 @@
 // PROJ_CHUNKS  those in the projection
 // UNROLLED     the bands' states stay in registers; otherwise they are many, and lie in private memory
 // DELAY        cycles before it asks for the new h: whoever asks too early must ask twice, and hinders the stores
+// X_IN_DELAY   x is multiplied within the delay, and not after it
+// X_LAST       the next x is asked for only when h has come, so that large bands of the two do not hinder each other
 //
 // At most eight warps run, so every instruction's latency shows. The loop over the steps therefore holds no address
 // arithmetic beyond an addition for each pointer, and hardly a branch.
@@ -113,7 +115,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     global const ushort *x_now = workspace + x.values;
     x_now += wide_product(row_in(x, DIRECTION, first_step, 0), x.width * VALUE_SIZE);
     uint input_stride = opaque(p.rows * p.pitch);
-    uint output_stride = output_stride_of(p);
+    int output_stride = output_stride_of(p);
     uint x_stride = opaque(x.step_rows * x.width * VALUE_SIZE);
 
     int patience = first_patience(gave_up);
@@ -148,6 +150,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
     }
     await_weights();
 
+    uint published_at = 0;
     FOR_PHASES(max(first, 0)) {
         int round = ROUND_OF(phase);
         int step = round / ROUNDS;
@@ -169,13 +172,14 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             await(&x_band, x_now, x_places[band], &patience, gave_up);
             multiply(&sums, &x_band, &product, W_AT, CELLS);
 #endif
+            if (X_IN_DELAY) pause_from(published_at, DELAY);
             if (!asked) {
                 request(&h_band, old_h, places[band]);
                 coming = input_of(from_input, own, step);
             }
 #if FUSED
             if (!next && ENDS_STEP(round)) x_now += x_stride;
-            request(&x_band, x_now, x_places[next]);
+            if (!X_LAST) request(&x_band, x_now, x_places[next]);
             if (SPLIT) {  // the sums of x and of h have different scales
                 local const float4 *parts = share(&sums, &product, CELLS);
                 x_scale = await_scale(x_scale_at, x_scale, &patience, gave_up);
@@ -192,6 +196,7 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             if (asks_for_next) coming = input_of(from_input, states[next], next ? step : (round + 1) / ROUNDS);
             if (!FUSED && BANDS > 1 && step + 1 < own.length) prefetch_to_cache(from_input + own.input);
             multiply(&sums, &h_band, &product, R_AT, CELLS);
+            if (X_LAST) request(&x_band, x_now, x_places[next]);
             if (asks_for_next) request(&h_band, next ? old_h : new_h, places[next]);
 
             // Update the cells, and publish their outputs.
@@ -200,7 +205,8 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             if (UPDATES) own = update(RECURRENCE, own, row, round, parts, from_x, norm, out);
             if (ENDS_STEP(round)) own.output += output_stride;
             states[band] = own;
-            if (!STEPWISE && !asks_for_next) pause(DELAY);
+            if (!STEPWISE && !asks_for_next) pause(X_IN_DELAY ? 0 : DELAY);
+            if (X_IN_DELAY) published_at = cycle_count();
         }
         if (projecting) project_portion(RECURRENCE, portion, &product, step, old_h + to_out, new_h, &patience);
         if (projecting || !PROJECTS) old_h = new_h;

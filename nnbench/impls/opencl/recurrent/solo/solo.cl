@@ -67,7 +67,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
     uint4 held[ALL_CHUNKS * CHUNK_FRAGMENTS];
     if (PTX) UNROLL for (int at = 0; at < ALL_CHUNKS * CHUNK_FRAGMENTS; at++) held[at] = fragments[at * ITEMS + item];
     State own = load_state(RECURRENCE, row, 0);
-    uint output_stride = output_stride_of(p);
+    int output_stride = output_stride_of(p);
     uint own_place = opaque((OWN_CHANNEL / CHUNK * 8 + 2 * (item % ROWS)) * CHUNK + OWN_CHANNEL % CHUNK);
 
     // Put h0 into local memory, and if FUSED, the first two steps' x.

@@ -124,8 +124,8 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
 
     FOR_RUNS {
         Cell *run_cells = new[which][run];
-        if (HAS_H && !PROJECTS)
-            FOR_PIECES emit_outputs(LAYER, work, OWN_ROW, lengths[which], PIECE_CHANNEL, PIECE_OF(run_cells), PIECE_SIZE);
+        if (HAS_H && !PROJECTS) FOR_PIECES
+            emit_outputs(LAYER, work, OWN_ROW, lengths[which], PIECE_CHANNEL, PIECE_OF(run_cells), PIECE_SIZE);
         if (!is_emitted(work.step, lengths[which])) continue;
         FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, run_cells[i]);
     }

@@ -1,5 +1,5 @@
-// A recurrent layer for a CPU's vector units, with every option. It is fast there because a tile of sums stays in registers
-// while the weights stream past in wide vectors, and no group ever waits for another.
+// A recurrent layer for a CPU's vector units, with every option. It is fast there because a tile of sums stays in
+// registers while the weights stream past in wide vectors, and no group ever waits for another.
 //
 // WIDTH        cells in a work-item's vector
 // GROUP        work-items in a group; together they hold a block of cells
