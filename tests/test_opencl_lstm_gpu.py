@@ -20,6 +20,11 @@ LAYERS = f"""
 --dt=f32,bf16 --dir=bi {EVERY_INPUT} --tag=fyxb t5mb37sic100slc70dhc300dic100
 --dt=f32,f16 --dir=rev --out=dst+hn+cn+scratch t7mb150sic520slc200
 """.strip()
+CELLS = """
+--gru --dt=f32 --lbr=true,false --dir=bi --with=bias+h0+lens t5mb37sic300slc70
+--gru --dt=bf16 --lbr=false --dir=rev --with=bias+h0+attention t5mb150sic200
+--elman --dt=f32,f16 --dir=bi --with=bias+h0+lens --tag=tnc:fyxb t5mb70sic601slc70
+""".strip()
 NORMS = f"""
 --dt=f32,bf16 --dir=bi {EVERY_INPUT}+ln t5mb37sic100slc70dhc300dic100
 --dt=f16 --with=bias+h0+c0+ln t4mb150sic520slc200
@@ -66,6 +71,16 @@ def test_recurrences(tmp_path, level, kernel, fused, stepwise):
         pytest.skip("standard OpenCL has no counters to wait on")
     route = route_name(level, kernel, "stepwise") if stepwise else route_name(level, kernel)
     check_route(tmp_path, route, LAYERS, "--engine=gpu", lstm_recurrence=only(kernel, FUSED=fused, STEPWISE=stepwise))
+
+
+@pytest.mark.parametrize("kernel", ["resident", "streamed"])
+@pytest.mark.parametrize("fused", [0, 1])
+def test_the_other_cells(tmp_path, level, kernel, fused):
+    stepwise = (level, kernel) == ("plain", "streamed")
+    route = route_name(level, kernel, "stepwise") if stepwise else route_name(level, kernel)
+    check_route(
+        tmp_path, route, CELLS, "--engine=gpu", lstm_recurrence=only(kernel, FUSED=fused, STEPWISE=int(stepwise))
+    )
 
 
 @pytest.mark.parametrize("kernel", ["resident", "streamed"])
