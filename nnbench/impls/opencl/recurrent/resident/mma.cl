@@ -85,7 +85,9 @@ INLINE void request_chunk(Operand *operand, global const ushort *matrix, Places 
 // A ragged chunk goes first. Behind a later branch, its load might start only when the others have come.
 INLINE void request(Operand *operand, global const ushort *matrix, Places places) {
     const int whole = operand->chunks - RAGGED;
-    if (RAGGED && whole * ITEMS + (int)get_local_id(0) < operand->width) request_chunk(operand, matrix, places, whole);
+    FOR_CHUNKS(operand->chunks)  // only a constant index keeps the operand in registers
+        if (chunk == whole && chunk * ITEMS + (int)get_local_id(0) < operand->width)
+            request_chunk(operand, matrix, places, chunk);
     FOR_CHUNKS(whole) request_chunk(operand, matrix, places, chunk);
 }
 
