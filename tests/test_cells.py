@@ -112,7 +112,9 @@ def test_a_source_file_defines_a_cell(tmp_path, suffix, start, keyword):
     if suffix == "c" and not shutil.which("cc"):
         pytest.skip("there is no C compiler")
     path = tmp_path / f"mine.{suffix}"
-    one_item = "  unnamed: default\n  : [1]\n" if suffix == "cl" else "  unnamed: default\n"
+    one_item = (
+        "  unnamed: default\n  launches: [{kernel: elman, items: [1]}]\n" if suffix == "cl" else "  unnamed: default\n"
+    )
     path.write_text(start + ELMAN_SOURCE.replace("KERNEL", keyword).replace("  unnamed: default\n", one_item))
     records = nnbench.run(f"--impl={path} --elman --act=tanh,relu mb3slc5sic9")
     assert [record.status for record in records] == ["PASSED", "SKIPPED"]
