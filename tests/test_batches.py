@@ -95,7 +95,7 @@ def test_ci_uses_every_option_and_each_of_its_named_values():
     for kind in {type(problem) for problem in problems}:
         for option in declared_options(kind):
             used = {getattr(problem, option.key) for problem in problems if type(problem) is kind}
-            assert len(used) > 1, option.flag
+            assert len(used) > 1 or len(option.kind.samples) == 1, option.flag
             if re.fullmatch(r"\w+(\|\w+)+", option.kind.synopsis) and option.key != "cdt":
                 assert used >= set(map(option.kind.parse, option.kind.synopsis.split("|"))), option.flag
 
