@@ -19,12 +19,13 @@ PATHS = (
     "--dtag=nhwc 3x25x30x31:3x45x30x31 "
     "--concat --ddt=f16,bf16 --stag=nchw --dtag=nhwc 2x19x30x31:2x8x30x31 "
     "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
-    "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6"
+    "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6 "
+    "--dir=FWD_I --alg=within mb1ic9ih31ls4"
 )
 WORDS_OF_PATHS = {
     *("interleave", "masked_merge", "reorder", "transpose", "convert"),
     *("rows", "columns", "packed"),
-    *("whole_tiles", "sliced_tiles", "any_window", "any_beta"),
+    *("slices", "stream", "tiles", "any_window", "any_beta"),
 }
 STRICT = "--fail-on=skipped,mistrusted"
 # On two threads, with the caches of known_host.py.
@@ -41,11 +42,12 @@ ROUTES = {
     "--contract --axes=0 40001x3": "columns+packed+split > columns",
     "--contract --axes=0+2 9x50x3": "columns > rows",
     "--contract --stag=nhwc --dtag=nchw --axes=0 3x19x7x5": "columns > reorder+transpose",
-    "--lrn --tag=nhwc mb2ic32ih7": "whole_tiles",
-    "--lrn --tag=nChw8c mb2ic19ih7": "whole_tiles+half_vectors",
-    "--lrn --tag=nChw16c mb2ic3ih3k0": "whole_tiles > reorder",
-    "--lrn --tag=nchw mb2ic27ih13": "sliced_tiles",
-    "--lrn --tag=nchw mb1ic27ih31ls4beta0.6": "sliced_tiles+any_window+any_beta",
+    "--lrn --tag=nhwc mb2ic19ih7": "stream",
+    "--lrn --tag=nchw mb2ic27ih13": "slices",
+    "--lrn --tag=nchw mb1ic27ih31ls4beta0.6": "slices+any_beta",
+    "--lrn --tag=nhwc --alg=within mb2ic32ih7": "tiles",
+    "--lrn --tag=aBx3b mb2ic19ih3k0": "tiles+half_vectors > reorder",
+    "--lrn --tag=nchw mb1ic40ih3ls37": "tiles+any_window",
     "--lstm t3mb2sic8": "fma",
     "--lstm t1mb2sic8": "fma+fused",
     "--lstm --with=bias+lens t3mb2sic8": "sort > fma",
@@ -68,17 +70,33 @@ def test_each_route_is_taken_and_passes():
     assert dict(zip(ROUTES, taken, strict=True)) == ROUTES
 
 
+@pytest.mark.parametrize("threads", [1, 7])
+def test_lrn_pipelines_at_the_ends_of_their_segments(threads):
+    """Channels and pixels are fewer than a strip, no multiple of it, or so many that tables skip some."""
+    from nnbench.impls.numba.simd.host import AVX512
+
+    problems = (
+        "--lrn --dir=BWD_D --dt=bf16 --tag=nchw,nhwc,nChw8c mb1ic3ih61ls4 mb3ic75ih9iw15ls4 mb1ic256ih7iw19ls4 "
+        "--dir=FWD_I --dt=f32 --tag=nchw,nhwc,nChw16c mb2ic101ih13ls19beta0.5 mb1ic128ih12ls19beta0.5"
+    )
+    taken = words(routes(*problems.split(), NNBENCH_THREADS=str(threads)))
+    assert taken >= {"slices", "stream", *(("blocks", "whole_strips") if AVX512 else ())}
+
+
 def test_masked_merges_and_nontemporal_stores():
     problems = (
         "--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c "
         "2x19x8x16:2x45x8x16 1x1x9x9:1x2x9x9 3x7x11x13:3x130x11x13 "
-        "--concat --ddt=s8,f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9"
+        "--concat --ddt=s8,f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9 "
+        "--lrn --tag=nchw,nhwc mb2ic19ih12"
     )
     assert set(routes(STRICT, *problems.split(), impl=ROOT / "tests" / "large_copies.py")) >= {
         "masked_merge",
         "masked_merge+nontemporal",
         "masked_merge+convert+nontemporal",
         "reorder+nontemporal",
+        "slices+nontemporal",
+        "stream+nontemporal",
         "reorder+transpose+nontemporal",
     }
 

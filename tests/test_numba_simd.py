@@ -16,12 +16,17 @@ from nnbench.impls.numba.compiler import OPTIONS
 from nnbench.impls.numba.simd import conversions, memory, powers, shuffles
 from nnbench.impls.numba.simd.arithmetic import at_least, at_most, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
-from nnbench.impls.numba.simd.host import AVX2, PAGE
+from nnbench.impls.numba.simd.host import AVX2, AVX512, PAGE
 from nnbench.impls.numba.simd.memory import Variable, load, pointer_to, store
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.tensors.arrays import DTYPES, convert
 
 LANES = 16
+# AVX-512 without its conversions to bf16, and with a slow square root.
+SKYLAKE = {
+    "NUMBA_CPU_NAME": "skylake-avx512",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vl,+avx512dq",
+}
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -103,11 +108,31 @@ def test_exp2_and_log2_at_the_ends():
     np.testing.assert_array_equal(elementwise(powers.log2, specials), [-np.inf, 0, np.inf, np.nan])
 
 
-@pytest.mark.parametrize(("which", "exponent"), [(0, -0.75), (1, -1)])
-def test_inverse_powers_keep_their_stated_accuracy(rng, which, exponent):
-    x = np.exp2(rng.uniform(-40, 40, 100_000)).astype(np.float32)
-    got = elementwise(lambda x: powers.inverse_powers(x, splat(1, LANES))[which], x)
-    assert ulps(got, x.astype(np.float64) ** exponent) <= 6
+@pytest.mark.parametrize(("quarters", "which", "exponent"), [(2, 0, -0.5), (3, 0, -0.75), (4, 0, -1), (3, 1, -1)])
+def test_inverse_powers_keep_their_stated_accuracy(rng, quarters, which, exponent):
+    x = np.append(np.exp2(rng.uniform(-120, 120, 100_000)), [np.inf, np.nan]).astype(np.float32)
+    got = elementwise(lambda x: powers.inverse_powers(x, splat(1, LANES), quarters)[which], x)
+    assert ulps(got[:-2], x[:-2].astype(np.float64) ** exponent) <= 6
+    np.testing.assert_array_equal(got[-2:], [0, np.nan])
+
+
+@pytest.mark.parametrize("exponent", [-0.625, 3, 200])
+def test_a_power_keeps_to_the_contract(rng, exponent):
+    x = np.exp2(rng.uniform(-1, 1, 100_000) ** 5 * 120 / max(1, exponent))
+    x = np.append(x, [1, 0, np.inf, np.nan]).astype(np.float32)
+    got = elementwise(lambda x: powers.power(x, exponent), x)
+    exact = x[:-4].astype(np.float64) ** exponent
+    assert np.all(np.abs(got[:-4] / exact - 1) <= (32 + 4 * np.abs(np.log(exact))) * 2.0**-24)
+    np.testing.assert_array_equal(got[-4:], [1, 0, np.inf, np.nan] if exponent > 0 else [1, np.inf, 0, np.nan])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_computed_result_rounds_to_even():
+    ties = np.arange(1 << 17, dtype=np.uint32) << 15
+    values = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
+    values = np.append(values[np.abs(values) >= 2.0**-126], np.float32(np.nan))
+    got = elementwise(lambda x: conversions.convert_computed(x, "bf16"), values, "bf16")
+    assert_same_numbers(got, convert(values, "bf16"))
 
 
 def test_a_clamp_keeps_a_nan():
@@ -171,12 +196,12 @@ def test_loops_and_branches_at_run_time():
 
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this run is already for another processor")
-@pytest.mark.parametrize("host", ["generic", "avx2"])
+@pytest.mark.parametrize("host", ["generic", "avx2", "skylake"])
 def test_other_instruction_sets(host):
     from test_numba import HOSTS
 
-    if host == "avx2" and not AVX2:
-        pytest.skip("this processor has no AVX2")
+    if not {"avx2": AVX2, "skylake": AVX512}.get(host, True):
+        pytest.skip("this processor lacks those instructions")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | HOSTS[host])
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | HOSTS.get(host, SKYLAKE))
     assert result.returncode == 0, result.stdout + result.stderr

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnbench.impls.numba.simd.arithmetic import mask_tail
 from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.conversions import convert_computed
 from nnbench.impls.numba.simd.memory import load, load_partial, store, store_masked
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.tensors.arrays import Array
@@ -121,10 +122,11 @@ class Vector(NamedTuple):
         return values if self.valid_lanes is None else mask_tail(values, self.valid_lanes)
 
     def store(self, tensor: Pointer, values: Value) -> None:
+        stored = convert_computed(self.masked(values), tensor.element)
         if self.writable_lanes is None:
-            store(tensor + self.offset, self.masked(values))
+            store(tensor + self.offset, stored)
         else:
-            store_masked(tensor + self.offset, self.masked(values), self.writable_lanes)
+            store_masked(tensor + self.offset, stored, self.writable_lanes)
 
 
 def for_each_vector(run: list[Value], tile_offset: Value, lanes: int, body: Callable[[Vector], None]) -> None:

@@ -1,8 +1,6 @@
 """Cuts any layout into tiles that hold whole windows, and lays a tile out in scratch.
 
-A tile has all of the window's axes, and a stretch of the other axes. Usually it is whole in scratch at once. Where
-each channel is a long stretch of memory, as in nchw, the tile is sliced instead: it passes through scratch one
-channel at a time.
+A tile has all of the window's axes, and a stretch of the other axes.
 """
 
 import math
@@ -13,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.impls.numba.lrn.runs import TileAxis, list_tile_runs
-from nnbench.impls.numba.simd.host import LLC_BYTES
-from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, ceil_div, round_up
 from nnbench.tensors.loops import Loop, axis_offset, axis_terms, layout_loops, list_runs
@@ -22,16 +18,8 @@ from nnbench.tensors.loops import Loop, axis_offset, axis_terms, layout_loops, l
 FULL_LANES = 16  # on every processor; LLVM spreads them over as many registers as that takes
 HALF_LANES = 8
 # These count elements.
-TILE_SIZE = 768  # with its scratch arrays, a whole tile should stay in L1
+TILE_SIZE = 768  # with its scratch arrays, a tile should stay in L1
 MIN_CONTIGUOUS = 128  # shorter stretches of memory are slow to fetch
-MAX_WHOLE_TILE = 4 * TILE_SIZE  # if stretches that long would make a tile larger, it is sliced
-# A ring holds one window of slices. Where DRAM sets the pace, long slices gain more than staying in L1 does.
-BACKWARD_RING = 2048
-FORWARD_RING = 4096
-FORWARD_RING_FROM_DRAM = 16384
-
-FORWARD_BYTES = 8  # read and written for each element, in f32
-FEW_TILES_PER_THREAD = 4  # with fewer, the tiles are made a multiple of the threads
 
 # A row of the table of tiles.
 TILE_WORDS = 3
@@ -56,12 +44,6 @@ class Tiling(NamedTuple):
     windows: list[Window]  # the innermost last
     scratch_size: int  # of one array, without its margins
     lanes: int
-    slices: int = 1
-    slice_stride: int = 0  # in the tensors; 0 for whole tiles
-
-    @property
-    def is_sliced(self) -> bool:
-        return self.slice_stride != 0
 
 
 def window_axis(layout: Layout, axis: int, below: int, above: int) -> TileAxis:
@@ -119,20 +101,6 @@ def even_extent(loop: Loop, limit: int) -> int:
     return min(loop.extent, extent)
 
 
-def sliced_tiling(channels: TileAxis, loops: list[Loop], ring_size: int) -> Tiling:
-    """A slice is a stretch of the contiguous loop, in one channel."""
-    contiguous = loops[0]
-    taps = channels.below + channels.above + 1
-    images = math.prod(loop.extent for loop in loops[1:])
-    tiles_per_image = ceil_div(contiguous.extent * taps, ring_size)
-    if images < FEW_TILES_PER_THREAD * THREADS:
-        tiles_per_image = round_up(tiles_per_image, THREADS // math.gcd(THREADS, images))
-    extent = even_extent(contiguous, max(ceil_div(contiguous.extent, tiles_per_image), MIN_CONTIGUOUS))
-    tiles, runs = tile_tables(loops, extent, lambda count: list_tile_runs([plain_axis(count, 1)], [1], FULL_LANES))
-    window = Window(round_up(extent, FULL_LANES), channels.below, channels.above)
-    return Tiling(tiles, runs, [window], taps * window.stride, FULL_LANES, channels.size, channels.stride)
-
-
 def grow_tile(window_axes: list[TileAxis], loops: list[Loop]) -> tuple[list[TileAxis], list[Loop], int]:
     """Add the innermost other loops to a tile while they fit whole.
 
@@ -159,11 +127,17 @@ def contiguous_length(axis: TileAxis) -> int:
     return int(elsewhere[0]) if len(elsewhere) else len(axis.offsets)
 
 
-def whole_tiling(window_axes: list[TileAxis], loops: list[Loop], blocked: bool, tensor_size: int) -> Tiling:
+@lru_cache(maxsize=64)
+def tiling_for(layout: Layout, summed: Dims, below: int, above: int) -> Tiling:
+    """The window reaches `below` and `above` along each of the `summed` axes."""
+    window_axes = [window_axis(layout, axis, below, above) for axis in summed if layout.padded_dims[axis] > 1]
+    other_axes = [axis for axis in range(len(layout.dims)) if axis not in summed]
+    loops = [*layout_loops(layout, other_axes), Loop(1, (0,))]  # the closing loop keeps the list from running empty
+    blocked = any(len(axis_terms(layout, axis)) > 1 for axis in summed)
     inner_axes, loops, extent = grow_tile(window_axes, loops)
 
     def tile_axes(count: int) -> list[TileAxis]:
-        stride = loops[0].stride or tensor_size  # the closing loop of one iteration has to sort last
+        stride = loops[0].stride or layout.size  # the closing loop of one iteration has to sort last
         return sorted([*inner_axes, plain_axis(count, stride)], key=lambda axis: axis.stride)
 
     axes = tile_axes(extent)
@@ -176,22 +150,3 @@ def whole_tiling(window_axes: list[TileAxis], loops: list[Loop], blocked: bool, 
     tiles, runs = tile_tables(loops, extent, lambda count: list_tile_runs(tile_axes(count), strides, lanes))
     windows = [Window(strides[n], axis.below, axis.above) for n, axis in enumerate(axes) if axis.below or axis.above]
     return Tiling(tiles, runs, windows[::-1] or [Window(1, 0, 0)], strides[-1], lanes)
-
-
-@lru_cache(maxsize=64)
-def tiling_for(layout: Layout, axes: Dims, below: int, above: int, backward: bool) -> Tiling:
-    """`axes` are those of the window, which reaches `below` and `above` along each."""
-    window_axes = [window_axis(layout, axis, below, above) for axis in axes if layout.padded_dims[axis] > 1]
-    other_axes = [axis for axis in range(len(layout.dims)) if axis not in axes]
-    loops = [*layout_loops(layout, other_axes), Loop(1, (0,))]  # the closing loop keeps the list from running empty
-    blocked = any(len(axis_terms(layout, axis)) > 1 for axis in axes)
-    long_channels = len(window_axes) == 1 and not blocked and loops[0].stride == 1 and loops[0].extent > MIN_CONTIGUOUS
-    if not long_channels or window_axes[0].size * MIN_CONTIGUOUS <= MAX_WHOLE_TILE:
-        return whole_tiling(window_axes, loops, blocked, layout.size)
-    if backward:
-        ring_size = BACKWARD_RING
-    elif FORWARD_BYTES * layout.size > LLC_BYTES:
-        ring_size = FORWARD_RING_FROM_DRAM
-    else:
-        ring_size = FORWARD_RING
-    return sliced_tiling(window_axes[0], loops, ring_size)

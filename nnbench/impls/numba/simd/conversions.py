@@ -5,9 +5,10 @@ import math
 from llvmlite import ir
 
 from nnbench.impls.numba.simd.arithmetic import at_least, at_most, is_nan, select
-from nnbench.impls.numba.simd.host import CONVERTS_F16
+from nnbench.impls.numba.simd.host import AVX512, CONVERTS_F16, FEATURES, LANES
+from nnbench.impls.numba.simd.shuffles import concatenate, split
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import BITS, Value, builder, llvm_type
+from nnbench.impls.numba.simd.values import BITS, Value, builder, call, llvm_type
 from nnbench.tensors.types import TYPES
 
 # Bit patterns.
@@ -23,6 +24,16 @@ BF16_DROPPED_BITS = 16
 F16_REBIAS = 127 - 15  # the difference between the biases of the exponents
 F16_OVERFLOW = 65536
 GREATEST_F32_IN_S32 = 2.0**31 - 128
+
+
+class BFloatType(ir.Type):  # type: ignore[misc]
+    """LLVM's own bf16, which llvmlite lacks. Only the instructions that round to it need it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+BFLOAT = BFloatType()
 
 
 def half_type(lanes: int) -> object:
@@ -81,6 +92,27 @@ def to_bf16(value: Value) -> Value:
     # Rounding could turn a NaN with another payload into a number.
     bits = select(is_nan(value), math.nan, value).bitcast("s32")
     return drop_bits(bits, BF16_DROPPED_BITS).cast("bf16")
+
+
+def convert_computed(value: Value, element: str) -> Value:
+    """Convert an f32 that was computed from numbers of the type `element`. This may flush a subnormal.
+
+    Arithmetic gives a NaN the payload of an operand, or none, so there is none that bf16 could not hold.
+    """
+    if element != "bf16":
+        return convert(value, element)
+    if not (AVX512 and "avx512bf16" in FEATURES and value.lanes >= LANES):
+        return drop_bits(value.bitcast("s32"), BF16_DROPPED_BITS).cast("bf16")
+    registers = [register.code for register in split(value, LANES)]
+    if len(registers) == 1:
+        name = "cvtneps2bf16"
+        groups = [registers]
+    else:
+        name = "cvtne2ps2bf16"
+        groups = [[high, low] for low, high in zip(registers[::2], registers[1::2], strict=True)]
+    lanes = value.lanes // len(groups)
+    rounded = [call(f"llvm.x86.avx512bf16.{name}.512", ir.VectorType(BFLOAT, lanes), *group) for group in groups]
+    return concatenate([Value(builder().bitcast(code, llvm_type("bf16", lanes)), "bf16", lanes) for code in rounded])
 
 
 def even_bf16(pairs: Value) -> Value:
