@@ -8,6 +8,7 @@ from helpers import ROOT, outside
 
 import nnbench
 from nnbench.harness.rounds import rounds
+from nnbench.plugins.local import primitive_module
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import Settings
 
@@ -69,6 +70,18 @@ def test_spellings(typed, problem):
 def test_a_problem_without_a_meaning_is_refused(words, status, reason):
     settled = job_of(words).settled
     assert settled[0] == status and reason in settled[1]
+
+
+def test_a_skipped_problem_counts_for_its_cell():
+    jobs = parse_jobs(["--rnn", "--prop=BWD_DW", "--alg=VANILLA_RNN,VANILLA_LSTM,LBR_AUGRU", "sic4"])
+    assert [job.driver for job in jobs] == ["elman", "lstm", "gru"]
+
+
+def test_a_folder_of_stale_bytecode_hides_no_kernel(tmp_path, monkeypatch):
+    (tmp_path / "back_end/lstm/__pycache__").mkdir(parents=True)
+    (tmp_path / "back_end/recurrent.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert primitive_module("back_end", "lstm").__name__ == "back_end.recurrent"
 
 
 @pytest.mark.parametrize(("engine", "count"), [("cpu", 22), ("gpu", 14)])

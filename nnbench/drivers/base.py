@@ -121,6 +121,10 @@ class Driver:
     infer: Callable[[Values, Headers], Problem]  # for --load
     default_shapes: Callable[[Values], tuple[str, ...]]
     primitive: str = ""  # the driver that runs its problems, where this is one of benchdnn's spellings
+    choose_primitive: Callable[[Values], str] | None = None  # where the options may name another
+
+    def primitive_for(self, values: Values) -> str:
+        return self.choose_primitive(values) if self.choose_primitive else self.primitive or self.name
 
 
 def require(condition: object, message: str) -> None:

@@ -62,10 +62,11 @@ def stated_allowances(module: object) -> dict[str, Allowances]:
 @cache
 def primitive_module(package: str, primitive: str) -> ModuleType | None:
     """The recurrent primitives may share one module."""
-    for stem in (primitive, "recurrent"):
-        name = f"{package}.{stem}"
-        if (stem == primitive or primitive in RECURRENT_PRIMITIVES) and importlib.util.find_spec(name):
-            return importlib.import_module(name)
+    for stem in (primitive, "recurrent") if primitive in RECURRENT_PRIMITIVES else (primitive,):
+        spec = importlib.util.find_spec(f"{package}.{stem}")
+        # A folder of stale bytecode, which an update of a checkout leaves behind, has no origin.
+        if spec and spec.origin:
+            return importlib.import_module(spec.name)
     return None
 
 

@@ -79,7 +79,7 @@ class Request(NamedTuple):
                 job = with_grants(self.job(chosen), chosen)
             except (Invalid, Unsupported, UsageError, ValueError) as refusal:
                 typed = self.typed(chosen)
-                primitive = self.driver.primitive or self.driver.name
+                primitive = self.driver.primitive_for(values_of(chosen))
                 job = Job(primitive, typed, typed, settled=self.verdict_on(refusal), origin=origin_of(primitive))
             if self.replay:
                 job = replace(job, replay=self.replay)

@@ -53,13 +53,12 @@ def show_activations(activations: tuple[Activation, ...]) -> str:
 def activations_option(usual: tuple[Activation, ...], letters: str, purpose: str) -> Any:
     """Declare --act for a cell whose formula calls its activations by these letters."""
     count = len(letters)
+    example = show_activations(usual)
 
     def parse(text: str) -> tuple[Activation, ...]:
         activations = parse_activations(text)
         if len(activations) not in (count, 2 * count):
-            raise ValueError(
-                f"expected as many activations as in {show_activations(usual)}, or a set for each direction"
-            )
+            raise ValueError(f"expected {count} of them, as in {example}, or {2 * count} for two directions")
         return activations
 
     one_set = "+".join(letters)

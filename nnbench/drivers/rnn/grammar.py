@@ -81,6 +81,11 @@ OPTIONS = (
 DEFAULTS = {option.key: option.default for option in OPTIONS}
 
 
+def driver_name(given: Values) -> str:
+    name: str = CELLS[given.get("alg", DEFAULTS["alg"])].grammar.problem.driver
+    return name
+
+
 def optional_inputs(values: Values) -> tuple[str, ...]:
     cell = CELLS[values["alg"]]
     inputs = ["bias", *cell.grammar.problem.states, *cell.inputs]
@@ -92,7 +97,7 @@ def optional_inputs(values: Values) -> tuple[str, ...]:
 
 
 def activations(values: Values) -> Values:
-    driver = CELLS[values["alg"]].grammar.problem.driver
+    driver = driver_name(values)
     if values["skip_nonlinear"]:
         return {"act": parse_activations(LINEAR[driver])}
     if driver != "elman":
@@ -158,5 +163,6 @@ DRIVERS = (
         infer=infer,
         default_shapes=LSTM.default_shapes,
         primitive="lstm",
+        choose_primitive=driver_name,
     ),
 )
