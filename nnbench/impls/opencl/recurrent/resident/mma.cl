@@ -75,24 +75,18 @@ INLINE Places places_of(int first_row, int rows, int width) {
     return places;
 }
 
-INLINE void request_chunk(Operand *operand, global const ushort *matrix, Places places, int chunk) {
-    FOR_PIECES {
+INLINE void request(Operand *operand, global const ushort *matrix, Places places) {
+    FOR_CHUNKS(operand->chunks) FOR_PIECES {
         global const uint4 *at = (global const uint4 *)(matrix + places.tiles[tile]);
-        operand->pieces[chunk][tile][plane] = load_relaxed(at + chunk * PLANES * ITEMS + plane * 32);
+        if (!RAGGED || chunk < operand->chunks - 1 || chunk * ITEMS + (int)get_local_id(0) < operand->width)
+            operand->pieces[chunk][tile][plane] = load_relaxed(at + chunk * PLANES * ITEMS + plane * 32);
     }
 }
 
-// A ragged chunk goes first. Behind a later branch, its load might start only when the others have come.
-INLINE void request(Operand *operand, global const ushort *matrix, Places places) {
-    const int whole = operand->chunks - RAGGED;
-    FOR_CHUNKS(operand->chunks)  // only a constant index keeps the operand in registers
-        if (chunk == whole && chunk * ITEMS + (int)get_local_id(0) < operand->width)
-            request_chunk(operand, matrix, places, chunk);
-    FOR_CHUNKS(whole) request_chunk(operand, matrix, places, chunk);
-}
-
-// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells.
-#if PTX == 90
+// `note` gathers in `seen` whether any half of a word is unwritten, and `saw_unwritten` tells. Hopper's
+// instruction for it saves a few percent. But the assembler may then poll a RAGGED chunk only after the others have
+// come, which was measured to cost up to a fifth where other loads are on their way too.
+#if PTX == 90 && !(RAGGED && (FUSED || BANDS > 1))
 INLINE uint note(uint seen, uint word) {
     asm("max.u16x2 %0, %0, %1;" : "+r"(seen) : "r"(word));
     return seen;
