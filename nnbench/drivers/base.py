@@ -72,6 +72,11 @@ class Problem(ABC):
         """The operations of its matrix products. Without any, a primitive's speed is told in bytes."""
         return 0
 
+    @property
+    def multiplications(self) -> int:
+        """Those outside of matrix products that no method avoids. Additions may have units of their own."""
+        return 0
+
     def flops_on(self, inputs: Mapping[str, Any]) -> int:
         """Count those of `flops` that this data needs."""
         return self.flops

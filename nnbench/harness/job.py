@@ -19,8 +19,11 @@ from nnbench.harness.unjudged import run_unjudged
 from nnbench.harness.worker import Progress
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.outcome import Kind, Outcome, Stage, Stop
+from nnbench.plugin import Engine
 from nnbench.result import LimitShare, Result, Work
 from nnbench.settings import UNJUDGED_MODES, Settings
+
+limits_sought: set[tuple[str, Engine]] = set()  # by this worker, for a kind of device
 
 
 class JobRun:
@@ -149,8 +152,10 @@ class JobRun:
 
     def judge_time(self, check: Check, seconds: float) -> LimitShare | None:
         """Sets a time against the machine's limits. One that is far beyond them fails the test."""
-        self.progress.enter(Stage.LIMITS)
         device = check.implementation.identity.device
+        if (device.kind, self.settings.engine) not in limits_sought:  # this stage waits until the GPU is free
+            self.progress.enter(Stage.LIMITS)
+            limits_sought.add((device.kind, self.settings.engine))
         limits = limits_for(device, self.settings.engine, self.settings.timeout)
         if not limits:
             return None

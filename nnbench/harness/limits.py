@@ -12,7 +12,6 @@ import msgspec
 
 from nnbench.digests import file_digest, text_digest
 from nnbench.drivers.base import Problem
-from nnbench.drivers.lrn.problem import Lrn
 from nnbench.errors import UsageError
 from nnbench.harness.isolated import IsolatedImplementation
 from nnbench.host import processor_name, thread_count
@@ -103,17 +102,6 @@ def impossible_seconds(work: Work, limits: Limits, device: Device) -> float:
     return max(memory, compute) / more_threads
 
 
-def least_multiplications(problem: Problem) -> int:
-    """Count those of an LRN that no method avoids. Additions are left out, since they may have units of their own."""
-    if not isinstance(problem, Lrn) or problem.trivial or not problem.alpha:
-        return 0
-    # An estimate of a root or of a reciprocal; or else a logarithm, a product and an exponential, or as many for roots.
-    power = 1 if problem.beta in (0.5, 1) else 3
-    # The square, the base and the result. Backward, a term for the second window takes three more.
-    others = 6 if problem.backward else 3
-    return (power + others) * math.prod(problem.dims)
-
-
 def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) -> LimitShare:
     bandwidth = limits.bandwidth(work.input_bytes, work.output_bytes)
     source_type = next(iter(problem.inputs.values())).type
@@ -122,7 +110,7 @@ def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) ->
         "launch": limits.launch,
         "memory": (work.input_bytes + work.output_bytes) / bandwidth,
         "compute": work.flops / peak if peak else 0,
-        "arithmetic": 2 * least_multiplications(problem) / limits.vector if limits.vector else 0,
+        "arithmetic": 2 * problem.multiplications / limits.vector if limits.vector else 0,
     }
     limit_by = max(floors, key=floors.__getitem__)
     return LimitShare(floors[limit_by] / seconds, limit_by, peak, bandwidth)

@@ -44,6 +44,7 @@ class Timing:
         self.spent = 0.0  # seconds
         self.turns: list[list[float]] = []
         self.warnings: list[str] = []
+        self.on_gpu = check.implementation.identity.device.kind == "gpu"
 
     @property
     def samples(self) -> list[float]:
@@ -73,8 +74,7 @@ class Timing:
     def next_turn(self, after_another: bool) -> Turn:
         seconds = self.settings.max_ms_per_prb / 1e3 / PLANNED_TURNS
         fixed = self.settings.fix_times_per_prb
-        on_gpu = self.check.implementation.identity.device.kind == "gpu"
-        shortest = SHORTEST_GPU_SAMPLE if on_gpu else SHORTEST_CPU_SAMPLE
+        shortest = SHORTEST_GPU_SAMPLE if self.on_gpu else SHORTEST_CPU_SAMPLE
         may_batch = not self.turns and not fixed and self.settings.cold_cache == "none"
         is_long = bool(self.turns) and self.turns[-1][-1] >= LONG_CALL
         return Turn(
@@ -125,16 +125,18 @@ class Timing:
 
 def measure(checks: Sequence[Check], settings: Settings) -> list[Timing]:
     timings = [Timing(check, settings) for check in checks]
-    if timings:
+    # Spinning threads would slow a kernel on the CPU. They do not reach a GPU's clock.
+    needs_idle_threads = not all(timing.on_gpu for timing in timings)
+    if needs_idle_threads:
         checks[0].enter(Stage.BETWEEN_TURNS)
         wait_for_idle_threads()  # the reference's, and those of our own kernels
-    for timing in timings:
-        if timing.check.implementation.isolated:
-            timing.let_threads_idle()
+        for timing in timings:
+            if timing.check.implementation.isolated:
+                timing.let_threads_idle()
     previous: Timing | None = None
     while unfinished := [timing for timing in timings if not timing.done]:
         for timing in unfinished:
-            if previous and previous is not timing:
+            if needs_idle_threads and previous and previous is not timing:
                 previous.let_threads_idle()
             if not timing.check.stopped:
                 timing.take_turn(after_another=previous is not timing)

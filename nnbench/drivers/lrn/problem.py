@@ -77,6 +77,16 @@ class Lrn(Problem):
         is_usual = 1e-6 <= self.alpha <= 100 and 0.25 <= self.beta <= 1 and 0.1 <= self.k <= 10
         return self.backward and self.dt != "f32" and is_usual and self.divisor <= 100
 
+    @property
+    def multiplications(self) -> int:
+        if self.trivial or not self.alpha:
+            return 0
+        # An estimate of a root or of a reciprocal; or a logarithm, a product and an exponential, or as many for roots.
+        power = 1 if self.beta in (0.5, 1) else 3
+        # The square, the base and the result. Backward, a term for the second window takes three more.
+        others = 6 if self.backward else 3
+        return (power + others) * math.prod(self.dims)
+
     def descriptor(self) -> str:
         sizes = self.dims[2:]
         shown = list(zip(("id", "ih", "iw")[3 - len(sizes) :], sizes, strict=True))
