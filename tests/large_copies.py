@@ -1,10 +1,50 @@
-"""Numba's concat and LRN, taking small tensors the ways that it takes large ones."""
+"""Numba's concat and LRN, taking small tensors the ways that it takes large ones.
 
+Each source of a concat borders on a forbidden page.
+"""
+
+import copy
+import ctypes
+import mmap
+
+import numpy as np
+
+from nnbench.impls.numba import concat as kernels
 from nnbench.impls.numba import open_device, reorder
-from nnbench.impls.numba.concat import concat, masked_merge
+from nnbench.impls.numba.concat import weave
 from nnbench.impls.numba.lrn import lrn
+from nnbench.tensors.layout import round_up
 
 reorder.LLC_BYTES = 1
-masked_merge.MIN_TARGET_BYTES = 1
+weave.MIN_ELEMENTS = 1
+weave.MIN_CONVERTED_ELEMENTS = 1
+PROT_NONE = 0
+
+
+def fenced(tensor, at_end):
+    size = tensor.data.nbytes
+    end = mmap.PAGESIZE + round_up(size, mmap.PAGESIZE)
+    pages = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    for fence in 0, end:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + fence), mmap.PAGESIZE, PROT_NONE) == 0
+    start = end - size if at_end else mmap.PAGESIZE
+    moved = copy.copy(tensor)
+    moved.data = pages[start : start + size].view(tensor.dtype)
+    return moved
+
+
+def concat(problem, tensors, device):
+    sources = {name: fenced(tensors[name], at_end=index % 2 == 0) for index, name in enumerate(problem.inputs)}
+    call = kernels.concat(problem, {**sources, "dst": tensors["dst"]}, device)
+    run = call.run
+
+    def copy_and_run():
+        for name, source in sources.items():
+            source.data[:] = tensors[name].data
+        run()
+
+    call.run = copy_and_run
+    return call
+
 
 __all__ = ["concat", "lrn", "open_device"]

@@ -1,11 +1,12 @@
-"""Concat. A reorder of each source into its window of dst does any problem. Two other kernels serve short rows."""
+"""Concat. A reorder of each source into its window of dst does any problem. Three other kernels are often faster."""
 
 from dataclasses import replace
 
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls.numba.call import NativeCall
 from nnbench.impls.numba.concat.interleave import bind_interleave
-from nnbench.impls.numba.concat.masked_merge import bind_masked_merge
+from nnbench.impls.numba.concat.row_by_row import bind_row_by_row
+from nnbench.impls.numba.concat.weave import bind_weave
 from nnbench.impls.numba.kernel import data_of
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import copy_boxes
@@ -32,23 +33,29 @@ def including_padding(layout: Layout, axes: Dims) -> Layout:
 
 def concat(problem: Concat, tensors: Tensors, _: Device) -> NativeCall:
     *srcs, dst = tensors.values()
+    if 0 in dst.dims:
+        return NativeCall()
     target = data_of(dst)
     padded_axes = equally_padded_axes([tensor.layout for tensor in tensors.values()], problem.axis)
     dst_layout = including_padding(dst.layout, padded_axes)
-    copied = [padding_source(dst_layout, dst.type)]
-    converted = []
+    padding = padding_source(dst_layout, dst.type)
+    sources = []
+    layouts = []
     shifts = [0] * len(problem.dims)
     for src, scale in zip(srcs, problem.scales, strict=True):
-        boxes = copy_boxes(including_padding(src.layout, padded_axes), dst_layout, tuple(shifts))
-        source = Source(data_of(src), boxes, scale)
-        if src.type == dst.type and scale == 1:
-            copied.append(source)
-        else:
-            converted.append(source)
-        shifts[problem.axis] += src.dims[problem.axis]
+        if src.dims[problem.axis]:
+            layouts.append(including_padding(src.layout, padded_axes))
+            sources.append(Source(data_of(src), copy_boxes(layouts[-1], dst_layout, tuple(shifts)), scale))
+            shifts[problem.axis] += src.dims[problem.axis]
+    copied = [source for source in sources if problem.sdt == problem.ddt and source.scale == 1]
+    converted = [source for source in sources if problem.sdt != problem.ddt or source.scale != 1]
 
-    route = None if converted else bind_interleave(copied, target)
-    route = route or bind_masked_merge(srcs, problem.scales, dst, problem.axis)
+    converts = bool(converted)
+    route = None if converts else bind_interleave([padding, *copied], target)
+    # The next two take all sources through f32 if one needs it, and that would round an s32 that has no scale.
+    if not (converts and copied and dst.type == "s32"):
+        route = route or bind_row_by_row(sources, target, converts)
+        route = route or bind_weave(sources, padding, target, [*layouts, dst_layout], problem.axis, converts)
     if route:
         return NativeCall(route)
-    return NativeCall(bind_reorder(copied, target), bind_reorder(converted, target, converts=True))
+    return NativeCall(bind_reorder([padding, *copied], target), bind_reorder(converted, target, converts=True))

@@ -14,6 +14,7 @@ from nnbench.impls.numba.reorder.kernel import (
     TILE_SHAPES,
     BoxRecord,
     ReorderArgs,
+    long_row_lanes,
     reorder_kernel,
     short_row_methods,
 )
@@ -21,7 +22,7 @@ from nnbench.impls.numba.simd.host import CACHE_LINE, LLC_BYTES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import task_count
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import Layout, ceil_div
+from nnbench.tensors.layout import Layout, ceil_div, round_up
 from nnbench.tensors.loops import Loop
 
 # These count bytes of the target.
@@ -114,6 +115,27 @@ def transpose_method(box: Box, itemsize: int, nontemporal: bool) -> int:
     return FIRST_TRANSPOSE + best
 
 
+def reorder_accesses(sources: Sequence[Source], itemsize: int, converts: bool) -> float:
+    """Estimate the loads and stores of a reorder into elements of that size."""
+    lanes = long_row_lanes(itemsize, converts)
+    accesses = 0.0
+    for whole in (box for source in sources for box in source.boxes):
+        for box, transposes in fitted_boxes(whole, MAX_ROW):
+            elements = math.prod([loop.extent for loop in box.loops])
+            width = box.loops[0].extent
+            if transposes:
+                tile_width, tile_height = TILE_SHAPES[itemsize][
+                    transpose_method(box, itemsize, False) - FIRST_TRANSPOSE
+                ]
+                height = box.loops[1].extent
+                tiles = ceil_div(width, tile_width) * ceil_div(height, tile_height) * elements / (width * height)
+                accesses += tiles * (tile_width + tile_height)
+            else:
+                move = min(lanes, 1 << (width.bit_length() - 1))
+                accesses += 2 * ceil_div(width, move) * elements / width
+    return accesses
+
+
 def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = False) -> Route:
     """Return the route that copies the sources. If they are empty, it has no kernel.
 
@@ -167,7 +189,7 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
         loops=table(loop_words),
         scales=table(scales, "f32"),
         box_count=len(records),
-        slabs=slabs,
+        slabs=round_up(slabs, tasks),
         tasks=tasks,
         source_type=sources[0].data.element if converts else RAW_TYPES[itemsize],
         target_type=target.element if converts else RAW_TYPES[itemsize],

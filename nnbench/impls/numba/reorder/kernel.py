@@ -7,19 +7,21 @@ Why it is fast:
 - A ragged end is covered by a last vector or tile that overlaps the one before, so there are no masks or scalar tails.
 - All boxes advance together, one slab of the target at a time. A cache line that several boxes fill is then still in
   the cache when the last of them comes.
+- The strides of stores are `opaque`, which keeps them in registers. Where speculative store bypass is off, as in many
+  virtual machines, all later loads wait for a store whose address waits for a load.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.simd.arithmetic import align_down, at_most
+from nnbench.impls.numba.simd.arithmetic import at_most
 from nnbench.impls.numba.simd.control import branch, for_range, switch
-from nnbench.impls.numba.simd.conversions import convert
-from nnbench.impls.numba.simd.host import CACHE_LINE
+from nnbench.impls.numba.simd.conversions import convert, opaque
+from nnbench.impls.numba.simd.host import AVX512, CACHE_LINE
 from nnbench.impls.numba.simd.memory import (
     address_of,
-    copy_short,
+    copy_nontemporal,
     load,
     memcpy,
     pointer_to,
@@ -34,7 +36,7 @@ from nnbench.impls.numba.threads import partition
 
 # The tiles that are transposed in registers, as (width, height), by the size of the target's elements.
 TILE_SHAPES = {
-    1: ((4, 4), (8, 8), (16, 8), (32, 8), (32, 16)),
+    1: ((4, 4), (8, 8), (16, 8), (32, 8), (32, 16), *[(64, 16)] * AVX512),
     2: ((4, 4), (8, 8), (16, 8), (32, 8)),
     4: ((4, 4), (8, 4), (16, 4)),
 }
@@ -94,7 +96,7 @@ def scale_and_convert(values: Value, scale: Value, element: str) -> Value:
     return convert(convert(values, "f32") * scale, element)
 
 
-def to_target_type(args: ReorderArgs, scale: Value, values: Value) -> Value:
+def to_target_type(args: Any, scale: Value, values: Value) -> Value:
     return scale_and_convert(values, scale, args.target_type) if args.converts else values
 
 
@@ -108,31 +110,31 @@ def copy_short_row(args: ReorderArgs, lanes: int, width: Any, scale: Value, sour
         copy_vector(args, source, target, offset, lanes, scale)
 
 
-def copy_long_row(args: ReorderArgs, width: Any, scale: Value, source: Pointer, target: Pointer) -> None:
-    lanes = CONVERTED_LANES if args.converts else CACHE_LINE // target.itemsize
+def long_row_lanes(itemsize: int, converts: bool) -> int:
+    return CONVERTED_LANES if converts else CACHE_LINE // itemsize
+
+
+@traced
+def copy_long_row(args: Any, width: Any, scale: Value, source: Pointer, target: Pointer) -> None:
+    lanes = long_row_lanes(target.itemsize, args.converts)
     for_range(0, width - lanes, lanes, lambda offset: copy_vector(args, source, target, offset, lanes, scale))
     copy_vector(args, source, target, width - lanes, lanes, scale)
 
 
 def copy_bulk_row(args: ReorderArgs, width: Any, source: Pointer, target: Pointer) -> None:
     if args.nontemporal:
-        copy_row_nontemporal(width, source, target)
+        copy_nontemporal(target, source, width)
     elif not args.converts:
         memcpy(target, source, width * target.itemsize)  # the C library knows this processor's fastest way
 
 
-def copy_row_nontemporal(width: Any, source: Pointer, target: Pointer) -> None:
-    """Only whole cache lines can bypass the caches, so the head and the tail take plain stores."""
-
-    def copy_line(offset: Value) -> None:
-        store_nontemporal(target + offset, load(source + offset, lanes, source.element))
-
-    lanes = CACHE_LINE // target.itemsize
-    head = (-address_of(target) & (CACHE_LINE - 1)) // target.itemsize
-    tail = head + align_down(width - head, lanes)
-    copy_short(target, source, head, lanes)
-    for_range(head, tail, lanes, copy_line)
-    copy_short(target + tail, source + tail, width - tail, lanes)
+def row_pointers(first: Pointer, pitch: Value, count: int) -> Iterator[Pointer]:
+    """Each is one addition from the last. LLVM would keep every multiple of the pitch, most of them on the stack."""
+    address = address_of(first)
+    step = opaque(pitch * first.itemsize)
+    for _ in range(count):
+        yield pointer_to(address, first.element)
+        address = opaque(address + step)
 
 
 def transpose_matrix(
@@ -154,11 +156,12 @@ def transpose_matrix(
     def transpose_tile(x: Value, y: Value) -> None:
         y = at_most(y, height - tile_height)
         x = at_most(x, width - tile_width)
-        source_tile = source + (x * source_pitch + y)
-        target_tile = target + (y * target_pitch + x)
-        rows = [load(source_tile + row * source_pitch, tile_height, source.element) for row in range(tile_width)]
-        for row, values in enumerate(transpose(rows, partial(to_target_type, args, scale), target.element)):
-            store_row(target_tile + row * target_pitch, values)
+        source_rows = row_pointers(source + (x * source_pitch + y), source_pitch, tile_width)
+        rows = [load(row, tile_height, source.element) for row in source_rows]
+        columns = transpose(rows, partial(to_target_type, args, scale), target.element)
+        target_rows = row_pointers(target + (y * target_pitch + x), target_pitch, tile_height)
+        for row, values in zip(target_rows, columns, strict=True):
+            store_row(row, values)
 
     for_range(0, width, tile_width, lambda x: for_range(0, height, tile_height, partial(transpose_tile, x)))
 
@@ -174,12 +177,12 @@ def copy_items(
     itemsize = BITS[args.target_type] // 8
 
     def for_each_item(copy: Callable[..., None], *arguments: Any, unroll: int = 1) -> Callable[[], None]:
-        def copy_item(index: Value) -> None:
+        def copy_item(step: Value, index: Value) -> None:
             item_source = pointer_to(source + index * source_stride, args.source_type)
-            item_target = pointer_to(target + index * target_stride, args.target_type)
+            item_target = pointer_to(target + index * step, args.target_type)
             copy(args, *arguments, item_source, item_target)
 
-        return lambda: for_range(0, count, 1, copy_item, unroll)
+        return lambda: for_range(0, count, 1, partial(copy_item, opaque(target_stride)), unroll)
 
     def short_rows(method: int) -> None:
         if method < short_row_methods(itemsize, args.converts):

@@ -1,6 +1,7 @@
 """Loads and stores. They convert between the stored element type and the one that is computed in."""
 
 from functools import partial
+from typing import Any
 
 from llvmlite import ir
 
@@ -132,7 +133,7 @@ def store_nontemporal(pointer: Pointer, value: Value) -> None:
 
 
 @traced
-def copy_nontemporal(target: Pointer, source: Pointer, count: Value) -> None:
+def copy_nontemporal(target: Pointer, source: Pointer, count: Any) -> None:
     """Copy past the caches. Only whole cache lines can bypass them, so the head and the tail take plain stores."""
 
     def copy_line(offset: Value) -> None:
