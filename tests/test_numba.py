@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -16,14 +17,14 @@ HOSTS = {
 # Large enough for threads, and for each way through the kernels.
 PATHS = (
     "--concat --dt=f32,s8 --stag=ab 5000x3:5000x1 --stag=nChw8c:nhwc --dtag=nchw,nChw16c 3x25x30x31:3x45x30x31 "
-    "--dtag=nhwc 3x25x30x31:3x45x30x31 "
+    "--dtag=nhwc 3x25x30x31:3x45x30x31 --concat 7x30011:7x5:7x20000 "
     "--concat --ddt=f16,bf16 --stag=nchw --dtag=nhwc 2x19x30x31:2x8x30x31 "
     "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
     "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6 "
     "--dir=FWD_I --alg=within mb1ic9ih31ls4"
 )
 WORDS_OF_PATHS = {
-    *("interleave", "masked_merge", "reorder", "transpose", "convert"),
+    *("interleave", "row_by_row", "weave", "reorder", "transpose", "convert"),
     *("rows", "columns", "packed"),
     *("slices", "stream", "tiles", "any_window", "any_beta"),
 }
@@ -31,8 +32,10 @@ STRICT = "--fail-on=skipped,mistrusted"
 # On two threads, with the caches of known_host.py.
 ROUTES = {
     "--concat --stag=ab 5000x3:5000x1": "interleave",
-    "--concat --stag=nhwc 3x19x30x31:3x13x30x31": "masked_merge",
-    "--concat --stag=nchw 2x19x7x5:2x13x7x5": "reorder",
+    "--concat --dt=s8 --stag=nChw16c 3x19x30x31:3x13x30x31": "weave",
+    "--concat --stag=nchw 2x19x7x5:2x13x7x5": "row_by_row",
+    "--concat --ddt=bf16 --stag=ab 5x200:5x1:5x300": "row_by_row+convert",
+    "--concat --stag=nhwc 2x19x7x5:2x13x7x5": "reorder",
     "--concat --stag=nchw --dtag=nhwc 2x19x7x5:2x13x7x5": "reorder+transpose",
     "--concat --ddt=f16 --stag=nchw --dtag=nChw16c 2x19x7x5:2x8x7x5": "reorder > reorder+transpose+convert",
     "--contract --axes=1 37x300": "rows",
@@ -56,6 +59,14 @@ ROUTES = {
     "--lstm t40mb1sic256slc8": "fma+stripes+bands+barriers",
     "--lstm t3mb0sic8": "empty",
 }
+
+
+def variables_for(host):
+    from nnbench.impls.numba.simd.host import AVX2
+
+    if host == "avx2" and not AVX2:
+        pytest.skip("this processor has no AVX2")
+    return HOSTS.get(host, {})
 
 
 @pytest.mark.parametrize("driver", ["lrn", "concat", "contract"])
@@ -83,18 +94,21 @@ def test_lrn_pipelines_at_the_ends_of_their_segments(threads):
     assert taken >= {"slices", "stream", *(("blocks", "whole_strips") if AVX512 else ())}
 
 
-def test_masked_merges_and_nontemporal_stores():
+@pytest.mark.parametrize("host", ["native", "avx2"])
+def test_weaves_and_nontemporal_stores(host):
     problems = (
-        "--concat --dt=f32,bf16,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c "
+        "--concat --dt=f32,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c "
         "2x19x8x16:2x45x8x16 1x1x9x9:1x2x9x9 3x7x11x13:3x130x11x13 "
-        "--concat --ddt=s8,f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9 "
+        "--concat --ddt=f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9 "
+        "--concat --ddt=f16 9x5000:9x3:9x77 "
         "--lrn --tag=nchw,nhwc mb2ic19ih12"
     )
-    assert set(routes(STRICT, *problems.split(), impl=ROOT / "tests" / "large_copies.py")) >= {
-        "masked_merge",
-        "masked_merge+nontemporal",
-        "masked_merge+convert+nontemporal",
-        "reorder+nontemporal",
+    taken = routes(STRICT, *problems.split(), impl=ROOT / "tests" / "large_copies.py", **variables_for(host))
+    assert set(taken) >= {
+        "row_by_row+nontemporal",
+        "row_by_row+convert+nontemporal",
+        "weave+nontemporal",
+        "weave+convert+nontemporal",
         "slices+nontemporal",
         "stream+nontemporal",
         "reorder+transpose+nontemporal",
@@ -103,18 +117,22 @@ def test_masked_merges_and_nontemporal_stores():
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_other_instruction_sets(host):
-    from nnbench.impls.numba.simd.host import AVX2
-
-    if host == "avx2" and not AVX2:
-        pytest.skip("this processor has no AVX2")
-    assert words(routes(STRICT, "--batch=smoke", *PATHS.split(), **HOSTS[host])) >= WORDS_OF_PATHS | {"fma"}
+    taken = routes(STRICT, "--batch=smoke", *PATHS.split(), **variables_for(host))
+    assert words(taken) >= WORDS_OF_PATHS | {"fma"}
 
 
-@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("threads", [1, 2, 7, 64])
 def test_any_number_of_threads(threads):
     taken = words(routes(*PATHS.split(), NNBENCH_THREADS=str(threads)))
     assert taken >= WORDS_OF_PATHS
     assert ("split" in taken) == (threads > 1)
+
+
+def test_the_model_of_the_division_finds_work_for_many_threads():
+    problems = "--concat 9x70000:9x50000 --lstm t2mb64sic512"
+    command = [sys.executable, ROOT / "benchmarks/division.py", "--here", *problems.split()]
+    printed = subprocess.check_output(command, env=os.environ | {"NNBENCH_THREADS": "16"})
+    assert [threads for threads, _ in json.loads(printed)] == [16, 16]
 
 
 @pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs Linux and two cores")
