@@ -25,22 +25,20 @@ from nnbench.impls.numba.lstm import lstm
 with patch.object(threading.Thread, "start"):
     threads.started_pool()
 """
-# Decompositions that this machine's caches might not suggest, in chunks of five steps and bands of two.
-DECOMPOSED = """
+# Three stripes for two threads, in chunks of five steps and bands of two, whatever this machine's caches would suggest.
+STRIPED = """
 from nnbench.impls.numba import open_device
-from nnbench.impls.numba.elman import elman
-from nnbench.impls.numba.gru import gru
-from nnbench.impls.numba.lstm import lstm
-from nnbench.impls.numba.recurrent import layers
 from nnbench.impls.numba.recurrent.costs import phases_per_step
 from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.layers import decomposed_call
 
-layers.decompose = lambda problem: Decomposition(
-    microbatches=1, teams=1, chunk_steps=5, band_steps=2, stripes=3 if phases_per_step(problem) == 1 else 1, {}
-)
+def lstm(problem, tensors, device):
+    stripes = 3 if phases_per_step(problem) == 1 else 1
+    decomposition = Decomposition(microbatches=1, teams=1, team_size=2, chunk_steps=5, band_steps=2, stripes=stripes)
+    return decomposed_call(problem, tensors, decomposition)
+
+gru = elman = lstm
 """
-STRIPED = DECOMPOSED.format("team_size=2")
-FED = DECOMPOSED.format("team_size=1, feeders=2")
 IN_STRIPES = (
     "--lstm t2mb1sic70 t11mb1sic200slc9 t6mb2sic129 --dir=bi --with=bias+h0+lens+peep l2t12mb9sic150slc20 "
     "--elman t11mb1sic400slc9 "
@@ -106,13 +104,6 @@ def test_stripes_and_bands(tmp_path):
     assert any("stripes+bands+barriers" in route for route in taken)
     assert all("stripes" in route for route in taken)
     assert all("+bands+barriers" in route for route in routes(*IN_STAGES.split(), impl=plugin))
-
-
-def test_feeders(tmp_path):
-    (plugin := tmp_path / "fed.py").write_text(FED)
-    taken = routes(*IN_STRIPES.split(), *IN_STAGES.split(), impl=plugin, NNBENCH_THREADS="3")
-    assert any("stripes+bands+feeders" in route for route in taken)
-    assert all("feeders" in route for route in taken)
 
 
 def test_threads_that_never_come_change_no_bit(tmp_path):

@@ -105,22 +105,10 @@ class Binder:
         )
         return bind(transfer_kernel, args)
 
-    def input_gemm(self, x: Placed, w: PackedMatrix, wx: Placed) -> BoundKernel:
-        """Return the GEMM that computes W x for a band."""
-        decomposition = self.decomposition
-        return self.gemm(x, self.microbatch.band_rows, w, wx, decomposition.input_splits, decomposition.input_threads)
-
     def gemm(
-        self,
-        operand: Placed,
-        rows: Pointer,
-        matrix: PackedMatrix,
-        result: Placed | BoundKernel,
-        splits: int = 1,
-        threads: int | None = None,
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | BoundKernel, splits: int = 1
     ) -> BoundKernel:
-        """`result` is the buffer that gets the sums, or the epilogue that does. By default, the team shares it out."""
-        threads = threads or self.team_size
+        """`result` is the buffer that gets the sums, or the epilogue that does."""
         if isinstance(result, Placed):
             sums = result
             epilogue_function = 0
@@ -143,10 +131,10 @@ class Binder:
             sums_first_row=sums.first_row,
             epilogue_function=epilogue_function,
             epilogue_args=epilogue_args,
-            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * threads,
-            went_backwards=self.weights.arena.allocate(threads * PADDED_WORD, "s64"),
+            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * self.team_size,
+            went_backwards=self.weights.arena.allocate(self.team_size * PADDED_WORD, "s64"),
             splits=splits,
-            team_size=threads,
+            team_size=self.team_size,
         )
         return bind(gemm_kernel, args).keeping(result)
 

@@ -28,7 +28,6 @@ MIN_CHUNK_STEPS = 2  # so that a step never overwrites the h that it reads
 MIN_FUSED_ROWS = 8
 MIN_STRIPE_CELLS = 32  # of each thread
 MAX_STRIPES = 4  # with four, a step reads 5/8 of R; more would come no lower than half
-FED_BAND_ROWS = (GOOD_ROWS, 2 * GOOD_ROWS, 4 * GOOD_ROWS)
 
 
 @lru_cache(maxsize=16)  # a check prepares a problem again for new weights
@@ -52,11 +51,6 @@ def candidates(p: Recurrent) -> Iterator[Decomposition]:
         if threads > 1 and rows == 1 and rereading_w_is_cheap(p, chunk_steps, threads):
             shared = shared._replace(band_steps=min(GOOD_ROWS, chunk_steps))
         yield from with_stripes(p, rows, shared)
-        if threads > 1 and rows < GOOD_ROWS:
-            for band_steps in (ceil_div(band_rows, rows) for band_rows in FED_BAND_ROWS):
-                if band_steps < min(chunk_steps, p.t):
-                    fed = shared._replace(team_size=1, feeders=threads - 1, band_steps=band_steps)
-                    yield from with_stripes(p, rows, fed)
 
 
 def thread_arrangements(p: Recurrent) -> list[tuple[int, int, int]]:

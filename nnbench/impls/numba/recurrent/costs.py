@@ -66,63 +66,47 @@ def phases_per_step(p: Recurrent) -> int:
     return len(stages_of(p, team_size=1)) + len({"proj", "ln"} & set(p.with_))
 
 
-def average_input_width(p: Recurrent) -> float:
-    return (p.slc + (p.l - 1) * p.input_width(1)) / p.l
-
-
-def stripe_columns(p: Recurrent, rows: int, decomposition: Decomposition, threads: int) -> list[int]:
-    """Return the columns of W or R that the busiest of so many threads has, in each stripe of each stage."""
+def stripe_columns(p: Recurrent, rows: int, decomposition: Decomposition) -> list[int]:
+    """Return the columns of W or R that the busiest thread has, in each stripe of each stage."""
     microkernel = microkernel_for(p.dt, rows)
     return [
-        ceil_div(end - first, threads) * len(stage.r_slots) * LANES
+        ceil_div(end - first, decomposition.team_size) * len(stage.r_slots) * LANES
         for stage in stages_of(p, decomposition.team_size)
         for first, end in pairwise(stripe_bounds(p, stage, microkernel, decomposition))
     ]
 
 
-def step_cycles(p: Recurrent, rows: int, decomposition: Decomposition) -> float:
-    """Without W x."""
+def step_cycles(p: Recurrent, rows: int, team_size: int, by_stripe: list[int]) -> float:
+    """Without W x. `by_stripe` is what `stripe_columns` returns."""
     microkernel = microkernel_for(p.dt, rows)
-    team_size = decomposition.team_size
-    by_stripe = stripe_columns(p, rows, decomposition, team_size)
+    phases = phases_per_step(p)
+    stripes = len(by_stripe) if phases == 1 else 1
     columns = sum(by_stripe)
-    stripes = min(decomposition.stripes, len(by_stripe))
     weights = columns * p.sic
     if "proj" in p.with_:
         weights += ceil_div(p.dic, team_size) * p.dhc
-    phases = phases_per_step(p)
     exchange_of_h = rows * p.dhc * microkernel.operand_bytes / BEYOND_L2_BYTES_PER_CYCLE if team_size > 1 else 0
-    wx_from_feeders = rows * columns * F32_BYTES / BEYOND_L2_BYTES_PER_CYCLE if decomposition.feeders else 0
     further_stripes = (stripes - 1) * (2 * PHASE_CYCLES + barrier_cycles(team_size))  # they have two GEMMs each
-    waiting = phases * (PHASE_CYCLES + barrier_cycles(team_size) + exchange_of_h) + further_stripes + wx_from_feeders
+    waiting = phases * (PHASE_CYCLES + barrier_cycles(team_size) + exchange_of_h) + further_stripes
     return striped_gemm_cycles(microkernel, rows, weights, stripes) + GATE_CYCLES * rows * columns / LANES + waiting
-
-
-def band_cycles(p: Recurrent, rows: int, decomposition: Decomposition) -> float:
-    """Of W x, for a band of so many rows."""
-    microkernel = microkernel_for(p.dt, rows)
-    width = average_input_width(p)
-    columns = sum(stripe_columns(p, rows, decomposition, decomposition.input_threads))
-    x_bytes = rows * width * microkernel.operand_bytes  # every thread reads them all
-    return gemm_cycles(microkernel, rows, columns * width) + x_bytes / BEYOND_L2_BYTES_PER_CYCLE
 
 
 def scan_cycles(p: Recurrent, decomposition: Decomposition) -> float:
     rows = ceil_div(p.mb, decomposition.microbatches)
     band_steps = max(1, min(decomposition.band_steps, p.t))
-    w_x = band_cycles(p, band_steps * rows, decomposition)
-    steps = band_steps * step_cycles(p, rows, decomposition)
-    bands = p.t / band_steps
-    chunks = ceil_div(p.t, decomposition.chunk_steps)
-    barrier = barrier_cycles(decomposition.team_size + decomposition.feeders)
-    if decomposition.feeders:  # W x and the steps overlap, but for a chunk's first W x and its last steps
-        return bands * (max(w_x, steps) + barrier) + chunks * (min(w_x, steps) + 2 * barrier)
-    return bands * (w_x + steps) + chunks * barrier
+    band_rows = band_steps * rows
+    microkernel = microkernel_for(p.dt, band_rows)
+    width = (p.slc + (p.l - 1) * p.input_width(1)) / p.l  # of an average layer
+    by_stripe = stripe_columns(p, rows, decomposition)
+    reading_x = band_rows * width * microkernel.operand_bytes / BEYOND_L2_BYTES_PER_CYCLE  # every thread reads it all
+    band = gemm_cycles(microkernel, band_rows, sum(by_stripe) * width) + reading_x
+    transfers = ceil_div(p.t, decomposition.chunk_steps) * barrier_cycles(decomposition.team_size)
+    return p.t * (band / band_steps + step_cycles(p, rows, decomposition.team_size, by_stripe)) + transfers
 
 
 def layer_cycles(p: Recurrent, decomposition: Decomposition) -> float:
     scans_per_team = ceil_div(decomposition.microbatches * parallel_directions(p), decomposition.teams)
-    threads = decomposition.teams * decomposition.team_size + decomposition.feeders
+    threads = decomposition.teams * decomposition.team_size
     return scans_per_team * scan_cycles(p, decomposition) + (FORK_CYCLES if threads > 1 else 0)
 
 

@@ -19,23 +19,12 @@ class Decomposition(NamedTuple):
     chunk_steps: int  # that the buffers hold
     band_steps: int  # that one GEMM with W covers
     stripes: int = 1  # of R; stripes.py explains them
-    feeders: int = 0  # further threads that compute W x a band ahead of a team of one
     fused: bool = False  # each step multiplies [x h] by [W R], which spares the buffer for W x
 
     @property
     def input_splits(self) -> int:
         """The calls that a GEMM with W takes. With several bands in a chunk, each step makes one for the next band."""
-        return self.band_steps if self.band_steps < self.chunk_steps and not self.feeders else 1
-
-    @property
-    def linked_steps(self) -> int:
-        """Among so many steps, one may add to the next one's W x. Feeders may not have finished the next band's."""
-        return self.band_steps if self.feeders else self.chunk_steps
-
-    @property
-    def input_threads(self) -> int:
-        """Those that share out a GEMM with W."""
-        return self.feeders or self.team_size
+        return self.band_steps if self.band_steps < self.chunk_steps else 1
 
 
 def recurrent_microkernel(p: Recurrent, stage: Stage, rows: int, stripes: int) -> MicroKernel:

@@ -76,7 +76,7 @@ def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition
                 scans.append(SCANS[p.driver](binder, views, workspaces[team]))
                 programs[team] += scans[-1].phases()
         routes.append(
-            Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size, decomposition.feeders))
+            Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size))
         )
     launcher(setup)()
     return NativeCall(*routes)

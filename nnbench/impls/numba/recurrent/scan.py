@@ -13,7 +13,7 @@ from nnbench.impls.numba.recurrent.cell import elman_epilogue
 from nnbench.impls.numba.recurrent.decomposition import recurrent_microkernel, stripe_bounds
 from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for
 from nnbench.impls.numba.recurrent.stages import Stage, stages_of
-from nnbench.impls.numba.recurrent.stripes import OffDiagonal, Stripe, chunk_phases, fed_chunk_phases
+from nnbench.impls.numba.recurrent.stripes import OffDiagonal, Stripe, chunk_phases
 from nnbench.impls.numba.recurrent.team import KernelCall, Phase
 from nnbench.impls.numba.recurrent.weights import padded_width
 from nnbench.impls.numba.simd.amx import TILE_ROWS
@@ -100,7 +100,6 @@ class Scan:
             fused=self.fused,
             stripes=len(self.stripe_bounds(self.stages[0])) > 2,
             bands=decomposition.band_steps < min(decomposition.chunk_steps, self.problem.t),
-            feeders=decomposition.feeders,
             teams=decomposition.teams > 1,
             barriers=decomposition.team_size > 1,
         )
@@ -112,13 +111,12 @@ class Scan:
         load_inputs = self.load_inputs()
         stripes, later_stages = self.step_kernels()
         store_h = self.store_h()
-        phases_of_chunk = fed_chunk_phases if decomposition.feeders else chunk_phases
         phases = []
         for first in range(0, p.t, decomposition.chunk_steps):
             steps = range(first, min(first + decomposition.chunk_steps, p.t))
             # The transfers between two chunks need not wait for one another, so they share a phase.
             phases.append(Phase(pending + calls(load_inputs, first)))
-            phases += phases_of_chunk(stripes, later_stages, steps, decomposition)
+            phases += chunk_phases(stripes, later_stages, steps, decomposition)
             pending = calls(store_h, first)
         phases.append(Phase(pending + calls(self.store_state())))
         return phases
@@ -184,7 +182,7 @@ class Scan:
         end_k = blocks.stop * stage.cells_per_block if blocks.stop < stage.blocks(p.dhc) else p.sic
         w = binder.weights.matrix(self.input_microkernel_of(stage), stage.w_slots, "w", blocks=blocks)
         return Stripe(
-            input_gemm=binder.input_gemm(self.step_x, w, wx),
+            input_gemm=binder.gemm(self.step_x, batch.band_rows, w, wx, binder.decomposition.input_splits),
             lower=off_diagonal(range(first_k)),
             upper=off_diagonal(range(end_k, p.sic)),
             diagonal=recurrent_gemm(range(first_k, end_k), batch.active_rows, result),

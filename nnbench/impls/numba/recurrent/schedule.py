@@ -37,7 +37,7 @@ class Microbatch(NamedTuple):
     first_row: Pointer  # in the buffers, of the step's x and of the h that it reads
     next_first_row: Pointer  # of the h that it writes
     band_rows: Pointer  # at the first step of a band, the buffer rows that the band spans
-    two_step_rows: Pointer  # the buffer rows that this step spans, with the next if the two are linked
+    two_step_rows: Pointer  # the buffer rows that this step spans, with the next if that is in the same chunk
     always_zero: Pointer
     always_all_rows: Pointer
 
@@ -48,7 +48,6 @@ class ScheduleArgs(NamedTuple):
     steps: int
     chunk_steps: int
     band_steps: int
-    linked_steps: int
     microbatches: int
     tie_order: Pointer  # the order among rows that are equally long
     longer_rows: Pointer  # for each length, how many rows exceed it
@@ -100,7 +99,7 @@ def schedule_kernel(args: ScheduleArgs, _: int, __: int) -> None:
             two_step_rows[step] = active
             if active or step == band_start:
                 band_rows[band_start] = row + active - first_row[band_start]
-            if active and step_in_chunk % args.linked_steps:
+            if active and step_in_chunk:
                 two_step_rows[step - 1] = row + active - first_row[step - 1]
             row += active_before
             active_before = active
@@ -120,7 +119,6 @@ def bind_schedule(
         steps=steps,
         chunk_steps=decomposition.chunk_steps,
         band_steps=decomposition.band_steps,
-        linked_steps=decomposition.linked_steps,
         microbatches=count,
         tie_order=table(tie_order),
         longer_rows=table([0] * entries),

@@ -37,26 +37,21 @@ class Stripe(NamedTuple):
     lower: OffDiagonal | None = None
     upper: OffDiagonal | None = None
 
-    def calls(self, step: int, linked_steps: range) -> list[KernelCall]:
+    def calls(self, step: int, starts_chunk: bool) -> list[KernelCall]:
         """Return the GEMMs with R."""
         behind, ahead = (self.upper, self.lower) if is_backwards(step) else (self.lower, self.upper)
         calls = []
         if behind:
             calls.append((behind.two_steps, step))
-        if ahead and step == linked_steps.start:  # no step before has added it
+        if ahead and starts_chunk:  # no step before has added it
             calls.append((ahead.one_step, step))
         return [*calls, (self.diagonal, step)]
-
-
-def step_order(stripes: list[Stripe], later_stages: list[Stripe], step: int) -> list[Stripe]:
-    """The stages that follow the stripes are not cut up."""
-    return (stripes[::-1] if is_backwards(step) else stripes) + later_stages
 
 
 def chunk_phases(
     stripes: list[Stripe], later_stages: list[Stripe], steps: range, decomposition: Decomposition
 ) -> Iterator[Phase]:
-    """Each stripe or later stage of each step is a phase.
+    """Each stripe of a step is a phase, and so is each of its later stages, which are not cut up.
 
     W x of the first band comes just before it is needed, with no barrier, since a thread reads only what it has
     written itself. That of each further band overlaps the barriers of the band before it.
@@ -64,30 +59,16 @@ def chunk_phases(
     splits = decomposition.input_splits
     band_steps = decomposition.band_steps
     for step in steps:
+        starts_chunk = step == steps.start
         step_in_band = (step - steps.start) % band_steps
         next_band = step - step_in_band + band_steps
-        for stripe in step_order(stripes, later_stages, step):
-            calls = stripe.calls(step, steps)
+        for stripe in (stripes[::-1] if is_backwards(step) else stripes) + later_stages:
+            calls = stripe.calls(step, starts_chunk)
             ahead = []
             if stripe.input_gemm and next_band in steps:
                 ahead = [(stripe.input_gemm, next_band * splits + step_in_band)]
-            if stripe.input_gemm and step == steps.start:  # x is not complete until the barrier is over
+            if stripe.input_gemm and starts_chunk:  # x is not complete until the barrier is over
                 first_band = [(stripe.input_gemm, step * splits + split) for split in range(splits)]
                 yield Phase(first_band + ahead + calls)
             else:
                 yield Phase(calls, overlapped=ahead)
-
-
-def fed_chunk_phases(
-    stripes: list[Stripe], later_stages: list[Stripe], steps: range, decomposition: Decomposition
-) -> Iterator[Phase]:
-    """With feeders, one thread does the steps, so a whole band is one phase."""
-    input_gemms = [stripe.input_gemm for stripe in stripes + later_stages if stripe.input_gemm]
-    yield Phase([])  # in which they compute W x of the first band
-    for first in steps[:: decomposition.band_steps]:
-        calls = []
-        band = range(first, min(first + decomposition.band_steps, steps.stop))
-        for step in band:
-            for stripe in step_order(stripes, later_stages, step):
-                calls += stripe.calls(step, band)
-        yield Phase(calls, overlapped=[(gemm, first) for gemm in input_gemms])

@@ -5,8 +5,6 @@ has the same share of every phase, so its weights stay in its core's cache.
 
 The barrier is split: a thread arrives, does the next phase's overlapped calls, and only then waits. A thread that has
 waited for a share that nobody has begun runs it itself, so a team makes progress even if a thread never comes.
-
-A team of one may have feeders. They do the next phase's overlapped calls, while it does those of this phase.
 """
 
 from collections.abc import Sequence
@@ -32,7 +30,7 @@ SPINS_BEFORE_STEALING = 200  # some microseconds
 
 class Phase(NamedTuple):
     calls: Sequence[KernelCall]
-    overlapped: Sequence[KernelCall] = ()  # need nothing from the phase before, so they run before its barrier ends
+    overlapped: Sequence[KernelCall] = ()  # need nothing from other ranks, so they run within the preceding barrier
 
 
 class TeamArgs(NamedTuple):
@@ -40,8 +38,7 @@ class TeamArgs(NamedTuple):
     bounds: Pointer  # for each phase, where in `calls` its own begin, and where the next phase's overlapped ones do
     first_phases: Pointer  # for each team, and then the end
     teams: int
-    team_size: int  # with the feeders
-    has_feeders: int
+    team_size: int
     progress: Pointer
 
 
@@ -59,16 +56,9 @@ def try_share(args: TeamArgs, bounds: Pointer, phase: int, rank: int, progress: 
     claim = progress + CLAIM
     if atomic_load(claim) != 2 * phase or atomic_rmw("max", claim, 2 * phase + 1) != 2 * phase:
         return False
-    first_call = bounds[2 * phase]
-    first_overlapped = bounds[2 * phase + 1]
-    end = bounds[2 * phase + 2]
-    if args.has_feeders and rank > 0:
-        run_calls(args, first_overlapped, end, rank - 1)
-    else:
-        run_calls(args, first_call, first_overlapped, rank)
+    run_calls(args, bounds[2 * phase], bounds[2 * phase + 1], rank)
     store_release(progress + ARRIVED, phase + 1)
-    if not args.has_feeders:
-        run_calls(args, first_overlapped, end, rank)
+    run_calls(args, bounds[2 * phase + 1], bounds[2 * phase + 2], rank)
     store_release(claim, 2 * phase + 2)
     return True
 
@@ -104,18 +94,17 @@ def reset_progress_kernel(args: TeamArgs, _: int, __: int) -> None:
         args.progress[thread * PROGRESS_WORDS + ARRIVED] = 0
 
 
-def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int, feeders: int) -> list[BoundKernel]:
+def bind_teams(programs: Sequence[Sequence[Phase]], team_size: int) -> list[BoundKernel]:
     """Return the kernels that run each list of phases on a team of its own. A first phase has no overlapped calls."""
     call_lists = [calls for program in programs for phase in program for calls in (phase.overlapped, phase.calls)]
-    threads = len(programs) * (team_size + feeders)
+    threads = len(programs) * team_size
     args = TeamArgs(
         calls=table([word for calls in call_lists for kernel, number in calls for word in (*kernel.addresses, number)]),
         bounds=table([*accumulate(map(len, [*call_lists, ()]))]),
         first_phases=table([0, *accumulate(map(len, programs))]),
         teams=len(programs),
-        team_size=team_size + feeders,
-        has_feeders=feeders > 0,
+        team_size=team_size,
         progress=zeros(threads * PROGRESS_WORDS, "s64"),
     )
     kernel = bind(team_kernel, args, threads).keeping(call_lists)
-    return [kernel] if args.team_size == 1 else [bind(reset_progress_kernel, args), kernel]
+    return [kernel] if team_size == 1 else [bind(reset_progress_kernel, args), kernel]
