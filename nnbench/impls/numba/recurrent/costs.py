@@ -13,6 +13,7 @@ from nnbench.tensors.layout import ceil_div
 
 # In a cycle, a core does two vector multiplications, and gets one vector from L2.
 MULTIPLIERS = 2
+WIDENING_ROWS = 0.5  # widening a vector to f32 is one instruction, which other units can run as well
 F32_BYTES = 4
 VECTOR_BYTES = F32_BYTES * LANES
 L2_FOR_WEIGHTS = L2_BYTES * 3 // 4  # the rest is for the operands and W x
@@ -33,7 +34,8 @@ def arithmetic_cycles(microkernel: MicroKernel, rows: int, weights: float) -> fl
     if microkernel.uses_amx:  # one row of a weight tile in a cycle
         return weights * microkernel.weight_bytes * ceil_div(rows, TILE_ROWS) / TILE_ROW_BYTES
     vectors = weights / (2 * LANES if microkernel.unit == "dot" else LANES)
-    return vectors * max(rows / MULTIPLIERS, 1)  # a vector takes a cycle to load or to widen, even for one row
+    widening = 0 if microkernel.weight_type == microkernel.operand_type else WIDENING_ROWS
+    return vectors * (rows + widening) / MULTIPLIERS
 
 
 def gemm_cycles(microkernel: MicroKernel, rows: int, weights: float, bytes_in_l2: float = L2_FOR_WEIGHTS) -> float:

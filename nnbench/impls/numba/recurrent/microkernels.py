@@ -30,8 +30,7 @@ from nnbench.tensors.layout import ceil_div
 UNROLL = 4  # instructions along k in one iteration
 K_STEPS = {"fma": UNROLL, "dot": 2 * UNROLL, "amx": TILE_DEPTH}
 CHAINS = {"fma": 8, "dot": 12}  # two units times the latency: so many independent accumulators keep them busy
-GOOD_ROWS = 6  # with fewer rows in a tile, loading the weights limits the rate
-MAX_VECTOR_ROWS = 8  # with more, the rows' addresses no longer fit the registers
+GOOD_ROWS = 6  # with fewer rows in a tile, loading the weights limits the rate; with more, LLVM spills registers
 MAX_ROWS_WITHOUT_PREFETCH = 2
 
 MIN_AMX_ROWS = {"bf16": 1, "f16": 8, "f32": 64}  # for fewer, the limbs cost more than AMX saves
@@ -78,7 +77,7 @@ class MicroKernel(NamedTuple):
             return len(C_TILES) * TILE_COLUMNS // self.panel_width * TILE_ROWS
         registers_per_row = self.panel_width // LANES
         # The operand's broadcast takes one register, and the weights as many as a row.
-        return min((REGISTERS - 1) // registers_per_row - 1, MAX_VECTOR_ROWS)
+        return min((REGISTERS - 1) // registers_per_row - 1, GOOD_ROWS)
 
     @property
     def limbs(self) -> int:

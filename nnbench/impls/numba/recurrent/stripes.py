@@ -53,22 +53,23 @@ def chunk_phases(
 ) -> Iterator[Phase]:
     """Each stripe of a step is a phase, and so is each of its later stages, which are not cut up.
 
-    W x of the first band comes just before it is needed, with no barrier, since a thread reads only what it has
-    written itself. That of each further band overlaps the barriers of the band before it.
+    W x of the first band begins the first phase. It needs no barrier, since a thread reads only what it has written
+    itself. That of each further band overlaps the barriers of the band before it.
     """
     splits = decomposition.input_splits
     band_steps = decomposition.band_steps
+    input_gemms = [stripe.input_gemm for stripe in stripes + later_stages if stripe.input_gemm]
+    first_band = [(gemm, steps.start * splits + split) for gemm in input_gemms for split in range(splits)]
     for step in steps:
-        starts_chunk = step == steps.start
         step_in_band = (step - steps.start) % band_steps
         next_band = step - step_in_band + band_steps
         for stripe in (stripes[::-1] if is_backwards(step) else stripes) + later_stages:
-            calls = stripe.calls(step, starts_chunk)
+            calls = stripe.calls(step, starts_chunk=step == steps.start)
             ahead = []
             if stripe.input_gemm and next_band in steps:
                 ahead = [(stripe.input_gemm, next_band * splits + step_in_band)]
-            if stripe.input_gemm and starts_chunk:  # x is not complete until the barrier is over
-                first_band = [(stripe.input_gemm, step * splits + split) for split in range(splits)]
+            if first_band:  # nothing may overlap the barrier after x is gathered
                 yield Phase(first_band + ahead + calls)
+                first_band = []
             else:
                 yield Phase(calls, overlapped=ahead)

@@ -75,7 +75,8 @@ def team_kernel(args: TeamArgs, task: int, _: int) -> None:
     for phase in range(phases):
         try_share(args, bounds, phase, rank, team_progress + rank * PROGRESS_WORDS)
         stole = False
-        for other in range(args.team_size):
+        # After the last phase, the pool waits for the other ranks.
+        for other in range(args.team_size) if phase + 1 < phases else range(rank, rank + 1):
             progress = team_progress + other * PROGRESS_WORDS
             spins = 0
             while atomic_load(progress + ARRIVED) <= phase:
