@@ -21,10 +21,10 @@ MIN_PIECE_BYTES = 32 << 10
 
 
 class Arena:
-    """Hands out zeroed memory from few large pieces. Those of a large problem lie in huge pages, so that its many
-    buffers and packed matrices together spread evenly over the sets of L2.
+    """Hands out zeroed memory from few pieces.
 
-    NumPy asks Linux for huge pages from 4 MiB on, which the spare bytes of that alignment reach by themselves.
+    Large pieces lie in huge pages, so that a problem's many packed matrices and buffers spread evenly over the sets
+    of L2. NumPy asks Linux for huge pages from 4 MiB on, which the spare bytes of that alignment reach by themselves.
     """
 
     def __init__(self, expected_bytes: int) -> None:

@@ -11,7 +11,7 @@ from nnbench.impls.numba.simd.host import L2_BYTES, LANES
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.layout import ceil_div
 
-# In a cycle, a core does two vector multiplications, and gets one vector from L2.
+# From the processor: in a cycle, a core does two vector multiplications, and gets one vector from L2.
 MULTIPLIERS = 2
 WIDENING_ROWS = 0.5  # widening a vector to f32 is one instruction, which other units can run as well
 F32_BYTES = 4

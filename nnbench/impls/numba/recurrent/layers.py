@@ -49,7 +49,8 @@ def recurrent(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
 def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition) -> NativeCall:
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
-    arena = Arena(expected_bytes=sum(array.nbytes for array in arrays.values()))
+    weight_bytes = sum(arrays[name].nbytes for name, tensor in tensors.items() if tensor.role == "fixed")
+    arena = Arena(expected_bytes=2 * weight_bytes)  # with room for padding and buffers, which is free until it is used
     workspaces = [Workspace(arena) for _ in range(decomposition.teams)]
 
     setup: list[BoundKernel] = []  # runs now
@@ -75,8 +76,6 @@ def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition
                 binder = Binder(p, layer, direction, weights, microbatch, decomposition)
                 scans.append(SCANS[p.driver](binder, views, workspaces[team]))
                 programs[team] += scans[-1].phases()
-        routes.append(
-            Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size))
-        )
+        routes.append(Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size)))
     launcher(setup)()
     return NativeCall(*routes)
