@@ -34,14 +34,13 @@ ROUNDS = 4  # over all tasks, against the machine's slow spells
 
 
 def recurrent_division(problem):
-    """Threads that only feed W x to others count as used, but not in the balance."""
     plan = decompose(problem)
     directions = parallel_directions(problem)
     blocks = stages_of(problem, plan.team_size)[0].blocks(problem.dhc)
     scans_per_team = ceil_div(plan.microbatches * directions, plan.teams)
     greatest = scans_per_team * ceil_div(problem.mb, plan.microbatches) * ceil_div(blocks, plan.team_size)
     sharing = plan.teams * min(plan.team_size, blocks)
-    return sharing + plan.teams * plan.feeders, directions * problem.mb * blocks / sharing / greatest
+    return sharing, directions * problem.mb * blocks / sharing / greatest
 
 
 def seconds_by_thread(kernel):

@@ -22,7 +22,7 @@ from unittest.mock import patch
 from nnbench.impls.numba import open_device, threads
 from nnbench.impls.numba.lstm import lstm
 
-with patch.object(threading.Thread, "start"):
+with patch.object(threading.Thread, "start"), patch.object(threading.Thread, "native_id", -1):  # no thread has that
     threads.started_pool()
 """
 # Three stripes for two threads, in chunks of five steps and bands of two, whatever this machine's caches would suggest.
