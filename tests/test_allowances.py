@@ -154,6 +154,7 @@ def test_a_kernel_may_use_all_that_is_allowed(words, allow, sign):
     [
         "--lrn --dt=f16 ic9ih3",
         "--lrn --dt=bf16 --dir=BWD_D ic9ih3",
+        "--lrn --dt=f16 --dir=BWD_D ic19ih7",  # alpha is rounded too, so all results lean one way
         "--contract --dt=f16 --alg=l2 --axes=1 9x5",
         "--contract --dt=bf16 --alg=norm_lp_sum --p=3 --axes=1 9x5",
     ],

@@ -70,7 +70,7 @@ def bias_of(problem: Problem, round: Round, outputs: Arrays) -> str:
     for name, got in outputs.items():
         spec = problem.outputs[name]
         direction = leaning(got, round.expected[name], spec)
-        if direction and round.accuracy.lean > STRICT.lean:
+        if direction and round.accuracy.computes_worse_than(STRICT):
             # This costs another reference, so it is left until it matters.
             allowed = primitive_of(problem.driver).lean(problem, round.inputs, round.accuracy)
             direction = leaning(got, round.expected[name], spec, allowed[name])
