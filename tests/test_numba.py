@@ -19,13 +19,13 @@ PATHS = (
     "--concat --dt=f32,s8 --stag=ab 5000x3:5000x1 --stag=nChw8c:nhwc --dtag=nchw,nChw16c 3x25x30x31:3x45x30x31 "
     "--dtag=nhwc 3x25x30x31:3x45x30x31 --concat 7x30011:7x5:7x20000 "
     "--concat --ddt=f16,bf16 --stag=nchw --dtag=nhwc 2x19x30x31:2x8x30x31 "
-    "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 "
+    "--contract --alg=sum --dt=f16 --axes=0,1,0+1 70001x3 301x1027 --axes=1 9001x3x5 "
     "--lrn --dir=BWD_D --tag=nchw,nhwc,nChw16c mb3ic19ih23 --dir=FWD_I,BWD_D --tag=nchw mb1ic27ih31ls4beta0.6 "
     "--dir=FWD_I --alg=within mb1ic9ih31ls4"
 )
 WORDS_OF_PATHS = {
     *("interleave", "row_by_row", "weave", "reorder", "transpose", "convert"),
-    *("rows", "columns", "packed"),
+    *("rows", "short_rows", "columns", "panels", "packed"),
     *("slices", "stream", "tiles", "any_window", "any_beta"),
 }
 STRICT = "--fail-on=skipped,mistrusted"
@@ -39,11 +39,15 @@ ROUTES = {
     "--concat --stag=nchw --dtag=nhwc 2x19x7x5:2x13x7x5": "reorder+transpose",
     "--concat --ddt=f16 --stag=nchw --dtag=nChw16c 2x19x7x5:2x8x7x5": "reorder > reorder+transpose+convert",
     "--contract --axes=1 37x300": "rows",
+    "--contract --axes=1 37x30": "short_rows",
+    "--contract --axes=1 37x3": "short_rows+packed",
+    "--contract --stag=nChw16c --dtag=nchw --axes=1 2x37x5x7": "short_rows",
+    "--contract --axes=1 37x6x19": "panels",
     "--contract --axes=0 37x300": "columns",
     "--contract --axes=0 1001x3": "columns+packed",
     "--contract --axes=0+1 300x300": "rows+split > rows",
     "--contract --axes=0 40001x3": "columns+packed+split > columns",
-    "--contract --axes=0+2 9x50x3": "columns > rows",
+    "--contract --axes=0+2 9x50x3": "columns > short_rows+packed",
     "--contract --stag=nhwc --dtag=nchw --axes=0 3x19x7x5": "columns > reorder+transpose",
     "--lrn --tag=nhwc mb2ic19ih7": "stream",
     "--lrn --tag=nchw mb2ic27ih13": "slices",
@@ -92,6 +96,14 @@ def test_lrn_pipelines_at_the_ends_of_their_segments(threads):
     )
     taken = words(routes(*problems.split(), NNBENCH_THREADS=str(threads)))
     assert taken >= {"slices", "stream", *(("blocks", "whole_strips") if AVX512 else ())}
+
+
+def test_reductions_that_keep_a_narrow_type():
+    problems = (
+        "--contract --dt=f16 --alg=max --axes=0,1 301x1027 --dt=bf16 --alg=min --axes=1 301x7 37x6x19 "
+        "--dt=u8 --alg=min --axes=0,1 301x1027 --dt=bf16 --alg=all --axes=1 301x29 --dt=s8 --alg=any --axes=0 301x29"
+    )
+    assert words(routes(*problems.split())) >= {"rows", "short_rows", "columns", "panels"}
 
 
 @pytest.mark.parametrize("host", ["native", "avx2"])

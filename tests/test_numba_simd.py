@@ -13,6 +13,7 @@ import pytest
 from numba.core.ccallback import CFunc
 
 from nnbench.impls.numba.compiler import OPTIONS
+from nnbench.impls.numba.contract import operations
 from nnbench.impls.numba.simd import conversions, memory, powers, shuffles
 from nnbench.impls.numba.simd.arithmetic import at_least, at_most, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
@@ -133,6 +134,20 @@ def test_a_computed_result_rounds_to_even():
     values = np.append(values[np.abs(values) >= 2.0**-126], np.float32(np.nan))
     got = elementwise(lambda x: conversions.convert_computed(x, "bf16"), values, "bf16")
     assert_same_numbers(got, convert(values, "bf16"))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(("type", "alg"), [("f16", "max"), ("f16", "min"), ("bf16", "max"), ("bf16", "min")])
+def test_keys_order_every_16_bit_float_and_let_each_nan_win(type, alg):
+    operation = operations.Operation("key", alg, "s16")
+    finish = operations.Finish(type, operations.key_shift(operation, type))
+    values = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[type])
+    keys = elementwise(lambda x: operations.apply_map(operation, x, 0), values, "s32")
+    decoded = elementwise(lambda x: operations.decode(finish, x.cast("s16")), keys, type)
+    assert decoded.tobytes() == values.tobytes()
+    ordered = values[keys.argsort()].astype(np.float64)
+    numbers = np.sort(ordered[~np.isnan(ordered)])
+    np.testing.assert_array_equal(ordered[: len(numbers)] if alg == "max" else ordered[-len(numbers) :], numbers)
 
 
 def test_a_clamp_keeps_a_nan():

@@ -1,8 +1,9 @@
 """Contract: a reduction over any axes of any layout.
 
-The contiguous axis is either reduced (rows.py) or kept (columns.py). Both kernels hand their accumulators to the
-epilogue. A reduction takes two passes where that reads memory better, or where there are too few results to share
-among the threads. A last reorder follows if dst does not hold the results densely in the source's order.
+The contiguous axis is either reduced (rows.py, short_rows.py) or kept (columns.py, panels.py). Each kernel hands its
+accumulators to the epilogue. A reduction takes two passes where that reads memory better, or where there are too few
+results to share among the threads. A last reorder follows if dst does not hold the results densely in the source's
+order.
 """
 
 import math
@@ -13,23 +14,32 @@ from nnbench.impls.numba.contract.accumulators import ReduceArgs
 from nnbench.impls.numba.contract.columns import column_kernel
 from nnbench.impls.numba.contract.epilogue import EpilogueArgs, epilogue_kernel
 from nnbench.impls.numba.contract.operations import NO_FINISH, Finish, Operation, finish_of, operation_of
+from nnbench.impls.numba.contract.panels import panel_kernel
 from nnbench.impls.numba.contract.rows import row_kernel
-from nnbench.impls.numba.contract.tables import first_pass_axes, result_layout, tables_for
+from nnbench.impls.numba.contract.short_rows import short_row_kernel
+from nnbench.impls.numba.contract.tables import FEW_GROUPS, first_pass_axes, result_layout, tables_for
 from nnbench.impls.numba.kernel import bind, data_of, zeros
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
+from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import task_count
+from nnbench.impls.numba.threads import THREADS, task_count
 from nnbench.plugin import Device
-from nnbench.tensors.layout import Dims, Layout, make_layout
+from nnbench.tensors.layout import Dims, Layout, ceil_div, make_layout
 from nnbench.tensors.tensor import Tensors
+
+MAX_IMBALANCE = 0.15
+KERNELS = {"rows": row_kernel, "short_rows": short_row_kernel, "columns": column_kernel, "panels": panel_kernel}
 
 
 def split_count(groups: int, runs: int, tasks: int) -> int:
-    """With fewer groups than tasks, the runs are split too (as in split-K), so that all tasks get as much."""
-    if groups >= tasks:
+    """With few groups, the runs are split too (as in split-K): into the fewest parts that the tasks share evenly."""
+    if groups >= max(tasks, FEW_GROUPS * THREADS):
         return 1
-    return min(runs, tasks // math.gcd(tasks, groups))
+    counts = range(1, min(runs, tasks) + 1)
+    longest_tasks = {splits: ceil_div(groups * splits, tasks) / splits for splits in counts}
+    good_enough = min(longest_tasks.values()) * (1 + MAX_IMBALANCE)
+    return next(splits for splits in counts if longest_tasks[splits] <= good_enough)
 
 
 def bind_reduction(
@@ -48,11 +58,13 @@ def bind_reduction(
         partials, later = second_pass(result_layout(layout, first_axes), tuple(set(axes) - set(first_axes)))
         return bind_reduction(source, layout, first_axes, operation, p, NO_FINISH, partials) + later
 
-    tables = tables_for(layout, axes)
+    moved_bytes = layout.size * source.itemsize
+    tables = tables_for(layout, axes, source.itemsize, operation.accumulator, task_count(moved_bytes, layout.size))
     group_count = len(tables.groups.array)
     run_count = len(tables.runs.array)
-    tasks = task_count(layout.size * source.itemsize, group_count * run_count)
-    splits = split_count(group_count, run_count, tasks)
+    most_splits = run_count if tables.may_split else 1
+    tasks = task_count(moved_bytes, group_count * most_splits)
+    splits = split_count(group_count, most_splits, tasks)
     if splits > 1:
         partials, later = second_pass(make_layout((splits, tables.results)), (0,))
         epilogue = bind(epilogue_kernel, EpilogueArgs(partials, operation.accumulator, *NO_FINISH))
@@ -71,14 +83,19 @@ def bind_reduction(
         results=tables.results,
         row_stride=tables.row_stride,
         packed_rows=tables.packed_rows,
+        columns=tables.columns,
+        panel_stride=tables.panel_stride,
+        prefetch_distance=tables.prefetch_distance,
         tasks=tasks,
         p=p,
         epilogue_function=epilogue_function,
         epilogue_args=epilogue_args,
+        prefetches=tables.prefetches,
+        row_lanes=tables.row_lanes,
         operation=operation,
     )
-    kernel = bind(column_kernel if tables.by_columns else row_kernel, args, tasks)
-    name = route_name("columns" if tables.by_columns else "rows", packed=tables.packed_rows > 1, split=splits > 1)
+    kernel = bind(KERNELS[tables.kernel], args, tasks)
+    name = route_name(tables.kernel, packed=tables.packed_rows > 1 or 0 < tables.row_lanes < LANES, split=splits > 1)
     return [Route(name, [kernel.keeping(epilogue)]), *later]
 
 
@@ -97,7 +114,9 @@ def contract(problem: Contract, tensors: Tensors, _: Device) -> NativeCall:
     writes_dst = results.size == dst.layout.size == math.prod(dst.dims) and all(map(moves_nothing, boxes))
     target = data_of(dst) if writes_dst else zeros(results.size, dst.type)
     operation = operation_of(problem)
-    routes = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem), target)
+    routes = bind_reduction(
+        data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem, operation), target
+    )
     if not writes_dst:
         routes.append(bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst)))
     return NativeCall(*routes)

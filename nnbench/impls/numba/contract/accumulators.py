@@ -1,4 +1,4 @@
-"""What the row kernel and the column kernel share: their arguments, and their accumulators on the stack.
+"""What the reducing kernels share: their arguments, and their accumulators on the stack.
 
 A group is some neighbouring results. A run is a stretch of the elements that go into each of them. A task takes some
 groups, and for each of them all runs, or one split of the runs.
@@ -13,24 +13,32 @@ from nnbench.impls.numba.contract.operations import Operation, apply_map, combin
 from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.simd.arithmetic import mask_tail, splat
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.conversions import convert
-from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import Variable, address_of, load, load_partial, pointer_to, store
+from nnbench.impls.numba.simd.conversions import opaque
+from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
+from nnbench.impls.numba.simd.memory import (
+    Variable,
+    address_of,
+    load,
+    load_partial,
+    load_two_unordered,
+    pointer_to,
+    prefetch,
+    store,
+)
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
-from nnbench.tensors.types import FLOATS
+from nnbench.impls.numba.threads import partition
 
 CHAINS = 4  # so many independent accumulators hide the latency of one
 UNROLLED_LANES = CHAINS * LANES
-STREAMS = 8  # memory delivers several streams faster than one
-MAX_GROUP_ROWS = 256
-MAX_GROUP_COLUMNS = 4096
+MAX_GROUP_ROWS = 256  # where each has a vector of accumulators
+MAX_GROUP_RESULTS = 4096
 
 # A row of the table of groups, and of the table of runs. Offsets are into the source.
 RECORD_WORDS = 3
 OFFSET = 0
-COUNT = 1  # a group's results; a run's elements for the row kernel, and its rows for the column kernel
+COUNT = 1  # a group's results, or its panels; a run's elements in a row, or its rows in a column
 FIRST_RESULT = 2  # of a group
 MISSING = 2  # for the column kernel, the elements that a run's packed row lacks
 
@@ -46,10 +54,15 @@ class ReduceArgs(NamedTuple):
     results: int  # of one split
     row_stride: int
     packed_rows: int  # the column kernel takes so many short, adjacent rows as one long row
+    columns: int  # of a panel
+    panel_stride: int
+    prefetch_distance: int
     tasks: int
     p: float
     epilogue_function: int
     epilogue_args: int
+    prefetches: Constant[bool]
+    row_lanes: Constant[int]  # that each short row gets in a vector
     operation: Constant[Operation]
 
 
@@ -57,7 +70,7 @@ class ReduceArgs(NamedTuple):
 def allocate_accumulators(args: ReduceArgs) -> Pointer:
     """The margin before them holds the epilogue's count, and the one after them takes whole vectors."""
     margin = UNROLLED_LANES
-    count = max(MAX_GROUP_ROWS * LANES, MAX_GROUP_COLUMNS)
+    count = max(MAX_GROUP_ROWS * LANES, MAX_GROUP_RESULTS)
     return stack_array(args.operation.accumulator, count + 2 * margin) + margin
 
 
@@ -68,15 +81,47 @@ def run_epilogue(args: ReduceArgs, accumulators: Pointer, count: Any, first_resu
 
 
 @traced
+def split_runs(args: ReduceArgs, split: Any) -> tuple[Any, Any]:
+    """Return the first run of a split, and the end of its runs."""
+    return partition(args.run_count, split, args.splits)
+
+
+@traced
 def identity(args: ReduceArgs, lanes: int) -> Value:
     return splat(args.operation.identity, lanes, args.operation.accumulator)
 
 
 def mapped(args: ReduceArgs, stored: Value) -> Value:
-    """Convert elements of the source, and apply the operation's map."""
-    operation = args.operation
-    tests_float = operation.map == "nonzero" and stored.element in FLOATS
-    return apply_map(operation, convert(stored, "f32" if tests_float else operation.accumulator), args.p)
+    return apply_map(args.operation, stored, args.p)
+
+
+def prefetch_lanes(args: ReduceArgs, source: Pointer, lanes: int) -> None:
+    """Operations that wait for a load keep the processor from starting enough further loads by itself."""
+    for lane in range(0, lanes if args.prefetches else 0, CACHE_LINE // source.itemsize):
+        prefetch(source + lane)
+
+
+def row_pointers(first: Pointer, stride: Any, count: int) -> list[Pointer]:
+    """Each is one addition from the last. LLVM would keep all multiples of the stride, and run out of registers."""
+    pointers = [first]
+    for _ in range(1, count):
+        pointers.append(pointer_to(opaque(address_of(pointers[-1] + stride)), first.element))
+    return pointers
+
+
+def load_unordered(args: ReduceArgs, source: Pointer, lanes: int) -> list[Value]:
+    """Load and map two vectors. Where bf16 is to be widened, they hold the even and the odd elements."""
+    if widens_pairs(args):
+        return [mapped(args, vector) for vector in load_two_unordered(source, lanes)]
+    return [load_mapped(args, source + offset, lanes) for offset in (0, lanes)]
+
+
+def widens_pairs(args: ReduceArgs) -> bool:
+    return args.source.element == "bf16" and args.operation.accumulator == "f32"
+
+
+def is_within_source(args: ReduceArgs, end: Pointer) -> Any:
+    return address_of(end) <= address_of(args.source + args.source_size)
 
 
 def load_mapped(args: ReduceArgs, source: Pointer, lanes: int, count: Any = None) -> Value:

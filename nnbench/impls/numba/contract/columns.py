@@ -1,9 +1,10 @@
 """The column reduction: the contiguous axis is kept, so whole rows are combined lane by lane.
 
-Why it is fast: a strip of accumulators stays in registers while it runs down STREAMS rows, and each row is a stream
-that the hardware prefetches. Short adjacent rows are packed into one long row, so that vectors are full.
+Why it is fast: a strip of accumulators stays in registers while it runs down a batch of rows, and what the next strips
+need is prefetched meanwhile. Short adjacent rows are packed into one long row, so that vectors are full.
 """
 
+from functools import partial
 from typing import Any
 
 from nnbench.impls.numba.contract.accumulators import (
@@ -13,53 +14,91 @@ from nnbench.impls.numba.contract.accumulators import (
     MISSING,
     OFFSET,
     RECORD_WORDS,
-    STREAMS,
     UNROLLED_LANES,
     ReduceArgs,
-    accumulate,
     allocate_accumulators,
     combine_into,
     identity,
+    is_within_source,
     load_accumulators,
     load_mapped,
+    load_unordered,
+    prefetch_lanes,
     run_epilogue,
+    split_runs,
+    widens_pairs,
 )
-from nnbench.impls.numba.simd.arithmetic import align_down
-from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import LANES, PAGE
-from nnbench.impls.numba.simd.memory import address_of, store, store_masked
+from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail, select
+from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.memory import Variable, store, store_masked
 from nnbench.impls.numba.simd.shuffles import concatenate
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.impls.numba.threads import partition
 
 NARROW_STRIP = 16  # columns: the usual block of channels
+BATCH = 8  # rows
+LONG_BATCH = 64  # of rows that are no wider than one strip
+
+
+def reduce_strip(args: ReduceArgs, source: Pointer, rows: Any, lanes: int, ahead: Any, count: Any = None) -> Value:
+    """Combine so many lanes of each row, and prefetch `ahead` of them. With a count, no more columns are read."""
+    in_pairs = widens_pairs(args) and lanes > NARROW_STRIP
+    # A strip of few registers combines several rows with each other first, so that it does not wait for its total.
+    is_narrow = lanes <= NARROW_STRIP or BITS[args.operation.accumulator] < 32
+    unroll = CHAINS if is_narrow and count is None else 1
+    total = Variable(identity(args, lanes))
+
+    def load_row(row: Value) -> Value:
+        start = source + row * args.row_stride
+        prefetch_lanes(args, start + ahead, lanes)
+        if in_pairs:
+            return concatenate(load_unordered(args, start, lanes // 2))
+        return load_mapped(args, start, lanes, count)
+
+    def add_rows(first: Value, count: int) -> None:
+        total.set(combine_into(args, total.get(), concatenate([load_row(first + row) for row in range(count)])))
+
+    whole = align_down(rows, unroll)
+    for_range(0, whole, unroll, partial(add_rows, count=unroll))
+    if unroll > 1:
+        for_range(whole, rows, 1, partial(add_rows, count=1))
+    if in_pairs:
+        return total.get().shuffle([lane // 2 + lane % 2 * (lanes // 2) for lane in range(lanes)])
+    return total.get()
+
+
+def reduce_edge(args: ReduceArgs, source: Pointer, rows: Any, count: Any, ahead: Any) -> Value:
+    """Combine a vector of each row, of which only `count` lanes need to exist. The others give anything."""
+    end = source + ((rows - 1) * args.row_stride + LANES)
+    strip = partial(reduce_strip, args, source, rows, LANES, ahead)
+    return branch(is_within_source(args, end), strip, partial(strip, count))  # type: ignore[no-any-return]
 
 
 @traced
-def accumulate_rows(args: ReduceArgs, totals: Pointer, source: Pointer, rows: Any, stride: Any, width: Any) -> None:
-    """Combine rows into `totals`, in wide strips of columns, then in narrow ones, and then in a masked tail."""
+def accumulate_rows(
+    args: ReduceArgs, totals: Pointer, source: Pointer, rows: Any, width: Any, ahead: Any, wrap: Any
+) -> None:
+    """Combine rows into `totals`, in wide strips of columns, and then vector by vector.
+
+    The prefetches are `ahead` by so many elements. From column `wrap` on, they go on in the next batch.
+    """
 
     def strips(start: Any, stop: Any, lanes: int, masked: bool) -> None:
-        # A narrow strip combines several rows with each other first, so that it does not wait for its accumulator.
-        unroll = CHAINS if lanes == NARROW_STRIP and not masked else 1
-
         def strip(column: Value) -> None:
-            def load_row(row: Value) -> Value:
-                return load_mapped(args, source + (row * stride + column), lanes, width - column if masked else None)
-
-            def load_rows(first: Value) -> Value:
-                return concatenate([load_row(first + row) for row in range(unroll)])
-
-            accumulate(args, totals + column, lanes, align_down(rows, unroll), unroll, load_rows)
-            if unroll > 1:
-                accumulate(args, totals + column, lanes, rows % unroll, 1, lambda row: load_row(rows - 1 - row))
+            distance = ahead + select(column < wrap, 0, BATCH * args.row_stride - width)
+            if masked:
+                edge = reduce_edge(args, source + column, rows, width - column, distance)
+                total = mask_tail(edge, width - column, args.operation.identity)
+            else:
+                total = reduce_strip(args, source + column, rows, lanes, distance)
+            store(totals + column, combine_into(args, load_accumulators(args, totals + column, lanes), total))
 
         for_range(start, stop, lanes, strip)
 
     strips(0, align_down(width, UNROLLED_LANES), UNROLLED_LANES, masked=False)
-    strips(align_down(width, UNROLLED_LANES), align_down(width, NARROW_STRIP), NARROW_STRIP, masked=False)
-    strips(align_down(width, NARROW_STRIP), width, LANES, masked=True)
+    strips(align_down(width, UNROLLED_LANES), width, LANES, masked=True)
 
 
 def column_kernel(args: ReduceArgs, task: int, _: int) -> None:
@@ -72,23 +111,19 @@ def column_kernel(args: ReduceArgs, task: int, _: int) -> None:
         for column in range(0, columns * args.packed_rows, UNROLLED_LANES):
             store(totals + column, identity(args, UNROLLED_LANES))
 
-        for run_index in range(split * args.run_count // args.splits, (split + 1) * args.run_count // args.splits):
+        # The prefetches are some whole batches ahead, and some columns.
+        full_width = columns * args.packed_rows
+        columns_ahead = args.prefetch_distance % full_width
+        ahead = args.prefetch_distance // full_width * BATCH * args.row_stride + columns_ahead
+        first_run, end_run = split_runs(args, split)
+        for run_index in range(first_run, end_run):
             run = args.runs + run_index * RECORD_WORDS
             source = args.source + (group[OFFSET] + run[OFFSET])
-            width = columns * args.packed_rows - run[MISSING]
-            # Rows of several strips are taken in batches of STREAMS.
-            batches = (run[COUNT] + STREAMS - 1) // STREAMS if columns > UNROLLED_LANES else 1
-            for batch in range(batches):
-                # Two streams in one page would confuse the prefetcher, so close rows go to the batches round robin.
-                first_row = batch
-                row_step = batches
-                rows = (run[COUNT] - batch + batches - 1) // batches
-                if batches > 1 and address_of(source + args.row_stride) - address_of(source) >= PAGE:
-                    first_row = batch * STREAMS
-                    row_step = 1
-                    rows = min(STREAMS, run[COUNT] - batch * STREAMS)
-                first = source + first_row * args.row_stride
-                accumulate_rows(args, totals, first, rows, row_step * args.row_stride, width)
+            width = full_width - run[MISSING]
+            batch = BATCH if width > UNROLLED_LANES else LONG_BATCH
+            for row in range(0, run[COUNT], batch):
+                rows = min(batch, run[COUNT] - row)
+                accumulate_rows(args, totals, source + row * args.row_stride, rows, width, ahead, width - columns_ahead)
 
         # Unpack: combine the totals of the rows that were taken as one.
         for column in range(0, columns if args.packed_rows > 1 else 0, LANES):

@@ -7,13 +7,13 @@ of dst.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish
+from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish, decode
 from nnbench.impls.numba.simd.arithmetic import align_down
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.memory import load, pointer_to, store, store_masked
 from nnbench.impls.numba.simd.tracing import Constant, traced
-from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 
 RESULT_LANES = 16
 COUNT_WORD = -1  # a kernel takes only two integers, so the number of accumulators lies in the s64 before them
@@ -24,6 +24,8 @@ class EpilogueArgs(NamedTuple):
 
     target: Pointer
     accumulator: Constant[str]
+    decoding: Constant[str]
+    key_shift: int
     kind: int
     divisor: int
     addend: float
@@ -34,7 +36,7 @@ class EpilogueArgs(NamedTuple):
 @traced
 def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, count: Any) -> None:
     def unchanged(offset: Value) -> Value:
-        return load(accumulators + offset, RESULT_LANES, target.element)
+        return convert(decode(args, load(accumulators + offset, RESULT_LANES, accumulators.element)), target.element)
 
     def finished(offset: Value) -> Value:
         totals = load(accumulators + offset, RESULT_LANES, "f32" if accumulators.element == "f32" else "f64")
@@ -45,7 +47,8 @@ def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, co
         for_range(0, tail, RESULT_LANES, lambda offset: store(target + offset, results_at(offset)))
         branch(tail < count, lambda: store_masked(target + tail, results_at(tail), count - tail))
 
-    branch(args.kind == UNCHANGED, lambda: store_all(unchanged), lambda: store_all(finished))
+    only_compares = bool(args.decoding) or BITS[accumulators.element] < 32
+    branch(only_compares or args.kind == UNCHANGED, lambda: store_all(unchanged), lambda: store_all(finished))
 
 
 def epilogue_kernel(args: EpilogueArgs, accumulators_address: int, first_result: int) -> None:

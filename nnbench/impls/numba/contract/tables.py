@@ -9,37 +9,80 @@ import numpy as np
 
 from nnbench.impls.numba.contract.accumulators import (
     COUNT,
-    MAX_GROUP_COLUMNS,
+    FIRST_RESULT,
+    MAX_GROUP_RESULTS,
     MAX_GROUP_ROWS,
     MISSING,
     OFFSET,
     RECORD_WORDS,
-    STREAMS,
     UNROLLED_LANES,
 )
-from nnbench.impls.numba.contract.columns import NARROW_STRIP
+from nnbench.impls.numba.contract.columns import BATCH, NARROW_STRIP
+from nnbench.impls.numba.contract.rows import STREAMS
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
-from nnbench.impls.numba.simd.values import Pointer
+from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE
+from nnbench.impls.numba.simd.values import BITS, Pointer
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
 from nnbench.tensors.loops import Loop, axis_terms, layout_loops, list_runs
 
 MAX_RUN = 1 << 15  # elements; a run is also the least work that threads share
 WIDEST_VECTOR = 16  # lanes
-MIN_RUN_ROWS = 4 * STREAMS
+MIN_RUN_ROWS = 4 * BATCH
 MIN_PACKED_ROWS = 16  # that packing must leave, to repay the unpacking
 MIN_ROWS_TO_PACK_STRIPS = 256  # rows that are whole narrow strips already gain less from packing
 MIN_FIRST_PASS_SHRINK = 4  # a first pass must make the data so many times smaller
+MAX_SHORT_ROW = 256
+MAX_SHORT_RUNS = 64  # of rows that fit a vector; each is a stream in memory
+MAX_PANEL = 1 << 14  # elements; it should stay in L1 from one vector of columns to the next
+MAX_PANEL_COLUMNS = 128
+MAX_IDLE_VECTORS = 256  # where a panel's idle lanes add up to more, packing its rows is faster
+MIN_GROUP = 1 << 12  # elements, over which the epilogue's call is spread
+PREFETCH_BYTES = 4096  # of all streams together
+MAX_PREFETCHED_BYTES = LLC_BYTES * 3 // 4
+MIN_SPLIT_ROWS = 128  # with fewer, a split's partial results are a cost that shows
+MIN_GROUP_COLUMNS = 256
+FEW_GROUPS = 4  # for each task; fewer have to be shared out with care
+
+
+class Pass(NamedTuple):
+    """What the tables depend on, beyond the loops."""
+
+    results: int
+    size: int  # of the source
+    itemsize: int
+    accumulator: str
+    tasks: int  # at most
+
+    @property
+    def ahead(self) -> int:
+        """How many elements are prefetched."""
+        return PREFETCH_BYTES // self.itemsize
+
+    def gains_by_prefetching(self, stream_length: int) -> bool:
+        """Beyond the last cache, long streams are better left to the hardware, which then keeps more of them there."""
+        return self.size * self.itemsize <= MAX_PREFETCHED_BYTES or stream_length * self.itemsize < PAGE
 
 
 class Tables(NamedTuple):
-    by_columns: bool
+    """The kernel's name, and those of its arguments that follow from the layout."""
+
+    kernel: str
     groups: Pointer
     runs: Pointer
     results: int
     row_stride: int
+    prefetch_distance: int
     packed_rows: int = 1
+    columns: int = 0
+    panel_stride: int = 0
+    row_lanes: int = 0
+    prefetches: bool = True
+
+    @property
+    def may_split(self) -> bool:
+        return self.kernel in ("rows", "columns")
 
 
 def kept_loops(layout: Layout, axes: Dims) -> tuple[Loop, ...]:
@@ -68,14 +111,53 @@ def in_memory_order(tables: list[Array]) -> Array:
     return runs[np.argsort(runs[:, OFFSET], kind="stable")]
 
 
-def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], results: int) -> Tables:
+def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Pass) -> Tables:
+    stride = kept[0].stride
+    rows = round_up(ceil_div(MIN_GROUP, int(runs[:, COUNT].sum())), WIDEST_VECTOR)
+    groups = list_runs(0, kept, min(rows, MAX_GROUP_RESULTS))
+    row_lanes = min(1 << (stride - 1).bit_length(), LANES) if BITS[work.accumulator] <= 32 else LANES
+    distance = round_up(work.ahead // len(runs) + 1, LANES * stride)
+    return Tables("short_rows", table(groups), table(runs), work.results, stride, distance, row_lanes=row_lanes)
+
+
+def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Tables:
     kept = kept or (Loop(1, (0,)),)
     runs = in_memory_order(
         [list_runs(box.source_offset, innermost_with_stride(1, box.loops), MAX_RUN) for box in boxes]
     )
-    rows_for_a_run = ceil_div(MAX_RUN, max(1, runs[0, COUNT]))
-    groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(rows_for_a_run, WIDEST_VECTOR)))
-    return Tables(False, table(groups), table(runs), results, kept[0].stride)
+    length = int(runs[:, COUNT].max())
+    is_short = length <= MAX_SHORT_ROW if len(runs) == 1 else length <= WIDEST_VECTOR and len(runs) <= MAX_SHORT_RUNS
+    if is_short and kept[0].extent > 1:
+        return short_row_tables(kept, runs, work)
+    groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(ceil_div(MAX_RUN, length), WIDEST_VECTOR)))
+    # Where rows end soon, the prefetches go to those that are read next.
+    stride = kept[0].stride
+    distance = round_up(work.ahead, STREAMS * stride) if stride and length < work.ahead else work.ahead // STREAMS
+    return Tables(
+        "rows", table(groups), table(runs), work.results, stride, distance, prefetches=work.gains_by_prefetching(length)
+    )
+
+
+def suits_panels(kept: list[Loop], boxes: tuple[Box, ...]) -> bool:
+    if len(kept) < 2 or len(boxes) != 1 or len(boxes[0].loops) > 1:
+        return False
+    columns = kept[0].extent
+    rows = math.prod(loop.extent for loop in boxes[0].loops)
+    idle_vectors = rows * (-columns % LANES) / LANES
+    return columns <= MAX_PANEL_COLUMNS and rows * columns <= MAX_PANEL and idle_vectors <= MAX_IDLE_VECTORS
+
+
+def panel_tables(kept: list[Loop], box: Box, work: Pass) -> Tables:
+    columns, *outer = kept
+    [rows] = box.loops or [Loop(1, (0,))]
+    stride = outer[0].stride
+    panels = ceil_div(MIN_GROUP, rows.extent * columns.extent)
+    groups = list_runs(0, outer, min(panels, MAX_GROUP_RESULTS // columns.extent))
+    runs = table([(box.source_offset, rows.extent, 0)])
+    distance = ceil_div(work.ahead, rows.extent * columns.extent) * stride
+    return Tables(
+        "panels", table(groups), runs, work.results, rows.stride, distance, columns=columns.extent, panel_stride=stride
+    )
 
 
 def rows_to_pack(columns: int, rows: Loop) -> int:
@@ -85,7 +167,7 @@ def rows_to_pack(columns: int, rows: Loop) -> int:
     if columns % NARROW_STRIP == 0 and rows.extent < MIN_ROWS_TO_PACK_STRIPS:
         return 1
     count = UNROLLED_LANES // math.gcd(columns, UNROLLED_LANES)
-    while count > 1 and (count * columns > MAX_GROUP_COLUMNS or count * MIN_PACKED_ROWS > rows.extent):
+    while count > 1 and (count * columns > MAX_GROUP_RESULTS or count * MIN_PACKED_ROWS > rows.extent):
         count //= 2
     return count
 
@@ -101,7 +183,25 @@ def pack_runs(runs: Array, packed_rows: int, columns: int) -> Array:
     return in_memory_order([runs, tails])
 
 
-def column_tables(kept: list[Loop], boxes: tuple[Box, ...], results: int) -> Tables:
+def column_groups(kept: list[Loop], work: Pass) -> Array:
+    """Cut the columns into nearly equal groups of whole strips.
+
+    Wide groups read memory best. But where the rows are too few to be split cheaply, there are enough for all tasks.
+    """
+    columns = kept[0].extent
+    matrices = work.results // columns
+    count = ceil_div(columns, MAX_GROUP_RESULTS)
+    if work.size < MIN_SPLIT_ROWS * work.tasks * columns / count and matrices * count < FEW_GROUPS * work.tasks:
+        even_count = round_up(count, work.tasks // math.gcd(work.tasks, matrices))
+        count = max(count, min(even_count, columns // MIN_GROUP_COLUMNS))
+    starts = np.arange(count) * ceil_div(columns, UNROLLED_LANES) // count * UNROLLED_LANES
+    groups = list_runs(0, kept, columns).repeat(count, axis=0)
+    groups[:, COUNT] = np.tile(np.diff(starts, append=columns), matrices)
+    groups[:, [OFFSET, FIRST_RESULT]] += np.tile(starts, matrices)[:, None]
+    return groups
+
+
+def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Tables:
     columns = kept[0].extent
     row_stride = boxes[0].loops[0].stride if boxes and boxes[0].loops else 0
     nests = [innermost_with_stride(row_stride, box.loops) for box in boxes]
@@ -113,19 +213,30 @@ def column_tables(kept: list[Loop], boxes: tuple[Box, ...], results: int) -> Tab
     runs[:, MISSING] = 0
     if packed_rows > 1:
         runs = pack_runs(runs, packed_rows, columns)
-    groups_per_row = ceil_div(columns, MAX_GROUP_COLUMNS)
-    groups = list_runs(0, kept, round_up(ceil_div(columns, groups_per_row), UNROLLED_LANES))
-    return Tables(True, table(groups), table(runs), results, row_stride * packed_rows, packed_rows)
+    groups = column_groups(kept, work)
+    return Tables(
+        "columns",
+        table(groups),
+        table(runs),
+        work.results,
+        row_stride * packed_rows,
+        work.ahead // BATCH,
+        packed_rows,
+        prefetches=work.gains_by_prefetching(columns * packed_rows),
+    )
 
 
 @lru_cache(maxsize=64)
-def tables_for(layout: Layout, axes: Dims) -> Tables:
+def tables_for(layout: Layout, axes: Dims, itemsize: int, accumulator: str, tasks: int) -> Tables:
     kept = kept_loops(layout, axes)
     boxes = reduced_boxes(layout, axes)
-    results = math.prod(loop.extent for loop in kept)
+    work = Pass(math.prod(loop.extent for loop in kept), layout.size, itemsize, accumulator, tasks)
     if any(loop.stride == 1 for box in boxes for loop in box.loops):
-        return row_tables(kept, boxes, results)
-    return column_tables(innermost_with_stride(1, kept), boxes, results)
+        return row_tables(kept, boxes, work)
+    loops = innermost_with_stride(1, kept)
+    if suits_panels(loops, boxes):
+        return panel_tables(loops, boxes[0], work)
+    return column_tables(loops, boxes, work)
 
 
 @lru_cache(maxsize=1024)

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from nnbench.impls.numba.simd.host import AVX512, LANES
+from nnbench.impls.numba.simd.shuffles import concatenate, split
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Operand, Value, builder, constant, promote
+from nnbench.impls.numba.simd.values import INT32, UNSIGNED, Operand, Value, builder, call, constant, promote
+
+CURRENT_ROUNDING = 4  # an immediate operand of AVX-512's instructions
 
 
 @traced
@@ -50,6 +54,20 @@ def sqrt(value: Value) -> Value:
 
 def is_nan(value: Value) -> Value:
     return value != value  # type: ignore[no-any-return]
+
+
+def extreme(kind: str, a: Value, b: Value) -> Value:
+    """Return the "max" or the "min" of two vectors of one type. A NaN in either propagates."""
+    if not a.is_float:
+        return a.intrinsic(("u" if a.element in UNSIGNED else "s") + kind, b)
+    if AVX512 and a.lanes >= LANES:
+        # Under a mask this takes two instructions. Given two selections, LLVM would make four of them.
+        name = f"llvm.x86.avx512.{kind}.ps.512"
+        pairs = zip(split(a, LANES), split(b, LANES), strict=True)
+        registers = [x.wrap(call(name, x.code.type, y.code, x.code, INT32(CURRENT_ROUNDING))) for x, y in pairs]
+        return select(is_nan(b), b, concatenate(registers))
+    number = at_least(a, b) if kind == "max" else at_most(a, b)
+    return (number.bitcast("s32") | -is_nan(b).cast("s32")).bitcast("f32")  # all bits set are a NaN too
 
 
 @traced

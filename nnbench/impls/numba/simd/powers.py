@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnbench.impls.numba.simd.arithmetic import at_least, at_most, fma, select, sqrt
+from nnbench.impls.numba.simd.arithmetic import CURRENT_ROUNDING, at_least, at_most, fma, select, sqrt
 from nnbench.impls.numba.simd.host import AVX2, AVX512, FEATURES, LANES
 from nnbench.impls.numba.simd.lookups import permute
 from nnbench.impls.numba.simd.shuffles import concatenate, split
@@ -32,9 +32,7 @@ LARGE_BASE = float(np.finfo(np.float32).max)
 LARGE_ROOT = 1e30
 # AMD's processors from Zen 5 on take 4.5 cycles for it. Others take 9 to 20.
 FAST_512_BIT_SQRT = {"sse4a", "avx512vp2intersect"} <= FEATURES
-# Immediate operands of AVX-512's instructions.
-CURRENT_ROUNDING = 4
-BETWEEN_1_AND_2 = 0
+BETWEEN_1_AND_2 = 0  # an immediate operand of vgetmantps
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
