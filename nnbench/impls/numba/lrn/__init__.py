@@ -10,7 +10,7 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import bind, data_of, table, zeros
 from nnbench.impls.numba.lrn.formula import FAST_QUARTERS
-from nnbench.impls.numba.lrn.segments import Walk, slice_segments, stream_segments, stream_tables, walk_for
+from nnbench.impls.numba.lrn.segments import Walk, sideways_masks, slice_segments, stream_segments, stream_tables, walk_for
 from nnbench.impls.numba.lrn.slices import SliceArgs, slice_kernel
 from nnbench.impls.numba.lrn.stream import StreamArgs, stream_kernel
 from nnbench.impls.numba.lrn.tiles import SCRATCH_ARRAYS, UNROLLED_TAPS, TileArgs, tile_kernel
@@ -88,6 +88,8 @@ def bind_slices(walk: Walk, size: int, shared_args: dict[str, Any]) -> Route:
     args = SliceArgs(
         segments=table(segments),
         first_segments=table(first_segments),
+        masks=table(sideways_masks(walk), "u8"),
+        sideways_stride=walk.sideways_stride,
         stretch=walk.stretch,
         channels=walk.channels,
         channel_stride=walk.block_stride,
@@ -96,7 +98,7 @@ def bind_slices(walk: Walk, size: int, shared_args: dict[str, Any]) -> Route:
         shape=walk.shape,
         **shared_args,
     )
-    name = route_name("slices", any_beta=not args.quarters, nontemporal=args.nontemporal)
+    name = route_name("slices", planes=walk.shape.sideways, any_beta=not args.quarters, nontemporal=args.nontemporal)
     return Route(name, [bind(slice_kernel, args, tasks)])
 
 

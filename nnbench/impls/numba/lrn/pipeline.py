@@ -31,6 +31,7 @@ class Shape(NamedTuple):
     above: int
     is_flat: bool  # the channels are contiguous, and the block is the whole strip
     backward: bool
+    sideways: tuple[int, ...] = ()  # the taps of a window's second axis, without its centre
 
     @property
     def behind(self) -> int:
@@ -94,6 +95,9 @@ class Step(Protocol):
 
     def read(self, tensor: Pointer, lag: int, fetches_ahead: bool) -> Value: ...
 
+    def squares(self, src: Value) -> Value:
+        """Return what the newest strip adds to a window."""
+
     def write(self, lag: int, result: Callable[[], Value]) -> None:
         """Store the result, unless the pipeline is still filling."""
 
@@ -113,6 +117,10 @@ def advance(args: Arguments, step: Step, lines: list[Any]) -> None:
     def src_at(lag: int) -> Value:
         return step.read(args.src, lag, fetches_ahead=False) if reloads else sources[lag - 1]
 
+    def take_in() -> list[Value]:
+        src = step.read(args.src, 0, fetches_ahead=True)
+        return [src, step.squares(src)]
+
     def terms() -> list[Value]:
         diff_dst = step.read(args.diff_dst, shape.power_lag, fetches_ahead=True)
         return gradient_terms(args, sums[0], src_at(shape.power_lag), diff_dst)
@@ -129,10 +137,10 @@ def advance(args: Arguments, step: Step, lines: list[Any]) -> None:
         indirects.push(indirect)
     else:
         step.write(shape.lag, lambda: normalise(args, sums[0], src_at(shape.lag))[0])
-    [src] = step.where_needed(0, lambda: [step.read(args.src, 0, fetches_ahead=True)], count=1)
+    src, src_squares = step.where_needed(0, take_in, count=2)
     if not reloads:
         sources.push(src)
-    squares.push(src * src)
+    squares.push(src_squares)
     sums.push(step.window_sum(squares, shape.below, shape.above, shape.ahead))
 
 

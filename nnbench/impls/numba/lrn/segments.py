@@ -20,6 +20,9 @@ MIN_LANES = max(8, LANES)
 MAX_OVERLAP = 0.25  # of a stretch
 MAX_FLAT_CHANNELS = 1 << 16  # each has a row in the table of places
 MAX_RAGGED_CHANNELS = 128
+# In a smaller plane, starting a row or filling the pipeline costs more than tiles do.
+MIN_PLANE_STRETCH = 128
+MIN_PLANE_ROWS = 8
 MAX_REACH = 16  # the taps are unrolled
 MAX_SLICE = 1024  # elements
 PREFETCH_DISTANCE = 1024  # elements
@@ -34,6 +37,7 @@ class Walk(NamedTuple):
     block_stride: int
     stretch: int  # contiguous elements
     offsets: Array  # of each stretch, in the first block
+    sideways_stride: int = 0
 
     @property
     def is_sliced(self) -> bool:
@@ -98,15 +102,40 @@ def blocked_walk(layout: Layout, axis: int, window: tuple[int, int], backward: b
     return Walk(shape, channels, blocks.extent, blocks.stride, stretch, offsets)
 
 
+def clipped(below: int, above: int, size: int) -> tuple[int, int]:
+    return min(below, size - 1), min(above, size - 1)
+
+
+def plane_walk(layout: Layout, axes: list[int], below: int, above: int) -> Walk | None:
+    """For a forward window of two axes. A stretch is a row: the inner one of them, and all that lies inside that."""
+    terms = [term for term in layout.terms if term.axis in axes]
+    if len(terms) > len(axes):
+        return None
+    rows, columns = terms
+    stretch = columns.extent * columns.stride
+    if stretch < MIN_PLANE_STRETCH or rows.extent < MIN_PLANE_ROWS:
+        return None
+    lanes = strip_lanes(stretch, block=1)
+    left, right = clipped(below, above, columns.extent)
+    sideways = (*range(-left, 0), *range(1, right + 1))
+    shape = Shape(lanes, 1, *clipped(below, above, rows.extent), is_flat=False, backward=False, sideways=sideways)
+    other_loops = layout_loops(layout, [axis for axis in range(len(layout.dims)) if axis not in axes])
+    outer_loops = [loop for loop in other_loops if loop.stride >= stretch]
+    offsets = list_runs(0, [Loop(1, (0,)), *outer_loops], 1)[:, 0]
+    return Walk(shape, rows.extent, rows.extent, rows.stride, stretch, offsets, columns.stride)
+
+
 @lru_cache(maxsize=64)
 def walk_for(layout: Layout, axes: Dims, below: int, above: int, backward: bool) -> Walk | None:
     """`axes` are those of the window, which reaches `below` and `above` along each. None asks for tiles."""
     long_axes = [axis for axis in axes if layout.dims[axis] > 1] or axes[:1]
+    if len(long_axes) == 2 and AVX512 and not backward and max(below, above) <= MAX_REACH:
+        return plane_walk(layout, list(long_axes), below, above)
     if len(long_axes) != 1:
         return None
     [axis] = long_axes
     channels = layout.dims[axis]
-    window = (min(below, channels - 1), min(above, channels - 1))
+    window = clipped(below, above, channels)
     if max(window) > MAX_REACH:
         return None
     # Without AVX-512's masks, shifts and registers, a stream beats only tiles whose rows are short and ragged.
@@ -153,6 +182,13 @@ def slice_segments(walk: Walk, tasks: int) -> tuple[Array, Array]:
     part, stretch = np.divmod(indices, stretches)
     channels = [(part + end) * walk.channels // parts for end in (0, 1)]
     return np.column_stack([walk.offsets[stretch], firsts, firsts + lengths, *channels]), by_task
+
+
+def sideways_masks(walk: Walk) -> Array:
+    lanes = walk.shape.lanes
+    starts = np.minimum(np.arange(walk.stretch_strips) * lanes, walk.stretch - lanes)
+    tapped = starts[:, None, None] + np.array(walk.shape.sideways, int)[:, None] * walk.sideways_stride + np.arange(lanes)
+    return mask_bytes((tapped >= 0) & (tapped < walk.stretch))
 
 
 def stream_segments(walk: Walk, tasks: int) -> tuple[Array, Array]:

@@ -2,6 +2,9 @@
 
 A step takes a slice of many neighbouring strips, so that memory is read in long stretches. The delay lines of each
 strip are ring buffers, in L1.
+
+Forward, a window may have a second axis that lies within the stretch. The rows of an image then stand for the channels,
+and the squares along a row are summed as they are taken in.
 """
 
 from collections.abc import Callable
@@ -9,8 +12,9 @@ from typing import NamedTuple
 
 from nnbench.impls.numba.lrn.formula import add_taps
 from nnbench.impls.numba.lrn.pipeline import Shape, advance, prefetch_strip, store_strip
-from nnbench.impls.numba.simd.arithmetic import at_least, at_most, select, splat
+from nnbench.impls.numba.simd.arithmetic import at_least, at_most, fma, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range
+from nnbench.impls.numba.simd.lookups import MASK_BITS, load_by_mask
 from nnbench.impls.numba.simd.memory import load, store, store_fence
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
@@ -28,6 +32,8 @@ class SliceArgs(NamedTuple):
     result: Pointer  # dst, or diff_src
     segments: Pointer
     first_segments: Pointer  # of each task, and then their number
+    masks: Pointer  # for each strip of a stretch and each sideways tap, the lanes for which that lies within it
+    sideways_stride: int
     stretch: int  # contiguous elements of a channel
     channels: int
     channel_stride: int
@@ -66,6 +72,7 @@ class Ring:
 class SliceStep(NamedTuple):
     args: SliceArgs
     channel: Value  # the newest
+    strip: Value  # its number within the stretch
     start: Value  # of the strip, in channel 0
     first: Value  # this and the next bound the segment's channels
     end: Value
@@ -82,6 +89,16 @@ class SliceStep(NamedTuple):
         if fetches_ahead:
             prefetch_strip(self.args, tensor + self.upcoming_offset(lag))
         return load(tensor + self.offset(lag), self.args.shape.lanes)
+
+    def squares(self, src: Value) -> Value:
+        args = self.args
+        taps = args.shape.sideways
+        total = src * src
+        for number, tap in enumerate(taps):
+            mask = args.masks + (self.strip * len(taps) + number) * (src.lanes * MASK_BITS // 8)
+            values = load_by_mask(args.src + (self.offset(0) + tap * args.sideways_stride), mask, src.lanes)
+            total = fma(values, values, total)
+        return total
 
     def write(self, lag: int, result: Callable[[], Value]) -> None:
         def store_result() -> None:
@@ -118,7 +135,7 @@ def run_slices(args: SliceArgs, segment: Pointer, next_segment: Pointer) -> None
                 ring += length * lanes
             # The last strip of a stretch overlaps the one before it, so that it needs no mask.
             start = offset + at_most(strip * lanes, args.stretch - lanes)
-            advance(args, SliceStep(args, channel, start, first, end, to_next_segment), lines)
+            advance(args, SliceStep(args, channel, strip, start, first, end, to_next_segment), lines)
 
         for_range(first_strip, end_strip, 1, advance_strip)
 

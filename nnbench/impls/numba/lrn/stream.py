@@ -82,6 +82,9 @@ class StreamStep(NamedTuple):
             prefetch_strip(self.args, tensor + self.args.prefetch_distance + self.offsets[lag])
         return load(tensor + self.offsets[lag], self.args.shape.lanes)
 
+    def squares(self, src: Value) -> Value:
+        return src * src
+
     def write(self, lag: int, result: Callable[[], Value]) -> None:
         shape = self.args.shape
         offset = self.offsets[lag]

@@ -4,6 +4,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from nnbench.impls.numba.simd.arithmetic import select, splat
+from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import AVX2, AVX512, LANES
 from nnbench.impls.numba.simd.memory import load, reinterpret
 from nnbench.impls.numba.simd.shuffles import concatenate, split
@@ -37,13 +38,26 @@ def mask_bytes(masks: Array) -> Array:
     return (-masks.astype(np.int32)).view(np.uint8)
 
 
+def register_mask(mask: Pointer, first_lane: int) -> Value:
+    """Load a register's part of a mask that is kept as bits."""
+    return Value(builder().load((mask + first_lane // 8).typed(llvm_type("bool", LANES)), align=1), "bool", LANES)
+
+
 def select_by_mask(mask: Pointer, lanes: int, if_true: Value, if_false: Value) -> Value:
     """The mask has so many lanes, as bits, and is repeated for a wider vector."""
-    results = []
-    for number, choices in enumerate(zip(split(if_true, LANES), split(if_false, LANES), strict=True)):
-        bits = builder().load((mask + number * LANES % lanes // 8).typed(llvm_type("bool", LANES)), align=1)
-        results.append(select(Value(bits, "bool", LANES), *choices))
-    return concatenate(results)
+    registers = enumerate(zip(split(if_true, LANES), split(if_false, LANES), strict=True))
+    return concatenate([select(register_mask(mask, number * LANES % lanes), *pair) for number, pair in registers])
+
+
+def load_by_mask(pointer: Pointer, mask: Pointer, lanes: int) -> Value:
+    """With AVX-512, load as f32 the lanes that are true in a mask. The others are 0, and their memory need not exist."""
+    zeros = splat(0, LANES, pointer.element)
+    name = f"llvm.masked.load.{zeros.suffix}.p0"
+    registers = []
+    for lane in range(0, lanes, LANES):
+        address = (pointer + lane).typed(zeros.code.type)
+        registers.append(zeros.wrap(call(name, zeros.code.type, address, INT32(1), register_mask(mask, lane).code, zeros.code)))
+    return convert(concatenate(registers), "f32")
 
 
 def masked(value: Value, mask: Pointer, lanes: int) -> Value:
