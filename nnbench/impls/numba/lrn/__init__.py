@@ -10,7 +10,14 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import bind, data_of, table, zeros
 from nnbench.impls.numba.lrn.formula import FAST_QUARTERS
-from nnbench.impls.numba.lrn.segments import Walk, sideways_masks, slice_segments, stream_segments, stream_tables, walk_for
+from nnbench.impls.numba.lrn.segments import (
+    Walk,
+    sideways_masks,
+    slice_segments,
+    stream_segments,
+    stream_tables,
+    walk_for,
+)
 from nnbench.impls.numba.lrn.slices import SliceArgs, slice_kernel
 from nnbench.impls.numba.lrn.stream import StreamArgs, stream_kernel
 from nnbench.impls.numba.lrn.tiles import SCRATCH_ARRAYS, UNROLLED_TAPS, TileArgs, tile_kernel

@@ -14,8 +14,8 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, ceil_div
 from nnbench.tensors.loops import Loop, layout_loops, list_runs
 
-SLICE_LANES = 4 * LANES
-STREAM_LANES = max(16, 2 * LANES)  # a stream needs most registers for its delay lines
+WIDE_LANES = 4 * LANES
+STREAM_LANES = max(16, 2 * LANES)  # where masks or the gradient's delay lines need the other registers
 MIN_LANES = max(8, LANES)
 MAX_OVERLAP = 0.25  # of a stretch
 MAX_FLAT_CHANNELS = 1 << 16  # each has a row in the table of places
@@ -69,16 +69,17 @@ class Walk(NamedTuple):
 
 
 def flat_walk(size: int, channels: int, window: tuple[int, int], backward: bool) -> Walk | None:
-    shape = Shape(STREAM_LANES, STREAM_LANES, *window, is_flat=True, backward=backward)
+    lanes = STREAM_LANES if channels % WIDE_LANES else WIDE_LANES
+    shape = Shape(lanes, lanes, *window, is_flat=True, backward=backward)
     # The shifted strips at the end need as many whole ones before them.
     if size // shape.lanes <= 2 * shape.span + 1 or channels > MAX_FLAT_CHANNELS:
         return None
     return Walk(shape, channels, blocks=1, block_stride=0, stretch=size, offsets=np.zeros(1, int))
 
 
-def strip_lanes(stretch: int, block: int) -> int:
+def strip_lanes(stretch: int, block: int, backward: bool) -> int:
     """Narrow a strip while much of a stretch's last one would overlap."""
-    lanes = SLICE_LANES if block == 1 else STREAM_LANES
+    lanes = STREAM_LANES if block > 1 and backward else WIDE_LANES
     while lanes > max(MIN_LANES, block) and (lanes > stretch or -stretch % lanes > MAX_OVERLAP * stretch):
         lanes //= 2
     return lanes
@@ -94,7 +95,7 @@ def blocked_walk(layout: Layout, axis: int, window: tuple[int, int], backward: b
         return None
     [blocks] = channel_loops or [Loop(1, (0,))]
     stretch = other_loops[0].extent * block
-    lanes = strip_lanes(stretch, block)
+    lanes = strip_lanes(stretch, block, backward)
     if lanes > stretch or lanes % block or blocks.extent != ceil_div(channels, block):
         return None
     shape = Shape(lanes, block, *window, is_flat=False, backward=backward)
@@ -115,7 +116,7 @@ def plane_walk(layout: Layout, axes: list[int], below: int, above: int) -> Walk 
     stretch = columns.extent * columns.stride
     if stretch < MIN_PLANE_STRETCH or rows.extent < MIN_PLANE_ROWS:
         return None
-    lanes = strip_lanes(stretch, block=1)
+    lanes = strip_lanes(stretch, block=1, backward=False)
     left, right = clipped(below, above, columns.extent)
     sideways = (*range(-left, 0), *range(1, right + 1))
     shape = Shape(lanes, 1, *clipped(below, above, rows.extent), is_flat=False, backward=False, sideways=sideways)
@@ -187,7 +188,9 @@ def slice_segments(walk: Walk, tasks: int) -> tuple[Array, Array]:
 def sideways_masks(walk: Walk) -> Array:
     lanes = walk.shape.lanes
     starts = np.minimum(np.arange(walk.stretch_strips) * lanes, walk.stretch - lanes)
-    tapped = starts[:, None, None] + np.array(walk.shape.sideways, int)[:, None] * walk.sideways_stride + np.arange(lanes)
+    tapped = (
+        starts[:, None, None] + np.array(walk.shape.sideways, int)[:, None] * walk.sideways_stride + np.arange(lanes)
+    )
     return mask_bytes((tapped >= 0) & (tapped < walk.stretch))
 
 

@@ -50,13 +50,15 @@ def select_by_mask(mask: Pointer, lanes: int, if_true: Value, if_false: Value) -
 
 
 def load_by_mask(pointer: Pointer, mask: Pointer, lanes: int) -> Value:
-    """With AVX-512, load as f32 the lanes that are true in a mask. The others are 0, and their memory need not exist."""
+    """With AVX-512, load as f32 the lanes that are true in a mask. The others are 0, and need not exist."""
     zeros = splat(0, LANES, pointer.element)
     name = f"llvm.masked.load.{zeros.suffix}.p0"
     registers = []
     for lane in range(0, lanes, LANES):
         address = (pointer + lane).typed(zeros.code.type)
-        registers.append(zeros.wrap(call(name, zeros.code.type, address, INT32(1), register_mask(mask, lane).code, zeros.code)))
+        registers.append(
+            zeros.wrap(call(name, zeros.code.type, address, INT32(1), register_mask(mask, lane).code, zeros.code))
+        )
     return convert(concatenate(registers), "f32")
 
 
