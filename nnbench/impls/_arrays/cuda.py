@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_float, c_int, c_uint64, c_void_p
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from time import perf_counter
 from uuid import UUID
 
@@ -14,14 +14,22 @@ STREAM_NON_BLOCKING = 1
 EVENT_DEFAULT = 0
 EVENT_DISABLE_TIMING = 2
 ATTRIBUTE_L2_CACHE_SIZE = 38
+CAPTURE_MODE_GLOBAL = 0
 UUID_BYTES = 16
 
 NAME_BYTES = 256
+LAUNCHES_IN_GRAPH = 256
+GRAPH_HOLD_SECONDS = 1e-3
+GRAPH_SAMPLES = 5
 ONE_THREAD = (1, 1, 1, 1, 1, 1)  # the grid and the block
-HOLD_PTX = b"""
+PTX = b"""
 .version 6.0
 .target sm_50
 .address_size 64
+.visible .entry nothing()
+{
+    ret;
+}
 .visible .entry hold(.param .u64 nanoseconds)
 {
     .reg .pred %early;
@@ -110,8 +118,12 @@ class Gpu:
         return hasattr(driver(), "cuCtxRecordEvent")
 
     @cached_property
+    def module(self) -> c_void_p:
+        return create("cuModuleLoadData", PTX)
+
+    @cached_property
     def hold_kernel(self) -> c_void_p:
-        return create("cuModuleGetFunction", create("cuModuleLoadData", HOLD_PTX), b"hold")
+        return create("cuModuleGetFunction", self.module, b"hold")
 
     def synchronize(self) -> None:
         """Wait for every stream."""
@@ -144,6 +156,18 @@ class Gpu:
         milliseconds = c_float()
         invoke("cuEventElapsedTime", byref(milliseconds), self.start, self.end)
         return milliseconds.value / 1e3
+
+    def graph_launch_seconds(self) -> float:
+        """The time of an empty kernel among many in a graph, which is the least that any launch takes."""
+        nothing = create("cuModuleGetFunction", self.module, b"nothing")
+        graph = c_void_p()
+        invoke("cuStreamBeginCapture_v2", self.stream, CAPTURE_MODE_GLOBAL)
+        for _ in range(LAUNCHES_IN_GRAPH):
+            invoke("cuLaunchKernel", nothing, *ONE_THREAD, 0, self.stream, None, None)
+        invoke("cuStreamEndCapture", self.stream, byref(graph))
+        executable = create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        replay = partial(invoke, "cuGraphLaunch", executable, self.stream)
+        return min(self.seconds(replay, GRAPH_HOLD_SECONDS, False) for _ in range(GRAPH_SAMPLES)) / LAUNCHES_IN_GRAPH
 
     def wall_seconds(self, launch: Callable[[], object]) -> float:
         start = perf_counter()

@@ -7,6 +7,34 @@ typedef uint4 Chunk;
 #endif
 #define FIRST (get_group_id(0) * (GROUP * VECTORS) + get_local_id(0))
 
+#define NONE 0
+#define EVICT_FIRST 1
+#define EVICT_LAST 2
+
+INLINE Chunk load(const global Chunk *p) {
+#if PTX && HINT == EVICT_FIRST
+    uint a, b, c, d;
+    asm("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
+    return (Chunk)(a, b, c, d);
+#elif PTX && HINT == EVICT_LAST
+    uint a, b, c, d;
+    asm("{ .reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
+        "ld.global.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], policy; }"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
+    return (Chunk)(a, b, c, d);
+#else
+    return *p;
+#endif
+}
+
+INLINE void store(Chunk v, global Chunk *p) {
+#if PTX && HINT == EVICT_FIRST
+    asm volatile("st.global.cs.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
+#else
+    *p = v;
+#endif
+}
+
 kernel void nothing(void) {}
 
 // Fills memory with a multiplicative hash, which no cache can compress.
@@ -18,13 +46,13 @@ kernel void scramble(global uint *words) {
 kernel void read(const global Chunk *restrict src, global Chunk *restrict dst) {
     Chunk sum = 0;
     _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
-        sum += src[FIRST + j * GROUP];
+        sum += load(src + FIRST + j * GROUP);
     if (all(sum == 1)) *dst = sum;  // as good as never, but the compiler cannot know
 }
 
 kernel void copy(const global Chunk *restrict src, global Chunk *restrict dst) {
     _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
-        dst[FIRST + j * GROUP] = src[FIRST + j * GROUP];
+        store(load(src + FIRST + j * GROUP), dst + FIRST + j * GROUP);
 }
 
 // A round is 2 * CHAINS * LANES operations.

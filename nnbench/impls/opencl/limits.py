@@ -1,13 +1,15 @@
 """Measures what an OpenCL device can do at best, with the kernels of limits.cl."""
 
-import statistics
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
+from nnbench.impls._arrays.cuda import Gpu
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.discovery import cuda_uuids
 from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
 from nnbench.impls.opencl.levels import HOPPER
 from nnbench.impls.opencl.recurrent.ptx import retargeted
@@ -18,8 +20,19 @@ SAMPLE_SECONDS = 300e-6
 SAMPLES = 3
 MOST_CALLS = 32  # in a sample
 
-# The rates of memory are the best of several shapes. Each is the items in a group, and the vectors for an item.
-SHAPES = {"gpu": ((256, 1), (128, 4), (256, 8)), "cpu": ((1, 128),)}
+# The rates of memory are the best of several shapes. Each is the items in a group, the vectors for an item, and a
+# hint to the cache. With either hint, more of a working set stays in a cache that is too small for it.
+SHAPES = {
+    "gpu": (
+        (256, 1, "NONE"),
+        (256, 4, "NONE"),
+        (256, 8, "NONE"),
+        (256, 2, "EVICT_FIRST"),
+        (256, 1, "EVICT_LAST"),
+        (128, 2, "EVICT_LAST"),
+    ),
+    "cpu": ((1, 128, "NONE"),),
+}
 VECTOR_BYTES = {"gpu": 16, "cpu": 64}
 WORD_BYTES = 4
 
@@ -47,7 +60,7 @@ def seconds(device: ClDevice, program: cl.Program, name: str, items: int, group:
     call.launch(program, name, (items,), (group,), *arguments)
     estimate = min(call.seconds(1), call.seconds(1))  # the first may include a compilation
     calls = min(MOST_CALLS, int(SAMPLE_SECONDS / estimate) + 1)
-    return statistics.median(call.seconds(calls) for _ in range(SAMPLES)) / calls
+    return min(call.seconds(calls) for _ in range(SAMPLES)) / calls
 
 
 def best_seconds(device: ClDevice, variants: list[Variant], name: str, size: int, *buffers: cl.Buffer) -> float:
@@ -70,13 +83,21 @@ def tensor_core_rate(device: ClDevice, program: cl.Program, out: cl.Buffer) -> f
     return operations / seconds(device, retargeted(program), "tensor_product", items, group, out, ROUNDS)
 
 
+def least_launch(device: ClDevice, own_launch: float) -> float:
+    """On NVIDIA's cards, the kernels of a CUDA graph follow each other more closely than OpenCL's."""
+    if device.compute_capability:
+        with suppress(ValueError, AttributeError, RuntimeError):  # CUDA lacks the card, or is too old, or fails
+            return min(own_launch, Gpu(cuda_uuids().index(device.hardware_id)).graph_launch_seconds())
+    return own_launch
+
+
 def measure_in_groups(device: ClDevice) -> Limits:
     handle = device.handle
     lanes = handle.native_vector_width_float if device.kind == "cpu" else 1
     variants = []
-    for wanted, vectors in SHAPES[device.kind]:
+    for wanted, vectors, hint in SHAPES[device.kind]:
         group = fitted_group(device, wanted)
-        defines = {"LANES": lanes, "CHAINS": CHAINS, "GROUP": group, "VECTORS": vectors}
+        defines = {"LANES": lanes, "CHAINS": CHAINS, "GROUP": group, "VECTORS": vectors, "HINT": hint}
         variants.append(Variant(device.program(SOURCE, defines), group, vectors))
     program, group, _ = variants[0]
 
@@ -87,8 +108,16 @@ def measure_in_groups(device: ClDevice) -> Limits:
     dst = memory.scratch(sizes[-1] // 2)
     memory.launch(program, "scramble", (sizes[-1] // WORD_BYTES,), None, src)
     memory.run()
-    read = {size: size / best_seconds(device, variants, "read", size, src, dst) for size in sizes}
-    copy = {size: size / best_seconds(device, variants, "copy", size // 2, src, dst) for size in sizes}
+
+    # A time includes the gap before the next launch. Where another way to launch has a shorter gap, that one counts.
+    own_launch = seconds(device, program, "nothing", group, group)
+    launch = least_launch(device, own_launch)
+
+    def rate(name: str, size: int, read_bytes: int) -> float:
+        return size / (launch + max(0, best_seconds(device, variants, name, read_bytes, src, dst) - own_launch))
+
+    read = {size: rate("read", size, size) for size in sizes}
+    copy = {size: rate("copy", size, size // 2) for size in sizes}
 
     items = handle.max_compute_units * ITEMS_PER_UNIT[device.kind]
     operations = 2 * CHAINS * lanes * ROUNDS * items
@@ -99,7 +128,7 @@ def measure_in_groups(device: ClDevice) -> Limits:
         "f16": max(vector_rate, tensor_rate),
         "bf16": max(vector_rate, tensor_rate),
     }
-    return Limits(read, copy, peak, seconds(device, program, "nothing", group, group))
+    return Limits(read, copy, peak, launch, vector_rate)
 
 
 def measure(device: ClDevice) -> Limits:
