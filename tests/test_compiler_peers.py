@@ -48,7 +48,7 @@ def test_the_formulas_are_right_in_pytorch():
     require("inductor")
 
     def formula(problem, **inputs):
-        from nnbench.impls.inductor.call import LIBRARY
+        from nnbench.impls.torch.library import LIBRARY
 
         return getattr(formulas, f"{problem.driver}_formula")(LIBRARY, problem)(*inputs.values())
 

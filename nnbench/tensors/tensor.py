@@ -1,6 +1,8 @@
 """A tensor as implementations see it: stored elements between two guards."""
 
 from collections.abc import Mapping
+from copy import copy as shallow_copy
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +50,15 @@ class Tensor:
             else:
                 self._by_terms = np.ndarray(shape, self.dtype, self.raw, GUARD + self.layout.offset * itemsize, strides)
         return self._by_terms
+
+    def as_stored(self) -> "Tensor":
+        """Return a view without blocks, which has one axis per term, in the order of memory."""
+        view = shallow_copy(self)
+        view.dims = tuple(term.extent for term in self.layout.terms)
+        terms = tuple(term._replace(axis=axis, divisor=1) for axis, term in enumerate(self.layout.terms))
+        view.layout = replace(self.layout, dims=view.dims, terms=terms)
+        view._by_terms = None
+        return view
 
     def read_padded(self) -> Array:
         """Return a copy in logical order that keeps the padding at the end of each blocked axis."""

@@ -1,7 +1,8 @@
 """Times a call on a GPU, with the host's cost left out and with none of the GPU's work left out.
 
 A call whose CUDA graph writes all its outputs is timed on its own stream, eagerly or by replay, whichever is faster.
-Any other may use other streams, so all of them are held at the start and awaited at the end.
+Any other may use other streams, so all of them are held at the start and awaited at the end, unless its device knows
+better.
 """
 
 from functools import partial
@@ -51,7 +52,7 @@ class Clock:
 
     @property
     def warnings(self) -> list[str]:
-        if self.is_replayable:
+        if self.is_replayable or self.device.keeps_to_stream:
             return []
         if not self.gpu.can_join_streams:
             return [OLD_DRIVER]
@@ -67,10 +68,13 @@ class Clock:
         return self.batches[calls]
 
     def fastest_batch(self, calls: int) -> Batch:
-        eager = Batch(self.gpu, partial(self.call.launch, calls), every_stream=not self.is_replayable)
+        every_stream = not (self.is_replayable or self.device.keeps_to_stream)
+        eager = Batch(self.gpu, partial(self.call.launch, calls), every_stream)
         if not self.is_replayable:
             return eager
         replayed = Batch(self.gpu, self.graph(calls))
+        eager.host_seconds = 0  # the first trial finds it out
+        replayed.host_seconds = 0
         return min(eager, replayed, key=lambda batch: min(batch.seconds() for _ in range(TRIALS)))
 
     def graph(self, calls: int) -> Launch:

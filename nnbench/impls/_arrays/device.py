@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -43,6 +43,7 @@ def first_byte(tensor: Tensor) -> int:
 @dataclass(frozen=True)
 class ArrayDevice(Device):
     gpu: Gpu | None = None
+    keeps_to_stream: bool = field(default=False, kw_only=True)  # all work is known to be on the stream of `gpu`
 
     array_types: ClassVar[tuple[type[Any], ...]] = (np.ndarray, np.generic)
     is_mutable: ClassVar[bool] = True  # its arrays have strides, and can be written

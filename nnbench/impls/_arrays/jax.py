@@ -60,6 +60,19 @@ class JaxDevice(ArrayDevice):
         return lambda: jax.block_until_ready(compute())
 
 
+def compute_stream() -> int | None:
+    """The CUDA stream on which XLA runs the default device's computations, unless JAX is too old to tell."""
+    try:
+        from jax.experimental.buffer_callback import buffer_callback
+    except ImportError:
+        return None
+
+    streams = []
+    result = jax.ShapeDtypeStruct((1,), np.float32)
+    jax.block_until_ready(jax.jit(buffer_callback(lambda context, _: streams.append(context.stream), result))())
+    return int(streams[0])
+
+
 def open_device(engine: Engine) -> JaxDevice:
     # XLA reads these when it starts. By default it takes most of a GPU's memory, which others in the run need too.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

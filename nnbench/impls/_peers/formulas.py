@@ -12,7 +12,10 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.concat import Operators, changes_layout, joining_order, packed, unpacked
 from nnbench.impls._peers.types import needs_saturation
+from nnbench.tensors.layout import Dims
+from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
 Formula = Callable[..., Any]
@@ -26,6 +29,8 @@ class Library(NamedTuple):
     cast: Callable[[Any, str], Any]  # to a type of that NumPy name
     pad: Callable[[Any, int, int, int], Any]  # with zeros, on an axis, below and above
     rsqrt: Callable[[Any], Any]
+    sqrt: Callable[[Any], Any]  # it need be right only for a result of rsqrt
+    zeros: Callable[[Any, Dims], Any]  # of the type of an array, and on its device
 
 
 MakeFormula = Callable[[Library, Any], Formula]  # from a library and a problem
@@ -49,13 +54,61 @@ def concat_piece(library: Library, problem: Concat, source: Any, scale: float) -
     return converted(library, library.cast(source, "float32") * scale, "f32", problem.ddt)
 
 
-def concat_formula(library: Library, problem: Concat) -> Formula:
+def concat_formula(library: Library, problem: Concat, order: Dims = ()) -> Formula:
+    """With an `order`, the arrays have their axes in that order."""
+    axis = order.index(problem.axis) if order else problem.axis
+
     def join(*sources: Any) -> Any:
         scaled = zip(sources, problem.scales, strict=True)
         pieces = [concat_piece(library, problem, source, scale) for source, scale in scaled]
-        return library.xp.concatenate(pieces, problem.axis)
+        return library.xp.concatenate(pieces, axis)
 
     return join
+
+
+def changes_blocks(problem: Concat) -> bool:
+    """Tell whether the problem is a change of layout that strides cannot express."""
+    has_blocks = any(spec.layout.blocked for spec in problem.tensors.values())
+    return has_blocks and changes_layout(problem) and 0 not in problem.dims
+
+
+def stored_concat_formula(library: Library, problem: Concat) -> Formula:
+    """It takes and returns the tensors as they are stored, with an axis for each block.
+
+    Each step is planned here, as a function of the sources, so that a compiler has only the library's calls to follow.
+    """
+    xp = library.xp
+
+    def source(number: int) -> Formula:
+        scale = problem.scales[number]
+        return lambda *sources: concat_piece(library, problem, sources[number], scale)
+
+    def transpose(step: Formula, order: Dims) -> Formula:
+        return lambda *sources: xp.moveaxis(step(*sources), order, tuple(range(len(order))))
+
+    def crop(step: Formula, dims: Dims) -> Formula:
+        region = tuple(map(slice, dims))
+        return lambda *sources: step(*sources)[region]
+
+    def zeros(dims: Dims) -> Formula:
+        return lambda *sources: library.cast(library.zeros(sources[0], dims), TYPES[problem.ddt].numpy_name)
+
+    operators = Operators(
+        transpose=transpose,
+        reshape=lambda step, dims: lambda *sources: step(*sources).reshape(dims),
+        crop=crop,
+        concat=lambda steps, axis: lambda *sources: xp.concatenate([step(*sources) for step in steps], axis),
+        zeros=zeros,
+    )
+    order = joining_order(problem)
+    sources = enumerate(spec.layout for spec in problem.inputs.values())
+    pieces = [unpacked(operators, source(number), layout, order) for number, layout in sources if layout.size]
+    formula: Formula = packed(operators, pieces, problem.axis, problem.tensors["dst"].layout, order)
+    return formula
+
+
+def as_stored(tensors: Tensors) -> Tensors:
+    return {name: tensor.as_stored() for name, tensor in tensors.items()}
 
 
 def window_sum(library: Library, problem: Lrn, values: Any, reach: tuple[int, int]) -> Any:
@@ -80,7 +133,7 @@ def lrn_formula(library: Library, problem: Lrn) -> Formula:
         """Return base ** -beta. The usual powers need only roots."""
         if problem.beta == 0.75:
             root = library.rsqrt(base)
-            return root * xp.sqrt(root)
+            return root * library.sqrt(root)
         if problem.beta == 0.5:
             return library.rsqrt(base)
         return xp.exp(-problem.beta * xp.log(base))
@@ -116,7 +169,7 @@ def norm(library: Library, problem: Contract, values: Any) -> Any:
     return total if "power" in problem.alg else total ** (1 / problem.power)
 
 
-def reduced(library: Library, problem: Contract, src: Any) -> tuple[Any, str]:
+def reduced(library: Library, problem: Contract, length: int, src: Any) -> tuple[Any, str]:
     """Return the result, and the type whose range it may have."""
     xp = library.xp
     if problem.alg in ("all", "any"):
@@ -128,20 +181,20 @@ def reduced(library: Library, problem: Contract, src: Any) -> tuple[Any, str]:
         if is_float:
             total = xp.sum(library.cast(src, "float32"), problem.axes)
         else:
-            fits = TYPES[problem.sdt].size == 1 and problem.length <= LONGEST_SUM_OF_BYTES
+            fits = TYPES[problem.sdt].size == 1 and length <= LONGEST_SUM_OF_BYTES
             wide = library.cast(src, "int32" if fits else "int64")
             total = library.cast(xp.sum(wide, problem.axes, dtype=wide.dtype), "float64")
-        return (total / problem.length if problem.alg == "mean" else total), "f32"
+        return (total / length if problem.alg == "mean" else total), "f32"
     values = library.cast(src, "float32" if is_float else "float64")
     return (product if problem.alg == "prod" else norm)(library, problem, values), "f32"
 
 
-def reduce_and_convert(library: Library, problem: Contract, src: Any) -> Any:
-    result, source_type = reduced(library, problem, src)
+def reduce_and_convert(library: Library, problem: Contract, length: int, src: Any) -> Any:
+    result, source_type = reduced(library, problem, length, src)
     return converted(library, result, source_type, problem.ddt).reshape(problem.dst_dims)
 
 
 def contract_formula(library: Library, problem: Contract) -> Formula:
     decline_if(not problem.axes, "it has no reduction over no axis")
     decline_if(not math.prod(problem.dims), "it has no reduction of an empty tensor")
-    return partial(reduce_and_convert, library, problem)
+    return partial(reduce_and_convert, library, problem, problem.length)  # PyTorch 2.11 cannot trace that property

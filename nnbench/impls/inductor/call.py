@@ -9,32 +9,24 @@ import torch
 from nnbench.drivers.base import Problem
 from nnbench.impls._arrays.call import ArrayCall, Operands
 from nnbench.impls._arrays.torch import TorchDevice
-from nnbench.impls._peers.formulas import Library, MakeFormula
+from nnbench.impls._peers.formulas import MakeFormula
+from nnbench.impls.torch.library import LIBRARY
 from nnbench.tensors.tensor import Tensors
 
 Write = Callable[..., None]  # takes the output, and then the inputs
 
-
-def cast(values: torch.Tensor, type: str) -> torch.Tensor:
-    return values.to(getattr(torch, type))
-
-
-def pad(values: torch.Tensor, axis: int, below: int, above: int) -> torch.Tensor:
-    inner_axes = (0, 0) * (values.ndim - 1 - axis)
-    return torch.nn.functional.pad(values, (*inner_axes, below, above))
-
-
-LIBRARY = Library(torch, cast, pad, torch.rsqrt)
+# What the mode max-autotune does for kernels without matrix products: it tries more sizes of blocks.
+GPU_SEARCH = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True}
 
 
 @lru_cache(maxsize=1)  # a check prepares again whenever a fixed input changes
-def compiled(make: Callable[..., Write], problem: Problem, *options: Any) -> Write:
+def compiled(make: Callable[..., Write], problem: Problem, on_gpu: bool, *options: Any) -> Write:
     """Compile `make(problem, *options)`."""
     write = make(problem, *options)
     # With the code of earlier problems gone, and arguments that never change, a call need not test any guard.
     torch.compiler.reset()
     settings: dict[str, Any] = {"guard_filter_fn": lambda guards: [False] * len(guards)}
-    return torch.compile(write, fullgraph=True, dynamic=False, options=settings)
+    return torch.compile(write, fullgraph=True, dynamic=False, options=settings | (GPU_SEARCH if on_gpu else {}))
 
 
 def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:
@@ -46,8 +38,12 @@ def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:
     return write
 
 
+def call_on(make_formula: MakeFormula, problem: Problem, operands: Operands, arrays: list[torch.Tensor]) -> ArrayCall:
+    write = compiled(of_formula, problem, operands.device.kind == "gpu", make_formula)
+    return ArrayCall(partial(write, *arrays), operands, torch.no_grad)
+
+
 def fused_call(make_formula: MakeFormula, problem: Problem, tensors: Tensors, device: TorchDevice) -> ArrayCall:
-    write = compiled(of_formula, problem, make_formula)
     operands = Operands(tensors, device)
     arrays = [operands.take(name) for name in (*problem.outputs, *problem.inputs)]
-    return ArrayCall(partial(write, *arrays), operands, torch.no_grad)
+    return call_on(make_formula, problem, operands, arrays)

@@ -28,7 +28,7 @@ def pad(values: Any, axis: int, below: int, above: int) -> Any:
     return jnp.pad(values, [(below, above) if other == axis else (0, 0) for other in range(values.ndim)])
 
 
-LIBRARY = Library(jnp, cast, pad, jax.lax.rsqrt)
+LIBRARY = Library(jnp, cast, pad, jax.lax.rsqrt, jnp.sqrt, lambda like, dims: jnp.zeros(dims, like.dtype))
 
 
 class StoredOrder(Operands):
@@ -65,7 +65,11 @@ def compiled(make: Callable[..., Computation], problem: Problem, orders: tuple[D
     def in_stored_order(donated: list[Any], inputs: list[Any]) -> list[Any]:
         named = zip(problem.inputs, inputs, strict=True)
         outputs = computation({name: array.transpose(np.argsort(order[name])) for name, array in named})
-        return [outputs[name].reshape(spec.dims).transpose(order[name]) for name, spec in problem.outputs.items()]
+        results = []
+        for name, array in zip(problem.outputs, donated, strict=True):
+            dims = array.transpose(np.argsort(order[name])).shape
+            results.append(outputs[name].reshape(dims).transpose(order[name]))
+        return results
 
     return jax.jit(in_stored_order, donate_argnums=0, keep_unused=True)
 
