@@ -12,11 +12,12 @@ from helpers import ROOT, nnbench
 import nnbench as api
 from nnbench.impls.opencl import open_device
 
-GROUPS, WIDE = ROOT / "tests/opencl_groups.py", ROOT / "tests/opencl_wide.py"
+GROUPS = ROOT / "tests/opencl_groups.py"
+WIDE = ROOT / "tests/opencl_wide.py"
+AS_LARGE = ROOT / "tests/opencl_large.py"
 # Each line takes another pattern of its kernel. The sizes lie beside multiples of vectors and tiles.
 PATTERNS = {
     "pixels": "--lrn --dir=BWD_D --even=low --dt=f16 mb2ic35ih3iw7ls4beta0.7",
-    "odd planes": "--lrn --dt=f16 mb2ic3ih23",
     "channels": "--lrn --tag=nhwc mb2ic32ih3",
     "ragged channels": "--lrn --dir=BWD_D --tag=nhwc --dt=bf16 mb2ic19ih3",
     "padded blocks": "--lrn --dir=BWD_D --tag=nChw16c mb2ic37ih3 ic3ih2",
@@ -28,7 +29,12 @@ PATTERNS = {
     "rows": "--concat --dt=s8 9x25:9x0:9x45:9x3 17x4099:17x17 2999x2:2999x7:2999x8:2999x15:2999x64",
     "short rows": "--concat --dt=s8 3001x3:3001x2 5x1:5x1 60001x1:60001x1:60001x3",
     "converted rows": "--concat --ddt=s8 --attr-scales=msrc1:common:1.5 7x32:7x64",
-    "lines": "--concat --dt=f16 --stag=nchw:nhwc --dtag=nchw,nChw16c 2x9x17x17:2x20x17x17",
+    "lines": "--concat --dt=f16 --stag=nchw:nhwc --dtag=nchw,nhwc 2x9x17x17:2x20x17x17",
+    "words": "--concat --dt=s8 --stag=nchw:nhwc --dtag=nchw 2x9x18x18:2x20x18x18",
+    "bundles": "--concat --dt=f16 --stag=nchw:nChw8c --dtag=nChw16c 2x9x17x17:2x20x17x17 3x1x3x3:3x2x3x3",
+    "few channels": "--lrn --dt=f16 --tag=nhwc mb3ic3ih5ls7",
+    "many rows": "--concat 5x9:5x7:5x19:5x11:5x3:5x40:5x7:5x7:5x7:5x9",
+    "blocks of results": "--contract --alg=min --stag=nChw8c --axes=1 2x19x3x5",
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7 3x347x7x7",
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
     "few columns": "--contract --alg=l2 --axes=0 9001x3",
@@ -40,7 +46,6 @@ PATTERNS = {
 # The kernel that each pattern takes, as a regular expression: in the serial form, and in the group form.
 KERNELS = {
     "pixels": ("lrn_walk:pixels", "lrn_walk:pixels"),
-    "odd planes": ("lrn_walk:pixels", "lrn_walk:spread"),
     "channels": ("lrn_walk:channels", "lrn_walk:channels"),
     "ragged channels": ("lrn_walk:ragged", "lrn_walk:ragged"),
     "padded blocks": ("lrn_walk:blocks", "lrn_walk:blocks"),
@@ -48,11 +53,16 @@ KERNELS = {
     "planes of vectors": ("lrn_box", "lrn_beside:planes"),
     "box": ("lrn_box", "lrn_box"),
     "box of vectors": ("lrn_box", "lrn_box"),
-    "reordered": ("concat_lines.*lrn_box", "concat_lines.*lrn_box"),
+    "reordered": ("concat_lines.*lrn_box", "concat_lines.*lrn_box.*concat_bundles"),
     "rows": ("concat_rows:stripes", "concat_rows:blended"),
     "short rows": ("concat_rows:stripes", "concat_rows:gathered"),
     "converted rows": ("concat_rows:stripes", "concat_rows:aligned"),
     "lines": ("concat_lines", "concat_lines"),
+    "words": ("concat_lines", "concat_lines:words"),
+    "bundles": ("concat_lines", "concat_bundles"),
+    "few channels": ("lrn_walk:ragged", "lrn_walk:ragged"),
+    "many rows": ("concat_rows:stripes", "concat_rows:blended"),
+    "blocks of results": ("contract:rows", "contract:rows:ragged"),
     "ragged rows": ("contract:rows", "contract:rows:ragged"),
     "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
     "few columns": ("contract:columns:split", "contract:columns:split"),
@@ -61,11 +71,16 @@ KERNELS = {
     "padded runs": ("contract:rows.*concat_lines", "contract:rows:ragged.*concat_lines"),
     "empty": ("contract:rows", "contract:rows"),
 }
+# These are by their kernels. The folds take tiles of a wide line, narrow lines that are merged, and runs.
+LARGE_PATTERNS = {
+    "lrn_walk:spread": "--lrn --dt=f16 mb2ic3ih23",
+    "contract:folds(:split)?": "--contract --alg=max --dt=f16 --axes=1 2x67x77 1x2001x3 --alg=mean --axes=0+2 45x31x7",
+}
 
 
 def assert_all_pass(arguments, impl, serial_kernel, group_kernel):
     """A CPU takes the serial form, unless the plug-in GROUPS gives it a GPU's knobs."""
-    in_groups = impl == GROUPS or open_device(api.Engine()).knobs.kind == "gpu"
+    in_groups = impl in (GROUPS, AS_LARGE) or open_device(api.Engine()).knobs.kind == "gpu"
     expected = f"{group_kernel}:groups" if in_groups else f"{serial_kernel}:serial"
     records = api.check(arguments, impl)
     assert records
@@ -85,9 +100,14 @@ def test_wide_indices(pattern):
     assert_all_pass(PATTERNS[pattern], WIDE, *KERNELS[pattern])
 
 
+@pytest.mark.parametrize("kernel", LARGE_PATTERNS)
+def test_pattern_of_large_problems(kernel):
+    assert_all_pass(LARGE_PATTERNS[kernel], AS_LARGE, None, kernel)
+
+
 def test_large_sources_joined_along_their_rows():
     problem = "--concat --stag=nchw --dtag=nChw8c --axis=3 3x13x9x3001:3x13x9x2002"
-    assert_all_pass(problem, GROUPS, None, "concat_lines:by_source")
+    assert_all_pass(problem, GROUPS, None, "concat_(lines|bundles):by_source")
 
 
 def test_hundreds_of_sources():
@@ -103,9 +123,13 @@ def under_oclgrind(*arguments, limits=()):
     return subprocess.run([*command, *arguments], capture_output=True, text=True)
 
 
-def test_oclgrind_finds_nothing_in_our_kernels():
-    batch = " --reset ".join([*PATTERNS.values(), "--lstm --dir=bi l1t3mb2sic9"]).split()
-    result = under_oclgrind("--impl=opencl", "--fail-on=skipped", *batch)
+@pytest.mark.parametrize(
+    ("impl", "problems"),
+    [("opencl", [*PATTERNS.values(), "--lstm --dir=bi l1t3mb2sic9"]), (AS_LARGE, LARGE_PATTERNS.values())],
+    ids=["as chosen", "as large"],
+)
+def test_oclgrind_finds_nothing_in_our_kernels(impl, problems):
+    result = under_oclgrind(f"--impl={impl}", "--fail-on=skipped", *" --reset ".join(problems).split())
     findings = [line for line in result.stderr.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)]
     assert (result.returncode, findings) == (0, [])
 

@@ -20,6 +20,7 @@ from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors, aligned_bytes
 
 GIB = 1 << 30
+OVERHANG = 64  # bytes; see `with_overhang`
 EVICTION_BYTES = 256 << 20  # more than any GPU's cache
 
 
@@ -65,6 +66,10 @@ class ClCall(Call):
                 guarded = self.allocate(tensor.raw.nbytes, name, tensor.raw)
                 self.locations[name] = Location(guarded, 0)
                 self.buffers[name] = guarded.get_sub_region(GUARD, max(1, tensor.data.nbytes))
+
+    def with_overhang(self, name: str) -> cl.Buffer:
+        """Returns a tensor's buffer and some bytes after it, so that the last elements can be read as whole vectors."""
+        return self.locations[name].buffer.get_sub_region(GUARD, self.tensors[name].data.nbytes + OVERHANG)
 
     def reserve(self, size: int, name: str) -> None:
         """Raises Unsupported if the device has no room. Drivers allocate lazily, and would fail only in a launch."""

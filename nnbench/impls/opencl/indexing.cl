@@ -28,6 +28,11 @@ typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 #endif
 #define GLOBAL_ID ((Index)get_group_id(0) * GROUP + (Index)get_local_id(0))
 #define NO_UNROLL _Pragma("unroll 1")
+#if SERIAL
+#define UNROLL_IN_GROUPS NO_UNROLL
+#else  // where constant indices keep an array in registers
+#define UNROLL_IN_GROUPS UNROLL
+#endif
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 #define WARP 32  // neighbouring items, whose accesses a GPU coalesces
@@ -73,7 +78,7 @@ INLINE SrcVector gather(const global Src *p, Index stride) {
     return v.all;
 }
 
-// This serves the few vectors that hang over an end of a tensor of `size` elements. Lanes outside it are 0.
+// In the serial form, this loads the vectors that hang over an end of `size` elements. Lanes outside them are 0.
 INLINE SrcVector gather_masked(const global Src *src, Index at, Index stride, Index size) {
     LANES(STORED(SRC), WIDTH) v;
     NO_UNROLL for (int j = 0; j < WIDTH; j++, at += stride)
@@ -108,8 +113,12 @@ INLINE void store_words(uint4 v, global void *p) {
 #if PTX
     asm volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
 #else
-    ushort8 halves = as_ushort8(v);
-    *(global uint4 *)p = convert_uint4(halves.even) | convert_uint4(halves.odd) << 16;
+    // Pairs that are joined by a cast are also rounded by one instruction. Adding a zero that the compiler does not
+    // know keeps it from folding the casts into the store.
+    ushort8 h = as_ushort8(v);
+    uint zero = get_global_offset(0);
+    *(global uint4 *)p = (uint4)(as_uint((ushort2)(h.s0, h.s1)) + zero, as_uint((ushort2)(h.s2, h.s3)) + zero,
+                                 as_uint((ushort2)(h.s4, h.s5)) + zero, as_uint((ushort2)(h.s6, h.s7)) + zero);
 #endif
 }
 
@@ -140,7 +149,8 @@ INLINE SrcVector load_masked(const global Src *src, Index at, Index size) {
             STORE_VECTOR(type, n, v, p); \
         } else { \
             LANES(STORED(type), n) partial = {v}; \
-            NO_UNROLL for (int lane = 0; lane < (count); lane++) \
-                (p)[lane] = partial.lane[lane]; \
+            UNROLL_IN_GROUPS for (int lane = 0; lane < (SERIAL ? (count) : n); lane++) { \
+                if (lane < (count)) (p)[lane] = partial.lane[lane]; \
+            } \
         } \
     } while (0)

@@ -67,13 +67,16 @@ class Copy(NamedTuple):
         return max(TYPES[self.sdt].size, TYPES[self.ddt].size)
 
     @property
+    def copies_bits(self) -> bool:
+        return self.sdt == self.ddt and all(source.scale == 1 for source in self.sources)
+
+    @property
     def defines(self) -> dict[str, object]:
         """The defines of convert.cl."""
-        copies_bits = self.sdt == self.ddt and all(source.scale == 1 for source in self.sources)
         return {
-            "SRC": TYPE_OF_SIZE[self.element_size] if copies_bits else self.sdt,
-            "DST": TYPE_OF_SIZE[self.element_size] if copies_bits else self.ddt,
-            "BIT_COPY": copies_bits,
+            "SRC": TYPE_OF_SIZE[self.element_size] if self.copies_bits else self.sdt,
+            "DST": TYPE_OF_SIZE[self.element_size] if self.copies_bits else self.ddt,
+            "BIT_COPY": self.copies_bits,
             "BOTH_S32": self.sdt == self.ddt == "s32",
             **self.indexing.defines,
         }

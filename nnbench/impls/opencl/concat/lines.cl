@@ -149,6 +149,9 @@ KERNEL copy_lines(TENSORS, Shape shape, const global Src *zeros) {
 #define BANK_BYTES 4
 #define PITCH (SPAN + BANK_BYTES / SIZE(DST))  // one bank more, so that accesses across the lines have no conflicts
 #define ELEMENTS_PER_ITEM (LINES * SPAN / GROUP)
+// With WORDS, short elements move along the lines as whole, aligned words, which a fragment counts as one element.
+#define PACK (WORDS ? BANK_BYTES / SIZE(DST) : 1)
+#define WORD_AT(space, p) (*(space uint *)(p))
 
 // This loop unrolls before its count is known, which keeps the arrays that it indexes in registers.
 #define FOR_FIRST(i, count) UNROLL for (int i = 0; i < ELEMENTS_PER_ITEM; i++) if (i < (count))
@@ -164,7 +167,7 @@ INLINE Fragment fragment_along(void) {
     const int items_per_line = MAX_OF(WARP, GROUP / LINES);
     const int id = get_local_id(0);
     Fragment fragment = {LINES * items_per_line / GROUP, id / items_per_line, GROUP / items_per_line,
-                         SPAN / items_per_line, id % items_per_line, items_per_line};
+                         SPAN / (items_per_line * PACK), id % items_per_line * PACK, items_per_line * PACK};
     return fragment;
 }
 
@@ -181,19 +184,26 @@ INLINE Fragment fragment_across(void) {
 INLINE void load_lines(const global Src *src, local Dst *staged, Tile tile, Shape shape, bool contiguous, bool full) {
     const Fragment own = contiguous ? fragment_along() : fragment_across();
     Src values[ELEMENTS_PER_ITEM];
+    uint words[ELEMENTS_PER_ITEM];
     uint loaded_lines = 0;  // a bit for each
     FOR_FIRST(n, own.lines) {
         int number = own.first_line + n * own.line_step;
         Line line = line_of(tile, number, shape);
         if ((line.stride == 1) != contiguous || number >= tile.count) continue;
         loaded_lines |= 1 << n;
-        FOR_FIRST(j, own.elements)
+        FOR_FIRST(j, own.elements) {
             values[n * own.elements + j] = 0;
+            words[n * own.elements + j] = 0;
+        }
         if (line.src < 0) continue;
         const global Src *from = src + (Offset)(line.src + own.first_element * line.stride);
+        Offset step = own.element_step * (contiguous ? 1 : line.stride);
         FOR_FIRST(j, own.elements) {
-            if (full || j * own.element_step < tile.length - own.first_element)
-                values[n * own.elements + j] = from[(Offset)j * own.element_step * (contiguous ? 1 : line.stride)];
+            if (!full && j * own.element_step >= tile.length - own.first_element) continue;
+            if (WORDS && contiguous)
+                words[n * own.elements + j] = WORD_AT(global, from + j * own.element_step);
+            else
+                values[n * own.elements + j] = from[j * (size_t)step];
         }
     }
     FOR_FIRST(n, own.lines) {
@@ -201,8 +211,11 @@ INLINE void load_lines(const global Src *src, local Dst *staged, Tile tile, Shap
         if (!(loaded_lines >> n & 1)) continue;
         float scale = tile.scales[number];
         FOR_FIRST(j, own.elements) {
-            staged[number * PITCH + own.first_element + j * own.element_step] =
-                CONVERTED(1, values[n * own.elements + j], scale);
+            local Dst *to = staged + number * PITCH + own.first_element + j * own.element_step;
+            if (WORDS && contiguous)
+                WORD_AT(local, to) = words[n * own.elements + j];
+            else
+                *to = CONVERTED(1, values[n * own.elements + j], scale);
         }
     }
 }
@@ -210,36 +223,37 @@ INLINE void load_lines(const global Src *src, local Dst *staged, Tile tile, Shap
 INLINE void store_lines(global Dst *dst, const local Dst *staged, Tile tile, Shape shape, bool contiguous, bool full) {
     const Fragment own = contiguous ? fragment_along() : fragment_across();
     Offset stride = contiguous ? 1 : shape.dst_stride;
+    Offset step = own.element_step * stride;
     FOR_FIRST(n, own.lines) {
         int number = own.first_line + n * own.line_step;
         if (number >= tile.count) return;
         global Dst *to = dst + (line_of(tile, number, shape).dst + own.first_element * stride);
         FOR_FIRST(j, own.elements) {
-            Dst value = staged[number * PITCH + own.first_element + j * own.element_step];
-            if (full || j * own.element_step < tile.length - own.first_element)
-                to[j * own.element_step * stride] = value;
+            const local Dst *from = staged + number * PITCH + own.first_element + j * own.element_step;
+            Dst value = *from;
+            uint word = WORDS && contiguous ? WORD_AT(local, from) : 0;
+            if (!full && j * own.element_step >= tile.length - own.first_element) continue;
+            if (WORDS && contiguous)
+                WORD_AT(global, to + j * own.element_step) = word;
+            else
+                to[j * (size_t)step] = value;
         }
     }
 }
 
 // Compiles the function twice: for a full tile, and for one at the end of the lines.
 #define FOR_FULL_OR_NOT(function, buffer, contiguous) \
-    if (tile.length == SPAN) \
-        function(buffer, staged, tile, shape, contiguous, true); \
-    else \
-        function(buffer, staged, tile, shape, contiguous, false)
+    (tile.length == SPAN ? function(buffer, staged, tile, shape, contiguous, true) \
+                         : function(buffer, staged, tile, shape, contiguous, false))
 
+// SRC_ALONG, SRC_ACROSS: some line is contiguous in its source; some line is not. DST_ALONG: all are so in dst.
 KERNEL copy_lines(TENSORS, Shape shape) {
-    local Dst staged[LINES * PITCH];
+    local Dst staged[LINES * PITCH] __attribute__((aligned(BANK_BYTES)));
     Tile tile = tile_of_group(lines, scales, shape);
-    FOR_FULL_OR_NOT(load_lines, src, true);
-    FOR_FULL_OR_NOT(load_lines, src, false);
+    if (SRC_ALONG) FOR_FULL_OR_NOT(load_lines, src, true);
+    if (SRC_ACROSS) FOR_FULL_OR_NOT(load_lines, src, false);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (shape.dst_stride == 1) {
-        FOR_FULL_OR_NOT(store_lines, dst, true);
-    } else {
-        FOR_FULL_OR_NOT(store_lines, dst, false);
-    }
+    FOR_FULL_OR_NOT(store_lines, dst, DST_ALONG);
 }
 
 #endif

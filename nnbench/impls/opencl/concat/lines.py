@@ -1,8 +1,4 @@
-"""Launches lines.cl, which is concat between any layouts.
-
-Two loops on which every tensor has a constant stride are left to the kernel: one runs along the lines, and one over
-batches. Everything else, blocks and padding included, is listed in a table of lines.
-"""
+"""Launches lines.cl, which is concat between any layouts."""
 
 import math
 from pathlib import Path
@@ -12,81 +8,21 @@ import pyopencl as cl
 
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.concat.bundles import launch_bundles
 from nnbench.impls.opencl.concat.copy import Copy, Source
+from nnbench.impls.opencl.concat.table import Table, choose_loops, make_table
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
 from nnbench.impls.opencl.knobs import Values
-from nnbench.tensors.arrays import DTYPES, Array
-from nnbench.tensors.layout import Layout, Term, ceil_div
-from nnbench.tensors.loops import Loop, axis_terms, element_offsets, merge_loops
+from nnbench.tensors.arrays import DTYPES
+from nnbench.tensors.layout import Layout, ceil_div
 
 SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
 LAUNCH_BYTES = 4 << 20  # are copied in about the time of a launch
-LONG_LINE = 16  # elements that make a line worth its entry in the table
-WIDE_STRIDE = 16  # elements; a loop with such a stride cannot help accesses to coalesce
-PADDING = -1  # the source offset of a line that is padding in dst
-
-
-def possible_loops(copy: Copy) -> tuple[Loop, ...]:
-    """Returns the merged loops on which all strides are constant, from the innermost in dst.
-
-    On a blocked axis, a loop steps by a period that is a multiple of every tensor's block. Its term has that period as
-    its divisor, and the indices within a period are left to the table.
-    """
-    layouts = [*(source.layout for source in copy.sources), copy.layout]
-    loops = []
-    for axis, size in enumerate(copy.layout.dims):
-        if axis == copy.axis and len(copy.sources) > 1:
-            continue
-        outer_terms = [axis_terms(layout, axis)[0] for layout in layouts]
-        period = math.lcm(*(term.divisor for term in outer_terms))
-        if size > period and size % period == 0:
-            strides = tuple(period // term.divisor * term.stride for term in outer_terms)
-            loops.append(Loop(size // period, strides, (Term(axis, period, size // period, strides[-1]),)))
-    return merge_loops(sorted(loops, key=lambda loop: loop.target_stride))
-
-
-def choose_loops(copy: Copy) -> tuple[Loop, Loop]:
-    """Returns the loop along the lines, and that over batches."""
-
-    def merit_as_line(loop: Loop) -> tuple[int, bool, int]:
-        is_contiguous_somewhere = min(loop.strides) == 1
-        return min(loop.extent, LONG_LINE), is_contiguous_somewhere, loop.extent
-
-    loops = possible_loops(copy)
-    no_loop = Loop(1, (0,) * (len(copy.sources) + 1))
-    along = max(loops, key=merit_as_line, default=no_loop)
-    wide = [loop for loop in loops if loop is not along and min(loop.strides) >= WIDE_STRIDE]
-    return along, max(wide, key=lambda loop: loop.extent, default=no_loop)
-
-
-def line_table(copy: Copy, along: Loop, batch: Loop) -> tuple[Array, Array]:
-    """Returns the rows of struct Line, and the number of each one's source. Padding has the number after the last."""
-    periods = {term.axis: term.divisor for term in along.terms + batch.terms}
-
-    def listed_shape(dims: tuple[int, ...]) -> list[int]:
-        return [periods.get(axis, size) for axis, size in enumerate(dims)]
-
-    dst = element_offsets(copy.layout, listed_shape(copy.layout.padded_dims))
-    src = np.full_like(dst, PADDING)
-    owners = np.full_like(dst, len(copy.sources))
-    for number, (source, position) in enumerate(zip(copy.sources, copy.positions, strict=True)):
-        shape = listed_shape(source.layout.dims)
-        region = [slice(size) for size in shape]
-        region[copy.axis] = slice(position, position + shape[copy.axis])
-        src[*region] = source.start + element_offsets(source.layout, shape)
-        owners[*region] = number
-
-    # Neighbouring lines should be adjacent in memory on the side that is strided along them.
-    order = np.argsort(src if along.target_stride == 1 else dst, axis=None)
-    owners = owners.ravel()[order]
-    strides = np.array([*along.strides[:-1], 0])[owners]
-    batch_strides = np.array([*batch.strides[:-1], 0])[owners]
-    return np.stack([src.ravel()[order], strides, batch_strides, dst.ravel()[order]], axis=1), owners
 
 
 def useful_length(copy: Copy) -> int:
@@ -105,14 +41,31 @@ def fit_tile(device: ClDevice, knobs: Values, element_size: int) -> None:
         knobs["SPAN"] //= 2
 
 
+def can_move_words(copy: Copy, table: Table, knobs: Values) -> bool:
+    """Tells whether the contiguous lines are whole, aligned words of short elements, and a tile has enough of them."""
+    along, batch, lines, _ = table
+    pack = BANK_BYTES // copy.element_size
+    offsets, strides, batch_strides, dst_offsets = lines.T
+    starts = [offsets[strides == 1], batch_strides[strides == 1], [along.extent]]
+    if along.target_stride == 1:
+        starts += [dst_offsets, [batch.target_stride]]
+    fills_warps = knobs["SPAN"] >= pack * max(WARP, knobs["GROUP"] // knobs["LINES"])
+    return pack > 1 and copy.copies_bits and fills_warps and not (np.concatenate(starts) % pack).any()
+
+
 def launch_lines(call: ClCall, copy: Copy, *variant: str) -> None:
-    along, batch = choose_loops(copy)
-    table, owners = line_table(copy, along, batch)
+    table = make_table(copy)
+    if not launch_bundles(call, copy, table, *variant):
+        launch_tiles(call, copy, table, *variant)
+
+
+def launch_tiles(call: ClCall, copy: Copy, table: Table, *variant: str) -> None:
+    along, batch, lines, scales = table
     knobs = call.device.knobs(
         "concat_lines",
         size=copy.element_size,
-        lines=len(table),
-        multiple=math.gcd(len(table), WARP),
+        lines=len(lines),
+        multiple=math.gcd(len(lines), WARP),
         across=along.target_stride != 1,
         elements=copy.layout.size,
         length=along.extent,
@@ -122,14 +75,18 @@ def launch_lines(call: ClCall, copy: Copy, *variant: str) -> None:
         serial_arguments.append(call.constant(np.zeros(knobs["LINES"], DTYPES[copy.sdt])))
     else:
         fit_tile(call.device, knobs, copy.element_size)
+        knobs["WORDS"] = can_move_words(copy, table, knobs)
+        knobs["SRC_ALONG"] = 1 in along.strides[:-1]
+        knobs["SRC_ACROSS"] = bool((table.src_strides != 1).any())
+        knobs["DST_ALONG"] = along.target_stride == 1
 
-    tiles_across = ceil_div(len(table), knobs["LINES"])
+    tiles_across = ceil_div(len(lines), knobs["LINES"])
     tiles_along = ceil_div(along.extent, knobs["SPAN"])
     indexing = copy.indexing
     shape = indexing.struct(
-        len(table), along.extent, along.target_stride, batch.target_stride, divisor(tiles_across), divisor(tiles_along)
+        len(lines), along.extent, along.target_stride, batch.target_stride, divisor(tiles_across), divisor(tiles_along)
     )
-    call.name_kernel(knobs["GROUP"], "concat_lines", *variant)
+    call.name_kernel(knobs["GROUP"], "concat_lines", *variant, *["words"] * knobs.get("WORDS", 0))
     call.launch(
         call.device.program(SOURCE, copy.defines | knobs),
         "copy_lines",
@@ -137,8 +94,8 @@ def launch_lines(call: ClCall, copy: Copy, *variant: str) -> None:
         (knobs["GROUP"],),
         copy.src,
         copy.dst,
-        call.constant(indexing.table(table)),
-        call.constant(np.append(copy.scales, np.float32(1))[owners]),
+        call.constant(indexing.table(lines)),
+        call.constant(scales),
         shape,
         *serial_arguments,
     )

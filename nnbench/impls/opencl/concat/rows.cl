@@ -5,15 +5,17 @@
 //
 // The work is divided by dst, so in the group form every store is a whole aligned vector, however the segments fall.
 // The sources all lie in one buffer, the pool, so any number of them takes one launch.
+// After the last segment, the table lists the first one of the next row, as if the row went on.
 //
 //   WIDTH, VECTORS  in the group form, an item writes VECTORS vectors of WIDTH elements
-//   ALL_ALIGNED     every segment is made of whole vectors
+//   SOURCES         their number if they are few, and else 0
+//   CROSSINGS       how many ends of segments may lie within a vector: 0, 1, or 2 for more
 //   SHORT_SEGMENTS  segments are only a few elements long
 #include "convert.cl"
 
 typedef struct {
     Index begin, end;  // columns of dst
-    Index start, size;  // of the source, in the pool
+    Index start;  // of the source, in the pool
 } Segment;
 typedef struct {
     Index size;  // elements in dst
@@ -24,7 +26,7 @@ typedef struct {
     Index elements_per_item;
 #else
     Divisor vectors_in_stripe;
-    Segment first_segments[SEGMENTS_IN_SHAPE];  // any that are left over begin at the row's end
+    Segment segments[SOURCES + 1];  // as in the table, which a few sources are spared the wait for
 #endif
 } Shape;
 typedef struct {
@@ -36,13 +38,19 @@ typedef struct {
     const global Src *restrict pool, global Dst *restrict dst, const global Segment *restrict segments, \
         const global float *restrict scales
 
-// Finds the source of dst's element `at` by a binary search.
+// Finds the source of dst's element `at`.
 INLINE Position position_of(Index at, const global Segment *segments, Shape shape) {
     Position position = {at};
     position.column = div_mod(&position.row, shape.row);
+#if SOURCES
+    UNROLL for (int s = 1; s < SOURCES; s++) {
+        if (shape.segments[s].begin <= position.column) position.source = s;
+    }
+#else
     for (int left = shape.sources; left > 1; left -= left / 2) {
         if (segments[position.source + left / 2].begin <= position.column) position.source += left / 2;
     }
+#endif
     return position;
 }
 
@@ -52,9 +60,21 @@ INLINE Position next_segment(Position position, Segment segment, Shape shape) {
     return next;
 }
 
-INLINE Index offset_in_source(Position position, Segment segment) {
-    return position.row * (segment.end - segment.begin) + position.column - segment.begin;
+INLINE Index offset_in_pool(Position position, Segment segment) {
+    return segment.start + position.row * (segment.end - segment.begin) + position.column - segment.begin;
 }
+
+#if !SERIAL
+// Returns the segment of a position, or with `ahead` at 1 the next one.
+INLINE Segment segment_at(Position position, int ahead, const global Segment *segments, Shape shape) {
+    if (!SOURCES) return segments[position.source + ahead];
+    Segment segment = shape.segments[SOURCES ? ahead : 0];
+    UNROLL for (int s = 1; s < SOURCES; s++) {
+        if (shape.segments[s].begin <= position.column) segment = shape.segments[s + ahead];
+    }
+    return segment;
+}
+#endif
 
 #if SERIAL
 #include "pieces.cl"
@@ -118,7 +138,7 @@ BODY copy_range(Index at, TENSORS, Shape shape) {
         do {
             Segment segment = segments[position.source];
             Index width = MIN_OF(segment.end - position.column, end - at);
-            const global Src *from = pool + segment.start + offset_in_source(position, segment);
+            const global Src *from = pool + offset_in_pool(position, segment);
             copy_pieces(from, dst + at, scales[position.source], width, rows, width, row);
             at += width;
             position = next_segment(position, segment, shape);
@@ -147,23 +167,27 @@ KERNEL copy_rows(TENSORS, Shape shape) {
     LANES(float, WIDTH) scale;
     UNROLL for (int j = 0; j < WIDTH; j++) {
         Position position = position_of(first + j, segments, shape);
-        Segment segment = segments[position.source];
-        from[j] = segment.start + offset_in_source(position, segment);
+        Segment segment = segment_at(position, 0, segments, shape);
+        from[j] = offset_in_pool(position, segment);
         stride[j] = shape.rows_in_stripe * (segment.end - segment.begin);
         scale.lane[j] = scales[position.source];
     }
 
     // At the end of dst, test each element.
+    LANES(STORED(SRC), WIDTH) loaded[VECTORS];
     if (first + (VECTORS - 1) * stripe + WIDTH > shape.size) {
-        NO_UNROLL for (int v = 0; v < VECTORS; v++, first += stripe) {
+        UNROLL for (int v = 0; v < VECTORS; v++) {
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                loaded[v].lane[j] = pool[first + v * stripe + j < shape.size ? from[j] + v * stride[j] : 0];
+        }
+        UNROLL for (int v = 0; v < VECTORS; v++, first += stripe) {
             UNROLL for (int j = 0; j < WIDTH; j++) {
-                if (first + j < shape.size) dst[first + j] = CONVERTED(1, pool[from[j] + v * stride[j]], scale.lane[j]);
+                if (first + j < shape.size) dst[first + j] = CONVERTED(1, loaded[v].lane[j], scale.lane[j]);
             }
         }
         return;
     }
 
-    LANES(STORED(SRC), WIDTH) loaded[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) {
         UNROLL for (int j = 0; j < WIDTH; j++)
             loaded[v].lane[j] = pool[from[j] + v * stride[j]];
@@ -187,18 +211,17 @@ typedef struct {
 typedef union { SrcVector all; uint word[SRC_WORDS]; } SrcWords;
 typedef union { DstVector all; uint word[DST_WORDS]; } DstWords;
 
-INLINE Unaligned load_unaligned(const global Src *pool, Segment segment, Index at) {
-    const global Src *src = pool + segment.start;
+// The words may reach into the pool's margins around a source. Such lanes are never stored.
+INLINE Unaligned load_unaligned(const global Src *pool, Offset at) {
     const int per_word = WORD_BYTES / SIZE(SRC);
     Unaligned loaded = {{0}};
-    if (!ALL_ALIGNED && at >= 0 && at + WIDTH + per_word <= segment.size) {
-        const global uint *words = (const global uint *)(src + (at & -per_word));
-        const int count = per_word > 1 ? SRC_WORDS + 1 : SRC_WORDS;
-        UNROLL for (int j = 0; j < count; j++)
+    if (CROSSINGS) {
+        const global uint *words = (const global uint *)pool + at / per_word;
+        UNROLL for (int j = 0; j < (per_word > 1 ? SRC_WORDS + 1 : SRC_WORDS); j++)
             loaded.word[j] = words[j];
-        loaded.shift = (at & (per_word - 1)) * CHAR_BIT * SIZE(SRC);
+        loaded.shift = at % per_word * CHAR_BIT * SIZE(SRC);
     } else {
-        SrcWords v = {ALL_ALIGNED ? LOAD_VECTOR(src + at) : gather_masked(src, at, 1, segment.size)};
+        SrcWords v = {LOAD_VECTOR(pool + at)};
         UNROLL for (int j = 0; j < SRC_WORDS; j++)
             loaded.word[j] = v.word[j];
     }
@@ -223,37 +246,25 @@ INLINE DstWords blend(DstWords earlier, DstWords later, int first) {
     return earlier;
 }
 
-// A few segments come with the kernel's arguments, which spares the first groups a wait for the table.
-INLINE Segment find_segment(Index at, Position *position, const global Segment *segments, Shape shape) {
-    if (shape.sources > SEGMENTS_IN_SHAPE) {
-        *position = position_of(at, segments, shape);
-        return segments[position->source];
-    }
-    Segment segment = shape.first_segments[0];
-    Index row = at;
-    Index column = div_mod(&row, shape.row);
-    *position = (Position){row, column, 0};
-    UNROLL for (int s = 1; s < SEGMENTS_IN_SHAPE; s++) {
-        if (shape.first_segments[s].begin <= column) {
-            segment = shape.first_segments[s];
-            position->source = s;
-        }
-    }
-    return segment;
-}
-
-// All of an item's loads are in flight before the first is used. Where a vector crosses into further segments, each
-// of those is loaded so that its lanes line up, mostly from the cache, and is blended in.
+// All of an item's loads are in flight before the first is used. Where a vector crosses into the next segment, that is
+// loaded too, so that its lanes line up, and is blended in.
 KERNEL copy_rows(TENSORS, Shape shape) {
     Index first = ((Index)get_group_id(0) * (GROUP * VECTORS) + (Index)get_local_id(0)) * WIDTH;
     if (first >= shape.size) return;
 
     Position positions[VECTORS];
+    Index own_lanes[VECTORS];  // that the vector's first segment gives
     Unaligned loaded[VECTORS];
+    Unaligned following[VECTORS] = {{{0}}};
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Index at = first + v * GROUP * WIDTH;
-        Segment segment = find_segment(at < shape.size ? at : first, positions + v, segments, shape);
-        loaded[v] = load_unaligned(pool, segment, offset_in_source(positions[v], segment));
+        Position position = position_of(at < shape.size ? at : first, segments, shape);
+        Segment own = segment_at(position, 0, segments, shape);
+        Segment next = segment_at(position, 1, segments, shape);
+        positions[v] = position;
+        own_lanes[v] = CROSSINGS ? own.end - position.column : WIDTH;
+        loaded[v] = load_unaligned(pool, offset_in_pool(position, own));
+        if (own_lanes[v] < WIDTH) following[v] = load_unaligned(pool, offset_in_pool(position, next));
     }
 
     UNROLL for (int v = 0; v < VECTORS; v++) {
@@ -261,14 +272,20 @@ KERNEL copy_rows(TENSORS, Shape shape) {
         if (at >= shape.size) return;
         Position position = positions[v];
         DstWords result = align_and_convert(loaded[v], scales[position.source]);
-        int lanes = ALL_ALIGNED ? WIDTH : MIN_OF(shape.size - at, WIDTH);
-#if !ALL_ALIGNED
-        Segment segment = segments[position.source];
-        for (Index done = segment.end - position.column; done < lanes; done += segment.end - segment.begin) {
-            position = next_segment(position, segment, shape);
-            segment = segments[position.source];
-            Unaligned more = load_unaligned(pool, segment, offset_in_source(position, segment) - done);
-            result = blend(result, align_and_convert(more, scales[position.source]), done);
+        if (own_lanes[v] < WIDTH)
+            result = blend(result, align_and_convert(following[v], scales[position.source + 1]), own_lanes[v]);
+        int lanes = CROSSINGS ? MIN_OF(shape.size - at, WIDTH) : WIDTH;
+#if CROSSINGS > 1  // the further segments come one by one, mostly from the cache
+        if (own_lanes[v] < lanes) {
+            position = next_segment(position, segments[position.source], shape);
+            Segment segment = segments[position.source];
+            Index done = own_lanes[v] + segment.end - segment.begin;
+            for (; done < lanes; done += segment.end - segment.begin) {
+                position = next_segment(position, segment, shape);
+                segment = segments[position.source];
+                Unaligned more = load_unaligned(pool, offset_in_pool(position, segment) - done);
+                result = blend(result, align_and_convert(more, scales[position.source]), done);
+            }
         }
 #endif
         STORE_LANES(DST, WIDTH, result.all, dst + at, lanes);

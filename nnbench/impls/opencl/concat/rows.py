@@ -4,6 +4,8 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
 from nnbench.impls.opencl.groups import fitted_group
@@ -14,7 +16,7 @@ from nnbench.tensors.loops import axis_terms
 
 SOURCE = Path(__file__).with_suffix(".cl")
 GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
-SEGMENTS_IN_SHAPE = 4  # the first segments are passed as an argument too
+FEW_SOURCES = 8  # whose segments are passed as an argument too
 
 
 class Segment(NamedTuple):
@@ -23,7 +25,6 @@ class Segment(NamedTuple):
     begin: int
     end: int
     start: int
-    size: int
 
 
 class RowsLaunch(NamedTuple):
@@ -59,8 +60,16 @@ def plan_serial(copy: Copy, row: int, knobs: Values) -> RowsLaunch:
     return RowsLaunch("stripes", {"WIDTH": 1}, items, (rows_in_stripe, elements_per_item))
 
 
+def most_crossings(segments: list[Segment], width: int) -> int:
+    """Returns how many ends of segments may lie within a vector. 2 stands for more too."""
+    if all(segment.end % width == 0 for segment in segments):
+        return 0
+    return 1 if all(segment.end - segment.begin >= width - 1 for segment in segments) else 2
+
+
 def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) -> RowsLaunch:
-    are_short = row < min(knobs["SHORTEST"] * len(segments), copy.layout.size)
+    sources = len(copy.sources)
+    are_short = row < min(knobs["SHORTEST"] * sources, copy.layout.size)
     if are_short:
         width = GATHERED_WIDTH
         vectors = knobs["STRIPES"]
@@ -69,19 +78,20 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
         width = WIDEST_ACCESS // copy.element_size
         vectors = knobs["VECTORS"]
         vectors_in_stripe = 1
+    crossings = 0 if are_short else most_crossings(segments, width)
+    sources_in_shape = sources if sources <= FEW_SOURCES else 0
     defines: dict[str, object] = {
         "WIDTH": width,
         "VECTORS": vectors,
-        "ALL_ALIGNED": all(segment.end % width == 0 for segment in segments),
+        "CROSSINGS": crossings,
         "SHORT_SEGMENTS": are_short,
-        "SEGMENTS_IN_SHAPE": SEGMENTS_IN_SHAPE,
+        "SOURCES": sources_in_shape,
     }
     items = round_up(ceil_div(copy.layout.size, width * vectors), vectors_in_stripe)
-    unused = [Segment(row, row, 0, 0)] * SEGMENTS_IN_SHAPE
-    first_segments = (segments + unused)[:SEGMENTS_IN_SHAPE]
     rows_in_stripe = vectors_in_stripe * width // row
-    variant = "gathered" if are_short else "aligned" if defines["ALL_ALIGNED"] else "blended"
-    return RowsLaunch(variant, defines, items, (rows_in_stripe, divisor(vectors_in_stripe), *first_segments))
+    variant = "gathered" if are_short else "blended" if crossings else "aligned"
+    listed = segments[: sources_in_shape + 1]
+    return RowsLaunch(variant, defines, items, (rows_in_stripe, divisor(vectors_in_stripe), *listed))
 
 
 def copy_rows(call: ClCall, copy: Copy) -> bool:
@@ -92,12 +102,13 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     row = joined.extent * joined.stride
     begins = [position // joined.divisor * joined.stride for position in copy.positions]
     ends = [*begins[1:], row]
-    segments = [
-        Segment(begin, end, source.start, source.layout.size)
-        for begin, end, source in zip(begins, ends, copy.sources, strict=True)
-    ]
+    segments = list(map(Segment, begins, ends, (source.start for source in copy.sources)))
+    segments.append(Segment(row, row + ends[0], segments[0].start + ends[0]))
 
-    knobs = call.device.knobs("concat_rows", elements=copy.layout.size, size=copy.element_size, row=row)
+    converts = not copy.copies_bits
+    knobs = call.device.knobs(
+        "concat_rows", elements=copy.layout.size, size=copy.element_size, row=row, converts=converts
+    )
     group = fitted_group(call.device, knobs["GROUP"])
     knobs["GROUP"] = group
     launch = plan_serial(copy, row, knobs) if group == SERIAL else plan_groups(copy, row, segments, knobs)
@@ -111,7 +122,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
         copy.src,
         copy.dst,
         call.constant(indexing.table(segments)),
-        call.constant(copy.scales),
-        indexing.struct(copy.layout.size, len(segments), divisor(row), *launch.shape),
+        call.constant(np.resize(copy.scales, len(segments))),
+        indexing.struct(copy.layout.size, len(copy.sources), divisor(row), *launch.shape),
     )
     return True

@@ -11,32 +11,45 @@ import pyopencl as cl
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
-from nnbench.impls.opencl.contract.algebra import algebra_defines, norm_struct
+from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros, norm_struct
+from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
-from nnbench.impls.opencl.contract.schedule import schedule_groups, schedule_serial
+from nnbench.impls.opencl.contract.schedule import Schedule, schedule_groups, schedule_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
 from nnbench.impls.opencl.indexing import SERIAL, Indexing, divisor, nontrivial_terms
+from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.layout import Layout, ceil_div
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_name("reduce.cl")
 WIDEST_ACCUMULATOR = 8  # bytes
+DST_BLOCKS = (2, 4, 8, 16)  # that are stored as one vector
 
 
-def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer) -> None:
-    device = call.device
-    elements = call.tensors["src"].layout.size
-    size = call.tensors["src"].dtype.itemsize
-    knobs = device.knobs(
-        "contract", odd=problem.length % 2, elements=elements, size=size, rows=nest.rows, length=problem.length
-    )
+def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice) -> Schedule:
+    size = TYPES[problem.sdt].size
+    facts: Facts = {"elements": elements, "size": size, "rows": nest.rows, "length": problem.length}
+    folded = schedule_folds(nest, size, facts, device)
+    if folded:
+        return folded
+    run_bytes = nest.longest_run * size
+    knobs = device.knobs("contract", **facts, odd=problem.length % 2, runs=len(nest.runs), run_bytes=run_bytes)
     group = fitted_group(device, knobs["GROUP"])
     knobs["GROUP"] = group
-    schedule = schedule_serial(nest, knobs, device) if group == SERIAL else schedule_groups(nest, size, knobs, device)
-    indexing = Indexing(elements, nest.result.size)
-    program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | schedule.defines)
+    return schedule_serial(nest, knobs, device) if group == SERIAL else schedule_groups(nest, size, knobs, device)
+
+
+def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
+    """Each result fills a `block` of elements, with zeros after it."""
+    device = call.device
+    elements = call.tensors["src"].layout.size
+    schedule = make_schedule(problem, nest, elements, device)
+    group = schedule.group
+    indexing = Indexing(elements, nest.result.size * block)
+    defines = schedule.defines | {"GROUP": group, "DST_BLOCK": block, "MEAN": problem.alg == "mean" and group != SERIAL}
+    program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines)
 
     partials = None
     if schedule.splits > 1:
@@ -51,16 +64,30 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer) -> No
     dst_arguments = result, partials, dst_shape, norm_struct(problem)
 
     runs = call.constant(indexing.table(nest.runs))
-    kept = call.constant(indexing.table([(*divisor(loop.extent), loop.stride) for loop in schedule.kept]))
-    shape = indexing.struct(elements, len(schedule.kept), schedule.kept[-1].stride, nest.runs[0], *schedule.shape)
+    dimensions = [(*divisor(loop.extent), loop.stride) for loop in schedule.kept]
+    kept = call.constant(indexing.table(dimensions))
+    outermost_stride = schedule.kept[-1].stride
+    shape = indexing.struct(elements, len(dimensions), dimensions[0], outermost_stride, nest.runs[0], *schedule.shape)
     items = schedule.groups_per_split * schedule.splits * group
+    src = call.with_overhang("src")
     call.name_kernel(group, "contract", *schedule.variant)
-    call.launch(program, "reduce", (items,), (group,), *dst_arguments, call.buffers["src"], runs, kept, arrivals, shape)
+    call.launch(program, "reduce", (items,), (group,), *dst_arguments, src, runs, kept, arrivals, shape)
 
     if partials and not arrivals:
         teams = schedule.combining_teams
         items = ceil_div(schedule.outputs, teams.per_group(group)) * group
-        call.launch(program, "combine", (items,), (group,), *dst_arguments, indexing.struct(teams.struct(group)))
+        call.launch(program, "combine", (items,), (group,), *dst_arguments, indexing.struct(teams))
+
+
+def without_reduced_block(problem: Contract, dst: Layout) -> tuple[Layout, int]:
+    """Takes off an innermost block that holds one result and else padding. Returns its size too, or 1."""
+    if not dst.blocked or dst.bordered:
+        return dst, 1
+    *outer, block = dst.terms
+    if block.axis not in problem.axes or block.extent not in DST_BLOCKS:
+        return dst, 1
+    terms = tuple(term._replace(stride=term.stride // block.extent) for term in outer)
+    return replace(dst, terms=terms, size=dst.size // block.extent), block.extent
 
 
 def can_write_directly(problem: Contract, dense: Layout, dst: Layout) -> bool:
@@ -76,10 +103,11 @@ def prepare(problem: Contract, tensors: Tensors, device: ClDevice) -> ClCall:
     layout = problem.dst_layout_by_source_axes
     if not math.prod(layout.dims):
         return call
-    nest = make_nest(tensors["src"].layout, problem.axes)
+    nest = make_nest(tensors["src"].layout, problem.axes, ignores_zeros(problem))
     dense = replace(nest.result, dims=layout.dims)
-    if can_write_directly(problem, dense, layout):
-        launch(call, problem, nest, call.buffers["dst"])
+    unblocked, block = without_reduced_block(problem, layout)
+    if can_write_directly(problem, dense, unblocked):
+        launch(call, problem, nest, call.buffers["dst"], block)
     else:
         result = call.scratch(dense.size * TYPES[problem.ddt].size)
         launch(call, problem, nest, result)

@@ -29,6 +29,11 @@ def exponent(problem: Contract) -> float:
     return {"l1": 1, "l2": 2}.get(problem.alg, 0)
 
 
+def ignores_zeros(problem: Contract) -> bool:
+    """Tells whether further zeros leave the total as it is."""
+    return problem.alg not in COMBINATIONS or problem.alg == "any" or (problem.alg, problem.sdt) == ("max", "u8")
+
+
 def accumulator_type(problem: Contract) -> str:
     """Integers are reduced exactly, unless the algorithm takes a root or the product is meant as a float."""
     if problem.sdt in FLOATS or not problem.length or problem.alg in ("l2", *LP_NORMS):

@@ -18,7 +18,7 @@ class Nest(NamedTuple):
     """A result reduces the elements at its offset in `kept`, plus a run's offset, plus multiples of `stride`."""
 
     kept: tuple[Loop, ...]  # from the innermost
-    runs: Array  # the offset and the length of each; none reaches into padding
+    runs: Array  # the offset and the length of each
     stride: int
     rows: bool  # a run is contiguous, and neighbouring results are not
     result: Layout  # dense, in the order of `kept`
@@ -65,12 +65,13 @@ def dense_result(layout: Layout, axes: Dims) -> Layout:
     return Layout(layout.dims, tuple(reversed(terms)), 0, stride)
 
 
-def make_nest(layout: Layout, axes: Dims) -> Nest:
+def make_nest(layout: Layout, axes: Dims, reads_padding: bool) -> Nest:
+    """Runs that go on through the padding are longer, and more regular."""
     result = dense_result(layout, axes)
     if 0 in layout.dims:  # every result is that of one empty run
         return Nest((Loop(result.size, (0,)),), np.zeros((1, 2), np.int64), 1, True, result)
     kept_axes = [axis for axis in range(len(layout.dims)) if axis not in axes]
-    padded_axes = {axis for axis in axes if layout.padded_dims[axis] > layout.dims[axis]}
+    padded_axes = {axis for axis in axes if layout.padded_dims[axis] > layout.dims[axis] and not reads_padding}
     kept = layout_loops(layout, kept_axes) or (NO_LOOP,)
     reduced = list(layout_loops(layout, axes, padded_axes)) or [NO_LOOP]
     rows = reduced[0].stride == 1

@@ -9,6 +9,8 @@
 // With ROWS, a vector lies along a run. Without, it lies across neighbouring results. An output is the vector of
 // RESULTS results that are stored together.
 //
+// Where dst has blocks on a reduced axis, each result is followed by the zeros that fill its block of DST_BLOCK.
+//
 // Where the outputs are too few to fill the device, their steps are cut into splits. Each split leaves a partial
 // total, and those are combined in a fixed order, so the results repeat from run to run.
 #include "../indexing.cl"
@@ -26,9 +28,8 @@ typedef struct {
     Index stride;
 } Dimension;
 typedef struct {
-    Divisor interleaved;  // teams whose items alternate, so that they read neighbouring outputs
-    Divisor size;  // items in a team
-    Index per_group;
+    Index interleaved;  // teams whose items alternate, so that they read neighbouring outputs
+    Index size;  // items in a team
 } Teams;
 typedef struct {
     Index outputs;
@@ -40,6 +41,7 @@ typedef struct {
 typedef struct {
     Index size;  // elements in src
     Index dimensions;  // that are kept
+    Dimension innermost;  // it is in the table too, but most problems are spared the wait for that
     Index outermost_stride;
     Run first_run;
     Index steps;  // for one output
@@ -51,9 +53,14 @@ typedef struct {
     Index outputs_per_item;
     Index depth;  // the steps that an item takes for one output before it turns to the next
     Index lane_stride;
+#elif FOLDED
+    Index results_in_line;
+    Divisor tiles;  // in a line
+    Index phases;
+    Divisor items_per_phase;
+    Teams teams;
 #else
     Index run_stride;
-    Teams teams;
 #endif
 } SrcShape;
 
@@ -64,9 +71,10 @@ typedef struct {
 
 // Turns an index into the kept dimensions into an offset in src.
 INLINE Index kept_offset(Index index, constant Dimension *kept, SrcShape shape) {
-    Index offset = 0;
-    NO_UNROLL for (int left = shape.dimensions; left > 1; left--, kept++)
-        offset += div_mod(&index, kept->extent) * kept->stride;
+    if (shape.dimensions == 1) return index * shape.outermost_stride;
+    Index offset = div_mod(&index, shape.innermost.extent) * shape.innermost.stride;
+    NO_UNROLL for (int number = 1; number < shape.dimensions - 1; number++)
+        offset += div_mod(&index, kept[number].extent) * kept[number].stride;
     return offset + index * shape.outermost_stride;
 }
 
@@ -74,10 +82,22 @@ INLINE void store_output(global STORED(DST) *dst, Index output, Total total, Dst
     DstVector results = finish(total, dst_shape.count, norm);
 #if SERIAL
     Index line = output;
-    Index at = div_mod(&line, dst_shape.outputs_in_line) * RESULTS;
-    STORE_LANES(DST, RESULTS, results, dst + line * dst_shape.line + at, dst_shape.line - at);
+    Index in_line = div_mod(&line, dst_shape.outputs_in_line) * RESULTS;
+    Index first = line * dst_shape.line + in_line;
+    Index count = dst_shape.line - in_line;
 #else
-    STORE_VECTOR(DST, RESULTS, results, dst + output * RESULTS);
+    Index first = output * RESULTS;
+    Index count = RESULTS;
+#endif
+#if DST_BLOCK > 1
+    LANES(STORED(DST), RESULTS) each = {results};
+    for (int j = 0; j < MIN_OF(count, RESULTS); j++) {
+        VECTOR(STORED(DST), DST_BLOCK) block = 0;
+        block.s0 = each.lane[j];
+        STORE_VECTOR(DST, DST_BLOCK, block, dst + (first + j) * DST_BLOCK);
+    }
+#else
+    STORE_LANES(DST, RESULTS, results, dst + first, count);
 #endif
 }
 
@@ -91,6 +111,8 @@ INLINE void store_total(DST_PARAMETERS, Index split, Index output, Total total) 
 
 #if SERIAL
 #include "serial.cl"
+#elif FOLDED
+#include "folds.cl"
 #else
-#include "teams.cl"
+#include "batches.cl"
 #endif

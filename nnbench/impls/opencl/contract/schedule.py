@@ -23,6 +23,7 @@ MASKED_FROM = 2  # full-width vectors in a row, from which masking its ends beat
 MASKED_FROM_AT_HALF_WIDTH = 16  # the same, where the aligned vectors would be half as wide
 SPLIT_FROM = 4  # batches of loads for each item, beyond which an output is worth splitting
 COMBINING_INTERLEAVED = 8  # teams of the kernel `combine` that read neighbouring outputs
+MOST_PARTIALS = 32  # that an item of the last group combines
 SPLITS_PER_ITEM = 4  # in the kernel `combine`
 
 
@@ -35,11 +36,9 @@ class Teams(NamedTuple):
     def per_group(self, group: int) -> int:
         return group // (self.interleaved * self.size) * self.interleaved
 
-    def struct(self, group: int) -> tuple[int, ...]:
-        return (*divisor(self.interleaved), *divisor(self.size), self.per_group(group))
-
 
 class Schedule(NamedTuple):
+    group: int  # its items
     defines: dict[str, object]
     kept: tuple[Loop, ...]  # they count outputs, or results for the serial form's rows
     results_per_output: int
@@ -48,12 +47,18 @@ class Schedule(NamedTuple):
     groups_per_split: int
     splits: int
     shape: tuple[int | tuple[int, ...], ...]  # the fields of struct SrcShape from `steps` on
-    combining_teams: Teams = Teams()
+
+    @property
+    def combining_teams(self) -> Teams:
+        """Those of the kernel `combine`. The serial form has none."""
+        interleaved = min(COMBINING_INTERLEAVED, next_power_of_two(self.outputs), self.group)
+        size = next_power_of_two(ceil_div(self.splits, SPLITS_PER_ITEM))
+        return Teams(interleaved, min(self.group // interleaved, size))
 
     @property
     def variant(self) -> list[str]:
         """Words for the record."""
-        words = ["rows" if self.defines["ROWS"] else "columns"]
+        words = ["folds" if self.defines.get("FOLDED") else "rows" if self.defines["ROWS"] else "columns"]
         if self.defines.get("RAGGED"):
             words.append("ragged")
         if self.splits > 1:
@@ -100,7 +105,6 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
 
     has_long_rows = rows and steps_per_run > SHORT_ROW
     defines: dict[str, object] = {
-        "GROUP": SERIAL,
         "WIDTH": width,
         "ROWS": rows,
         "GATHERS": not rows and inner.stride != 1,
@@ -118,7 +122,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         inner.stride,
     )
     line = results if rows else inner.extent
-    return Schedule(defines, kept, width, line, outputs, groups, ceil_div(steps, steps_per_split), shape)
+    return Schedule(SERIAL, defines, kept, width, line, outputs, groups, ceil_div(steps, steps_per_split), shape)
 
 
 class Vectors(NamedTuple):
@@ -134,16 +138,15 @@ class Vectors(NamedTuple):
     steps: int
 
 
-def aligned_width(nest: Nest, widest: int) -> int:
-    """Returns the widest vector for which every step is aligned and full."""
+def aligned_width(nest: Nest, widest: int, full: bool = True) -> int:
+    """Returns the widest vector for which every step is aligned. Unless it is `full`, a row's last may be cut short."""
     inner, *outer = nest.kept
-    outer_strides = [loop.stride for loop in outer]
+    width = math.gcd(widest, *(loop.stride for loop in outer), np.gcd.reduce(nest.runs[:, 0]))
     if nest.rows:
-        return math.gcd(widest, inner.stride, *outer_strides, np.gcd.reduce(nest.runs, axis=None))
+        return math.gcd(width, inner.stride, np.gcd.reduce(nest.runs[:, 1]) if full else 0)
     if inner.stride != 1:
         return 1
-    width = math.gcd(widest, inner.extent, *outer_strides, nest.stride, np.gcd.reduce(nest.runs[:, 0]))
-    return min(width, MOST_RESULTS)
+    return min(math.gcd(width, inner.extent, nest.stride), MOST_RESULTS)
 
 
 def choose_vectors(nest: Nest, element_size: int) -> Vectors:
@@ -155,6 +158,9 @@ def choose_vectors(nest: Nest, element_size: int) -> Vectors:
         width = widest
         steps_per_run = ceil_div(nest.longest_run + width - 1, width)  # the first vector may begin before the row
     elif nest.rows:
+        unfilled_width = aligned_width(nest, min(widest, next_power_of_two(nest.longest_run)), full=False)
+        ragged = unfilled_width > width  # as where the last block of channels has padding
+        width = max(width, unfilled_width)
         steps_per_run = ceil_div(nest.longest_run, width)
     else:
         steps_per_run = nest.longest_run
@@ -211,6 +217,11 @@ def kind_of_runs(nest: Nest) -> str:
     return "REGULAR" if nest.run_stride else "LISTED"
 
 
+def last_group_combines(splits: int, teams: Teams, device: ClDevice) -> bool:
+    """One group alone is slower than another launch if each of its items has to wait for many partial totals."""
+    return device.ptx > 0 and 1 < splits <= MOST_PARTIALS * teams.size
+
+
 def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevice) -> Schedule:
     group = knobs["GROUP"]
     resident_items = knobs["ITEMS_PER_UNIT"] * device.compute_units
@@ -224,7 +235,8 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
     splits = 1
     if vectors.steps > SPLIT_FROM * teams.size * knobs["LOADS"]:
         splits = max(1, resident_items // (group * ceil_div(vectors.outputs, teams_per_group)))
-    batch_steps = min(knobs["LOADS"], next_power_of_two(ceil_div(vectors.steps, teams.size)))
+    steps_per_item = max(1, ceil_div(vectors.steps, teams.size))
+    batch_steps = steps_per_item if steps_per_item < 2 * knobs["LOADS"] else knobs["LOADS"]
     steps_per_split = round_up(max(1, ceil_div(vectors.steps, splits)), teams.size * batch_steps)
     splits = max(1, ceil_div(vectors.steps, steps_per_split))
 
@@ -233,19 +245,24 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
     uses_local = teams.size > 1 and not shuffles_suffice
     outputs_per_team = 1
     if vectors.outputs * teams.size >= resident_items and not uses_local:
-        outputs_per_team = knobs["LOADS"] // batch_steps
+        outputs_per_team = max(1, knobs["LOADS"] // batch_steps)
     groups = ceil_div(vectors.outputs, teams_per_group * outputs_per_team)
 
     defines: dict[str, object] = {
-        "GROUP": group,
         "WIDTH": vectors.width,
         "ROWS": nest.rows,
         "RAGGED": vectors.ragged,
         "RUNS": kind_of_runs(nest),
         "BATCH_STEPS": batch_steps,
         "OUTPUTS_PER_TEAM": outputs_per_team,
+        "INTERLEAVED": teams.interleaved,
+        "TEAM_SIZE": teams.size,
         "USES_LOCAL": uses_local,
-        "LAST_GROUP_COMBINES": splits > 1 and device.ptx > 0,
+        "ONE_BATCH": steps_per_split == teams.size * batch_steps,
+        "ALL_FULL": vectors.steps % (teams.size * batch_steps) == 0,
+        "SPLIT": splits > 1,
+        "DIMENSIONS": len(vectors.kept) if len(vectors.kept) <= 2 else 0,
+        "LAST_GROUP_COMBINES": last_group_combines(splits, teams, device),
     }
     shape = (
         vectors.steps,
@@ -254,11 +271,8 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
         divisor(vectors.steps_per_run),
         divisor(groups),
         nest.run_stride,
-        teams.struct(group),
     )
-    interleaved = min(COMBINING_INTERLEAVED, next_power_of_two(vectors.outputs))
-    combining = Teams(interleaved, min(group // interleaved, next_power_of_two(ceil_div(splits, SPLITS_PER_ITEM))))
     line = nest.result.size
     return Schedule(
-        defines, vectors.kept, vectors.results_per_output, line, vectors.outputs, groups, splits, shape, combining
+        group, defines, vectors.kept, vectors.results_per_output, line, vectors.outputs, groups, splits, shape
     )

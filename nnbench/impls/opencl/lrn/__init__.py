@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from nnbench.drivers.lrn.problem import Lrn
-from nnbench.impls.opencl.call import ClCall
+from nnbench.impls.opencl.call import OVERHANG, ClCall
 from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
@@ -34,7 +34,7 @@ def try_launch(call: ClCall, operands: Operands) -> bool:
 def launch_on_dense_copies(call: ClCall, operands: Operands) -> None:
     problem, layout, buffers = operands
     dense = make_layout(problem.dims)
-    copies = [call.scratch(dense.size * call.tensors["src"].dtype.itemsize) for _ in buffers]
+    copies = [call.scratch(dense.size * call.tensors["src"].dtype.itemsize + OVERHANG) for _ in buffers]
     for buffer, copy in zip(buffers[:-1], copies[:-1], strict=True):
         reorder(call, problem.dt, buffer, layout, copy, dense)
     try_launch(call, Operands(problem, dense, copies))
@@ -43,7 +43,8 @@ def launch_on_dense_copies(call: ClCall, operands: Operands) -> None:
 
 def prepare(problem: Lrn, tensors: Tensors, device: ClDevice) -> ClCall:
     call = ClCall(device, tensors)
-    operands = Operands(problem, tensors["src"].layout, [call.buffers[name] for name in problem.tensors])
+    outputs = [call.buffers[name] for name in problem.outputs]
+    operands = Operands(problem, tensors["src"].layout, [*map(call.with_overhang, problem.inputs), *outputs])
     if operands.layout.size and not try_launch(call, operands):
         launch_on_dense_copies(call, operands)
     return call

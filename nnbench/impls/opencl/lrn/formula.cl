@@ -21,8 +21,10 @@ typedef struct {
     Floats reciprocal;  // of omega
 } Normalised;
 
+INLINE Floats omega_of(Floats squares, Formula formula) { return formula.k + formula.scale * squares; }
+
 INLINE Normalised normalise(Floats values, Floats squares, Formula formula) {
-    Floats omega = formula.k + formula.scale * squares;
+    Floats omega = omega_of(squares, formula);
 #if ON_NVIDIA  // whose reciprocal is good to two ulps, and takes a fifth of the instructions of a division
     return (Normalised){values * power(omega, formula.exponent), reciprocal(omega)};
 #else
@@ -41,5 +43,10 @@ typedef struct { Floats direct, cross; } Gradient;
 
 INLINE Gradient gradient_of(Floats x, Floats dy, Floats squares, Formula formula) {
     Normalised direct = normalise(dy, squares, formula);
-    return (Gradient){direct.values, formula.gradient_scale * x * direct.values * direct.reciprocal};
+    Floats cross = formula.gradient_scale * x * direct.values;
+#if ON_NVIDIA && !PTX  // where a native reciprocal is a native division
+    return (Gradient){direct.values, native_divide(cross, omega_of(squares, formula))};
+#else
+    return (Gradient){direct.values, cross * direct.reciprocal};
+#endif
 }

@@ -4,6 +4,7 @@
 # Facts:  size            the bytes of an element
 #         order           what a vector holds: pixels, channels, or blocks of channels
 #         channels        their count
+#         multiple        the largest power of two, up to 8, that divides it
 #         stride, odd     the distance between channels, and whether it is odd
 #         reach           the window's taps on its longer side
 # Knobs:  LONGEST         the most steps in a walk
@@ -20,39 +21,44 @@ lrn_walk:
   rules:
     - {set: {GROUP: 128, WIDTH: 4, SPREAD: 1, LONGEST: 1, TILE: 1}}
     - {when: {size: 2}, set: {WIDTH: 8, LONGEST: 2}}
+    - {when: {size: 2, backward: 0, elements: [0, 1000000]}, set: {LONGEST: 1}}
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
+    - {when: {order: channels, size: 4, multiple: [1, 2]}, set: {WIDTH: 8, LONGEST: 1}}
     - {when: {order: blocks}, set: {TILE: 8}}
     - {when: {order: blocks, backward: 1, channels: [0, 32]}, set: {LONGEST: 2}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
     - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
     - {device: nvidia, when: {order: pixels, size: 4, backward: 0}, set: {GROUP: 512, LONGEST: 8}}
     - {when: {order: pixels, size: 4, backward: 1}, set: {GROUP: 128, WIDTH: 1}}
-    - {when: {order: pixels, elements: [0, 2000000]}, set: {GROUP: 256, LONGEST: 8}}
     - {when: {order: pixels, backward: 0, odd: 1, stride: [512, .inf]}, set: {GROUP: 128, SPREAD: 4, LONGEST: 8}}
     - {device: H100, when: {order: pixels, size: 4}, set: {LONGEST: 8}}
     - {device: H100, when: {order: pixels, size: 4, backward: 0, odd: 1, stride: [512, .inf]}, set: {LONGEST: 6}}
     - {device: H100, when: {order: pixels, size: 2, odd: 0}, set: {LONGEST: 12}}
     - {when: {order: pixels, size: 4, backward: 1, channels: [0, 24]}, set: {LONGEST: 24}}
     - {when: {order: pixels, reach: [3, 8]}, set: {GROUP: 128, SPREAD: 1, LONGEST: 16}}
-    - {when: {order: pixels, reach: [3, 5], backward: 0, odd: 1, stride: [512, .inf]}, set: {SPREAD: 2}}
     - {when: {order: pixels, reach: [3, 5], backward: 1}, set: {LONGEST: 12}}
     - {when: {order: pixels, reach: [6, 8]}, set: {LONGEST: 32}}
+    - {when: {order: pixels, elements: [0, 2000000], reach: [0, 2]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 8}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
 
 # This is the walk within a channel. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
 # Facts:  size, reach  as above
 #         stride       the distance between the pixels of a row
+#         multiple     the largest power of two, up to 8, that divides it
 # Knobs:  LONGEST      as above
 #         ACROSS       the items that share the channels of a pixel
 lrn_beside:
-  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8], LONGEST: [8, 12, 16, 20, 28]}
+  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8, 16], LONGEST: [3, 8, 12, 16, 20, 28]}
   cpu_choices: {}
   rules:
     - {set: {GROUP: 256, WIDTH: 4, ACROSS: 4, LONGEST: 14}}
     - {when: {size: 4, backward: 0}, set: {LONGEST: 8}}
     - {when: {size: 2, backward: 1}, set: {GROUP: 128, ACROSS: 2, LONGEST: 11}}
+    - {when: {size: 2, backward: 1, stride: [32, .inf]}, set: {GROUP: 256, ACROSS: 4, LONGEST: 8}}
+    - {when: {stride: [16, .inf], multiple: [1, 2], backward: 0}, set: {ACROSS: 16}}
     - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
+    - {when: {elements: [0, 1000000]}, set: {LONGEST: 3}}
     - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ACROSS: 4, LONGEST: 20}}
     - {when: {reach: [3, 8], backward: 1}, set: {WIDTH: 1}}
     - {device: nvidia, when: {reach: [3, 7], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, ACROSS: 8}}

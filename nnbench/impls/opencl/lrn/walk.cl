@@ -11,7 +11,7 @@
 //   BELOW, ABOVE       the window's reach on either side of its centre
 //   CHANNEL_LANES      a vector holds neighbouring channels (nhwc, blocks); otherwise it holds pixels (nchw)
 //   VECTORS_PER_BLOCK  the vectors in a block of channels
-//   RAGGED             vectors run on from one pixel's channels into the next one's
+//   RAGGED             vectors run on from one pixel's channels into the next one's, and the last may overhang
 //   PADDED             the last block has lanes beyond the channels
 //   LANE_STRIDE        the distance of a vector's pixels; at a warp's width, loads coalesce with no alignment
 //   WITHIN_CHANNEL     the steps are rows of a plane, and beside.cl adds the window's second axis
@@ -21,6 +21,7 @@ typedef struct {
     Index size;  // elements in the tensor
     Index columns;  // in the tensor
     Index channels;
+    Index pixel_starts;  // has a bit at each multiple of that
     Index outer_stride;  // from the columns of one outer index, such as an image, to those of the next
     Index steps;  // in a column
     Index step_stride;
@@ -36,7 +37,14 @@ typedef struct {
 #include "beside.cl"
 #include "window.cl"
 
+// NVIDIA's compiler moves loads from restrict pointers down to their uses, even past a fence. In a long walk, they
+// would then wait for each other.
+#define LOADS_FIRST (!SERIAL && !CHANNEL_LANES && !WITHIN_CHANNEL)
+#if LOADS_FIRST
+#define TENSORS const global Src *src, const global Src *diff_dst, global Src *dst
+#else
 #define TENSORS const global Src *restrict src, const global Src *restrict diff_dst, global Src *restrict dst
+#endif
 
 INLINE Offset offset_of(Index origin, Offset step, Shape shape) {
     return origin + step / VECTORS_PER_BLOCK * (RAGGED ? WIDTH : shape.step_stride) + step % VECTORS_PER_BLOCK * WIDTH;
@@ -44,17 +52,13 @@ INLINE Offset offset_of(Index origin, Offset step, Shape shape) {
 
 // A step outside the tensor loads a valid one instead, since a branch here would make one load wait for another.
 INLINE SrcVector load_step(const global Src *src, Index origin, Index step, bool inside, Shape shape) {
-    if (RAGGED) return LOAD_VECTOR(src + (Offset)MIN_OF(MAX_OF(step, 0) * WIDTH, (shape.size & -WIDTH) - WIDTH));
     src += offset_of(origin, inside ? step : MIN_OF(MAX_OF(step, 0), shape.steps - 1), shape);
     return LANE_STRIDE > 1 ? gather(src, LANE_STRIDE) : LOAD_VECTOR(src);
 }
 
-// Converts what load_step gave, and corrects it for a step that is not wholly in the tensor.
-INLINE Floats widen_step(SrcVector loaded, const global Src *src, Index step, bool inside, Shape shape) {
-    Floats values = WIDEN(SRC, WIDTH, loaded);
-    if (!RAGGED) return inside || is_within(step, shape.steps) ? values : 0.0f;
-    if (step == shape.size / WIDTH) values = WIDEN(SRC, WIDTH, gather_masked(src, step * WIDTH, 1, shape.size));
-    return values;  // window_sum leaves out the steps beyond the ends
+// Converts what load_step gave. A step outside the tensor counts as zeros, unless window_sum leaves it out anyway.
+INLINE Floats widen_step(SrcVector loaded, Index step, bool inside, Shape shape) {
+    return RAGGED || inside || is_within(step, shape.steps) ? WIDEN(SRC, WIDTH, loaded) : 0.0f;
 }
 
 // LANE_STRIDE neighbouring items hold consecutive elements, lane after lane. Those that lie before an aligned address
@@ -68,13 +72,14 @@ INLINE void scatter(SrcVector values, global Src *dst, Offset at) {
     to[early ? 0 : (WIDTH - 1) * LANE_STRIDE] = early ? v.lane[0] : v.lane[WIDTH - 1];
 }
 
-INLINE void store_step(global Src *dst, Index origin, Index step, Floats result, Shape shape) {
+// `whole` tells that the step is known not to overhang the tensor.
+INLINE void store_step(global Src *dst, Index origin, Index step, Floats result, bool whole, Shape shape) {
     SrcVector stored = NARROW(SRC, WIDTH, zero_padding(result, step, shape));
     Offset at = offset_of(origin, step, shape);
     if (LANE_STRIDE > 1)
         scatter(stored, dst, at);
     else
-        STORE_LANES(SRC, WIDTH, stored, dst + at, RAGGED ? shape.size - step * WIDTH : WIDTH);
+        STORE_LANES(SRC, WIDTH, stored, dst + at, whole ? WIDTH : shape.size - step * WIDTH);
 }
 
 // Returns the offset of a column's first step.
@@ -92,7 +97,7 @@ INLINE Index origin_of(Index column, Shape shape) {
 INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape shape) {
     if (!is_within(step, shape.steps)) return 0.0f;
     if (PREFETCH) prefetch_cache_line((const global char *)(src + offset_of(origin, step, shape)) + PREFETCH);
-    return widen_step(load_step(src, origin, step, true, shape), src, step, true, shape);
+    return widen_step(load_step(src, origin, step, true, shape), step, true, shape);
 }
 
 BODY walk_tile(Index id, TENSORS, Formula formula, Shape shape) {
@@ -108,7 +113,7 @@ BODY walk_tile(Index id, TENSORS, Formula formula, Shape shape) {
             Floats result = slide(&window, x, dy, step, false, 0, formula, shape);
             if (step - LAG < first) continue;
             if (PREFETCH) prefetch_cache_line((global char *)(dst + offset_of(origin, step - LAG, shape)) + PREFETCH);
-            store_step(dst, origin, step - LAG, result, shape);
+            store_step(dst, origin, step - LAG, result, !RAGGED, shape);
         }
     }
 }
@@ -120,6 +125,26 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) { walk_tile(GLOBAL_ID, src, d
 // LAST_OVERLAPS: a column's last walk begins early, to be as long as the others, and stores only its own results.
 // ONE_WALK: a column is a single walk, so the compiler knows that the steps beside it are zero.
 #define LOADED_STEPS (LEAD + LENGTH + LAG)
+// An item's vectors of channels adjoin. Stored back to back, they reach the second cache as whole sectors. The ragged
+// backward pass has no registers to spare for that.
+#define STORES_LAST (CHANNEL_LANES && !(RAGGED && BACKWARD))
+
+// Returns 0, which the compiler does not know, and only once the values have been computed.
+INLINE int zero_after(Floats values) {
+    LANES(int, WIDTH) bits = {AS(int, WIDTH, values)};
+    int any_bit = 0;
+    UNROLL for (int j = 0; j < WIDTH; j++)
+        any_bit |= bits.lane[j];
+    return any_bit & (int)get_global_offset(0);
+}
+
+INLINE void store_walk(global Src *dst, Index origin, Index first, Index first_own, const Floats *results, bool whole,
+                       Shape shape) {
+    if (LENGTH > 1) origin += zero_after(results[LENGTH - 1]);  // or the first would be stored as soon as it is ready
+    UNROLL for (int j = 0; j < LENGTH; j++) {
+        if (!LAST_OVERLAPS || first + j >= first_own) store_step(dst, origin, first + j, results[j], whole, shape);
+    }
+}
 
 KERNEL walk(TENSORS, Formula formula, Shape shape) {
     local Floats exchange[WITHIN_CHANNEL ? 2 * GROUP : 1];
@@ -146,18 +171,28 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
         if (BACKWARD && j >= 0)
             dys[LEAD + j] = load_step(diff_dst, origin, first + j - AHEAD, is_within(j - AHEAD, LENGTH), shape);
     }
+    if (LOADS_FIRST) mem_fence(CLK_LOCAL_MEM_FENCE);
 
-    // Slide the window over them, and store the results.
+    // Slide the window over them.
     Window window = {{{0}}};
+    Floats results[LENGTH];
     UNROLL for (int j = -LEAD; j < LENGTH + LAG; j++) {
-        Floats x = widen_step(xs[LEAD + j], src, first + j, is_within(j, LENGTH), shape);
+        Floats x = widen_step(xs[LEAD + j], first + j, is_within(j, LENGTH), shape);
         Floats dy = 0.0f;
-        if (BACKWARD && j >= 0) dy = widen_step(dys[LEAD + j], diff_dst, first + j - AHEAD, true, shape);
+        if (BACKWARD && j >= 0) dy = widen_step(dys[LEAD + j], first + j - AHEAD, true, shape);
         item.step = j;
         Floats result = slide(&window, x, dy, first + j, is_within(j - AHEAD, LENGTH), &item, formula, shape);
-        if (j >= LAG && item.stores && (!LAST_OVERLAPS || first + j - LAG >= first_own))
-            store_step(dst, origin, first + j - LAG, result, shape);
+        if (j < LAG) continue;
+        results[j - LAG] = result;
+        if (!STORES_LAST && item.stores && (!LAST_OVERLAPS || first + j - LAG >= first_own))
+            store_step(dst, origin, first + j - LAG, result, !RAGGED, shape);
     }
+
+    if (!STORES_LAST) return;
+    if (!RAGGED || (first + LENGTH) * WIDTH <= shape.size)
+        store_walk(dst, origin, first, first_own, results, true, shape);
+    else
+        store_walk(dst, origin, first, first_own, results, false, shape);
 }
 
 #endif

@@ -19,6 +19,7 @@ CHANNEL_AXIS = 1
 LONGEST_REACH = 8  # a window is compiled in, and may not reach beyond a neighbouring vector
 BLOCK_SIZES = (4, 8, 16, 32, 64)
 NARROWEST_CHANNEL_VECTOR = 4  # lanes that window.cl can shift
+MASK_BITS = 31  # that window.cl uses
 HALF_WIDTH = 8  # lanes of the vectors that stand in where those of 16 do not fit
 
 
@@ -81,8 +82,8 @@ def columns_of_blocks(blocks: Term, widest: int) -> Columns:
 
 def columns_of_channels(channels: int, size: int, width: int) -> Columns:
     """For layouts such as nhwc, a column is one pixel's channels. If those are ragged, it is the whole tensor."""
-    if channels < width or channels % width == HALF_WIDTH:
-        width = min(width, HALF_WIDTH)
+    if channels % width == HALF_WIDTH:
+        width = HALF_WIDTH
     ragged = channels % width > 0
     length = size if ragged else channels
     return Columns(
@@ -107,12 +108,13 @@ def across_channels(device: ClDevice, operands: Operands, facts: Facts) -> tuple
         if block not in BLOCK_SIZES or block < reach or not is_innermost:
             return None
         order = "blocks"
-    elif outer.stride == 1 and channels >= HALF_WIDTH:
+    elif outer.stride == 1:
         order = "channels"
     else:
         order = "pixels"
 
-    knobs = device.knobs("lrn_walk", **facts, order=order, channels=channels, stride=outer.stride, odd=outer.stride % 2)
+    facts = facts | {"order": order, "channels": channels, "multiple": math.gcd(channels, HALF_WIDTH)}
+    knobs = device.knobs("lrn_walk", **facts, stride=outer.stride, odd=outer.stride % 2)
     knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     if order == "pixels":
         return columns_of_pixels(outer, knobs), knobs
@@ -132,7 +134,7 @@ def within_channel(device: ClDevice, operands: Operands, facts: Facts) -> tuple[
     if rows.stride != pixels.extent * pixels.stride:
         return None
 
-    knobs = device.knobs("lrn_beside", stride=pixels.stride, **facts)
+    knobs = device.knobs("lrn_beside", stride=pixels.stride, multiple=math.gcd(pixels.stride, HALF_WIDTH), **facts)
     group = fitted_group(device, knobs["GROUP"])
     width = math.gcd(knobs["WIDTH"], pixels.stride)
     # A smaller group takes fewer channels and as many pixels, or it would be mostly halo.
@@ -198,6 +200,7 @@ def launch_columns(call: ClCall, operands: Operands, columns: Columns, knobs: Va
         layout.size,
         column_count,
         problem.ic,
+        sum(1 << lane for lane in range(0, MASK_BITS, padded_channels)),
         columns.outer_stride,
         columns.steps,
         columns.step_stride,
