@@ -38,6 +38,10 @@ CASES = [
     ({}, "--lstm --with=bias --tag=ntc t3sic8", True, False),
     ({"with": ["bias", "h0"]}, "--lstm --with=bias --tag=ntc t3sic8", True, True),
     ({"with": "bias+h0"}, "--lstm t3sic8", False, False),
+    ({"dt": "f32,bf16", "rank": range(1, 3)}, "--contract --dt=bf16 3x4", True, True),
+    ({"dt": {"f32", "bf16"}, "rank": range(1, 3)}, "--contract --dt=bf16 3x4x5", False, False),
+    ({"dims": ["3x4", "5x6"]}, "--contract 3x4", True, True),
+    ({"dims": "3x4"}, "--contract 4x3", False, False),
 ]
 
 
@@ -53,6 +57,11 @@ def test_what_is_taken(stated, line, plain, allow_list):
     [
         ("contract", {"algo": "sum"}, r"contract has no algo \(did you mean alg\?\)"),
         ("contract", {"alg": "summ"}, "alg cannot be summ"),
+        ("contract", {"dt": "float32"}, "supports: dt cannot be float32"),
+        ("contract", {"rank": "<=4"}, "rank cannot be <=4"),
+        ("contract", {"padded": "no"}, "padded cannot be no"),
+        ("lrn", {"ls": "3-5"}, "ls cannot be 3-5"),
+        ("lrn", {"dt": []}, "dt lists no value"),
         ("contarct", {}, r"did you mean contract\?"),
         ("lrn", ["dt"], "needs keys with values"),
     ],

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from random import Random
-from typing import Any
+from typing import Any, get_type_hints
 
 from nnbench.drivers import find_driver, primitive_names
 from nnbench.drivers.base import Problem
-from nnbench.drivers.options import NUMBER, TAG, Option, declared_options, ordered_fields
+from nnbench.drivers.options import BOOLEAN, DIMS, INTEGER, NUMBER, TAG, Kind, Option, declared_options, ordered_fields
 from nnbench.errors import Invalid, Unavailable, Unsupported, suggestion
-from nnbench.tensors.layout import Layout, make_layout
+from nnbench.tensors.layout import Dims, Layout, make_layout
 
 ANY = "any"  # frees a key; in a list it is a value like another, such as the algorithm of that name
 NONE = "none"  # an option that is not set
@@ -34,9 +34,22 @@ DERIVED_KEYS: dict[str, Callable[[Problem], int | bool]] = {
 }
 
 
+# How a key that is no option is read, by its annotation.
+KINDS: dict[object, Kind] = {int: INTEGER, int | None: INTEGER, float: NUMBER, bool: BOOLEAN, Dims: DIMS}
+AS_TEXT = Kind("TEXT", str)
+
+
 @cache
 def options_of(problem_type: Any) -> dict[str, Option]:
     return {option.key: option for option in declared_options(problem_type)}
+
+
+@cache
+def keys_of(problem_type: Any) -> dict[str, Option]:
+    """Return all that `supports` can name: the options, and the descriptor's and the derived keys in the same form."""
+    types = get_type_hints(problem_type) | {"rank": int, "inputs": int, "padded": bool}
+    names = [*(field.name for field in fields(problem_type)), *DERIVED_KEYS]
+    return {name: Option(name, KINDS.get(types[name], AS_TEXT), "") for name in names} | options_of(problem_type)
 
 
 def is_words(value: object) -> bool:
@@ -49,9 +62,10 @@ def typed_name(key: str) -> str:
 
 
 def spelling(value: object) -> str:
-    if isinstance(value, float):
-        return NUMBER.show(value)
-    return str(value).lower()
+    """Write a value of Python or YAML as the command line has it."""
+    if isinstance(value, bool):
+        return BOOLEAN.show(value)
+    return NUMBER.show(value) if isinstance(value, float) else str(value)
 
 
 def parse_choice(option: Option, choice: str) -> Any:
@@ -97,9 +111,9 @@ def has_layout_among(problem: Problem, value: str | tuple[str, ...] | None, choi
 
 def is_among(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
     value: Any = DERIVED_KEYS[key](problem) if key in DERIVED_KEYS else getattr(problem, key)
-    option = options_of(type(problem)).get(key)
-    if not option:
-        return spelling(value) in map(spelling, choices) or value in numbers_among(choices)
+    option = keys_of(type(problem))[key]
+    if key not in options_of(type(problem)):
+        return value in allowed_values(option, choices)
     if option.kind.synopsis.startswith(TAG.synopsis) and has_layout_among(problem, value, choices):
         return True
     if is_words(option.default):
@@ -108,14 +122,6 @@ def is_among(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
         return True
     # The problem puts a value into its own terms. It counts a negative axis from the end, for example.
     return any(getattr(problem.replace(**{key: other}), key) == value for other in allowed_values(option, choices))
-
-
-def numbers_among(choices: tuple[str, ...]) -> list[int | float]:
-    numbers = []
-    for choice in choices:
-        with suppress(ValueError):
-            numbers.append(int(choice) if choice.isdecimal() else NUMBER.parse(choice))
-    return numbers
 
 
 @dataclass(frozen=True)
@@ -160,28 +166,29 @@ class Supports:
         return replace(self, choices=choices).unmet_keys(problem)
 
     def draw_value(self, problem: Problem, key: str, rng: Random) -> Any:
-        value = getattr(problem, key)
-        option = options_of(type(problem)).get(key)
-        if not option:
-            return rng.choice(numbers_among(self.choices[key]) or [value])
+        option = keys_of(type(problem))[key]
         if key not in self.choices:
             return option.default
         if is_words(option.default):
-            kept = tuple(word for word in value if word in allowed_words(option, self.choices[key]))
+            kept = tuple(word for word in getattr(problem, key) if word in allowed_words(option, self.choices[key]))
             if kept:
                 return kept
         return rng.choice(allowed_values(option, self.choices[key]) or [option.default])
 
 
-def read_choices(stated: object, option: Option | None) -> tuple[str, ...]:
-    listed = stated if isinstance(stated, list | tuple) else [stated]
-    choices = tuple(spelling(choice) if isinstance(choice, bool | float) else str(choice) for choice in listed)
-    if option:
-        for choice in choices:
-            try:
-                allowed_values(option, (choice,))
-            except ValueError as error:
-                raise Unavailable(f"supports: {typed_name(option.key)} cannot be {choice}: {error}") from None
+def read_choices(name: str, stated: object, option: Option) -> tuple[str, ...]:
+    """`stated` is one value, a collection of them, or several with commas between, as on the command line."""
+    if isinstance(stated, set | frozenset):
+        stated = sorted(stated, key=str)  # so that a seed gives fuzz the same problems
+    listed = stated if isinstance(stated, list | tuple | range) else [stated]
+    choices = tuple(choice.strip() for value in listed for choice in spelling(value).split(","))
+    if not choices:
+        raise Unavailable(f"supports: {name} lists no value")
+    for choice in choices:
+        try:
+            allowed_values(option, (choice,))
+        except ValueError as error:
+            raise Unavailable(f"supports: {name} cannot be {choice}: {error}") from None
     return choices
 
 
@@ -197,22 +204,22 @@ def read_supports(primitive: str, stated: object, allow_list: bool = False) -> S
         raise Unavailable(f"supports: {primitive} needs keys with values, not {stated!r}")
     driver = find_driver(primitive)
     assert driver
-    example = driver.parse({}, driver.default_shapes({})[0])
+    problem_type = type(driver.parse({}, driver.default_shapes({})[0]))
     shorthands = {option.key: option for option in driver.options if option.sets}
-    options = options_of(type(example))
-    keys = {typed_name(key): key for key in (*(field.name for field in fields(example)), *DERIVED_KEYS, *shorthands)}
-    named = {}
+    options = {typed_name(key): option for key, option in (keys_of(problem_type) | shorthands).items()}
+    named: dict[str, tuple[str, ...] | None] = {}  # None frees the key
     for name, value in stated.items():
-        key = keys.get(typed_name(str(name)))
-        if not key:
-            raise Unavailable(f"supports: {primitive} has no {name}{suggestion(str(name), keys)}")
-        named[key] = value
+        option = options.get(typed_name(str(name)))
+        if not option:
+            raise Unavailable(f"supports: {primitive} has no {name}{suggestion(str(name), options)}")
+        read_as = keys_of(problem_type)[option.sets[0]] if option.sets else option
+        named[option.key] = None if value == ANY else read_choices(name, value, read_as)
     for key in shorthands.keys() & named.keys():
         # A shorthand sets its first option and lets the others follow. An allow-list holds them to that by itself.
         shared = named.pop(key)
         for target in shorthands[key].sets[:1] if allow_list else shorthands[key].sets:
             named.setdefault(target, shared)
-    choices = {key: read_choices(value, options.get(key)) for key, value in named.items() if value != ANY}
+    choices = {key: values for key, values in named.items() if values}
     return Supports(choices, frozenset(named.keys() - choices.keys()), allow_list)
 
 
