@@ -121,12 +121,24 @@ def deferred(problem, src):
         (silent, "must return dst, or take it as a parameter"),
         (misshapen, "dst must be 3x1, but the function returned 3x4"),
         (deferred, "not a generator"),
+        (lambda src, dst: None, "the first parameter gets the problem"),
+        (lambda problem, src: src.sum(1) + 1j, "dst must hold real numbers, but the function returned complex64"),
     ],
 )
 def test_a_mistake_in_the_signature_or_result_is_named(function, message):
     record = only("--contract --axes=1 3x4", nnbench.kernel(function))
     assert record.status == "FAILED"
     assert message in record.reason
+
+
+def test_a_function_under_errstate_can_be_sent_and_its_others_leave_out_the_sources():
+    @nnbench.kernel
+    @np.errstate(all="ignore")
+    def concat(problem, sources, **others):
+        assert not others and np.geterr()["over"] == "ignore"
+        return np.concatenate(sources, problem.axis)
+
+    assert only("--concat 2x3:2x4", concat).status == "PASSED"
 
 
 def test_a_mistake_in_the_decorator_is_named():

@@ -3,9 +3,11 @@
 import inspect
 import io
 import linecache
+import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +33,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             lines = linecache.getlines(value.fn.__code__.co_filename)
             options = {name: getattr(value, name) for name in TRITON_OPTIONS}
             return rebuild_triton_kernel, (type(value), value.fn, lines, options)
+        if isinstance(value, ContextVar):  # a function under @np.errstate refers to one of NumPy's
+            for module_name, module in list(sys.modules.items()):
+                for name, member in getattr(module, "__dict__", {}).items():
+                    if member is value and module_name not in cloudpickle.list_registry_pickle_by_value():
+                        return pkgutil.resolve_name, (f"{module_name}:{name}",)
         return super().reducer_override(value)
 
 

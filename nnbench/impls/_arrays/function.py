@@ -13,14 +13,18 @@ from nnbench.tensors.layout import Dims, show_dims
 from nnbench.tensors.tensor import Tensor, Tensors
 
 SOURCES = "sources"  # the parameter that takes all inputs as a list
+UNREAL_TYPES = ("complex", "object")  # a conversion would drop a part of the result, or do work untimed
 
 
 def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
     """Return the parameters after `problem` that get an argument. A `**` parameter gets the other inputs."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if parameters and parameters[0].name in (*problem.tensors, SOURCES):
+        raise TypeError(f"the first parameter gets the problem, so {parameters[0].name} has to come after one for it")
     names: list[str] = []
-    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+    for parameter in parameters[1:]:
         if parameter.kind == parameter.VAR_KEYWORD:
-            names += [name for name in problem.inputs if name not in names]
+            names += [name for name in problem.inputs if name not in names and SOURCES not in names]
         elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"tensors are passed by name, which {parameter} does not allow; {SOURCES} gets a list")
         elif parameter.name in (*problem.tensors, SOURCES):
@@ -30,6 +34,10 @@ def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
             known = ", ".join(problem.tensors)
             raise TypeError(f"there is no tensor {parameter.name}{hint}, only {known}; an optional one needs a default")
     return names
+
+
+def type_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
 
 
 def without_ones(dims: Dims, values: Dims) -> Dims:
@@ -84,6 +92,8 @@ class FunctionCall(ArrayCall):
             raise TypeError(f"the function must return {name}, or take it as a parameter and write it")
         if not isinstance(array, self.device.array_types):
             raise TypeError(f"{name} must be an array of the kernel's library, not a {type(array).__name__}")
+        if type_name(array).startswith(UNREAL_TYPES):
+            raise TypeError(f"{name} must hold real numbers, but the function returned {type_name(array)}")
         dims = self.operands.tensors[name].dims
         shape = tuple(array.shape)
         if without_ones(shape, shape) != without_ones(dims, dims):
@@ -95,9 +105,8 @@ class FunctionCall(ArrayCall):
             tensor = self.operands.tensors[name]
             if not self.has_layout(array, tensor):
                 self.converted_layouts[name] = None
-            returned_type = str(array.dtype).rpartition(".")[2]
-            if returned_type != tensor.dtype.name:
-                self.converted_types[name] = returned_type
+            if type_name(array) != tensor.dtype.name:
+                self.converted_types[name] = type_name(array)
         self.warnings = self.untimed_work() + (self.clock.warnings if self.clock else [])
 
     def has_layout(self, array: Any, tensor: Tensor) -> bool:
