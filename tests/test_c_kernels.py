@@ -9,7 +9,9 @@ import pytest
 from helpers import ROOT
 
 import nnbench as api
+from nnbench.errors import Unavailable
 from nnbench.impls._sources import c, cache
+from nnbench.impls._sources.description import read_descriptions
 from nnbench.impls._sources.loader import SCALARS
 from nnbench.impls._sources.stamps import without_folders
 from nnbench.runner.worker import Worker
@@ -50,6 +52,62 @@ def test_the_examples_pass_and_are_timed():
     assert [record.status for record in records] == ["PASSED", "PASSED", "PASSED", "SKIPPED"]
     (timed,) = api.check(f"--mode=F --cold-cache=all {PROBLEM}", ROOT / "examples/row_sum.c")
     assert timed.median_ms > 0 and timed.versions["flags"] == "-O2"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/** nnbench\n * contract:\n *   scratch: {sums: 4 * LENGTH}\n *\n */",
+        "/* nnbench\ncontract:\n\tscratch:\n\t\tsums: 4 * LENGTH\n*/",
+        "/* nnbench contract: {scratch: {sums: 4 * LENGTH}} */",
+        "/* nnbench checks this file. */\n/* nnbench\ncontract: {scratch: {sums: 4 * LENGTH}}\n*/",
+        "/* nnbench\nlrn:\n*/\n/* nnbench\ncontract: {scratch: {sums: 4 * LENGTH}}\n*/",
+    ],
+)
+def test_the_comment_may_be_written_as_is_usual_in_c(text):
+    assert read_descriptions("k.c", text, ())["contract"].scratch == {"sums": "4 * LENGTH"}
+
+
+@pytest.mark.parametrize(
+    ("yaml", "message"),
+    [
+        ("contract:\nsupports: {alg: sum}", "supports has to be indented"),
+        ("contract:\n  supports: {alg:sum}", "alg:sum has no value"),
+        ("contract:\n  support: {alg: sum}", "contract: .* unknown field `support`"),
+        ("", "k.c:1: expected a primitive's name"),
+        ("lrn:\n*/ /* nnbench\nlrn:", "two nnbench comments describe lrn"),
+    ],
+)
+def test_a_mistake_in_the_comment_is_named(yaml, message):
+    with pytest.raises(Unavailable, match=message):
+        read_descriptions("k.c", f"/* nnbench\n{yaml}\n*/", ())
+
+
+SHARE = """
+from dataclasses import dataclass
+from nnbench.primitive import NUMBER, Primitive, ShapedProblem, choice, option, tensor
+
+@dataclass(frozen=True, kw_only=True)
+class Share(ShapedProblem):
+    driver = "share"
+    form: str = option("by-inverse", choice("by", "by-inverse"), "")
+    parts: float = option(2, NUMBER, "")
+    least: float = option(-float("inf"), NUMBER, "")
+
+    def describe_tensors(self):
+        return {"at": tensor("f32", self.dims), "value": tensor("f32", self.dims, "output")}
+
+PRIMITIVE = Primitive(problem=Share, formula=lambda problem, inputs: {"value": inputs["at"] / problem.parts})
+"""
+
+
+def test_a_primitive_of_any_names_and_defaults_gets_sound_macros():
+    kernel = """/* nnbench share: */
+    void share(TENSORS) {
+        if (FORM_BY || !FORM_BY_INVERSE || LEAST > -3e38f) return;
+        for (long n = 0; n < AT_COUNT; n++) VALUE_STORE(n, AT_LOAD(n) * (1 / PARTS));
+    }"""
+    api.check(f"--primitive={write('share.py', SHARE)} --fill=random --share 9", write("share.c", kernel))
 
 
 FAULTS = {

@@ -48,7 +48,7 @@ def test_a_mistake_fails_the_test_and_is_named(tmp_path, old, new, reason):
     ("old", "new", "message"),
     [
         ("/* nnbench", "/*", "needs a comment"),
-        ("  items:", "\titems:", "mine.cl:4"),
+        ("  items:", "  items: ]", "mine.cl:4"),
         ("  items:", "  item:", "unknown field `item`"),
         ("lrn:", "lnr:", "expected"),
         ("rank: 4", "rnak: 4", "did you mean rank?"),

@@ -1,7 +1,7 @@
 """The YAML comment that describes a file's kernels, and the launches that it gives for one problem."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -13,12 +13,13 @@ from nnbench.errors import Unavailable, suggestion
 from nnbench.impls._sources.macros import Numbers, constants
 from nnbench.tensors.layout import ceil_div
 
-COMMENT = re.compile(r"/\*\s*nnbench\b(.*?)\*/", re.DOTALL)
+# After the word comes YAML, so a comment that begins "nnbench checks this" is none of ours.
+COMMENT = re.compile(r"/\*+\s*nnbench\b(?![ \t]+\w+[^\w:])(.*?)\*/", re.DOTALL)
+MARGIN = re.compile(r"^[ \t]*\*(?=\s|$)", re.MULTILINE)  # the star that editors put before each line
 FACTOR = r"\s*([0-9]{1,18}|[A-Za-z_]\w*)\s*"
 DEVICE_KEYS = ("items", "group", "shared")  # a language has only some of these
 
 Size = int | str  # such as MB * IC / 4
-Allowed = bool | int | float | str
 KernelName = Annotated[str, msgspec.Meta(pattern=r"^([A-Za-z_]\w*(::[A-Za-z_]\w*)*)?\Z")]
 
 
@@ -33,7 +34,7 @@ class LaunchDescription(msgspec.Struct, forbid_unknown_fields=True):
 class Description(LaunchDescription):
     """Of one primitive. It is its own only launch, unless it lists `launches`."""
 
-    supports: dict[str, Allowed | list[Allowed]] = {}
+    supports: dict[str, Any] = {}  # read_supports checks the values
     unnamed: Literal["any", "default"] = "any"  # the values of an option that `supports` does not name
     allow: str = ""
     scratch: dict[str, Size] = {}  # bytes
@@ -98,36 +99,54 @@ def launches_of(description: Description, problem: Problem) -> list[Launch]:
     return launches
 
 
-def parse_entries(text: str) -> dict[str, Description]:
+def parse_comment(file_name: str, comment: re.Match[str]) -> dict[Any, Any]:
+    lines_above = comment.string.count("\n", 0, comment.start(1))
+    try:
+        entries = yaml.safe_load(MARGIN.sub("", comment[1]).expandtabs())
+    except yaml.MarkedYAMLError as error:
+        line = lines_above + 1 + (error.problem_mark.line if error.problem_mark else 0)
+        raise Unavailable(f"{file_name}:{line}: {error.problem}, in the YAML of the nnbench comment") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise Unavailable(f"the nnbench comment of {file_name}: {error}") from None
+    if not isinstance(entries, dict):
+        raise Unavailable(f"{file_name}:{lines_above + 1}: expected a primitive's name and a colon, such as lrn:")
+    return entries
+
+
+def described_primitives(file_name: str, entries: dict[Any, Any]) -> Iterator[tuple[str, Description]]:
     """An `allow` beside the entries holds for them all, and an empty entry has the defaults."""
-    entries = msgspec.convert(yaml.safe_load(text), dict[str, Any])
-    common = msgspec.convert(entries.pop("allow", ""), str)
-    descriptions = msgspec.convert({name: entry or {} for name, entry in entries.items()}, dict[str, Description])
-    for description in descriptions.values():
-        description.allow = "+".join(filter(None, [common, description.allow]))
-    return descriptions
+    common = entries.pop("allow", "")
+    for name, entry in entries.items():
+        if name in Description.__struct_fields__:
+            raise Unavailable(f"{file_name}: {name} has to be indented, below the name of a primitive")
+        if name not in primitive_names():
+            hint = suggestion(str(name), primitive_names())
+            raise Unavailable(f"{file_name}: expected {', '.join(primitive_names())}, not {name}{hint}")
+        try:
+            description = msgspec.convert(entry or {}, Description)
+            description.allow = "+".join(filter(None, [msgspec.convert(common, str), description.allow]))
+        except msgspec.ValidationError as error:
+            raise Unavailable(f"{file_name}: {name}: {error}") from None
+        for key, value in description.supports.items():
+            if value is None:  # YAML reads alg:sum, and the bf16 of {dt: f32,bf16}, as a key
+                raise Unavailable(f"{file_name}: supports: {key} has no value; write {{alg: sum, dt: [f32, bf16]}}")
+        yield name, description
 
 
 def read_descriptions(file_name: str, text: str, device_keys: Collection[str]) -> dict[str, Description]:
     """By primitive. `device_keys` are those of DEVICE_KEYS that the file's language has. Raises Unavailable."""
-    found = COMMENT.search(text)
-    if not found:
+    descriptions = {}
+    for comment in COMMENT.finditer(text):
+        for name, description in described_primitives(file_name, parse_comment(file_name, comment)):
+            if name in descriptions:
+                raise Unavailable(f"{file_name}: two nnbench comments describe {name}")
+            for launch in description.launches or [description]:
+                check_device_keys(f"{file_name}: {name}", launch, device_keys)
+            descriptions[name] = description
+    if not descriptions:
         entry = "items: [DST_COUNT]" if "items" in device_keys else "supports: {dt: f32}"
         example = f"/* nnbench\nlrn:\n  {entry}\n*/"
         raise Unavailable(f"{file_name} needs a comment that describes its kernels, such as:\n{example}")
-    try:
-        descriptions = parse_entries("\n" * text.count("\n", 0, found.start(1)) + found[1])  # keeps the line numbers
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Unavailable(f"{file_name}:{line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
-        raise Unavailable(f"the nnbench comment of {file_name}: {error}") from None
-    for name, description in descriptions.items():
-        if name not in primitive_names():
-            expected = ", ".join(primitive_names())
-            raise Unavailable(f"{file_name}: expected {expected}, not {name}{suggestion(name, primitive_names())}")
-        for launch in description.launches or [description]:
-            check_device_keys(f"{file_name}: {name}", launch, device_keys)
     return descriptions
 
 
@@ -135,5 +154,6 @@ def check_device_keys(place: str, launch: LaunchDescription, device_keys: Collec
     for key in DEVICE_KEYS:
         if getattr(launch, key) and key not in device_keys:
             raise Unavailable(f"{place} has the key {key}, which has no meaning in this language")
-    if "items" in device_keys and not (1 <= len(launch.items) <= 3 and len(launch.group) in (0, len(launch.items))):
+    has_sizes = 1 <= len(launch.items) <= 3 and len(launch.group) in (0, len(launch.items))
+    if "items" in device_keys and not has_sizes:
         raise Unavailable(f"{place} needs one to three sizes in items, and as many or none in group")

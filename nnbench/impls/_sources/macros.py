@@ -1,17 +1,25 @@
 """What a source file is told of a problem, in any language. docs/source-files.md lists it."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
 from nnbench.drivers.base import Problem
+from nnbench.drivers.options import NUMBER
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.spec import TensorSpec
 
 DERIVED = ("backward", "reach", "divisor", "directions", "length", "scales")  # properties that some problems have
+NO_CONSTANTS = ("name", "shapes", "dims", "dst_dims", "attr_scales")  # fields that other macros stand for
 
 Numbers = dict[str, int | float]
+
+
+def flag_name(name: str, word: str) -> str:
+    """A choice such as tanh-approx has an underscore for what a name in C cannot hold."""
+    return f"{name}_{re.sub('[^A-Z0-9]', '_', word.upper())}"
 
 
 def numbers_in(name: str, value: Any) -> Iterator[tuple[str, int | float]]:
@@ -19,7 +27,7 @@ def numbers_in(name: str, value: Any) -> Iterator[tuple[str, int | float]]:
     if isinstance(value, int | float):
         yield name, value
     elif isinstance(value, str):
-        yield f"{name}_{value.upper()}", 1
+        yield flag_name(name, value), 1
     elif hasattr(value, "_fields"):
         for field, member in zip(value._fields, value, strict=True):
             yield from numbers_in(name if field == "name" else f"{name}_{field.upper()}", member)
@@ -34,10 +42,13 @@ def problem_numbers(problem: Problem) -> Numbers:
         name = field.name.rstrip("_").upper()
         kind = field.metadata.get("kind")
         if kind and "|" in kind.synopsis and isinstance(field.default, str):  # so that `if` can test every choice
-            numbers |= {f"{name}_{word.upper()}": 0 for word in kind.synopsis.split("|")}
-        if field.name not in ("name", "shapes", "dims", "dst_dims", "attr_scales"):
-            value = getattr(problem, field.name)
-            numbers.update(numbers_in(name, float(value) if isinstance(field.default, float) else value))
+            numbers |= {flag_name(name, word): 0 for word in kind.synopsis.split("|")}
+        value = getattr(problem, field.name)
+        is_real = isinstance(field.default, float) or (kind and kind.parse is NUMBER.parse)
+        if is_real and value is not None:  # or the default 2 would make 1 / SCALE a division of integers
+            value = float(value)
+        if field.name not in NO_CONSTANTS:
+            numbers.update(numbers_in(name, value))
     for name in DERIVED:
         numbers.update(numbers_in(name.upper(), getattr(problem, name, None)))
     return numbers
@@ -52,12 +63,18 @@ def tensor_numbers(name: str, spec: TensorSpec) -> Numbers:
 
 
 def constants(problem: Problem) -> Numbers:
-    tensors = (tensor_numbers(name, spec) for name, spec in problem.tensors.items())
-    return problem_numbers(problem) | {name: value for numbers in tensors for name, value in numbers.items()}
+    numbers = problem_numbers(problem)
+    for name, spec in problem.tensors.items():
+        numbers |= tensor_numbers(name, spec)
+    return numbers
 
 
 def literal(value: int | float) -> str:
-    return f"({value!r}f)" if isinstance(value, float) else f"({int(value)})"
+    if not isinstance(value, float):
+        return f"({int(value)})"
+    if math.isinf(value):  # INFINITY would need a header
+        return f"({math.copysign(1, value)}f / 0.0f)"
+    return f"({value!r}f)"
 
 
 def address(layout: Layout, indices: list[str]) -> str:
@@ -65,8 +82,12 @@ def address(layout: Layout, indices: list[str]) -> str:
     parts = [str(layout.offset)]
     seen = set()
     for term in layout.terms:
-        digit = f"(long)({indices[term.axis]})" + (f" / {term.divisor}" if term.divisor > 1 else "")
-        parts.append(f"{digit}{f' % {term.extent}' if term.axis in seen else ''} * {term.stride}")
+        digit = f"(long)({indices[term.axis]})"
+        if term.divisor > 1:
+            digit += f" / {term.divisor}"
+        if term.axis in seen:
+            digit += f" % {term.extent}"
+        parts.append(f"{digit} * {term.stride}")
         seen.add(term.axis)
     return f"({' + '.join(parts)})"
 
@@ -81,8 +102,9 @@ def tensor_macros(name: str, spec: TensorSpec) -> dict[str, str]:
         f"{upper}_TYPE": spec.type,
         f"{upper}_AT({', '.join(indices)})": address(spec.layout, indices),
         f"{upper}_NTH(n)": f"{upper}_AT({', '.join(digits)})",
-        f"{upper}_LOAD(at)": f"NNBENCH_LOAD({spec.type}, {name} + (at))",
-        f"{upper}_STORE(at, value)": f"NNBENCH_STORE({spec.type}, (float)(value), {name} + (at))",
+        # The parameters end in an underscore, since a tensor may be named value.
+        f"{upper}_LOAD(at_)": f"NNBENCH_LOAD({spec.type}, {name} + (at_))",
+        f"{upper}_STORE(at_, value_)": f"NNBENCH_STORE({spec.type}, (float)(value_), {name} + (at_))",
     }
 
 
