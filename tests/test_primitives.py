@@ -202,6 +202,23 @@ def test_a_broken_formula_is_not_blamed_on_the_kernel(tmp_path):
         nnbench.run([edited(tmp_path, "np.exp(", "np.sort("), "--softmax", "3x19"], RIGHT)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("rank = len(self.dims)", "rank = self.dims[2]", r"py:24: IndexError.*describe_tensors for --softmax 3x4"),
+        ('"output", ', "", 'no tensor the role "output"'),
+        ("tensor(self.dt, self.dims, tag=self.tag)", "self.dims", "must return a dict such as"),
+        ("-1, INTEGER,", "-1, int, 'The axis.')  #", "axis needs a kind"),
+        ('driver = "softmax"', 'driver = "softmax"; rows: int', "rows needs a value"),
+        ('driver = "softmax"', 'driver = "softmax"; default_shapes = "3x4"', "has to be a tuple"),
+        ('inputs["src"]', 'inputs["x"]', r"KeyError\('x'\), in the formula"),
+    ],
+)
+def test_a_mistake_in_the_class_is_bad_usage(tmp_path, old, new, message):
+    with pytest.raises(nnbench.UsageError, match=message):
+        nnbench.run(f"{edited(tmp_path, old, new)} --softmax 3x4", RIGHT)
+
+
 def test_a_batch_file_cannot_add_a_primitive(tmp_path):
     (tmp_path / "batch").write_text(f"--primitive={SOFTMAX} --softmax 3x19")
     with pytest.raises(nnbench.UsageError, match="belongs on the command line"):

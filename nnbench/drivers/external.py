@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnbench.digests import file_digest, text_digest
 from nnbench.drivers.base import Driver, Problem
-from nnbench.drivers.options import flag_of
-from nnbench.drivers.shaped import ShapedProblem, shaped_driver
+from nnbench.drivers.options import Kind, flag_of
+from nnbench.drivers.shaped import ShapedProblem, mistake_in, shaped_driver
 from nnbench.errors import UsageError
 from nnbench.settings import PrimitiveFile
 
@@ -94,7 +94,20 @@ def checked(load: Callable[[], Any], origin: str) -> tuple["Primitive", Driver]:
         return primitive, primitive.grammar
     if not issubclass(problem_type, ShapedProblem):
         raise UsageError(f"{origin}: {problem_type.__name__} is no ShapedProblem, so the primitive needs a grammar")
+    check_fields(problem_type, origin)
     return primitive, shaped_driver(problem_type)
+
+
+def check_fields(problem_type: type[ShapedProblem], origin: str) -> None:
+    """The command line can give only the options and the shape."""
+    for field in dataclasses.fields(problem_type):
+        if field.metadata and not isinstance(field.metadata["kind"], Kind):
+            raise UsageError(f"{origin}: {field.name} needs a kind such as choice(...), INTEGER, NUMBER or BOOLEAN")
+        has_default = field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
+        if not has_default and field.name != "dims":
+            raise UsageError(f"{origin}: {field.name} needs a value, as in option(default, kind, help)")
+    if isinstance(problem_type.default_shapes, str):
+        raise UsageError(f"{origin}: default_shapes has to be a tuple, as in ({problem_type.default_shapes!r},)")
 
 
 @contextmanager
@@ -107,11 +120,8 @@ def blaming_the_formula(problem: Problem) -> Iterator[None]:
     except Exception as error:
         if problem.driver not in additions_in_use() and problem.driver not in entry_points():
             raise
-        formula = getattr(addition(problem.driver).primitive.formula, "__code__", None)
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if formula and frame.filename == formula.co_filename]
-        place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
-        raise UsageError(f"{place}{error}, in the formula for {problem}") from None
+        mistake = mistake_in(addition(problem.driver).primitive.formula, error)
+        raise UsageError(f"{mistake}, in the formula for {problem}") from None
 
 
 @cache

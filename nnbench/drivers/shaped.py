@@ -2,20 +2,33 @@
 
 import inspect
 import math
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar, get_args
+from typing import Any, ClassVar, get_args
 
 from nnbench.drivers.base import Driver, Headers, Problem, loaded_dims, loaded_type, require
 from nnbench.drivers.descriptors import parse_shapes
 from nnbench.drivers.options import Values, declared_options, flag_of
-from nnbench.errors import Invalid
+from nnbench.errors import Invalid, Unsupported, UsageError
 from nnbench.tensors.layout import Dims, make_layout, show_dims
 from nnbench.tensors.spec import Role, TensorSpec
 from nnbench.tensors.types import TYPES
 
 # For each element: the formula runs on whole tensors, and holds about a dozen float64 arrays at once.
 FORMULA_BYTES = 12 * 8
+
+
+def mistake_in(function: Callable[..., Any], error: Exception) -> str:
+    """Describe an error in a user's function, with the last line that it passed in that function's file."""
+    code = getattr(function, "__code__", None)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if code and frame.filename == code.co_filename]
+    place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+    if isinstance(error, LookupError | AssertionError):  # their messages do not stand alone
+        return f"{place}{error!r}"
+    return f"{place}{error}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +38,17 @@ class ShapedProblem(Problem):
     default_shapes: ClassVar[tuple[str, ...]] = ("3x19", "8x1000")  # they run where no descriptor is given
 
     dims: Dims
+
+    def __post_init__(self) -> None:
+        """Try the user's methods at once, so that a mistake in them is bad usage wherever the problem comes from."""
+        try:
+            self.validate()
+            check_tensors(self.tensors)
+        except (Invalid, Unsupported):
+            return  # whoever runs the problem reports this
+        except Exception as error:
+            mistake = mistake_in(self.describe_tensors, error)
+            raise UsageError(f"{mistake}, in validate or describe_tensors for {self}") from None
 
     def descriptor(self) -> str:
         return show_dims(self.dims)
@@ -39,6 +63,13 @@ class ShapedProblem(Problem):
     @property
     def reference_bytes(self) -> int:
         return FORMULA_BYTES * max(math.prod(spec.dims) for spec in self.tensors.values())
+
+
+def check_tensors(tensors: object) -> None:
+    if not isinstance(tensors, dict) or not all(isinstance(spec, TensorSpec) for spec in tensors.values()):
+        raise TypeError('describe_tensors must return a dict such as {"src": tensor(...)}')
+    if all(spec.role != "output" for spec in tensors.values()):
+        raise ValueError('describe_tensors gives no tensor the role "output"')
 
 
 def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx") -> TensorSpec:
