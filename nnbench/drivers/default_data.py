@@ -94,22 +94,26 @@ def patterned(rng: Generator, spec: TensorSpec, axis: int, chosen: Sequence[patt
     return values
 
 
+def long_axes(dims: tuple[int, ...]) -> list[int]:
+    """Return the axes of more than one element, counted from the end, the last first."""
+    return [axis for axis in range(-1, -len(dims) - 1, -1) if dims[axis] > 1]
+
+
 def pattern_fills(dims: tuple[int, ...], is_small: bool) -> Iterator[Fill]:
     """Nothing tells which axis the formula reduces, so each gets its turn. A large problem's is the last."""
-    axes = [axis for axis in range(-1, -len(dims) - 1, -1) if dims[axis] > 1]
+    axes = long_axes(dims)
     for axis in axes if is_small else axes[:1]:
         for turn in patterns.in_turns(PATTERNS, math.prod(dims) // dims[axis], MOST_TURNS if is_small else 1):
             yield partial(patterned, axis=axis, chosen=turn)
 
 
 def sharp_fills(dims: tuple[int, ...], is_small: bool) -> Iterator[Fill]:
-    for axis in range(-1, -len(dims) - 1, -1):
-        if dims[axis] > 1:
-            lines = math.prod(dims) // dims[axis]
-            turns = min(ceil_div(len(edges(dims[axis])), max(1, lines)), MOST_TURNS) if is_small else 1
-            for turn in range(turns):
-                for height in SPIKE_HEIGHTS:
-                    yield partial(with_spikes, axis=axis, turn=turn, height=height)
+    for axis in long_axes(dims):
+        lines = math.prod(dims) // dims[axis]
+        turns_to_visit_edges = ceil_div(len(edges(dims[axis])), max(1, lines))
+        for turn in range(min(turns_to_visit_edges, MOST_TURNS) if is_small else 1):
+            for height in SPIKE_HEIGHTS:
+                yield partial(with_spikes, axis=axis, turn=turn, height=height)
 
 
 def extreme_fills(is_small: bool) -> Iterator[Fill]:
@@ -156,4 +160,7 @@ def generate(problem: Problem, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     # One fill has other fixed inputs, which shows a kernel that keeps them beyond a prepare.
     fixed = fixed_inputs(problem, rng) if fill == "special" else seeds.fixed(partial(fixed_inputs, problem))
     for make in fills[fill]:
-        yield fixed | {name: (make if spec.type in FLOATS else ordinary)(rng, spec) for name, spec in changing.items()}
+        inputs = dict(fixed)
+        for name, spec in changing.items():
+            inputs[name] = make(rng, spec) if spec.type in FLOATS else ordinary(rng, spec)
+        yield inputs

@@ -25,7 +25,9 @@ class Devices:
     def __init__(self, module: Any, functions: Mapping[str, Any]) -> None:
         self.module = module
         users = [function.arrays if isinstance(function, KernelFunction) else PLAIN for function in functions.values()]
-        self.users = dict.fromkeys([PLAIN, *users] if hasattr(module, "open_device") else users)
+        if hasattr(module, "open_device"):
+            users.insert(0, PLAIN)  # the first user's device is the one that a record names
+        self.users = dict.fromkeys(users)
         self.opened: dict[str, Device] = {}
 
     def open(self, engine: Engine) -> Device:

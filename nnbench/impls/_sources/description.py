@@ -18,6 +18,7 @@ COMMENT = re.compile(r"/\*+\s*nnbench\b(?![ \t]+\w+[^\w:])(.*?)\*/", re.DOTALL)
 MARGIN = re.compile(r"^[ \t]*\*(?=\s|$)", re.MULTILINE)  # the star that editors put before each line
 FACTOR = r"\s*([0-9]{1,18}|[A-Za-z_]\w*)\s*"
 DEVICE_KEYS = ("items", "group", "shared")  # a language has only some of these
+SCRATCH_POISON = 0xFF  # the byte with which a scratch buffer starts
 
 Size = int | str  # such as MB * IC / 4
 KernelName = Annotated[str, msgspec.Meta(pattern=r"^([A-Za-z_]\w*(::[A-Za-z_]\w*)*)?\Z")]

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from nnbench.allowances import Allowances, bytes_of
 from nnbench.impls._sources.c.link import Ending, ProgramEnded, Stray
 from nnbench.impls._sources.c.program import Operation, Program
+from nnbench.impls._sources.description import SCRATCH_POISON
 from nnbench.outcome import Kind, Stop
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, location_of
+from nnbench.tensors.layout import ceil_div
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensor, Tensors
 
 NANOSECONDS = struct.Struct("<q")
 SCRATCH_ALIGNMENT = 64
-SCRATCH_POISON = 0xFF
 HOST_BALLAST = 256 << 20  # bytes that are read to empty the caches
 BOARD_BALLAST = 64 << 20
 
@@ -61,9 +62,8 @@ class ProgramCall(Call):
         self.program.hand_to(self.token)
         self.side = None
         for buffer in self.buffers:
-            self.program.request(
-                Operation.ALLOCATE, count=buffer.size, gap=ALIGNMENT + buffer.alignment + self.overread
-            )
+            widest_gap = ALIGNMENT + buffer.alignment + self.overread
+            self.program.request(Operation.ALLOCATE, count=buffer.size, gap=widest_gap)
 
     def stored_bytes(self, name: str) -> Array:
         return self.tensors[name].raw[GUARD:-GUARD]
@@ -73,9 +73,11 @@ class ProgramCall(Call):
         for number, buffer in enumerate(self.buffers):
             tensor = self.tensors.get(buffer.name)
             if side == Operation.PLACE_AT_START:
-                gap = (misalignment(tensor) if tensor else 0) // buffer.alignment * buffer.alignment
+                wanted = misalignment(tensor) if tensor else 0
+                gap = wanted - wanted % buffer.alignment
             else:
-                gap = self.overread + -(buffer.size + self.overread) % buffer.alignment
+                readable = buffer.size + self.overread
+                gap = ceil_div(readable, buffer.alignment) * buffer.alignment - buffer.size
             poison = int(tensor.raw[-1]) if tensor else SCRATCH_POISON
             self.program.request(side, number, gap=gap, poison=poison)
 
@@ -92,7 +94,8 @@ class ProgramCall(Call):
     def upload(self) -> None:
         if not self.has_program:
             self.take_program()
-        self.place(next(self.program.unaligned_sides if is_unaligned(self.tensors) else self.program.aligned_sides))
+        sides = self.program.unaligned_sides if is_unaligned(self.tensors) else self.program.aligned_sides
+        self.place(next(sides))
         for number, name in enumerate(self.tensors):
             self.program.request(Operation.RECEIVE, number)
             self.program.link.send(self.stored_bytes(name))
@@ -132,10 +135,13 @@ class ProgramCall(Call):
         buffer = self.buffers[ending.buffer]
         unit = "element" if buffer.name in self.tensors else "byte"
         if ending.offset < 0:
-            place = f"{unit} {(-ending.offset - 1) // buffer.element_size + 1} before {buffer.name}"
+            side = "before"
+            bytes_between = -ending.offset - 1
         else:
-            place = f"{unit} {(ending.offset - buffer.size) // buffer.element_size + 1} after {buffer.name}"
+            side = "after"
+            bytes_between = ending.offset - buffer.size
+        place = f"{unit} {bytes_between // buffer.element_size + 1} {side} {buffer.name}"
         if ending.stray == Stray.WRITE:
             return self.program.stop(Kind.OUT_OF_BOUNDS, f"{place} was written")
-        advice = "; --allow=overread:N states a need for N bytes there" if ending.offset >= 0 else ""
+        advice = "; --allow=overread:N states a need for N bytes there" if side == "after" else ""
         return self.program.stop(Kind.STRAY_READ, f"{place} was read{advice}")

@@ -11,12 +11,10 @@ from nnbench.impls._arrays.cupy import CupyDevice
 from nnbench.impls._arrays.device import Operand
 from nnbench.impls._sources.cuda.launches import KernelLaunch
 from nnbench.impls._sources.cuda.nvrtc import Cubin
-from nnbench.impls._sources.description import Launch
+from nnbench.impls._sources.description import SCRATCH_POISON, Launch
 from nnbench.outcome import Kind, Stage, Stop
 from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensors
-
-SCRATCH_POISON = 0xFF
 
 
 class StoredBytes(Operand):
