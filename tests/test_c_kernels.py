@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from helpers import ROOT
+from helpers import nnbench as command
 
 import nnbench as api
 from nnbench.errors import Unavailable
@@ -81,6 +82,13 @@ def test_the_comment_may_be_written_as_is_usual_in_c(text):
 def test_a_mistake_in_the_comment_is_named(yaml, message):
     with pytest.raises(Unavailable, match=message):
         read_descriptions("k.c", f"/* nnbench\n{yaml}\n*/", ())
+
+
+def test_a_comment_may_have_any_letters_in_an_ascii_locale(monkeypatch, tmp_path):
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    (tmp_path / "mine.c").write_bytes(f"// dst = Σ src\n{ROW_SUM}".encode())
+    assert command("--impl=mine.c", *PROBLEM.split(), cwd=tmp_path).returncode == 0
 
 
 SHARE = """

@@ -26,7 +26,7 @@ class Index(msgspec.Struct):
 
 
 def is_index(path: str) -> bool:
-    return path.endswith(INDEX_SUFFIX)
+    return path.lower().endswith(INDEX_SUFFIX)
 
 
 def read_index(path: str) -> Index:

@@ -135,7 +135,8 @@ class Toolchain:
 
     def build(self, source: str) -> bytes:
         """Returns the program. Raises BuildError."""
-        with workshop({self.source_name: os.fsencode(source), "main.o": self.main_object}) as folder:
+        text = source.encode(errors="surrogateescape")  # UTF-8 in any locale, but a path keeps its bytes
+        with workshop({self.source_name: text, "main.o": self.main_object}) as folder:
             sources: list[str | Path] = [folder / self.source_name, *self.link_flags]
             return self.cached_output(folder, self.link_arguments(folder), sources, self.main_object)
 
