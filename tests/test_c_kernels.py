@@ -1,5 +1,6 @@
 """--impl=./mine.c and mine.cpp: verdicts, builds and their cache."""
 
+import platform
 import shlex
 import shutil
 import subprocess
@@ -82,6 +83,16 @@ def test_the_comment_may_be_written_as_is_usual_in_c(text):
 def test_a_mistake_in_the_comment_is_named(yaml, message):
     with pytest.raises(Unavailable, match=message):
         read_descriptions("k.c", f"/* nnbench\n{yaml}\n*/", ())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernel uses SSE")
+def test_a_crash_at_an_aligned_load_names_the_allowance():
+    kernel = row_sum_with("volatile __m128 first = _mm_load_ps(src);", above="#include <xmmintrin.h>\n")
+    (record,) = api.run(PROBLEM, kernel)
+    assert record.kind == "crash" and "--allow=aligned:N" in record.reason
+    api.check(f"--allow=aligned:16 {PROBLEM}", kernel)
+    (record,) = api.run(PROBLEM, row_sum_with("*(volatile int *)8 = 0;", name="null.c"))
+    assert record.kind == "crash" and "aligned" not in record.reason
 
 
 def test_a_comment_may_have_any_letters_in_an_ascii_locale(monkeypatch, tmp_path):

@@ -128,8 +128,16 @@ class ProgramCall(Call):
             with self.program.reporting():
                 self.program.link.receive([*earlier_replies, elapsed])
         except ProgramEnded as ended:
-            raise self.stray_access(ended.ending) from None
+            explain = self.stray_access if ended.ending.stray else self.misaligned_access
+            raise explain(ended.ending) from None
         return float(NANOSECONDS.unpack(elapsed)[0]) / 1e9
+
+    def misaligned_access(self, ending: Ending) -> Stop:
+        message = self.program.crash_message(ending)
+        # The checker tells of the odd addresses that it has chosen, but knows nothing of those beside a guard page.
+        if self.side == Operation.PLACE_AT_END and not is_unaligned(self.tensors):
+            message += ", likely at a misaligned access; --allow=aligned:N states a need for buffers that are aligned"
+        return self.program.stop(Kind.CRASH, message)
 
     def stray_access(self, ending: Ending) -> Stop:
         buffer = self.buffers[ending.buffer]

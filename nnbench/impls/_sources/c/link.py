@@ -20,7 +20,7 @@ from nnbench.host import thread_count
 
 GREETING = b"\0nnbench\0"
 HEADER = struct.Struct("<ccH")  # a frame's tag, a line feed, and the count of bytes that follow
-ENDING = struct.Struct("<5q")
+ENDING = struct.Struct("<6q")
 REPLY_TAG = b"R"
 TEXT_TAG = b"T"
 HEARTBEAT_TAG = b"H"
@@ -42,6 +42,7 @@ class Ending(NamedTuple):
 
     exit_code: int  # a signal's number is negative
     out_of_memory: int
+    misaligned: int
     stray: Stray
     buffer: int
     offset: int  # of the stray access, in bytes from the buffer's start

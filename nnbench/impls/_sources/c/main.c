@@ -50,6 +50,7 @@ struct request {
 struct ending {
     int64_t exit_code;  // a signal's number is negative
     int64_t out_of_memory;
+    int64_t misaligned;  // the fault is of the kind that a misaligned access gives
     int64_t stray;
     int64_t buffer;
     int64_t offset;  // of the stray access, in bytes from the buffer's start
@@ -132,6 +133,10 @@ static void on_fault(int number, siginfo_t *fault, void *context) {
         return;
     }
     // It is no stray access. The instruction faults again, and a sanitizer or the system deals with it.
+    shared->ending.misaligned = number == SIGBUS && fault->si_code == BUS_ADRALN;
+#if defined SI_KERNEL && defined __SSE__
+    if (fault->si_code == SI_KERNEL) shared->ending.misaligned = 1;  // a general protection fault
+#endif
     sigaction(number, &earlier_actions[number == SIGBUS], NULL);
     if (fault->si_code <= 0) raise(number);  // it was sent, and no instruction faulted
 }

@@ -11,7 +11,7 @@ from itertools import cycle
 from pathlib import Path
 
 from nnbench.child import describe_exit
-from nnbench.impls._sources.c.link import Link, LinkLost, ProgramEnded
+from nnbench.impls._sources.c.link import Ending, Link, LinkLost, ProgramEnded
 from nnbench.outcome import Kind, Stage, Stop
 
 REQUEST = struct.Struct("<5q")  # the operation, a buffer's number, a count, a gap and a poison byte
@@ -68,21 +68,23 @@ class Program:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Ends the test where the program or the link has ended. A stray access stays a ProgramEnded."""
+        """Ends the test where the program or the link has ended. A stray or misaligned access stays a ProgramEnded."""
         try:
             yield
         except ProgramEnded as ended:
             self.close()
-            if ended.ending.stray:
+            if ended.ending.stray or ended.ending.misaligned:
                 raise
             if ended.ending.out_of_memory:
                 raise self.stop(Kind.MEMORY, "not enough memory: the program could not allocate its buffers") from None
-            report = SANITIZER_SUMMARY.search(self.link.text.decode(errors="replace"))
-            message = report[1] if report else f"the program ended with {describe_exit(ended.ending.exit_code)}"
-            raise self.stop(Kind.CRASH, message) from None
+            raise self.stop(Kind.CRASH, self.crash_message(ended.ending)) from None
         except LinkLost as loss:
             self.close()
             raise self.stop(Kind.LOST_LINK if self.launcher else Kind.CRASH, str(loss)) from None
+
+    def crash_message(self, ending: Ending) -> str:
+        report = SANITIZER_SUMMARY.search(self.link.text.decode(errors="replace"))
+        return report[1] if report else f"the program ended with {describe_exit(ending.exit_code)}"
 
     def stop(self, kind: Kind, message: str) -> Stop:
         """Its detail is what was last printed."""
