@@ -73,7 +73,8 @@ def axis_pattern(wrong: Array, axis: int, name: str) -> str:
 def value_pattern(got: Array, want: Array, type: str, poison: int | None) -> str:
     """Say what the wrong values share, in words that fit any problem."""
     if poison is not None and (got.view(np.uint8) == poison).all():
-        return "never written"
+        # Vector code can make the very NaN that is the poison.
+        return "all NaN, or never written" if np.isnan(got.astype(np.float64)).all() else "never written"
     got = got.astype(np.float64)
     want = want.astype(np.float64)
     if np.isnan(got).all():

@@ -281,4 +281,7 @@ def evaluate(
     """Run a formula on a problem's stored inputs, and return each output as the arithmetic holds it."""
     specs = problem.inputs
     loaded = {name: Value(arithmetic, arithmetic.load(inputs[name], specs[name].type)) for name in specs}
-    return {name: value.held for name, value in formula(problem, loaded).items()}
+    outputs = formula(problem, loaded)
+    if not isinstance(outputs, Mapping):
+        raise TypeError("a formula has to return a dict of its outputs, by name")
+    return {name: value.held for name, value in outputs.items()}
