@@ -12,9 +12,11 @@ from nnbench.harness.compare import worst_share
 from nnbench.harness.rounds import generated_inputs, make_round
 from nnbench.numerics import orders
 from nnbench.numerics.accuracy import STRICT
+from nnbench.numerics.bounded import Bounded
 from nnbench.numerics.exact import EXACT, Emulated
 from nnbench.numerics.rounding import nudged
-from nnbench.numerics.value import evaluate
+from nnbench.numerics.value import Value, evaluate
+from nnbench.numerics.worst_case import WorstCase
 from nnbench.primitive import ShapedProblem, tensor
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import FILLS
@@ -177,3 +179,12 @@ def test_the_least_integer_is_no_subnormal(type, least):
     expected = make_round(job.problem, "loaded", inputs).expected["dst"]
     assert worst_share(np.float32([[1.5 * least, 1]]), expected, "f32") <= 1
     assert worst_share(np.float32([[0, 1]]), expected, "f32") > 1
+
+
+@pytest.mark.parametrize(("error", "is_judged"), [(3, True), (30, True), (100, False)])
+def test_a_sum_of_exponentials_stays_above_0_though_its_error_exceeds_it(error, is_judged):
+    exponents = Bounded(np.array([[0.0, -1, -50]]), absolute=np.full((1, 3), float(error)))
+    with np.errstate(all="ignore"):
+        reciprocal = (1 / np.exp(Value(WorstCase(STRICT), exponents)).sum(1, keepdims=True)).held
+    assert np.isfinite(reciprocal.error()).all() == is_judged
+    assert reciprocal.value + reciprocal.error() >= 1 / np.exp(exponents.value - error).sum()

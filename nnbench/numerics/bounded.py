@@ -59,6 +59,8 @@ class Bounded(NamedTuple):
     # range, without a look at their elements.
     span: Span = UNKNOWN_SPAN
     overflow: Array | None = None  # the `Special` numbers that a kernel may hold in its place
+    # A kernel's number is no smaller than this. It keeps a nonnegative value from 0 where its error would not.
+    floor: Array | None = None
 
     def error(self) -> Array:
         """Return the three parts as one absolute error. NaN and infinity have none, since they have to be met."""
@@ -95,6 +97,8 @@ class Bounded(NamedTuple):
             return self
         magnitude = self.value if self.nonnegative else np.abs(self.value)
         result = self
+        if self.floor is not None:
+            result = result._replace(floor=np.where(self.floor > TYPES[type].tiny, self.floor, 0))
         if may_underflow:
             low = magnitude if self.absolute is None else magnitude - self.absolute
             if not least(low) >= TYPES[type].tiny:

@@ -13,6 +13,7 @@ from nnbench.numerics.sums import F32, OVERFLOW_SHARE, overflow_limit
 from nnbench.tensors.arrays import Array
 
 TERM_ROUNDINGS = 4  # by which the term that leaves a running sum may differ from the one that entered it
+SMALL_EXPONENT_ERROR = 0.25  # below this, an exponential's error is far less than its value
 
 
 def through(function: Callable[[Array], Array], x: Bounded, value: Array, error: Array | None) -> Bounded:
@@ -20,7 +21,9 @@ def through(function: Callable[[Array], Array], x: Bounded, value: Array, error:
     if error is None:
         return Bounded(value)
     low = x.value - error
-    low_end = function(np.maximum(low, 0) if x.nonnegative else low)
+    if x.nonnegative:
+        low = np.maximum(low, 0 if x.floor is None else x.floor)
+    low_end = function(low)
     high_end = function(x.value + error)
     spread = np.maximum(np.abs(high_end - value), np.abs(value - low_end))
     if greatest(spread) < np.inf:
@@ -30,6 +33,15 @@ def through(function: Callable[[Array], Array], x: Bounded, value: Array, error:
     is_open = is_uncertain & ~np.isfinite(spread)
     spread = np.where(is_open, np.inf, np.where(is_uncertain, spread, 0))
     return Bounded(np.where(is_open & ~np.isfinite(value), 0, value), absolute=spread)
+
+
+def floor_of_exponential(ufunc: np.ufunc, x: Bounded, error: Array | None) -> Array | None:
+    """An exponential errs by a factor, so it stays above 0 even where its error upward exceeds its value."""
+    if error is None or greatest(error) < SMALL_EXPONENT_ERROR:
+        return None
+    # The half covers its own error and its roundings.
+    floor: Array = ufunc(x.value - error) / 2
+    return floor
 
 
 def raised(base: Bounded, exponent: float, value: Array, own_error: Array | float) -> Bounded:

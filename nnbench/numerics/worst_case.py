@@ -26,7 +26,15 @@ from nnbench.numerics.bounded import (
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import APPROXIMATED, Activation, Window
 from nnbench.numerics.overflow import as_terms, passed_on, passes_overflow, sum_passes_overflow
-from nnbench.numerics.propagation import by_cube, moved, product, raised, through, with_running_sum
+from nnbench.numerics.propagation import (
+    by_cube,
+    floor_of_exponential,
+    moved,
+    product,
+    raised,
+    through,
+    with_running_sum,
+)
 from nnbench.numerics.rounding import is_beyond_f32, rounded
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
@@ -95,7 +103,8 @@ class WorstCase(Arithmetic[Bounded]):
         nonnegative = all(x.nonnegative for x in parts)
         errors = moved(function, parts, [x.optional_error() for x in parts], np.float64)
         overflow = moved(function, parts, [x.overflow for x in parts], np.uint8)
-        return Bounded(value, absolute=errors, nonnegative=nonnegative, overflow=overflow)
+        floor = moved(function, parts, [x.floor for x in parts], np.float64)
+        return Bounded(value, absolute=errors, nonnegative=nonnegative, overflow=overflow, floor=floor)
 
     @passes_overflow
     def add(self, a: Bounded, b: Bounded) -> Bounded:
@@ -157,13 +166,16 @@ class WorstCase(Arithmetic[Bounded]):
             # Their slope is at most 1, and the reduction of the argument costs a rounding of it.
             reduction_error = np.nan_to_num(np.abs(x.value), posinf=0) * self.accuracy.exponent_error
             return Bounded(ufunc(x.value), absolute=x.error() + reduction_error + own_error)
-        result = through(ufunc, x, ufunc(x.value), x.optional_error())
+        error = x.optional_error()
+        result = through(ufunc, x, ufunc(x.value), error)
         if ufunc in (np.exp, np.exp2):
             relative = own_error + self.accuracy.exponent_error * np.fmin(np.abs(x.value), LARGEST_LOGARITHM)
             relative += self.accuracy.power_allowance
             # An ulp of a subnormal result is that of the least normal number.
             absolute = plus(result.absolute, np.asarray(own_error * F32.tiny))
-            return Bounded(result.value, relative, absolute, nonnegative=True)
+            return Bounded(
+                result.value, relative, absolute, nonnegative=True, floor=floor_of_exponential(ufunc, x, error)
+            )
         if ufunc in (np.log, np.log2, np.log10):
             # Near 1, the logarithm of a GPU has an absolute error.
             result = result._replace(absolute=plus(result.absolute, np.asarray(own_error)))
@@ -281,7 +293,11 @@ class WorstCase(Arithmetic[Bounded]):
         if divisor or self.accuracy.sums_in_f16:
             error += partial_sums.nonzero * self.accuracy.partial_sums.tiny * (divisor or 1)
         overflow = sums.sum_overflow(x.value, np.asarray, partial_sums, sums.overflow_limit(self.accuracy))
-        result = Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative, overflow=overflow)
+        floor = None
+        if x.nonnegative and x.floor is not None:
+            # The sum is no smaller than any term that is not flushed.
+            floor = x.floor.max(1, initial=0, where=x.floor > self.accuracy.partial_sums.tiny)
+        result = Bounded(partial_sums.total, absolute=error, nonnegative=x.nonnegative, overflow=overflow, floor=floor)
         result = passed_on(result, partial(EXACT.reduce, "sum"), x)
         if result.overflow is None or divisor is None:
             return result
