@@ -23,6 +23,7 @@ OFFERED = [
     *((peer, PLAIN_CELLS) for peer in ("torch", "onnxruntime", "onednn", "xla", "openvino")),
     *((peer, problems) for peer in CPU_PEERS for problems in (CONCAT, CONTRACT)),
     ("torch", "--lstm --dt=f32,bf16,f16 --dir=bi --with=bias,h0+c0+lens --empty-state=keep,zero l2t6mb5sic8"),
+    ("torch", "--gru --dt=bf16 --with=bias+h0,lens t3mb2sic8 t3mb16sic128"),
     ("torch", "--lstm --with=bias+proj,proj+lens l2t4mb3sic5slc6dhc9dic5"),
     ("torch", "--lrn --dir=FWD_I,BWD_D --dt=f32,f16 --even=low --tag=abx,axb mb2ic9ih3ls4 ic7 ic5id2"),
     ("torch", "--contract --dt=f32,bf16,s8 --alg=sum,max,all,any --axes=1,0+2 7x33x5"),

@@ -22,6 +22,7 @@ from nnbench.tensors.tensor import Tensors
 MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}
 GATE_ORDERS = {"lstm": "ifzo", "gru": "run", "elman": "h"}
 MAX_PERSISTENT_CELLS = 192  # up to here, PyTorch may pick cuDNN's persistent algorithm
+LEAST_16_BIT_PRODUCT = 1 << 18  # multiplications for one gate; a smaller step is faster in f32
 Weights = dict[tuple[int, int], list[torch.Tensor]]  # by layer and direction
 Network = Callable[..., tuple[torch.Tensor, ...]]  # from the input and the start states to dst and the final states
 
@@ -46,14 +47,12 @@ def cell_weights(problem: Recurrent, tensors: Tensors, layer: int, direction: in
     return weights
 
 
-def onednn_types(problem: Recurrent) -> list[str]:
-    """List the types in which PyTorch hands this problem to oneDNN on this processor."""
-    is_plain_lstm = problem.driver == "lstm" and not {"proj", "lens"} & set(problem.with_)
-    if not is_plain_lstm or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return []
+def onednn_has(type: str) -> bool:
+    """Tell whether PyTorch hands work in this type to oneDNN on this processor."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return False
     ops = torch.ops.mkldnn
-    supported = {"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}
-    return [type for type in supported if supported[type]]
+    return bool({"f32": True, "bf16": ops._is_mkldnn_bf16_supported(), "f16": ops._is_mkldnn_fp16_supported()}[type])
 
 
 def needs_packed_sequence(problem: Recurrent, device: TorchDevice) -> bool:
@@ -127,9 +126,12 @@ def whole_network(problem: Recurrent, weights: Weights, packed: bool) -> Network
 
 def cpu_network(problem: Recurrent, weights: Weights) -> Network:
     """Without oneDNN, a 16-bit network is several times slower than one in f32 between two casts, which are timed."""
-    if problem.dt in onednn_types(problem):
+    is_lstm = problem.driver == "lstm"
+    if is_lstm and onednn_has(problem.dt) and not {"proj", "lens"} & set(problem.with_):
         return layer_by_layer(problem, weights)
-    if problem.dt == "f32":
+    # Of the other cells, oneDNN gets only the products.
+    gains_from_16_bits = not is_lstm and onednn_has(problem.dt) and problem.mb * problem.dhc**2 >= LEAST_16_BIT_PRODUCT
+    if problem.dt == "f32" or gains_from_16_bits:
         return whole_network(problem, weights, packed="lens" in problem.with_)
     f32_weights = {key: [weight.float() for weight in of_direction] for key, of_direction in weights.items()}
     f32_network = cpu_network(problem.replace(dt="f32"), f32_weights)
