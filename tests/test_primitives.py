@@ -219,6 +219,41 @@ def test_a_mistake_in_the_class_is_bad_usage(tmp_path, old, new, message):
         nnbench.run(f"{edited(tmp_path, old, new)} --softmax 3x4", RIGHT)
 
 
+ATTENTION = """
+from dataclasses import dataclass
+import numpy as np
+from nnbench.primitive import Primitive, ShapedProblem, tensor
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(ShapedProblem):
+    driver = "attention"
+
+    def describe_tensors(self):
+        return {name: tensor("f32", self.dims) for name in "qkv"} | {"dst": tensor("f32", self.dims, "output")}
+
+def attention(problem, inputs):
+    scores = inputs["q"] @ inputs["k"].T / np.sqrt(problem.dims[1])
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    return {"dst": weights / weights.sum(1, keepdims=True) @ inputs["v"]}
+
+PRIMITIVE = Primitive(problem=Attention, formula=attention)
+"""
+
+
+@pytest.mark.parametrize(("shifts", "status"), [(True, "PASSED"), (False, "FAILED")])
+def test_short_products_do_not_excuse_an_attention_without_the_shift(tmp_path, shifts, status):
+    @nnbench.kernel(allow="products:tf32")
+    @np.errstate(all="ignore")
+    def attention(problem, q, k, v):
+        scores = q @ k.T * problem.dims[1] ** -0.5
+        weights = np.exp(scores - scores.max(1, keepdims=True) if shifts else scores)
+        return weights @ v / weights.sum(1, keepdims=True)
+
+    (tmp_path / "attention.py").write_text(ATTENTION)
+    records = nnbench.run(f"--primitive={tmp_path / 'attention.py'} --attention 9x8 12x64", attention)
+    assert [record.status for record in records] == [status] * 2
+
+
 def test_a_batch_file_cannot_add_a_primitive(tmp_path):
     (tmp_path / "batch").write_text(f"--primitive={SOFTMAX} --softmax 3x19")
     with pytest.raises(nnbench.UsageError, match="belongs on the command line"):
