@@ -8,6 +8,7 @@ import numpy as np
 
 from nnbench.drivers.faults import Compute, Fault, reference, with_options
 from nnbench.drivers.gru.problem import Gru
+from nnbench.drivers.gru.variants import Blend, cell_with_blend
 from nnbench.drivers.recurrent import faults
 from nnbench.drivers.recurrent.faulty_steps import TF32_BITS, misled_by, reset_after_sixteen
 from nnbench.drivers.recurrent.mistakes import editing, has, is_f32, swapping, with_cell, with_loop, zeroing
@@ -79,14 +80,8 @@ class AttentionOnOneSide(GruCell):
         return keep * h + admit * candidate
 
 
-def blending(form: Callable[[Any, Any, Any], Value]) -> Compute:
-    """`form` takes the share that is kept, h and the candidate."""
-
-    class Blending(GruCell):
-        def blend(self, keep: Value, h: Value, candidate: Value) -> Value:
-            return form(keep, h, candidate)
-
-    return with_cell(Blending)
+def blending(form: Blend) -> Compute:
+    return with_cell(cell_with_blend(form))
 
 
 def attending(form: Callable[[Any, Any], Value]) -> Compute:

@@ -11,15 +11,15 @@ from nnbench.numerics.exact import Emulated
 from nnbench.numerics.value import Value, evaluate
 from nnbench.ref.gru import GruCell, formula
 
+Blend = Callable[[Any, Any, Any], Value]  # from the share that is kept, h and the candidate
 
-def blending(form: Callable[[Any, Any, Any], Value]) -> Compute:
-    """`form` takes the share that is kept, h and the candidate. Each of its operations is rounded to the type."""
 
+def cell_with_blend(form: Blend) -> type[GruCell]:
     class Blending(GruCell):
         def blend(self, keep: Value, h: Value, candidate: Value) -> Value:
             return form(keep, h, candidate)
 
-    return in_every_operation(Blending)
+    return Blending
 
 
 class SubtractedAttention(GruCell):
@@ -28,9 +28,14 @@ class SubtractedAttention(GruCell):
         return keep
 
 
-def in_every_operation(cell_type: type[GruCell]) -> Compute:
+def narrow_throughout(cell_type: type[GruCell]) -> Compute:
+    """Run a cell with every operation rounded to the problem's type."""
     own_formula = partial(formula, cell_type=cell_type)
     return lambda problem, inputs: evaluate(own_formula, problem, inputs, variants.narrow_arithmetic(problem))
+
+
+def blending(form: Blend) -> Compute:
+    return narrow_throughout(cell_with_blend(form))
 
 
 def has_attention(problem: Gru) -> bool:
@@ -43,5 +48,5 @@ VARIANTS = [
     Variant("the blend as n + u (h - n)", blending(lambda u, h, n: n + u * (h - n))),
     Variant("the blend as h + (1 - u) (n - h)", blending(lambda u, h, n: h + (1 - u) * (n - h))),
     Variant("the blend as n - u n + u h", blending(lambda u, h, n: n - u * n + u * h)),
-    Variant("the attention as u - a u", in_every_operation(SubtractedAttention), has_attention),
+    Variant("the attention as u - a u", narrow_throughout(SubtractedAttention), has_attention),
 ]
