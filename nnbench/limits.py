@@ -14,7 +14,7 @@ class Limits:
     copy: dict[int, float]  # bytes per second, read and written, of the fastest copy, by working set
     peak: dict[str, float]  # operations per second of a matrix product with f32 sums, by type
     launch: float  # seconds for an empty kernel, timed as any other
-    vector: float = 0.0  # operations per second of the vector units' f32 FMAs, each of which counts as two
+    vector: float  # operations per second of the vector units' f32 FMAs, each of which counts as two
 
     def bandwidth(self, read_bytes: int, written_bytes: int) -> float:
         """No kernel reads faster than a read, copies faster than a copy, or moves its bytes faster than both."""

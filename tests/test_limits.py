@@ -21,7 +21,7 @@ def measured(tmp_path, monkeypatch):
     def open_meter(impl, engine, timeout):
         def measure():
             indices.append(engine.index)
-            return Limits({1: 1.0}, {1: 1.0}, {}, engine.index)
+            return Limits({1: 1.0}, {1: 1.0}, {}, engine.index, 1.0)
 
         identity = SimpleNamespace(device=CARDS[engine.index])
         return SimpleNamespace(identity=identity, measure_limits=measure, close=lambda: None)
@@ -57,7 +57,7 @@ def test_what_other_probes_measured_is_not_used(measured, tmp_path, monkeypatch)
     [(10, 8, 40, 0, 4), (10, 8, 40, 40, 10), (10, 8, 80, 20, 10), (10, 20, 40, 40, 4), (10, 20, 80, 40, 8)],
 )
 def test_reads_and_writes_may_overlap(read, copy, read_bytes, written_bytes, seconds):
-    bandwidth = Limits({1: read}, {1: copy}, {}, 0).bandwidth(read_bytes, written_bytes)
+    bandwidth = Limits({1: read}, {1: copy}, {}, 0, 1).bandwidth(read_bytes, written_bytes)
     assert (read_bytes + written_bytes) / bandwidth == pytest.approx(seconds)
 
 

@@ -110,7 +110,7 @@ def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) ->
         "launch": limits.launch,
         "memory": (work.input_bytes + work.output_bytes) / bandwidth,
         "compute": work.flops / peak if peak else 0,
-        "arithmetic": 2 * problem.multiplications / limits.vector if limits.vector else 0,
+        "arithmetic": 2 * problem.multiplications / limits.vector,
     }
     limit_by = max(floors, key=floors.__getitem__)
     return LimitShare(floors[limit_by] / seconds, limit_by, peak, bandwidth)

@@ -1,6 +1,7 @@
 """Measures the processor's peak bandwidth and arithmetic, with as many threads as the kernels use."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from nnbench.impls.numba.simd.dots import dot_bf16, has_bf16_dot
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, PAGE
 from nnbench.impls.numba.simd.memory import (
     MAX_MEMCPY_BYTES,
+    PREFETCH_BYTES,
+    copy_nontemporal,
     load,
     memcpy,
     prefetch,
@@ -30,8 +33,8 @@ PAGE_FLOATS = PAGE // F32_BYTES
 UNROLLED_LANES = 4 * LANES
 MOST_STREAMS = 8  # some prefetchers follow several streams better than one
 # The variants of each probe, as a number of streams and a method.
-READS = ((1, "read"), (2, "read"), (MOST_STREAMS, "read"), (1, "prefetch"))
-COPIES = ((1, "store"), (MOST_STREAMS, "store"), (1, "nontemporal"), (MOST_STREAMS, "nontemporal"), (1, "memcpy"))
+READS = ((1, "read"), (2, "read"), (MOST_STREAMS, "read"), (1, "prefetched read"))
+COPIES = (*product((1, MOST_STREAMS), ("store", "nontemporal")), (1, "memcpy"), (1, "prefetched nontemporal"))
 LINE_FLOATS = CACHE_LINE // F32_BYTES
 MEMCPY_FLOATS = MAX_MEMCPY_BYTES // F32_BYTES
 MAX_UNSPLIT_BYTES = 1 << 20  # a larger working set is tried with TASKS_PER_THREAD, a smaller one on one thread
@@ -62,6 +65,10 @@ def bandwidth_kernel(args: ProbeArgs, task: int, _: int) -> None:
         for start in range(0, args.length, MEMCPY_FLOATS):
             memcpy(target + start, source + start, F32_BYTES * min(MEMCPY_FLOATS, args.length - start))
         return
+    if args.method == "prefetched nontemporal":
+        copy_nontemporal(target, source, args.length, PREFETCH_BYTES)
+        store_fence()
+        return
     total = splat(0, UNROLLED_LANES)
     for start in range(0, stream_length, UNROLLED_LANES):
         for stream in range(args.streams):
@@ -73,9 +80,9 @@ def bandwidth_kernel(args: ProbeArgs, task: int, _: int) -> None:
                 store_nontemporal(target + offset, values)
             else:
                 total += values
-            if args.method == "prefetch":
+            if args.method == "prefetched read":
                 for line in range(0, UNROLLED_LANES, LINE_FLOATS):
-                    prefetch(source + (offset + line + PAGE_FLOATS))
+                    prefetch(source + (offset + line + PREFETCH_BYTES // F32_BYTES))
     store(target, total)  # so that the loads are not dead code
     store_fence()
 

@@ -16,10 +16,14 @@ from nnbench.tensors.loops import Loop, axis_offset, axis_terms, element_offsets
 
 MAX_ELEMENTS = 32 << 10  # of a pattern, whose tables have to stay in the cache
 MAX_RUN_VECTORS = 32
+SLAB_BYTES = 16 << 10  # of the target
+MIN_SLAB_REPEATS = 16
+
 # These count loads and stores.
-UNALIGNED_STORE_COST = 3
-COLUMN_COST = 12  # of setting one up for a slab
+UNALIGNED_STORE_COST = 1.5
+COLUMN_COST = 32  # of setting one up for a slab
 TYPICAL_WINDOWS = 2
+
 PADDING = -1  # stands for the source of an element that has none
 NO_ORIGIN = 1 << 62
 SOURCE_SHIFT = 48  # an origin is one number: the index of a source above so many bits, and an offset in it
@@ -92,19 +96,23 @@ def pattern_of(layouts: Sequence[Layout], concat_axis: int, shape: list[int]) ->
     return Pattern(element_offsets(layouts[-1], shape).ravel(), sources.ravel(), offsets.ravel())
 
 
-def store_cost(run: int, lanes: int) -> int:
+def slab_repeats(pattern_bytes: int) -> int:
+    return max(MIN_SLAB_REPEATS, SLAB_BYTES // pattern_bytes)
+
+
+def store_cost(run: int, lanes: int) -> float:
     return UNALIGNED_STORE_COST if run % lanes else 1
 
 
-def cost_per_element(loop: Loop, rows: int, lanes: int) -> float:
+def cost_per_element(loop: Loop, rows: int, lanes: int, pattern_bytes: int) -> float:
     """Estimate the loads and stores, if the pattern takes so many iterations of the loop and repeats along it."""
     run = rows * loop.target_stride
-    slabs = 2 if loop.extent % rows else 1
+    slabs = ceil_div(loop.extent // rows, slab_repeats(pattern_bytes)) + (loop.extent % rows > 0)
     per_column = ceil_div(loop.extent, rows) * (TYPICAL_WINDOWS + store_cost(run, lanes)) + slabs * COLUMN_COST
     return ceil_div(run, lanes) * per_column / (loop.extent * loop.target_stride)
 
 
-def nest_of(layouts: Sequence[Layout], concat_axis: int, lanes: int) -> Nest | None:
+def nest_of(layouts: Sequence[Layout], concat_axis: int, lanes: int, itemsize: int) -> Nest | None:
     """Return the nest, unless the pattern would be too large. The target's layout comes last.
 
     The pattern repeats along one of the loops. It takes some iterations of that, and all of those within it.
@@ -117,7 +125,7 @@ def nest_of(layouts: Sequence[Layout], concat_axis: int, lanes: int) -> Nest | N
         whole_vectors = lanes // math.gcd(lanes, width)
         most = min(loop.extent, whole_vectors, MAX_RUN_VECTORS * lanes // width, MAX_ELEMENTS // elements)
         for rows in range(ceil_div(lanes, width), most + 1):
-            choices.append((cost_per_element(loop, rows, lanes), depth, rows))
+            choices.append((cost_per_element(loop, rows, lanes, rows * elements * itemsize), depth, rows))
         elements *= loop.extent
     if not choices:
         return None

@@ -16,6 +16,7 @@ from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.memory import (
     MAX_MEMCPY_BYTES,
+    PREFETCH_BYTES,
     address_of,
     copy_nontemporal,
     load,
@@ -39,7 +40,6 @@ MIN_MEAN_ROW_BYTES = 192  # that pay for going from one source to the next
 GRANULE = CACHE_LINE  # of a task's range, so that no two threads write to one line
 MAX_STAGED_PIECE = 4 << 10
 FLUSH = 1 << 10  # few enough that loads and non-temporal stores overlap
-PREFETCH_DISTANCE = 2 << 10
 STAGE = MAX_STAGED_PIECE + CACHE_LINE
 
 
@@ -69,14 +69,16 @@ def copy_piece(args: RowArgs, count: Any, scale: Value, source: Pointer, target:
         copy_long_row(args, count, scale, source, target)
 
     def long() -> None:
-        branch(False if args.converts else count >= MIN_MEMCPY_ROW, lambda: memcpy(target, source, count), by_vectors)
+        suits_memcpy = not args.converts and count >= MIN_MEMCPY_ROW
+        branch(suits_memcpy, lambda: memcpy(target, source, count), by_vectors)
 
     branch(count < lanes, short, long)
 
 
 @traced
 def prefetch_piece(source: Pointer, count: Any) -> None:
-    for_range(0, count, CACHE_LINE // source.itemsize, lambda offset: prefetch(source + offset))
+    ahead = source + PREFETCH_BYTES // source.itemsize
+    for_range(0, count, CACHE_LINE // source.itemsize, lambda offset: prefetch(ahead + offset))
 
 
 @traced
@@ -89,6 +91,7 @@ def flush_lines(target: Pointer, stage: Pointer, count: Any) -> Any:
 
 
 def row_by_row_kernel(args: RowArgs, task: int, _: int) -> None:
+    """Copy the task's range of the target piece by piece. A piece lies within one row of one source."""
     first_granule, end_granule = partition((args.size + GRANULE - 1) // GRANULE, task, args.tasks)
     position = first_granule * GRANULE
     end = min(end_granule * GRANULE, args.size)
@@ -110,10 +113,10 @@ def row_by_row_kernel(args: RowArgs, task: int, _: int) -> None:
             copy_piece(args, count, args.scales[index], source, args.target + position)
         elif not args.converts and not staged and count > MAX_STAGED_PIECE:
             count = count // CACHE_LINE * CACHE_LINE
-            copy_nontemporal(args.target + position, reinterpret(source, args.target_type), count)
+            copy_nontemporal(args.target + position, reinterpret(source, args.target_type), count, PREFETCH_BYTES)
         else:
             count = min(count, MAX_STAGED_PIECE - staged)
-            prefetch_piece(source + PREFETCH_DISTANCE, count)
+            prefetch_piece(source, count)
             copy_piece(args, count, args.scales[index], source, stage + staged)
             staged += count
             if staged >= FLUSH:
@@ -150,9 +153,8 @@ def bind_row_by_row(sources: Sequence[Source], target: Pointer, converts: bool) 
         return None
     unit = 1 if converts else target.itemsize
     size = target.array.size * unit
-    tasks = task_count(
-        target.array.nbytes + sum(source.data.array.nbytes for source in sources), ceil_div(size, GRANULE)
-    )
+    moved_bytes = target.array.nbytes + sum(source.data.array.nbytes for source in sources)
+    tasks = task_count(moved_bytes, ceil_div(size, GRANULE))
     target_type = target.element if converts else "s8"
     args = RowArgs(
         sources=table([source.data.host_address for source in sources]),

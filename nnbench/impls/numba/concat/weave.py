@@ -14,6 +14,7 @@ from nnbench.impls.numba.concat.pattern import (
     Windows,
     columns_of,
     nest_of,
+    slab_repeats,
     store_cost,
     windows_of,
 )
@@ -30,14 +31,12 @@ from nnbench.tensors.layout import Layout, ceil_div, round_up
 
 MIN_ELEMENTS = 8 << 10  # of the target, that are worth the planning
 MIN_CONVERTED_ELEMENTS = 32 << 10  # that are worth a compilation for their pair of types
-SLAB_BYTES = 8 << 10  # of the target
-MIN_SLAB_REPEATS = 16
 
 # What a load or a store costs, as measured on Zen 5. The weave's go by its width in bytes.
 ACCESS_COSTS = {64: 1.35 if AVX512 else 1.6, 32: 1, 16: 0.7}
 REORDER_COST_IN_L2 = 0.75  # its accesses are narrow, and need no shuffle
 REORDER_COST = 1.5  # it converts each piece by itself, and passes over the target once for each box
-REORDER_COST_BEYOND_CACHES = 4  # with short rows its stores cannot bypass them
+REORDER_COST_BEYOND_CACHES = 2  # with short rows its stores cannot bypass them
 
 
 class Slabs(NamedTuple):
@@ -57,7 +56,7 @@ class Plan(NamedTuple):
 def slabs_of(nest: Nest, itemsize: int) -> Slabs:
     """Rows that are left over get a slab of one repeat, which overlaps the one before."""
     total, left_over = divmod(nest.rows.extent, nest.pattern_rows)
-    most = max(MIN_SLAB_REPEATS, SLAB_BYTES // (len(nest.pattern.targets) * itemsize))
+    most = slab_repeats(len(nest.pattern.targets) * itemsize)
     count = ceil_div(total, min(most, STAGE_BYTES // (nest.run * itemsize)))
     first_repeats = np.arange(0, total, ceil_div(total, count))
     repeats = np.diff(first_repeats, append=total)
@@ -81,7 +80,7 @@ def cheapest_plan(
         lanes = min(width // itemsize, CONVERTED_LANES) if converts else width // itemsize
         most_accesses = (best.cost if best else budget) / access_cost
         fewest_accesses = tensors[-1].array.size / lanes
-        nest = nest_of(layouts, axis, lanes) if fewest_accesses < most_accesses else None
+        nest = nest_of(layouts, axis, lanes, tensors[-1].itemsize) if fewest_accesses < most_accesses else None
         if not nest:
             continue
         columns = columns_of(nest, lanes)

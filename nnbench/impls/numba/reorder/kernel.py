@@ -20,6 +20,7 @@ from nnbench.impls.numba.simd.control import branch, for_range, switch
 from nnbench.impls.numba.simd.conversions import convert, opaque
 from nnbench.impls.numba.simd.host import AVX512, CACHE_LINE
 from nnbench.impls.numba.simd.memory import (
+    PREFETCH_BYTES,
     address_of,
     copy_nontemporal,
     load,
@@ -123,7 +124,7 @@ def copy_long_row(args: Any, width: Any, scale: Value, source: Pointer, target: 
 
 def copy_bulk_row(args: ReorderArgs, width: Any, source: Pointer, target: Pointer) -> None:
     if args.nontemporal:
-        copy_nontemporal(target, source, width)
+        copy_nontemporal(target, source, width, PREFETCH_BYTES)
     elif not args.converts:
         memcpy(target, source, width * target.itemsize)  # the C library knows this processor's fastest way
 

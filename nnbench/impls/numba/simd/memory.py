@@ -22,6 +22,7 @@ from nnbench.impls.numba.simd.values import (
     llvm_type,
 )
 
+PREFETCH_BYTES = 6 << 10  # how far ahead a stream from memory is best prefetched
 MAX_MEMCPY_BYTES = 256 << 10  # for more than L2 holds, the C library takes a way that is slower in L3
 
 
@@ -133,11 +134,16 @@ def store_nontemporal(pointer: Pointer, value: Value) -> None:
 
 
 @traced
-def copy_nontemporal(target: Pointer, source: Pointer, count: Any) -> None:
-    """Copy past the caches. Only whole cache lines can bypass them, so the head and the tail take plain stores."""
+def copy_nontemporal(target: Pointer, source: Pointer, count: Any, ahead: int = 0) -> None:
+    """Copy past the caches. Only whole cache lines can bypass them, so the head and the tail take plain stores.
+
+    With `ahead`, the source is prefetched by so many bytes.
+    """
 
     def copy_line(offset: Value) -> None:
         store_nontemporal(target + offset, load(source + offset, lanes, source.element))
+        if ahead:
+            prefetch(source + offset + ahead // source.itemsize)
 
     def copy_part(start: Operand, length: Value) -> None:
         branch(length > 0, lambda: copy_short(target + start, source + start, length, lanes))
