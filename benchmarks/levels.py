@@ -1,4 +1,4 @@
-"""Prints, as Markdown, the tables of docs/speed-levels.md from a report of the LSTM at every level beside cuDNN."""
+"""Prints, as Markdown, the tables of docs/speed-levels.md from a report of our levels beside cuDNN."""
 
 import argparse
 from collections import defaultdict
@@ -9,11 +9,19 @@ from nnbench.report.jsonl import read_records
 from nnbench.script.expand import parse_jobs
 
 LEVELS = {"sm90": "opencl", "sm80": "sm80", "plain": "plain"}  # with the name of the implementation
+BATCHES = "perf-gpu", "lstm-unseen", "cells-gpu", "cells-unseen"
 TIE = 1 / 1.03
 
 
 def ratio(tests, level):
     return tests["cudnn"].median_ms / tests[LEVELS[level]].median_ms
+
+
+def mean_text(problems, level):
+    if LEVELS[level] not in problems[0]:
+        return ""
+    ratios = [ratio(tests, level) for tests in problems]
+    return f"{geometric_mean(ratios):.2f}x ({sum(each < TIE for each in ratios)})"
 
 
 def summary(suites):
@@ -22,18 +30,15 @@ def summary(suites):
         f32 = [tests for tests in problems if "--dt=" not in tests["cudnn"].problem]
         short = [tests for tests in problems if "--dt=" in tests["cudnn"].problem]
         for name, chosen in (suite, problems), ("of them f32", f32), ("of them 16 bits", short):
-            cells = []
-            for level in LEVELS:
-                ratios = [ratio(tests, level) for tests in chosen]
-                cells.append(f"{geometric_mean(ratios):.2f}x ({sum(each < TIE for each in ratios)})")
-            yield f"| {name} | {len(chosen)} | {' | '.join(cells)} |"
+            yield f"| {name} | {len(chosen)} | {' | '.join(mean_text(chosen, level) for level in LEVELS)} |"
 
 
 def details(suite, problems):
-    yield f"\n## {suite}\n\n| Problem | cuDNN, µs | {' | '.join(LEVELS)} |\n{'|---' * (2 + len(LEVELS))}|"
+    levels = [level for level, impl in LEVELS.items() if impl in problems[0]]
+    yield f"\n## {suite}\n\n| Problem | cuDNN, µs | {' | '.join(levels)} |\n{'|---' * (2 + len(levels))}|"
     for tests in problems:
-        cells = [f"`{tests['cudnn'].problem.partition(' ')[2]}`", f"{1e3 * tests['cudnn'].median_ms:,.1f}"]
-        cells += [f"{ratio(tests, level):.2f}" for level in LEVELS]
+        cells = [f"`{tests['cudnn'].problem.removeprefix('--lstm ')}`", f"{1e3 * tests['cudnn'].median_ms:,.1f}"]
+        cells += [f"{ratio(tests, level):.2f}" for level in levels]
         yield f"| {' | '.join(cells)} |"
 
 
@@ -42,12 +47,12 @@ if __name__ == "__main__":
     parser.add_argument("report", type=Path)
     by_problem = defaultdict(dict)
     for record in read_records(parser.parse_args().report):
-        by_problem[record.problem][record.impl] = record
-    unseen = [job.problem for job in parse_jobs(["--batch=lstm-unseen"])]
-    suites = {"perf-gpu": [], "Unseen": []}
-    for text, tests in by_problem.items():
-        is_unseen = parse_jobs(text.split())[0].problem in unseen
-        suites["Unseen" if is_unseen else "perf-gpu"].append(tests)
+        if record.median_ms:
+            by_problem[parse_jobs(record.problem.split())[0].problem][record.impl] = record
+    suites = {}
+    for batch in BATCHES:
+        jobs = parse_jobs([f"--batch={batch}"])
+        suites[batch] = [by_problem[job.problem] for job in jobs if job.problem in by_problem]
     print(*summary(suites), sep="\n")
     for suite, problems in suites.items():
         print(*details(suite, problems), sep="\n")
