@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from nnbench.impls.numba.simd.arithmetic import fma, select
-from nnbench.impls.numba.simd.powers import inverse_powers, power
+from nnbench.impls.numba.simd.powers import inverse_powers, log2, power
 from nnbench.impls.numba.simd.values import Value
 
 FAST_QUARTERS = (2, 3, 4)  # these powers come from square roots
@@ -38,9 +38,18 @@ def add_taps(taps: Sequence[Value]) -> Value:
     return sum(taps[2::2], taps[0]) + sum(taps[3::2], taps[1])
 
 
+def omega_of(args: Parameters, sum_of_squares: Value) -> Value:
+    return fma(sum_of_squares, args.alpha, args.k)
+
+
+def log2_of_scale(args: Parameters, sum_of_squares: Value) -> Value:
+    """The first half of a general power, for a kernel that takes the halves apart."""
+    return select(args.beta == 0, 0, log2(omega_of(args, sum_of_squares)) * -args.beta)
+
+
 def normalise(args: Parameters, sum_of_squares: Value, values: Value) -> tuple[Value, Value]:
     """Return values * omega^-beta, and 1 / omega."""
-    omega = fma(sum_of_squares, args.alpha, args.k)
+    omega = omega_of(args, sum_of_squares)
     if args.quarters:
         return inverse_powers(omega, values, args.quarters)
     return values * select(args.beta == 0, 1, power(omega, -args.beta)), 1 / omega

@@ -62,6 +62,11 @@ class Shape(NamedTuple):
         return self.power_lag + self.behind + 1 if self.backward else self.power_lag
 
     @property
+    def idle_steps(self) -> int:
+        """How many steps give no result, while the pipeline fills."""
+        return self.lead + self.lag
+
+    @property
     def reach(self) -> int:
         return max(self.below, self.above)
 

@@ -24,6 +24,7 @@ MAX_RAGGED_CHANNELS = 128
 MIN_PLANE_STRETCH = 128
 MIN_PLANE_ROWS = 8
 MAX_REACH = 16  # the taps are unrolled
+SHARED_LINE_COST = 4  # strips; where two tasks meet within a stretch, both write one cache line in each channel
 MAX_SLICE = 1024  # elements
 PREFETCH_DISTANCE = 1024  # elements
 
@@ -144,15 +145,18 @@ def walk_for(layout: Layout, axes: Dims, below: int, above: int, backward: bool)
         is_ragged = channels % LANES and channels < MAX_RAGGED_CHANNELS
         return flat_walk(layout.size, channels, window, backward) if AVX512 or is_ragged else None
     walk = blocked_walk(layout, axis, window, backward)
-    return walk if walk and (walk.is_sliced or AVX512) else None
+    if walk and walk.is_sliced:
+        return walk if channels >= walk.shape.idle_steps else None
+    return walk if AVX512 else None
 
 
 def part_count(walk: Walk, tasks: int) -> int:
     """Choose into how many parts the channels are cut. More divide more evenly, but each has to fill the pipeline."""
-    overhead = walk.shape.lead + walk.shape.lag
 
     def longest_task(parts: int) -> int:
-        return ceil_div(walk.strips * parts, tasks) * (ceil_div(walk.blocks, parts) + overhead)
+        shares_stretches = len(walk.offsets) * parts % tasks != 0
+        strips = ceil_div(walk.strips * parts, tasks) + shares_stretches * SHARED_LINE_COST
+        return strips * (ceil_div(walk.blocks, parts) + walk.shape.idle_steps)
 
     return min(range(1, min(tasks, walk.blocks) + 1), key=longest_task)
 

@@ -8,12 +8,13 @@ The next tile is prefetched meanwhile.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.lrn.formula import add_taps, gradient, gradient_terms, normalise
+from nnbench.impls.numba.lrn.formula import add_taps, gradient, gradient_terms, log2_of_scale, normalise
 from nnbench.impls.numba.lrn.runs import RUN_WORDS, Vector, for_each_vector
 from nnbench.impls.numba.lrn.tiling import END_RUN, FIRST_RUN, OFFSET, TILE_WORDS, Window
 from nnbench.impls.numba.simd.arithmetic import select
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.memory import Variable, address_of, load, prefetch, store
+from nnbench.impls.numba.simd.powers import exp2, fills_avx512
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
@@ -113,6 +114,13 @@ def run_tile(args: TileArgs, tile: Pointer, next_tile: Pointer, scratch: Pointer
         dst, _ = normalise(args, total, vector.load(args.src))
         vector.store(args.result, dst)
 
+    def store_exponent(vector: Vector, total: Value) -> None:
+        store(direct + vector.scratch_offset, log2_of_scale(args, total))
+
+    def store_dst_by_exponent(vector: Vector) -> None:
+        prefetch_next(vector, args.src, args.result)
+        vector.store(args.result, vector.load(args.src) * exp2(load(direct + vector.scratch_offset, args.lanes)))
+
     def store_terms(vector: Vector, total: Value) -> None:
         prefetch_next(vector, args.src, args.diff_dst)
         direct_term, indirect_term = gradient_terms(args, total, vector.load(args.src), vector.load(args.diff_dst))
@@ -125,9 +133,15 @@ def run_tile(args: TileArgs, tile: Pointer, next_tile: Pointer, scratch: Pointer
         vector.store(args.result, gradient(args, vector.load(args.src), direct_term, total))
 
     sweep(store_square)
-    sweep_windows(squares, store_terms if args.backward else store_dst, mirrored=False)
     if args.backward:
+        sweep_windows(squares, store_terms, mirrored=False)
         sweep_windows(indirect, store_gradient, mirrored=True)
+    elif args.quarters or fills_avx512(args.lanes):
+        sweep_windows(squares, store_dst, mirrored=False)
+    else:
+        # In one sweep, this power's chain of operations would be too long to overlap with the next.
+        sweep_windows(squares, store_exponent, mirrored=False)
+        sweep(store_dst_by_exponent)
 
 
 def tile_kernel(args: TileArgs, task: int, thread: int) -> None:

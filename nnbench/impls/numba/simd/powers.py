@@ -82,8 +82,8 @@ def avx512(name: str, *operands: Value, interval: int | None = None, rounds: boo
     return concatenate(results)
 
 
-def fills_avx512(x: Value) -> bool:
-    return AVX512 and x.lanes >= LANES
+def fills_avx512(lanes: int) -> bool:
+    return AVX512 and lanes >= LANES
 
 
 def log2_by_table(x: Value) -> Value:
@@ -99,7 +99,7 @@ def log2_by_table(x: Value) -> Value:
 @traced
 def power(base: Value, exponent: Operand) -> Value:
     """Return base^exponent, for a base that is not negative and an exponent that is not 0."""
-    if not fills_avx512(base):
+    if not fills_avx512(base.lanes):
         return exp2(log2(base) * exponent)
     logarithm = log2_by_table(base) * exponent
     integer = logarithm.intrinsic("rint")
@@ -109,7 +109,7 @@ def power(base: Value, exponent: Operand) -> Value:
 
 def approximate_rsqrt(x: Value) -> Value:
     """Return the processor's estimate of x^-1/2, which is good to 11 bits at least."""
-    if fills_avx512(x):
+    if fills_avx512(x.lanes):
         return avx512("rsqrt14", x, rounds=False)
     return concatenate(
         [part.wrap(call("llvm.x86.avx.rsqrt.ps.256", part.code.type, part.code)) for part in split(x, 8)]
@@ -125,7 +125,7 @@ def inverse_powers(x: Value, factor: Value, quarters: int) -> tuple[Value, Value
         root = sqrt(x)
         return factor / {2: root, 3: root * sqrt(root), 4: x}[quarters], 1 / x
     r = approximate_rsqrt(x)
-    if quarters == 3 and fills_avx512(x) and not FAST_512_BIT_SQRT:
+    if quarters == 3 and fills_avx512(x.lanes) and not FAST_512_BIT_SQRT:
         # sqrt(r) is estimated too, and r is made to agree with it.
         root = r * at_most(approximate_rsqrt(r), LARGE_ROOT)
         r = root * root
