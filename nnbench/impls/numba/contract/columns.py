@@ -121,9 +121,12 @@ def column_kernel(args: ReduceArgs, task: int, _: int) -> None:
             source = args.source + (group[OFFSET] + run[OFFSET])
             width = full_width - run[MISSING]
             batch = BATCH if width > UNROLLED_LANES else LONG_BATCH
-            for row in range(0, run[COUNT], batch):
-                rows = min(batch, run[COUNT] - row)
+            row = 0
+            while row < run[COUNT]:
+                left = run[COUNT] - row
+                rows = left if left < batch + batch // 2 else batch  # a few rows are not worth a batch of their own
                 accumulate_rows(args, totals, source + row * args.row_stride, rows, width, ahead, width - columns_ahead)
+                row += rows
 
         # Unpack: combine the totals of the rows that were taken as one.
         for column in range(0, columns if args.packed_rows > 1 else 0, LANES):

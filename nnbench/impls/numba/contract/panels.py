@@ -13,12 +13,14 @@ from nnbench.impls.numba.contract.accumulators import (
     RECORD_WORDS,
     ReduceArgs,
     allocate_accumulators,
+    combine_into,
+    identity,
     run_epilogue,
 )
 from nnbench.impls.numba.contract.columns import reduce_edge
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import store
+from nnbench.impls.numba.simd.memory import Variable, store
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
@@ -26,13 +28,18 @@ from nnbench.impls.numba.threads import partition
 
 @traced
 def reduce_panels(args: ReduceArgs, results: Pointer, source: Pointer, panels: Any) -> None:
-    rows = args.runs[COUNT]
-
     def reduce_panel(panel: Value) -> None:
         def reduce_columns(column: Value) -> None:
-            strip = source + (panel * args.panel_stride + column)
-            total = reduce_edge(args, strip, rows, args.columns - column, args.prefetch_distance)
-            store(results + (panel * args.columns + column), total)
+            def add_run(word: Value) -> None:
+                strip = source + (panel * args.panel_stride + column + args.runs[word + OFFSET])
+                values = reduce_edge(
+                    args, strip, args.runs[word + COUNT], args.columns - column, args.prefetch_distance
+                )
+                total.set(combine_into(args, total.get(), values))
+
+            total = Variable(identity(args, LANES))
+            for_range(0, args.run_count * RECORD_WORDS, RECORD_WORDS, add_run)
+            store(results + (panel * args.columns + column), total.get())
 
         for_range(0, args.columns, LANES, reduce_columns)
 
@@ -44,5 +51,5 @@ def panel_kernel(args: ReduceArgs, task: int, _: int) -> None:
     first_group, end_group = partition(args.group_count, task, args.tasks)
     for index in range(first_group, end_group):
         group = args.groups + index * RECORD_WORDS
-        reduce_panels(args, results, args.source + (group[OFFSET] + args.runs[OFFSET]), group[COUNT])
+        reduce_panels(args, results, args.source + group[OFFSET], group[COUNT])
         run_epilogue(args, results, group[COUNT] * args.columns, group[FIRST_RESULT] * args.columns)

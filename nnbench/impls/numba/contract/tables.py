@@ -138,25 +138,37 @@ def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Ta
     )
 
 
+def row_nests(boxes: tuple[Box, ...]) -> tuple[int, list[list[Loop]]]:
+    """Return the stride between the rows of a column, and each box's loops with that one first."""
+    stride = boxes[0].loops[0].stride if boxes and boxes[0].loops else 0
+    return stride, [innermost_with_stride(stride, box.loops) for box in boxes]
+
+
+def column_runs(boxes: tuple[Box, ...], max_rows: int) -> Array:
+    _, nests = row_nests(boxes)
+    return in_memory_order(
+        [list_runs(box.source_offset, nest, max_rows) for box, nest in zip(boxes, nests, strict=True)]
+    )
+
+
 def suits_panels(kept: list[Loop], boxes: tuple[Box, ...]) -> bool:
-    if len(kept) < 2 or len(boxes) != 1 or len(boxes[0].loops) > 1:
-        return False
     columns = kept[0].extent
-    rows = math.prod(loop.extent for loop in boxes[0].loops)
+    rows = sum(math.prod(loop.extent for loop in box.loops) for box in boxes)
     idle_vectors = rows * (-columns % LANES) / LANES
-    return columns <= MAX_PANEL_COLUMNS and rows * columns <= MAX_PANEL and idle_vectors <= MAX_IDLE_VECTORS
+    is_small = columns <= MAX_PANEL_COLUMNS and 0 < rows * columns <= MAX_PANEL
+    return len(kept) > 1 and is_small and idle_vectors <= MAX_IDLE_VECTORS
 
 
-def panel_tables(kept: list[Loop], box: Box, work: Pass) -> Tables:
-    columns, *outer = kept
-    [rows] = box.loops or [Loop(1, (0,))]
-    stride = outer[0].stride
-    panels = ceil_div(MIN_GROUP, rows.extent * columns.extent)
-    groups = list_runs(0, outer, min(panels, MAX_GROUP_RESULTS // columns.extent))
-    runs = table([(box.source_offset, rows.extent, 0)])
-    distance = ceil_div(work.ahead, rows.extent * columns.extent) * stride
+def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Tables:
+    columns = kept[0].extent
+    stride = kept[1].stride
+    row_stride, _ = row_nests(boxes)
+    runs = column_runs(boxes, MAX_PANEL)
+    panel_size = int(runs[:, COUNT].sum()) * columns
+    groups = list_runs(0, kept[1:], min(ceil_div(MIN_GROUP, panel_size), MAX_GROUP_RESULTS // columns))
+    distance = ceil_div(work.ahead, panel_size) * stride
     return Tables(
-        "panels", table(groups), runs, work.results, rows.stride, distance, columns=columns.extent, panel_stride=stride
+        "panels", table(groups), table(runs), work.results, row_stride, distance, columns=columns, panel_stride=stride
     )
 
 
@@ -203,13 +215,10 @@ def column_groups(kept: list[Loop], work: Pass) -> Array:
 
 def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Tables:
     columns = kept[0].extent
-    row_stride = boxes[0].loops[0].stride if boxes and boxes[0].loops else 0
-    nests = [innermost_with_stride(row_stride, box.loops) for box in boxes]
+    row_stride, nests = row_nests(boxes)
     packed_rows = rows_to_pack(columns, nests[0][0]) if nests else 1
     max_rows = packed_rows * max(MIN_RUN_ROWS, MAX_RUN // (packed_rows * columns))
-    runs = in_memory_order(
-        [list_runs(box.source_offset, nest, max_rows) for box, nest in zip(boxes, nests, strict=True)]
-    )
+    runs = column_runs(boxes, max_rows)
     runs[:, MISSING] = 0
     if packed_rows > 1:
         runs = pack_runs(runs, packed_rows, columns)
@@ -235,7 +244,7 @@ def tables_for(layout: Layout, axes: Dims, itemsize: int, accumulator: str, task
         return row_tables(kept, boxes, work)
     loops = innermost_with_stride(1, kept)
     if suits_panels(loops, boxes):
-        return panel_tables(loops, boxes[0], work)
+        return panel_tables(loops, boxes, work)
     return column_tables(loops, boxes, work)
 
 
