@@ -28,7 +28,7 @@ from nnbench.plugin import Device
 from nnbench.tensors.layout import Dims, Layout, ceil_div, make_layout
 from nnbench.tensors.tensor import Tensors
 
-MAX_IMBALANCE = 0.15
+MAX_IMBALANCE = 0.15  # that is accepted for the sake of fewer splits
 KERNELS = {"rows": row_kernel, "short_rows": short_row_kernel, "columns": column_kernel, "panels": panel_kernel}
 
 
@@ -114,9 +114,8 @@ def contract(problem: Contract, tensors: Tensors, _: Device) -> NativeCall:
     writes_dst = results.size == dst.layout.size == math.prod(dst.dims) and all(map(moves_nothing, boxes))
     target = data_of(dst) if writes_dst else zeros(results.size, dst.type)
     operation = operation_of(problem)
-    routes = bind_reduction(
-        data_of(src), src.layout, problem.axes, operation, problem.p, finish_of(problem, operation), target
-    )
+    finish = finish_of(problem, operation)
+    routes = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish, target)
     if not writes_dst:
         routes.append(bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst)))
     return NativeCall(*routes)

@@ -4,7 +4,6 @@ A group is some neighbouring results. A run is a stretch of the elements that go
 groups, and for each of them all runs, or one split of the runs.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,18 +11,14 @@ from nnbench.impls.numba.contract.epilogue import COUNT_WORD
 from nnbench.impls.numba.contract.operations import Operation, apply_map, combine
 from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.simd.arithmetic import mask_tail, splat
-from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.conversions import opaque
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
 from nnbench.impls.numba.simd.memory import (
-    Variable,
     address_of,
     load,
     load_partial,
     load_two_unordered,
     pointer_to,
     prefetch,
-    store,
 )
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
@@ -101,14 +96,6 @@ def prefetch_lanes(args: ReduceArgs, source: Pointer, lanes: int) -> None:
         prefetch(source + lane)
 
 
-def row_pointers(first: Pointer, stride: Any, count: int) -> list[Pointer]:
-    """Each is one addition from the last. LLVM would keep all multiples of the stride, and run out of registers."""
-    pointers = [first]
-    for _ in range(1, count):
-        pointers.append(pointer_to(opaque(address_of(pointers[-1] + stride)), first.element))
-    return pointers
-
-
 def load_unordered(args: ReduceArgs, source: Pointer, lanes: int) -> list[Value]:
     """Load and map two vectors. Where bf16 is to be widened, they hold the even and the odd elements."""
     if widens_pairs(args):
@@ -141,12 +128,3 @@ def combine_into(args: ReduceArgs, total: Value, values: Value) -> Value:
 @traced
 def load_accumulators(args: ReduceArgs, accumulators: Pointer, lanes: int) -> Value:
     return load(accumulators, lanes, args.operation.accumulator)
-
-
-def accumulate(
-    args: ReduceArgs, accumulators: Pointer, lanes: int, stop: Any, step: Any, values_at: Callable[[Any], Value]
-) -> None:
-    """The inner loop: combine `values_at(i)` for i in range(0, stop, step) into `lanes` accumulators, in registers."""
-    total = Variable(load_accumulators(args, accumulators, lanes))
-    for_range(0, stop, step, lambda i: total.set(combine_into(args, total.get(), values_at(i))))
-    store(accumulators, total.get())

@@ -4,6 +4,7 @@ Why it is fast: STREAMS rows, or as many stretches of one row, are read side by 
 own. The horizontal reductions come last, for LANES rows at once, as one transpose.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,6 @@ from nnbench.impls.numba.contract.accumulators import (
     OFFSET,
     RECORD_WORDS,
     ReduceArgs,
-    accumulate,
     allocate_accumulators,
     combine_into,
     identity,
@@ -34,7 +34,7 @@ from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.impls.numba.threads import partition
 
-STREAMS = 4 if AVX512 else 8  # memory delivers several streams faster than one, most of all on older processors
+STREAMS = 4 if AVX512 else 8  # memory delivers several faster than one; these were best on Zen 5 and on Zen 3
 
 
 @traced
@@ -42,6 +42,15 @@ def reduce_horizontally(args: ReduceArgs, totals: Pointer, first_row: Any) -> No
     """Reduce the accumulator vectors of LANES rows to one number each, in place."""
     vectors = [load_accumulators(args, totals + (first_row + row) * LANES, LANES) for row in range(LANES)]
     store(totals + first_row, reduce_each(vectors, partial(combine, args.operation)))
+
+
+def accumulate(
+    args: ReduceArgs, accumulators: Pointer, lanes: int, stop: Any, step: Any, values_at: Callable[[Any], Value]
+) -> None:
+    """Combine `values_at(i)` for i in range(0, stop, step) into `lanes` accumulators, in registers."""
+    total = Variable(load_accumulators(args, accumulators, lanes))
+    for_range(0, stop, step, lambda i: total.set(combine_into(args, total.get(), values_at(i))))
+    store(accumulators, total.get())
 
 
 def register_lanes(args: ReduceArgs) -> int:

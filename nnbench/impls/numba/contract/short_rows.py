@@ -18,19 +18,27 @@ from nnbench.impls.numba.contract.accumulators import (
     identity,
     load_mapped,
     prefetch_lanes,
-    row_pointers,
     run_epilogue,
 )
 from nnbench.impls.numba.contract.operations import combine
 from nnbench.impls.numba.simd.arithmetic import align_down, select
 from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.conversions import opaque
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.lookups import permute
-from nnbench.impls.numba.simd.memory import Variable, store
+from nnbench.impls.numba.simd.memory import Variable, address_of, pointer_to, store
 from nnbench.impls.numba.simd.shuffles import reduce_each, reduce_lanes
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value, constant
 from nnbench.impls.numba.threads import partition
+
+
+def row_pointers(first: Pointer, stride: Any, count: int) -> list[Pointer]:
+    """Each is one addition from the last. LLVM would keep all multiples of the stride, and run out of registers."""
+    pointers = [first]
+    for _ in range(1, count):
+        pointers.append(pointer_to(opaque(address_of(pointers[-1] + stride)), first.element))
+    return pointers
 
 
 @traced

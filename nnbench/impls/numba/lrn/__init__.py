@@ -1,7 +1,7 @@
 """LRN, forward and backward. formula.py has the arithmetic.
 
-Windows along one axis in the usual layouts go through pipeline.py, as slices.py or stream.py, which segments.py plans.
-tiles.py takes all else: tiling.py cuts the tensor for it, and runs.py walks one tile.
+The usual layouts go through pipeline.py, as slices.py or as stream.py: walks.py chooses, and segments.py lists their
+tables. tiles.py takes all else: tiling.py cuts the tensor for it, and runs.py walks one tile.
 """
 
 from typing import Any
@@ -10,24 +10,18 @@ from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import bind, data_of, table, zeros
 from nnbench.impls.numba.lrn.formula import FAST_QUARTERS
-from nnbench.impls.numba.lrn.segments import (
-    Walk,
-    sideways_masks,
-    slice_segments,
-    stream_segments,
-    stream_tables,
-    walk_for,
-)
+from nnbench.impls.numba.lrn.segments import sideways_masks, slice_segments, stream_segments, stream_tables
 from nnbench.impls.numba.lrn.slices import SliceArgs, slice_kernel
 from nnbench.impls.numba.lrn.stream import StreamArgs, stream_kernel
 from nnbench.impls.numba.lrn.tiles import SCRATCH_ARRAYS, UNROLLED_TAPS, TileArgs, tile_kernel
 from nnbench.impls.numba.lrn.tiling import FULL_LANES, Tiling, tiling_for
+from nnbench.impls.numba.lrn.walks import Walk, walk_for
 from nnbench.impls.numba.reorder import bind_reorder, padding_source, wants_nontemporal
 from nnbench.impls.numba.simd.host import CACHE_LINE
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import THREADS, task_count
 from nnbench.plugin import Device
-from nnbench.tensors.layout import round_up
+from nnbench.tensors.layout import Layout, round_up
 from nnbench.tensors.tensor import Tensors
 
 COST_IN_BYTES = 16  # one element takes about as long as a copy of so many bytes
@@ -49,11 +43,12 @@ def unrolled_taps(tiling: Tiling) -> int:
     return taps if taps in UNROLLED_TAPS and all(window.taps == taps for window in tiling.windows) else 0
 
 
-def bind_tiles(problem: Lrn, tiling: Tiling, size: int, shared_args: dict[str, Any]) -> Route:
+def bind_tiles(problem: Lrn, layout: Layout, shared_args: dict[str, Any]) -> Route:
+    tiling = tiling_for(layout, problem.window_axes, *problem.reach)
     *outer_windows, window = tiling.windows
     margin = scratch_margin(tiling)
     array_size = round_up(tiling.scratch_size, FULL_LANES) + 2 * margin
-    tasks = task_count(size * COST_IN_BYTES, len(tiling.tiles))
+    tasks = task_count(layout.size * COST_IN_BYTES, len(tiling.tiles))
     threads = THREADS if tasks > 1 else 1
     thread_scratch = array_size * (SCRATCH_ARRAYS + len(outer_windows)) + SCRATCH_GAP
     args = TileArgs(
@@ -150,12 +145,13 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> NativeCall:
         "beta": problem.beta,
         "quarters": int(4 * problem.beta) if 4 * problem.beta in FAST_QUARTERS else 0,
     }
-    if walk := walk_for(layout, problem.window_axes, *problem.reach, problem.backward):
-        routes = [(bind_slices if walk.is_sliced else bind_stream)(walk, layout.size, shared_args)]
+    walk = walk_for(layout, problem.window_axes, *problem.reach, problem.backward)
+    if walk is None:
+        routes = [bind_tiles(problem, layout, shared_args)]
+    elif walk.is_sliced:
+        routes = [bind_slices(walk, layout.size, shared_args)]
     else:
-        routes = [
-            bind_tiles(problem, tiling_for(layout, problem.window_axes, *problem.reach), layout.size, shared_args)
-        ]
+        routes = [bind_stream(walk, layout.size, shared_args)]
     if problem.k < MIN_SAFE_K or problem.beta > MAX_SAFE_BETA:
         routes.append(bind_reorder([padding_source(result.layout, result.type)], data_of(result)))
     return NativeCall(*routes)

@@ -1,4 +1,4 @@
-"""Lanes that are chosen at run time: by a vector of indices, or by a mask from a table."""
+"""Chooses lanes: by a vector of indices, by a mask from a table, or by a shift across two vectors."""
 
 import numpy as np
 from llvmlite import binding, ir
@@ -56,9 +56,8 @@ def load_by_mask(pointer: Pointer, mask: Pointer, lanes: int) -> Value:
     registers = []
     for lane in range(0, lanes, LANES):
         address = (pointer + lane).typed(zeros.code.type)
-        registers.append(
-            zeros.wrap(call(name, zeros.code.type, address, INT32(1), register_mask(mask, lane).code, zeros.code))
-        )
+        bits = register_mask(mask, lane).code
+        registers.append(zeros.wrap(call(name, zeros.code.type, address, INT32(1), bits, zeros.code)))
     return convert(concatenate(registers), "f32")
 
 
@@ -78,9 +77,8 @@ def shift_blocks(low: Value, high: Value, block: int, shift: int) -> Value:
     """Shift each block of lanes of `low` down, and fill it up from the start of the same block of `high`."""
     if not AVX512 or block < LANES:
         to_high = low.lanes - block
-        return low.shuffle(
-            [lane + shift + to_high * (lane % block + shift >= block) for lane in range(low.lanes)], high
-        )
+        indices = [lane + shift + to_high * (lane % block + shift >= block) for lane in range(low.lanes)]
+        return low.shuffle(indices, high)
     # LLVM would choose a permutation, which needs a register of indices and overwrites an operand.
     binding.initialize_native_asmparser()
     skipped, shift = divmod(shift, LANES)

@@ -30,7 +30,7 @@ NEAR_1_COEFFICIENTS = (1.442695, -0.7213622, 0.4811115, -0.34370026)
 # These stand in for infinity where it would be multiplied by 0.
 LARGE_BASE = float(np.finfo(np.float32).max)
 LARGE_ROOT = 1e30
-# AMD's processors from Zen 5 on take 4.5 cycles for it. Others take 9 to 20.
+# Only AMD's processors from Zen 5 on have both features. They start a square root every 4.5 cycles.
 FAST_512_BIT_SQRT = {"sse4a", "avx512vp2intersect"} <= FEATURES
 BETWEEN_1_AND_2 = 0  # an immediate operand of vgetmantps
 
