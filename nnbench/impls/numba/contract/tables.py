@@ -27,7 +27,10 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
 from nnbench.tensors.loops import Loop, axis_terms, layout_loops, list_runs
 
-MAX_RUN = 1 << 15  # elements; a run is also the least work that threads share
+# A run is also the least work that threads share. These count elements.
+MIN_RUN = 1 << 12
+MAX_RUN = 1 << 15
+RUNS_PER_TASK = 8  # then one more or less hardly unbalances them
 WIDEST_VECTOR = 16  # lanes
 MIN_RUN_ROWS = 4 * BATCH
 MIN_PACKED_ROWS = 16  # that packing must leave, to repay the unpacking
@@ -59,6 +62,12 @@ class Pass(NamedTuple):
     def ahead(self) -> int:
         """How many elements are prefetched."""
         return PREFETCH_BYTES // self.itemsize
+
+    @property
+    def longest_run(self) -> int:
+        if self.tasks == 1:
+            return MAX_RUN
+        return min(round_up(ceil_div(self.size, RUNS_PER_TASK * self.tasks), MIN_RUN), MAX_RUN)
 
     def gains_by_prefetching(self, stream_length: int) -> bool:
         """Beyond the last cache, long streams are better left to the hardware, which then keeps more of them there."""
@@ -123,13 +132,13 @@ def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Pass) -> Tables:
 def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Tables:
     kept = kept or (Loop(1, (0,)),)
     runs = in_memory_order(
-        [list_runs(box.source_offset, innermost_with_stride(1, box.loops), MAX_RUN) for box in boxes]
+        [list_runs(box.source_offset, innermost_with_stride(1, box.loops), work.longest_run) for box in boxes]
     )
     length = int(runs[:, COUNT].max())
     is_short = length <= MAX_SHORT_ROW if len(runs) == 1 else length <= WIDEST_VECTOR and len(runs) <= MAX_SHORT_RUNS
     if is_short and kept[0].extent > 1:
         return short_row_tables(kept, runs, work)
-    groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(ceil_div(MAX_RUN, length), WIDEST_VECTOR)))
+    groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(ceil_div(work.longest_run, length), WIDEST_VECTOR)))
     # Where rows end soon, the prefetches go to those that are read next.
     stride = kept[0].stride
     distance = round_up(work.ahead, STREAMS * stride) if stride and length < work.ahead else work.ahead // STREAMS
@@ -217,7 +226,7 @@ def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Table
     columns = kept[0].extent
     row_stride, nests = row_nests(boxes)
     packed_rows = rows_to_pack(columns, nests[0][0]) if nests else 1
-    max_rows = packed_rows * max(MIN_RUN_ROWS, MAX_RUN // (packed_rows * columns))
+    max_rows = packed_rows * max(MIN_RUN_ROWS, work.longest_run // (packed_rows * columns))
     runs = column_runs(boxes, max_rows)
     runs[:, MISSING] = 0
     if packed_rows > 1:
