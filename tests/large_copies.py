@@ -1,6 +1,6 @@
-"""Numba's concat and LRN, taking small tensors the ways that it takes large ones.
+"""Numba's concat, LRN and contract, taking small tensors the ways that they take large ones.
 
-Each source of a concat borders on a forbidden page.
+Each input borders on a forbidden page.
 """
 
 import copy
@@ -9,15 +9,19 @@ import mmap
 
 import numpy as np
 
-from nnbench.impls.numba import concat as kernels
 from nnbench.impls.numba import open_device, reorder
+from nnbench.impls.numba.concat import concat as plain_concat
 from nnbench.impls.numba.concat import weave
-from nnbench.impls.numba.lrn import lrn
+from nnbench.impls.numba.contract import contract as plain_contract
+from nnbench.impls.numba.contract import tables
+from nnbench.impls.numba.lrn import lrn as plain_lrn
 from nnbench.tensors.layout import round_up
 
 reorder.LLC_BYTES = 1
 weave.MIN_ELEMENTS = 1
 weave.MIN_CONVERTED_ELEMENTS = 1
+tables.MAX_PREFETCHED_ROW_BYTES = 1
+tables.MAX_PREFETCHED_COLUMN_BYTES = 1
 PROT_NONE = 0
 
 
@@ -33,9 +37,9 @@ def fenced(tensor, at_end):
     return moved
 
 
-def concat(problem, tensors, device):
+def between_fences(kernel, problem, tensors, device):
     sources = {name: fenced(tensors[name], at_end=index % 2 == 0) for index, name in enumerate(problem.inputs)}
-    call = kernels.concat(problem, {**sources, "dst": tensors["dst"]}, device)
+    call = kernel(problem, {**tensors, **sources}, device)
     run = call.run
 
     def copy_and_run():
@@ -47,4 +51,16 @@ def concat(problem, tensors, device):
     return call
 
 
-__all__ = ["concat", "lrn", "open_device"]
+def concat(problem, tensors, device):
+    return between_fences(plain_concat, problem, tensors, device)
+
+
+def contract(problem, tensors, device):
+    return between_fences(plain_contract, problem, tensors, device)
+
+
+def lrn(problem, tensors, device):
+    return between_fences(plain_lrn, problem, tensors, device)
+
+
+__all__ = ["concat", "contract", "lrn", "open_device"]

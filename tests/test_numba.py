@@ -128,6 +128,15 @@ def test_weaves_and_nontemporal_stores(host):
     }
 
 
+def test_whole_vectors_are_not_read_beyond_the_source():
+    problems = (
+        "--contract --axes=1 37x3 32x29 9x1031 5x6x19 --axes=0 9x1031 1001x3 "
+        "--lrn --tag=nchw,nhwc,nChw16c mb2ic19ih11 --alg=within --tag=nhwc mb1ic19ih9"
+    )
+    taken = words(routes(*problems.split(), impl=ROOT / "tests" / "large_copies.py"))
+    assert taken >= {"rows", "short_rows", "columns", "panels", "packed", "slices", "stream"}
+
+
 @pytest.mark.parametrize("host", HOSTS)
 def test_other_instruction_sets(host):
     taken = routes(STRICT, "--batch=smoke", *PATHS.split(), **variables_for(host))

@@ -1,6 +1,6 @@
 """The row reduction: the contiguous axis is reduced, so each row gives one result.
 
-Why it is fast: STREAMS rows, or as many stretches of one row, are read side by side, each into an accumulator of its
+Why it is fast: several rows, or as many stretches of one row, are read side by side, each into an accumulator of its
 own. The horizontal reductions come last, for LANES rows at once, as one transpose.
 """
 
@@ -27,14 +27,24 @@ from nnbench.impls.numba.contract.accumulators import (
 from nnbench.impls.numba.contract.operations import combine
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import AVX512, LANES
+from nnbench.impls.numba.simd.host import LANES, ZEN_5
 from nnbench.impls.numba.simd.memory import Variable, store
 from nnbench.impls.numba.simd.shuffles import concatenate, reduce_each
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.impls.numba.threads import partition
 
-STREAMS = 4 if AVX512 else 8  # memory delivers several faster than one; these were best on Zen 5 and on Zen 3
+
+def stream_count(prefetches: bool) -> int:
+    """Memory delivers several streams faster than one. But a single one stays best in Zen 5's last cache."""
+    if not ZEN_5:
+        return 8
+    return 4 if prefetches else 1
+
+
+@traced
+def streams_of(args: ReduceArgs) -> int:
+    return stream_count(args.prefetches)
 
 
 @traced
@@ -77,23 +87,24 @@ def accumulate_streams(args: ReduceArgs, totals: Pointer, streams: list[Pointer]
 
 @traced
 def accumulate_one_row(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
-    """Read a row as STREAMS equal stretches, and then the tail that they leave."""
-    lanes = STREAMS * LANES
-    stretch = align_down(length // STREAMS, 2 * register_lanes(args))
-    tail = source + STREAMS * stretch
-    tail_length = length - STREAMS * stretch
+    """Read a row as several equal stretches, and then the tail that they leave."""
+    streams = streams_of(args)
+    lanes = streams * LANES
+    stretch = align_down(length // streams, 2 * register_lanes(args))
+    tail = source + streams * stretch
+    tail_length = length - streams * stretch
     by_stream = stack_array(args.operation.accumulator, lanes)
     store(by_stream, identity(args, lanes))
-    accumulate_streams(args, by_stream, [source + stream * stretch for stream in range(STREAMS)], stretch)
+    accumulate_streams(args, by_stream, [source + stream * stretch for stream in range(streams)], stretch)
     store(totals, combine_into(args, load_accumulators(args, totals, LANES), load_accumulators(args, by_stream, lanes)))
     accumulate(args, totals, LANES, tail_length, LANES, lambda i: load_mapped(args, tail + i, LANES, tail_length - i))
 
 
 @traced
 def accumulate_several_rows(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
-    """Read STREAMS rows side by side. The last vector of each reaches beyond its row."""
+    """Read a row in each stream. The last vector of each reaches beyond its row."""
     tail = align_down(length, 2 * register_lanes(args))
-    rows = [source + row * args.row_stride for row in range(STREAMS)]
+    rows = [source + row * args.row_stride for row in range(streams_of(args))]
 
     def load_tails(offset: Value) -> Value:
         for row in rows:
@@ -102,11 +113,12 @@ def accumulate_several_rows(args: ReduceArgs, totals: Pointer, source: Pointer, 
         return concatenate([mask_tail(vector, length - tail - offset, args.operation.identity) for vector in vectors])
 
     accumulate_streams(args, totals, rows, tail)
-    accumulate(args, totals, STREAMS * LANES, length - tail, LANES, load_tails)
+    accumulate(args, totals, len(rows) * LANES, length - tail, LANES, load_tails)
 
 
 def row_kernel(args: ReduceArgs, task: int, _: int) -> None:
     totals = allocate_accumulators(args)
+    streams = streams_of(args)
     first_item, end_item = partition(args.splits * args.group_count, task, args.tasks)
     for item in range(first_item, end_item):
         split = item // args.group_count
@@ -123,11 +135,11 @@ def row_kernel(args: ReduceArgs, task: int, _: int) -> None:
             length = runs[RECORD_WORDS * run + COUNT]
             row = 0
             while row < rows:
-                read_end = offset + (STREAMS - 1) * args.row_stride + length + LANES
-                if row + STREAMS <= rows and read_end <= args.source_size:
+                read_end = offset + (streams - 1) * args.row_stride + length + LANES
+                if row + streams <= rows and read_end <= args.source_size:
                     accumulate_several_rows(args, totals + row * LANES, args.source + offset, length)
-                    row += STREAMS
-                    offset += STREAMS * args.row_stride
+                    row += streams
+                    offset += streams * args.row_stride
                 else:
                     accumulate_one_row(args, totals + row * LANES, args.source + offset, length)
                     row += 1

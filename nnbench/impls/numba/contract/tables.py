@@ -18,7 +18,7 @@ from nnbench.impls.numba.contract.accumulators import (
     UNROLLED_LANES,
 )
 from nnbench.impls.numba.contract.columns import BATCH, NARROW_STRIP
-from nnbench.impls.numba.contract.rows import STREAMS
+from nnbench.impls.numba.contract.rows import stream_count
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE
@@ -43,7 +43,9 @@ MAX_PANEL_COLUMNS = 128
 MAX_IDLE_VECTORS = 256  # where a panel's idle lanes add up to more, packing its rows is faster
 MIN_GROUP = 1 << 12  # elements, over which the epilogue's call is spread
 PREFETCH_BYTES = 4096  # of all streams together
-MAX_PREFETCHED_BYTES = LLC_BYTES * 3 // 4
+# In a larger source, long streams are left to the hardware's prefetcher, which keeps more of them in the last cache.
+MAX_PREFETCHED_ROW_BYTES = LLC_BYTES // 2
+MAX_PREFETCHED_COLUMN_BYTES = LLC_BYTES * 3 // 2
 MIN_SPLIT_ROWS = 128  # with fewer, a split's partial results are a cost that shows
 MIN_GROUP_COLUMNS = 256
 FEW_GROUPS = 4  # for each task; fewer have to be shared out with care
@@ -69,9 +71,8 @@ class Pass(NamedTuple):
             return MAX_RUN
         return min(round_up(ceil_div(self.size, RUNS_PER_TASK * self.tasks), MIN_RUN), MAX_RUN)
 
-    def gains_by_prefetching(self, stream_length: int) -> bool:
-        """Beyond the last cache, long streams are better left to the hardware, which then keeps more of them there."""
-        return self.size * self.itemsize <= MAX_PREFETCHED_BYTES or stream_length * self.itemsize < PAGE
+    def gains_by_prefetching(self, stream_length: int, max_bytes: int) -> bool:
+        return self.size * self.itemsize <= max_bytes or stream_length * self.itemsize < PAGE
 
 
 class Tables(NamedTuple):
@@ -141,10 +142,10 @@ def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Ta
     groups = list_runs(0, kept, min(MAX_GROUP_ROWS, round_up(ceil_div(work.longest_run, length), WIDEST_VECTOR)))
     # Where rows end soon, the prefetches go to those that are read next.
     stride = kept[0].stride
-    distance = round_up(work.ahead, STREAMS * stride) if stride and length < work.ahead else work.ahead // STREAMS
-    return Tables(
-        "rows", table(groups), table(runs), work.results, stride, distance, prefetches=work.gains_by_prefetching(length)
-    )
+    prefetches = work.gains_by_prefetching(length, MAX_PREFETCHED_ROW_BYTES)
+    streams = stream_count(prefetches)
+    distance = round_up(work.ahead, streams * stride) if stride and length < work.ahead else work.ahead // streams
+    return Tables("rows", table(groups), table(runs), work.results, stride, distance, prefetches=prefetches)
 
 
 def row_nests(boxes: tuple[Box, ...]) -> tuple[int, list[list[Loop]]]:
@@ -240,7 +241,7 @@ def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Table
         row_stride * packed_rows,
         work.ahead // BATCH,
         packed_rows,
-        prefetches=work.gains_by_prefetching(columns * packed_rows),
+        prefetches=work.gains_by_prefetching(columns * packed_rows, MAX_PREFETCHED_COLUMN_BYTES),
     )
 
 

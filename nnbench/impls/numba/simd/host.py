@@ -12,6 +12,7 @@ FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= FEATURES
 AVX2 = "avx2" in FEATURES
+ZEN_5 = {"sse4a", "avx512vp2intersect"} <= FEATURES  # no earlier processor of AMD's has both, and none of Intel's
 CONVERTS_F16 = not X86 or "f16c" in FEATURES
 
 LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a vector register

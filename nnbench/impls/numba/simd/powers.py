@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnbench.impls.numba.simd.arithmetic import CURRENT_ROUNDING, at_least, at_most, fma, select, sqrt
-from nnbench.impls.numba.simd.host import AVX2, AVX512, FEATURES, LANES
+from nnbench.impls.numba.simd.host import AVX2, AVX512, LANES, ZEN_5
 from nnbench.impls.numba.simd.lookups import permute
 from nnbench.impls.numba.simd.shuffles import concatenate, split
 from nnbench.impls.numba.simd.tracing import traced
@@ -30,8 +30,6 @@ NEAR_1_COEFFICIENTS = (1.442695, -0.7213622, 0.4811115, -0.34370026)
 # These stand in for infinity where it would be multiplied by 0.
 LARGE_BASE = float(np.finfo(np.float32).max)
 LARGE_ROOT = 1e30
-# Only AMD's processors from Zen 5 on have both features. They start a square root every 4.5 cycles.
-FAST_512_BIT_SQRT = {"sse4a", "avx512vp2intersect"} <= FEATURES
 BETWEEN_1_AND_2 = 0  # an immediate operand of vgetmantps
 
 
@@ -125,8 +123,8 @@ def inverse_powers(x: Value, factor: Value, quarters: int) -> tuple[Value, Value
         root = sqrt(x)
         return factor / {2: root, 3: root * sqrt(root), 4: x}[quarters], 1 / x
     r = approximate_rsqrt(x)
-    if quarters == 3 and fills_avx512(x.lanes) and not FAST_512_BIT_SQRT:
-        # sqrt(r) is estimated too, and r is made to agree with it.
+    if quarters == 3 and fills_avx512(x.lanes) and not ZEN_5:
+        # Only on Zen 5 is a 512-bit square root fast. So sqrt(r) is estimated too, and r is made to agree with it.
         root = r * at_most(approximate_rsqrt(r), LARGE_ROOT)
         r = root * root
     else:
