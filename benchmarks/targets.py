@@ -56,7 +56,7 @@ def rows_by_driver(records, impl):
     timed = defaultdict(dict)
     for record in records:
         if record.median_ms:
-            timed[record.index][record.impl] = record
+            timed[record.run, record.index][record.impl] = record
     drivers = defaultdict(list)
     for tests in timed.values():
         drivers[tests[impl].driver].append(row_of(tests, impl))
