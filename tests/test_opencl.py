@@ -37,6 +37,7 @@ PATTERNS = {
     "blocks of results": "--contract --alg=min --stag=nChw8c --axes=1 2x19x3x5",
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7 3x347x7x7",
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
+    "short runs": "--contract --axes=1 1001x2 1001x3 --dt=bf16 1001x4",
     "few columns": "--contract --alg=l2 --axes=0 9001x3",
     "padded results": "--contract --alg=l2 --stag=nChw8c --axes=0 30x19x3x5",
     "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 80x2x1027",
@@ -65,6 +66,7 @@ KERNELS = {
     "blocks of results": ("contract:rows", "contract:rows:ragged"),
     "ragged rows": ("contract:rows", "contract:rows:ragged"),
     "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
+    "short runs": ("contract:columns", "contract:rows"),
     "few columns": ("contract:columns:split", "contract:columns:split"),
     "padded results": ("contract:columns", "contract:columns"),
     "splits": ("contract:rows:split", "contract:rows:ragged:split"),

@@ -13,6 +13,7 @@ from nnbench.tensors.layout import ceil_div, round_up
 from nnbench.tensors.loops import Loop
 
 SERIAL_WIDTH = 8
+NEAR_STRIDE = 4  # elements; lanes up to so far apart are picked from whole vectors
 SHORT_ROW = 32  # vectors; longer rows are read one at a time, which the prefetcher follows better
 BLOCKED_FROM = 4096  # vectors that are worth the time to compile serial.cl's blocked loop
 NARROW_STRIP = 64  # accumulators; a narrower strip takes that many more steps in a turn
@@ -108,6 +109,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         "WIDTH": width,
         "ROWS": rows,
         "GATHERS": not rows and inner.stride != 1,
+        "NEAR": inner.stride if not rows and 1 < inner.stride <= NEAR_STRIDE else 0,
         "STRIP": knobs["STRIP"],
         "BLOCKED": outputs * vectors_per_output >= BLOCKED_FROM and not has_long_rows,
     }

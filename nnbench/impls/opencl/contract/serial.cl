@@ -5,6 +5,7 @@
 // vector of its own, whose lanes are combined only at the end.
 //
 //   GATHERS  the lanes of a vector lie `lane_stride` apart
+//   NEAR     that stride if it is so small that the lanes lie within two wide vectors, and else 0
 //   BLOCKED  there is enough work to be worth a second loop, which advances WIDTH accumulators at once in registers
 
 #define PREFETCH 4096  // bytes ahead in a row
@@ -18,6 +19,10 @@
 
 INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
     if (ROWS) prefetch_cache_line((const global char *)p + PREFETCH);
+#if NEAR && CPU_BUILTINS  // the second vector may overhang src
+    return map(__builtin_shufflevector(VLOAD(16, p), VLOAD(16, p + (NEAR > 2 ? 16 : 0)), 0, NEAR, 2 * NEAR, 3 * NEAR,
+                                       4 * NEAR, 5 * NEAR, 6 * NEAR, 7 * NEAR), norm);
+#endif
     return map(GATHERS ? gather(p, LANE_STRIDE) : VLOAD(WIDTH, p), norm);
 }
 
