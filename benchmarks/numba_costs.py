@@ -36,17 +36,21 @@ def seconds_per_step(cells, steps=STEPS, rows=1, width=1, teams=1, team_size=1):
 
 def main():
     one_block = seconds_per_step(LANES, rows=ROWS)
-    cycle = (seconds_per_step(LANES, rows=ROWS, width=DEPTH) - one_block) / (ROWS * SLOTS * DEPTH / MULTIPLIERS)
+    wide_block = seconds_per_step(LANES, rows=ROWS, width=DEPTH)
+    cycle = (wide_block - one_block) / (ROWS * SLOTS * DEPTH / MULTIPLIERS)
     weights = SLOTS * LARGE_CELLS**2
     loading = seconds_per_step(LARGE_CELLS, steps=20) / cycle
     arithmetic = BALANCED_ROWS * weights / (LANES * MULTIPLIERS)
     both = seconds_per_step(LARGE_CELLS, steps=20, rows=BALANCED_ROWS) / cycle
     phase = seconds_per_step(LANES)
+    barrier = seconds_per_step(2 * LANES, team_size=2) - phase
+    exchange = seconds_per_step(2 * LANES, rows=ROWS, width=DEPTH - LANES, team_size=2) - wide_block - barrier
     fork = seconds_per_step(LANES, steps=1, rows=2, teams=2) - seconds_per_step(LANES, steps=1, rows=1)
     costs = {
         "CORE_BYTES_PER_CYCLE": (F32_BYTES * weights - L2_FOR_WEIGHTS) / loading,
         "UNHIDDEN_SHARE": (both - max(loading, arithmetic)) / min(loading, arithmetic),
-        "BARRIER_CYCLES": (seconds_per_step(2 * LANES, team_size=2) - phase) / cycle,
+        "BARRIER_CYCLES": barrier / cycle,
+        "EXCHANGE_BYTES_PER_CYCLE": F32_BYTES * ROWS * (DEPTH + LANES) / (exchange / cycle),
         "FORK_CYCLES": fork / cycle,
         "PHASE_CYCLES": phase / cycle,
         "GATE_CYCLES": (one_block / cycle / ROWS - SLOTS * LANES / MULTIPLIERS) / SLOTS,

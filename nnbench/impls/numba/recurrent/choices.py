@@ -16,7 +16,7 @@ from nnbench.impls.numba.recurrent.gemm import MAX_ROWS
 from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, MicroKernel, microkernel_for
 from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROWS
-from nnbench.impls.numba.simd.host import L2_BYTES
+from nnbench.impls.numba.simd.host import L2_BYTES, LLC_BYTES
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.layout import ceil_div, round_up
 
@@ -26,6 +26,8 @@ MAX_CHUNK_ROWS = 256
 L2_FOR_X = L2_BYTES // 3
 MIN_CHUNK_STEPS = 2  # so that a step never overwrites the h that it reads
 MIN_FUSED_ROWS = 8
+# Each microbatch reads all the weights. Beyond so many bytes for a thread, that is slower than sharing out the cells.
+MAX_REREAD_WEIGHT_BYTES = L2_BYTES + LLC_BYTES // (4 * THREADS)
 MIN_STRIPE_CELLS = 32  # of each thread
 MAX_STRIPES = 4  # with four, a step reads 5/8 of R; more would come no lower than half
 
@@ -61,7 +63,8 @@ def thread_arrangements(p: Recurrent) -> list[tuple[int, int, int]]:
     for threads in {THREADS // teams for teams in range(1, THREADS + 1)}:
         teams = THREADS // threads
         enough_for_all_teams = min(p.mb, round_up(fewest, ceil_div(teams, directions)))
-        for microbatches in (fewest, enough_for_all_teams):
+        may_reread = weight_bytes_per_thread(p, microkernel_for(p.dt, p.mb), threads) <= MAX_REREAD_WEIGHT_BYTES
+        for microbatches in (fewest, enough_for_all_teams if may_reread else fewest):
             choices.add((microbatches, min(teams, microbatches * directions), threads))
     return sorted(choices)
 

@@ -21,10 +21,12 @@ L2_FOR_WEIGHTS = L2_BYTES * 3 // 4  # the rest is for the operands and W x
 # benchmarks/numba_costs.py measures these. They are from two Zen 5 cores.
 CORE_BYTES_PER_CYCLE = 30  # from the last cache
 UNHIDDEN_SHARE = 0.1  # of the shorter of such loads and the arithmetic, which overlap, but not wholly
-BARRIER_CYCLES = 1100  # of two threads: midway between cores that share a last cache and cores that do not
 FORK_CYCLES = 2000  # to hand work to the pool's other threads
 PHASE_CYCLES = 250  # for a phase's calls, and the latency of its update
 GATE_CYCLES = 12  # for the update of one vector of one gate
+# It gives 1800 and 2.7 for cores that lie far apart. Near ones are several times as quick, so these lie in between.
+BARRIER_CYCLES = 1100  # of two threads
+EXCHANGE_BYTES_PER_CYCLE = 4  # of x and h, which the threads of a team write for one another
 
 # An assumption, which keeps many threads from each streaming all the weights: 16 cores saturate the last cache.
 BEYOND_L2_BYTES_PER_CYCLE = CORE_BYTES_PER_CYCLE * min(1, 16 / THREADS)
@@ -63,6 +65,10 @@ def barrier_cycles(threads: int) -> float:
     return BARRIER_CYCLES * threads.bit_length() / 2 if threads > 1 else 0
 
 
+def exchange_cycles(microkernel: MicroKernel, operands: float, threads: int) -> float:
+    return operands * microkernel.operand_bytes / EXCHANGE_BYTES_PER_CYCLE if threads > 1 else 0
+
+
 def phases_per_step(p: Recurrent) -> int:
     """Without stripes."""
     return len(stages_of(p, team_size=1)) + len({"proj", "ln"} & set(p.with_))
@@ -87,7 +93,7 @@ def step_cycles(p: Recurrent, rows: int, team_size: int, by_stripe: list[int]) -
     weights = columns * p.sic
     if "proj" in p.with_:
         weights += ceil_div(p.dic, team_size) * p.dhc
-    exchange_of_h = rows * p.dhc * microkernel.operand_bytes / BEYOND_L2_BYTES_PER_CYCLE if team_size > 1 else 0
+    exchange_of_h = exchange_cycles(microkernel, rows * p.dhc, team_size)
     further_stripes = (stripes - 1) * (2 * PHASE_CYCLES + barrier_cycles(team_size))  # they have two GEMMs each
     waiting = phases * (PHASE_CYCLES + barrier_cycles(team_size) + exchange_of_h) + further_stripes
     return striped_gemm_cycles(microkernel, rows, weights, stripes) + GATE_CYCLES * rows * columns / LANES + waiting
@@ -100,8 +106,8 @@ def scan_cycles(p: Recurrent, decomposition: Decomposition) -> float:
     microkernel = microkernel_for(p.dt, band_rows)
     width = (p.slc + (p.l - 1) * p.input_width(1)) / p.l  # of an average layer
     by_stripe = stripe_columns(p, rows, decomposition)
-    reading_x = band_rows * width * microkernel.operand_bytes / BEYOND_L2_BYTES_PER_CYCLE  # every thread reads it all
-    band = gemm_cycles(microkernel, band_rows, sum(by_stripe) * width) + reading_x
+    exchange_of_x = exchange_cycles(microkernel, band_rows * width, decomposition.team_size)
+    band = gemm_cycles(microkernel, band_rows, sum(by_stripe) * width) + exchange_of_x
     transfers = ceil_div(p.t, decomposition.chunk_steps) * barrier_cycles(decomposition.team_size)
     return p.t * (band / band_steps + step_cycles(p, rows, decomposition.team_size, by_stripe)) + transfers
 
