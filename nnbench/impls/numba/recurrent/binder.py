@@ -91,6 +91,7 @@ class Binder:
             buffer=buffer.data,
             buffer_row_stride=buffer.row_stride,
             buffer_vector_stride=buffer.vector_stride,
+            buffer_rank_stride=buffer.rank_stride if gathers else 0,
             order=self.microbatch.order,
             lens=self.microbatch.lens,
             order_stride=self.microbatch.order_stride,
@@ -119,6 +120,7 @@ class Binder:
         args = GemmArgs(
             operand=offset_by(operand.buffer.data, matrix.first_k),
             operand_stride=operand.buffer.row_stride,
+            operand_rank_stride=operand.buffer.rank_stride,
             first_row=operand.first_row,
             rows=rows,
             weights=matrix.data,

@@ -69,9 +69,10 @@ class Buffer(NamedTuple):
     data: Pointer
     row_stride: int
     vector_stride: int = LANES
+    rank_stride: int = 0  # if not 0, each rank gathers a copy of its own, which its GEMMs read
 
     def from_column(self, column: int) -> "Buffer":
-        return Buffer(offset_by(self.data, column), self.row_stride, self.vector_stride)
+        return self._replace(data=offset_by(self.data, column))
 
 
 ZEROS = Buffer(Arena(0).allocate(BLOCK), row_stride=0, vector_stride=0)  # these strides make it a matrix of any size
@@ -90,11 +91,12 @@ class Workspace:
             self.allocations[key] = self.arena.allocate(count, element)
         return self.allocations[key]
 
-    def row_major(self, purpose: Hashable, rows: int, width: int, element: str = "f32") -> Buffer:
+    def row_major(self, purpose: Hashable, rows: int, width: int, element: str = "f32", copies: int = 1) -> Buffer:
         """Return a buffer for a GEMM's operand. Beyond its width, each row stays zero."""
         unit = LINE_FLOATS if element == "f32" else TILE_DEPTH
         stride = make_odd(ceil_div(width, unit)) * unit
-        return Buffer(self.shared((purpose, width), rows * stride, element), stride)
+        data = self.shared((purpose, width), copies * rows * stride, element)
+        return Buffer(data, stride, rank_stride=rows * stride if copies > 1 else 0)
 
     def blocked(self, purpose: Hashable, rows: int, blocks: int, width: int = BLOCK) -> Buffer:
         """Return f32 as [block, row, width]. What one thread has of it then lies together."""

@@ -106,7 +106,8 @@ def scan_cycles(p: Recurrent, decomposition: Decomposition) -> float:
     microkernel = microkernel_for(p.dt, band_rows)
     width = (p.slc + (p.l - 1) * p.input_width(1)) / p.l  # of an average layer
     by_stripe = stripe_columns(p, rows, decomposition)
-    exchange_of_x = exchange_cycles(microkernel, band_rows * width, decomposition.team_size)
+    shares_x = (decomposition.fused and p.t > 1) or microkernel.uses_amx
+    exchange_of_x = exchange_cycles(microkernel, band_rows * width, decomposition.team_size) if shares_x else 0
     band = gemm_cycles(microkernel, band_rows, sum(by_stripe) * width) + exchange_of_x
     transfers = ceil_div(p.t, decomposition.chunk_steps) * barrier_cycles(decomposition.team_size)
     return p.t * (band / band_steps + step_cycles(p, rows, decomposition.team_size, by_stripe)) + transfers

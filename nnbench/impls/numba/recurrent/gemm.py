@@ -32,6 +32,7 @@ MAX_PREFETCHED_OPERAND = 4096  # elements, which fit L1
 class GemmArgs(NamedTuple):
     operand: Pointer
     operand_stride: int
+    operand_rank_stride: int  # 0 if the ranks share the operand
     first_row: Pointer  # of the operand, by step
     rows: Pointer  # by step
     weights: Pointer  # they begin with `first_block`
@@ -126,9 +127,9 @@ def gemm_kernel(args: GemmArgs, call: int, rank: int) -> None:
     end_block = args.first_block + stop
     backwards = 1 - args.went_backwards[rank * PADDED_WORD]
     args.went_backwards[rank * PADDED_WORD] = backwards
-    operand = args.operand + args.first_row[step] * args.operand_stride
+    operand = args.operand + (rank * args.operand_rank_stride + args.first_row[step] * args.operand_stride)
     tiling = configure_and_tile_rows(args, rows)
-    if args.team_size > 1 and rows * args.depth <= MAX_PREFETCHED_OPERAND:
+    if args.team_size > 1 and not args.operand_rank_stride and rows * args.depth <= MAX_PREFETCHED_OPERAND:
         prefetch_operand(args, operand, rows)
 
     panel_width, panels_per_block = panel_shape(args)

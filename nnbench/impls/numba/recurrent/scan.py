@@ -57,13 +57,14 @@ class Scan:
         h_width = max(p.sic, p.dic)
         microkernel = self.microkernel_of(self.stages[0])
         self.fused = decomposition.fused
+        h_is_only_gathered = p.t == 1 and not self.rows_may_end_early
         if self.fused:
             h_column = padded_width(x_width, microkernel)
-            self.x = self.chunk_operand(("x and h", x_width), h_column + h_width, microkernel)
+            self.x = self.chunk_operand(("x and h", x_width), h_column + h_width, microkernel, h_is_only_gathered)
             self.h = self.x.from_column(h_column)
         else:
-            self.x = self.chunk_operand("x", x_width, self.input_microkernel_of(self.stages[0]))
-            self.h = self.chunk_operand("h", h_width, microkernel)
+            self.x = self.chunk_operand("x", x_width, self.input_microkernel_of(self.stages[0]), is_only_gathered=True)
+            self.h = self.chunk_operand("h", h_width, microkernel, h_is_only_gathered)
         self.step_x = Placed(self.x, batch.first_row)
         self.old_h = Placed(self.h, batch.first_row)
         self.new_h = Placed(self.h, batch.next_first_row)
@@ -76,8 +77,13 @@ class Scan:
         band_rows = min(self.binder.decomposition.band_steps, self.problem.t) * self.batch.rows
         return microkernel_for(self.problem.dt, band_rows, len(stage.w_slots))
 
-    def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel) -> Buffer:
-        return self.workspace.row_major(purpose, self.chunk_rows, width, microkernel.operand_type)
+    def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
+        """Each rank gathers all that its GEMMs read, if it can. That is quicker than to get it from another core.
+
+        Beside AMX's quick products, so many copies would count.
+        """
+        copies = self.binder.team_size if is_only_gathered and not microkernel.uses_amx else 1
+        return self.workspace.row_major(purpose, self.chunk_rows, width, microkernel.operand_type, copies)
 
     def step_operand(self, purpose: str) -> Placed:
         """Return a buffer in which one stage of a step hands a number for each cell to the next stage's GEMM."""
@@ -131,7 +137,7 @@ class Scan:
     def load_state(self) -> list[BoundKernel]:
         kernels = [self.load_h()]
         if self.rows_may_end_early and "hn" in self.views:
-            # Rows of length 0 keep this hn. It needs no barrier, since a thread stores the rows that it has loaded.
+            # Rows of length 0 keep this hn. It needs no barrier, since a thread stores what it has loaded.
             state = self.h if self.problem.empty_state == "keep" else ZEROS
             kernels.append(self.binder.scatter(self.views["hn"], state, self.all_rows))
         return kernels

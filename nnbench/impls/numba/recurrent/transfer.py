@@ -28,6 +28,7 @@ class TransferArgs(NamedTuple):
     buffer: Pointer
     buffer_row_stride: int
     buffer_vector_stride: int
+    buffer_rank_stride: int  # if not 0, each rank takes everything, for a copy of its own
     order: Pointer  # this and the next two are those of a `Microbatch`
     lens: Pointer
     order_stride: int
@@ -62,8 +63,11 @@ def store_strided(args: TransferArgs, target: Pointer, count: Value, value: Valu
 
 
 @traced
-def transfer_row(args: TransferArgs, tensor: Pointer, buffer: Pointer, plain_vectors: Operand) -> None:
-    """The first `plain_vectors` are contiguous and whole. Beyond the width, the buffer gets zeros."""
+def transfer_row(args: TransferArgs, tensor: Pointer, buffer: Pointer, first: Operand, plain: Operand, end: Operand) -> None:
+    """Move the vectors from `first` to `end`. Those before `plain` are contiguous and whole.
+
+    Beyond the width, the buffer gets zeros.
+    """
 
     def plain_vector(vector: Value) -> None:
         in_tensor = tensor + vector * LANES
@@ -86,20 +90,31 @@ def transfer_row(args: TransferArgs, tensor: Pointer, buffer: Pointer, plain_vec
             total = branch(args.adds != 0, lambda: value + load_strided(args, in_tensor, count), lambda: value)
             store_strided(args, in_tensor, count, total)
 
-    for_range(0, plain_vectors, 1, plain_vector)
-    for_range(plain_vectors, (args.width + (LANES - 1)) // LANES, 1, general_vector)
+    for_range(first, plain, 1, plain_vector)
+    for_range(plain, end, 1, general_vector)
 
 
 def transfer_kernel(args: TransferArgs, chunk_start: int, rank: int) -> None:
-    plain_vectors = args.width // LANES if args.channel_stride == 1 and not args.adds else 0
+    """The ranks share out the steps if there are many, and else the rows.
+
+    Of a lone step or a state they share out the columns, so that each moves the cells that it updates.
+    """
+    own_buffer = args.buffer + rank * args.buffer_rank_stride
+    share = 0 if args.buffer_rank_stride else rank
+    shares = 1 if args.buffer_rank_stride else args.team_size
     steps = min(args.chunk_steps, args.total_steps - chunk_start)
-    shares_steps = steps >= MIN_STEPS_PER_THREAD * args.team_size
-    first_step, end_step = partition(steps, rank, args.team_size) if shares_steps else (0, steps)
+    shares_steps = steps >= MIN_STEPS_PER_THREAD * shares
+    shares_rows = steps > 1 and not shares_steps
+    first_step, end_step = partition(steps, share, shares) if shares_steps else (0, steps)
+    vectors = (args.width + (LANES - 1)) // LANES
+    first_vector, end_vector = partition(vectors, share, shares) if steps == 1 else (0, vectors)
+    plain_vectors = args.width // LANES if args.channel_stride == 1 and not args.adds else 0
+    end_plain = min(max(plain_vectors, first_vector), end_vector)
     for step in range(chunk_start + first_step, chunk_start + end_step):
         rows = args.end[step] - args.begin[step]
-        first_row, end_row = (0, rows) if shares_steps else partition(rows, rank, args.team_size)
+        first_row, end_row = partition(rows, share, shares) if shares_rows else (0, rows)
         for row in range(args.begin[step] + first_row, args.begin[step] + end_row):
             time = args.lens[row * args.order_stride] - 1 - step if args.reverse else step
             tensor = args.tensor + (time * args.time_stride + args.order[row * args.order_stride] * args.row_stride)
-            buffer = args.buffer + (args.step_first_row[step] + row) * args.buffer_row_stride
-            transfer_row(args, tensor, buffer, plain_vectors)
+            buffer = own_buffer + (args.step_first_row[step] + row) * args.buffer_row_stride
+            transfer_row(args, tensor, buffer, first_vector, end_plain, end_vector)
