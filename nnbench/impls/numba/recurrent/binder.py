@@ -17,12 +17,14 @@ from nnbench.impls.numba.recurrent.gemm import GemmArgs, gemm_kernel
 from nnbench.impls.numba.recurrent.schedule import Microbatch
 from nnbench.impls.numba.recurrent.stages import PLAIN_SLOTS, Stage, span_of
 from nnbench.impls.numba.recurrent.transfer import TransferArgs, transfer_kernel
-from nnbench.impls.numba.recurrent.weights import PackedMatrix, Weights
-from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.recurrent.weights import PackedMatrix, Weights, weight_bytes_of
+from nnbench.impls.numba.simd.host import LANES, LLC_BYTES
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import PADDED_WORD
 from nnbench.tensors.arrays import DTYPES, Array
 
+NEVER = 1 << 62
+LLC_FOR_WEIGHTS = LLC_BYTES * 3 // 4
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -133,12 +135,21 @@ class Binder:
             sums_first_row=sums.first_row,
             epilogue_function=epilogue_function,
             epilogue_args=epilogue_args,
-            prefetches_weights=matrix.whole_bytes > L2_FOR_WEIGHTS * self.team_size,
+            min_prefetching_tiles=self.min_prefetching_tiles(matrix),
             went_backwards=self.weights.arena.allocate(self.team_size * PADDED_WORD, "s64"),
             splits=splits,
             team_size=self.team_size,
         )
         return bind(gemm_kernel, args).keeping(result)
+
+    def min_prefetching_tiles(self, matrix: PackedMatrix) -> int:
+        """A lone tile reads at an even rate, which the hardware follows better by itself.
+
+        From the last cache, it keeps up with two tiles as well, and prefetches would only slow them.
+        """
+        if matrix.whole_bytes <= L2_FOR_WEIGHTS * self.team_size:
+            return NEVER
+        return 3 if weight_bytes_of(self.problem) <= LLC_FOR_WEIGHTS else 2
 
     def accumulate(self, stage: Stage, wx: Placed) -> BoundKernel:
         """Return the epilogue that adds a part of R h to the buffer of W x."""

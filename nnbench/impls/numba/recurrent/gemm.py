@@ -45,7 +45,7 @@ class GemmArgs(NamedTuple):
     sums_first_row: Pointer  # by step
     epilogue_function: int
     epilogue_args: int
-    prefetches_weights: int  # 1 if they do not fit L2, else 0
+    min_prefetching_tiles: int  # so many tiles of rows prefetch the next panel
     went_backwards: Pointer  # for each rank, in its last call
     splits: int  # a thread's blocks take so many calls, which are numbered from step * splits
     team_size: int
@@ -71,8 +71,7 @@ def configure_and_tile_rows(args: GemmArgs, rows: Any) -> RowTiling:
     max_rows = microkernel.max_rows
     tiles = (rows + (max_rows - 1)) // max_rows
     iteration_bytes = constant(microkernel.k_step * microkernel.panel_width * microkernel.weight_bytes, "s64")
-    # The tiles share the prefetching. A lone tile reads at an even rate, which the hardware follows better by itself.
-    prefetch_bytes = select(tiles > 1, iteration_bytes * args.prefetches_weights // tiles, 0)
+    prefetch_bytes = select(tiles >= args.min_prefetching_tiles, iteration_bytes // tiles, 0)  # the tiles share it
     if microkernel.uses_amx:
         return RowTiling(tiles, constant(max_rows, "s64"), constant(0, "s64"), prefetch_bytes)
     return RowTiling(tiles, rows // tiles, rows % tiles, prefetch_bytes)

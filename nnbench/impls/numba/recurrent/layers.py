@@ -14,7 +14,7 @@ from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
 from nnbench.impls.numba.recurrent.scan import Scan
 from nnbench.impls.numba.recurrent.schedule import bind_schedule
 from nnbench.impls.numba.recurrent.team import Phase, bind_teams
-from nnbench.impls.numba.recurrent.weights import Weights
+from nnbench.impls.numba.recurrent.weights import Weights, weight_bytes_of
 from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import DTYPES, Array, Arrays
@@ -49,8 +49,7 @@ def recurrent(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
 def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition) -> NativeCall:
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
-    weight_bytes = sum(arrays[name].nbytes for name, tensor in tensors.items() if tensor.role == "fixed")
-    arena = Arena(expected_bytes=2 * weight_bytes)  # with room for padding and buffers, which is free until it is used
+    arena = Arena(2 * weight_bytes_of(p))  # with room for padding and buffers, which is free until it is used
     workspaces = [Workspace(arena) for _ in range(decomposition.teams)]
 
     setup: list[BoundKernel] = []  # runs now

@@ -63,7 +63,9 @@ def store_strided(args: TransferArgs, target: Pointer, count: Value, value: Valu
 
 
 @traced
-def transfer_row(args: TransferArgs, tensor: Pointer, buffer: Pointer, first: Operand, plain: Operand, end: Operand) -> None:
+def transfer_row(
+    args: TransferArgs, tensor: Pointer, buffer: Pointer, first: Operand, plain: Operand, end: Operand
+) -> None:
     """Move the vectors from `first` to `end`. Those before `plain` are contiguous and whole.
 
     Beyond the width, the buffer gets zeros.

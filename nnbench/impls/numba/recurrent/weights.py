@@ -30,6 +30,11 @@ class PackedMatrix(NamedTuple):
     whole_bytes: int  # of the weights that it was cut from
 
 
+def weight_bytes_of(p: Recurrent) -> int:
+    """Of all layers, as they are given."""
+    return sum(spec.stored_bytes for spec in p.inputs.values() if spec.role == "fixed")
+
+
 def padded_width(width: int, microkernel: MicroKernel) -> int:
     """Return the columns that x takes in an operand where h follows it."""
     return round_up(width, max(microkernel.k_step, LANES))
