@@ -11,7 +11,7 @@ from nnbench.impls.numba.simd.dots import has_bf16_dot
 
 # With several threads these share out cells, rows and directions, and take more than one chunk of steps.
 SHARED = (
-    "l1t3mb1sic300 l1t4mb1sic600slc8 l1t40mb1sic130 l1t300mb1sic24 l1t5mb150sic33 "
+    "l1t1mb3sic300 l1t3mb1sic300 l1t4mb1sic600slc8 l1t40mb1sic130 l1t300mb1sic24 l1t5mb150sic33 "
     "--dir=bi,bisum --with=bias+lens+h0 l2t40mb9slc7sic40 "
     "--dir=rev --with=bias+c0+lens+peep+proj+projb,ln+proj l1t4mb2sic200slc5dhc330dic200"
 )
