@@ -78,9 +78,9 @@ class Scan:
         return microkernel_for(self.problem.dt, band_rows, len(stage.w_slots))
 
     def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
-        """Each rank gathers all that its GEMMs read, if it can. That is quicker than to get it from another core.
+        """Each rank gets a copy of its own if it can, since gathering is quicker than reading another core's lines.
 
-        Beside AMX's quick products, so many copies would count.
+        AMX multiplies so quickly that the copying would cost more.
         """
         copies = self.binder.team_size if is_only_gathered and not microkernel.uses_amx else 1
         return self.workspace.row_major(purpose, self.chunk_rows, width, microkernel.operand_type, copies)
