@@ -9,6 +9,7 @@ from nnbench.drivers import patterns
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.drivers.patterns import Pattern, Span
 from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.types import TYPES
 
 # A kernel may take omega^(beta + 1), and multiply it by a gradient. Within these, that stays within f32.
 POWER_BINADES = 100
@@ -21,8 +22,11 @@ def span_of(problem: Lrn) -> Span:
     greatest_omega = 2 ** (POWER_BINADES / (problem.beta + 1))
     factor = problem.alpha / problem.divisor or 1
     greatest = math.sqrt(min(greatest_omega / factor, 2**POWER_BINADES) / problem.taps)
-    # Without k, omega is as small as the squares are.
-    least = 0 if problem.k else math.sqrt(max(1 / greatest_omega / factor, 2**-POWER_BINADES))
+    if problem.k:
+        # A subnormal result may be flushed, so it would not show that a small input was lost.
+        least = TYPES[problem.dt].tiny * min(max(1, problem.k), greatest_omega) ** problem.beta
+    else:
+        least = math.sqrt(max(1 / greatest_omega / factor, 2**-POWER_BINADES))
     return Span.of(problem.dt, least, greatest)
 
 
@@ -30,11 +34,18 @@ def scale_per_tap(rng: Generator, lines: Array, span: Span) -> Array:
     return patterns.scale_per_element(rng, lines, Span.of(span.type, max(span.least, LEAST_TAP), span.greatest))
 
 
+def subnormal_results(rng: Generator, lines: Array, span: Span) -> Array:
+    """Make the least normal inputs, which a k above 1 divides into subnormals."""
+    return patterns.at_least(rng, lines, Span.of(span.type))
+
+
 def patterns_of(problem: Lrn) -> list[Pattern]:
     chosen = [patterns.at_least, patterns.at_greatest, patterns.scale_per_line, *patterns.LIKENESSES]
     if not problem.backward:
         # A gradient multiplies the least and the greatest of a window, and in some right orders that underflows.
         chosen.append(scale_per_tap)
+    if problem.k > 1:
+        chosen.append(subnormal_results)
     # Without k, a window of zeros has no result.
     return [*patterns.SILENCES, *chosen, patterns.subnormal] if problem.k else chosen
 
