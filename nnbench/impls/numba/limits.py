@@ -10,7 +10,7 @@ from nnbench.impls.numba.kernel import BoundKernel, bind, table, zeros
 from nnbench.impls.numba.recurrent.peak import peak_rates
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.dots import dot_bf16, has_bf16_dot
-from nnbench.impls.numba.simd.host import CACHE_LINE, LANES, PAGE
+from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LANES, PAGE
 from nnbench.impls.numba.simd.memory import (
     MAX_MEMCPY_BYTES,
     PREFETCH_BYTES,
@@ -37,7 +37,6 @@ READS = ((1, "read"), (2, "read"), (MOST_STREAMS, "read"), (1, "prefetched read"
 COPIES = (*product((1, MOST_STREAMS), ("store", "nontemporal")), (1, "memcpy"), (1, "prefetched nontemporal"))
 LINE_FLOATS = CACHE_LINE // F32_BYTES
 MEMCPY_FLOATS = MAX_MEMCPY_BYTES // F32_BYTES
-MAX_UNSPLIT_BYTES = 1 << 20  # a larger working set is tried with TASKS_PER_THREAD, a smaller one on one thread
 TASKS_PER_THREAD = 8  # a core that is nearer to the data then takes more of them
 SWEEPS = 3  # over all probes, since a shared machine has slow spells that last for seconds
 
@@ -47,6 +46,8 @@ REPEATS = 8  # of the probes for arithmetic and for the launch
 
 SECONDS_PER_FIGURE = 0.002
 SECONDS_PER_SAMPLE = 1e-4
+
+Variants = tuple[tuple[int, str], ...]
 
 
 class ProbeArgs(NamedTuple):
@@ -128,7 +129,7 @@ def best_seconds(kernels: list[BoundKernel]) -> float:
     return min(least_seconds(launcher([kernel])) for kernel in kernels)
 
 
-def bandwidth(floats: Pointer, working_set: int, variants: tuple[tuple[int, str], ...]) -> float:
+def bandwidth_of_tasks(floats: Pointer, working_set: int, variants: Variants, tasks: int) -> float:
     """Return the bytes per second of the best variant, over a working set of so many bytes."""
     if variants == READS:
         arrays = 1
@@ -138,13 +139,23 @@ def bandwidth(floats: Pointer, working_set: int, variants: tuple[tuple[int, str]
         # Half a page more avoids 4K aliasing, in which loads wait for unrelated stores.
         target = Pointer(floats.array[working_set // F32_BYTES // 2 + PAGE_FLOATS // 2 :], "f32")
     granule = UNROLLED_LANES * MOST_STREAMS
-    extreme = 1 if working_set <= MAX_UNSPLIT_BYTES else TASKS_PER_THREAD * THREADS
-    rates = []
-    for tasks in {THREADS, extreme, min(THREADS, task_count(working_set, THREADS))}:
-        length = working_set // F32_BYTES // arrays // tasks // granule * granule
-        kernels = [bind(bandwidth_kernel, ProbeArgs(floats, target, length, *variant), tasks) for variant in variants]
-        rates.append(F32_BYTES * arrays * length * tasks / best_seconds(kernels))
-    return max(rates)
+    length = working_set // F32_BYTES // arrays // tasks // granule * granule
+    kernels = [bind(bandwidth_kernel, ProbeArgs(floats, target, length, *variant), tasks) for variant in variants]
+    return F32_BYTES * arrays * length * tasks / best_seconds(kernels)
+
+
+def bandwidth(floats: Pointer, working_set: int, variants: Variants) -> float:
+    """Return the best rate of any division into tasks.
+
+    The time that threads take to meet varies with where the system has put them. So it is left out where it matters,
+    which is where each works in its own cache.
+    """
+    threads = task_count(working_set, THREADS)
+    share = working_set // threads
+    together = bandwidth_of_tasks(floats, working_set, variants, THREADS)
+    if share < L2_BYTES:
+        return max(together, threads * bandwidth_of_tasks(floats, share, variants, 1))
+    return max(together, bandwidth_of_tasks(floats, working_set, variants, TASKS_PER_THREAD * THREADS))
 
 
 def without_dips(rates: dict[int, float]) -> dict[int, float]:
