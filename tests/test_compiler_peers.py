@@ -43,6 +43,11 @@ def test_what_a_peer_offers_passes(peer, problems):
     assert_passed(nnbench.run(problems, peer))
 
 
+def test_inductor_runs_where_no_reference_has_used_the_problem():
+    require("inductor")
+    assert [record.status for record in nnbench.run("--mode=R --concat 2x3:2x5", "inductor")] == ["EXECUTED"]
+
+
 def test_the_formulas_are_right_in_pytorch():
     """Without the compiler, which takes seconds for each problem."""
     require("inductor")

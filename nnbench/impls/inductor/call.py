@@ -1,7 +1,8 @@
 """Compiles a formula for a problem's own shapes and strides, so that it writes straight into the output."""
 
+import inspect
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ GPU_SEARCH = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True}
 @lru_cache(maxsize=1)  # a check prepares again whenever a fixed input changes
 def compiled(make: Callable[..., Write], problem: Problem, on_gpu: bool, *options: Any) -> Write:
     """Compile `make(problem, *options)`."""
+    # Dynamo cannot trace the first use of a cached property.
+    for name, _ in inspect.getmembers(type(problem), lambda member: isinstance(member, cached_property)):
+        getattr(problem, name)
     write = make(problem, *options)
     # With the code of earlier problems gone, and arguments that never change, a call need not test any guard.
     torch.compiler.reset()
