@@ -28,7 +28,8 @@ class Unavailable(Exception):
 
 
 @contextmanager
-def complaining(action: str, path: object) -> Iterator[None]:
+def refusing_os_errors(action: str, path: object) -> Iterator[None]:
+    """Turn an OSError into bad usage, as in "cannot write r.jsonl: No space left on device"."""
     try:
         yield
     except OSError as error:

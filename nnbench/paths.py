@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 
 PACKAGE = Path(__file__).parent
 # A wheel holds batches/ and inputs/ inside the package; a checkout, beside it.
@@ -21,7 +21,7 @@ def user_path(text: str) -> Path:
 
 def check_writable(path: Path) -> None:
     """Raises UsageError. Nothing is touched."""
-    with complaining("write", path):
+    with refusing_os_errors("write", path):
         if path.is_dir():
             raise OSError("it is a folder")
         if not path.parent.is_dir():
@@ -48,7 +48,7 @@ class Added(NamedTuple):
 def add_file(wanted: Path, write: Callable[[Path], object]) -> Added:
     """Have `write` make a file, and give it that name. If another file has the name, the new one gets a number."""
     draft = wanted.with_name(f".nnbench-{os.urandom(8).hex()}.tmp")
-    with complaining("write", wanted):
+    with refusing_os_errors("write", wanted):
         try:
             write(draft)
             place = wanted

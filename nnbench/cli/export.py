@@ -7,7 +7,7 @@ import click
 
 from nnbench.cli import SUBCOMMANDS, warn
 from nnbench.cli.options import GRAMMAR_CONTEXT, data_options, flags_of, make_settings
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.job import Job
 from nnbench.paths import user_path
 from nnbench.script.expand import parse_jobs
@@ -33,7 +33,7 @@ def exportable(jobs: list[Job]) -> dict[int, Job]:
 
 def make_empty_folder(folder: Path) -> None:
     """One that has files may hold a device's outputs, which must be neither replaced nor mixed with new inputs."""
-    with complaining("write to", folder):
+    with refusing_os_errors("write to", folder):
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise OSError("it is not empty; name a new folder")
@@ -63,7 +63,7 @@ def command(folder: Path, tokens: tuple[str, ...], primitive: str, seed: int, fi
             raise UsageError(f"{shlex.join(job.repro)}: not enough memory for its data") from None
         lines.append(f"--load={name}\n")
         file_count += runs
-    with complaining("write to", folder):  # it comes last, so an export that was cut short cannot be judged
+    with refusing_os_errors("write to", folder):  # it comes last, so an export that was cut short cannot be judged
         (folder / BATCH).write_text("".join(lines))
     click.echo(f"wrote {file_count} .npz files for {len(jobs)} problems. Add your kernel's outputs to each, then run:")
     primitive_words = [f"--primitive={primitive}"] if primitive else []

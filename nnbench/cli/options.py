@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from nnbench.allowances import EXAMPLE, Allowances, parse_allowances
-from nnbench.errors import UsageError, complaining, suggestion
+from nnbench.errors import UsageError, refusing_os_errors, suggestion
 from nnbench.paths import user_path
 from nnbench.plugin import Engine
 from nnbench.settings import (
@@ -91,7 +91,7 @@ def use_primitives(text: str) -> tuple[PrimitiveFile, ...]:
     files = []
     for source in dict.fromkeys(text.split(",")) if text else ():
         path = user_path(source).absolute()
-        with complaining("read", source):
+        with refusing_os_errors("read", source):
             files.append(PrimitiveFile(source, str(path), path.read_bytes()))
     use_primitive_files(tuple(files))
     return tuple(files)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from nnbench.drivers.base import Problem
-from nnbench.errors import complaining
+from nnbench.errors import refusing_os_errors
 from nnbench.harness.rounds import rounds
 from nnbench.settings import Settings
 from nnbench.tensors import files
@@ -16,7 +16,7 @@ from nnbench.tensors.exports import INDEX_SUFFIX, ExportedRun, Index, inputs_dig
 def export_problem(folder: Path, stem: str, problem: Problem, load: str | None, settings: Settings) -> tuple[str, int]:
     """Returns the name of its index, and the count of its runs."""
     runs: list[ExportedRun] = []
-    with complaining("write to", folder), np.errstate(all="ignore"):
+    with refusing_os_errors("write to", folder), np.errstate(all="ignore"):
         for round in rounds(problem, load, settings):
             path = folder / f"{stem}-{len(runs):03}-{round.fill}.npz"
             files.write_arrays(path, {files.PROBLEM: np.array(str(problem)), **round.inputs})

@@ -14,7 +14,7 @@ from onnx import TypeProto, helper
 
 from nnbench.drivers.base import require
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.errors import Invalid, Unsupported, complaining
+from nnbench.errors import Invalid, Unsupported, refusing_os_errors
 from nnbench.importers.batch import Layer, one_line, translated
 from nnbench.importers.onnx_file import called_nodes, check_sizes, read_model, with_shapes
 from nnbench.importers.onnx_inputs import complete_inputs, sizes_of
@@ -82,7 +82,7 @@ def with_weights(layer: Layer, node: Node, problem: Recurrent, stem: Path) -> La
     except (Unsupported, Invalid, ValueError) as refusal:
         return replace(layer, remark=f"its weights are not saved: {refusal}")
     arrays[files.PROBLEM] = np.array(str(problem.replace(name=one_line(layer.name))))
-    with complaining("make the folder", stem.parent):
+    with refusing_os_errors("make the folder", stem.parent):
         stem.parent.mkdir(parents=True, exist_ok=True)
     wanted = stem.with_name(f"{stem.name}_{safe_name(layer.name)}.npz")
     return replace(layer, load=add_file(wanted, partial(files.write_arrays, arrays=arrays)).path)

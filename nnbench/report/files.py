@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Self
 
-from nnbench.errors import UsageError, complaining, suggestion
+from nnbench.errors import UsageError, refusing_os_errors, suggestion
 from nnbench.paths import check_not_input, check_writable, is_among
 from nnbench.record import Record
 from nnbench.report.causes import Causes
@@ -46,7 +46,7 @@ def check_listing_paths(paths: Sequence[Path]) -> None:
 def replacing(path: Path) -> Iterator[IO[str]]:
     """A reader sees the old file or the whole new one. A device or a pipe is written in place."""
     target = real_file(path)
-    with complaining("write", path):
+    with refusing_os_errors("write", path):
         draft = target.with_name(f".nnbench-{os.urandom(8).hex()}.tmp") if target else path
         try:
             with draft.open("w", encoding="utf-8", newline="") as stream:
@@ -100,7 +100,7 @@ class Reports:
         return self
 
     def make_room(self, path: Path, file: Path) -> None:
-        with complaining("write", path):
+        with refusing_os_errors("write", path):
             if file.exists() and (not is_jsonl(path) or holds_results(file)):
                 move_aside(file)
             if is_jsonl(path):
@@ -121,7 +121,7 @@ class Reports:
     def log(self, path: Path) -> IO[bytes]:
         """It is opened at the first record, since a resumed report is rewritten before that."""
         if path not in self.logs:
-            with complaining("write", path):
+            with refusing_os_errors("write", path):
                 self.logs[path] = self.stack.enter_context(path.open("ab", buffering=0))
         return self.logs[path]
 
@@ -149,13 +149,13 @@ class Reports:
         for file in self.files.values():
             for kept in kept_aside(file):
                 if is_replaced and not is_among(kept, self.inputs):
-                    with complaining("remove", kept):
+                    with refusing_os_errors("remove", kept):
                         kept.unlink()
                 elif self.warn:
                     self.warn(f"an earlier report is kept as {kept}")
 
 
 def append(path: Path, log: IO[bytes], line: bytes) -> None:
-    with complaining("write", path):
+    with refusing_os_errors("write", path):
         while line:  # a disk that is nearly full takes a part, and refuses the next
             line = line[log.write(line) :]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.record import MAX_PROBLEMS, SCHEMA, Record
 from nnbench.report.migration import migrated
 from nnbench.report.storable import FIGURES, is_in_range, storable
@@ -72,7 +72,7 @@ def is_cut_off(line: bytes) -> bool:
 
 def scan(path: Path) -> Iterator[Record | None]:
     """None stands for a last record that was cut off."""
-    with complaining("read", path), path.open("rb") as stream:
+    with refusing_os_errors("read", path), path.open("rb") as stream:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a report")
         for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import count, takewhile
 from pathlib import Path
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 
 
 def real_file(path: Path) -> Path | None:
@@ -23,7 +23,7 @@ def locked(file: Path) -> Iterator[None]:
     """The lock is a file beside the report, which is itself moved and replaced. A killed run's lock is void."""
     lock = file.with_name(f".{file.name}.lock")
     refusal = UsageError(f"cannot write {file}: another run is writing it; give each run a report of its own")
-    with complaining("write", file):
+    with refusing_os_errors("write", file):
         stream = lock.open("ab")
     with stream:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.harness.isolated import files_at_load
 from nnbench.plugins.companions import named_in_text, with_companions
 from nnbench.settings import Impl, Settings
@@ -43,7 +43,7 @@ def is_of_project(path: Path, folder: Path) -> bool:
 def packed(impl: Impl, timeout: float = Settings.timeout) -> Files:
     if not impl.path:
         return {}
-    with complaining("read the files of", impl.source):
+    with refusing_os_errors("read the files of", impl.source):
         paths = with_companions(Path(impl.path), named_files)
         paths += [path for path in files_at_load(impl, timeout) if is_of_project(path, impl.folder)]
         # It may also import a module by a name that it computes.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from nnbench.errors import complaining
+from nnbench.errors import refusing_os_errors
 from nnbench.job import Job, run_digest
 from nnbench.paths import is_among
 from nnbench.plugins.companions import named_in_text, with_companions
@@ -132,7 +132,7 @@ class Plan:
     def tested(self, testing: "Testing", run: str, warn: Warn) -> Iterator[Record]:
         """It opens the implementations at once, and tests as the records are taken."""
         if self.settings.dump:
-            with complaining("write to", self.settings.dump):
+            with refusing_os_errors("write to", self.settings.dump):
                 Path(self.settings.dump).mkdir(parents=True, exist_ok=True)
         testing.open(warn)
         testing.add_workers_for(len(self.indices))

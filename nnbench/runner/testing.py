@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from nnbench.digests import files_digest, own_digest
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.host import thread_count
 from nnbench.job import Job
 from nnbench.record import Record
@@ -57,7 +57,7 @@ class Testing:
             raise UsageError("--launcher starts only kernels in C or C++, and --impl names no such file")
         for impl in self.settings.impls:
             if impl.path:
-                with complaining("read", impl.source):
+                with refusing_os_errors("read", impl.source):
                     Path(impl.path).open("rb").close()
         if self.cluster:
             from nnbench.runner.cluster import ClusterExecutor

@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from nnbench.errors import complaining
+from nnbench.errors import refusing_os_errors
 from nnbench.job import Replay
 from nnbench.record import Record
 from nnbench.report.text import printable
@@ -37,7 +37,7 @@ def replay_lines(failure: Record, settings: Settings) -> str:
 def save_failure(path: Path, failure: Record, settings: Settings) -> None:
     """Appends, so that what an earlier run found is not lost."""
     text = f"# {printable(failure.reason)}\n# nnbench {printable(failure.repro)}\n{replay_lines(failure, settings)}"
-    with complaining("write", path):
+    with refusing_os_errors("write", path):
         separator = "\n" if lacks_last_line_feed(path) else ""
         with path.open("a", encoding="utf-8") as file:
             file.write(separator + text)

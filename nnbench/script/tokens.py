@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 
 MAX_FILE_BYTES = 256 << 20
 WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|[^\s"']+)++|["']""")
@@ -39,7 +39,7 @@ def plain_dashes(text: str) -> str:
 
 def read_lines(path: Path) -> list[str]:
     try:
-        with complaining("read", path):
+        with refusing_os_errors("read", path):
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a batch file")
             return path.read_text(encoding="utf-8-sig").split("\n")

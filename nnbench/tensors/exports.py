@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.tensors.files import read_array
 
 INDEX_SUFFIX = ".json"
@@ -30,7 +30,7 @@ def is_index(path: str) -> bool:
 
 
 def read_index(path: str) -> Index:
-    with complaining("read", path):
+    with refusing_os_errors("read", path):
         content = Path(path).read_bytes()
     try:
         return msgspec.json.decode(content, type=Index)

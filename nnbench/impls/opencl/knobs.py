@@ -15,7 +15,7 @@ from typing import Any
 import platformdirs
 import yaml
 
-from nnbench.errors import UsageError, complaining
+from nnbench.errors import UsageError, refusing_os_errors
 
 TABLE_VERSION = 1
 EXACT_UP_TO = 8  # a tuned rule holds for just this value of a fact that is so small
@@ -132,7 +132,7 @@ class Knobs:
             else:
                 rules.append({"device": self.name, "when": when, "set": dict(values)})
         text = yaml.safe_dump({"version": TABLE_VERSION, "kernels": table}, default_flow_style=None, sort_keys=False)
-        with complaining("write", path):
+        with refusing_os_errors("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(HEADING + text, encoding="utf-8")
         return path
