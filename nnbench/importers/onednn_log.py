@@ -88,7 +88,8 @@ def recurrent(line: Execution) -> tuple[Problem, str]:
     kind = cell.grammar.problem
     if line.find(r",(backward)"):
         raise Unsupported(f"backward {kind.cell_name}")
-    src, dst = line.memory("src_layer"), line.memory("dst_layer")
+    src = line.memory("src_layer")
+    dst = line.memory("dst_layer")
     if {"u8", "s8"} & {src.type, line.memory("wei_layer").type}:
         raise Unsupported(f"int8 {kind.cell_name}")
     tags = dict.fromkeys("ntc" if memory.tag == "bac" else "tnc" for memory in (src, dst))
@@ -121,19 +122,23 @@ def lrn(line: Execution) -> tuple[Problem, str]:
 
 
 def concat(line: Execution) -> tuple[Problem, str]:
-    sources, axis = line.memories("src"), line.find(r"axis:(\d+)")
+    sources = line.memories("src")
+    axis = line.find(r"axis:(\d+)")
     descriptor = line.descriptor.partition(" ")[0]  # older versions add the shape of dst
     if not axis or len(sources) != len(parse_shapes(descriptor)[0]):
         raise Unsupported("the line does not give the axis and each source")
     if len({source.type for source in sources}) > 1:
         raise Unsupported("sources of several types")
-    dst, tags = line.memory("dst"), [source.tag for source in sources]
+    dst = line.memory("dst")
+    tags = [source.tag for source in sources]
     options = {"sdt": sources[0].type, "ddt": dst.type, "stag": ":".join(tags[:1] if len(set(tags)) == 1 else tags)}
     return line.problem("concat", descriptor, dtag=dst.tag, axis=axis, **options), line.omissions()
 
 
 def contract(line: Execution) -> tuple[Problem, str]:
-    src, dst, alg = line.memory("src"), line.memory("dst"), line.find(r"alg:(\w+)")
+    src = line.memory("src")
+    dst = line.memory("dst")
+    alg = line.find(r"alg:(\w+)")
     if not alg or ":" not in line.descriptor:
         raise Unsupported("the line does not give the algorithm and both shapes")
     norm = {key: line.find(rf"\b{key}:([^ ,]+)") for key in ("p", "eps") if "norm" in alg}
@@ -158,7 +163,8 @@ def translate(line: Execution) -> tuple[Problem, str]:
 def executions(path: Path) -> Counter[tuple[str, Execution]]:
     """How often each one ran, with the name of oneDNN's kernel."""
     counts: Counter[tuple[str, Execution]] = Counter()
-    size, marked = 0, False
+    size = 0
+    marked = False
     with path.open(encoding="utf-8", errors="replace") as log:
         for line in iter(partial(log.readline, LONGEST_LINE), ""):
             size += len(line)  # a pipe has no size to ask for
@@ -169,7 +175,8 @@ def executions(path: Path) -> Counter[tuple[str, Execution]]:
                 marked = True
                 if found := EXECUTION.match(entry):
                     primitive, kernel, rest = found.groups()
-                    facts, descriptor, *_ = *DESCRIPTOR.split(rest, 1), ""
+                    facts, *after = DESCRIPTOR.split(rest, maxsplit=1)
+                    descriptor = after[0] if after else ""
                     counts[f"{primitive}:{kernel}", Execution(primitive, facts, descriptor)] += 1
     if not marked:
         raise UsageError(f"{path} has no ONEDNN_VERBOSE line, and its name does not end in .onnx")

@@ -14,7 +14,8 @@ from nnbench.errors import Unavailable, Unsupported
 
 REMEDY = "install oneDNN 3 (conda install -c conda-forge onednn), or set NNBENCH_ONEDNN to the path of libdnnl"
 UNIMPLEMENTED = 3  # dnnl_status_t
-CPU, IN_ORDER = 1, 1
+CPU = 1  # dnnl_engine_kind_t
+IN_ORDER = 1  # dnnl_stream_flags_t
 
 
 def load_cpp_runtime() -> None:

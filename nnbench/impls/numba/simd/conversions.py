@@ -26,7 +26,7 @@ F16_OVERFLOW = 65536
 GREATEST_F32_IN_S32 = 2.0**31 - 128
 
 
-class BFloatType(ir.Type):  # type: ignore[misc]
+class BFloatType(ir.Type):
     """LLVM's own bf16, which llvmlite lacks. Only the instructions that round to it need it."""
 
     def _to_string(self) -> str:
