@@ -91,6 +91,7 @@ def bind_reduction(
         epilogue_function=epilogue_function,
         epilogue_args=epilogue_args,
         prefetches=tables.prefetches,
+        streams=tables.streams,
         row_lanes=tables.row_lanes,
         operation=operation,
     )

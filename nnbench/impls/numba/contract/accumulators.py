@@ -57,6 +57,7 @@ class ReduceArgs(NamedTuple):
     epilogue_function: int
     epilogue_args: int
     prefetches: Constant[bool]
+    streams: Constant[int]  # that the row kernel reads side by side
     row_lanes: Constant[int]  # that each short row gets in a vector
     operation: Constant[Operation]
 

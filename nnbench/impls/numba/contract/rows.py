@@ -27,24 +27,12 @@ from nnbench.impls.numba.contract.accumulators import (
 from nnbench.impls.numba.contract.operations import combine
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import LANES, ZEN_5
+from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, store
 from nnbench.impls.numba.simd.shuffles import concatenate, reduce_each
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.impls.numba.threads import partition
-
-
-def stream_count(prefetches: bool) -> int:
-    """Memory delivers several streams faster than one. But a single one stays best in Zen 5's last cache."""
-    if not ZEN_5:
-        return 8
-    return 4 if prefetches else 1
-
-
-@traced
-def streams_of(args: ReduceArgs) -> int:
-    return stream_count(args.prefetches)
 
 
 @traced
@@ -88,7 +76,7 @@ def accumulate_streams(args: ReduceArgs, totals: Pointer, streams: list[Pointer]
 @traced
 def accumulate_one_row(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
     """Read a row as several equal stretches, and then the tail that they leave."""
-    streams = streams_of(args)
+    streams = args.streams
     lanes = streams * LANES
     stretch = align_down(length // streams, 2 * register_lanes(args))
     tail = source + streams * stretch
@@ -104,7 +92,7 @@ def accumulate_one_row(args: ReduceArgs, totals: Pointer, source: Pointer, lengt
 def accumulate_several_rows(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
     """Read a row in each stream. The last vector of each reaches beyond its row."""
     tail = align_down(length, 2 * register_lanes(args))
-    rows = [source + row * args.row_stride for row in range(streams_of(args))]
+    rows = [source + row * args.row_stride for row in range(args.streams)]
 
     def load_tails(offset: Value) -> Value:
         for row in rows:
@@ -118,7 +106,7 @@ def accumulate_several_rows(args: ReduceArgs, totals: Pointer, source: Pointer, 
 
 def row_kernel(args: ReduceArgs, task: int, _: int) -> None:
     totals = allocate_accumulators(args)
-    streams = streams_of(args)
+    streams = args.streams
     first_item, end_item = partition(args.splits * args.group_count, task, args.tasks)
     for item in range(first_item, end_item):
         split = item // args.group_count

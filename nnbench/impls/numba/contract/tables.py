@@ -18,10 +18,9 @@ from nnbench.impls.numba.contract.accumulators import (
     UNROLLED_LANES,
 )
 from nnbench.impls.numba.contract.columns import BATCH, NARROW_STRIP
-from nnbench.impls.numba.contract.rows import stream_count
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
-from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE
+from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE, ZEN_5
 from nnbench.impls.numba.simd.values import BITS, Pointer
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
@@ -46,6 +45,9 @@ PREFETCH_BYTES = 4096  # of all streams together
 # In a larger source, long streams are left to the hardware's prefetcher, which keeps more of them in the last cache.
 MAX_PREFETCHED_ROW_BYTES = LLC_BYTES // 2
 MAX_PREFETCHED_COLUMN_BYTES = LLC_BYTES * 3 // 2
+MAX_ONE_STREAM_BYTES = LLC_BYTES * 3 // 2
+STREAMS = 8
+PREFETCHED_STREAMS = 4
 MIN_SPLIT_ROWS = 128  # with fewer, a split's partial results are a cost that shows
 MIN_GROUP_COLUMNS = 256
 FEW_GROUPS = 4  # for each task; fewer have to be shared out with care
@@ -89,6 +91,7 @@ class Tables(NamedTuple):
     panel_stride: int = 0
     row_lanes: int = 0
     prefetches: bool = True
+    streams: int = 0
 
     @property
     def may_split(self) -> bool:
@@ -130,6 +133,13 @@ def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Pass) -> Tables:
     return Tables("short_rows", table(groups), table(runs), work.results, stride, distance, row_lanes=row_lanes)
 
 
+def stream_count(work: Pass, prefetches: bool) -> int:
+    """Memory delivers several streams faster than one. But where Zen 5's last cache is tight, one stays in it best."""
+    if ZEN_5 and prefetches:
+        return PREFETCHED_STREAMS
+    return 1 if ZEN_5 and work.size * work.itemsize <= MAX_ONE_STREAM_BYTES else STREAMS
+
+
 def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Tables:
     kept = kept or (Loop(1, (0,)),)
     runs = in_memory_order(
@@ -143,9 +153,11 @@ def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Ta
     # Where rows end soon, the prefetches go to those that are read next.
     stride = kept[0].stride
     prefetches = work.gains_by_prefetching(length, MAX_PREFETCHED_ROW_BYTES)
-    streams = stream_count(prefetches)
+    streams = stream_count(work, prefetches)
     distance = round_up(work.ahead, streams * stride) if stride and length < work.ahead else work.ahead // streams
-    return Tables("rows", table(groups), table(runs), work.results, stride, distance, prefetches=prefetches)
+    return Tables(
+        "rows", table(groups), table(runs), work.results, stride, distance, prefetches=prefetches, streams=streams
+    )
 
 
 def row_nests(boxes: tuple[Box, ...]) -> tuple[int, list[list[Loop]]]:
