@@ -5,7 +5,7 @@ So the taps of a window are the strips of nearby steps, shifted within their blo
 behind the one before it by as many steps as its window looks ahead, and delay lines hold what it needs until then.
 
 Why it is fast: each element is loaded, converted and squared once, in a single sweep. The vectors of a strip hide each
-other's latency, and so do the stages, since each starts from what an earlier step has finished.
+other's latency, and so do the stages, where each starts from what an earlier step has finished.
 
 slices.py and stream.py walk through the tensors.
 """
@@ -52,9 +52,14 @@ class Shape(NamedTuple):
         return self.span if self.backward else self.behind
 
     @property
+    def is_skewed(self) -> bool:
+        """Tell whether the power waits for the step after its sum. That pays unless the sum is just a few loads."""
+        return self.backward or self.block > 1 or bool(self.sideways)
+
+    @property
     def power_lag(self) -> int:
         """How far the power lags behind the input."""
-        return self.ahead + 1
+        return self.ahead + self.is_skewed
 
     @property
     def lag(self) -> int:
@@ -73,7 +78,7 @@ class Shape(NamedTuple):
     @property
     def delays(self) -> list[int]:
         """The length of each delay line, as `advance` takes them."""
-        forward = [self.lag, self.span + 1, 1]
+        forward = [max(1, self.lag), self.span + 1, 1]
         return [*forward, self.behind + 1, self.span + 1] if self.backward else forward
 
 
@@ -120,11 +125,16 @@ def advance(args: Arguments, step: Step, lines: list[Any]) -> None:
     reloads = args.src.element == "f32"  # without a conversion, that is cheaper than a delay line
 
     def src_at(lag: int) -> Value:
-        return step.read(args.src, lag, fetches_ahead=False) if reloads else sources[lag - 1]
+        if reloads:
+            return step.read(args.src, lag, fetches_ahead=False)
+        return sources[lag - 1] if lag else src
 
     def take_in() -> list[Value]:
         src = step.read(args.src, 0, fetches_ahead=True)
         return [src, step.squares(src)]
+
+    def write_dst(total: Value) -> None:
+        step.write(shape.lag, lambda: normalise(args, total, src_at(shape.lag))[0])
 
     def terms() -> list[Value]:
         diff_dst = step.read(args.diff_dst, shape.power_lag, fetches_ahead=True)
@@ -140,13 +150,17 @@ def advance(args: Arguments, step: Step, lines: list[Any]) -> None:
         direct, indirect = step.where_needed(shape.power_lag, terms, count=2)
         directs.push(direct)
         indirects.push(indirect)
-    else:
-        step.write(shape.lag, lambda: normalise(args, sums[0], src_at(shape.lag))[0])
+    elif shape.is_skewed:
+        write_dst(sums[0])
     src, src_squares = step.where_needed(0, take_in, count=2)
+    squares.push(src_squares)
+    total = step.window_sum(squares, shape.below, shape.above, shape.ahead)
+    if shape.is_skewed:
+        sums.push(total)
+    else:
+        write_dst(total)
     if not reloads:
         sources.push(src)
-    squares.push(src_squares)
-    sums.push(step.window_sum(squares, shape.below, shape.above, shape.ahead))
 
 
 def prefetch_strip(args: Arguments, strip: Pointer) -> None:

@@ -54,19 +54,23 @@ class Ring:
         self.length = length
         self.lanes = lanes
         self.steps_taken = steps_taken
+        self.latest: list[Value] = []  # the whole line after a push
 
     def slot(self, age: int) -> Pointer:
         return self.start + (self.steps_taken + (self.length - 1 - age)) % self.length * self.lanes
 
     def push(self, strip: Value) -> None:
+        self.latest = [strip, *(self[age] for age in range(self.length - 1))]
         store(self.slot(self.length - 1), strip)
 
     def __getitem__(self, age: int) -> Value:
         return load(self.slot(age), self.lanes)
 
     def total(self) -> Value:
-        """The order of the slots, unlike that of the ages, takes no registers for addresses."""
-        return add_taps([load(self.start + slot * self.lanes, self.lanes) for slot in range(self.length)])
+        """Add up the line. To load a strip that has just been stored would be slow."""
+        return add_taps(
+            self.latest or [load(self.start + slot * self.lanes, self.lanes) for slot in range(self.length)]
+        )
 
 
 class SliceStep(NamedTuple):
