@@ -15,7 +15,7 @@ from nnbench.tensors.loops import Loop, layout_loops, list_runs
 WIDE_LANES = 4 * LANES
 STREAM_LANES = max(16, 2 * LANES)  # where masks or the gradient's delay lines need the other registers
 MIN_LANES = max(8, LANES)
-MAX_OVERLAP = 0.25  # of a stretch
+MAX_OVERLAP = 1 / 3  # of a stretch
 MAX_FLAT_CHANNELS = 1 << 16  # each has a row in the table of places
 MAX_RAGGED_CHANNELS = 128  # with more, a tile's last vector of each pixel hardly counts
 # In a smaller plane, starting a row or filling the pipeline costs more than tiles do.
