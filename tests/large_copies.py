@@ -11,15 +11,15 @@ import numpy as np
 
 from nnbench.impls.numba import open_device, reorder
 from nnbench.impls.numba.concat import concat as plain_concat
-from nnbench.impls.numba.concat import weave
+from nnbench.impls.numba.concat import shuffle
 from nnbench.impls.numba.contract import contract as plain_contract
 from nnbench.impls.numba.contract import tables
 from nnbench.impls.numba.lrn import lrn as plain_lrn
 from nnbench.tensors.layout import round_up
 
 reorder.LLC_BYTES = 1
-weave.MIN_ELEMENTS = 1
-weave.MIN_CONVERTED_ELEMENTS = 1
+shuffle.MIN_ELEMENTS = 1
+shuffle.MIN_CONVERTED_ELEMENTS = 1
 tables.MAX_PREFETCHED_ROW_BYTES = 1
 tables.MAX_PREFETCHED_COLUMN_BYTES = 1
 PROT_NONE = 0

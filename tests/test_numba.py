@@ -24,7 +24,7 @@ PATHS = (
     "--dir=FWD_I --alg=within mb1ic9ih31ls4"
 )
 WORDS_OF_PATHS = {
-    *("interleave", "row_by_row", "weave", "reorder", "transpose", "convert"),
+    *("interleave", "row_by_row", "shuffle", "reorder", "transpose", "convert"),
     *("rows", "short_rows", "columns", "panels", "packed"),
     *("slices", "stream", "tiles", "any_window", "any_beta"),
 }
@@ -32,7 +32,7 @@ STRICT = "--fail-on=skipped,mistrusted"
 # On two threads, with the caches of known_host.py.
 ROUTES = {
     "--concat --stag=ab 5000x3:5000x1": "interleave",
-    "--concat --dt=s8 --stag=nChw16c 3x19x30x31:3x13x30x31": "weave",
+    "--concat --dt=s8 --stag=nChw16c 3x19x30x31:3x13x30x31": "shuffle",
     "--concat --stag=nchw 2x19x7x5:2x13x7x5": "row_by_row",
     "--concat --ddt=bf16 --stag=ab 5x200:5x1:5x300": "row_by_row+convert",
     "--concat --stag=nhwc 2x19x7x5:2x13x7x5": "reorder",
@@ -108,7 +108,7 @@ def test_reductions_that_keep_a_narrow_type():
 
 
 @pytest.mark.parametrize("host", ["native", "avx2"])
-def test_weaves_and_nontemporal_stores(host):
+def test_shuffles_and_nontemporal_stores(host):
     problems = (
         "--concat --dt=f32,s8 --stag=nchw,nhwc,nChw8c:nhwc,nChw16c --dtag=nchw,nhwc,nChw16c "
         "2x19x8x16:2x45x8x16 1x1x9x9:1x2x9x9 3x7x11x13:3x130x11x13 "
@@ -120,8 +120,8 @@ def test_weaves_and_nontemporal_stores(host):
     assert set(taken) >= {
         "row_by_row+nontemporal",
         "row_by_row+convert+nontemporal",
-        "weave+nontemporal",
-        "weave+convert+nontemporal",
+        "shuffle+nontemporal",
+        "shuffle+convert+nontemporal",
         "slices+nontemporal",
         "stream+nontemporal",
         "reorder+transpose+nontemporal",

@@ -6,7 +6,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.impls.numba.call import NativeCall
 from nnbench.impls.numba.concat.interleave import bind_interleave
 from nnbench.impls.numba.concat.row_by_row import bind_row_by_row
-from nnbench.impls.numba.concat.weave import bind_weave
+from nnbench.impls.numba.concat.shuffle import bind_shuffle
 from nnbench.impls.numba.kernel import data_of
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import copy_boxes
@@ -55,7 +55,7 @@ def concat(problem: Concat, tensors: Tensors, _: Device) -> NativeCall:
     # The next two take all sources through f32 if one needs it, and that would round an s32 that has no scale.
     if not (converts and copied and dst.type == "s32"):
         route = route or bind_row_by_row(sources, target, converts)
-        route = route or bind_weave(sources, padding, target, [*layouts, dst_layout], problem.axis, converts)
+        route = route or bind_shuffle(sources, padding, target, [*layouts, dst_layout], problem.axis, converts)
     if route:
         return NativeCall(route)
     return NativeCall(bind_reorder([padding, *copied], target), bind_reorder(converted, target, converts=True))

@@ -1,4 +1,4 @@
-"""Finds the pattern that a concat's target repeats, and cuts it into columns and windows. weave_kernel.py draws those.
+"""Finds the pattern that a concat's target repeats, and cuts it into columns and windows. shuffle_kernel.py draws those.
 
 Offsets and strides count in elements here.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.numba.concat.weave_kernel import MAX_WINDOWS
+from nnbench.impls.numba.concat.shuffle_kernel import MAX_WINDOWS
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, ceil_div
 from nnbench.tensors.loops import Loop, axis_offset, axis_terms, element_offsets, merge_loops

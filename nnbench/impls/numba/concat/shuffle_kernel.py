@@ -36,7 +36,7 @@ SOURCE, OFFSET, STEP, SHUFFLE = range(WINDOW_WORDS)
 REPEATS, AT_EDGE, TARGET, FIRST_SOURCE = range(4)
 
 
-class WeaveArgs(NamedTuple):
+class ShuffleArgs(NamedTuple):
     slabs: Pointer
     run_offsets: Pointer
     column_offsets: Pointer  # within a run
@@ -62,7 +62,7 @@ def window_start(slab: Pointer, window: Pointer) -> Pointer:
 
 
 @traced
-def weave_column(args: WeaveArgs, slab: Pointer, column: Any, target: Value) -> None:
+def shuffle_column(args: ShuffleArgs, slab: Pointer, column: Any, target: Value) -> None:
     width = args.width
     first_window = args.first_windows[column]
     window_count = args.first_windows[column + 1] - first_window
@@ -86,7 +86,7 @@ def weave_column(args: WeaveArgs, slab: Pointer, column: Any, target: Value) -> 
         repeats = slab[REPEATS]
         target_step = opaque(constant(args.run_bytes, "s64"))  # reorder/kernel.py tells why
 
-        def weave_repeat(repeat: Value) -> None:
+        def shuffle_repeat(repeat: Value) -> None:
             vector = splat(0, width, "s8")
             for start, step, shuffle in zip(starts, steps, shuffles, strict=True):
                 vector |= shuffle_bytes(load(start + repeat * step, width, "s8"), shuffle)
@@ -95,7 +95,7 @@ def weave_column(args: WeaveArgs, slab: Pointer, column: Any, target: Value) -> 
             store_vector(target + repeat * target_step, vector)
 
         unroll = max(1, UNROLLED_BYTES // (width * max(count, 2)))
-        for_range(0, repeats, 1, weave_repeat, unroll)
+        for_range(0, repeats, 1, shuffle_repeat, unroll)
 
     def by_bytes(repeat: Value) -> None:
         """Read only the bytes that are used."""
@@ -118,22 +118,22 @@ def weave_column(args: WeaveArgs, slab: Pointer, column: Any, target: Value) -> 
 
 
 @traced
-def weave_run(args: WeaveArgs, slab: Pointer, run: Any) -> None:
+def shuffle_run(args: ShuffleArgs, slab: Pointer, run: Any) -> None:
     target = slab[TARGET] + args.run_offsets[run]
-    woven = address_of(stack_array("s8", STAGE_BYTES)) if args.nontemporal else target
+    staged = address_of(stack_array("s8", STAGE_BYTES)) if args.nontemporal else target
 
-    def weave(column: Value) -> None:
-        weave_column(args, slab, run * args.columns + column, woven + args.column_offsets[column])
+    def build_column(column: Value) -> None:
+        shuffle_column(args, slab, run * args.columns + column, staged + args.column_offsets[column])
 
-    for_range(0, args.columns, 1, weave)
+    for_range(0, args.columns, 1, build_column)
     if args.nontemporal:
-        copy_nontemporal(pointer_to(target, "s8"), pointer_to(woven, "s8"), slab[REPEATS] * args.run_bytes)
+        copy_nontemporal(pointer_to(target, "s8"), pointer_to(staged, "s8"), slab[REPEATS] * args.run_bytes)
 
 
-def weave_kernel(args: WeaveArgs, task: int, _: int) -> None:
+def shuffle_kernel(args: ShuffleArgs, task: int, _: int) -> None:
     first_slab, end_slab = partition(args.slab_count, task, args.tasks)
     for slab in range(first_slab, end_slab):
         for run in range(args.runs):
-            weave_run(args, args.slabs + slab * args.slab_words, run)
+            shuffle_run(args, args.slabs + slab * args.slab_words, run)
     if args.nontemporal:
         store_fence()

@@ -1,4 +1,4 @@
-"""The host's side of the weave: finds its cheapest plan, decides whether that pays, and fills the kernel's tables."""
+"""The host's side of the shuffle kernel: finds its cheapest plan, decides whether that pays, and fills the kernel's tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from nnbench.impls.numba.concat.pattern import (
     store_cost,
     windows_of,
 )
-from nnbench.impls.numba.concat.weave_kernel import STAGE_BYTES, WeaveArgs, weave_kernel
+from nnbench.impls.numba.concat.shuffle_kernel import STAGE_BYTES, ShuffleArgs, shuffle_kernel
 from nnbench.impls.numba.kernel import bind, table, zeros
 from nnbench.impls.numba.reorder import Source, reorder_accesses, wants_nontemporal
 from nnbench.impls.numba.reorder.kernel import CONVERTED_LANES
@@ -32,7 +32,7 @@ from nnbench.tensors.layout import Layout, ceil_div, round_up
 MIN_ELEMENTS = 8 << 10  # of the target, that are worth the planning
 MIN_CONVERTED_ELEMENTS = 32 << 10  # that are worth a compilation for their pair of types
 
-# What a load or a store costs, as measured on Zen 5. The weave's go by its width in bytes.
+# What a load or a store costs, as measured on Zen 5. The shuffle kernel's go by its width in bytes.
 ACCESS_COSTS = {64: 1.35 if AVX512 else 1.6, 32: 1, 16: 0.7}
 REORDER_COST_IN_L2 = 0.75  # its accesses are narrow, and need no shuffle
 REORDER_COST = 1.5  # it converts each piece by itself, and passes over the target once for each box
@@ -132,7 +132,7 @@ def slab_table(plan: Plan, tensors: Sequence[Pointer], steps: Array) -> Pointer:
     return table(np.column_stack([counts[slab, part], at_edge, addresses[:, -1], addresses[:, :-1]]))
 
 
-def bind_weave(
+def bind_shuffle(
     sources: Sequence[Source], padding: Source, target: Pointer, layouts: Sequence[Layout], axis: int, converts: bool
 ) -> Route | None:
     """Return the route, unless a reorder is the better way. `layouts` has the sources', and then the target's."""
@@ -160,7 +160,7 @@ def bind_weave(
     slabs = slab_table(plan, tensors, steps)
     slab_count, slab_words = slabs.array.shape
     tasks = task_count(moved_bytes, slab_count)
-    args = WeaveArgs(
+    args = ShuffleArgs(
         slabs=slabs,
         run_offsets=table(column_offsets[:, 0]),
         column_offsets=table(column_offsets[0]),
@@ -180,5 +180,5 @@ def bind_weave(
         nontemporal=nontemporal,
         prefetches=nontemporal or (width == CACHE_LINE and not stays_in_l2),  # else it costs more than it gains
     )
-    name = route_name("weave", convert=converts, nontemporal=nontemporal)
-    return Route(name, [bind(weave_kernel, args, tasks).keeping(shuffles, tensors)])
+    name = route_name("shuffle", convert=converts, nontemporal=nontemporal)
+    return Route(name, [bind(shuffle_kernel, args, tasks).keeping(shuffles, tensors)])
