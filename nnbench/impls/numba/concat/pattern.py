@@ -1,6 +1,6 @@
-"""Finds the pattern that a concat's target repeats, and cuts it into columns and windows. shuffle_kernel.py draws those.
+"""Finds the pattern that a concat's target repeats, and cuts it into columns and windows.
 
-Offsets and strides count in elements here.
+shuffle_kernel.py draws those. Offsets and strides count in elements here.
 """
 
 import math

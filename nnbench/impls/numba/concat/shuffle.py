@@ -1,4 +1,4 @@
-"""The host's side of the shuffle kernel: finds its cheapest plan, decides whether that pays, and fills the kernel's tables."""
+"""The host's side of the shuffle kernel: finds its cheapest plan, decides whether that pays, and fills its tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
