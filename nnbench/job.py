@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nnbench.allowances import Allowances
@@ -17,6 +18,8 @@ from nnbench.paths import SHIPPED
 from nnbench.plugin import Engine
 from nnbench.record import Record, Status
 from nnbench.settings import Impl, Settings
+
+quoted = lru_cache(maxsize=4096)(shlex.quote)  # the jobs of a batch share most of their words
 
 
 class Replay(NamedTuple):
@@ -81,13 +84,13 @@ class Job:
         origin_words = self.origin.words if self.origin else ()
         impl_words = settings.impl_words(impl) if impl else []
         run_words = [*self.settings_for(settings).words(), *settings.allow_words(impl)]
-        return shlex.join([*run_words, *origin_words, *impl_words, *self.repro])
+        return " ".join(map(quoted, [*run_words, *origin_words, *impl_words, *self.repro]))
 
     def record(self, index: int, impl: Impl | None, settings: Settings, **fields: Any) -> Record:
         return Record(
             index=index,
             driver=self.driver,
-            problem=shlex.join(self.words),
+            problem=" ".join(map(quoted, self.words)),
             name=self.problem.name if self.problem else "",
             repro=self.repro_line(impl, settings),
             impl=impl.name if impl else "",

@@ -5,6 +5,7 @@ shuffle_kernel.py draws those. Offsets and strides count in elements here.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +113,8 @@ def cost_per_element(loop: Loop, rows: int, lanes: int, pattern_bytes: int) -> f
     return ceil_div(run, lanes) * per_column / (loop.extent * loop.target_stride)
 
 
-def nest_of(layouts: Sequence[Layout], concat_axis: int, lanes: int, itemsize: int) -> Nest | None:
+@lru_cache(maxsize=64)  # a batch has the same layouts in many types, and this is a third of a small check
+def nest_of(layouts: tuple[Layout, ...], concat_axis: int, lanes: int, itemsize: int) -> Nest | None:
     """Return the nest, unless the pattern would be too large. The target's layout comes last.
 
     The pattern repeats along one of the loops. It takes some iterations of that, and all of those within it.

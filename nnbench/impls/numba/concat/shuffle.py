@@ -71,7 +71,7 @@ def slabs_of(nest: Nest, itemsize: int) -> Slabs:
 
 
 def cheapest_plan(
-    tensors: Sequence[Pointer], layouts: Sequence[Layout], axis: int, converts: bool, budget: float
+    tensors: Sequence[Pointer], layouts: tuple[Layout, ...], axis: int, converts: bool, budget: float
 ) -> Plan | None:
     """Try each width of a window. Return None if all cost more than the budget."""
     itemsize = tensors[0].itemsize
@@ -145,7 +145,7 @@ def bind_shuffle(
     in_caches = REORDER_COST_IN_L2 if stays_in_l2 and not converts else REORDER_COST
     reorder_cost = REORDER_COST_BEYOND_CACHES if nontemporal else in_caches
     budget = reorder_cost * reorder_accesses([padding, *sources], target.itemsize, converts)
-    plan = cheapest_plan(tensors, layouts, axis, converts, budget)
+    plan = cheapest_plan(tensors, tuple(layouts), axis, converts, budget)
     if not plan:
         return None
 
