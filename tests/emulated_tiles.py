@@ -72,8 +72,6 @@ for operation in configure_tiles, load_tile, store_tile, zero_tile, multiply_til
     setattr(amx, operation.__name__, operation)
 
 from nnbench.impls.numba import open_device
-from nnbench.impls.numba.elman import elman
-from nnbench.impls.numba.gru import gru
-from nnbench.impls.numba.lstm import lstm
+from nnbench.impls.numba.recurrent import elman, gru, lstm
 
 __all__ = ["elman", "gru", "lstm", "open_device"]

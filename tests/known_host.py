@@ -11,6 +11,6 @@ from nnbench.impls.numba import open_device
 from nnbench.impls.numba.concat import concat
 from nnbench.impls.numba.contract import contract
 from nnbench.impls.numba.lrn import lrn
-from nnbench.impls.numba.lstm import lstm
+from nnbench.impls.numba.recurrent import lstm
 
 __all__ = ["concat", "contract", "lrn", "lstm", "open_device"]

@@ -20,7 +20,7 @@ import threading
 from unittest.mock import patch
 
 from nnbench.impls.numba import open_device, threads
-from nnbench.impls.numba.lstm import lstm
+from nnbench.impls.numba.recurrent import lstm
 
 with patch.object(threading.Thread, "start"), patch.object(threading.Thread, "native_id", -1):  # no thread has that
     threads.started_pool()
