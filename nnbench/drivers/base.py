@@ -12,7 +12,7 @@ from nnbench.drivers.descriptors import show_name
 from nnbench.drivers.options import Option, Values, declared_options, flag_of
 from nnbench.errors import Invalid
 from nnbench.tensors.layout import Dims, show_dims
-from nnbench.tensors.spec import Header, TensorSpec
+from nnbench.tensors.spec import Header, TensorSpec, old
 from nnbench.tensors.types import FLOATS, TYPES
 
 Headers = Mapping[str, Header]
@@ -47,11 +47,24 @@ class Problem(ABC):
 
     @cached_property
     def inputs(self) -> dict[str, TensorSpec]:
-        return {name: spec for name, spec in self.tensors.items() if spec.role != "output"}
+        """All that the results depend on. What an updated output holds at first is no tensor of its own."""
+        inputs = {name: spec for name, spec in self.tensors.items() if spec.role != "output"}
+        updated = {name: spec for name, spec in self.tensors.items() if spec.is_updated}
+        return inputs | {old(name): spec._replace(role="input", is_updated=False) for name, spec in updated.items()}
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         return {name: spec for name, spec in self.tensors.items() if spec.role == "output"}
+
+    @property
+    def family(self) -> str:
+        """The module of a built-in implementation that runs it, where that is not the primitive's own."""
+        return ""
+
+    @property
+    def opt_in_keys(self) -> tuple[str, ...]:
+        """The options whose values add tensors, passes or types. A plug-in gets it only if `supports` names them."""
+        return ()
 
     @property
     @abstractmethod

@@ -60,9 +60,10 @@ def stated_allowances(module: object) -> dict[str, Allowances]:
 
 
 @cache
-def primitive_module(package: str, primitive: str) -> ModuleType | None:
-    """The recurrent primitives may share one module."""
-    for stem in (primitive, "recurrent") if primitive in RECURRENT_PRIMITIVES else (primitive,):
+def primitive_module(package: str, primitive: str, family: str = "") -> ModuleType | None:
+    """The recurrent primitives may share one module. A family of their problems, such as training, has its own."""
+    stems = (primitive, "recurrent") if primitive in RECURRENT_PRIMITIVES else (primitive,)
+    for stem in (family,) if family else stems:
         spec = importlib.util.find_spec(f"{package}.{stem}")
         # A folder of stale bytecode, which an update of a checkout leaves behind, has no origin.
         if spec and spec.origin:
@@ -117,9 +118,11 @@ class LocalImplementation:
             allow=stated_allowances(module) if hasattr(module, "allow") or not built_in else None,
         )
 
-    def function(self, primitive: str) -> Callable[..., Any]:
+    def function(self, primitive: str, family: str = "") -> Callable[..., Any]:
         """A built-in implementation is a package with a module for each primitive, which loads when it is needed."""
-        module = primitive_module(self.module.__name__, primitive) if self.built_in else self.module
+        module = primitive_module(self.module.__name__, primitive, family) if self.built_in else self.module
+        if module is None and family:
+            raise Unsupported(f"the implementation has no {family} {primitive}")
         function: Callable[..., Any] | None = getattr(module, primitive, None)
         if not callable(function):
             others = [name for name, value in getattr(module, "__dict__", {}).items() if callable(value)]
@@ -132,7 +135,7 @@ class LocalImplementation:
             if self.supports and problem.driver in self.supports:
                 self.supports[problem.driver].require(problem)
             device = (self.device,) if hasattr(self.module, "open_device") else ()
-            call = self.function(problem.driver)(problem, tensors, *device)
+            call = self.function(problem.driver, problem.family)(problem, tensors, *device)
             if not isinstance(call, Call):
                 if not callable(call):
                     raise TypeError(f"{problem.driver}() must return the function that runs the kernel, not {call!r}")

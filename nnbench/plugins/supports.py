@@ -136,6 +136,7 @@ class Supports:
         for key, choices in self.choices.items():
             if not is_among(problem, key, choices):
                 yield key
+        yield from (key for key in problem.opt_in_keys if key not in {*self.choices, *self.free_keys})
         if self.allow_list:
             changed_flags = {word.partition("=")[0] for word in problem.option_words()}
             for key, option in options_of(type(problem)).items():
@@ -151,6 +152,8 @@ class Supports:
             if key in self.choices:
                 raise Unsupported(f"it supports only {typed_name(key)} {', '.join(self.choices[key])}")
             typed = options_of(type(problem))[key].spell(getattr(problem, key))
+            if key in problem.opt_in_keys:
+                raise Unsupported(f"{typed} is offered only where supports names {typed_name(key)}")
             raise Unsupported(f"supports does not name {typed_name(key)}, so only its default runs, not {typed}")
 
     def adapted(self, problem: Problem, rng: Random) -> Problem:

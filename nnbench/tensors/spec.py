@@ -10,11 +10,17 @@ from nnbench.tensors.types import TYPES
 Role = Literal["input", "fixed", "output"]
 
 
+def old(name: str) -> str:
+    """Name what an updated output holds before the call. To the checker and in files, that is an input."""
+    return f"old_{name}"
+
+
 class TensorSpec(NamedTuple):
     type: str
     layout: Layout
     role: Role = "input"
     axes: tuple[str, ...] = ()  # what a failure's explanation calls each axis
+    is_updated: bool = False  # an output that holds data before the call, on which the result depends
 
     @property
     def dims(self) -> Dims:

@@ -6,13 +6,14 @@ from typing import ClassVar
 from nnbench.drivers.base import require
 from nnbench.drivers.options import BOOLEAN, members, option
 from nnbench.drivers.recurrent.activations import SIGMOID, TANH, Activation, activations_option
-from nnbench.drivers.recurrent.problem import Recurrent, gate_order
+from nnbench.drivers.recurrent.int8_problem import Quantisable
+from nnbench.drivers.recurrent.problem import gate_order
 from nnbench.tensors.layout import make_layout
 from nnbench.tensors.spec import TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gru(Recurrent):
+class Gru(Quantisable):
     driver: ClassVar[str] = "gru"
     cell_name: ClassVar[str] = "GRU"
     gate_names: ClassVar[str] = "urn"

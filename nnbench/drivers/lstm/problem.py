@@ -8,7 +8,8 @@ from typing import ClassVar
 from nnbench.drivers.base import require
 from nnbench.drivers.options import NUMBER, choice, members, option
 from nnbench.drivers.recurrent.activations import USUAL, Activation, activations_option
-from nnbench.drivers.recurrent.problem import Recurrent, gate_order
+from nnbench.drivers.recurrent.int8_problem import Quantisable
+from nnbench.drivers.recurrent.problem import gate_order
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
 
@@ -19,7 +20,7 @@ LN_EPS = 1e-8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lstm(Recurrent):
+class Lstm(Quantisable):
     driver: ClassVar[str] = "lstm"
     spare_arrays: ClassVar[tuple[str, ...]] = OUTPUTS
     cell_name: ClassVar[str] = "LSTM"
@@ -29,7 +30,7 @@ class Lstm(Recurrent):
     optional: ClassVar[tuple[str, ...]] = OPTIONAL
     states: ClassVar[Mapping[str, str]] = {"h0": "hn", "c0": "cn"}
     weight_kinds: ClassVar[Mapping[str, str | None]] = {
-        **Recurrent.weight_kinds,
+        **Quantisable.weight_kinds,
         **{name: name for name in OWN_WEIGHTS},
     }
     ln_eps: ClassVar[float] = LN_EPS
@@ -91,6 +92,11 @@ class Lstm(Recurrent):
         one_way = self.directions == 1
         require(min(self.cell_clip, self.proj_clip) >= 0, "a clip may not be negative")
         require("proj" in given or "projb" not in given, "projb needs proj")
+        if self.family:
+            is_whole = self.part == "full" and "scratch" not in self.out
+            require(is_whole, "--part and --out=scratch are for inference in floats")
+        if self.quant == "dynamic":
+            require("proj" not in given, "--quant=dynamic has no projection")
         if "scratch" in self.out:
             require(one_way and self.t and "lens" not in given, "scratch needs one direction, a step, and no lens")
         if self.part != "full":
@@ -117,8 +123,8 @@ class Lstm(Recurrent):
             "scratch": TensorSpec(self.dt, make_layout(scratch_dims), "output", ("row", "column")),
         }
 
-    def describe_tensors(self) -> dict[str, TensorSpec]:
-        whole = super().describe_tensors()
+    def forward_tensors(self) -> dict[str, TensorSpec]:
+        whole = super().forward_tensors()
         if self.part == "full":
             return whole
         gates = TensorSpec(self.dt, make_layout((self.mb, 4, self.dhc)), "output", ("row", "gate", "channel"))

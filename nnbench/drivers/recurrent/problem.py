@@ -10,6 +10,7 @@ from nnbench.drivers.base import Problem, require
 from nnbench.drivers.descriptors import show_keyed
 from nnbench.drivers.options import BOOLEAN, INTEGER, NUMBER, Kind, choice, joined, option
 from nnbench.drivers.recurrent.activations import BOUNDED, FRACTIONS, Activation
+from nnbench.drivers.recurrent.gradient_tensors import with_gradients
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import Role, TensorSpec
 from nnbench.tensors.types import FLOATS
@@ -72,6 +73,13 @@ class Recurrent(Problem):
     trivial_strides: bool = option(True, BOOLEAN, "false leaves a gap of one element in the sequences and states.")
     chain: int = option(1, INTEGER, "That many networks, each with its own weights, handing on their state.")
     chunks: int = option(1, INTEGER, "That many calls, each on a slice of the sequence.")
+    prop: str = option(
+        "FWD_I",
+        choice("FWD_I", "FWD_D", "BWD_DW", "TRAIN"),
+        "Inference, the forward pass of training, its backward pass, or both in one call.",
+    )
+    grads: str = option("overwrite", choice("overwrite", "add"), "What happens to the gradients of the weights.")
+    gdt: str | None = option(None, choice(*FLOATS), "The type of the gradients, where it differs from --dt.")
 
     l: int = 1
     t: int = 1
@@ -84,6 +92,19 @@ class Recurrent(Problem):
     @property
     def directions(self) -> int:
         return 2 if self.dir in ("bi", "bisum") else 1
+
+    @property
+    def backward(self) -> bool:
+        """Whether it has a backward pass."""
+        return self.prop in ("BWD_DW", "TRAIN")
+
+    @property
+    def family(self) -> str:
+        return "training" if self.backward else ""
+
+    @property
+    def opt_in_keys(self) -> tuple[str, ...]:
+        return ("prop",) if self.backward else ()
 
     def is_reverse(self, direction: int) -> bool:
         return self.dir == "rev" or direction == 1
@@ -142,7 +163,9 @@ class Recurrent(Problem):
 
     @property
     def flops(self) -> int:
-        return 2 * self.chain * self.directions * self.t * self.mb * self.dhc * self.products_per_cell()
+        """The backward pass has two products for each one of the forward pass."""
+        passes = {"BWD_DW": 2, "TRAIN": 3}.get(self.prop, 1)
+        return 2 * passes * self.chain * self.directions * self.t * self.mb * self.dhc * self.products_per_cell()
 
     @property
     def reference_bytes(self) -> int:
@@ -178,6 +201,10 @@ class Recurrent(Problem):
         if self.chunks > 1:
             require(one_way, "--chunks needs one direction")
             require(self.chunks <= self.t, f"{self.t} steps cannot be cut into {self.chunks} chunks")
+        if self.backward:
+            require(self.chain == self.chunks == 1, f"--prop={self.prop} takes no chain and no chunks")
+        else:
+            require(self.grads == "overwrite" and not self.gdt, "--grads and --gdt need --prop=BWD_DW or TRAIN")
 
     def validate_values(self, read: Callable[[str], Any]) -> None:
         if "lens" in self.with_:
@@ -231,6 +258,12 @@ class Recurrent(Problem):
         }
 
     def describe_tensors(self) -> dict[str, TensorSpec]:
+        forward = self.forward_tensors()
+        if not self.backward:
+            return forward
+        return with_gradients(forward, self.prop, self.gdt or self.dt, adds=self.grads == "add")
+
+    def forward_tensors(self) -> dict[str, TensorSpec]:
         tensors = {"src": self.sequence_spec((self.t, self.mb, self.slc), ORDERS[self.tag[0]][0], "input")}
         for link in range(self.chain):
             for layer in range(self.l):

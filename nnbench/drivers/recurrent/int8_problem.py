@@ -1,0 +1,92 @@
+"""The options and tensors of a recurrent network with s8 weights."""
+
+from dataclasses import dataclass
+
+from nnbench.drivers.base import require
+from nnbench.drivers.options import choice, members, option
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.tensors.layout import Dims, make_layout
+from nnbench.tensors.spec import TensorSpec
+
+MATRICES = ("w", "r", "proj")  # the kinds of weight that are s8
+SCALINGS = choice("common", "per_oc")
+# The options that have a meaning only in one scheme, or in both.
+SCHEMES_OF = {
+    "codes": ("static",),
+    "coded": ("static",),
+    "scaling": ("static", "dynamic"),
+    "scaling_proj": ("static",),
+    "levels": ("dynamic",),
+}
+
+
+def scale_spec(dims: Dims) -> TensorSpec:
+    return TensorSpec("f32", make_layout(dims), "fixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantisable(Recurrent):
+    quant: str = option(
+        "none", choice("none", "static", "dynamic"), "s8 weights, with fixed scales or with ranges taken at each call."
+    )
+    codes: str = option("u8", choice("u8", "s8"), "Static: the type of src, and of h between the steps.")
+    coded: tuple[str, ...] = option(
+        ("dst", "state"), members(("dst", "state")), "Static: which of dst and the state (h0, hn) are codes, not f32."
+    )
+    scaling: str = option("common", SCALINGS, "w and r have one scale, or one for each gate of each cell.")
+    scaling_proj: str = option("common", SCALINGS, "Static: proj has one scale, or one for each output.")
+    levels: str = option("256", choice("256", "128"), "Dynamic: the number of codes of x and h.")
+
+    @property
+    def family(self) -> str:
+        return "int8" if self.quant != "none" else super().family
+
+    @property
+    def opt_in_keys(self) -> tuple[str, ...]:
+        return ("quant",) if self.quant != "none" else super().opt_in_keys
+
+    def validate(self) -> None:
+        super().validate()
+        for key, schemes in SCHEMES_OF.items():
+            is_default = getattr(self, key) == getattr(Quantisable, key)
+            require(is_default or self.quant in schemes, f"--{key.replace('_', '-')} needs --quant={schemes[0]}")
+        if self.quant != "none":
+            require(self.prop == "FWD_I", "--quant is for inference only")
+            require(self.dt == "f32" and self.cdt in (None, "f32"), "under --quant, what is no code is f32")
+            require(self.chain == 1, "--quant takes no chain")
+
+    def forward_tensors(self) -> dict[str, TensorSpec]:
+        tensors = super().forward_tensors()
+        if self.quant == "none":
+            return tensors
+        for layer in range(self.l):
+            for kind, name in self.weight_names(0, layer).items():
+                if kind in MATRICES:
+                    tensors[name] = tensors[name]._replace(type="s8")
+        if self.quant == "dynamic":
+            return tensors | self.dynamic_scales()
+        coded = {"src": True, "dst": "dst" in self.coded, "h0": "state" in self.coded, "hn": "state" in self.coded}
+        for name, is_coded in coded.items():
+            if is_coded and name in tensors:
+                tensors[name] = tensors[name]._replace(type=self.codes)
+        return tensors | self.static_scales()
+
+    @property
+    def gate_scale_dims(self) -> Dims:
+        return (len(self.gates), self.dhc) if self.scaling == "per_oc" else (1, 1)
+
+    def static_scales(self) -> dict[str, TensorSpec]:
+        """These multiply: a code is the rounded data_scale * value + data_shift, or weights_scale * weight."""
+        scales = {
+            "data_scale": scale_spec((1,)),
+            "data_shift": scale_spec((1,)),
+            "weights_scale": scale_spec(self.gate_scale_dims),
+        }
+        if "proj" in self.with_:
+            scales["proj_scale"] = scale_spec((self.dic if self.scaling_proj == "per_oc" else 1,))
+        return scales
+
+    def dynamic_scales(self) -> dict[str, TensorSpec]:
+        """These are steps: a weight is its code times its step."""
+        spec = scale_spec((self.directions, *self.gate_scale_dims))
+        return {f"{kind}_step{layer}": spec for layer in range(self.l) for kind in "wr"}
