@@ -8,7 +8,7 @@ USING_ALLOWANCES = {"all that is allowed, erring high": 1, "all that is allowed,
 
 
 class Subject(NamedTuple):
-    driver: str
+    driver: str  # followed by the family, where that has faults of its own
     kind: str  # the class of fault, or CORRECT
     name: str
 

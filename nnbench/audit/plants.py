@@ -15,7 +15,7 @@ from nnbench.allowances import Allowances, kind_of, merged
 from nnbench.audit.findings import CORRECT, USING_ALLOWANCES, Finding, Subject
 from nnbench.audit.memory_faults import MEMORY_FAULTS
 from nnbench.audit.planted import Kernel, Library, Tamper, filled
-from nnbench.drivers import primitive_of
+from nnbench.drivers import family_primitive, primitive_for, primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute, Fault, computed_in
 from nnbench.drivers.fills import Seeds
@@ -31,6 +31,7 @@ from nnbench.numerics.allowed import using
 from nnbench.outcome import BREAKDOWNS, Kind
 from nnbench.plugin import Device
 from nnbench.plugins.local import LocalImplementation
+from nnbench.plugins.supports import ANY
 from nnbench.settings import Settings
 from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.tensor import Tensors
@@ -48,9 +49,15 @@ class Plant(NamedTuple):
     call: Tamper = Kernel.run
 
 
-def plants(driver: str) -> list[Plant]:
+def heading(driver: str, family: str) -> str:
+    """Name the primitive that judges a problem."""
+    return f"{driver} {family}" if family in primitive_of(driver).families else driver
+
+
+def plants(driver: str, family: str = "") -> list[Plant]:
     """What applies to a problem is decided by rules and probes, without a look at the check's data or verdict."""
-    primitive = primitive_of(driver)
+    primitive = family_primitive(driver, family)
+    title = heading(driver, family)
     known: list[tuple[Problem, Arrays, Arrays]] = []  # each probe, with its inputs and its right outputs
 
     def changes_the_maths(fault: Fault, problem: Problem) -> bool:
@@ -67,25 +74,27 @@ def plants(driver: str) -> list[Plant]:
 
     found = []
     for fault in primitive.faults:
-        found.append(Plant(Subject(driver, fault.kind, fault.name), partial(changes_the_maths, fault), fault.compute))
+        found.append(Plant(Subject(title, fault.kind, fault.name), partial(changes_the_maths, fault), fault.compute))
     for misuse in MEMORY_FAULTS:
-        found.append(Plant(Subject(driver, misuse.kind, misuse.name), misuse.when, primitive.reference, misuse.call))
-    found.append(Plant(Subject(driver, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference))
+        found.append(Plant(Subject(title, misuse.kind, misuse.name), misuse.when, primitive.reference, misuse.call))
+    found.append(Plant(Subject(title, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference))
     for variant in primitive.variants:
-        found.append(Plant(Subject(driver, CORRECT, variant.name), variant.when, variant.compute))
+        found.append(Plant(Subject(title, CORRECT, variant.name), variant.when, variant.compute))
     return found
 
 
-def subjects(driver: str) -> list[Subject]:
+def subjects(driver: str, family: str = "") -> list[Subject]:
     """Without those faults of memory that no problem of this primitive can have, as a sample of them shows."""
     sample: list[Problem] = []
     for seed in range(SAMPLE_PROBLEMS):
         with suppress(Invalid):
-            problem = primitive_of(driver).draw(Random(seed), SAMPLE_ELEMENTS)
+            problem = family_primitive(driver, family).draw(Random(seed), SAMPLE_ELEMENTS)
             problem.validate()
             if filled(problem.tensors, "output"):
                 sample.append(problem)
-    return [plant.subject for plant in plants(driver) if plant.call is Kernel.run or any(map(plant.applies, sample))]
+    return [
+        plant.subject for plant in plants(driver, family) if plant.call is Kernel.run or any(map(plant.applies, sample))
+    ]
 
 
 def allowances(settings: Settings) -> Allowances:
@@ -104,14 +113,17 @@ def as_implementation(plant: Plant, whole: Problem) -> LocalImplementation:
 
         return run
 
-    return LocalImplementation(SimpleNamespace(**{plant.subject.driver: prepare}), Device("audit"), built_in=False)
+    supports = {whole.driver: dict.fromkeys(whole.opt_in_keys, ANY)}
+    module = SimpleNamespace(supports=supports, **{whole.driver: prepare})
+    return LocalImplementation(module, Device("audit"), built_in=False)
 
 
 def allowed_plants(problem: Problem, accuracy: Accuracy) -> list[Plant]:
     """Correct variants that use all of the allowances for functions, operands and sums."""
+    title = heading(problem.driver, problem.family)
     is_wider = accuracy.computes_worse_than(STRICT)
     return [
-        Plant(Subject(problem.driver, CORRECT, name), lambda _: is_wider, computed_in(using(accuracy, sign)))
+        Plant(Subject(title, CORRECT, name), lambda _: is_wider, computed_in(using(accuracy, sign)))
         for name, sign in USING_ALLOWANCES.items()
     ]
 
@@ -127,7 +139,7 @@ def check(plant: Plant, problem: Problem, data: Iterator[Round], settings: Setti
     if test.outcome.kind in BREAKDOWNS:  # which must not count as a catch
         raise RuntimeError(f"{plant.subject.name!r} broke on {problem}\n{test.outcome.detail}")
     failure = test.outcome.reason if test.outcome.failed else ""
-    touching = primitive_of(problem.driver).touching(problem, allowances(settings))
+    touching = primitive_for(problem).touching(problem, allowances(settings))
     is_allowed = NAMED_BY.get(plant.subject.name, "") in set(map(kind_of, touching))
     return Finding(plant.subject, failure, test.bound_used, is_allowed)
 
@@ -136,14 +148,14 @@ def audit_job(job: Job, settings: Settings, settled: Container[str], variants: b
     """Of the faults that apply, apart from those whose names are `settled`; and if wanted, of the correct variants."""
     problem = job.problem
     assert problem
-    accuracy = primitive_of(job.driver).accuracy(problem, allowances(settings))
+    accuracy = primitive_for(problem).accuracy(problem, allowances(settings))
     if not filled(problem.tensors, "output"):
         return []
 
     def is_wanted(subject: Subject) -> bool:
         return variants if subject.kind == CORRECT else subject.name not in settled
 
-    candidates = [*plants(job.driver), *allowed_plants(problem, accuracy)]
+    candidates = [*plants(problem.driver, problem.family), *allowed_plants(problem, accuracy)]
     with np.errstate(all="ignore"):
         chosen = [plant for plant in candidates if is_wanted(plant.subject) and plant.applies(problem)]
         copies = tee(rounds(problem, job.load, settings, accuracy), len(chosen))

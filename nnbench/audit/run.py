@@ -20,7 +20,7 @@ from nnbench.settings import Impl, Settings
 
 VARIANT_PROBLEMS = 24  # unless every pair is asked for, the variants run on this many for each driver and type
 FLOPS_PER_BYTE = 16  # that take the reference as long as one byte of its tensors
-caught_here = defaultdict[tuple[str, str], set[str]](set)  # in a worker: the faults that need no more tries
+caught_here = defaultdict[tuple[str, ...], set[str]](set)  # in a worker: the faults that need no more tries
 
 
 class Audited(NamedTuple):
@@ -33,23 +33,28 @@ def source_type(job: Job) -> str:
     return next(iter(job.problem.inputs.values())).type
 
 
+def primitive_key(job: Job) -> tuple[str, str]:
+    assert job.problem
+    return job.driver, job.problem.family
+
+
 def cost(job: Job) -> int:
     assert job.problem
     return job.problem.input_bytes + job.problem.output_bytes + job.problem.flops // FLOPS_PER_BYTE
 
 
-def subjects_task(progress: Progress, examples: dict[str, Job]) -> list[Subject]:
-    """Takes a job of each driver, since a primitive from a file comes with its problems."""
+def subjects_task(progress: Progress, examples: dict[tuple[str, str], Job]) -> list[Subject]:
+    """Takes a job of each driver and family, since a primitive from a file comes with its problems."""
     from nnbench.audit.plants import subjects
 
-    return [subject for driver in sorted(examples) for subject in subjects(driver)]
+    return list(dict.fromkeys(subject for key in sorted(examples) for subject in subjects(*key)))
 
 
 def audit_task(progress: Progress, job: Job, settings: Settings, every_pair: bool, variants: bool) -> Audited:
     progress.begin(settings)
     from nnbench.audit.plants import audit_job
 
-    caught = set() if every_pair else caught_here[job.driver, source_type(job)]
+    caught = set() if every_pair else caught_here[*primitive_key(job), source_type(job)]
     try:
         findings = audit_job(job, settings, caught, variants)
     except MemoryError:
@@ -76,7 +81,7 @@ class PendingAudit(PendingJob):
 
 def all_subjects(jobs: Sequence[Job]) -> list[Subject]:
     with Worker() as worker:
-        return worker.result(worker.submit(subjects_task, {job.driver: job for job in jobs}), math.inf)
+        return worker.result(worker.submit(subjects_task, {primitive_key(job): job for job in jobs}), math.inf)
 
 
 def audit_jobs(
@@ -84,9 +89,9 @@ def audit_jobs(
 ) -> Iterator[tuple[Job, Record, Sequence[Finding]]]:
     """For each driver and type, the cheapest problem goes first."""
     settings = replace(settings, impls=(Impl("audit", "audit"),))
-    groups = defaultdict[tuple[str, str], list[Job]](list)
+    groups = defaultdict[tuple[str, ...], list[Job]](list)
     for job in sorted(jobs, key=cost):
-        groups[job.driver, source_type(job)].append(job)
+        groups[*primitive_key(job), source_type(job)].append(job)
     audits: dict[int, PendingAudit] = {}
     for group in groups.values():
         stride = 1 if every_pair else math.ceil(len(group) / VARIANT_PROBLEMS)

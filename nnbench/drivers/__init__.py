@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from nnbench.drivers import external
-from nnbench.drivers.base import Driver
+from nnbench.drivers.base import Driver, Problem
 from nnbench.settings import PrimitiveFile
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 RECURRENT_PRIMITIVES = ("lstm", "gru", "elman")
-SHARED_PACKAGES = ("recurrent",)  # every other package has a grammar
+SHARED_PACKAGES = ("recurrent", "training", "int8")  # every other package has a grammar
 
 
 @cache
@@ -63,6 +63,23 @@ def built_in_primitive(name: str) -> "Primitive":
 def primitive_of(name: str) -> "Primitive":
     """Load the primitive behind `Problem.driver`. This imports NumPy, so parsing does not call it."""
     return built_in_primitive(name) if name in built_in_drivers() else external.addition(name).primitive
+
+
+@cache
+def derived_primitive(name: str, family: str) -> "Primitive":
+    primitive: Primitive = importlib.import_module(f"{__name__}.{family}.primitive").derive(primitive_of(name))
+    return primitive
+
+
+def family_primitive(name: str, family: str) -> "Primitive":
+    """The package of each of `Primitive.families` derives a primitive from the driver's own."""
+    primitive = primitive_of(name)
+    return derived_primitive(name, family) if family in primitive.families else primitive
+
+
+def primitive_for(problem: Problem) -> "Primitive":
+    """Load the primitive that judges a problem."""
+    return family_primitive(problem.driver, problem.family)
 
 
 def origin_of(name: str) -> external.Origin | None:

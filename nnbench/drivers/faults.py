@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.numerics.arithmetic import Arithmetic
 from nnbench.numerics.exact import EXACT
@@ -51,7 +51,7 @@ def normal_inputs(problem: Problem, rng: Generator, scale: float = 1) -> Arrays:
 
 
 def reference(problem: Problem, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> Arrays:
-    return evaluate(primitive_of(problem.driver).formula, problem, inputs, arithmetic)
+    return evaluate(primitive_for(problem).formula, problem, inputs, arithmetic)
 
 
 def computed_in(arithmetic: Arithmetic[Any]) -> Compute:

@@ -68,6 +68,8 @@ class Primitive:
     conventions: Callable[[Any], Iterable[Problem]] = no_conventions
     batch: Batch | None = None
     run_calls: Callable[[Any, Arrays, RunCall], Arrays] = in_one_call
+    # The values of `Problem.family` that have a primitive of their own, each in the package of that name.
+    families: tuple[str, ...] = ()
 
     def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
         with blaming_the_formula(problem):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.allowances import Allowances, amount_of, kind_of, merged
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import reference
 from nnbench.harness.judge import judged
@@ -78,7 +78,7 @@ def largest_error(got: Array, want: Array) -> float:
 class AllowanceSearch:
     def __init__(self, problem: Problem, in_force: Allowances) -> None:
         self.problem = problem
-        self.primitive = primitive_of(problem.driver)
+        self.primitive = primitive_for(problem)
         self.in_force = in_force
         self.runs: list[FailedRun] = []  # not yet settled
         self.found: Allowances = ()  # under which the settled runs pass

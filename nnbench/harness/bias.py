@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.harness.rounds import Round
@@ -72,7 +72,7 @@ def bias_of(problem: Problem, round: Round, outputs: Arrays) -> str:
         direction = leaning(got, round.expected[name], spec)
         if direction and round.accuracy.computes_worse_than(STRICT):
             # This costs another reference, so it is left until it matters.
-            allowed = primitive_of(problem.driver).lean(problem, round.inputs, round.accuracy)
+            allowed = primitive_for(problem).lean(problem, round.inputs, round.accuracy)
             direction = leaning(got, round.expected[name], spec, allowed[name])
         if direction:
             return f"{name} leans {direction}"

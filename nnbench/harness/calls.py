@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute
 from nnbench.tensors.arrays import Arrays
 
 
-def call_splitter(primitive: str) -> Callable[..., Arrays]:
-    return primitive_of(primitive).run_calls
+def call_splitter(problem: Problem) -> Callable[..., Arrays]:
+    return primitive_for(problem).run_calls
 
 
 def in_calls(compute: Compute, problem: Problem, inputs: Arrays) -> Arrays:
     """Return what an implementation gives whose every call is `compute`."""
-    return call_splitter(problem.driver)(problem, inputs, lambda _, piece, given: compute(piece, given))
+    return call_splitter(problem)(problem, inputs, lambda _, piece, given: compute(piece, given))

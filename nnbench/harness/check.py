@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from nnbench.allowances import Allowances, bytes_of
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.errors import UsageError
 from nnbench.harness.calls import call_splitter
@@ -65,7 +65,7 @@ class Check:
         self.thorough = thorough
         self.calls: dict[object, GuardedCall] = {}  # several where a problem runs as a chain of calls
         self.misaligned_calls: dict[int, dict[object, GuardedCall]] = {}  # by their alignment
-        self.accuracy = primitive_of(problem.driver).accuracy(problem, allow or ())
+        self.accuracy = primitive_for(problem).accuracy(problem, allow or ())
         self.mismatches = Mismatches(problem, allow)
         self.has_repeated = False
         # In bytes. The implementation has to cope with buffers that have no more.
@@ -135,7 +135,7 @@ class Check:
         self.seconds += perf_counter() - start
 
     def through_calls(self, inputs: Arrays, run: Callable[[Any, Any, Arrays], Arrays]) -> Arrays:
-        return call_splitter(self.problem.driver)(self.problem, inputs, run)
+        return call_splitter(self.problem)(self.problem, inputs, run)
 
     def produce(self, inputs: Arrays, stage: Stage, alignment: int = ALIGNMENT) -> Arrays:
         calls = self.calls if alignment == ALIGNMENT else self.misaligned_calls.setdefault(alignment, {})

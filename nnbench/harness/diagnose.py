@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.faults import Compute, with_options
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
 
 def candidates(problem: Problem) -> Iterator[Match]:
     """Yield each other convention, and then of each fault."""
-    primitive = primitive_of(problem.driver)
+    primitive = primitive_for(problem)
     seen = {problem}
     for other in primitive.conventions(problem):
         try:
@@ -128,7 +128,7 @@ def elements(problem: Problem) -> int:
 
 def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Problem, Round, Arrays]:
     """Cut a large problem whose batch members are independent down to the member with the worst element."""
-    batch = primitive_of(problem.driver).batch
+    batch = primitive_for(problem).batch
     if not batch or elements(problem) + problem.flops // FLOPS_PER_ELEMENT < SMALL_PROBLEM:
         return problem, round, outputs
     member = worst.indices[problem.tensors[worst.tensor].axes.index(batch.axis)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.expected import Expected
 from nnbench.drivers.fills import Seeds
@@ -40,7 +40,7 @@ class Round(NamedTuple):
 
 
 def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, accuracy: Accuracy = STRICT) -> Round:
-    expected = primitive_of(problem.driver).expected(problem, inputs, fill == "loaded", accuracy)
+    expected = primitive_for(problem).expected(problem, inputs, fill == "loaded", accuracy)
     return Round(fill, inputs, expected, repeats, accuracy=accuracy, other_accuracies={})
 
 
@@ -48,7 +48,7 @@ def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Ite
     """Yield the fill and the inputs of each run. They depend on the seed, the problem and the fill alone."""
     seeds = Seeds(f"{seed} {problem.option_words()} {problem.descriptor()}")
     for fill in fills:
-        for inputs in primitive_of(problem.driver).generate(problem, fill, seeds):
+        for inputs in primitive_for(problem).generate(problem, fill, seeds):
             yield fill, inputs
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
@@ -22,7 +22,7 @@ MOST_HANGS = 8  # each costs a whole timeout
 
 
 def candidates(problem: Problem) -> Iterator[Problem]:
-    yield from primitive_of(problem.driver).simpler(problem)
+    yield from primitive_for(problem).simpler(problem)
     for option in declared_options(type(problem)):
         yield problem.replace(**{option.key: option.default})
 

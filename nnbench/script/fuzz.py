@@ -5,7 +5,8 @@ from itertools import count
 from random import Random
 from typing import TYPE_CHECKING
 
-from nnbench.drivers import all_drivers, primitive_names, primitive_of
+from nnbench.drivers import all_drivers, family_primitive, primitive_names, primitive_of
+from nnbench.drivers.base import Problem
 from nnbench.drivers.options import flag_of
 from nnbench.errors import UsageError
 from nnbench.job import Job
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Offer = Mapping[str, "Supports"]  # what one plug-in takes, by primitive
 ELEMENTS = 50_000  # by default, about the most that a problem's largest tensor holds
 MOST_MISSES = 10_000  # invalid problems in a row
+FAMILY_CHANCE = 0.2  # of each family that a primitive has
 
 
 def pinned_options(tokens: Sequence[str]) -> dict[str, list[str]]:
@@ -41,6 +43,14 @@ def is_usable(job: Job, elements: int) -> bool:
     return max(spec.layout.size for spec in job.problem.replace().tensors.values()) <= max(16 * elements, 1 << 20)
 
 
+def random_problem(driver: str, rng: Random, elements: int) -> Problem:
+    primitive = primitive_of(driver)
+    for family in primitive.families:
+        if rng.random() < FAMILY_CHANCE:
+            return family_primitive(driver, family).draw(rng, elements)
+    return primitive.draw(rng, elements)
+
+
 def random_jobs(
     tokens: Sequence[str], seed: int, elements: int, offers: Sequence[Offer] = (), guide: Guide | None = None
 ) -> Iterator[Job]:
@@ -53,7 +63,7 @@ def random_jobs(
     for number in count():
         rng = Random(f"{seed} {number}")
         driver = rng.choice(drivers)
-        problem = primitive_of(driver).draw(rng, max(1, round(elements ** rng.uniform(0.6, 1))))
+        problem = random_problem(driver, rng, max(1, round(elements ** rng.uniform(0.6, 1))))
         if guide:
             problem = guide.adapted(problem)
         supports = rng.choice(takers[driver]) if takers[driver] else None
