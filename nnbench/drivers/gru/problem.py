@@ -44,6 +44,7 @@ class Gru(Quantisable):
 
     def validate(self) -> None:
         require(self.sic == self.dhc, "sic differs from dhc, but a GRU blends its old state into the new one")
+        require(self.lbr or self.quant != "dynamic", "--quant=dynamic needs --lbr=true")
         super().validate()
 
     def optional_inputs(self) -> dict[str, TensorSpec]:

@@ -12,6 +12,7 @@ from nnbench.drivers.recurrent.problem import SIZES, Recurrent, link_prefix
 
 P = TypeVar("P", bound=Recurrent)
 OVERRIDES = tuple(Option(key, INTEGER, f"Overrides the descriptor's {key}, unless it is 0.") for key in SIZES[:3])
+DYNAMIC_CONVENTIONS: dict[str, Values] = {"torch": {"levels": "128"}}  # what --like adds under --quant=dynamic
 DESCRIPTOR_HELP = "l layers (1), t steps (1), mb batch (2), sic state width, slc input width (sic), {}n name"
 
 
@@ -34,7 +35,9 @@ class Grammar(Generic[P]):
 
     def build(self, values: Values, sizes: Values) -> P:
         options = {key: value for key, value in values.items() if key not in ("like", *SIZES)}
-        return self.problem(**{**self.conventions.get(values.get("like", ""), {}), **options, **sizes})
+        like = values.get("like", "")
+        of_scheme = DYNAMIC_CONVENTIONS.get(like, {}) if values.get("quant") == "dynamic" else {}
+        return self.problem(**{**self.conventions.get(like, {}), **of_scheme, **options, **sizes})
 
     def parse(self, values: Values, descriptor: str) -> P:
         keys = without_dlc(parse_keyed(descriptor, (*SIZES, "dlc")), values)

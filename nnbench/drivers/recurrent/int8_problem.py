@@ -9,6 +9,8 @@ from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
 
 MATRICES = ("w", "r", "proj")  # the kinds of weight that are s8
+MAX_PRODUCTS = 2**16  # of 255 and -128, whose sum fits s32
+LEAST_STEPS = {"256": 0.0, "128": 6.1e-5}  # by --levels: ONNX Runtime's and PyTorch's
 SCALINGS = choice("common", "per_oc")
 # The options that have a meaning only in one scheme, or in both.
 SCHEMES_OF = {
@@ -45,6 +47,11 @@ class Quantisable(Recurrent):
     def opt_in_keys(self) -> tuple[str, ...]:
         return ("quant",) if self.quant != "none" else super().opt_in_keys
 
+    @property
+    def least_step(self) -> float:
+        """Dynamic: the step between the codes of x or h is never smaller."""
+        return LEAST_STEPS[self.levels]
+
     def validate(self) -> None:
         super().validate()
         for key, schemes in SCHEMES_OF.items():
@@ -53,7 +60,9 @@ class Quantisable(Recurrent):
         if self.quant != "none":
             require(self.prop == "FWD_I", "--quant is for inference only")
             require(self.dt == "f32" and self.cdt in (None, "f32"), "under --quant, what is no code is f32")
-            require(self.chain == 1, "--quant takes no chain")
+            require(self.chain == self.chunks == 1, "--quant takes no chain and no chunks")
+            products = max(self.slc, self.input_width(self.l - 1)) + max(self.sic, self.dhc)
+            require(products <= MAX_PRODUCTS, f"more than {MAX_PRODUCTS} products of codes could overflow s32")
 
     def forward_tensors(self) -> dict[str, TensorSpec]:
         tensors = super().forward_tensors()
