@@ -55,7 +55,7 @@ class Kernel:
         return self.tensors[self.library.outputs[0]]
 
     def read(self) -> Arrays:
-        return {name: self.tensors[name].read() for name in self.problem.inputs}
+        return {name: self.tensors[tensor].read() for name, tensor in self.problem.input_tensors.items()}
 
     def run(self, inputs: Arrays | None = None) -> None:
         given = self.read() | (inputs or {})

@@ -46,15 +46,30 @@ class Problem(ABC):
         return self.describe_tensors()
 
     @cached_property
+    def updated(self) -> tuple[str, ...]:
+        """The outputs that hold data before a call."""
+        return tuple(name for name, spec in self.tensors.items() if spec.is_updated)
+
+    @cached_property
+    def input_tensors(self) -> dict[str, str]:
+        """Map each input to the tensor that holds it. That has the same name, unless it is an updated output."""
+        own = {name: name for name, spec in self.tensors.items() if spec.role != "output"}
+        return own | {old(name): name for name in self.updated}
+
+    @cached_property
     def inputs(self) -> dict[str, TensorSpec]:
-        """All that the results depend on. What an updated output holds at first is no tensor of its own."""
-        inputs = {name: spec for name, spec in self.tensors.items() if spec.role != "output"}
-        updated = {name: spec for name, spec in self.tensors.items() if spec.is_updated}
-        return inputs | {old(name): spec._replace(role="input", is_updated=False) for name, spec in updated.items()}
+        """All that the results depend on."""
+        specs = {name: self.tensors[tensor] for name, tensor in self.input_tensors.items()}
+        return specs | {old(name): self.tensors[name]._replace(role="input", is_updated=False) for name in self.updated}
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         return {name: spec for name, spec in self.tensors.items() if spec.role == "output"}
+
+    @cached_property
+    def arrays(self) -> dict[str, TensorSpec]:
+        """The inputs and the outputs, as a file names them."""
+        return self.tensors | self.inputs
 
     @property
     def family(self) -> str:

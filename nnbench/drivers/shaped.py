@@ -72,12 +72,16 @@ def check_tensors(tensors: object) -> None:
         raise ValueError('describe_tensors gives no tensor the role "output"')
 
 
-def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx") -> TensorSpec:
-    """Describe a tensor. The default layout is dense, with the last axis innermost."""
+def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx", updated: bool = False) -> TensorSpec:
+    """Describe a tensor. The default layout is dense, with the last axis innermost.
+
+    An output that is `updated` holds data before the call, which the formula gets as the input old_NAME.
+    """
+    require(role == "output" or not updated, "only an output can be updated")
     require(type in TYPES, f"{type!r} is no data type; expected one of {', '.join(TYPES)}")
     require(role in get_args(Role), f"{role!r} is no role; expected one of {', '.join(get_args(Role))}")
     require(dims, "a tensor has at least one axis")
-    return TensorSpec(type, make_layout(tuple(dims), tag), role)
+    return TensorSpec(type, make_layout(tuple(dims), tag), role, is_updated=updated)
 
 
 def shaped_driver(problem_type: type[ShapedProblem]) -> Driver:

@@ -221,8 +221,10 @@ class Check:
             unchanged = [call.repeats_itself(number, stage) for call in self.calls.values()]
             quickest = min(quickest, perf_counter() - start)
             when = f" (in call {number} on the same data)"
-            if not all(unchanged) and not self.judge_leftovers(round, stage, when):
-                return False
+            if not all(unchanged):
+                self.outputs = self.leftovers(round, stage)
+                if not self.judge(round, stage, when):
+                    return False
             is_enough = number > calls or (number > 2 and quickest > SLOW_CALL)
             if is_enough and perf_counter() >= deadline:
                 break
@@ -244,15 +246,19 @@ class Check:
         self.outputs = self.through_calls(inputs, run)
         return SingleTime(sum(single.seconds for single in singles), sum(single.unfinished for single in singles))
 
-    def judge_leftovers(self, round: Round, stage: Stage, when: str) -> bool:
-        """Judges the buffers as the latest calls left them."""
-        self.outputs = self.through_calls(round.inputs, lambda key, *_: self.calls[key].leftovers(stage))
-        return self.judge(round, stage, when)
+    def leftovers(self, round: Round, stage: Stage) -> Arrays:
+        """Reads the buffers as the latest calls left them."""
+        return self.through_calls(round.inputs, lambda key, *_: self.calls[key].leftovers(stage))
 
     def is_right_after_timing(self, round: Round) -> bool:
-        """Both what the timed calls left and one more run have to be right."""
+        """Both what the timed calls left and one more run have to be right.
+
+        An updated output has fed on its own results through all the timed calls, so only that run tells of it.
+        """
         with self.guarded(Stage.RERUN):
-            if not self.judge_leftovers(round, Stage.RERUN, AFTER_TIMING):
+            before_timing = {name: self.outputs[name] for name in self.problem.updated}
+            self.outputs = self.leftovers(round, Stage.RERUN) | before_timing
+            if not self.judge(round, Stage.RERUN, AFTER_TIMING):
                 return False
         return not self.stopped and self.run(round, Stage.RERUN)
 

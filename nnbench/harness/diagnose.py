@@ -134,7 +134,7 @@ def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tu
     member = worst.indices[problem.tensors[worst.tensor].axes.index(batch.axis)]
 
     def cut(name: str, values: Array) -> Array:
-        axes = problem.tensors[name].axes
+        axes = problem.arrays[name].axes
         return values.take([member], axes.index(batch.axis)) if batch.axis in axes else values
 
     inputs = {name: cut(name, values) for name, values in round.inputs.items()}

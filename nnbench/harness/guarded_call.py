@@ -10,6 +10,7 @@ from nnbench.outcome import Kind, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.slabs import SLAB, copied, fill_bytes, same_bytes
+from nnbench.tensors.spec import old
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensor
 from nnbench.tensors.types import TYPES
 
@@ -57,6 +58,7 @@ class GuardedCall:
         self.fixed_names = [name for name, spec in problem.inputs.items() if spec.role == "fixed"]
         self.fixed_values: Arrays = {}  # at the latest run
         self.snapshots: Arrays = {}  # what each input's `data` has to hold after a call
+        self.old_values: Arrays = {}  # what each updated output holds before a call
 
     @property
     def call(self) -> PreparedCall:
@@ -77,6 +79,12 @@ class GuardedCall:
         stored_as_given = is_large and values.flags.c_contiguous and values.strides == tensor.by_terms().strides
         self.snapshots[name] = values if stored_as_given else copied(tensor.data)
 
+    def place_inputs(self, inputs: Arrays) -> None:
+        self.old_values = {name: inputs[old(name)] for name in self.problem.updated}
+        for name in self.problem.inputs:
+            if name in self.tensors:
+                self.place(name, inputs[name])
+
     def needs_prepare(self, inputs: Arrays) -> bool:
         return self.prepared is None or not all(
             inputs[name] is values or same_bytes(inputs[name], values) for name, values in self.fixed_values.items()
@@ -85,8 +93,7 @@ class GuardedCall:
     def prepare(self, inputs: Arrays) -> bool:
         """Puts the inputs in place, and prepares if it must. Tells whether it did."""
         fresh = self.needs_prepare(inputs)
-        for name in self.problem.inputs:
-            self.place(name, inputs[name])
+        self.place_inputs(inputs)
         self.fixed_values = {name: inputs[name] for name in self.fixed_names}
         if fresh:
             self.enter(Stage.PREPARE)
@@ -99,7 +106,7 @@ class GuardedCall:
         fresh = self.prepare(inputs)
         if fresh and (self.implementation.built_in or self.implementation.identity.compiles_in_first_call):
             stage = Stage.FIRST_RUN
-        self.poison_outputs()
+        self.reset_outputs()
         self.enter(stage)
         # Preparing has seen the inputs, and what it did to them has to show.
         self.call.run(stage, changed=self.problem.outputs if fresh else self.tensors, upload=True, wanted=self.tensors)
@@ -108,29 +115,31 @@ class GuardedCall:
     def time_one(self, inputs: Arrays, poison: Poison) -> tuple[SingleTime, Arrays]:
         """As `run`, but through the function that is timed. The fixed inputs have to be those of the last run."""
         self.poison = poison
-        for name in self.problem.inputs:
-            self.place(name, inputs[name])
-        self.poison_outputs()
+        self.place_inputs(inputs)
+        self.reset_outputs()
         self.enter(Stage.TIMING)
         single = self.call.time_one()
         return single, self.checked_outputs()
 
-    def poison_outputs(self) -> None:
+    def reset_outputs(self) -> None:
         for name in self.problem.outputs:
             fill_bytes(self.tensors[name].raw, self.poison.outputs)
+        for name, values in self.old_values.items():
+            self.tensors[name].write(values)
 
     def repeats_itself(self, number: int, stage: Stage) -> bool:
         """Whether the call with this number leaves the same bytes in the outputs as the one before.
 
         The second call finds its own results there, and later ones find poison. The second and third follow no upload,
-        as timed calls do not.
+        as timed calls do not. But an output that is updated needs its first contents for every call.
         """
         names = self.problem.outputs
         before = [self.tensors[name].raw.tobytes() for name in names]
-        if number > 2:
-            self.poison_outputs()
+        resets = number > 2 or bool(self.old_values)
+        if resets:
+            self.reset_outputs()
         self.enter(stage)
-        self.call.run(stage, changed=names if number > 2 else (), upload=number > 3, wanted=names)
+        self.call.run(stage, changed=names if resets else (), upload=number > 3 or bool(self.old_values), wanted=names)
         self.enter(Stage.CHECK)
         return before == [self.tensors[name].raw.tobytes() for name in names]
 
@@ -146,7 +155,7 @@ class GuardedCall:
         return {name: read_output(name, self.tensors[name], self.poison.outputs) for name in self.problem.outputs}
 
     def check_inputs_after_repeats(self) -> None:
-        self.call.fetch(self.problem.inputs)
+        self.call.fetch(list(self.snapshots))
         self.check_inputs()
 
     def check_inputs(self) -> None:

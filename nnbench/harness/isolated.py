@@ -135,7 +135,7 @@ class IsolatedImplementation:
     def prepare(self, problem: Problem, tensors: "Tensors") -> "IsolatedCall":
         self.holds_calls = True
         skews = {name: tensor.skew for name, tensor in tensors.items()}
-        inputs = [tensors[name].raw for name in problem.inputs]
+        inputs = [tensors[name].raw for name in problem.input_tensors.values()]
         kernel, seconds = self.ask(Stage.PREPARE, "prepare", id(tensors), problem, skews, send=inputs)
         return IsolatedCall(self, tensors, kernel, seconds)
 

@@ -117,7 +117,7 @@ class Server:
 
         if number not in self.tensors:
             self.tensors[number] = {name: Tensor(spec, skews[name]) for name, spec in problem.tensors.items()}
-        self.receive_tensors(number, list(problem.inputs))
+        self.receive_tensors(number, list(problem.input_tensors.values()))
         call = self.implementation.prepare(problem, self.tensors[number])
         self.calls[number] = call
         return call.kernel, call.prepare_seconds

@@ -54,7 +54,7 @@ class LoadedFile:
     def validate(self, problem: Problem, rounding: bool) -> None:
         """`rounding`: an option gave the type, so that the file's floats may be of another."""
         missing = [name for name in problem.inputs if name not in self.headers]
-        extra = [name for name in self.headers if name not in problem.tensors and name not in problem.spare_arrays]
+        extra = [name for name in self.headers if name not in problem.arrays and name not in problem.spare_arrays]
         faults = []
         if missing:
             faults.append(f"lacks {', '.join(missing)}")
@@ -62,7 +62,7 @@ class LoadedFile:
             faults.append(f"has the extra {', '.join(extra)}")
         if faults:
             raise Invalid(f"the file {' and '.join(faults)}; {self.expectation(problem)}")
-        for name, spec in problem.tensors.items():
+        for name, spec in problem.arrays.items():
             if header := self.headers.get(name):
                 if header.dims != spec.dims:
                     held = show_dims(header.dims) or "of a scalar"

@@ -19,7 +19,7 @@ UNREAL_TYPES = ("complex", "object")  # a conversion would drop a part of the re
 def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
     """Return the parameters after `problem` that get an argument. A `**` parameter gets the other inputs."""
     parameters = list(inspect.signature(function).parameters.values())
-    if parameters and parameters[0].name in (*problem.tensors, SOURCES):
+    if parameters and parameters[0].name in (*problem.arrays, SOURCES):
         raise TypeError(f"the first parameter gets the problem, so {parameters[0].name} has to come after one for it")
     names: list[str] = []
     for parameter in parameters[1:]:
@@ -27,11 +27,11 @@ def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
             names += [name for name in problem.inputs if name not in names and SOURCES not in names]
         elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"tensors are passed by name, which {parameter} does not allow; {SOURCES} gets a list")
-        elif parameter.name in (*problem.tensors, SOURCES):
+        elif parameter.name in (*problem.arrays, SOURCES):
             names.append(parameter.name)
         elif parameter.default is parameter.empty:
-            hint = suggestion(parameter.name, [*problem.tensors, SOURCES])
-            known = ", ".join(problem.tensors)
+            hint = suggestion(parameter.name, [*problem.arrays, SOURCES])
+            known = ", ".join(problem.arrays)
             raise TypeError(f"there is no tensor {parameter.name}{hint}, only {known}; an optional one needs a default")
     return names
 
@@ -55,8 +55,10 @@ class FunctionCall(ArrayCall):
         if written and not device.is_mutable:
             raise TypeError(f"these arrays cannot be written, so return {written[0]} and do not name it as a parameter")
         operands = Operands(tensors, device, keeps_skew=True)
+        read = [name for name in problem.inputs if name in self.parameters or SOURCES in self.parameters]
+        wanted = {*written, *(problem.input_tensors[name] for name in read)}
         for name in problem.tensors:
-            if name in self.parameters or (SOURCES in self.parameters and name in problem.inputs):
+            if name in wanted:
                 operands.take(name, None if device.is_mutable else ())
         super().__init__(self.bound_function(operands), operands)
         self.converted_layouts = dict.fromkeys(operands.copies)
@@ -64,6 +66,7 @@ class FunctionCall(ArrayCall):
 
     def bound_function(self, operands: Operands) -> Callable[[], Any]:
         arrays = {name: operand.array for name, operand in operands.taken.items()}
+        arrays |= {name: arrays[tensor] for name, tensor in self.problem.input_tensors.items() if tensor in arrays}
         if SOURCES in self.parameters:
             arrays[SOURCES] = [arrays[name] for name in self.problem.inputs]
         return partial(self.function, self.problem, **{name: arrays[name] for name in self.parameters})
