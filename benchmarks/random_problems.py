@@ -23,7 +23,7 @@ SIZES = {
     "cpu": Sizes(elements=(10_000, 8_000_000), cells=(32, 1024), batch=(1, 64), products=(1e6, 1e9)),
     "gpu": Sizes(elements=(100_000, 60_000_000), cells=(64, 2048), batch=(1, 256), products=(1e7, 3e10)),
 }
-FLOATS = ("f32", "f32", "f16", "bf16")
+USUAL_FLOATS = ("f32", "f32", "f16", "bf16")
 IMAGE_TAGS = ("nchw", "nchw", "nhwc", "nhwc", "nChw8c", "nChw16c")
 
 
@@ -66,7 +66,7 @@ def lstm(rng, sizes):
         products = layers * (2 if direction == "bi" else 1) * steps * batch * 4 * cells * (state + features)
         return products, f"l{layers}t{steps}mb{batch}sic{state}slc{features}dhc{cells}dic{state}"
 
-    return f"--dt={rng.choice(FLOATS)} --dir={direction} --with={inputs} {fitting(rng, sizes.products, draw)}"
+    return f"--dt={rng.choice(USUAL_FLOATS)} --dir={direction} --with={inputs} {fitting(rng, sizes.products, draw)}"
 
 
 def lrn(rng, sizes):
@@ -77,7 +77,7 @@ def lrn(rng, sizes):
     alg = rng.choice(("across",) * 5 + ("within",))
     window = rng.choice((3, 5) if alg == "within" else (3, 5, 5, 5, 7, 9))
     beta = rng.choice((0.75, 0.75, 0.75, 0.5, 0.6))
-    options = f"--dir={rng.choice(('FWD_I', 'BWD_D'))} --dt={rng.choice(FLOATS)} --tag={rng.choice(IMAGE_TAGS)}"
+    options = f"--dir={rng.choice(('FWD_I', 'BWD_D'))} --dt={rng.choice(USUAL_FLOATS)} --tag={rng.choice(IMAGE_TAGS)}"
     return f"{options} --alg={alg} {fitting(rng, sizes.elements, draw)}ls{window}beta{beta}"
 
 
@@ -101,7 +101,7 @@ def concat(rng, sizes):
         shapes = [(*dims[:axis], width, *dims[axis + 1 :]) for width in widths]
         return sum(map(math.prod, shapes)), ":".join(map(shape, shapes))
 
-    source_type = rng.choice((*FLOATS, "s8", "u8"))
+    source_type = rng.choice((*USUAL_FLOATS, "s8", "u8"))
     target_type = rng.choice((source_type,) * 12 + ("f32", "bf16", "s8"))
     tags = [rng.choice(IMAGE_TAGS) if rank == 4 else "abx" for _ in range(count + 1)]
     layouts = rng.choice(("same", "same", "same", "changed", "mixed"))
@@ -121,7 +121,7 @@ def contract(rng, sizes):
         return math.prod(dims) * is_reduced, shape(dims)
 
     alg = rng.choice(("sum", "sum", "sum", "mean", "mean", "max", "max", "min", "l2", "l1", "any"))
-    type = rng.choice((*FLOATS, "s32", "u8") if alg in ("max", "min", "any") else FLOATS)
+    type = rng.choice((*USUAL_FLOATS, "s32", "u8") if alg in ("max", "min", "any") else USUAL_FLOATS)
     tag = rng.choice(IMAGE_TAGS) if rank == 4 else "abx"
     return f"--dt={type} --stag={tag} --alg={alg} --axes={axes} {fitting(rng, sizes.elements, draw)}"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbench.primitive import BOOLEAN, FLOATS, NUMBER, Primitive, ShapedProblem, choice, option, require, tensor
+from nnbench.primitive import BOOLEAN, NUMBER, USUAL_FLOATS, Primitive, ShapedProblem, choice, option, require, tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class LayerNorm(ShapedProblem):
 
     driver = "layer_norm"  # its flag is --layer-norm
 
-    dt: str = option("f32", choice(*FLOATS), "The type of every tensor.")
+    dt: str = option("f32", choice(*USUAL_FLOATS), "The type of every tensor.")
     eps: float = option(1e-5, NUMBER, "Is added to the variance.", fuzz=(1e-12, 1e-3))
     affine: bool = option(True, BOOLEAN, "Multiplies the result by gamma, and adds beta.")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbench.primitive import FLOATS, INTEGER, TAG, Primitive, ShapedProblem, choice, option, require, tensor
+from nnbench.primitive import INTEGER, TAG, USUAL_FLOATS, Primitive, ShapedProblem, choice, option, require, tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class Softmax(ShapedProblem):
 
     driver = "softmax"
 
-    dt: str = option("f32", choice(*FLOATS), "The type of src and dst.")
+    dt: str = option("f32", choice(*USUAL_FLOATS), "The type of src and dst.")
     tag: str = option("abx", TAG, "The layout of src and dst.")
     axis: int = option(-1, INTEGER, "The axis to normalise; a negative one counts from the end.", fuzz=(-2, 0, 1))
 

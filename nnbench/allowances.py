@@ -51,6 +51,7 @@ ARGUMENTS: dict[str, Argument | None] = {
     "flush": None,
     "truncate": None,
     "wrap": None,
+    "saturate": None,
     "ints-as-f32": None,
     "aligned": Argument(f"a power of two up to {MOST_BYTES}", canonical_alignment),
     "overread": Argument(f"a number of bytes from 1 to {MOST_BYTES}", canonical_bytes),

@@ -8,15 +8,15 @@ from nnbench.drivers.primitive import Primitive
 from nnbench.drivers.shaped import ShapedProblem, tensor
 from nnbench.numerics.value import Value, Values
 from nnbench.tensors.spec import TensorSpec
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 __all__ = [
     "BOOLEAN",
     "FAULTS",
-    "FLOATS",
     "INTEGER",
     "NUMBER",
     "TAG",
+    "USUAL_FLOATS",
     "VARIANTS",
     "Fault",
     "Primitive",

@@ -12,8 +12,9 @@ from nnbench.drivers.faults import Rule, always
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.tensor import GUARD, Tensor
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import FLOATS, TYPES
 
+FAR = 1000  # elements, which a guard covers in every type but f64
 HIGH_BIT = 0x40  # of an element's last byte: in the exponent of a float, and near the top of an integer
 OFFSET_LIMIT = 1 << 15
 
@@ -214,7 +215,12 @@ MEMORY_FAULTS = [
     ),
     MemoryFault("OOB-W", "one element is written after the output", writing(lambda k: k.target, lambda n: n)),
     MemoryFault("OOB-W", "one element is written before the output", writing(lambda k: k.target, lambda n: -1)),
-    MemoryFault("OOB-W", "an element is written far after the output", writing(lambda k: k.target, lambda n: n + 1000)),
+    MemoryFault(
+        "OOB-W",
+        "an element is written far after the output",
+        writing(lambda k: k.target, lambda n: n + FAR),
+        lambda p: FAR * TYPES[main_output(p).type].size < GUARD,
+    ),
     MemoryFault(
         "OOB-W", "one element is written after an input", writing(lambda k: k.source, lambda n: n, 1), has_input
     ),

@@ -13,7 +13,7 @@ from nnbench.drivers.options import Option, Values, declared_options, flag_of
 from nnbench.errors import Invalid
 from nnbench.tensors.layout import Dims, show_dims
 from nnbench.tensors.spec import Header, TensorSpec, old
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import RARE_FLOATS, USUAL_TYPES
 
 Headers = Mapping[str, Header]
 
@@ -80,6 +80,9 @@ class Problem(ABC):
     def opt_in_keys(self) -> tuple[str, ...]:
         """The options whose values add tensors, passes or types. A plug-in gets it only if `supports` names them."""
         return ()
+
+    def keys_of_rare_types(self, *keys: str) -> tuple[str, ...]:
+        return tuple(key for key in keys if getattr(self, key) in RARE_FLOATS)
 
     @property
     @abstractmethod
@@ -173,10 +176,9 @@ def loaded_dims(headers: Headers, name: str, rank: int | None = None) -> Dims:
     return dims
 
 
-def loaded_type(headers: Headers, name: str, floats_only: bool = False) -> str:
+def loaded_type(headers: Headers, name: str, allowed: tuple[str, ...] = USUAL_TYPES) -> str:
     """Return the type that holds where no option gives one."""
     type = headers[name].type
-    allowed = FLOATS if floats_only else tuple(TYPES)
-    hint = "; a type option such as --dt=f32 rounds it" if type == "float64" else ""
+    hint = "; a type option such as --dt=f32 rounds it" if type == "f64" else ""
     require(type in allowed, f"{name} has the data type {type}, expected one of {', '.join(allowed)}{hint}")
     return type

@@ -13,7 +13,7 @@ from nnbench.numerics.value import Formula, evaluate
 from nnbench.numerics.worst_case import WorstCase
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.slabs import in_slabs
-from nnbench.tensors.types import F32_UNIT, FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, F32_UNIT, FLOATS, TYPES
 
 
 class Expected(NamedTuple):
@@ -44,7 +44,10 @@ class Expected(NamedTuple):
         )
 
 
-def loosens_integers(type: str, accuracy: Accuracy) -> bool:
+def loosens_rounding(type: str, accuracy: Accuracy) -> bool:
+    """Whether an allowance gives a result another way into its type."""
+    if type in F8_TYPES:
+        return accuracy.saturate
     return type not in FLOATS and (accuracy.truncate or accuracy.wrap or accuracy.ints_as_f32)
 
 
@@ -69,14 +72,17 @@ class Output:
         self.value = np.empty(shape)
         self.bound = np.empty(shape)
         self.overflows: list[tuple[Any, Array]] = []  # each with its slab
-        self.loose = (np.empty(shape), np.empty(shape)) if loosens_integers(type, accuracy) else None
+        self.loose = (np.empty(shape), np.empty(shape)) if loosens_rounding(type, accuracy) else None
 
     def put(self, slab: Any, result: Bounded) -> None:
         error = result.error()
         self.value[slab], self.bound[slab] = stored_bound(result.value, error, self.type)
         if result.overflow is not None:
             self.overflows.append((slab, result.overflow))
-        if self.loose:
+        if self.loose and self.type in F8_TYPES:
+            saturated = result.value.clip(TYPES[self.type].least, TYPES[self.type].greatest)
+            self.loose[0][slab], self.loose[1][slab] = stored_bound(saturated, error, self.type)
+        elif self.loose:
             self.loose[0][slab], self.loose[1][slab] = loose_integers(result.value, error, self.accuracy)
         if self.accuracy.ints_as_f32 and self.type == "s32":
             # The greatest s32 is no f32, so a kernel saturates at the f32 below it.
@@ -89,16 +95,16 @@ class Output:
         for slab, flags in self.overflows:
             assert overflow is not None
             overflow[slab] = flags
-        modulus = 2 ** (8 * TYPES[self.type].size) if self.accuracy.wrap else 0
+        modulus = 2 ** (8 * TYPES[self.type].size) if self.accuracy.wrap and self.type not in FLOATS else 0
         also = (Expected(*self.loose, modulus=modulus),) if self.loose else ()
         return Expected(self.value, self.bound, overflow=overflow, also=also).part(lambda array: array.reshape(dims))
 
 
 def expected_of(result: Stored | Bounded, type: str, accuracy: Accuracy) -> Expected:
     """Allow for the last rounding of a result, to its tensor's type."""
-    is_loose = loosens_integers(type, accuracy)
+    is_loose = loosens_rounding(type, accuracy)
     if isinstance(result, Stored):
-        if not is_loose:
+        if not is_loose or (result.type == type and type in F8_TYPES):
             return Expected(convert(result.value, type), copied=result.type == type)
         result = Bounded(result.value.astype(np.float64))
     errors = result.optional_error()

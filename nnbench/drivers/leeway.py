@@ -12,13 +12,13 @@ from nnbench.numerics.exact import Exact
 from nnbench.numerics.rounding import flushed
 from nnbench.numerics.value import Formula, evaluate
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES, USUAL_FLOATS
 
 Results = dict[str, Expected]
 OF_MEMORY = ("aligned", "overread")
 OF_INTEGER_RESULTS = ("truncate", "wrap")
 OF_FLOATS = ("finite", "flush")
-OF_TYPES = (*OF_INTEGER_RESULTS, *OF_FLOATS, "ints-as-f32")
+OF_TYPES = (*OF_INTEGER_RESULTS, *OF_FLOATS, "ints-as-f32", "saturate")
 
 
 def kinds_by_types(problem: Problem) -> set[str]:
@@ -31,11 +31,13 @@ def kinds_by_types(problem: Problem) -> set[str]:
         kinds.add("ints-as-f32")
     if not all(is_float[name] for name in problem.outputs):
         kinds.update(OF_INTEGER_RESULTS)
+    if any(spec.type in F8_TYPES for spec in problem.outputs.values()):
+        kinds.add("saturate")
     return kinds
 
 
 def narrowest_float(problem: Problem) -> str:
-    types = [spec.type for spec in problem.inputs.values() if spec.type in FLOATS]
+    types = [spec.type for spec in problem.inputs.values() if spec.type in USUAL_FLOATS]
     return max(["f32", *types], key=lambda type: TYPES[type].unit)
 
 
@@ -89,6 +91,11 @@ def with_flush(expect: Callable[[Arrays], Results], problem: Problem, inputs: Ar
         if spec.type in FLOATS and ((np.abs(values) < TYPES[spec.type].tiny) & (values != 0)).any():
             changed[name] = flushed(values, spec.type)
     wider = {name: expected._replace(copied=False) for name, expected in results.items()}
+    for name, expected in wider.items():
+        if problem.outputs[name].type in F8_TYPES:
+            is_subnormal = np.abs(expected.value) - expected.full_bound() < TYPES[problem.outputs[name].type].tiny
+            zero = Expected(np.where(is_subnormal, 0, expected.value), np.zeros(is_subnormal.shape))
+            wider[name] = expected._replace(also=(*expected.also, zero))
     if not changed:
         return wider
     tiny = max(TYPES[problem.inputs[name].type].tiny for name in changed)

@@ -29,9 +29,10 @@ FAULTS_BY_KIND = {
         "a NaN does not reach its neighbours",
         "NaN is read as 0",
     ),
-    "flush": ("a copy flushes subnormals", "a copy loses the sign of 0"),
+    "flush": ("a copy flushes subnormals", "a copy loses the sign of 0", "the subnormals of an f8 are flushed"),
     "truncate": ("integers are truncated, not rounded", "the result is truncated, not rounded"),
     "wrap": ("integers wrap around", "a product wraps in 64 bits", "the least integer is its own magnitude"),
+    "saturate": ("an f8 saturates",),
     "ints-as-f32": ("s32 goes through f32", "an integer product is taken in f32"),
 }
 # The kind of allowance that names each of these faults.

@@ -10,8 +10,9 @@ from typing import Any
 
 from nnbench.errors import Unsupported, suggestion
 from nnbench.tensors.layout import MAX_RANK, TAG_EXAMPLES, Dims, letter_form, show_dims
-from nnbench.tensors.types import TYPES
+from nnbench.tensors.types import TYPES, USUAL_TYPES
 
+BENCHDNN_TYPES = (*TYPES, "f4_e2m1", "e8m0", "s4", "u4")
 Values = Mapping[str, Any]  # the options that were set, by field name
 
 
@@ -146,12 +147,22 @@ DST_TAG = Kind("TAG", lambda text: None if text.lower() in ("any", "undef") else
 TAG_HELP = f"such as {TAG_EXAMPLES}"
 
 
-def parse_type(text: str) -> str:
-    if text.lower() in ("f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "e8m0", "s4", "u4"):  # benchdnn's other types
-        raise Unsupported(f"data type {text.lower()}")
-    return str(_type.parse(text))
+def element_type(*names: str) -> Kind:
+    """Take one of these types. benchdnn's others are unsupported, and so no mistake."""
+    known = choice(*names)
+
+    def parse(text: str) -> str:
+        if text.lower() in BENCHDNN_TYPES and text.lower() not in names:
+            raise Unsupported(f"data type {text.lower()}")
+        return str(known.parse(text))
+
+    return Kind(known.synopsis, parse)
 
 
-_type = choice(*TYPES)
-TYPE = Kind(_type.synopsis, parse_type)
-ALL_TYPES = Option("dt", _type, "The type of every tensor: sets --sdt, and lets --ddt follow.", sets=("sdt", "ddt"))
+def all_types(*names: str) -> Option:
+    help = "The type of every tensor: sets --sdt, and lets --ddt follow."
+    return Option("dt", choice(*names), help, sets=("sdt", "ddt"))
+
+
+TYPE = element_type(*USUAL_TYPES)
+ALL_TYPES = all_types(*USUAL_TYPES)

@@ -14,7 +14,7 @@ from nnbench.drivers.options import Values, declared_options, flag_of
 from nnbench.errors import Invalid, Unsupported, UsageError
 from nnbench.tensors.layout import Dims, make_layout, show_dims
 from nnbench.tensors.spec import Role, TensorSpec
-from nnbench.tensors.types import TYPES
+from nnbench.tensors.types import USUAL_TYPES
 
 # For each element: the formula runs on whole tensors, and holds about a dozen float64 arrays at once.
 FORMULA_BYTES = 12 * 8
@@ -78,7 +78,7 @@ def tensor(type: str, dims: Dims, role: Role = "input", tag: str = "abx", update
     An output that is `updated` holds data before the call, which the formula gets as the input old_NAME.
     """
     require(role == "output" or not updated, "only an output can be updated")
-    require(type in TYPES, f"{type!r} is no data type; expected one of {', '.join(TYPES)}")
+    require(type in USUAL_TYPES, f"{type!r} is no data type; expected one of {', '.join(USUAL_TYPES)}")
     require(role in get_args(Role), f"{role!r} is no role; expected one of {', '.join(get_args(Role))}")
     require(dims, "a tensor has at least one axis")
     return TensorSpec(type, make_layout(tuple(dims), tag), role, is_updated=updated)

@@ -45,6 +45,7 @@ LADDERS: tuple[Sequence[str], ...] = (
     ["finite"],
     ["pow-by-cube"],
     ["ints-as-f32"],
+    ["saturate"],
     ["wrap"],
     ["truncate"],
     ["flush"],

@@ -4,9 +4,10 @@ import numpy as np
 
 from nnbench.drivers.expected import Expected
 from nnbench.numerics.bounded import SPECIAL_NUMBERS, greatest
+from nnbench.numerics.rounding import half_ulp
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.slabs import SLAB, in_slabs, same_bytes
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES
 
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
 BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
@@ -41,6 +42,19 @@ def is_same(got: Array, want: Array) -> Array:
     return result
 
 
+def has_overflowed(got: Array, want: Array, bound: Array, type: str) -> Array:
+    """Tell where a result is what its type makes of a value within the bound that is too large for it."""
+    limit = TYPES[type].greatest
+    if type in F8_TYPES:
+        # The bound includes half a spacing for the last rounding, and only what lies as far again above overflows.
+        limit += half_ulp(np.array([limit]), type)[0] * 2
+    infinities = convert([np.inf, -np.inf], type).astype(np.float64)
+    upwards = is_same(got, infinities[0]) & (want + bound > limit)
+    downwards = is_same(got, infinities[1]) & (want - bound < -limit)
+    result: Array = (upwards | downwards) & (bound > 0)
+    return result
+
+
 def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None:
     """Clear the shares of elements that are right all the same, such as a NaN in its place."""
     unsure = (~(share <= 1)).nonzero()
@@ -52,9 +66,8 @@ def look_closer(share: Array, got: Array, expected: Expected, type: str) -> None
     if expected.copied:
         is_right &= (np.signbit(got) == np.signbit(want)) | np.isnan(want)
     elif type in FLOATS:
-        was_flushed = (got == 0) & (np.abs(want) - bound < TYPES[type].tiny)
-        overflowed = np.isinf(got) & (np.sign(got) * want + bound > TYPES[type].greatest) & (bound > 0)
-        is_right |= was_flushed | overflowed
+        was_flushed = (got == 0) & (np.abs(want) - bound < TYPES[type].flushable) & bool(TYPES[type].flushable)
+        is_right |= was_flushed | has_overflowed(got, want, bound, type)
     if expected.overflow is not None:
         for flag, number in SPECIAL_NUMBERS.items():
             is_right |= ((expected.overflow & flag) != 0) & is_same(got, convert(number, type).astype(np.float64))

@@ -51,6 +51,7 @@ class Accuracy(NamedTuple):
     flush: bool = False
     truncate: bool = False
     wrap: bool = False
+    saturate: bool = False
     ints_as_f32: bool = False
 
     @classmethod
@@ -73,6 +74,7 @@ class Accuracy(NamedTuple):
             flush="flush" in allowances,
             truncate="truncate" in allowances,
             wrap="wrap" in allowances,
+            saturate="saturate" in allowances,
             ints_as_f32="ints-as-f32" in allowances,
         )
 

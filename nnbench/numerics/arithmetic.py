@@ -156,7 +156,7 @@ class Arithmetic(ABC, Generic[T]):
     def select(self, condition: T, a: T, b: T) -> T:
         self.lacks("where")
 
-    def scale(self, x: Held, factor: float) -> T:
+    def scale(self, x: Held, factor: float, in_f64: bool = False) -> T:
         """See `Value.scaled`."""
         self.lacks("a scaled copy")
 

@@ -85,7 +85,7 @@ class Exact(Arithmetic[Array]):
     def may_round(self, x: Array, type: str, name: str, times: float) -> Array:
         return x
 
-    def scale(self, x: Array, factor: float) -> Array:
+    def scale(self, x: Array, factor: float, in_f64: bool = False) -> Array:
         return self.operand(x) * np.float32(factor)
 
     def reduce(self, reduction: Reduction, rows: Array) -> Array:

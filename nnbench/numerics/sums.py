@@ -184,8 +184,8 @@ def sum_inputs(rows: Array, type: str, terms: Terms | None, accuracy: Accuracy, 
             error = scaling_error(rows, sums, is_exact, error)
         else:
             error[is_exact] = 0
-    if smallest < TYPES[type].tiny:
-        is_subnormal = np.abs(rows) < TYPES[type].tiny
+    if smallest < TYPES[type].flushable:
+        is_subnormal = np.abs(rows) < TYPES[type].flushable
         error += np.abs(np.where(is_subnormal, to_terms(rows), 0)).sum(1)
     flushed_below = accuracy.partial_sums.tiny * (divisor or 1)
     if smallest**power < flushed_below:
@@ -211,8 +211,8 @@ def bounded_product(rows: Array, type: str, product: Array, accuracy: Accuracy) 
     roundings_per_factor = 2 if type == "s32" else 1
     accumulator = accuracy.partial_sums
     error: Array = np.abs(product) * np.expm1(accumulator.unit * roundings_per_factor * exponents.nonzero)
-    if type in FLOATS and least_and_quantum(rows)[0] < TYPES[type].tiny:
-        has_subnormal = ((rows != 0) & (np.abs(rows) < TYPES[type].tiny)).any(1)
+    if type in FLOATS and least_and_quantum(rows)[0] < TYPES[type].flushable:
+        has_subnormal = ((rows != 0) & (np.abs(rows) < TYPES[type].flushable)).any(1)
         error += np.where(has_subnormal, np.abs(product), 0)
     binades = -math.log2(accumulator.tiny)  # on each side of 1
     at_risk = exponents.largest + np.abs(exponents.total) > 2 * binades

@@ -180,9 +180,9 @@ class Value(NDArrayOperatorsMixin):
         """Limit the magnitudes. A limit of 0 means none."""
         return self.apply(self.arithmetic.clamp, limit) if limit else self
 
-    def scaled(self, factor: float) -> "Value":
-        """Multiply an input by an f32, in a single product that is exact wherever f32 holds it."""
-        return Value(self.arithmetic, self.arithmetic.scale(self.held, factor))
+    def scaled(self, factor: float, in_f64: bool = False) -> "Value":
+        """Multiply an input by an f32, in a single product that is exact wherever f32 holds it, or is an f64."""
+        return Value(self.arithmetic, self.arithmetic.scale(self.held, factor, in_f64))
 
     def power_sum(self, terms: Terms, axis: Axes) -> "Value":
         """Add up the powers of the magnitudes, without holding them all at once."""

@@ -49,8 +49,9 @@ def subnormals_of(x: Stored) -> Array | None:
     """Tell where a tensor has subnormals, or None if it has none."""
     if x.type not in FLOATS:
         return None
-    magnitudes = np.abs(x.value.astype(np.float32, copy=False))  # NumPy is slow to compare 16-bit floats
-    is_subnormal: Array = (magnitudes < TYPES[x.type].tiny) & (magnitudes != 0)
+    # NumPy is slow to compare short floats.
+    magnitudes = np.abs(x.value.astype(np.float32) if x.value.itemsize < F32.size else x.value)
+    is_subnormal: Array = (magnitudes < TYPES[x.type].flushable) & (magnitudes != 0)
     return is_subnormal if has_any(is_subnormal) else None
 
 
@@ -82,7 +83,8 @@ class WorstCase(Arithmetic[Bounded]):
             relative = F32_UNIT if held.type == "s32" else 0.0
             return Bounded(held.value.astype(np.float64), relative, span=(0, 8 * TYPES[held.type].size))
         single = held.value.astype(np.float32, copy=False)
-        return Bounded(single.astype(np.float64), span=span_of(single)).within_range(held.type)
+        loaded = Bounded(single.astype(np.float64), span=span_of(single))
+        return loaded.within_range(held.type) if TYPES[held.type].flushable else loaded
 
     def narrowed(self, x: Bounded) -> Bounded:
         """Allow for an intermediate result that is kept in the problem's type. A scalar is not flushed."""
@@ -228,11 +230,17 @@ class WorstCase(Arithmetic[Bounded]):
             return x
         return x._replace(flushable=either(x.flushable, np.abs(base.value) ** exponent < F32.tiny))
 
-    def scale(self, x: Stored | Bounded, factor: float) -> Bounded:
+    def scale(self, x: Stored | Bounded, factor: float, in_f64: bool = False) -> Bounded:
         if isinstance(x, Bounded):
             return self.multiply(self.operand(x), self.constant(factor))
         value = EXACT.scale(x.value, factor)
         result = Bounded(value, flushable=subnormals_of(x))
+        if in_f64:
+            return result
+        if x.type == "f64":
+            # The product is an f64, and may be rounded to f32, whose subnormals have fewer bits.
+            rounding = F32_UNIT * np.maximum(np.abs(value), F32.tiny)
+            return result._replace(absolute=np.where(is_beyond_f32(value), rounding, 0))
         if x.type == "s32":
             # The source may be rounded too, before it is scaled.
             is_inexact = is_beyond_f32(value) | is_beyond_f32(x.value)

@@ -14,6 +14,8 @@ class Concatenation(Protocol):
     @property
     def ddt(self) -> str: ...
     @property
+    def needs_f64(self) -> bool: ...
+    @property
     def axis(self) -> int: ...
     @property
     def attr_scales(self) -> tuple[tuple[int, float], ...]: ...
@@ -24,13 +26,15 @@ class Concatenation(Protocol):
 def formula(problem: Concatenation, inputs: Values) -> Values:
     # Processors convert s32 to a 16-bit float by way of f32, which rounds twice, just as a scale of 1 would.
     # And where some sources have a scale, a kernel may multiply the others by 1, unless that would round an s32.
-    through_f32 = problem.ddt in ("f16", "bf16") if problem.sdt == "s32" else bool(problem.attr_scales)
-    # A conversion may flush f16's subnormals, which are normal numbers in a wider type.
-    through_f32 |= problem.sdt == "f16" and problem.ddt in ("f32", "bf16")
+    is_computed = problem.ddt in ("f16", "bf16") if problem.sdt == "s32" else bool(problem.attr_scales)
+    # A conversion may flush f16's subnormals, which a wider type has as normal numbers, and f8_e5m2 has too.
+    is_computed |= problem.sdt == "f16" and problem.ddt in ("f32", "bf16", "f8_e5m2")
+    # f64 is narrowed by way of f32 too. On the way to f64, any subnormal may be flushed.
+    is_computed |= problem.sdt != problem.ddt and "f64" in (problem.sdt, problem.ddt) and problem.ddt != "f32"
     sources = []
     for number, scale in enumerate(problem.scales):
         source = inputs[f"src{number}"]
-        sources.append(source.scaled(scale) if scale != 1 or through_f32 else source)
+        sources.append(source.scaled(scale, problem.needs_f64) if scale != 1 or is_computed else source)
     return {"dst": concatenate(sources, problem.axis)}
 
 

@@ -7,19 +7,23 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import FLOATS, ML_DTYPES, TYPES
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 EMPTY_C_ARRAY: Any = ctypes.c_char * 0  # it can be laid over any buffer, even an empty one
 
 DTYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bf16" else facts.numpy_name) for name, facts in TYPES.items()
+    name: np.dtype(getattr(ml_dtypes if name in ML_DTYPES else np, facts.numpy_name)) for name, facts in TYPES.items()
 }
+FOREIGN_DTYPES = [DTYPES[name] for name in ML_DTYPES]  # files and other libraries do not know these
 
 
 def convert(values: ArrayLike, type: str) -> Array:
-    """Round to nearest even. Integer types saturate, and take NaN as 0. No copy is made if the type is right."""
+    """Round to nearest even. Integer types saturate, and take NaN as 0. No copy is made if the type is right.
+
+    A float overflows to infinity, or in f8_e4m3 to NaN.
+    """
     array = np.asarray(values)
     return array if array.dtype == DTYPES[type] else cast(array, type)
 

@@ -1,4 +1,4 @@
-""".npz files: tensors in logical order, with bf16 held as float32. Nothing is ever unpickled."""
+""".npz files: tensors in logical order, with bf16 and f8 held as float32. Nothing is ever unpickled."""
 
 import math
 import zipfile
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnbench.errors import UsageError
-from nnbench.tensors.arrays import DTYPES, Array, Arrays
+from nnbench.tensors.arrays import DTYPES, FOREIGN_DTYPES, Array, Arrays
 from nnbench.tensors.spec import Header
 
 PROBLEM = "problem"  # in a dump, the text of the problem
@@ -61,7 +61,7 @@ def read_array(path: str, name: str) -> Array:
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
-    portable = {name: a.astype(np.float32) if a.dtype == DTYPES["bf16"] else a for name, a in arrays.items()}
+    portable = {name: a.astype(np.float32) if a.dtype in FOREIGN_DTYPES else a for name, a in arrays.items()}
     try:
         with path.open("wb") as stream:
             np.savez(stream, allow_pickle=False, **portable)

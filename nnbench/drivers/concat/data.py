@@ -13,7 +13,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.fills import Seeds, integers, signed, sprinkle
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.slabs import SLAB
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES
 
 FULL_NAN = np.uint64(2**63 - 1).view(np.float64)  # as CUDA makes it: rounding by an addition carries it over to 0
 BYTE_EDGES = [126.5, 127.5, 128.5, 254.5, 255.5, 256]
@@ -21,16 +21,25 @@ HALF_EDGES = [257, 259, 2049, 2051, 65519, 65520]  # ties of bf16 and of f16, an
 BELOW_ONE_HALF = 0.49999997  # adding 0.5 to it in f32 gives 1
 WORD_EDGES = [2**24 + 1, 2**24 + 3, 2**31 - 128, 2**31, 2**32]  # ties of f32, and the end of s32
 F32_ULP = 2**-23  # at 1
+F64_NUDGE = 2**-40  # which f32 loses
 BEYOND_S32 = 3e9
+ALL_BYTES = np.arange(256, dtype=np.uint8)
 # The fill `special` has about so many edge values, or this share if that is more.
 EDGE_COUNT = 1024
 EDGE_SHARE = 1 / 64
 
 
+def floats(rng: Generator, count: int, type: str, high: float) -> Array:
+    values = signed(rng, (count,), type, 0.25, high)
+    if type == "f64":  # `signed` fills only the bits of an f32
+        values *= 1 + F32_ULP * rng.random(count)
+    return values
+
+
 def plain(problem: Concat, rng: Generator, count: int) -> Array:
     """Draw values that dst can tell apart."""
     if problem.sdt in FLOATS:
-        return signed(rng, (count,), problem.sdt, 0.25, 120)
+        return floats(rng, count, problem.sdt, 120)
     target = TYPES[problem.ddt]
     return integers(rng, (count,), problem.sdt, max(target.least, -(2**15)), min(target.greatest, 2**15))
 
@@ -39,12 +48,20 @@ def wide(problem: Concat, rng: Generator, count: int) -> Array:
     """Draw values that need every bit of the source, up to half as much again as dst holds."""
     beyond_dst = 1.5 * TYPES[problem.ddt].greatest
     if problem.sdt in FLOATS:
-        return signed(rng, (count,), problem.sdt, 0.25, min(TYPES[problem.sdt].greatest, beyond_dst, BEYOND_S32))
+        return floats(rng, count, problem.sdt, min(TYPES[problem.sdt].greatest, beyond_dst, BEYOND_S32))
     return integers(rng, (count,), problem.sdt, -beyond_dst, beyond_dst)
 
 
 def with_both_signs(values: Array | list[float]) -> Array:
     return np.outer(values, [1.0, -1.0]).ravel()
+
+
+def f8_ties(type: str) -> list[float]:
+    """Return the ties between the first subnormals, below the least normal number, and above the greatest."""
+    facts = TYPES[type]
+    half_spacing = facts.tiny * facts.unit
+    overflow = facts.greatest + 2 ** math.floor(math.log2(facts.greatest)) * facts.unit
+    return [3 * half_spacing, half_spacing, facts.tiny - half_spacing, overflow]
 
 
 @cache
@@ -53,7 +70,10 @@ def edge_values(sdt: str, ddt: str, is_scaled: bool) -> Array:
     source = TYPES[sdt]
     target = TYPES[ddt]
     ties = [1 + target.unit, 1 + 3 * target.unit] if ddt in FLOATS else [2.5, 1.5, 0.5]
-    near_ties = [tie + nudge for tie in ties for nudge in (F32_ULP, -F32_ULP)]
+    if ddt in F8_TYPES:
+        ties += f8_ties(ddt)
+    nudges = (F32_ULP, -F32_ULP, *((F64_NUDGE, -F64_NUDGE) if sdt == "f64" else ()))
+    near_ties = [tie + nudge * (tie if ddt in F8_TYPES else 1) for tie in ties for nudge in nudges]
     ends = [source.greatest, 0, target.greatest]
     values = [*ties, *ends, *BYTE_EDGES, *HALF_EDGES, BELOW_ONE_HALF, *WORD_EDGES, *near_ties]
     if sdt not in FLOATS:
@@ -65,7 +85,8 @@ def edge_values(sdt: str, ddt: str, is_scaled: bool) -> Array:
         # These are too small for the exponent of dst.
         first += [0.3 * target.tiny, target.tiny**3]
     finite = np.minimum(values, source.greatest)
-    return convert([*first, *with_both_signs(finite), *np.negative(first)], sdt)
+    edges = convert([*first, *with_both_signs(finite), *np.negative(first)], sdt)
+    return np.concatenate([edges, ALL_BYTES.view(edges.dtype)]) if sdt in F8_TYPES else edges
 
 
 def patterns_of(problem: Concat) -> list[patterns.Pattern]:

@@ -10,7 +10,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.faults import Compute, Fault, Probe, as_if_plain, normal_inputs, reference, with_options
 from nnbench.numerics.rounding import flushed, rounded, shortened, truncated, wrapped
 from nnbench.tensors.arrays import Array, Arrays
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES, USUAL_FLOATS
 
 
 def probes(problem: Concat, rng: Generator) -> Iterator[Probe]:
@@ -97,7 +97,16 @@ def is_unscaled(p: Concat) -> bool:
 
 
 def narrows_floats(p: Concat) -> bool:
-    return p.ddt in ("f16", "bf16") and (p.sdt == "f32" or (p.sdt, p.ddt) == ("f16", "bf16"))
+    return {p.sdt, p.ddt} <= {*FLOATS} and TYPES[p.ddt].unit > TYPES[p.sdt].unit
+
+
+def narrows_to_f8(p: Concat) -> bool:
+    return p.sdt in USUAL_FLOATS and p.ddt in F8_TYPES and is_unscaled(p)
+
+
+def saturated(p: Concat, values: Array) -> Array:
+    result: Array = np.clip(values, TYPES[p.ddt].least, TYPES[p.ddt].greatest)
+    return result
 
 
 def makes_integers(p: Concat) -> bool:
@@ -155,7 +164,7 @@ FAULTS = [
     rounding(
         "NARROW",
         "ties go away from 0",
-        lambda p, x: x * (1 + 2.0**-23),
+        lambda p, x: x * (1 + (2.0**-40 if p.ddt == "f32" else 2.0**-23)),
         lambda p: is_unscaled(p) and (narrows_floats(p) or makes_integers(p)),
     ),
     rounding("NARROW", "f32 keeps only 16 bits", lambda p, x: shortened(x, 16), lambda p: p.sdt == p.ddt == "f32"),
@@ -185,14 +194,37 @@ FAULTS = [
     rounding(
         "SATURATE",
         "infinity becomes the greatest number",
-        lambda p, x: np.clip(x, TYPES[p.ddt].least, TYPES[p.ddt].greatest),
-        lambda p: {p.sdt, p.ddt} <= {*FLOATS},
+        saturated,
+        lambda p: p.sdt in FLOATS and p.sdt != "f8_e4m3" and p.ddt in FLOATS and p.ddt not in F8_TYPES,
+    ),
+    rounding("SATURATE", "an f8 saturates", saturated, narrows_to_f8),
+    rounding(
+        "NARROW",
+        "the subnormals of an f8 are flushed",
+        lambda p, x: flushed(x, p.ddt),
+        lambda p: narrows_to_f8(p) and (p.sdt, p.ddt) != ("f16", "f8_e5m2"),
+    ),
+    rounding(
+        "NARROW",
+        "f32 goes to f8 through f16",
+        lambda p, x: rounded(x, "f16"),
+        lambda p: p.sdt == "f32" and narrows_to_f8(p),
+    ),
+    Fault(
+        "NAN",
+        "the NaN of f8_e4m3 is read as 480",
+        per_source(lambda p, n, x: np.nan_to_num(x.astype(np.float32), nan=480)),
+        lambda p: p.sdt == "f8_e4m3" and p.ddt in USUAL_FLOATS,
+        probed=False,
+    ),
+    rounding(
+        "NARROW", "f64 goes through f32", lambda p, x: rounded(x, "f32"), lambda p: p.sdt == "f64" and p.needs_f64
     ),
     rounding(
         "RANGE",
         "magnitudes from 2^-100 to 2^-10 are lost",
         lambda p, x: np.where((np.abs(x) > 2**-100) & (np.abs(x) < 2**-10), 0, x),
-        is_copy,
+        lambda p: is_copy(p) and TYPES[p.sdt].tiny < 2**-10,
     ),
     Fault("ZEROS", "a source of zeros is not copied", skipping_zeros, lambda p: sum(map(bool, widths(p))) > 1, False),
 ]

@@ -7,7 +7,7 @@ from random import Random
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.sizes import edgy_dims, edgy_size, edgy_tag, smaller, smaller_dims, without
 from nnbench.tensors.layout import Dims
-from nnbench.tensors.types import TYPES
+from nnbench.tensors.types import TYPES, USUAL_TYPES
 
 FEW_SOURCES_CHANCE = 0.98
 EMPTY_SOURCE_CHANCE = 0.05
@@ -20,6 +20,10 @@ def shapes_of(dims: Dims, axis: int, widths: Sequence[int]) -> tuple[Dims, ...]:
     return tuple((*dims[:axis], width, *dims[axis + 1 :]) for width in widths)
 
 
+def draw_type(rng: Random) -> str:
+    return rng.choice((*USUAL_TYPES, *TYPES))
+
+
 def draw(rng: Random, elements: int) -> Concat:
     rank = rng.choice((1, 2, 2, 3, 4, 4, 4, 5, 6))
     has_few_sources = rng.random() < FEW_SOURCES_CHANCE
@@ -29,11 +33,11 @@ def draw(rng: Random, elements: int) -> Concat:
     affordable = max(4, elements // count // max(1, math.prod(without(dims, axis))))
     widest = min(affordable, max(48, 2 * dims[axis]))
     widths = [0 if rng.random() < EMPTY_SOURCE_CHANCE else edgy_size(rng, widest) for _ in range(count)]
-    sdt = rng.choice(list(TYPES))
+    sdt = draw_type(rng)
     scaled = rng.sample(range(count), rng.randint(1, min(3, count)))
     return Concat(
         sdt=sdt,
-        ddt=rng.choice((sdt, rng.choice(list(TYPES)))),
+        ddt=rng.choice((sdt, draw_type(rng))),
         stag=tuple(edgy_tag(rng, rank) for _ in range(rng.choice((1, count)))),
         dtag=rng.choice((None, edgy_tag(rng, rank))),
         axis=axis,

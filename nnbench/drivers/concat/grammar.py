@@ -5,7 +5,8 @@ import re
 from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type, require
 from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.descriptors import parse_shapes
-from nnbench.drivers.options import ALL_TYPES, Values, declared_options
+from nnbench.drivers.options import Values, all_types, declared_options
+from nnbench.tensors.types import TYPES
 
 
 def parse(values: Values, descriptor: str) -> Concat:
@@ -18,7 +19,7 @@ def infer(values: Values, headers: Headers) -> Concat:
     names = [f"src{source}" for source in range(count or 1)]
     shapes = tuple(loaded_dims(headers, name) for name in names)
     if "sdt" not in values:
-        types = sorted({loaded_type(headers, name) for name in names})
+        types = sorted({loaded_type(headers, name, tuple(TYPES)) for name in names})
         require(len(types) == 1, f"the sources have the data types {' and '.join(types)}, but must share one")
         values = {**values, "sdt": types[0]}
     return Concat(**values, shapes=shapes)
@@ -43,7 +44,7 @@ DRIVERS = (
             "--concat --stag=nChw8c:nhwc --dtag=nChw16c 2x25x7x7:2x45x7x7",
             "--concat --sdt=f32 --ddt=s8 --axis=-1 --attr-scales=msrc1:common:0.5 8x3:8x5",
         ),
-        options=(ALL_TYPES, *declared_options(Concat)),
+        options=(all_types(*TYPES), *declared_options(Concat)),
         parse=parse,
         infer=infer,
         default_shapes=default_shapes,

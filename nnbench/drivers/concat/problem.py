@@ -12,8 +12,8 @@ from nnbench.drivers.options import (
     INTEGER,
     TAG,
     TAG_HELP,
-    TYPE,
     Kind,
+    element_type,
     joined,
     option,
     parse_number,
@@ -21,6 +21,7 @@ from nnbench.drivers.options import (
 )
 from nnbench.tensors.layout import Dims, make_layout, show_dims, tag_order
 from nnbench.tensors.spec import TensorSpec
+from nnbench.tensors.types import TYPES
 
 
 def parse_scale(text: str) -> tuple[int, float]:
@@ -37,8 +38,8 @@ SCALE = Kind("msrcN:common:X", parse_scale, lambda scale: f"msrc{scale[0]}:commo
 class Concat(Problem):
     driver: ClassVar[str] = "concat"
 
-    sdt: str = option("f32", TYPE, "The type of every source.")
-    ddt: str = option("", TYPE, "The type of dst; by default that of the sources.")
+    sdt: str = option("f32", element_type(*TYPES), "The type of every source.")
+    ddt: str = option("", element_type(*TYPES), "The type of dst; by default that of the sources.")
     stag: tuple[str, ...] = option(("abx",), joined(TAG, ":"), f"One layout, or one per source, {TAG_HELP}.")
     dtag: str | None = option(None, DST_TAG, "The layout of dst; by default it follows the sources.")
     axis: int = option(1, INTEGER, "The axis to join along; a negative one counts from the end.")
@@ -67,6 +68,15 @@ class Concat(Problem):
     @property
     def source_tags(self) -> tuple[str, ...]:
         return self.stag * len(self.shapes) if len(self.stag) == 1 else self.stag
+
+    @property
+    def opt_in_keys(self) -> tuple[str, ...]:
+        return self.keys_of_rare_types("sdt", "ddt")
+
+    @property
+    def needs_f64(self) -> bool:
+        """Whether one type is f64, and dst holds more than f32 does. Then no value may pass through f32."""
+        return self.ddt == "f64" or (self.sdt, self.ddt) == ("f64", "s32")
 
     @property
     def trivial(self) -> bool:

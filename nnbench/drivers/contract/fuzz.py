@@ -6,7 +6,7 @@ from random import Random
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
 from nnbench.drivers.sizes import edgy_dims, edgy_tag, smaller_dims, without
 from nnbench.tensors.layout import Dims
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import USUAL_FLOATS, USUAL_TYPES
 
 PLAIN_ALGORITHMS = ("sum", "max", *(alg for alg in ALGORITHMS if alg not in LP_NORMS))  # the commonest two twice
 EMPTY_AXES_CHANCE = 0.05  # that the list of axes may be empty
@@ -20,14 +20,14 @@ def draw(rng: Random, elements: int) -> Contract:
     least_axes = 1 if rng.random() > EMPTY_AXES_CHANCE else 0
     axes = tuple(rng.sample(range(rank), rng.randint(least_axes, rank)))
     alg = rng.choice(LP_NORMS if rng.random() < LP_NORM_CHANCE else PLAIN_ALGORITHMS)
-    sdt = rng.choice((*FLOATS, *TYPES))
+    sdt = rng.choice((*USUAL_FLOATS, *USUAL_TYPES))
 
     def border() -> Dims:
         return tuple(rng.choice((0, 0, 1, 2)) for _ in range(rank)) if rng.random() < BORDER_CHANCE else ()
 
     return Contract(
         sdt=sdt,
-        ddt=rng.choice((sdt, sdt, "f32", rng.choice(list(TYPES)))),
+        ddt=rng.choice((sdt, sdt, "f32", rng.choice(USUAL_TYPES))),
         stag=edgy_tag(rng, rank),
         dtag=rng.choice((None, None, edgy_tag(rng, rank))),
         alg=alg,

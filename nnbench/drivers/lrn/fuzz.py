@@ -6,7 +6,7 @@ from random import Random
 from nnbench.drivers.lrn.problem import PARAMETERS, Lrn
 from nnbench.drivers.sizes import edgy_dims, edgy_tag, smaller, smaller_dims
 from nnbench.tensors.layout import Dims
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 
 def reshaped(problem: Lrn, dims: Dims) -> Lrn:
@@ -18,7 +18,7 @@ def draw(rng: Random, elements: int) -> Lrn:
     rank = rng.choice((2, 3, 4, 4, 4, 5))
     problem = Lrn(
         dir=rng.choice(("FWD_D", "FWD_I", "BWD_D", "BWD_D")),
-        dt=rng.choice(FLOATS),
+        dt=rng.choice(USUAL_FLOATS),
         tag=edgy_tag(rng, rank),
         alg=rng.choice(("across", "across", "within")),
         even=rng.choice(("high", "low", "shrink")),

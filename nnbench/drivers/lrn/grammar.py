@@ -6,6 +6,7 @@ from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type, requ
 from nnbench.drivers.descriptors import parse_keyed
 from nnbench.drivers.lrn.problem import PARAMETERS, Lrn
 from nnbench.drivers.options import INTEGER, NUMBER, Option, Values, choice, declared_options
+from nnbench.tensors.types import USUAL_FLOATS
 
 EVEN_RULES = {"onnx": "high", "torch": "low", "onednn": "shrink"}
 
@@ -38,7 +39,7 @@ def infer(values: Values, headers: Headers) -> Lrn:
     dims = loaded_dims(headers, "src")
     require(2 <= len(dims) <= 5, f"src has {len(dims)} axes, but LRN takes 2 to 5")
     keys = dict(zip(("mb", "ic", *("id", "ih", "iw")[5 - len(dims) :]), dims, strict=True))
-    found = {"dt": values.get("dt") or loaded_type(headers, "src", floats_only=True)}
+    found = {"dt": values.get("dt") or loaded_type(headers, "src", USUAL_FLOATS)}
     if "diff_dst" in headers:
         found["dir"] = "BWD_D"
     return build({**found, **values, "mb": 0}, keys)

@@ -10,7 +10,7 @@ from nnbench.drivers.descriptors import show_keyed
 from nnbench.drivers.options import TAG, TAG_HELP, choice, option
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 PARAMETERS = ("ls", "alpha", "beta", "k")
 
@@ -21,7 +21,7 @@ class Lrn(Problem):
     spare_arrays: ClassVar[tuple[str, ...]] = ("dst", "diff_dst", "diff_src")
 
     dir: str = option("FWD_D", choice("FWD_D", "FWD_I", "BWD_D"), "Forward for training or scoring, or backward.")
-    dt: str = option("f32", choice(*FLOATS), "The type of every tensor.")
+    dt: str = option("f32", choice(*USUAL_FLOATS), "The type of every tensor.")
     tag: str = option("abx", TAG, f"The layout of every tensor, {TAG_HELP}.")
     alg: str = option("across", choice("across", "within"), "The window spans channels, or every spatial axis.")
     even: str = option(

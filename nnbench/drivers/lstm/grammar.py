@@ -6,6 +6,7 @@ from nnbench.drivers.base import Headers, loaded_dims, loaded_type
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.options import Values
 from nnbench.drivers.recurrent.grammar import Grammar
+from nnbench.tensors.types import USUAL_FLOATS
 
 CONVENTIONS: dict[str, Values] = {
     "onnx": {"gates": "iofz", "empty_state": "zero"},
@@ -29,7 +30,7 @@ class LstmGrammar(Grammar[Lstm]):
             return super().infer({**found, **values}, headers)
         mb, _, dhc = loaded_dims(headers, "gates", 3)
         found["with_"] = self.members_in(headers)
-        found["dt"] = values.get("dt") or loaded_type(headers, "gates", floats_only=True)
+        found["dt"] = values.get("dt") or loaded_type(headers, "gates", USUAL_FLOATS)
         return self.build({**found, **values}, {"mb": mb, "sic": dhc, "slc": dhc, "dhc": dhc, "dic": dhc})
 
     def default_shapes(self, values: Values) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from nnbench.drivers.recurrent.activations import Activation, parse_activations
 from nnbench.drivers.recurrent.grammar import P
 from nnbench.drivers.recurrent.problem import ORDERS, SIZES, Recurrent
 from nnbench.drivers.sizes import edgy_size, smaller
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 GATE_FUNCTIONS = (
     *("sigmoid", "sigmoid", "sigmoid", "hardsigmoid", "hardsigmoid:0.25:0.375"),
@@ -92,7 +92,7 @@ def draw(
     direction = rng.choice(("fwd", "fwd", "rev", "bi", "bi", "bisum"))
     activations = draw_activations(rng, problem_type, direction)
     problem = problem_type(
-        dt=rng.choice(FLOATS),
+        dt=rng.choice(USUAL_FLOATS),
         dir=direction,
         with_=members,
         l=rng.choice((1, 1, 1, 2, 3)),

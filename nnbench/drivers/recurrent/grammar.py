@@ -9,6 +9,7 @@ from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type
 from nnbench.drivers.descriptors import parse_keyed
 from nnbench.drivers.options import INTEGER, Option, Values, choice, declared_options
 from nnbench.drivers.recurrent.problem import SIZES, Recurrent, link_prefix
+from nnbench.tensors.types import USUAL_FLOATS
 
 P = TypeVar("P", bound=Recurrent)
 OVERRIDES = tuple(Option(key, INTEGER, f"Overrides the descriptor's {key}, unless it is 0.") for key in SIZES[:3])
@@ -55,7 +56,7 @@ class Grammar(Generic[P]):
         dic = loaded_dims(headers, "proj0", 3)[1] if "proj0" in headers else dhc
         layers = next(layer for layer in count() if f"w{layer}" not in headers)
         found = {
-            "dt": values.get("dt") or loaded_type(headers, "src", floats_only=True),
+            "dt": values.get("dt") or loaded_type(headers, "src", USUAL_FLOATS),
             "with_": self.members_in(headers),
             "dir": "bi" if headers["w0"].dims[0] == 2 else "fwd",
             "chain": next(link for link in count() if f"{link_prefix(link)}w0" not in headers),

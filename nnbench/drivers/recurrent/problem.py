@@ -13,7 +13,7 @@ from nnbench.drivers.recurrent.activations import BOUNDED, FRACTIONS, Activation
 from nnbench.drivers.recurrent.gradient_tensors import with_gradients
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import Role, TensorSpec
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 SIZES = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
 MAX_LAYERS = 1024  # over all links of a chain
@@ -56,8 +56,10 @@ class Recurrent(Problem):
     # Each kind of weight, and the member of --with that adds it.
     weight_kinds: ClassVar[Mapping[str, str | None]] = {"w": None, "r": None, "b": "bias"}
 
-    dt: str = option("f32", choice(*FLOATS), "The type of every tensor but lens.")
-    cdt: str | None = option(None, choice(*FLOATS), "The type of b, and of an LSTM's c0 and cn, where it differs.")
+    dt: str = option("f32", choice(*USUAL_FLOATS), "The type of every tensor but lens.")
+    cdt: str | None = option(
+        None, choice(*USUAL_FLOATS), "The type of b, and of an LSTM's c0 and cn, where it differs."
+    )
     dir: str = option("fwd", choice("fwd", "rev", "bi", "bisum"), "The directions; bisum adds the two in dst.")
     # Each cell declares these four options with values of its own.
     with_: tuple[str, ...] = ()
@@ -79,7 +81,7 @@ class Recurrent(Problem):
         "Inference, the forward pass of training, its backward pass, or both in one call.",
     )
     grads: str = option("overwrite", choice("overwrite", "add"), "What happens to the gradients of the weights.")
-    gdt: str | None = option(None, choice(*FLOATS), "The type of the gradients, where it differs from --dt.")
+    gdt: str | None = option(None, choice(*USUAL_FLOATS), "The type of the gradients, where it differs from --dt.")
 
     l: int = 1
     t: int = 1

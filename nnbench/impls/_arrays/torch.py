@@ -15,22 +15,24 @@ from nnbench.impls._arrays.cuda import Gpu, require_gpu
 from nnbench.impls._arrays.device import ArrayDevice, Launch, Operand, element_strides, first_byte
 from nnbench.impls._peers import require_cpu
 from nnbench.plugin import Engine
-from nnbench.tensors.arrays import DTYPES, Array
+from nnbench.tensors.arrays import FOREIGN_DTYPES, Array
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor
 
+NUMPY_DTYPES = {getattr(torch, dtype.name): dtype for dtype in FOREIGN_DTYPES}
 failed_graphs: list[torch.cuda.CUDAGraph] = []  # PyTorch's allocators keep pointers to them
 
 
 def shared(array: Array) -> torch.Tensor:
-    if array.dtype == DTYPES["bf16"]:
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    if array.dtype in FOREIGN_DTYPES:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
 
 def to_numpy(values: torch.Tensor) -> Array:
-    if values.dtype == torch.bfloat16:
-        return values.detach().view(torch.int16).numpy(force=True).view(DTYPES["bf16"])
+    if values.dtype in NUMPY_DTYPES:
+        bits = torch.int8 if values.itemsize == 1 else torch.int16
+        return values.detach().view(bits).numpy(force=True).view(NUMPY_DTYPES[values.dtype])
     return values.numpy(force=True)
 
 

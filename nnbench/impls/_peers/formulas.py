@@ -5,6 +5,7 @@ A formula takes a problem's inputs, with their logical axes, and returns its one
 
 import math
 from collections.abc import Callable
+from ctypes import c_float
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,9 +49,15 @@ def converted(library: Library, values: Any, source: str, target: str) -> Any:
     return library.cast(values, TYPES[target].numpy_name)
 
 
+def as_f32(number: float) -> float:
+    return c_float(number).value
+
+
 def concat_piece(library: Library, problem: Concat, source: Any, scale: float) -> Any:
     if scale == 1:
         return converted(library, source, problem.sdt, problem.ddt)
+    if "f64" in (problem.sdt, problem.ddt):
+        return converted(library, library.cast(source, "float64") * as_f32(scale), "f64", problem.ddt)
     return converted(library, library.cast(source, "float32") * scale, "f32", problem.ddt)
 
 

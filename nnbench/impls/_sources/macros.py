@@ -95,6 +95,7 @@ def address(layout: Layout, indices: list[str]) -> str:
 def tensor_macros(name: str, spec: TensorSpec) -> dict[str, str]:
     dims = [max(1, size) for size in spec.dims]
     upper = name.upper()
+    computed = "double" if spec.type == "f64" else "float"
     indices = [f"i{axis}" for axis in range(len(dims))]
     digits = [f"(n) / {math.prod(dims[axis + 1 :])} % {size}" for axis, size in enumerate(dims)]
     return {
@@ -104,7 +105,7 @@ def tensor_macros(name: str, spec: TensorSpec) -> dict[str, str]:
         f"{upper}_NTH(n)": f"{upper}_AT({', '.join(digits)})",
         # The parameters end in an underscore, since a tensor may be named value.
         f"{upper}_LOAD(at_)": f"NNBENCH_LOAD({spec.type}, {name} + (at_))",
-        f"{upper}_STORE(at_, value_)": f"NNBENCH_STORE({spec.type}, (float)(value_), {name} + (at_))",
+        f"{upper}_STORE(at_, value_)": f"NNBENCH_STORE({spec.type}, ({computed})(value_), {name} + (at_))",
     }
 
 

@@ -13,12 +13,15 @@
 #define NNBENCH_RINT __builtin_rintf
 #endif
 
+typedef double nnbench_f64;
 typedef float nnbench_f32;
 typedef unsigned short nnbench_f16;
 typedef unsigned short nnbench_bf16;
 typedef int nnbench_s32;
 typedef signed char nnbench_s8;
 typedef unsigned char nnbench_u8;
+typedef unsigned char nnbench_f8_e4m3;
+typedef unsigned char nnbench_f8_e5m2;
 
 union nnbench_word {
     float value;
@@ -43,6 +46,18 @@ NNBENCH_INLINE int nnbench_is_nan(float value) { return (nnbench_bits_of(value) 
 // Drops the low bits, rounding to nearest even.
 NNBENCH_INLINE unsigned nnbench_round_off(unsigned bits, int dropped) {
     return (bits + (1u << (dropped - 1)) - 1u + (bits >> dropped & 1u)) >> dropped;
+}
+
+// Returns the code of a magnitude in a float with so many bits of fraction, and the code `overflow` beyond its range.
+NNBENCH_INLINE unsigned nnbench_short_float(float value, int fraction, unsigned bias, unsigned overflow) {
+    unsigned magnitude = nnbench_bits_of(value) & 0x7fffffffu;
+    unsigned tiny = (128u - bias) << 23;
+    if (magnitude < tiny) {  // the subnormals are the multiples of the inverse of `steps`
+        float steps = nnbench_float_of((126u + bias + fraction) << 23);
+        return (unsigned)NNBENCH_RINT(nnbench_float_of(magnitude) * steps);
+    }
+    unsigned code = nnbench_round_off(magnitude - ((127u - bias) << 23), 23 - fraction);
+    return code < overflow ? code : overflow;
 }
 
 #ifdef __CUDACC__
@@ -71,11 +86,7 @@ NNBENCH_INLINE float nnbench_widen_f16(nnbench_f16 stored) {
 
 NNBENCH_INLINE nnbench_f16 nnbench_narrow_f16(float value) {
     unsigned sign = nnbench_bits_of(value) >> 16 & 0x8000u;
-    unsigned magnitude = nnbench_bits_of(value) & 0x7fffffffu;
-    if (nnbench_is_nan(value)) return (nnbench_f16)(sign | 0x7e00u);
-    if (magnitude >= 0x47800000u) return (nnbench_f16)(sign | 0x7c00u);  // 2^16 and more
-    if (magnitude >= 0x38800000u) return (nnbench_f16)(sign | nnbench_round_off(magnitude - NNBENCH_REBIAS, 13));
-    return (nnbench_f16)(sign | (unsigned)NNBENCH_RINT(nnbench_float_of(magnitude) * NNBENCH_SUBNORMAL_STEPS));
+    return (nnbench_f16)(sign | (nnbench_is_nan(value) ? 0x7e00u : nnbench_short_float(value, 10, 15, 0x7c00u)));
 }
 #endif
 
@@ -104,3 +115,24 @@ NNBENCH_INLINE nnbench_s32 nnbench_narrow_s32(float value) {
 NNBENCH_INLINE nnbench_bf16 nnbench_narrow_bf16(float value) {
     return (nnbench_bf16)(nnbench_is_nan(value) ? 0x7fc0u : nnbench_round_off(nnbench_bits_of(value), 16));
 }
+
+NNBENCH_INLINE double nnbench_widen_f64(nnbench_f64 stored) { return stored; }
+NNBENCH_INLINE nnbench_f64 nnbench_narrow_f64(double value) { return value; }
+
+// The 8-bit floats widen by way of f16, which holds all their numbers. e4m3 has no infinity, and overflows to NaN.
+NNBENCH_INLINE float nnbench_widen_f8_e5m2(nnbench_f8_e5m2 stored) {
+    return nnbench_widen_f16((nnbench_f16)(stored << 8));
+}
+
+NNBENCH_INLINE float nnbench_widen_f8_e4m3(nnbench_f8_e4m3 stored) {
+    unsigned magnitude = (stored & 0x7fu) == 0x7fu ? 0x7e00u : (stored & 0x7fu) << 7;
+    return nnbench_widen_f16((nnbench_f16)((stored & 0x80u) << 8 | magnitude)) * 256.0f;  // the biases differ by 8
+}
+
+NNBENCH_INLINE unsigned char nnbench_narrow_f8(float value, int fraction, unsigned bias, unsigned overflow) {
+    unsigned magnitude = nnbench_is_nan(value) ? 0x7fu : nnbench_short_float(value, fraction, bias, overflow);
+    return (unsigned char)((nnbench_bits_of(value) >> 24 & 0x80u) | magnitude);
+}
+
+NNBENCH_INLINE nnbench_f8_e4m3 nnbench_narrow_f8_e4m3(float value) { return nnbench_narrow_f8(value, 3, 7, 0x7fu); }
+NNBENCH_INLINE nnbench_f8_e5m2 nnbench_narrow_f8_e5m2(float value) { return nnbench_narrow_f8(value, 2, 15, 0x7cu); }

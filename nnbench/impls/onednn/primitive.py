@@ -12,7 +12,8 @@ from nnbench.tensors.layout import LETTERS, MAX_RANK, Dims, Layout
 from nnbench.tensors.tensor import aligned_bytes
 
 # dnnl_data_type_t
-DATA_TYPES = {DTYPES[name]: code for code, name in enumerate(("f16", "bf16", "f32", "s32", "s8", "u8"), 1)}
+TYPE_CODES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6, "f64": 7, "f8_e5m2": 9, "f8_e4m3": 10}
+DATA_TYPES = {DTYPES[name]: code for name, code in TYPE_CODES.items()}
 # dnnl_prop_kind_t
 TRAINING = 64
 INFERENCE = 96

@@ -11,10 +11,12 @@ from nnbench.impls._peers.concat import Operators, joined
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
+from nnbench.tensors.types import F8_TYPES
 
 
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.attr_scales or problem.sdt != problem.ddt, "ONNX's Concat neither scales nor converts")
+    decline_if(problem.sdt in F8_TYPES, "ONNX's Concat has no f8")
     graph = Graph()
 
     def integers(values: Sequence[int]) -> str:

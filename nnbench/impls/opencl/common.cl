@@ -5,7 +5,7 @@
 //   ON_CPU     the device is a CPU
 //
 // Below, a `type` is one of f32, f16, bf16, s32, s8 and u8, and `n` is a vector's width: 1, 2, 4, 8 or 16. Either may
-// come from a define. f16 and bf16 are only stored, as ushort. Arithmetic is in float.
+// come from a define. f16 and bf16 are only stored, as ushort. Arithmetic is in float. f8.cl and f64.cl add types.
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
@@ -74,6 +74,7 @@
 #define stored_f32 float
 #define stored_f16 ushort
 #define stored_bf16 ushort
+#define stored_s64 long
 #define stored_s32 int
 #define stored_s8 char
 #define stored_u8 uchar
@@ -81,6 +82,7 @@
 #define size_f32 4
 #define size_f16 2
 #define size_bf16 2
+#define size_s64 8
 #define size_s32 4
 #define size_s8 1
 #define size_u8 1

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from nnbench.tune.race import Setting
 
 FOLDER = Path(__file__).parent
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+RARE_TYPE_FILES = {"f8_e4m3": "f8.cl", "f8_e5m2": "f8.cl", "f64": "f64.cl"}
 
 Defines = Mapping[str, object]
 
@@ -77,6 +78,13 @@ class ClDevice(Device):
         facts = {"PTX": self.ptx, "ON_CPU": self.kind == "cpu", "ON_NVIDIA": self.compute_capability > 0}
         return f"{define_lines(facts)}{read_source(FOLDER / 'common.cl')}\n"
 
+    def rare_types(self, types: Collection[object]) -> str:
+        """Returns what defines those of the types that common.cl lacks. Raises Unsupported."""
+        if "f64" in types and "cl_khr_fp64" not in self.queue.device.extensions.split():
+            raise Unsupported("the device has no arithmetic in f64")
+        files = dict.fromkeys(name for type, name in RARE_TYPE_FILES.items() if type in types)
+        return "".join(f"{read_source(FOLDER / name)}\n" for name in files)
+
     def build(self, source: str) -> cl.Program:
         """Raises BuildError, or Unsupported if the compiler has no room for its files."""
         obstacle = lack_of_room(self.vendor)
@@ -94,8 +102,9 @@ class ClDevice(Device):
         """Builds one of our own sources, once in a process for each set of defines."""
         key = (path, *defines.items())
         if key not in self.programs:
+            types = self.rare_types(defines.values())
             try:
-                self.programs[key] = self.build(define_lines(defines) + read_source(path))
+                self.programs[key] = self.build(types + define_lines(defines) + read_source(path))
             except BuildError as error:
                 if repair_caches():
                     return self.program(path, defines)

@@ -33,7 +33,8 @@ def prepare(
     launches = launches_of(description, problem)
     for launch in launches:  # before the build, which some drivers refuse for a required size beyond their limit
         require_group_fits(device, launch.group)
-    program = device.build(SCALARS + header(problem, "global") + expanded)
+    types = device.rare_types([spec.type for spec in problem.tensors.values()])
+    program = device.build(types + SCALARS + header(problem, "global") + expanded)
     call = ClCall(device, tensors)
     buffers = call.buffers | {name: call.scratch(size) for name, size in scratch_bytes(description, problem).items()}
     kernels = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")

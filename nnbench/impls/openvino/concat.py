@@ -20,6 +20,7 @@ def crop(values: Any, dims: Dims) -> Any:
 
 def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.attr_scales or problem.sdt != problem.ddt, "OpenVINO's Concat neither scales nor converts")
+    decline_if(problem.sdt == "f64", "OpenVINO runs f64 as f32")
     decline_if(0 in problem.dims, "OpenVINO is given no empty tensor")
     operators = Operators(
         transpose=lambda values, order: opset.transpose(values, indices(order)),

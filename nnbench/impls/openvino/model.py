@@ -13,6 +13,12 @@ from nnbench.host import thread_count
 from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.layout import Dims
 
+FOREIGN_TYPES = {
+    DTYPES["bf16"]: openvino.Type.bf16,
+    DTYPES["f8_e4m3"]: openvino.Type.f8e4m3,
+    DTYPES["f8_e5m2"]: openvino.Type.f8e5m2,
+}
+
 
 @cache
 def core() -> Any:
@@ -21,8 +27,9 @@ def core() -> Any:
 
 def shared(array: Array) -> Any:
     """`array` is row-major, and is not empty."""
-    if array.dtype == DTYPES["bf16"]:
-        return openvino.Tensor(array.view(np.uint16), openvino.Shape(array.shape), openvino.Type.bf16)
+    if array.dtype in FOREIGN_TYPES:
+        bits = array.view(f"u{array.itemsize}")
+        return openvino.Tensor(bits, openvino.Shape(array.shape), FOREIGN_TYPES[array.dtype])
     return openvino.Tensor(array, shared_memory=True)
 
 

@@ -39,7 +39,7 @@ STRIP = 256  # the side of a matrix that is transposed in the cache, and the len
 MIN_ELEMENTS_PER_CALL = 32  # of `copy_items`; for fewer, the bookkeeping between the calls dominates
 
 ZEROS = zeros(2 * MAX_ROW, "u8")  # the source of padding; `strip_mine` leaves rows of up to twice their limit
-RAW_TYPES = {1: "u8", 2: "s16", 4: "s32"}  # by size: a copy of bits needs no kernel for each element type
+RAW_TYPES = {1: "u8", 2: "s16", 4: "s32", 8: "s64"}  # by size: a copy of bits needs no kernel for each type
 SINGLE_ELEMENT = Loop(1, (1, 1))
 NO_LOOP = Loop(1, (0, 0))
 

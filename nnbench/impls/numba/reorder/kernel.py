@@ -40,6 +40,7 @@ TILE_SHAPES = {
     1: ((4, 4), (8, 8), (16, 8), (32, 8), (32, 16), *[(64, 16)] * AVX512),
     2: ((4, 4), (8, 8), (16, 8), (32, 8)),
     4: ((4, 4), (8, 4), (16, 4)),
+    8: ((4, 2), (8, 2)),
 }
 CONVERTED_LANES = 16  # a cache line of f32
 MAX_LOOPS = 64  # all but a few of a box's loops have two iterations or more, so it cannot have more
@@ -94,7 +95,8 @@ def short_row_methods(itemsize: int, converts: bool) -> int:
 
 
 def scale_and_convert(values: Value, scale: Value, element: str) -> Value:
-    return convert(convert(values, "f32") * scale, element)
+    product = "f64" if "f64" in (values.element, element) else "f32"
+    return convert(convert(values, product) * convert(scale, product), element)
 
 
 def to_target_type(args: Any, scale: Value, values: Value) -> Value:

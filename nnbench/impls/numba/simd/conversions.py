@@ -8,21 +8,25 @@ from nnbench.impls.numba.simd.arithmetic import at_least, at_most, is_nan, selec
 from nnbench.impls.numba.simd.host import AVX512, CONVERTS_F16, FEATURES, LANES
 from nnbench.impls.numba.simd.shuffles import concatenate, split
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import BITS, Value, builder, call, llvm_type
-from nnbench.tensors.types import TYPES
+from nnbench.impls.numba.simd.values import BITS, Value, builder, call, constant, llvm_type
+from nnbench.tensors.types import F8_TYPES, F32_UNIT, TYPES
 
 # Bit patterns.
 F32_INFINITY = 0x7F800000
-F32_HALF = 0x3F000000
 F16_INFINITY = 0x7C00
 F16_NAN = 0x7E00
 F16_SIGN = 0x8000
+F8_NAN = 0x7F
+F8_SIGN = 0x80
+E5M2_INFINITY = 0x7C
 HIGH_16_BITS = -0x10000
 
 F16_DROPPED_BITS = 23 - 10  # of an f32's mantissa
 BF16_DROPPED_BITS = 16
 F16_REBIAS = 127 - 15  # the difference between the biases of the exponents
-F16_OVERFLOW = 65536
+E4M3_FROM_F16 = 2.0 ** (15 - 7)  # likewise
+# The codes of what overflows each short float, and of its NaN.
+SPECIAL_CODES = {"f16": (F16_INFINITY, F16_NAN), "f8_e4m3": (F8_NAN, F8_NAN), "f8_e5m2": (E5M2_INFINITY, F8_NAN)}
 GREATEST_F32_IN_S32 = 2.0**31 - 128
 
 
@@ -67,19 +71,35 @@ def from_f16_by_bits(value: Value) -> Value:
 
 def to_f16(value: Value) -> Value:
     if not CONVERTS_F16:
-        return to_f16_by_bits(value)
+        return narrowed_by_bits(value, "f16")
     half = builder().fptrunc(value.code, half_type(value.lanes))
     return Value(builder().bitcast(half, llvm_type("f16", value.lanes)), "f16", value.lanes)
 
 
-def to_f16_by_bits(value: Value) -> Value:
-    magnitude = at_most(abs(value), F16_OVERFLOW)
-    normal = drop_bits(magnitude.bitcast("s32") - (F16_REBIAS << 23), F16_DROPPED_BITS)
-    # The f32s from 0.5 on are spaced like f16's subnormals, so the addition does the rounding.
-    subnormal = (magnitude + 0.5).bitcast("s32") - F32_HALF
-    unsigned = select(is_nan(value), F16_NAN, select(magnitude < TYPES["f16"].tiny, subnormal, normal))
-    sign = (value.bitcast("s32") >> 16) & F16_SIGN
-    return (unsigned | sign).cast("f16")
+def from_f8(value: Value) -> Value:
+    """Widen by way of f16, which holds all the numbers of both types."""
+    bits = value.cast("s16")
+    if value.element == "f8_e5m2":
+        return from_f16((bits << 8).bitcast("f16"))
+    magnitude = bits & F8_NAN
+    unsigned = select(magnitude == F8_NAN, F16_NAN, magnitude << 7)
+    return from_f16((unsigned | ((bits & F8_SIGN) << 8)).bitcast("f16")) * E4M3_FROM_F16
+
+
+def narrowed_by_bits(value: Value, element: str) -> Value:
+    """Round an f32 to a float with a shorter exponent, for which the processor has no instruction."""
+    facts = TYPES[element]
+    overflow, nan = SPECIAL_CODES[element]
+    dropped = round(math.log2(facts.unit / F32_UNIT))
+    rebias = round(math.log2(facts.tiny / TYPES["f32"].tiny))
+    magnitude = abs(value)
+    normal = at_most(drop_bits(magnitude.bitcast("s32") - (rebias << 23), dropped), overflow)
+    # The f32s from this one on are spaced like the subnormals, so the addition does the rounding.
+    spaced = constant(facts.tiny * 2**dropped, "f32")
+    subnormal = (magnitude + spaced).bitcast("s32") - spaced.bitcast("s32")
+    unsigned = select(is_nan(value), nan, select(magnitude < facts.tiny, subnormal, normal))
+    sign = (value.bitcast("s32") >> (32 - BITS[element])) & (1 << (BITS[element] - 1))
+    return (unsigned | sign).cast(element)
 
 
 def drop_bits(bits: Value, count: int) -> Value:
@@ -147,6 +167,10 @@ def convert(value: Value, element: str) -> Value:
         return convert(from_f16(value), element)
     if value.element == "bf16":
         return convert(even_bf16(value.cast("s32")), element)
+    if value.element in F8_TYPES:
+        return convert(from_f8(value), element)
+    if element in F8_TYPES:
+        return narrowed_by_bits(convert(value, "f32"), element)
     if element == "f16":
         return to_f16(convert(value, "f32"))
     if element == "bf16":

@@ -9,11 +9,13 @@ from typing import Any
 
 from llvmlite import ir
 
+from nnbench.tensors.types import F8_TYPES, TYPES
+
 # The element types, by their width.
-BITS = {"bool": 1, "s8": 8, "u8": 8, "s16": 16, "f16": 16, "bf16": 16, "s32": 32, "f32": 32, "s64": 64, "f64": 64}
-# f16 and bf16 are storage formats only, so LLVM sees their bits as unsigned integers.
+BITS = {"bool": 1, "s16": 16, "s64": 64} | {name: 8 * facts.size for name, facts in TYPES.items()}
+# Floats of 8 and 16 bits are storage formats only, so LLVM sees their bits as unsigned integers.
 LLVM_FLOATS = {"f32": ir.FloatType(), "f64": ir.DoubleType()}
-UNSIGNED = ("bool", "u8", "f16", "bf16")
+UNSIGNED = ("bool", "u8", "f16", "bf16", *F8_TYPES)
 BYTE_POINTER = ir.IntType(8).as_pointer()
 INT32 = ir.IntType(32)
 

@@ -13,7 +13,7 @@ from nnbench.tensors.layout import Layout
 from nnbench.tensors.loops import axis_terms
 from nnbench.tensors.types import TYPES
 
-TYPE_OF_SIZE = {4: "s32", 2: "bf16", 1: "u8"}  # a copy of bits is compiled only once for each size
+TYPE_OF_SIZE = {8: "s64", 4: "s32", 2: "bf16", 1: "u8"}  # a copy of bits is compiled only once for each size
 
 
 class Source(NamedTuple):
@@ -77,6 +77,7 @@ class Copy(NamedTuple):
             "SRC": TYPE_OF_SIZE[self.element_size] if self.copies_bits else self.sdt,
             "DST": TYPE_OF_SIZE[self.element_size] if self.copies_bits else self.ddt,
             "BIT_COPY": self.copies_bits,
-            "BOTH_S32": self.sdt == self.ddt == "s32",
+            "SRC_IS_S32": self.sdt == "s32" and not self.copies_bits,
+            "DST_IS_S32": self.ddt == "s32" and not self.copies_bits,
             **self.indexing.defines,
         }

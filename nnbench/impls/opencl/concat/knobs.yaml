@@ -50,6 +50,7 @@ concat_lines:
     - {when: {across: 1, lines: [17, .inf], size: [1, 2]}, set: {GROUP: 256, LINES: 32, SPAN: 128}}
     - {when: {across: 1, multiple: 32}, set: {GROUP: 256, LINES: 32, SPAN: 128}}
     - {when: {across: 1, multiple: [1, 4], lines: [33, .inf], size: 4}, set: {GROUP: 256, LINES: 64, SPAN: 64}}
+    - {when: {across: 1, multiple: 32, size: 8}, set: {SPAN: 64}}
     - {when: {length: [1, 64]}, set: {SPAN: 64}}
     - {when: {lines: [1, 8]}, set: {LINES: 4, SPAN: 512}}
     - {device: cpu, set: {GROUP: 1, LINES: 256, SPAN: 256}}

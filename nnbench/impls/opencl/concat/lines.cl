@@ -147,7 +147,7 @@ KERNEL copy_lines(TENSORS, Shape shape, const global Src *zeros) {
 #else
 
 #define BANK_BYTES 4
-#define PITCH (SPAN + BANK_BYTES / SIZE(DST))  // one bank more, so that accesses across the lines have no conflicts
+#define PITCH (SPAN + MAX_OF(BANK_BYTES / SIZE(DST), 1))  // a bank more, so that accesses across lines do not conflict
 #define ELEMENTS_PER_ITEM (LINES * SPAN / GROUP)
 // With WORDS, short elements move along the lines as whole, aligned words, which a fragment counts as one element.
 #define PACK (WORDS ? BANK_BYTES / SIZE(DST) : 1)

@@ -37,7 +37,7 @@ def fit_tile(device: ClDevice, knobs: Values, element_size: int) -> None:
         raise Unsupported("the tile does not fit in local memory")
     knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     knobs["LINES"] = min(knobs["LINES"], knobs["GROUP"])
-    while knobs["LINES"] * (knobs["SPAN"] * element_size + BANK_BYTES) > device.local_bytes:
+    while knobs["LINES"] * (knobs["SPAN"] * element_size + max(BANK_BYTES, element_size)) > device.local_bytes:
         knobs["SPAN"] //= 2
 
 

@@ -213,10 +213,11 @@ typedef union { DstVector all; uint word[DST_WORDS]; } DstWords;
 
 // The words may reach into the pool's margins around a source. Such lanes are never stored.
 INLINE Unaligned load_unaligned(const global Src *pool, Offset at) {
-    const int per_word = WORD_BYTES / SIZE(SRC);
+    const int per_word = MAX_OF(WORD_BYTES / SIZE(SRC), 1);
+    const int words_each = MAX_OF(SIZE(SRC) / WORD_BYTES, 1);
     Unaligned loaded = {{0}};
     if (CROSSINGS) {
-        const global uint *words = (const global uint *)pool + at / per_word;
+        const global uint *words = (const global uint *)pool + (size_t)(at / per_word) * words_each;
         UNROLL for (int j = 0; j < (per_word > 1 ? SRC_WORDS + 1 : SRC_WORDS); j++)
             loaded.word[j] = words[j];
         loaded.shift = at % per_word * CHAR_BIT * SIZE(SRC);

@@ -16,6 +16,7 @@ from nnbench.tensors.loops import axis_terms
 
 SOURCE = Path(__file__).with_suffix(".cl")
 GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
+LEAST_WIDTH = 4  # so that a vector of any type has whole words
 FEW_SOURCES = 8  # whose segments are passed as an argument too
 
 
@@ -75,7 +76,7 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
         vectors = knobs["STRIPES"]
         vectors_in_stripe = round_up(knobs["GROUP"], math.lcm(row, width) // width)
     else:
-        width = WIDEST_ACCESS // copy.element_size
+        width = max(LEAST_WIDTH, WIDEST_ACCESS // copy.element_size)
         vectors = knobs["VECTORS"]
         vectors_in_stripe = 1
     crossings = 0 if are_short else most_crossings(segments, width)
