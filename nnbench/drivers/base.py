@@ -81,9 +81,6 @@ class Problem(ABC):
         """The options whose values add tensors, passes or types. A plug-in gets it only if `supports` names them."""
         return ()
 
-    def keys_of_rare_types(self, *keys: str) -> tuple[str, ...]:
-        return tuple(key for key in keys if getattr(self, key) in RARE_FLOATS)
-
     @property
     @abstractmethod
     def trivial(self) -> bool:
@@ -166,6 +163,12 @@ class Driver:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Invalid(message)
+
+
+def keys_of_rare_types(sdt: str, ddt: str) -> tuple[str, ...]:
+    """Return the options that a plug-in has to name for these types. dst may follow the sources unnamed."""
+    types = {"sdt": sdt} if sdt == ddt else {"sdt": sdt, "ddt": ddt}
+    return tuple(key for key, type in types.items() if type in RARE_FLOATS)
 
 
 def loaded_dims(headers: Headers, name: str, rank: int | None = None) -> Dims:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from nnbench.drivers.base import Problem, require
+from nnbench.drivers.base import Problem, keys_of_rare_types, require
 from nnbench.drivers.options import (
     DIMS,
     DST_TAG,
@@ -71,7 +71,7 @@ class Concat(Problem):
 
     @property
     def opt_in_keys(self) -> tuple[str, ...]:
-        return self.keys_of_rare_types("sdt", "ddt")
+        return keys_of_rare_types(self.sdt, self.ddt)
 
     @property
     def needs_f64(self) -> bool:

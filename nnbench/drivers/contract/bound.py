@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
-from nnbench.drivers.expected import Expected, Output, loosens_integers
+from nnbench.drivers.expected import Expected, Output, loosens_rounding
 from nnbench.drivers.leeway import kinds_by_types
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.bounded import Bounded
@@ -47,7 +47,7 @@ def expected(problem: Contract, inputs: Arrays, accuracy: Accuracy, loaded: bool
         rows = np.asfortranarray(all_rows[slab]) if problem.length < FEW_COLUMNS else all_rows[slab]
         return reduce_rows(problem, Value(arithmetic, arithmetic.load(rows, problem.sdt))).held
 
-    if is_exact and not loosens_integers(problem.ddt, accuracy):
+    if is_exact and not loosens_rounding(problem.ddt, accuracy):
         parts = in_slabs(lambda slab: convert(result_of(slab), problem.ddt), len(all_rows), problem.length)
         value = np.concatenate(parts) if parts else np.empty(0, DTYPES[problem.ddt])
         return {"dst": Expected(value.reshape(problem.dst_dims))}
