@@ -9,6 +9,7 @@ from nnbench.impls.opencl.knobs import Knobs
 from nnbench.impls.opencl.lrn import lrn
 
 __all__ = ["concat", "contract", "lrn", "open_device"]
+supports = {name: {"sdt": "any", "ddt": "any"} for name in ("concat", "contract")}
 
 
 def open_device(engine):
