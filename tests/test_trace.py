@@ -162,7 +162,10 @@ def test_autocast_gives_the_type_that_runs():
 @pytest.mark.parametrize("model", [nn.LSTM(5, 8), nn.LSTMCell(5, 8)])
 def test_autocast_reaches_into_an_lstm(model):
     with torch.autocast("cpu", torch.bfloat16):
-        is_narrowed = model(ones(3, 5))[0].dtype == torch.bfloat16  # it depends on the processor
+        try:
+            is_narrowed = model(ones(3, 5))[0].dtype == torch.bfloat16  # it depends on the processor
+        except RuntimeError:
+            pytest.skip("PyTorch has no LSTM under autocast on this processor")
         assert ("--dt=bf16" in lines(model, ones(3, 5))[0]) == is_narrowed
 
 

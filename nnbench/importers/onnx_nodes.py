@@ -1,7 +1,7 @@
 """ONNX's LSTM, GRU, RNN, LRN, Concat, Reduce and global pooling nodes as problems."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, TypeProto, helper
@@ -72,14 +72,14 @@ class Node:
         require(rank in (None, len(dims)), f"input {position} has {len(dims)} axes, not {rank}")
         return dims
 
-    def type(self) -> str:
+    def type(self, types: Mapping[str, str] = TYPES) -> str:
         name = self.scope.element_type(self.input(0))
         if name == "undefined":
             self.dims()  # the shape is seldom known either, and that message names the remedy
             raise Unsupported("the type of an input cannot be inferred")
-        if name not in TYPES:
+        if name not in types:
             raise Unsupported(f"data type {name}")
-        return TYPES[name]
+        return types[name]
 
 
 def activations(node: Node, usual: tuple[Activation, ...]) -> tuple[Activation, ...]:
@@ -146,7 +146,7 @@ def lrn(node: Node) -> Problem:
 
 
 def concat(node: Node) -> Problem:
-    sdt = node.type()
+    sdt = node.type(TYPES | {"double": "f64"})
     shapes = tuple(node.dims(position) for position in range(len(node.proto.input)))
     problem = Concat(sdt=sdt, shapes=shapes, axis=node.attribute("axis", AttributeProto.INT, 1))
     problem.validate()  # as text, a source of a lower rank would be filled up with ones

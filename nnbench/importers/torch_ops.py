@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from nnbench.importers.torch_state import is_strided
 from nnbench.tensors.files import TYPE_NAMES
 from nnbench.tensors.layout import LETTERS, MAX_RANK, tag_order
 from nnbench.tensors.spec import Header
+from nnbench.tensors.types import TYPES, USUAL_TYPES
 
 # The algorithm of each reduction. That of a norm follows from its order.
 REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "max", "min", "all", "any")} | {
@@ -55,9 +56,9 @@ class Call:
     results: Sequence[Tensor]
 
 
-def type_of(tensor: Tensor) -> str:
+def type_of(tensor: Tensor, offered: Collection[str] = USUAL_TYPES) -> str:
     name = str(tensor.dtype).removeprefix("torch.")
-    if name not in TYPE_NAMES:
+    if TYPE_NAMES.get(name) not in offered:
         raise Unsupported(f"data type {name}")
     if not is_strided(tensor):
         raise Unsupported("a sparse or nested tensor")
@@ -146,14 +147,14 @@ def concat(call: Call) -> tuple[Problem, str]:
     if call.operator == "stack":
         sources = [source.unsqueeze(call.arguments["dim"]) for source in sources]
     sources = [source for source in sources if source.ndim == dst.ndim]  # cat ignores an empty vector
-    types = set(map(type_of, sources))
+    types = {type_of(source, TYPES) for source in sources}
     if len(types) > 1:
         raise Unsupported("sources of several types")
     dtag = tag_of(dst)
     tags = tuple(tag_of(source, dtag) for source in sources)
     problem = Concat(
         sdt=types.pop(),
-        ddt=type_of(dst),
+        ddt=type_of(dst, TYPES),
         stag=tags[:1] if len(set(tags)) == 1 else tags,
         axis=call.arguments["dim"] % dst.ndim,
         shapes=tuple(tuple(source.shape) for source in sources),

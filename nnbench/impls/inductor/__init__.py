@@ -3,6 +3,8 @@
 from nnbench.impls._peers import installed
 from nnbench.plugin import Device, Engine
 
+allow = "saturate"
+
 
 def open_device(engine: Engine) -> Device:
     installed("torch", "inductor")
