@@ -8,7 +8,7 @@ from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.impls.opencl.recurrent.call import RecurrentCall
 from nnbench.impls.opencl.recurrent.cells import cell_of
-from nnbench.impls.opencl.recurrent.layer import Layer, add, new_sequence, tensor_view
+from nnbench.impls.opencl.recurrent.layer import Layer, add, new_sequence, stacked_layers, tensor_view
 from nnbench.impls.opencl.recurrent.planner import ROUTES, choose_plans
 from nnbench.impls.opencl.recurrent.target import target_for
 from nnbench.impls.opencl.recurrent.update import launch_elementwise_part
@@ -21,7 +21,7 @@ def launch_layer(layer: Layer) -> str:
     target = target_for(layer)
     if target is None:
         VectorLayer(layer).launch_all()
-        return "vector"
+        return VectorLayer.name
     if layer.cell.part == "elt":
         launch_elementwise_part(layer)
         return "update"
@@ -38,11 +38,8 @@ def launch_layers(problem: Recurrent, call: RecurrentCall) -> None:
     src = tensor_view(call, "src", "time", "row", "channel")
     dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
     is_summed = p.dir == "bisum" and "dst" in p.out
-    routes = []
-    for index in range(p.l):
-        out = new_sequence(call, p) if index < p.l - 1 or is_summed else dst
-        routes.append(launch_layer(Layer(call, p, index, src, out)))
-        src = out if p.stack == "split" else out._replace(direction=0)
+    out = new_sequence(call, p) if is_summed else dst
+    routes = [launch_layer(layer) for layer in stacked_layers(call, p, src, out)]
     if is_summed:
         add(call, dst, out, out._replace(offset=out.direction), (p.t, p.mb, 1, p.dic))
     call.kernel = "+".join(dict.fromkeys(routes))

@@ -1,6 +1,7 @@
 """One layer as the kernels see it: the structures of layer.cl, and its weights in a plain order."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +18,10 @@ from nnbench.impls.opencl.knobs import Facts
 from nnbench.impls.opencl.recurrent.call import RecurrentCall
 from nnbench.impls.opencl.recurrent.cells import Cell, cell_of
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import TYPES
 
 FOLDER = Path(__file__).parent
+VIEW_TYPES = ("f32", "f16", "bf16", "u8", "s8")  # only int8/convert.cl takes the last two
 COUPLINGS = ("none", "cifg", "onnx", "cldnn")
 VIEW = np.dtype([("offset", "u8"), ("type", "u4"), ("strides", "u4", 4), ("padding", "u4")])
 ACTIVATION = np.dtype("i4, f4, f4")
@@ -54,7 +56,7 @@ class View(NamedTuple):
         strides = self.time, self.row, self.direction, self.channel
         if max(strides) >= 1 << 32:
             raise Unsupported("a stride of 2^32 elements or more")
-        return np.array((self.offset, FLOATS.index(self.type), strides, 0), VIEW)[()]
+        return np.array((self.offset, VIEW_TYPES.index(self.type), strides, 0), VIEW)[()]
 
 
 class LayerArguments(NamedTuple):
@@ -82,6 +84,11 @@ def tensor_view(call: ClCall, name: str, *axes: str) -> View:
     return View(call.buffers[name], tensor.type, tensor.layout.offset)._replace(**strides)  # type: ignore[arg-type]
 
 
+def state_view(call: ClCall, name: str) -> View:
+    """The layers stand on the axis of time."""
+    return tensor_view(call, name, "time", "direction", "row", "channel")
+
+
 def new_sequence(call: ClCall, p: Recurrent) -> View:
     """Makes room for one layer's output."""
     row = p.directions * p.dic
@@ -103,6 +110,7 @@ class Layer:
     index: int
     src: View
     dst: View
+    stand_ins: Mapping[str, View] = field(default_factory=dict)  # for whole tensors of states, by their names
 
     @cached_property
     def cell(self) -> Cell:
@@ -132,7 +140,7 @@ class Layer:
 
     def state(self, name: str) -> View:
         """This layer's part of h0, c0, hn or cn."""
-        layers = tensor_view(self.call, name, "time", "direction", "row", "channel")
+        layers = self.stand_ins.get(name) or state_view(self.call, name)
         return layers._replace(offset=layers.offset + self.index * layers.time, time=0)
 
     @property
@@ -143,12 +151,15 @@ class Layer:
         return f"{name}{self.index}" in self.call.tensors
 
     def weights(self, name: str) -> Array:
-        """With the gates in the order of the formula. A further row of the bias stays last."""
         values = self.call.tensors[f"{name}{self.index}"].by_terms()
+        return self.in_gate_order(values) if name in ("w", "r", "b", "ln") else values
+
+    def in_gate_order(self, values: Array) -> Array:
+        """Puts the gates of [direction, gate, ...] in the formula's order. A further row of the bias stays last."""
         p = self.problem
-        if name in ("w", "r", "b", "ln") and p.gates != p.gate_names:
-            return values[:, [*map(p.gates.index, p.gate_names), *range(len(p.gates), values.shape[1])]]
-        return values
+        if p.gates == p.gate_names:
+            return values
+        return values[:, [*map(p.gates.index, p.gate_names), *range(len(p.gates), values.shape[1])]]
 
     def sum_weights(self, name: str) -> Array:
         """Those of the four sums that the GPU's recurrences compute for each cell."""
@@ -189,7 +200,15 @@ class Layer:
             attention=buffers.get("attention"),
             cells=self.call.scratch(4 * self.cell.rounds * p.directions * p.mb * pitch),
             dst=self.dst.buffer,
-            hn=buffers.get("hn"),
+            hn=self.state("hn").buffer,
             cn=buffers.get("cn"),
             scratch=buffers.get("scratch") if self.is_last else None,
         )
+
+
+def stacked_layers(call: RecurrentCall, p: Recurrent, src: View, dst: View, **stand_ins: View) -> Iterator[Layer]:
+    """Each layer reads the sequence of the one below it."""
+    for index in range(p.l):
+        out = new_sequence(call, p) if index < p.l - 1 else dst
+        yield Layer(call, p, index, src, out, stand_ins)
+        src = out if p.stack == "split" else out._replace(direction=0)

@@ -27,9 +27,10 @@ class Target(NamedTuple):
 
 
 def suits_tensor_cores(layer: Layer) -> bool:
-    """An f32 h is split into f16 planes with a fixed scale, so it needs a bound."""
+    """An f32 h is split into f16 planes with a fixed scale, so it needs a bound. Codes are not split."""
+    p = layer.problem
     cell = layer.cell
-    return layer.problem.dt != "f32" or cell.part == "gemm" or math.isfinite(cell.reach)
+    return p.dt != "f32" or p.family == "int8" or cell.part == "gemm" or math.isfinite(cell.reach)
 
 
 def target_for(layer: Layer) -> Target | None:

@@ -4,6 +4,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, View, add, padded, tensor_view
 from nnbench.impls.opencl.recurrent.plan import round_count
 from nnbench.tensors.arrays import Array
@@ -15,6 +16,10 @@ FEW_ROWS = 4  # below this, reading the weights is what takes a step's time
 
 
 class VectorLayer:
+    """A subclass may replace the products."""
+
+    name = "vector"  # in the records
+
     def __init__(self, layer: Layer) -> None:
         p = layer.problem
         call = layer.call
@@ -23,13 +28,13 @@ class VectorLayer:
         self.problem = p
         self.call = call
         self.gate_count = len(p.gates)
-        work = self.gate_count * p.dhc * p.sic * max(FEW_ROWS, p.mb)
-        self.knobs = device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+        self.knobs = self.chosen_knobs()
         self.group = fitted_group(device, self.knobs["GROUP"])
         tile = {name: self.knobs[name] for name in ("WIDTH", "ROWS", "GATES")}
         self.span = 1 if self.gate_count == QUARTERS else QUARTERS
         cell = {"GATE_COUNT": self.gate_count, "SPAN": self.span, **layer.cell.kind_defines}
-        self.program = device.program(FOLDER / "vector/vector.cl", {"T": p.dt, "GROUP": self.group, **tile, **cell})
+        defines = {"T": p.dt, "GROUP": self.group, **tile, **cell, **self.own_defines()}
+        self.program = device.program(FOLDER / "vector/vector.cl", defines)
 
         self.block = tile["WIDTH"] * self.group
         self.pitch = round_up(p.dhc, self.span * self.block)
@@ -47,19 +52,39 @@ class VectorLayer:
         self.states = call.scratch(4 * 2 * rows * self.h_pitch)
         self.unprojected = call.scratch(4 * rows * self.pitch)
         self.gain = layer.vectors("ln", self.pitch)
-        self.r = None if layer.cell.part == "elt" else self.pack(layer.weights("r"), self.pitch)
-        self.proj = None
-        if layer.projects:  # its outputs go in four quarters, as if they were gates
-            quarters = padded(layer.weights("proj"), self.h_pitch, p.dhc).reshape(p.directions, 4, -1, p.dhc)
-            self.proj = self.pack(quarters, self.h_pitch // 4)
+        self.r = None if layer.cell.part == "elt" else self.packed("r")
+        self.proj = self.packed("proj") if layer.projects else None
+
+    def chosen_knobs(self) -> Values:
+        p = self.problem
+        device = self.call.device
+        work = self.gate_count * p.dhc * p.sic * max(FEW_ROWS, p.mb)
+        return device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+
+    def own_defines(self) -> Values:
+        return {}
+
+    def own_arguments(self) -> tuple[object, ...]:
+        """Those that end the list of `recur`."""
+        return ()
 
     def odd_blocks(self, width: int) -> int:
         """Pads a row to an odd number of blocks, which keeps the rows of a tile in different cache sets."""
         return (ceil_div(width, self.block) | 1) * self.block
 
-    def pack(self, weights: Array, pitch: int) -> cl.Buffer:
-        directions, gates, _, depth = weights.shape
-        whole = padded(weights, pitch, depth)
+    def by_gate(self, name: str, weights: Array) -> Array:
+        """Pads a matrix to [direction, gate, cell, k]. A projection's outputs go in quarters, as if they were gates."""
+        depth = weights.shape[-1]
+        if name == "proj":
+            return padded(weights, self.h_pitch, depth).reshape(self.problem.directions, QUARTERS, -1, depth)
+        return padded(weights, self.pitch, depth)
+
+    def matrix(self, name: str) -> Array:
+        return self.by_gate(name, self.layer.weights(name))
+
+    def packed(self, name: str) -> cl.Buffer:
+        whole = self.matrix(name)
+        directions, gates, _, depth = whole.shape
         if gates == QUARTERS:
             panels = whole.reshape(directions, QUARTERS, -1, self.block, depth).swapaxes(1, 2)
         else:
@@ -75,26 +100,29 @@ class VectorLayer:
         groups = (p.t + 1) * p.mb, p.directions, 1
         self.launch("start", groups, *self.arguments, *self.layer.sources, *buffers)
 
-    def launch_inputs(self) -> None:
+    def launch_inputs(self, x: cl.Buffer) -> None:
         p = self.problem
-        w = self.pack(self.layer.weights("w"), self.pitch)
+        w = self.packed("w")
         slices = ceil_div(p.t * p.mb, self.knobs["ROWS"] * self.knobs["TILES"])
         groups = slices, self.gate_count * self.pitch // (QUARTERS * self.block), p.directions
-        self.launch("multiply_inputs", groups, self.arguments.struct, self.x, self.x_pitch, w, self.from_input)
+        self.launch("multiply_inputs", groups, self.arguments.struct, x, self.x_pitch, w, self.from_input)
+
+    def row_shares(self, shares_cells: bool) -> int:
+        """The most groups among which the rows may be dealt out."""
+        return ceil_div(self.problem.mb, self.knobs["ROWS"] if shares_cells else 1)
 
     def launch_phases(self, first: int, end: int, shares_cells: bool) -> None:
         """The rows are dealt out among the groups as far as the cells leave compute units idle."""
         p = self.problem
         wanted = ceil_div(self.call.device.compute_units * self.knobs["GROUPS_PER_UNIT"], p.directions)
         across = min(wanted, self.pitch // (self.span * self.block)) if shares_cells else 1
-        tiles = ceil_div(p.mb, self.knobs["ROWS"] if shares_cells else 1)
         buffers = self.gain, self.r, self.proj, self.from_input, self.sums, self.states, self.h_pitch, self.unprojected
-        groups = across, min(tiles, ceil_div(wanted, across)), p.directions
-        self.launch("recur", groups, *self.arguments, *buffers, first, end)
+        groups = across, min(self.row_shares(shares_cells), ceil_div(wanted, across)), p.directions
+        self.launch("recur", groups, *self.arguments, *buffers, first, end, *self.own_arguments())
 
     def launch_steps(self) -> None:
         phases = round_count(self.problem) * PHASES
-        self.launch_inputs()
+        self.launch_inputs(self.x)
         if not self.knobs["STEPWISE"]:
             self.launch_phases(0, phases, shares_cells=False)
             return
@@ -111,7 +139,7 @@ class VectorLayer:
 
     def launch_gemm(self) -> None:
         call = self.call
-        self.launch_inputs()
+        self.launch_inputs(self.x)
         self.launch_phases(PRODUCT, UPDATE, shares_cells=True)
         sums = self.gate_rows(self.sums)
         dims = 1, self.problem.mb, 4, self.problem.dhc

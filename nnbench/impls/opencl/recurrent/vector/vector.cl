@@ -6,6 +6,7 @@
 // ROWS, GATES  a register tile: that many rows by one vector from each of that many quarters of a panel
 // GATE_COUNT   the cell's gates
 // SPAN         blocks in a panel. A panel is the four gates of one block, or with fewer gates, four blocks of one gate.
+// QUANTISED    the products are of codes, and int8/codes.cl has all that differs for them
 //
 // Weights are packed as [direction][panel][quarter][k][cell], so that a tile reads a few plain streams.
 
@@ -22,7 +23,11 @@
 #define STORE_FLOATS(v, at) STORE_ALIGNED(f32, WIDTH, v, at)
 #define FIRST_CELL(block) ((block) * BLOCK + (int)get_local_id(0) * WIDTH)
 
+#if QUANTISED
+typedef global const ushort *Weights;  // pairs of s8
+#else
 typedef global const STORED(T) *Weights;
+#endif
 typedef struct { int first, end; } Range;
 typedef struct { global float *values; long pitch; } Matrix;
 
@@ -38,6 +43,12 @@ INLINE Range share_of(int count, int axis) {
     long groups = get_num_groups(axis);
     return (Range){group * count / groups, (group + 1) * count / groups};
 }
+
+#if QUANTISED
+#include "../../int8/codes.cl"
+#else
+#define SCHEME_ARGUMENTS
+#define OPERAND_OF(values) values
 
 INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, int rows, int gate, int gates) {
     long quarter_stride = SPAN == 1 ? out.pitch / 4 : BLOCK;
@@ -56,6 +67,7 @@ INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, i
             if (r < rows && g < gates)
                 STORE_FLOATS(sums[r][g], out.values + (row + r) * out.pitch + (gate + g) * quarter_stride);
 }
+#endif
 
 // One panel of out = x times the weights.
 static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
@@ -72,6 +84,9 @@ static __attribute__((noinline)) void multiply(global float *x_values, long x_pi
 }
 
 INLINE void multiply_panel(Matrix x, Weights packed, int depth, Matrix out, int direction, int panel, Range rows) {
+#if QUANTISED
+    depth = packed_depth(depth);
+#endif
     long panels = out.pitch / 4 / BLOCK;
     Weights w = packed + (direction * panels + panel) * 4 * depth * BLOCK + FIRST_CELL(0);
     multiply(x.values + rows.first * x.pitch, x.pitch, w, depth,
@@ -130,7 +145,7 @@ enum { PRODUCT, UPDATE, PROJECTION, PHASES };
 // the rows along axis 1. They never wait for each other: where one needs another's cells, the launch ends.
 kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights proj, global const float *from_input,
                   global float *all_sums, global float *states, int h_pitch, global float *all_unprojected,
-                  int first, int end) {
+                  int first, int end SCHEME_ARGUMENTS) {
     int direction = get_group_id(2);
     Range rows = share_of(p.rows, 1);
     int all_spans = p.pitch / BLOCK / SPAN;
@@ -148,16 +163,24 @@ kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights 
         // A span has a panel for each gate, or one for all. The last gate is for the second of two rounds.
         Range gates = {0, GATE_COUNT * SPAN / 4};
         if (ROUNDS == 2) gates = ENDS_STEP(round) ? (Range){GATE_COUNT - 1, GATE_COUNT} : (Range){0, GATE_COUNT - 1};
+#if QUANTISED
+        Matrix codes = own_codes(p, all_codes, h_pitch);
+        if (kind == PRODUCT) encode_for_group(p, lens, scheme, step, h, p.recurrents, rows, codes);
+        if (kind == PROJECTION && proj) encode_for_group(p, lens, scheme, step, unprojected, p.cells, rows, codes);
+#endif
         // To and fro, so that the weights that were read last are still in the cache.
         for (int i = spans.first; kind == PRODUCT && i < spans.end; i++) {
             int span = round % 2 ? spans.end - 1 - i + spans.first : i;
             for (int gate = gates.first; gate < gates.end; gate++)
-                multiply_panel(h, r, p.recurrents, sums, direction, gate * all_spans + span, rows);
+                multiply_panel(OPERAND_OF(h), r, p.recurrents, sums, direction, gate * all_spans + span, rows);
         }
         for (int block = outputs.first; kind == PROJECTION && proj && block < outputs.end; block++)
-            multiply_panel(unprojected, proj, p.cells, next, direction, block, rows);
+            multiply_panel(OPERAND_OF(unprojected), proj, p.cells, next, direction, block, rows);
         for (int row = rows.first; kind != PRODUCT && row < rows.end; row++) {
             int length = length_of(p, lens, row);
+#if QUANTISED
+            step = step_of_row(p, scheme, direction, round / ROUNDS, length);
+#endif
             global float *new_h = next.values + row * next.pitch;
             long input_row = ((long)direction * p.steps + time_of(p, direction, step, length)) * p.rows + row;
             Site site = {direction, step, row, length};
@@ -172,6 +195,9 @@ kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights 
                         Floats offset = LOAD_FLOATS(proj_bias + direction * h_pitch + channel);
                         STORE_FLOATS(clipped(LOAD_FLOATS(new_h + channel) + offset, p.proj_clip), new_h + channel);
                     }
+#if QUANTISED
+                    settle_h(p, scheme, cells, site, channel, h.values + row * h.pitch, new_h);
+#endif
                     emit_outputs(LAYER, direction, step, row, length, channel, new_h);
                 }
         }
