@@ -51,6 +51,10 @@ class StateRule(Generic[T]):
         one = self.arithmetic.operand(self.arithmetic.constant(1))
         return self.update(keep, state, self.arithmetic.subtract(one, keep), candidate)
 
+    def carry_back(self, keep: T) -> Callable[[T], T]:
+        """Return the function that takes the gradient of this step's new state to that of the old one."""
+        return lambda gradient: self.arithmetic.multiply(keep, gradient)
+
 
 class Arithmetic(ABC, Generic[T]):
     """An operation without a body here may be left out by an arithmetic whose formulas do not need it."""
@@ -190,3 +194,21 @@ class Arithmetic(ABC, Generic[T]):
 
     def state_rule(self, recurrence: Recurrence) -> StateRule[T]:
         return StateRule(self)
+
+    # The backward pass, which tape.py runs.
+
+    def slope(self, x: T, y: T, activation: Activation, clip: float) -> T:
+        """Return the derivative of `activate`, which made y of x."""
+        self.lacks("a slope")
+
+    def norm_gradient(self, x: T, y: T, gradient: T, eps: float) -> T:
+        """Return the gradient of x, given that of y, which `normalise` made of it."""
+        self.lacks("a normalisation's gradient")
+
+    def linear_transposed(self, weights: T) -> Callable[[T], T]:
+        """Return the function g W, which takes the gradient of `linear`'s result to that of its argument."""
+        return lambda gradient: self.matmul(gradient, weights)
+
+    def sum_over_steps(self, gradients: T, inputs: T | None) -> T:
+        """Add up the outer products of two arrays [steps, rows, width], or without `inputs` the rows of the first."""
+        self.lacks("a weight's gradient")

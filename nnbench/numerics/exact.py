@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnbench.numerics import functions
+from nnbench.numerics import functions, slopes
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
 from nnbench.numerics.functions import Activation, Window
 from nnbench.numerics.orders import Order, pairwise
@@ -134,6 +134,16 @@ class Exact(Arithmetic[Array]):
 
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
+
+    def slope(self, x: Array, y: Array, activation: Activation, clip: float) -> Array:
+        return slopes.slope(x, y, activation, clip)
+
+    def norm_gradient(self, x: Array, y: Array, gradient: Array, eps: float) -> Array:
+        return slopes.norm_gradient(x, y, gradient, eps)
+
+    def sum_over_steps(self, gradients: Array, inputs: Array | None) -> Array:
+        rows = gradients.reshape(-1, gradients.shape[-1])
+        return self.total(rows.T, None) if inputs is None else self.matmul(rows.T, inputs.reshape(len(rows), -1))
 
 
 EXACT = Exact()

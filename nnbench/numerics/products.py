@@ -21,10 +21,10 @@ class Weights:
     A large square is approximated by the largest entry of each row, and a matrix of rank one for the rest.
     """
 
-    def __init__(self, matrix: Array, bias: Array | None, terms: int, accuracy: Accuracy) -> None:
-        """Each result is one sum of `terms` products and the bias."""
+    def __init__(self, matrix: Array, bias: Array | None, terms: int, accuracy: Accuracy, small: float) -> None:
+        """Each result is one sum of `terms` products and the bias. A matrix is large if its size exceeds `small`."""
         self.matrix = matrix
-        self.squares = np.square(matrix).T if matrix.size <= SMALL_MATRIX else None
+        self.squares = np.square(matrix).T if matrix.size <= small else None
         if self.squares is None:
             peak_columns, peaks, by_row, by_column = zip(*in_slabs(self.split_square, *matrix.shape), strict=True)
             self.peak_columns = np.concatenate(peak_columns)

@@ -14,7 +14,7 @@ from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
 from nnbench.numerics.bounded import greatest, has_any
 from nnbench.numerics.functions import APPROXIMATED, Activation
-from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, Weights
+from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, SMALL_MATRIX, Weights
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import SLAB, in_slabs
 from nnbench.tensors.types import F32_UNIT, TYPES
@@ -54,6 +54,7 @@ class Statistical(Arithmetic[Noisy]):
     """
 
     slab = SLAB
+    small_matrix: float = SMALL_MATRIX
 
     def __init__(self, accuracy: Accuracy, types: Sequence[str]) -> None:
         """`types` starts with that of the values which pass between layers, and ends with that of the state."""
@@ -174,7 +175,7 @@ class Statistical(Arithmetic[Noisy]):
         return self.rounded(value, (x.squared_bound + through_statistics) / spread + from_sums + from_root)
 
     def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
-        known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy)
+        known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy, self.small_matrix)
         per_result = np.asarray(known.accumulation + self.rounding)
         least = np.asarray(known.from_bias + self.flushing)
 
@@ -257,6 +258,18 @@ class DriftingState(StateRule[Noisy]):
         # The candidate has its own activation's bias, and that which came to it through the last output.
         drift += 2 * self.bias * np.abs(admit.value)
         return Noisy(value, np.square(noise_of(keep, state, fresh, feedback) + drift), overflow)
+
+    def carry_back(self, keep: Noisy) -> Callable[[Noisy], Noisy]:
+        """The gradient of a state is a state itself, which the same gate keeps."""
+        arithmetic = self.arithmetic
+        feedback = self.feedback
+
+        def carry(gradient: Noisy) -> Noisy:
+            value, fresh, overflow = arithmetic.multiply(keep, Noisy(gradient.value, 0.0, gradient.overflow))
+            drift = arithmetic.unit * np.abs(value) + self.bias * np.abs(gradient.value)
+            return Noisy(value, np.square(noise_of(keep, gradient, fresh, feedback) + drift), overflow)
+
+        return carry
 
     def blend(self, keep: Noisy, state: Noisy, candidate: Noisy) -> Noisy:
         """An error of the gate counts only as far as the state and the candidate differ."""

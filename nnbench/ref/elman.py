@@ -16,6 +16,7 @@ class ElmanCell(Cell):
     def __init__(self, problem: CellOptions, weights: Values, layer: int, direction: int, like: Value) -> None:
         super().__init__(problem, weights, layer, direction, like)
         (self.function,) = problem.activations(direction)
+        self.bias = None if self.bias is None else self.bias[0]
         self.times_r = self.gate_matrix(weights["r"]).linear(None, self.terms)
 
     def step(self, from_input: Value, state: State) -> State:

@@ -15,6 +15,11 @@ def old(name: str) -> str:
     return f"old_{name}"
 
 
+def diff(name: str) -> str:
+    """Name the gradient of a tensor."""
+    return f"diff_{name}"
+
+
 class TensorSpec(NamedTuple):
     type: str
     layout: Layout

@@ -19,4 +19,5 @@ PRIMITIVE = recurrent_primitive(
     faults=faults.FAULTS,
     variants=variants.VARIANTS,
     conventions=faults.conventions,
+    families=("training",),
 )

@@ -1,15 +1,15 @@
 """Right GRUs, beyond those that every cell has: the forms in which kernels take the blend and the attention."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from nnbench.drivers.faults import Compute, Variant, computed_in
 from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.recurrent import variants
+from nnbench.drivers.recurrent.mistakes import with_parts
 from nnbench.numerics.exact import Emulated
-from nnbench.numerics.value import Value, evaluate
-from nnbench.ref.gru import GruCell, formula
+from nnbench.numerics.value import Value
+from nnbench.ref.gru import GruCell
 
 Blend = Callable[[Any, Any, Any], Value]  # from the share that is kept, h and the candidate
 
@@ -30,8 +30,7 @@ class SubtractedAttention(GruCell):
 
 def narrow_throughout(cell_type: type[GruCell]) -> Compute:
     """Run a cell with every operation rounded to the problem's type."""
-    own_formula = partial(formula, cell_type=cell_type)
-    return lambda problem, inputs: evaluate(own_formula, problem, inputs, variants.narrow_arithmetic(problem))
+    return with_parts(variants.narrow_arithmetic, cell_type=cell_type)
 
 
 def blending(form: Blend) -> Compute:

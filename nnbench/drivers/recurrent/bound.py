@@ -1,11 +1,12 @@
 """The bound of a recurrent network: its formula in the statistical arithmetic, widened where it may be chaotic."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.drivers.faults import computed_in, reference
+from nnbench.drivers.faults import Compute, computed_in, reference
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.recurrent.scales import has_wide_cell
 from nnbench.drivers.recurrent.variants import WITNESSES
@@ -82,10 +83,29 @@ def expected_of(result: Noisy) -> Expected:
     return Expected(np.ascontiguousarray(result.value), bound, overflow=overflow)
 
 
-def estimated(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, types: Sequence[str]) -> Results:
-    """Return the bounds for a kernel that rounds to `types`, in a network that is not chaotic."""
-    may_overflow = not problem.has_bounded_state or accuracy.operands_in_f16 or accuracy.sums_in_f16
-    arithmetic = (Overflowing if may_overflow else Statistical)(accuracy, types)
+def may_overflow(problem: Recurrent, accuracy: Accuracy) -> bool:
+    return not problem.has_bounded_state or accuracy.operands_in_f16 or accuracy.sums_in_f16
+
+
+def forward_arithmetic(problem: Recurrent, accuracy: Accuracy, rounds_to_types: bool) -> Statistical:
+    types = [problem.dt, problem.state_type] if rounds_to_types else ["f32"]
+    return (Overflowing if may_overflow(problem, accuracy) else Statistical)(accuracy, types)
+
+
+class Rules(NamedTuple):
+    """What differs between the bounds of the two passes."""
+
+    # Its last argument tells whether a kernel may round to the problem's types, or only to f32.
+    arithmetic: Callable[[Recurrent, Accuracy, bool], Statistical]
+    witnesses: Sequence[Compute]
+
+
+FORWARD = Rules(forward_arithmetic, WITNESSES)
+
+
+def estimated(problem: Recurrent, inputs: Arrays, arithmetic: Statistical) -> Results:
+    """Return the bounds in a network that is not chaotic."""
+    accuracy = arithmetic.accuracy
     outputs = {name: arithmetic.operand(held) for name, held in reference(problem, inputs, arithmetic).items()}
     if arithmetic.has_wide_state and "scratch" in outputs:
         # It holds the cell in the problem's type.
@@ -98,13 +118,14 @@ def estimated(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, types: Seq
     return widened(results, biased, lambda share: share / USUAL_SHARE)
 
 
-def allowed_lean(problem: Recurrent, inputs: Arrays, accuracy: Accuracy) -> Arrays:
+def allowed_lean(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, rules: Rules = FORWARD) -> Arrays:
     """The allowances move a result by at most the bound that it would have without the roundings to 16 bits."""
-    return {name: result.full_bound() for name, result in estimated(problem, inputs, accuracy, ["f32"]).items()}
+    results = estimated(problem, inputs, rules.arithmetic(problem, accuracy, False))
+    return {name: result.full_bound() for name, result in results.items()}
 
 
-def expected(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> Results:
-    results = estimated(problem, inputs, accuracy, (problem.dt, problem.state_type))
+def expected(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, loaded: bool, rules: Rules = FORWARD) -> Results:
+    results = estimated(problem, inputs, rules.arithmetic(problem, accuracy, True))
     if not loaded and is_stable(problem):
         return results
     if not loaded or all(np.isfinite(values).all() for values in inputs.values()):
@@ -113,9 +134,9 @@ def expected(problem: Recurrent, inputs: Arrays, accuracy: Accuracy, loaded: boo
             result.value[np.isinf(result.full_bound()) & ~np.isfinite(result.value)] = 0
     # Near chaos, errors grow in ways that variances miss. A few correct networks show by what factor.
     allowed = [computed_in(using(accuracy))] if accuracy.narrows_more_than(STRICT) else []
-    results = widened(results, [witness(problem, inputs) for witness in (*WITNESSES, *allowed)], chaos_factor)
+    results = widened(results, [witness(problem, inputs) for witness in (*rules.witnesses, *allowed)], chaos_factor)
     if not accuracy.computes_worse_than(STRICT):
         return results
     # The witnesses use less of a wider bound, so the factor may be smaller. But an allowance must narrow nothing.
-    strict = expected(problem, inputs, STRICT, loaded)
+    strict = expected(problem, inputs, STRICT, loaded, rules)
     return {name: own._replace(also=(strict[name],)) for name, own in results.items()}

@@ -78,7 +78,7 @@ class Data:
     """Makes the inputs of one problem. Each cell names its weights, and adds what is its own."""
 
     weights_type: ClassVar[type[Weights]]
-    row_patterns: ClassVar[tuple[RowPattern, ...]] = (
+    row_patterns: tuple[RowPattern, ...] = (
         patterns.with_pauses,
         patterns.with_large_state,
         patterns.with_varied_steps,

@@ -1,11 +1,7 @@
 """The tensors that a backward pass adds to a recurrent problem."""
 
-from nnbench.tensors.spec import TensorSpec
+from nnbench.tensors.spec import TensorSpec, diff
 from nnbench.tensors.types import FLOATS
-
-
-def diff(name: str) -> str:
-    return f"diff_{name}"
 
 
 def with_gradients(forward: dict[str, TensorSpec], prop: str, type: str, adds: bool) -> dict[str, TensorSpec]:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nnbench.drivers import primitive_of
+from nnbench.drivers import primitive_for
 from nnbench.drivers.faults import Compute, Rule, reference, with_options, with_rules
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.numerics import functions
-from nnbench.numerics.exact import EXACT
+from nnbench.numerics.exact import EXACT, Exact
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.value import evaluate
 from nnbench.ref.cells import Cell
@@ -21,8 +21,9 @@ def swapping(a: str, b: str) -> Compute:
     return with_options(gates=lambda p: p.gates.translate(str.maketrans(a + b, b + a)))
 
 
-def with_parts(**parts: Any) -> Compute:
-    return lambda p, inputs: evaluate(partial(primitive_of(p.driver).formula, **parts), p, inputs, EXACT)
+def with_parts(arithmetic: Callable[[Any], Exact] = lambda p: EXACT, **parts: Any) -> Compute:
+    """Return the formula with another cell or loop, in the arithmetic that a problem is given."""
+    return lambda p, inputs: evaluate(partial(primitive_for(p).formula, **parts), p, inputs, arithmetic(p))
 
 
 def with_cell(cell_type: type[Cell]) -> Compute:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from nnbench.drivers.base import Problem, require
 from nnbench.drivers.descriptors import show_keyed
@@ -100,6 +100,15 @@ class Recurrent(Problem):
         """Whether it has a backward pass."""
         return self.prop in ("BWD_DW", "TRAIN")
 
+    @cached_property
+    def inference(self) -> Self:
+        """The forward pass alone."""
+        return self.replace(prop="FWD_I", grads="overwrite", gdt=None)
+
+    @property
+    def gradient_type(self) -> str:
+        return self.gdt or self.dt
+
     @property
     def family(self) -> str:
         return "training" if self.backward else ""
@@ -174,7 +183,11 @@ class Recurrent(Problem):
         """One layer's weights in float64, and the gates of all its steps with their bounds."""
         gate_width = len(self.gates) * self.dhc
         weights = gate_width * (max(self.slc, self.input_width(self.l - 1)) + self.sic)
-        return 24 * weights + 24 * self.t * self.mb * (gate_width + self.slc) + 2 * super().reference_bytes
+        forward = 24 * weights + 24 * self.t * self.mb * (gate_width + self.slc) + 2 * super().reference_bytes
+        if not self.backward:
+            return forward
+        # A tape holds the weights, gates and slopes of every layer.
+        return forward + self.l * self.directions * (32 * weights + 128 * self.t * self.mb * gate_width)
 
     def flops_on(self, inputs: Mapping[str, Any]) -> int:
         if "lens" not in inputs or not self.flops:
@@ -263,7 +276,7 @@ class Recurrent(Problem):
         forward = self.forward_tensors()
         if not self.backward:
             return forward
-        return with_gradients(forward, self.prop, self.gdt or self.dt, adds=self.grads == "add")
+        return with_gradients(forward, self.prop, self.gradient_type, adds=self.grads == "add")
 
     def forward_tensors(self) -> dict[str, TensorSpec]:
         tensors = {"src": self.sequence_spec((self.t, self.mb, self.slc), ORDERS[self.tag[0]][0], "input")}

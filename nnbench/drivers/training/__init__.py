@@ -1,0 +1,1 @@
+"""What judges the backward pass of a recurrent network."""

@@ -1,0 +1,59 @@
+"""The backward pass of a recurrent network. It has no formula of its own: a tape differentiates the forward one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from nnbench.numerics.arithmetic import Arithmetic
+from nnbench.numerics.tape import Tape, Traced
+from nnbench.numerics.value import Value, Values, where
+from nnbench.ref.recurrent import Network
+from nnbench.tensors.spec import TensorSpec, diff, old
+
+SEQUENCES = ("src", "attention")
+
+
+class Training(Protocol):
+    @property
+    def inference(self) -> Any: ...
+    @property
+    def outputs(self) -> dict[str, TensorSpec]: ...
+
+
+def live_part(network: Network, sequence: Value, lens: Value) -> Value:
+    """Steps past a row's length may hold NaN, which a gradient of 0 would not cancel."""
+    is_live = np.arange(network.t)[:, None] < lens.arithmetic.values(lens.held)
+    return where(is_live.reshape(is_live.shape + (1,) * (sequence.ndim - 2)), sequence, 0)
+
+
+def formula(
+    forward: Callable[..., Values],
+    problem: Training,
+    inputs: Values,
+    make_tape: Callable[[Arithmetic[Any], int], Tape] = Tape,
+    **parts: Any,
+) -> Values:
+    """Return the gradients, and for TRAIN the forward outputs too. Planted faults pass another tape, cell or loop."""
+    network = problem.inference
+    src = inputs["src"]
+    tape = make_tape(src.arithmetic, network.mb)
+    results: dict[str, Value] = {}
+    variables = {}
+    for name, spec in network.inputs.items():
+        if diff(name) in problem.outputs:
+            results[diff(name)] = src.lift(np.zeros(spec.dims))
+            variables[name] = tape.variable(inputs[name], partial(results.__setitem__, diff(name)))
+        else:
+            variables[name] = Value(tape, Traced(inputs[name]))
+    for name in variables.keys() & SEQUENCES if "lens" in inputs else ():
+        variables[name] = live_part(network, variables[name], inputs["lens"])
+    outputs = forward(network, variables, **parts)
+    if network.mb:
+        tape.backward((output, inputs[diff(name)]) for name, output in outputs.items())
+    results |= {name: output.held.value for name, output in outputs.items()}
+    for name, spec in problem.outputs.items():
+        if spec.is_updated:
+            results[name] = results[name] + inputs[old(name)].may_round("f32", "running sum", times=network.t)
+    return {name: results[name] for name in problem.outputs}
