@@ -7,12 +7,13 @@ import numpy as np
 from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.recurrent.activations import Activation, show_activations
+from nnbench.drivers.recurrent.gradient_tensors import diff
+from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls._arrays.staging import Staging, aligned_zeros
 from nnbench.impls._peers import decline_if
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims
-from nnbench.tensors.tensor import Tensor
 
 
 def lstm_features(problem: Lstm) -> dict[str, object]:
@@ -68,13 +69,20 @@ def require_zero_empty_state(problem: Recurrent, library: str) -> None:
     )
 
 
-def reorder_gates(tensor: Tensor, order: str, wanted: str) -> Array:
-    """Read a weight whose second axis holds the gates in `order`, and put them in the `wanted` order.
+def reorder_gates(weight: Array, order: str, wanted: str) -> Array:
+    """Take a weight whose second axis holds the gates in `order`, and put them in the `wanted` order.
 
     A row that follows the gates, which is a GRU's recurrent bias, stays last.
     """
-    rows = [*(order.index(gate) for gate in wanted), *range(len(order), tensor.dims[1])]
-    return tensor.read().take(rows, axis=1)
+    rows = [*(order.index(gate) for gate in wanted), *range(len(order), weight.shape[1])]
+    return weight.take(rows, axis=1)
+
+
+def gate_scales(problem: Quantisable, scales: Array, order: str) -> Array:
+    """Turn int8 weights' scales [D, G, H] into [D, G * H] with the gates in that order, and [D, 1, 1] into [D, 1]."""
+    if problem.scaling == "per_oc":
+        scales = reorder_gates(scales, problem.gates, order)
+    return scales.reshape(len(scales), -1)
 
 
 def two_biases(bias: Array, order: str) -> tuple[Array, Array]:
@@ -86,9 +94,17 @@ def two_biases(bias: Array, order: str) -> tuple[Array, Array]:
     return of_input, of_state
 
 
+def one_bias(of_input: Array, of_state: Array, order: str, rows: int) -> Array:
+    """Pick the gradient of a bias from those of its `two_biases`."""
+    if rows == len(order):
+        return of_input
+    return np.concatenate([of_input, of_state[:, [order.index("n")]]], axis=1)
+
+
 def stage_or_zeros(problem: Recurrent, staging: Staging, name: str, order: Dims = ()) -> Array:
     """Stage a sequence or a state for a library that wants them all. Zeros stand in for one that is absent."""
     if name in staging.tensors:
         return staging.dense(name, order)
-    spec = (problem.optional_inputs() | problem.possible_outputs())[name]
-    return aligned_zeros(spec.dims, spec.type, order)
+    specs = problem.optional_inputs() | problem.possible_outputs()
+    specs |= {diff(of): spec._replace(type=problem.gdt or problem.dt) for of, spec in specs.items()}
+    return aligned_zeros(specs[name].dims, specs[name].type, order)

@@ -1,5 +1,6 @@
 """oneDNN's memory objects and primitives."""
 
+from collections.abc import Callable, Sequence
 from ctypes import Structure, c_int, c_int64, c_void_p
 from enum import IntEnum
 from functools import partial
@@ -17,9 +18,11 @@ DATA_TYPES = {DTYPES[name]: code for name, code in TYPE_CODES.items()}
 # dnnl_prop_kind_t
 TRAINING = 64
 INFERENCE = 96
+BACKWARD = 128
 # dnnl_query_t
 QUERY_EXEC_ARG_MD = 255
 NO_ATTRIBUTES = None
+DIFF = 128  # added to an Arg, it names that argument's gradient
 
 
 class Arg(IntEnum):
@@ -89,7 +92,7 @@ def tensor_memory(staging: Staging, name: str) -> Memory:
     return memory(staging.dense(name))
 
 
-def preferred_memory(primitive_desc: c_void_p, argument: Arg) -> Memory:
+def preferred_memory(primitive_desc: c_void_p, argument: int) -> Memory:
     """Allocate an argument in the layout that the primitive chose. `primitive_desc` owns its descriptor."""
     descriptor = c_void_p(library().dnnl_primitive_desc_query_md(primitive_desc, QUERY_EXEC_ARG_MD, argument))
     return Memory(descriptor, aligned_bytes(library().dnnl_memory_desc_get_size(descriptor)))
@@ -116,10 +119,17 @@ class Primitive:
             check("primitive_execute", status)
 
 
-def reorder(source: Memory, target: Memory) -> Memory:
-    """Copy `source` into `target`, and return that."""
+def reordering(source: Memory, target: Memory, attributes: c_void_p | None = NO_ATTRIBUTES) -> Primitive:
+    """Return the primitive that copies `source` into `target`."""
     primitive_desc = create(
-        "reorder_primitive_desc_create", source.descriptor, engine(), target.descriptor, engine(), NO_ATTRIBUTES
+        "reorder_primitive_desc_create", source.descriptor, engine(), target.descriptor, engine(), attributes
     )
-    Primitive(primitive_desc, {Arg.SRC: source, Arg.DST: target})()
-    return target
+    return Primitive(primitive_desc, {Arg.SRC: source, Arg.DST: target})
+
+
+def in_order(steps: Sequence[Callable[[], object]]) -> Callable[[], None]:
+    def run() -> None:
+        for step in steps:
+            step()
+
+    return run

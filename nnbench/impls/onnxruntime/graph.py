@@ -12,7 +12,10 @@ from nnbench.errors import Unsupported
 from nnbench.host import thread_count
 from nnbench.tensors.arrays import Array, Arrays
 
-OPSET = 20
+# The domains of operators, and the version of each.
+STANDARD = ""
+MICROSOFT = "com.microsoft"
+OPSETS = {STANDARD: 20, MICROSOFT: 1}
 IR_VERSION = 9
 LOG_ONLY_FATAL = 4  # a refusal comes as an exception anyway
 
@@ -67,7 +70,8 @@ class Graph:
         inputs = value_infos(self.inputs)
         outputs = value_infos(self.outputs)
         graph = helper.make_graph(self.nodes, "nnbench", inputs, outputs, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items()]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = thread_count()  # given a number, it also leaves the threads' affinity alone
         options.log_severity_level = LOG_ONLY_FATAL

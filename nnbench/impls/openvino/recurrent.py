@@ -32,7 +32,7 @@ def weights(problem: Recurrent, tensors: Tensors, name: str) -> Any:
     """Return a constant in OpenVINO's order of gates, with the gates and the cells as one axis."""
     if name not in tensors:
         return opset.constant(np.zeros((problem.directions, problem.bias_rows * problem.dhc), np.float32))
-    values = reorder_gates(tensors[name], problem.gates, GATE_ORDERS[problem.driver])
+    values = reorder_gates(tensors[name].read(), problem.gates, GATE_ORDERS[problem.driver])
     return opset.constant(values.reshape(problem.directions, -1, *values.shape[3:]))
 
 
