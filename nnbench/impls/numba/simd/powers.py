@@ -132,4 +132,6 @@ def inverse_powers(x: Value, factor: Value, quarters: int) -> tuple[Value, Value
     square = r * r
     t = at_most(x, LARGE_BASE) * square
     p = quarters / 4
-    return factor * {2: r, 3: r * root, 4: square}[quarters] * fma(t, -p, 1 + p), square * (2 - t)
+    scaled = factor * (square if quarters == 4 else r) * fma(t, -p, 1 + p)
+    # The root comes last, since it takes longest.
+    return scaled * root if quarters == 3 else scaled, square * (2 - t)
