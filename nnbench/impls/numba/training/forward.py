@@ -1,0 +1,103 @@
+"""The scans of inference, with their buffers on a tape and their updates recorded."""
+
+from collections.abc import Hashable
+
+from nnbench.impls.numba.compiler import Kernel
+from nnbench.impls.numba.kernel import BoundKernel, bind
+from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
+from nnbench.impls.numba.recurrent.gru_scan import GruScan
+from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel
+from nnbench.impls.numba.recurrent.scan import Scan
+from nnbench.impls.numba.recurrent.stages import LSTM, Stage
+from nnbench.impls.numba.recurrent.stripes import Stripe
+from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.training.tape import RecordArgs, Tape, recording_epilogue, recording_rows_kernel
+from nnbench.impls.numba.training.weights import fma_microkernel
+from nnbench.tensors.arrays import Arrays
+
+
+class RecordingScan(Scan):
+    """After it, the buffer of W x holds W x + R h for all steps."""
+
+    def __init__(self, binder: Binder, views: Arrays, tape: Tape, part: int) -> None:
+        self.tape = tape
+        self.part = part
+        super().__init__(binder, views, Workspace(tape.workspace.arena))
+
+    def microkernel_of(self, stage: Stage) -> MicroKernel:
+        steps = 2 if self.binder.decomposition.stripes > 1 else 1
+        return fma_microkernel(self.problem.dt, steps * self.batch.rows, len(stage.r_slots))
+
+    def input_microkernel_of(self, stage: Stage) -> MicroKernel:
+        band_rows = min(self.binder.decomposition.band_steps, self.problem.t) * self.batch.rows
+        return fma_microkernel(self.problem.dt, band_rows, len(stage.w_slots))
+
+    def on_tape(self, purpose: Hashable, width: int) -> Buffer:
+        return self.tape.part(self.tape.add(purpose, width), self.part)
+
+    def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
+        return self.on_tape(purpose, width)
+
+    def step_operand(self, purpose: str) -> Placed:
+        return Placed(self.on_tape(purpose, self.problem.dhc), self.batch.first_row)
+
+    def stripes(self, stage: Stage, operand: Placed, result: Placed | BoundKernel) -> list[Stripe]:
+        if isinstance(result, BoundKernel):
+            result = self.recorded(recording_epilogue, stage, result)
+        return super().stripes(stage, operand, result)
+
+    def recorded(self, kernel: Kernel, stage: Stage, update: BoundKernel) -> BoundKernel:
+        return bind(kernel, self.record_args(stage, update)).keeping(update)
+
+    def record_args(self, stage: Stage, update: BoundKernel) -> RecordArgs:
+        totals = self.wx_of(stage).from_column(stage.first_r_slot * LANES)
+        return RecordArgs(
+            *update.addresses,
+            width=len(stage.r_slots) * LANES,
+            totals=totals.data,
+            block_stride=totals.vector_stride,
+            first_row=self.batch.first_row,
+            c=ZEROS.data,
+            c_vector_stride=0,
+            kept_c=ZEROS.data,
+            kept_c_stride=0,
+            next_first_row=self.batch.next_first_row,
+            sums=ZEROS.data,
+            sums_block_stride=0,
+            blocks=stage.blocks(self.problem.dhc),
+            active_rows=self.batch.active_rows,
+            team_size=self.binder.team_size,
+        )
+
+
+class RecordingGruScan(RecordingScan, GruScan):
+    pass
+
+
+class RecordingLstmScan(RecordingScan, LstmScan):
+    @property
+    def kept_c(self) -> Buffer:
+        return self.on_tape("c", self.problem.dhc)
+
+    def load_state(self) -> list[BoundKernel]:
+        return [*super().load_state(), self.load_initial("c0", self.problem.dhc, self.kept_c)]
+
+    def cell_update(self, wx: Buffer, output: Placed) -> BoundKernel:
+        update = super().cell_update(wx, output)
+        return self.recorded(recording_rows_kernel, LSTM, update) if "ln" in self.problem.with_ else update
+
+    def record_args(self, stage: Stage, update: BoundKernel) -> RecordArgs:
+        args = super().record_args(stage, update)
+        return args._replace(
+            c=self.c.data,
+            c_vector_stride=self.c.vector_stride,
+            kept_c=self.kept_c.data,
+            kept_c_stride=self.kept_c.row_stride,
+            sums=self.gates.data,
+            sums_block_stride=self.gates.vector_stride,
+        )
+
+
+RECORDING_SCANS = {"lstm": RecordingLstmScan, "gru": RecordingGruScan, "elman": RecordingScan}
