@@ -15,6 +15,7 @@ from nnbench.allowances import Allowances, kind_of, merged
 from nnbench.audit.findings import CORRECT, USING_ALLOWANCES, Finding, Subject
 from nnbench.audit.memory_faults import MEMORY_FAULTS
 from nnbench.audit.planted import Kernel, Library, Tamper, filled
+from nnbench.audit.workspace_faults import WORKSPACE_FAULTS
 from nnbench.drivers import family_primitive, primitive_for, primitive_of
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute, Fault, computed_in
@@ -75,7 +76,7 @@ def plants(driver: str, family: str = "") -> list[Plant]:
     found = []
     for fault in primitive.faults:
         found.append(Plant(Subject(title, fault.kind, fault.name), partial(changes_the_maths, fault), fault.compute))
-    for misuse in MEMORY_FAULTS:
+    for misuse in (*MEMORY_FAULTS, *WORKSPACE_FAULTS):
         found.append(Plant(Subject(title, misuse.kind, misuse.name), misuse.when, primitive.reference, misuse.call))
     found.append(Plant(Subject(title, CORRECT, "the reference, rounded once"), lambda _: True, primitive.reference))
     for variant in primitive.variants:

@@ -91,6 +91,10 @@ class Problem(ABC):
         """Whether the bound is too wide to show truncation, but on random data right results fall on both sides."""
         return False
 
+    def evenly_rounded_part(self, output: str) -> Any:
+        """Return the index of those elements of an output whose errors are independent, if it `rounds_evenly`."""
+        return ...
+
     def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
         """Tell whether it is trivial with these inputs, of which some may be sizes rather than data."""
         return self.trivial

@@ -6,6 +6,7 @@ inequality puts the chance that this ratio exceeds z below exp(-z^2 / 2).
 """
 
 import math
+from operator import itemgetter
 
 import numpy as np
 
@@ -67,13 +68,16 @@ def bias_of(problem: Problem, round: Round, outputs: Arrays) -> str:
     """Describe the first biased output, if there is one. Only random data makes the roundings independent."""
     if round.fill != "random" or not problem.rounds_evenly:
         return ""
-    for name, got in outputs.items():
+    for name, whole in outputs.items():
         spec = problem.outputs[name]
-        direction = leaning(got, round.expected[name], spec)
+        part = itemgetter(problem.evenly_rounded_part(name))
+        got = part(whole)
+        expected = round.expected[name].part(part)
+        direction = leaning(got, expected, spec)
         if direction and round.accuracy.computes_worse_than(STRICT):
             # This costs another reference, so it is left until it matters.
             allowed = primitive_for(problem).lean(problem, round.inputs, round.accuracy)
-            direction = leaning(got, round.expected[name], spec, allowed[name])
+            direction = leaning(got, expected, spec, part(allowed[name]))
         if direction:
             return f"{name} leans {direction}"
     return ""

@@ -51,7 +51,7 @@ class StateRule(Generic[T]):
         one = self.arithmetic.operand(self.arithmetic.constant(1))
         return self.update(keep, state, self.arithmetic.subtract(one, keep), candidate)
 
-    def carry_back(self, keep: T) -> Callable[[T], T]:
+    def carry_back(self, keep: T, is_blend: bool) -> Callable[[T], T]:
         """Return the function that takes the gradient of this step's new state to that of the old one."""
         return lambda gradient: self.arithmetic.multiply(keep, gradient)
 

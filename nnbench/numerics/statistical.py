@@ -259,13 +259,16 @@ class DriftingState(StateRule[Noisy]):
         drift += 2 * self.bias * np.abs(admit.value)
         return Noisy(value, np.square(noise_of(keep, state, fresh, feedback) + drift), overflow)
 
-    def carry_back(self, keep: Noisy) -> Callable[[Noisy], Noisy]:
+    def carry_back(self, keep: Noisy, is_blend: bool) -> Callable[[Noisy], Noisy]:
         """The gradient of a state is a state itself, which the same gate keeps."""
         arithmetic = self.arithmetic
         feedback = self.feedback
 
         def carry(gradient: Noisy) -> Noisy:
             value, fresh, overflow = arithmetic.multiply(keep, Noisy(gradient.value, 0.0, gradient.overflow))
+            if is_blend:
+                # It may be taken as g - (1 - keep) g.
+                fresh = fresh + 2 * arithmetic.rounding * np.square(gradient.value - value)
             drift = arithmetic.unit * np.abs(value) + self.bias * np.abs(gradient.value)
             return Noisy(value, np.square(noise_of(keep, gradient, fresh, feedback) + drift), overflow)
 

@@ -71,6 +71,10 @@ class StatisticalGradients(Statistical):
                 np.copyto(result.full_squared_bound(), other.squared_bound, where=is_zero)
         return result
 
+    def subtract(self, a: Noisy, b: Noisy) -> Noisy:
+        """A kernel may take g (a - b) as g a - g b, and round that second product."""
+        return super().subtract(a, b._replace(squared_bound=b.squared_bound + self.rounding * np.square(b.value)))
+
     def negative(self, x: Noisy) -> Noisy:
         return x._replace(value=-x.value)
 

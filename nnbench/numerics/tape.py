@@ -241,17 +241,13 @@ class TapedState(StateRule[Traced]):
     def begin_step(self, from_input: Traced) -> None:
         self.below.begin_step(from_input.value.operand)
 
-    def carrying(self, keep: Traced) -> Callable[[Value], Value]:
-        rule = self.below.carry_back(keep.value.operand)
-        return lambda gradient: gradient.apply(rule)
-
     def update(self, keep: Traced, state: Traced, admit: Traced, candidate: Traced) -> Traced:
         tape = self.arithmetic
-        carry = self.carrying(keep)
+        carry = self.below.carry_back(keep.value.operand, is_blend=False)
 
         def pull(gradient: Value) -> None:
             tape.send_product(keep.node, gradient, state.value)
-            tape.send(state.node, carry(gradient))
+            tape.send(state.node, gradient.apply(carry))
             tape.send_product(admit.node, gradient, candidate.value)
             tape.send_product(candidate.node, gradient, admit.value)
 
@@ -260,11 +256,11 @@ class TapedState(StateRule[Traced]):
 
     def blend(self, keep: Traced, state: Traced, candidate: Traced) -> Traced:
         tape = self.arithmetic
-        carry = self.carrying(keep)
+        carry = self.below.carry_back(keep.value.operand, is_blend=True)
 
         def pull(gradient: Value) -> None:
             tape.send_product(keep.node, gradient, state.value - candidate.value)
-            tape.send(state.node, carry(gradient))
+            tape.send(state.node, gradient.apply(carry))
             tape.send_product(candidate.node, gradient, 1 - keep.value)
 
         return tape.traced(keep.value.apply(self.below.blend, state.value.operand, candidate.value.operand), pull)

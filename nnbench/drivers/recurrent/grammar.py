@@ -9,6 +9,7 @@ from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type
 from nnbench.drivers.descriptors import parse_keyed
 from nnbench.drivers.options import INTEGER, Option, Values, choice, declared_options
 from nnbench.drivers.recurrent.problem import SIZES, Recurrent, link_prefix
+from nnbench.tensors.spec import diff, old
 from nnbench.tensors.types import USUAL_FLOATS
 
 P = TypeVar("P", bound=Recurrent)
@@ -61,8 +62,23 @@ class Grammar(Generic[P]):
             "dir": "bi" if headers["w0"].dims[0] == 2 else "fwd",
             "chain": next(link for link in count() if f"{link_prefix(link)}w0" not in headers),
         }
+        found |= self.training_in(headers, None if values.get("dt") else found["dt"])
         sizes = {"l": layers, "t": t, "mb": mb, "sic": sic, "slc": slc, "dhc": dhc, "dic": dic}
         return self.build({**found, **values}, sizes)
+
+    def training_in(self, headers: Headers, dt: str | None) -> Values:
+        """Return the options that a file's gradients imply. Without `dt`, an option has set the types."""
+        outputs = ("dst", *self.problem.states.values())
+        out = tuple(name for name in outputs if diff(name) in headers)
+        if not out:
+            return {}
+        gdt = loaded_type(headers, diff(out[0]), USUAL_FLOATS) if dt else None
+        return {
+            "prop": "TRAIN" if headers.keys() & outputs else "BWD_DW",
+            "out": out,
+            "grads": "add" if old(diff("w0")) in headers else "overwrite",
+            "gdt": None if gdt == dt else gdt,
+        }
 
     def members_in(self, headers: Headers) -> tuple[str, ...]:
         """Return the members of --with whose arrays a file holds."""

@@ -17,6 +17,7 @@ from nnbench.tensors.types import USUAL_FLOATS
 
 SIZES = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
 MAX_LAYERS = 1024  # over all links of a chain
+GATES_PER_FREE_CHANNEL = 16  # of diff_src, whose error is then nearly independent of the others'
 # The order in memory of src [T,N,C], of dst [T,N,D,P] and of the states [L,D,N,P].
 ORDERS = {
     "tnc": ("abc", "abcd", "abcd"),
@@ -164,6 +165,14 @@ class Recurrent(Problem):
         """A clip, or a norm of few cells, makes many values alike, and so their roundings."""
         is_varied = min(self.dhc, self.dic) >= 16 and not self.clip
         return self.dt != "f32" and self.act == self.usual_act and is_varied
+
+    def evenly_rounded_part(self, output: str) -> Any:
+        """Many elements of a gradient share the errors of a few gates. Only some channels of diff_src stand apart."""
+        if output in self.out or not self.backward:
+            return ...
+        has_one_type = self.gradient_type == self.dt and self.state_type in (self.dt, "f32")
+        channels = len(self.gates) * self.dhc // GATES_PER_FREE_CHANNEL if output == "diff_src" and has_one_type else 0
+        return ..., slice(channels)
 
     def is_trivial_with(self, inputs: Mapping[str, Any]) -> bool:
         return self.trivial or ("lens" in inputs and not inputs["lens"].any())

@@ -22,6 +22,7 @@ FORWARD_DATA: dict[str, type[Data]] = {"lstm": LstmData, "gru": GruData, "elman"
 # A large state is left out: the gradient of a gate grows with it, and explodes within a few steps.
 ROW_PATTERNS = (patterns.with_pauses, patterns.with_varied_steps, patterns.silent)
 MAGNITUDES = (0.2, 1.6)
+LOSS_SCALE = 16  # for a gradient that enters only at the end, so that f16 holds it for longer
 OLD_SHARE = 0.25  # of the root of the number of terms, which is about the size of a weight's gradient
 
 
@@ -37,15 +38,16 @@ def loudness(problem: Recurrent, inputs: Arrays) -> Array:
 
 def gradients(problem: Recurrent, rng: Generator, fill: str, inputs: Arrays) -> Arrays:
     """Every step gets a gradient of its own, so none depends on what survives from the end of the sequence."""
+    scale = 1 if "dst" in problem.out else LOSS_SCALE
     given = {}
     for name in map(diff, problem.out):
         spec = problem.inputs[name]
-        given[name] = signed(rng, spec.dims, spec.type, *MAGNITUDES)
+        given[name] = signed(rng, spec.dims, spec.type, *(scale * end for end in MAGNITUDES))
     if "dst" in problem.out and fill == "sharp":
         scale_in_place(given["diff_dst"], loudness(problem, inputs)[..., None, None])
     if "dst" in problem.out and fill == "special":
         given["diff_dst"][past_the_end(problem, inputs)] = np.nan
-    old_size = OLD_SHARE * math.sqrt(max(1, problem.t * problem.mb))
+    old_size = scale * OLD_SHARE * math.sqrt(max(1, problem.t * problem.mb))
     for name in problem.updated:
         spec = problem.outputs[name]
         given[old(name)] = signed(rng, spec.dims, spec.type, *(old_size * end for end in MAGNITUDES))
@@ -55,7 +57,8 @@ def gradients(problem: Recurrent, rng: Generator, fill: str, inputs: Arrays) -> 
 def forward_runs(problem: Recurrent, fill: str, seeds: Seeds) -> Iterator[Arrays]:
     """Each fill has weights of its own, since those of a training step are new at each call."""
     data = FORWARD_DATA[problem.driver](problem.inference)
-    data.row_patterns = ROW_PATTERNS
+    # Each pattern has steps of zeros, at which the slope of a norm is 1 / sqrt(eps).
+    data.row_patterns = () if "ln" in problem.with_ else ROW_PATTERNS
     return data.runs(fill, Seeds(f"{seeds.identity} {fill}"))
 
 

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from nnbench.drivers.primitive import Primitive
-from nnbench.drivers.training import bound, data, variants
+from nnbench.drivers.training import bound, data, faults, variants
 from nnbench.ref import gradients
 from nnbench.tensors.types import USUAL_FLOATS
 
@@ -33,7 +33,7 @@ def derive(forward: Primitive) -> Primitive:
         allowed_lean=bound.allowed_lean,
         generate=data.generate,
         random_problem=partial(draw, forward),
-        faults=(),
+        faults=faults.FAULTS[forward.problem.driver],
         variants=[*forward.variants, *variants.VARIANTS],
         batch=None,  # the gradient of a weight is a sum over all rows
         families=(),
