@@ -110,7 +110,7 @@ def test_the_speed_batches_are_the_agreed_problems(name):
     [
         ("lrn", "lrn/test_lrn_ci", 432, set()),
         ("concat", "concat/test_concat_ci", 2880, set()),
-        ("reduction", "reduction/test_reduction_ci", 9120, {"post-ops"}),
+        ("reduction", "reduction/test_reduction_ci", 9120, set()),
         ("rnn", "rnn/test_lstm_ci", 3666, {"backward LSTM", "int8 LSTM", "invalid case"}),
         ("rnn", "rnn/test_gru_ci", 1092, {"backward GRU", "int8 GRU", "invalid case"}),
         ("rnn", "rnn/test_augru_ci", 240, {"backward GRU", "invalid case"}),

@@ -66,7 +66,7 @@ def test_match_filters_each_combination():
         ("--lstm --dt=u8 --expect=invalid:f32 sic4", "PASSED", "rejected"),
         ("--expect=invalid:type --concat 2x3:3x3", "FAILED", "another cause"),
         ("--expect=invalid --concat 2x3:2x3", "FAILED", "accepted"),
-        ("--reduction --attr-post-ops=relu 4x4:4x1", "SKIPPED", "post-ops"),
+        ("--concat --attr-post-ops=relu 4x4:4x1", "SKIPPED", "post-ops"),
     ],
 )
 def test_verdicts_that_need_no_implementation(text, status, reason):

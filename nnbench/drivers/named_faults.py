@@ -3,7 +3,12 @@
 from nnbench.drivers.default_faults import FEW_BITS
 
 FAULTS_BY_KIND = {
-    "activations": ("f32 activations are off by 1e-4", "tanh is a cubic ratio, off by 0.02"),
+    "activations": (
+        "f32 activations are off by 1e-4",
+        "tanh is a cubic ratio, off by 0.02",
+        f"a post-op's activation has {FEW_BITS} bits",
+        "one gelu stands in for the other",
+    ),
     "pow": ("pow has 14 bits", f"exp, log, pow, roots and activations have {FEW_BITS} bits"),
     "products": ("the products' operands lose bits, as in TF32", "f32 feeds h back as f16"),
     "accumulate": (
@@ -12,7 +17,14 @@ FAULTS_BY_KIND = {
         "sums of blocks are kept in 16 bits",
         "sums are kept in f16",
     ),
-    "intermediates": ("squares are taken in f16", "omega is rounded to 16 bits", "an f32 cell is carried in 16 bits"),
+    "intermediates": (
+        "squares are taken in f16",
+        "omega is rounded to 16 bits",
+        "an f32 cell is carried in 16 bits",
+        "the result is rounded to dst's type before the post-ops",
+        "the result is rounded to dst's type between post-ops",
+        "an operand is rounded to dst's type",
+    ),
     "running-sum": ("the window is a running sum",),
     "finite": (
         "NaN becomes 0",
@@ -28,6 +40,7 @@ FAULTS_BY_KIND = {
         "infinity becomes NaN, as in a compensated sum",
         "a NaN does not reach its neighbours",
         "NaN is read as 0",
+        "a post-op's max or min loses NaN",
     ),
     "flush": ("a copy flushes subnormals", "a copy loses the sign of 0", "the subnormals of an f8 are flushed"),
     "truncate": ("integers are truncated, not rounded", "the result is truncated, not rounded"),

@@ -8,13 +8,14 @@ import numpy as np
 from nnbench.numerics.arithmetic import Arithmetic, Reduction, Terms
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.value import Value, Values, evaluate
+from nnbench.ref.post_ops import Chain, post_ops
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import Dims
 
 Elements = TypeVar("Elements", Array, Value)
 
 
-class Contraction(Protocol):
+class Contraction(Chain, Protocol):
     @property
     def alg(self) -> str: ...
     @property
@@ -63,7 +64,8 @@ def reduce_rows(problem: Contraction, rows: Value) -> Value:
 
 
 def formula(problem: Contraction, inputs: Values) -> Values:
-    return {"dst": reduce_rows(problem, as_rows(problem, inputs["src"])).reshape(problem.dst_dims)}
+    results = reduce_rows(problem, as_rows(problem, inputs["src"])).reshape(problem.dst_dims)
+    return {"dst": post_ops(problem, results, inputs)}
 
 
 def contract(problem: Contraction, inputs: Arrays, arithmetic: Arithmetic[Any] = EXACT) -> dict[str, Any]:

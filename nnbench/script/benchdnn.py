@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from nnbench.allowances import Allowances, merged
+from nnbench.drivers.contract.post_ops import POST_OPS
 from nnbench.drivers.options import Kind, Option, choice
-from nnbench.errors import Unsupported, suggestion
+from nnbench.errors import Unsupported
 
 FPMATH_MODES = {"strict": (), "tf32": ("tf32",), "bf16": ("bf16",), "f16": ("f16",), "any": ("bf16", "f16")}
 ACC_MODES = ("strict", "relaxed", "any", "f32", "s32", "f16")
@@ -35,22 +37,16 @@ IGNORED = frozenset(
 HARMLESS_RUN_OPTION = re.compile("--engine=(?P<engine>cpu|gpu)(:[0-9]+)?|-v[0-9]*|--verbose(=[0-9]+)?", re.IGNORECASE)
 ROUNDED_ARGUMENT = choice("dst", "diff_src", "diff_weights")
 ROUNDING = choice("environment", "stochastic")
-POST_OPS = (
-    *("sum", "prelu", "dw", "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid"),
-    *("hardswish", "linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square"),
-    *("swish", "tanh", "add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "select"),
-)
 CONCAT_TRAP = (
     "benchdnn would convert to f32 here, since its --ddt is f32; here dst has the type of --sdt unless --ddt is given"
 )
 
 
-def parse_post_ops(text: str) -> None:
-    for entry in text.lower().split("+"):
-        name = entry.partition(":")[0].removeprefix("eltwise_").removeprefix("binary_").removesuffix("_dst")
-        if name not in POST_OPS:
-            raise ValueError(f"expected post-ops such as sum+relu, not {name!r}{suggestion(name, POST_OPS)}")
-    raise Unsupported("post-ops")
+def refuse_post_ops(text: str) -> None:
+    """oneDNN's other primitives here take none either. A misspelt one is still an error."""
+    with suppress(Unsupported):
+        POST_OPS.parse(text)
+    raise Unsupported("post-ops outside contract")
 
 
 def parse_rounding_modes(text: str) -> None:
@@ -96,7 +92,7 @@ ATTRIBUTES = (
     lacking("attr_scales", "scales outside concat"),
     lacking("attr_zero_points", "zero points"),
     lacking("attr_precomputed_reductions", "precomputed reductions"),
-    Option("attr_post_ops", Kind("OP[+OP...]", parse_post_ops), "Skipped: post-ops."),
+    Option("attr_post_ops", Kind(POST_OPS.synopsis, refuse_post_ops), "Skipped: post-ops outside contract."),
     harmless("attr_scratchpad"),
     Option("attr_fpmath", Kind("MODE", parse_fpmath), "Allows products in tf32, bf16, f16 or any of them."),
     Option("attr_acc_mode", choice(*ACC_MODES), "Allows partial sums in a narrower type."),

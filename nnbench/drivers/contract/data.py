@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from nnbench.drivers.contract.operands import draw_operands, moderate
 from nnbench.drivers.contract.patterns import with_patterns
+from nnbench.drivers.contract.post_op_data import with_operands
 from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.contract.rows import Maker, Rows
 from nnbench.drivers.contract.sums import dense_terms, norms, sums
@@ -178,14 +181,19 @@ def ordinary(rows: Rows) -> Array:
     return rows.nonzero(1, 100) if rows.problem.is_exact else dense_terms(rows)
 
 
+def plain_runs(rows: Rows, fill: str) -> Iterator[Array]:
+    runs = MAKERS.get(rows.problem.alg, norms)(rows, fill)
+    return with_patterns(rows, runs, ordinary) if fill == "extreme" else runs
+
+
 def generate(problem: Contract, fill: str, seeds: Seeds) -> Iterator[Arrays]:
+    rng = seeds.fresh(fill)
     if 0 in problem.dims:
-        yield {"src": np.empty(problem.dims, DTYPES[problem.sdt])}
+        yield {"src": np.empty(problem.dims, DTYPES[problem.sdt]), **draw_operands(problem, rng, moderate)}
         return
     order = problem.kept_axes + problem.axes
     shape = [problem.dims[axis] for axis in order]
     inverse_order = [order.index(axis) for axis in range(len(order))]
-    rows = Rows(problem, seeds.fresh(fill), math.prod(problem.dst_dims))
-    runs = MAKERS.get(problem.alg, norms)(rows, fill)
-    for values in with_patterns(rows, runs, ordinary) if fill == "extreme" else runs:
-        yield {"src": values.reshape(shape).transpose(inverse_order)}
+    rows = Rows(problem, rng, math.prod(problem.dst_dims))
+    for values, operands in with_operands(rows, fill, partial(plain_runs, rows)):
+        yield {"src": values.reshape(shape).transpose(inverse_order), **operands}

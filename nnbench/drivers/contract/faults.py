@@ -11,6 +11,7 @@ from nnbench.drivers.contract.faulty_rows import (
     appending,
     by_blocks,
     dropping,
+    finishing,
     first_near_the_greatest,
     from_rows,
     last_row_short,
@@ -22,10 +23,13 @@ from nnbench.drivers.contract.faulty_rows import (
     storing,
     totals,
 )
+from nnbench.drivers.contract.operands import after_post_ops
+from nnbench.drivers.contract.post_op_faults import POST_OP_FAULTS, post_op_probes
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
 from nnbench.drivers.contract.variants import finish
 from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_options
 from nnbench.numerics.rounding import rounded, shortened, truncated, wrapped
+from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.types import FLOATS, TYPES
 
 EXTREMES = ("max", "min")
@@ -35,6 +39,9 @@ SUMS = ("sum", "mean", "l1")
 
 def probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
     """A sum shows which elements go into which result."""
+    if problem.attr_post_ops:
+        yield from post_op_probes(problem, rng)
+        return
     yield problem.replace(alg="sum", sdt="f32", ddt="f32"), normal_inputs(problem, rng)
 
 
@@ -88,12 +95,17 @@ def can_overflow(p: Contract) -> bool:
     )
 
 
+def over_last_axes(p: Contract, inputs: Arrays) -> Arrays:
+    results = reduced(p, inputs["src"].reshape(math.prod(p.dst_dims), p.length))
+    return {"dst": after_post_ops(p, results.reshape(p.dst_dims), inputs)}
+
+
 def by_rule(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
     """Make a fault whose rule alone says where it applies. No probe is asked."""
     return Fault(kind, name, compute, when, probed=False)
 
 
-FAULTS = [
+REDUCTION_FAULTS = [
     by_rule("TAIL", "the last element is dropped", dropping(lambda n: n - 1), longer_than(0)),
     by_rule("TAIL", "the first element is dropped", dropping(lambda n: 0), longer_than(1)),
     by_rule("TAIL", "the middle element is dropped", dropping(lambda n: n // 2), longer_than(2)),
@@ -114,10 +126,12 @@ FAULTS = [
     Fault(
         "DIM",
         "the last axes are reduced instead",
-        lambda p, x: {"dst": reduced(p, x["src"].reshape(math.prod(p.dst_dims), p.length)).reshape(p.dst_dims)},
+        over_last_axes,
     ),
     Fault(
-        "LAYOUT", "src is read as if plain", lambda p, x: reference(p, {"src": as_if_plain(x["src"], p.inputs["src"])})
+        "LAYOUT",
+        "src is read as if plain",
+        lambda p, x: reference(p, x | {"src": as_if_plain(x["src"], p.inputs["src"])}),
     ),
     by_rule("INIT", "max and min start from 0", appending(lambda p: 0), zero_can_win),
     by_rule(
@@ -141,13 +155,13 @@ FAULTS = [
     by_rule(
         "PAD-IN",
         "a mean is divided by the padded count",
-        storing(lambda p, mean: mean * p.length / padded_length(p)),
+        finishing(lambda p, mean: mean * p.length / padded_length(p)),
         lambda p: p.alg == "mean" and padded_length(p) > p.length,
     ),
     by_rule(
         "EMPTY",
         "an empty reduction gives 0",
-        storing(lambda p, result: np.zeros_like(result)),
+        finishing(lambda p, result: np.zeros_like(result)),
         lambda p: p.length == 0 and (p.alg in ("prod", "min", "all") or (p.alg in ("max", "mean") and p.ddt in FLOATS)),
     ),
     by_rule(
@@ -168,13 +182,13 @@ FAULTS = [
     by_rule(
         "ATTR",
         "a mean is divided by n + 1",
-        storing(lambda p, x: x * p.length / (p.length + 1)),
+        finishing(lambda p, x: x * p.length / (p.length + 1)),
         longer_than(0, "mean"),
     ),
     by_rule(
         "ATTR", "l1 keeps the signs", from_rows(lambda p, x: x.sum(1)), lambda p: p.alg == "l1" and has_negatives(p)
     ),
-    by_rule("ATTR", "l2 lacks its root", storing(lambda p, norm: norm * norm), longer_than(0, "l2")),
+    by_rule("ATTR", "l2 lacks its root", finishing(lambda p, norm: norm * norm), longer_than(0, "l2")),
     by_rule(
         "ATTR",
         "eps is ignored",
@@ -334,3 +348,4 @@ FAULTS = [
         lambda p: floats(p) and p.sdt == p.ddt and p.alg == "max" and p.length > 16,
     ),
 ]
+FAULTS = [*REDUCTION_FAULTS, *POST_OP_FAULTS]

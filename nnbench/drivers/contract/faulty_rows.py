@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnbench.drivers.contract.operands import after_post_ops
 from nnbench.drivers.contract.problem import Contract
 from nnbench.drivers.contract.variants import finish
 from nnbench.drivers.faults import Compute, reference
@@ -34,8 +35,12 @@ def totals(p: Contract, rows: Array) -> Array:
     return result
 
 
+def rows_of(p: Contract, inputs: Arrays) -> Array:
+    return ref.as_rows(p, inputs["src"]).astype(np.float64)
+
+
 def from_rows(reduce: RowFunction) -> Compute:
-    return lambda p, x: {"dst": reduce(p, ref.as_rows(p, x["src"]).astype(np.float64)).reshape(p.dst_dims)}
+    return lambda p, x: {"dst": after_post_ops(p, reduce(p, rows_of(p, x)).reshape(p.dst_dims), x)}
 
 
 def reading(edit: RowFunction) -> Compute:
@@ -43,8 +48,13 @@ def reading(edit: RowFunction) -> Compute:
     return from_rows(lambda p, rows: reduced(p, edit(p, rows)))
 
 
-def storing(edit: RowFunction) -> Compute:
+def finishing(edit: RowFunction) -> Compute:
+    """Return the right reduction, changed before the post-ops."""
     return from_rows(lambda p, rows: edit(p, reduced(p, rows)))
+
+
+def storing(edit: RowFunction) -> Compute:
+    return lambda p, x: {"dst": edit(p, from_rows(reduced)(p, x)["dst"].reshape(-1)).reshape(p.dst_dims)}
 
 
 def dropping(where: Callable[[int], int | slice]) -> Compute:

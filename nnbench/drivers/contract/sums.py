@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 
+from nnbench.drivers.contract.operands import as_stored
 from nnbench.drivers.contract.rows import Maker, Rows
 from nnbench.drivers.contract.variants import finish
 from nnbench.drivers.patterns import spare_runs
@@ -142,7 +143,7 @@ def next_to_a_tie(rows: Rows) -> Iterator[Array]:
     # Within its bound, a result may fall on either side of the tie.
     margin = 0 if problem.is_exact or problem.alg in ("sum", "l1") else 0.2 / length / problem.power
     for is_above in (True, False) if rows.is_small else (True,):
-        rounded = convert(results * (1 - margin if is_above else 1 + margin), problem.ddt)
+        rounded = as_stored(problem, results * (1 - margin if is_above else 1 + margin))
         ties = np.flatnonzero(rounded[1:] != rounded[:-1])
         if not len(ties):
             return

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from nnbench.drivers.contract.operands import after_post_ops
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
-from nnbench.drivers.faults import Variant, computed_in, reference
+from nnbench.drivers.faults import Compute, Variant, computed_in, reference
 from nnbench.numerics import orders
-from nnbench.numerics.arithmetic import Reduction
+from nnbench.numerics.arithmetic import Arithmetic, Reduction
 from nnbench.numerics.exact import Emulated, power_by_exp
-from nnbench.numerics.rounding import flushed
+from nnbench.numerics.functions import activate
+from nnbench.numerics.rounding import flushed, nudged
 from nnbench.ref.contract import finish_norm
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import FLOATS
@@ -25,8 +27,33 @@ def dividing_first(reduction: Reduction, rows: Array) -> Array:
 
 
 def flushing(problem: Contract, inputs: Arrays) -> Arrays:
-    dst = reference(problem, {"src": flushed(inputs["src"], problem.sdt)})["dst"]
+    dst = reference(problem, inputs | {"src": flushed(inputs["src"], problem.sdt)})["dst"]
     return {"dst": flushed(convert(dst, problem.ddt), problem.ddt)}
+
+
+def post_ops_in(arithmetic: Arithmetic[Array]) -> Compute:
+    """Return the exact reduction, rounded to f32, and then the post-ops in another arithmetic."""
+
+    def compute(problem: Contract, inputs: Arrays) -> Arrays:
+        results = reference(problem.replace(attr_post_ops=()), inputs)["dst"].astype(np.float32)
+        return {"dst": after_post_ops(problem, results, inputs, arithmetic)}
+
+    return compute
+
+
+def with_nudged_functions(ulps: int) -> Arithmetic[Array]:
+    def function(ufunc: np.ufunc, x: Array) -> Array:
+        return nudged(ufunc(x), 0 if ufunc is np.rint else ulps)
+
+    return Emulated().replacing(
+        function=function,
+        activate=lambda *arguments: nudged(activate(*arguments), ulps),
+        divide=lambda a, b: a * (1 / b),
+    )
+
+
+def has_post_ops(problem: Contract) -> bool:
+    return bool(problem.attr_post_ops)
 
 
 def accumulates(problem: Contract) -> bool:
@@ -51,4 +78,11 @@ VARIANTS = [
         lambda p: accumulates(p) and p.alg in LP_NORMS and p.p not in (1, 2),
     ),
     Variant("subnormals flushed", flushing, lambda p: {p.sdt, p.ddt} <= {*FLOATS}),
+    Variant("post-ops in f32", post_ops_in(Emulated()), has_post_ops),
+    Variant(
+        "post-ops with functions 4 ulps high, and reciprocals", post_ops_in(with_nudged_functions(4)), has_post_ops
+    ),
+    Variant(
+        "post-ops with functions 4 ulps low, and reciprocals", post_ops_in(with_nudged_functions(-4)), has_post_ops
+    ),
 ]

@@ -49,5 +49,6 @@ def call_on(make_formula: MakeFormula, problem: Problem, operands: Operands, arr
 
 def fused_call(make_formula: MakeFormula, problem: Problem, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     operands = Operands(tensors, device)
-    arrays = [operands.take(name) for name in (*problem.outputs, *problem.inputs)]
+    taken = {name: operands.take(name) for name in problem.tensors}
+    arrays = [taken[name] for name in (*problem.outputs, *problem.input_tensors.values())]
     return call_on(make_formula, problem, operands, arrays)

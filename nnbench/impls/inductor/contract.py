@@ -1,8 +1,9 @@
-"""A reduction with its conversions, as one fused formula."""
+"""A reduction with its post-ops and conversions, as one fused formula."""
 
 from functools import partial
 
-from nnbench.impls._peers.formulas import contract_formula
+from nnbench.impls._peers.contract import fused_formula
 from nnbench.impls.inductor.call import fused_call
+from nnbench.impls.torch.contract import OPERATORS
 
-contract = partial(fused_call, contract_formula)
+contract = partial(fused_call, partial(fused_formula, OPERATORS))

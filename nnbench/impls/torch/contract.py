@@ -5,17 +5,26 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls._arrays.call import ArrayCall, Operands
 from nnbench.impls._arrays.staging import outer_order
 from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers import decline_if
+from nnbench.impls._peers.post_ops import array_operators, chain_of, in_f32, operand_tensors
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor, Tensors
 from nnbench.tensors.types import FLOATS, TYPES
 
 EXTREMA = {"max": "amax", "min": "amin"}
+OPERATORS = array_operators(torch) | {
+    "to_f32": lambda values: values.float(),
+    "logistic": torch.sigmoid,
+    "gelu_erf": functional.gelu,
+    "gelu_tanh": lambda values: functional.gelu(values, approximate="tanh"),
+    **{name: getattr(functional, name) for name in ("elu", "leaky_relu", "mish", "relu", "softplus")},
+}
 
 
 def accumulator_type(problem: Contract, src: torch.Tensor) -> torch.dtype:
@@ -60,12 +69,27 @@ def order_on(device: TorchDevice, tensor: Tensor) -> Dims | None:
     return outer_order(tensor) if device.gpu else None
 
 
+def with_post_ops(problem: Contract, src: torch.Tensor, operands: Operands, device: TorchDevice) -> ArrayCall:
+    reduce = reduction(in_f32(problem), src)
+    chain = chain_of(OPERATORS, problem)
+    taken = {name: operands.take(name, order_on(device, t)) for name, t in operands.tensors.items() if name != "src"}
+    given = {name: taken[tensor] for name, tensor in operand_tensors(problem).items()}
+
+    def compute() -> None:
+        result = chain(reduce().float().permute(*problem.source_axes), given)
+        taken["dst"].copy_(result if problem.ddt in FLOATS else saturated(result, problem.ddt))
+
+    return ArrayCall(compute, operands, torch.inference_mode)
+
+
 def contract(problem: Contract, tensors: Tensors, device: TorchDevice) -> ArrayCall:
     decline_if(not problem.axes, "PyTorch takes an empty list of axes as all of them")
     decline_if(not problem.length and problem.alg in EXTREMA, "PyTorch has no max or min of nothing")
     operands = Operands(tensors, device)
     merges_axes = problem.alg == "prod" and len(problem.axes) > 1  # which gives a view only of a row-major tensor
     src = operands.take("src", () if merges_axes else order_on(device, tensors["src"]))
+    if problem.attr_post_ops:
+        return with_post_ops(problem, src, operands, device)
     reduce = reduction(problem, src)
     if problem.alg in ("all", "any"):
         with device.scope(), torch.inference_mode():

@@ -63,8 +63,10 @@ def compiled(make: Callable[..., Computation], problem: Problem, orders: tuple[D
     order = dict(zip(problem.tensors, orders, strict=True))
 
     def in_stored_order(donated: list[Any], inputs: list[Any]) -> list[Any]:
-        named = zip(problem.inputs, inputs, strict=True)
-        outputs = computation({name: array.transpose(np.argsort(order[name])) for name, array in named})
+        stored = dict(zip([name for name in problem.tensors if name not in problem.outputs], inputs, strict=True))
+        stored |= zip(problem.outputs, donated, strict=True)
+        held = problem.input_tensors.items()
+        outputs = computation({name: stored[tensor].transpose(np.argsort(order[tensor])) for name, tensor in held})
         results = []
         for name, array in zip(problem.outputs, donated, strict=True):
             dims = array.transpose(np.argsort(order[name])).shape

@@ -1,9 +1,9 @@
 """Contract: a reduction over any axes of any layout.
 
 The contiguous axis is either reduced (rows.py, short_rows.py) or kept (columns.py, panels.py). Each kernel hands its
-accumulators to the epilogue. A reduction takes two passes where that reads memory better, or where there are too few
-results to share among the threads. A last reorder follows if dst does not hold the results densely in the source's
-order.
+accumulators to the epilogue, which applies any post-ops too. A reduction takes two passes where that reads memory
+better, or where there are too few results to share among the threads. A last reorder follows if dst does not hold the
+results densely in the source's order.
 """
 
 import math
@@ -15,10 +15,11 @@ from nnbench.impls.numba.contract.columns import column_kernel
 from nnbench.impls.numba.contract.epilogue import EpilogueArgs, epilogue_kernel
 from nnbench.impls.numba.contract.operations import NO_FINISH, Finish, Operation, finish_of, operation_of
 from nnbench.impls.numba.contract.panels import panel_kernel
+from nnbench.impls.numba.contract.post_ops import bind_chain, bind_finish
 from nnbench.impls.numba.contract.rows import row_kernel
 from nnbench.impls.numba.contract.short_rows import short_row_kernel
 from nnbench.impls.numba.contract.tables import FEW_GROUPS, first_pass_axes, result_layout, tables_for
-from nnbench.impls.numba.kernel import bind, data_of, zeros
+from nnbench.impls.numba.kernel import BoundKernel, bind, data_of, zeros
 from nnbench.impls.numba.reorder import Source, bind_reorder, padding_source
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.host import LANES
@@ -32,6 +33,10 @@ MAX_IMBALANCE = 0.15  # that is accepted for the sake of fewer splits
 KERNELS = {"rows": row_kernel, "short_rows": short_row_kernel, "columns": column_kernel, "panels": panel_kernel}
 
 
+def storing(target: Pointer, operation: Operation, finish: Finish = NO_FINISH) -> BoundKernel:
+    return bind(epilogue_kernel, EpilogueArgs(target, operation.accumulator, *finish))
+
+
 def split_count(groups: int, runs: int, tasks: int) -> int:
     """With few groups, the runs are split too (as in split-K): into the fewest parts that the tasks share evenly."""
     if groups >= max(tasks, FEW_GROUPS * THREADS):
@@ -43,20 +48,20 @@ def split_count(groups: int, runs: int, tasks: int) -> int:
 
 
 def bind_reduction(
-    source: Pointer, layout: Layout, axes: Dims, operation: Operation, p: float, finish: Finish, target: Pointer
+    source: Pointer, layout: Layout, axes: Dims, operation: Operation, p: float, last: BoundKernel
 ) -> list[Route]:
-    """Return the passes that leave the results in `target`, in the layout that `result_layout` gives."""
+    """Return the passes that hand the results to the `last` epilogue, in the layout that `result_layout` gives."""
 
     def second_pass(partial_layout: Layout, remaining_axes: Dims) -> tuple[Pointer, list[Route]]:
-        """Return a buffer for partial results, and the passes that reduce it into the target."""
+        """Return a buffer for partial results, and the passes that reduce it."""
         partials = zeros(partial_layout.size, operation.accumulator)
         combining = operation._replace(map="identity")
-        return partials, bind_reduction(partials, partial_layout, remaining_axes, combining, p, finish, target)
+        return partials, bind_reduction(partials, partial_layout, remaining_axes, combining, p, last)
 
     first_axes = first_pass_axes(layout, axes)
     if first_axes:
         partials, later = second_pass(result_layout(layout, first_axes), tuple(set(axes) - set(first_axes)))
-        return bind_reduction(source, layout, first_axes, operation, p, NO_FINISH, partials) + later
+        return bind_reduction(source, layout, first_axes, operation, p, storing(partials, operation)) + later
 
     moved_bytes = layout.size * source.itemsize
     tables = tables_for(layout, axes, source.itemsize, operation.accumulator, task_count(moved_bytes, layout.size))
@@ -67,10 +72,10 @@ def bind_reduction(
     splits = split_count(group_count, most_splits, tasks)
     if splits > 1:
         partials, later = second_pass(make_layout((splits, tables.results)), (0,))
-        epilogue = bind(epilogue_kernel, EpilogueArgs(partials, operation.accumulator, *NO_FINISH))
+        epilogue = storing(partials, operation)
     else:
         later = []
-        epilogue = bind(epilogue_kernel, EpilogueArgs(target, operation.accumulator, *finish))
+        epilogue = last
     epilogue_function, epilogue_args = epilogue.addresses
     args = ReduceArgs(
         source=source,
@@ -116,7 +121,11 @@ def contract(problem: Contract, tensors: Tensors, _: Device) -> NativeCall:
     target = data_of(dst) if writes_dst else zeros(results.size, dst.type)
     operation = operation_of(problem)
     finish = finish_of(problem, operation)
-    routes = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, finish, target)
+    if problem.attr_post_ops:
+        last = bind_finish(bind_chain(problem, tensors, results, target), operation.accumulator, finish)
+    else:
+        last = storing(target, operation, finish)
+    routes = bind_reduction(data_of(src), src.layout, problem.axes, operation, problem.p, last)
     if not writes_dst:
         routes.append(bind_reorder([padding_source(dst.layout, dst.type), Source(target, boxes)], data_of(dst)))
     return NativeCall(*routes)

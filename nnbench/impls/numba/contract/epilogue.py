@@ -5,6 +5,7 @@ of dst.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish, decode
@@ -33,8 +34,16 @@ class EpilogueArgs(NamedTuple):
     exponent: float
 
 
+def store_all(target: Pointer, count: Any, results_at: Callable[[Value], Value]) -> None:
+    tail = align_down(count, RESULT_LANES)
+    for_range(0, tail, RESULT_LANES, lambda offset: store(target + offset, results_at(offset)))
+    branch(tail < count, lambda: store_masked(target + tail, results_at(tail), count - tail))
+
+
 @traced
-def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, count: Any) -> None:
+def store_results(args: Any, accumulators: Pointer, target: Pointer, count: Any) -> None:
+    """`args` has the fields of a Finish."""
+
     def unchanged(offset: Value) -> Value:
         return convert(decode(args, load(accumulators + offset, RESULT_LANES, accumulators.element)), target.element)
 
@@ -42,13 +51,9 @@ def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, co
         totals = load(accumulators + offset, RESULT_LANES, "f32" if accumulators.element == "f32" else "f64")
         return convert(apply_finish(args, totals), target.element)
 
-    def store_all(results_at: Callable[[Value], Value]) -> None:
-        tail = align_down(count, RESULT_LANES)
-        for_range(0, tail, RESULT_LANES, lambda offset: store(target + offset, results_at(offset)))
-        branch(tail < count, lambda: store_masked(target + tail, results_at(tail), count - tail))
-
     only_compares = bool(args.decoding) or BITS[accumulators.element] < 32
-    branch(only_compares or args.kind == UNCHANGED, lambda: store_all(unchanged), lambda: store_all(finished))
+    store_each = partial(store_all, target, count)
+    branch(only_compares or args.kind == UNCHANGED, lambda: store_each(unchanged), lambda: store_each(finished))
 
 
 def epilogue_kernel(args: EpilogueArgs, accumulators_address: int, first_result: int) -> None:

@@ -14,6 +14,7 @@ from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros, norm_struct
 from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
+from nnbench.impls.opencl.contract.post_ops import make_chain
 from nnbench.impls.opencl.contract.schedule import Schedule, schedule_groups, schedule_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
@@ -47,9 +48,10 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     elements = call.tensors["src"].layout.size
     schedule = make_schedule(problem, nest, elements, device)
     group = schedule.group
-    indexing = Indexing(elements, nest.result.size * block)
+    indexing = Indexing(nest.result.size * block, *(spec.layout.size for spec in problem.inputs.values()))
+    chain = make_chain(call, problem, nest.result, indexing)
     defines = schedule.defines | {"GROUP": group, "DST_BLOCK": block, "MEAN": problem.alg == "mean" and group != SERIAL}
-    program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines)
+    program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines | chain.defines)
 
     partials = None
     if schedule.splits > 1:
@@ -61,7 +63,7 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     count = problem.length if problem.alg == "mean" else 1
     outputs_in_line = divisor(ceil_div(schedule.line, schedule.results_per_output))
     dst_shape = indexing.struct(schedule.outputs, schedule.splits, count, schedule.line, outputs_in_line)
-    dst_arguments = result, partials, dst_shape, norm_struct(problem)
+    dst_arguments = result, partials, dst_shape, norm_struct(problem), *chain.arguments
 
     runs = call.constant(indexing.table(nest.runs))
     dimensions = [(*divisor(loop.extent), loop.stride) for loop in schedule.kept]
@@ -94,7 +96,7 @@ def can_write_directly(problem: Contract, dense: Layout, dst: Layout) -> bool:
     """dst must have the order of the dense result. It may have the padding of src, if zeros reduce to zeros."""
     if nontrivial_terms(dense) != nontrivial_terms(dst):
         return False
-    zeros_stay = problem.length and not (problem.alg in LP_NORMS and problem.eps)
+    zeros_stay = problem.length and not (problem.alg in LP_NORMS and problem.eps) and not problem.attr_post_ops
     return dst.size == (dense.size if zeros_stay else math.prod(dst.dims))
 
 

@@ -5,7 +5,7 @@
 //   COMBINATION  add, multiply, greater or lesser
 //   IDENTITY     the combination of no elements
 //   NORM         NO_NORM, L1_NORM, L2_NORM or LP_NORM
-//   INTEGER_DST  the result has an integer type
+//   INTEGER_DST  the result has an integer type, and no post-op takes it as a float
 
 #define NO_NORM 0
 #define L1_NORM 1
@@ -20,6 +20,13 @@
 typedef VECTOR(ACC, WIDTH) Mapped;  // one vector of src, after MAP
 typedef VECTOR(ACC, RESULTS) Total;  // the accumulator of one output
 typedef VECTOR(STORED(DST), RESULTS) DstVector;
+#ifdef POST_OPS
+#define FINISHED f32
+#define Finished VECTOR(float, RESULTS)
+#else
+#define FINISHED DST
+#define Finished DstVector
+#endif
 typedef struct { float power, floor, addend, root; } Norm;  // (max(sum of |x|^power, floor) + addend)^root
 
 #define POWER_WIDTH WIDTH
@@ -100,7 +107,7 @@ REDUCE_LANES(8, 4)
 REDUCE_LANES(16, 8)
 
 // `count` is the number of elements in a mean, and 1 for all other algorithms.
-INLINE DstVector finish(Total total, Index count, Norm norm) {
+INLINE Finished finish(Total total, Index count, Norm norm) {
 #if EXACT && INTEGER_DST
     if (count != 1) {  // round the quotient to the nearest, with ties to even
         Total quotient = total / (ACC)count;
@@ -122,6 +129,6 @@ INLINE DstVector finish(Total total, Index count, Norm norm) {
         value = root.first;
     }
 #endif
-    return NARROW(DST, RESULTS, value);
+    return NARROW(FINISHED, RESULTS, value);
 #endif
 }

@@ -34,12 +34,17 @@ def ignores_zeros(problem: Contract) -> bool:
     return problem.alg not in COMBINATIONS or problem.alg == "any" or (problem.alg, problem.sdt) == ("max", "u8")
 
 
+def finished_type(problem: Contract) -> str:
+    """Post-ops take the results as f32."""
+    return "f32" if problem.attr_post_ops else problem.ddt
+
+
 def accumulator_type(problem: Contract) -> str:
     """Integers are reduced exactly, unless the algorithm takes a root or the product is meant as a float."""
     if problem.sdt in FLOATS or not problem.length or problem.alg in ("l2", *LP_NORMS):
         return "float"
     if problem.alg == "prod":
-        return "float" if problem.ddt in FLOATS else "long"
+        return "float" if finished_type(problem) in FLOATS else "long"
     is_sum = problem.alg not in COMBINATIONS
     largest_sum = problem.length * (TYPES[problem.sdt].greatest + 1)
     return "long" if is_sum and largest_sum >= 2**31 else "int"
@@ -54,7 +59,7 @@ def algebra_defines(problem: Contract) -> dict[str, object]:
         "DST": problem.ddt,
         "ACC": accumulator,
         "EXACT": accumulator != "float",
-        "INTEGER_DST": problem.ddt not in FLOATS,
+        "INTEGER_DST": finished_type(problem) not in FLOATS,
         "NORM": norm,
         "MAP": "truth" if problem.alg in ("all", "any") else element_map,
         "COMBINATION": combination,

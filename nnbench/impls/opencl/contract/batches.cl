@@ -125,11 +125,11 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
         Total total = reduce_team(totals[o], teams, member, USES_LOCAL, exchange);
         Index output = member.output + o * per_group;
         if (member.is_active && member.rank == 0 && output < dst_shape.outputs)
-            store_total(dst, partials, dst_shape, norm, split, output, total);
+            store_total(DST_ARGUMENTS, split, output, total);
     }
 #if LAST_GROUP_COMBINES
     local uint earlier;
     if (arrives_last(arrivals + group, dst_shape.splits, &earlier))
-        combine_splits(dst, partials, dst_shape, norm, teams, member, exchange);
+        combine_splits(DST_ARGUMENTS, teams, member, exchange);
 #endif
 }

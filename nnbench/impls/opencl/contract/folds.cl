@@ -78,10 +78,10 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
     }
     total = reduce_team(total, teams, member, true, exchange);
     member.output += line * shape.results_in_line + first_result;
-    if (member.is_active && member.rank == 0) store_total(dst, partials, dst_shape, norm, split, member.output, total);
+    if (member.is_active && member.rank == 0) store_total(DST_ARGUMENTS, split, member.output, total);
 #if LAST_GROUP_COMBINES
     local uint earlier;
     if (arrives_last(arrivals + group, dst_shape.splits, &earlier))
-        combine_splits(dst, partials, dst_shape, norm, teams, member, exchange);
+        combine_splits(DST_ARGUMENTS, teams, member, exchange);
 #endif
 }

@@ -4,7 +4,7 @@
 //         for each run:
 //             for each step in the run: one vector of src
 //                 total = COMBINE(total, map(vector))
-//         store finish(total)
+//         store post_ops(finish(total))
 //
 // With ROWS, a vector lies along a run. Without, it lies across neighbouring results. An output is the vector of
 // RESULTS results that are stored together.
@@ -21,6 +21,12 @@
 #define RESULTS WIDTH
 #endif
 #include "algebra.cl"
+#ifdef POST_OPS
+#include "post_ops.cl"
+#else
+#define POST_OP_PARAMETERS
+#define POST_OP_ARGUMENTS
+#endif
 
 typedef struct { Index offset, length; } Run;
 typedef struct {
@@ -64,7 +70,8 @@ typedef struct {
 #endif
 } SrcShape;
 
-#define DST_PARAMETERS global STORED(DST) *dst, global Total *partials, DstShape dst_shape, Norm norm
+#define DST_PARAMETERS global STORED(DST) *dst, global Total *partials, DstShape dst_shape, Norm norm POST_OP_PARAMETERS
+#define DST_ARGUMENTS dst, partials, dst_shape, norm POST_OP_ARGUMENTS
 #define SRC_PARAMETERS \
     const global Src *restrict src, const global Run *restrict runs, constant Dimension *kept, global uint *arrivals, \
         SrcShape shape
@@ -78,8 +85,11 @@ INLINE Index kept_offset(Index index, constant Dimension *kept, SrcShape shape) 
     return offset + index * shape.outermost_stride;
 }
 
-INLINE void store_output(global STORED(DST) *dst, Index output, Total total, DstShape dst_shape, Norm norm) {
+INLINE void store_output(global STORED(DST) *dst, Index output, Total total, DstShape dst_shape,
+                         Norm norm POST_OP_PARAMETERS) {
+#ifndef POST_OPS
     DstVector results = finish(total, dst_shape.count, norm);
+#endif
 #if SERIAL
     Index line = output;
     Index in_line = div_mod(&line, dst_shape.outputs_in_line) * RESULTS;
@@ -88,6 +98,10 @@ INLINE void store_output(global STORED(DST) *dst, Index output, Total total, Dst
 #else
     Index first = output * RESULTS;
     Index count = RESULTS;
+#endif
+#ifdef POST_OPS
+    Floats last = post_ops(finish(total, dst_shape.count, norm), first, count POST_OP_ARGUMENTS);
+    DstVector results = NARROW(DST, RESULTS, last);
 #endif
 #if DST_BLOCK > 1
     LANES(STORED(DST), RESULTS) each = {results};
@@ -104,7 +118,7 @@ INLINE void store_output(global STORED(DST) *dst, Index output, Total total, Dst
 // Stores the output itself, or one split's partial total.
 INLINE void store_total(DST_PARAMETERS, Index split, Index output, Total total) {
     if (dst_shape.splits == 1)
-        store_output(dst, output, total, dst_shape, norm);
+        store_output(dst, output, total, dst_shape, norm POST_OP_ARGUMENTS);
     else
         partials[split * dst_shape.outputs + output] = total;
 }

@@ -152,12 +152,12 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
     for (int n = 0; n < outputs; n++) {
         Index output = first + n;
         Total total = ROWS ? reduce_lanes_of_each(totals + n * WIDTH) : totals[n];
-        store_total(dst, partials, dst_shape, norm, split, output, total);
+        store_total(DST_ARGUMENTS, split, output, total);
     }
 }
 
 KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
-    reduce_strip(GLOBAL_ID, dst, partials, dst_shape, norm, src, runs, kept, arrivals, shape);
+    reduce_strip(GLOBAL_ID, DST_ARGUMENTS, src, runs, kept, arrivals, shape);
 }
 
 // An item combines the splits of one output.
@@ -167,5 +167,5 @@ KERNEL combine(DST_PARAMETERS, Teams teams) {
         Total partial = partials[split * dst_shape.outputs + GLOBAL_ID];
         total = COMBINE(total, partial);
     }
-    store_output(dst, GLOBAL_ID, total, dst_shape, norm);
+    store_output(dst, GLOBAL_ID, total, dst_shape, norm POST_OP_ARGUMENTS);
 }

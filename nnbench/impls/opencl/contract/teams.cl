@@ -72,7 +72,7 @@ INLINE void combine_splits(DST_PARAMETERS, Teams teams, Member member, local Tot
             total = COMBINE(total, loaded[j]);
     }
     total = reduce_team(total, teams, member, true, exchange);
-    if (splits && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm);
+    if (splits && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm POST_OP_ARGUMENTS);
 }
 
 #if LAST_GROUP_COMBINES
@@ -95,5 +95,5 @@ INLINE bool arrives_last(global uint *arrivals, uint splits, local uint *earlier
 KERNEL combine(DST_PARAMETERS, Teams teams) {
     local Total exchange[GROUP];
     Member member = member_of(teams, (Index)get_group_id(0) * teams_per_group(teams));
-    combine_splits(dst, partials, dst_shape, norm, teams, member, exchange);
+    combine_splits(DST_ARGUMENTS, teams, member, exchange);
 }
