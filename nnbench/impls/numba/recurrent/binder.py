@@ -51,6 +51,8 @@ def activation_tables(activations: tuple[Activation, ...]) -> tuple[Pointer, Poi
 
 
 class Binder:
+    coding: Pointer | None = None  # of x and h, under --quant=static
+
     def __init__(
         self,
         problem: Recurrent,
@@ -69,15 +71,21 @@ class Binder:
         self.team_size = decomposition.team_size
 
     def gather(self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False) -> BoundKernel:
-        return self.transfer(True, tensor, buffer, rows, reverse, adds=False)
+        return self.transfer(True, tensor, buffer, rows, reverse, adds=False, of_h=False)
 
     def scatter(
-        self, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool = False, adds: bool = False
+        self,
+        tensor: Array,
+        buffer: Buffer,
+        rows: RowRange,
+        reverse: bool = False,
+        adds: bool = False,
+        of_h: bool = False,
     ) -> BoundKernel:
-        return self.transfer(False, tensor, buffer, rows, reverse, adds)
+        return self.transfer(False, tensor, buffer, rows, reverse, adds, of_h)
 
     def transfer(
-        self, gathers: bool, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool, adds: bool
+        self, gathers: bool, tensor: Array, buffer: Buffer, rows: RowRange, reverse: bool, adds: bool, of_h: bool
     ) -> BoundKernel:
         """A tensor of [T,N,C] is taken a chunk at a time, and one of [N,C] at once. A T or N of 1 is broadcast."""
         strides = strides_of(tensor)
@@ -105,6 +113,9 @@ class Binder:
             reverse=reverse,
             adds=adds,
             team_size=self.team_size,
+            is_delayed=self.microbatch.is_delayed,
+            rounds=of_h and self.coding is not None,
+            coding=self.coding or ZEROS.data,
         )
         return bind(transfer_kernel, args)
 
@@ -117,7 +128,7 @@ class Binder:
             epilogue_function = 0
             epilogue_args = 0
         else:
-            sums = Placed(ZEROS, operand.first_row)
+            sums = self.patch_buffer(matrix)
             epilogue_function, epilogue_args = result.addresses
         args = GemmArgs(
             operand=offset_by(operand.buffer.data, matrix.first_k),
@@ -141,6 +152,10 @@ class Binder:
             team_size=self.team_size,
         )
         return bind(gemm_kernel, args).keeping(result)
+
+    def patch_buffer(self, matrix: PackedMatrix) -> Placed:
+        """Return where the sums wait for an epilogue. With ZEROS, that is the stack."""
+        return Placed(ZEROS, self.microbatch.always_zero)
 
     def min_prefetching_tiles(self, matrix: PackedMatrix) -> int:
         """A lone tile reads at an even rate, which the hardware follows better by itself.

@@ -50,6 +50,8 @@ class CellArgs(NamedTuple):
     # A GRU's own.
     attention: Pointer = ZEROS.data
     attention_stride: int = 0
+    rounds_state: Constant[bool] = False  # the old h counts as the value of its code
+    coding: Pointer = ZEROS.data
 
     # An LSTM's own.
     layer_norm: Constant[bool] = False

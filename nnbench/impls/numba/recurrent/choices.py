@@ -11,9 +11,9 @@ from nnbench.impls.numba.recurrent.costs import (
     parallel_directions,
     phases_per_step,
 )
-from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.decomposition import Decomposition, microkernel_of, scheme_of
 from nnbench.impls.numba.recurrent.gemm import MAX_ROWS
-from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, MicroKernel
 from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROWS
 from nnbench.impls.numba.simd.host import L2_BYTES, LLC_BYTES
@@ -58,22 +58,23 @@ def candidates(p: Recurrent) -> Iterator[Decomposition]:
 def thread_arrangements(p: Recurrent) -> list[tuple[int, int, int]]:
     """Return choices of the microbatches, the teams, and the threads of each team."""
     directions = parallel_directions(p)
-    fewest = ceil_div(p.mb, MAX_ROWS)
+    keeps_batch_whole = scheme_of(p) == "dynamic"  # the range of h covers all rows
+    fewest = 1 if keeps_batch_whole else ceil_div(p.mb, MAX_ROWS)
     choices = {(fewest, 1, 1)}
     for threads in {THREADS // teams for teams in range(1, THREADS + 1)}:
         teams = THREADS // threads
         enough_for_all_teams = min(p.mb, round_up(fewest, ceil_div(teams, directions)))
-        may_reread = weight_bytes_per_thread(p, microkernel_for(p.dt, p.mb), threads) <= MAX_REREAD_WEIGHT_BYTES
-        for microbatches in (fewest, enough_for_all_teams if may_reread else fewest):
+        may_reread = weight_bytes_per_thread(p, microkernel_of(p, p.mb), threads) <= MAX_REREAD_WEIGHT_BYTES
+        for microbatches in (fewest, enough_for_all_teams if may_reread and not keeps_batch_whole else fewest):
             choices.add((microbatches, min(teams, microbatches * directions), threads))
     return sorted(choices)
 
 
 def with_stripes(p: Recurrent, rows: int, decomposition: Decomposition) -> Iterator[Decomposition]:
-    """Stripes need a step of one phase, and help only where the rows of two steps fit one tile."""
+    """Stripes need a step of one phase. They help only with floats, and where the rows of two steps fit one tile."""
     yield decomposition
-    tile_rows = TILE_ROWS if microkernel_for(p.dt, rows).uses_amx else GOOD_ROWS
-    if p.t > 1 and 2 * rows <= tile_rows and phases_per_step(p) == 1:
+    tile_rows = TILE_ROWS if microkernel_of(p, rows).uses_amx else GOOD_ROWS
+    if p.t > 1 and 2 * rows <= tile_rows and phases_per_step(p) == 1 and scheme_of(p) == "none":
         most = p.dhc // (MIN_STRIPE_CELLS * decomposition.team_size)
         yield from (decomposition._replace(stripes=stripes) for stripes in range(2, min(most, MAX_STRIPES) + 1))
 
@@ -83,28 +84,28 @@ def widest_input(p: Recurrent) -> int:
 
 
 def choose_chunk_steps(p: Recurrent, rows: int) -> int:
-    x_row_bytes = widest_input(p) * microkernel_for(p.dt, MAX_CHUNK_ROWS).operand_bytes
+    x_row_bytes = widest_input(p) * microkernel_of(p, MAX_CHUNK_ROWS).operand_bytes
     chunk_rows = min(max(L2_FOR_X // x_row_bytes, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
     chunks = max(1, round(p.t * rows / chunk_rows))
     return max(MIN_CHUNK_STEPS, ceil_div(p.t, chunks))
 
 
-def weight_bytes_per_thread(p: Recurrent, microkernel: MicroKernel, team_size: int) -> int:
+def weight_bytes_per_thread(p: Recurrent, microkernel: MicroKernel, team_size: int) -> float:
     """Of W and R together."""
     return len(p.gates) * p.dhc * (widest_input(p) + p.sic) * microkernel.weight_bytes // team_size
 
 
 def rereading_w_is_cheap(p: Recurrent, chunk_rows: int, team_size: int) -> bool:
     """Tell whether W x costs no more in bands than for a whole chunk at once."""
-    microkernel = microkernel_for(p.dt, chunk_rows)
+    microkernel = microkernel_of(p, chunk_rows)
     return not microkernel.uses_amx and weight_bytes_per_thread(p, microkernel, team_size) <= L2_BYTES
 
 
 def fuses_input(p: Recurrent, rows: int, team_size: int) -> bool:
-    """A fused GEMM reads W in every step. It cannot keep W x and R h apart, or take any operand other than h."""
+    """A fused GEMM reads W in every step. It cannot keep W x and R h apart, and takes only floats, and only h."""
     first_stage, *later_stages = stages_of(p, team_size)
-    if later_stages or first_stage.w_slots != first_stage.r_slots:
+    if later_stages or first_stage.w_slots != first_stage.r_slots or scheme_of(p) != "none":
         return False
-    microkernel = microkernel_for(p.dt, rows)
+    microkernel = microkernel_of(p, rows)
     min_rows = TILE_ROWS if microkernel.uses_amx else MIN_FUSED_ROWS
     return p.t == 1 or (rows >= min_rows and weight_bytes_per_thread(p, microkernel, team_size) <= L2_FOR_WEIGHTS)

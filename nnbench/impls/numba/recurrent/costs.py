@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.recurrent.decomposition import Decomposition, stripe_bounds
-from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.decomposition import Decomposition, microkernel_of, stripe_bounds
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel
 from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROW_BYTES, TILE_ROWS
 from nnbench.impls.numba.simd.host import L2_BYTES, LANES
@@ -35,6 +35,8 @@ BEYOND_L2_BYTES_PER_CYCLE = CORE_BYTES_PER_CYCLE * min(1, 16 / THREADS)
 def arithmetic_cycles(microkernel: MicroKernel, rows: int, weights: float) -> float:
     if microkernel.uses_amx:  # one row of a weight tile in a cycle
         return weights * microkernel.weight_bytes * ceil_div(rows, TILE_ROWS) / TILE_ROW_BYTES
+    if microkernel.weight_type == "s8":  # VNNI takes one multiplication for four bytes in a lane, and the others two
+        return weights * rows / (LANES * (4 if microkernel.unit == "vnni" else 2)) / MULTIPLIERS
     vectors = weights / (2 * LANES if microkernel.unit == "dot" else LANES)
     widening = 0 if microkernel.weight_type == microkernel.operand_type else WIDENING_ROWS
     return vectors * (rows + widening) / MULTIPLIERS
@@ -76,7 +78,7 @@ def phases_per_step(p: Recurrent) -> int:
 
 def stripe_columns(p: Recurrent, rows: int, decomposition: Decomposition) -> list[int]:
     """Return the columns of W or R that the busiest thread has, in each stripe of each stage."""
-    microkernel = microkernel_for(p.dt, rows)
+    microkernel = microkernel_of(p, rows)
     return [
         ceil_div(end - first, decomposition.team_size) * len(stage.r_slots) * LANES
         for stage in stages_of(p, decomposition.team_size)
@@ -86,7 +88,7 @@ def stripe_columns(p: Recurrent, rows: int, decomposition: Decomposition) -> lis
 
 def step_cycles(p: Recurrent, rows: int, team_size: int, by_stripe: list[int]) -> float:
     """Without W x. `by_stripe` is what `stripe_columns` returns."""
-    microkernel = microkernel_for(p.dt, rows)
+    microkernel = microkernel_of(p, rows)
     phases = phases_per_step(p)
     stripes = len(by_stripe) if phases == 1 else 1
     columns = sum(by_stripe)
@@ -103,7 +105,7 @@ def scan_cycles(p: Recurrent, decomposition: Decomposition) -> float:
     rows = ceil_div(p.mb, decomposition.microbatches)
     band_steps = max(1, min(decomposition.band_steps, p.t))
     band_rows = band_steps * rows
-    microkernel = microkernel_for(p.dt, band_rows)
+    microkernel = microkernel_of(p, band_rows)
     width = (p.slc + (p.l - 1) * p.input_width(1)) / p.l  # of an average layer
     by_stripe = stripe_columns(p, rows, decomposition)
     shares_x = (decomposition.fused and p.t > 1) or microkernel.uses_amx

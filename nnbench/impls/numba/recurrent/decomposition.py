@@ -3,7 +3,10 @@
 from math import lcm
 from typing import NamedTuple
 
+from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.impls.numba.recurrent.buffers import SLOTS
+from nnbench.impls.numba.recurrent.int8_microkernels import int8_microkernel
 from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for, vector_microkernel
 from nnbench.impls.numba.recurrent.stages import Stage
 from nnbench.impls.numba.simd.host import CACHE_LINE
@@ -27,10 +30,21 @@ class Decomposition(NamedTuple):
         return self.band_steps if self.band_steps < self.chunk_steps else 1
 
 
+def scheme_of(p: Recurrent) -> str:
+    """Return the value of --quant, which not every cell has."""
+    return p.quant if isinstance(p, Quantisable) else "none"
+
+
+def microkernel_of(p: Recurrent, rows: int, slots: int = SLOTS) -> MicroKernel:
+    if isinstance(p, Quantisable) and p.quant != "none":
+        return int8_microkernel(int(p.levels), rows, slots)
+    return microkernel_for(p.dt, rows, slots)
+
+
 def recurrent_microkernel(p: Recurrent, stage: Stage, rows: int, stripes: int) -> MicroKernel:
     """With stripes, most GEMMs have the rows of two steps."""
     slots = len(stage.r_slots)
-    microkernel = microkernel_for(p.dt, rows, slots)
+    microkernel = microkernel_of(p, rows, slots)
     return vector_microkernel(p.dt, 2 * rows, slots) if stripes > 1 and not microkernel.uses_amx else microkernel
 
 

@@ -23,7 +23,7 @@ from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value, constant
 from nnbench.impls.numba.threads import PADDED_WORD, partition
 
-MAX_ROWS = 128  # of a GEMM with an epilogue, whose patch lies on the stack
+MAX_ROWS = 128  # of a GEMM without a buffer of sums, whose patch lies on the stack
 PATCH_FLOATS = MAX_ROWS * BLOCK
 PATCH_VECTORS = 16  # with fewer rows, a patch has several blocks, so that the epilogue gets so many vectors of cells
 MAX_PREFETCHED_OPERAND = 4096  # elements, which fit L1
@@ -41,9 +41,9 @@ class GemmArgs(NamedTuple):
     first_block: int
     blocks: int
     sums: Pointer  # they begin with block 0
-    sums_block_stride: int  # 0 if the sums go to the epilogue instead
+    sums_block_stride: int  # 0 if only the epilogue needs them
     sums_first_row: Pointer  # by step
-    epilogue_function: int
+    epilogue_function: int  # 0 if there is none
     epilogue_args: int
     min_prefetching_tiles: int  # so many tiles of rows prefetch the next panel
     went_backwards: Pointer  # for each rank, in its last call
@@ -84,8 +84,8 @@ def multiply_panel(
     microkernel = args.microkernel
     tiles, height, taller_tiles, prefetch_bytes = tiling
     first_panel = args.first_block * microkernel.panels_per_block
-    weights = microkernel.weights_at(args.weights, (panel - first_panel) * args.depth)
-    next_weights = microkernel.weights_at(args.weights, (next_panel - first_panel) * args.depth)
+    weights = microkernel.panel_at(args.weights, panel - first_panel, args.depth)
+    next_weights = microkernel.panel_at(args.weights, next_panel - first_panel, args.depth)
 
     def multiply_tile(index: Value) -> None:
         row = index * height + at_most(index, taller_tiles)
@@ -100,7 +100,7 @@ def multiply_panel(
             depth=args.depth,
             sums=sums + row * BLOCK,
         )
-        tile.multiply()
+        microkernel.multiply(tile)
 
     for_range(0, tiles, 1, multiply_tile)
 
@@ -150,7 +150,7 @@ def gemm_kernel(args: GemmArgs, call: int, rank: int) -> None:
             offset = panel // panels_per_block * block_stride + panel % panels_per_block * panel_width
             multiply_panel(args, operand, rows, tiling, panel, next_panel, sums + offset)
             panel += direction
-        if not args.sums_block_stride:
+        if args.epilogue_function:
             # The epilogue prefetches for the next patch, but never from another thread's blocks.
             to_next_patch = direction * min(count, end_block - first_block - done - count)
             patch = patch_address(sums, block_stride, 0, rows, low, low + count, to_next_patch)

@@ -9,6 +9,7 @@ h = v * h + (1 - v) * n                       with v = (1 - attention) * u
 from typing import Any
 
 from nnbench.impls.numba.recurrent.cell import CANDIDATE, GATE, CellArgs, CellVector, sweep
+from nnbench.impls.numba.recurrent.coding import load_coding
 from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
 from nnbench.impls.numba.recurrent.stages import GRU_GATES, LINEAR_BEFORE_RESET, RECURRENT_N, Stage
 from nnbench.impls.numba.simd.arithmetic import fma
@@ -27,11 +28,19 @@ def gate_value(cells: CellVector, stage: Stage, gate: str) -> Any:
     return cells.activate(GATE, preactivation(cells, stage, gate), cells.args.clip)
 
 
+def old_h(cells: CellVector) -> Value:
+    h = load(cells.state, LANES)
+    if not cells.args.rounds_state:
+        return h
+    coding = load_coding(cells.args.coding)
+    return coding.value_of(coding.code_of(h))
+
+
 def blend(cells: CellVector, u: Value, raw_n: Value) -> None:
     args = cells.args
     n = cells.activate(CANDIDATE, raw_n, args.clip)
     v = u * (1 - args.attention[cells.buffer_row * args.attention_stride])
-    h = fma(v, load(cells.state, LANES), (1 - v) * n)
+    h = fma(v, old_h(cells), (1 - v) * n)
     store(cells.state, h)
     cells.store_output(h)
 
@@ -56,7 +65,7 @@ def update_linear_before_reset(args: CellArgs, step: Any, fields: tuple[Any, ...
 def update_gates(args: CellArgs, step: Any, fields: tuple[Any, ...]) -> None:
     def open_gates(cells: CellVector) -> None:
         store(cells.gates, gate_value(cells, GRU_GATES, "u"))
-        cells.store_output(gate_value(cells, GRU_GATES, "r") * load(cells.state, LANES))
+        cells.store_output(gate_value(cells, GRU_GATES, "r") * old_h(cells))
 
     sweep(args, step, Patch(*fields), open_gates)
 

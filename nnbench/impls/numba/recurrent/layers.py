@@ -1,5 +1,7 @@
 """Joins scans into layers, and layers into one native call."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from nnbench.drivers.recurrent.problem import Recurrent
@@ -8,7 +10,7 @@ from nnbench.impls.numba.kernel import BoundKernel, data_of, table
 from nnbench.impls.numba.recurrent.binder import Binder
 from nnbench.impls.numba.recurrent.buffers import Arena, Workspace
 from nnbench.impls.numba.recurrent.choices import decompose
-from nnbench.impls.numba.recurrent.decomposition import Decomposition
+from nnbench.impls.numba.recurrent.decomposition import Decomposition, scheme_of
 from nnbench.impls.numba.recurrent.gru_scan import GruScan
 from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
 from nnbench.impls.numba.recurrent.scan import Scan
@@ -46,7 +48,18 @@ def recurrent(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
     return decomposed_call(problem, tensors, decompose(problem)) if problem.mb else NativeCall()
 
 
-def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition) -> NativeCall:
+def is_delayed(p: Recurrent, direction: int) -> bool:
+    """A dynamic range covers the rows of one time, so in reverse a short row must wait until its last time comes."""
+    return scheme_of(p) == "dynamic" and "lens" in p.with_ and p.is_reverse(direction) and p.t > 0
+
+
+def decomposed_call(
+    p: Recurrent,
+    tensors: Tensors,
+    decomposition: Decomposition,
+    scan_classes: Mapping[str, type[Scan]] = SCANS,
+    weights_class: type[Weights] = Weights,
+) -> NativeCall:
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
     hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
     arena = Arena(2 * weight_bytes_of(p))  # with room for padding and buffers, which is free until it is used
@@ -55,25 +68,27 @@ def decomposed_call(p: Recurrent, tensors: Tensors, decomposition: Decomposition
     setup: list[BoundKernel] = []  # runs now
     routes = []  # run at each call
     lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
-    schedule, microbatches = bind_schedule(lens, p.mb, p.t, decomposition)
+    delays = {is_delayed(p, direction) for direction in range(p.directions)}
+    schedules = {delay: bind_schedule(lens, p.mb, p.t, decomposition, delay) for delay in delays}
+    scheduling = [kernel for kernel, _ in schedules.values()]
     if "lens" in tensors:
-        routes.append(Route("sort", [schedule]))
+        routes.append(Route("sort", scheduling))
     else:
-        setup.append(schedule)
+        setup += scheduling
 
     for layer in range(p.l):
         programs: list[list[Phase]] = [[] for _ in workspaces]
         scans = []
         for direction in range(p.directions):
-            given = {kind: arrays[name][direction] for kind, name in p.weight_names(0, layer).items() if name in arrays}
-            weights = Weights(p, given, arena, setup)
+            _, microbatches = schedules[is_delayed(p, direction)]
+            weights = weights_class(p, weights_class.given_to(p, arrays, layer, direction), arena, setup)
             views = views_of(p, arrays, hidden, layer, direction)
             # With bisum, both directions of a microbatch go to one team, which adds the second to the first.
             first_scan = direction * len(microbatches) if p.dir == "bi" else 0
             for index, microbatch in enumerate(microbatches):
                 team = (first_scan + index) % decomposition.teams
                 binder = Binder(p, layer, direction, weights, microbatch, decomposition)
-                scans.append(SCANS[p.driver](binder, views, workspaces[team]))
+                scans.append(scan_classes[p.driver](binder, views, workspaces[team]))
                 programs[team] += scans[-1].phases()
         routes.append(Route(scans[0].route_name(), bind_teams(programs, decomposition.team_size)))
     launcher(setup)()

@@ -88,8 +88,8 @@ class LstmScan(Scan):
         scatter = self.binder.scatter
         kernels = []
         if "cn" in self.views and self.rows_may_end_early and p.empty_state == "zero":
-            kernels.append(scatter(self.views["cn"], self.c, self.all_rows._replace(end=self.batch.active_rows)))
-            kernels.append(scatter(self.views["cn"], ZEROS, self.ended_rows))
+            kernels.append(scatter(self.views["cn"], self.c, self.all_rows._replace(end=self.batch.nonempty_rows)))
+            kernels.append(scatter(self.views["cn"], ZEROS, self.all_rows._replace(begin=self.batch.nonempty_rows)))
         elif "cn" in self.views:
             kernels.append(scatter(self.views["cn"], self.c, self.all_rows))
         if "scratch" in self.views:

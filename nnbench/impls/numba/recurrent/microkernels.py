@@ -84,7 +84,7 @@ class MicroKernel(NamedTuple):
         return limb_count(self.operand_type)
 
     @property
-    def weight_bytes(self) -> int:
+    def weight_bytes(self) -> float:
         """What one packed weight takes."""
         return BITS[self.weight_type] // 8 * self.limbs
 
@@ -93,8 +93,14 @@ class MicroKernel(NamedTuple):
         return BITS[self.operand_type] // 8
 
     def weights_at(self, weights: Pointer, k: Operand) -> Pointer:
-        """Advance along k. Panels follow one another, so this also leads from one to the next."""
+        """Advance along k."""
         return weights + k * (self.panel_width * self.limbs)
+
+    def panel_at(self, weights: Pointer, panel: Value, depth: Value) -> Pointer:
+        return self.weights_at(weights, panel * depth)
+
+    def multiply(self, tile: "Tile") -> None:
+        tile.multiply()
 
     def configure(self, rows: Value) -> None:
         """Call this before a GEMM. AMX loads and stores cost by the row, so a lone tile is cut to size."""
@@ -153,6 +159,10 @@ class Tile(NamedTuple):
         else:
             branch(self.rows > TILE_ROWS, partial(self.multiply_by_amx, 2), partial(self.multiply_by_amx, 1))
 
+    def for_rows(self, rows: int) -> "Tile":
+        """Few rows are a lone tile, which has nothing to prefetch. Even the test would slow its short iterations."""
+        return self._replace(prefetch_bytes=0) if rows <= MAX_ROWS_WITHOUT_PREFETCH else self
+
     def loop_over_k(self, body: Callable[[Pointer, Pointer], None]) -> None:
         """Run `body` on the operand and the weights at each `k_step`."""
         prefetched = Variable(splat(0, 1, "s64"))
@@ -191,9 +201,7 @@ class Tile(NamedTuple):
                         accumulator = accumulators[row, vector][k % chains]
                         accumulator.set(multiply_add(x, weight, accumulator.get()))
 
-        # So few rows are a lone tile, which has nothing to prefetch. Even the test would slow its short iterations.
-        tile = self._replace(prefetch_bytes=0) if rows <= MAX_ROWS_WITHOUT_PREFETCH else self
-        tile.loop_over_k(outer_products)
+        self.for_rows(rows).loop_over_k(outer_products)
         for row, vector in product(range(rows), range(microkernel.stored_vectors)):
             total = reduce(add, map(Variable.get, accumulators[row, vector])) if vector < vectors else splat(0, LANES)
             store(self.sums + (row * BLOCK + vector * LANES), total)

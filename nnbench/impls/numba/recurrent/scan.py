@@ -10,8 +10,8 @@ from nnbench.impls.numba.kernel import BoundKernel, bind
 from nnbench.impls.numba.recurrent.binder import Binder, Placed, RowRange
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
 from nnbench.impls.numba.recurrent.cell import elman_epilogue
-from nnbench.impls.numba.recurrent.decomposition import recurrent_microkernel, stripe_bounds
-from nnbench.impls.numba.recurrent.microkernels import MicroKernel, microkernel_for
+from nnbench.impls.numba.recurrent.decomposition import microkernel_of, recurrent_microkernel, stripe_bounds
+from nnbench.impls.numba.recurrent.microkernels import MicroKernel
 from nnbench.impls.numba.recurrent.stages import Stage, stages_of
 from nnbench.impls.numba.recurrent.stripes import OffDiagonal, Stripe, chunk_phases
 from nnbench.impls.numba.recurrent.team import KernelCall, Phase
@@ -75,7 +75,7 @@ class Scan:
 
     def input_microkernel_of(self, stage: Stage) -> MicroKernel:
         band_rows = min(self.binder.decomposition.band_steps, self.problem.t) * self.batch.rows
-        return microkernel_for(self.problem.dt, band_rows, len(stage.w_slots))
+        return microkernel_of(self.problem, band_rows, len(stage.w_slots))
 
     def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
         """Each rank gets a copy of its own if it can, since gathering is quicker than reading another core's lines.
@@ -138,8 +138,8 @@ class Scan:
         kernels = [self.load_h()]
         if self.rows_may_end_early and "hn" in self.views:
             # Rows of length 0 keep this hn. It needs no barrier, since a thread stores what it has loaded.
-            state = self.h if self.problem.empty_state == "keep" else ZEROS
-            kernels.append(self.binder.scatter(self.views["hn"], state, self.all_rows))
+            keeps = self.problem.empty_state == "keep"
+            kernels.append(self.binder.scatter(self.views["hn"], self.h if keeps else ZEROS, self.all_rows, of_h=keeps))
         return kernels
 
     def load_sequence(self, name: str, buffer: Buffer) -> BoundKernel:
@@ -205,12 +205,12 @@ class Scan:
             adds = is_last_layer and p.dir == "bisum" and self.reverse
             reverse = self.reverse and not (is_last_layer and p.rev_out == "step")
             active = RowRange(batch.next_first_row, begin=batch.always_zero, end=batch.active_rows)
-            kernels.append(scatter(self.views["dst"], self.h, active, reverse, adds))
+            kernels.append(scatter(self.views["dst"], self.h, active, reverse, adds, of_h=True))
             if self.rows_may_end_early and is_last_layer and not adds:
                 kernels.append(scatter(self.views["dst"], ZEROS, self.ended_rows))
         if "hn" in self.views:
             ending = RowRange(batch.next_first_row, begin=batch.next_active_rows, end=batch.active_rows)
-            kernels.append(scatter(self.views["hn"][np.newaxis], self.h, ending))
+            kernels.append(scatter(self.views["hn"][np.newaxis], self.h, ending, of_h=True))
         return kernels
 
     def store_state(self) -> list[BoundKernel]:

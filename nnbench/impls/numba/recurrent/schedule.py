@@ -8,6 +8,8 @@ A buffer holds one chunk of steps. Each step has a row for each h that the step 
     buffer row    0  1  2 | 3  4  5 | 6  7 | 8  9
     h from        h0      | step 0  |step 1|step 2
     x for         step 0  | step 1  |step 2|           row 5 has ended, and only its h is there
+
+In a delayed schedule the rows end together instead, so the short ones wait. Each step then has room for all rows.
 """
 
 from typing import Any, NamedTuple
@@ -32,6 +34,8 @@ class Microbatch(NamedTuple):
     order: Pointer  # its row r is row order[r * order_stride] of the batch
     lens: Pointer  # indexed in the same way
     order_stride: int
+    is_delayed: bool
+    nonempty_rows: Pointer  # one number
     active_rows: Pointer
     next_active_rows: Pointer
     first_row: Pointer  # in the buffers, of the step's x and of the h that it reads
@@ -49,6 +53,7 @@ class ScheduleArgs(NamedTuple):
     chunk_steps: int
     band_steps: int
     microbatches: int
+    is_delayed: int
     tie_order: Pointer  # the order among rows that are equally long
     longer_rows: Pointer  # for each length, how many rows exceed it
     order: Pointer  # the rows, longest first
@@ -90,7 +95,8 @@ def schedule_kernel(args: ScheduleArgs, _: int, __: int) -> None:
         row = 0
         for step in range(entries):
             step_in_chunk = step % args.chunk_steps
-            active = rows_dealt_to(args, microbatch, args.longer_rows[step])
+            time = args.steps - 1 - step if args.is_delayed and step < args.steps else step
+            active = rows_dealt_to(args, microbatch, args.longer_rows[time])
             band_start = step - step_in_chunk % args.band_steps
             if step_in_chunk == 0:
                 row = 0
@@ -102,11 +108,12 @@ def schedule_kernel(args: ScheduleArgs, _: int, __: int) -> None:
             if active and step_in_chunk:
                 two_step_rows[step - 1] = row + active - first_row[step - 1]
             row += active_before
-            active_before = active
+            if not args.is_delayed:
+                active_before = active
 
 
 def bind_schedule(
-    lens: Pointer, rows: int, steps: int, decomposition: Decomposition
+    lens: Pointer, rows: int, steps: int, decomposition: Decomposition, is_delayed: bool = False
 ) -> tuple[BoundKernel, list[Microbatch]]:
     """Return the kernel that fills the microbatches' tables, and the microbatches."""
     entries = steps + 1
@@ -120,6 +127,7 @@ def bind_schedule(
         chunk_steps=decomposition.chunk_steps,
         band_steps=decomposition.band_steps,
         microbatches=count,
+        is_delayed=is_delayed,
         tie_order=table(tie_order),
         longer_rows=table([0] * entries),
         order=table([0] * rows),
@@ -136,6 +144,8 @@ def bind_schedule(
             order=offset_by(args.order, index),
             lens=offset_by(args.sorted_lens, index),
             order_stride=count,
+            is_delayed=is_delayed,
+            nonempty_rows=offset_by(tables[ACTIVE_ROWS], steps - 1 if is_delayed else 0),
             active_rows=tables[ACTIVE_ROWS],
             next_active_rows=offset_by(tables[ACTIVE_ROWS], 1),
             first_row=tables[FIRST_ROW],

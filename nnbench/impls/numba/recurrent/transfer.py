@@ -6,6 +6,8 @@ row. This is the only kernel that knows of the tensors' layouts, or of the rever
 
 from typing import Any, NamedTuple
 
+from nnbench.impls.numba.recurrent.buffers import ZEROS
+from nnbench.impls.numba.recurrent.coding import CODE_TYPES, load_coding
 from nnbench.impls.numba.recurrent.limbs import load_operand, store_operand
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import branch, for_range
@@ -40,6 +42,9 @@ class TransferArgs(NamedTuple):
     reverse: int
     adds: int  # to what the tensor holds
     team_size: int
+    is_delayed: int = 0  # the rows end together
+    rounds: Constant[bool] = False  # to codes, which an f32 tensor then holds the values of
+    coding: Pointer = ZEROS.data  # for that, and for a tensor of codes
 
 
 def load_strided(args: TransferArgs, source: Pointer, count: Value) -> Any:
@@ -62,6 +67,24 @@ def store_strided(args: TransferArgs, target: Pointer, count: Value, value: Valu
     branch(args.channel_stride == 1, lambda: store_masked(target, value, count), lane_by_lane)
 
 
+def gathered(args: TransferArgs, stored: Value) -> Value:
+    """Return the value of what the tensor holds."""
+    return load_coding(args.coding).value_of(stored) if args.tensor.element in CODE_TYPES else stored
+
+
+def scattered(args: TransferArgs, value: Value, stored: Value | None = None) -> Value:
+    """Return what the tensor gets for a value, or for its sum with what the tensor holds."""
+    holds_codes = args.tensor.element in CODE_TYPES
+    if not (holds_codes or args.rounds):
+        return value if stored is None else value + stored
+    coding = load_coding(args.coding)
+    code = coding.code_of(value)
+    if stored is not None:  # the codes are added, so their sum has the shift twice
+        code = coding.saturate(code + (stored if holds_codes else coding.code_of(stored)))
+        coding = coding._replace(shift=2 * coding.shift)
+    return code if holds_codes else coding.value_of(code)
+
+
 @traced
 def transfer_row(
     args: TransferArgs, tensor: Pointer, buffer: Pointer, first: Operand, plain: Operand, end: Operand
@@ -76,20 +99,24 @@ def transfer_row(
         in_buffer = buffer + vector * args.buffer_vector_stride
         source = in_tensor if args.gathers else in_buffer
         target = in_buffer if args.gathers else in_tensor
-        if source.element == target.element:
+        if source.element == target.element and not args.rounds:
             store(target, load(source, LANES, source.element))
         else:
-            store_operand(target, load_operand(source))
+            store_operand(target, (gathered if args.gathers else scattered)(args, load_operand(source)))
 
     def general_vector(vector: Value) -> None:
         in_tensor = tensor + vector * LANES * args.channel_stride
         in_buffer = buffer + vector * args.buffer_vector_stride
         count = at_most(args.width - vector * LANES, LANES)
         if args.gathers:
-            store_operand(in_buffer, load_strided(args, in_tensor, count))
+            store_operand(in_buffer, gathered(args, load_strided(args, in_tensor, count)))
         else:
             value = load_operand(in_buffer)
-            total = branch(args.adds != 0, lambda: value + load_strided(args, in_tensor, count), lambda: value)
+            total = branch(
+                args.adds != 0,
+                lambda: scattered(args, value, load_strided(args, in_tensor, count)),
+                lambda: scattered(args, value),
+            )
             store_strided(args, in_tensor, count, total)
 
     for_range(first, plain, 1, plain_vector)
@@ -116,7 +143,10 @@ def transfer_kernel(args: TransferArgs, chunk_start: int, rank: int) -> None:
         rows = args.end[step] - args.begin[step]
         first_row, end_row = partition(rows, share, shares) if shares_rows else (0, rows)
         for row in range(args.begin[step] + first_row, args.begin[step] + end_row):
-            time = args.lens[row * args.order_stride] - 1 - step if args.reverse else step
+            length = args.lens[row * args.order_stride]
+            # The steps in which a delayed row waits stand for the times past its length.
+            own_step = (step + length) % args.total_steps if args.is_delayed else step
+            time = length - 1 - own_step if args.reverse else own_step
             tensor = args.tensor + (time * args.time_stride + args.order[row * args.order_stride] * args.row_stride)
             buffer = own_buffer + (args.step_first_row[step] + row) * args.buffer_row_stride
             transfer_row(args, tensor, buffer, first_vector, end_plain, end_vector)

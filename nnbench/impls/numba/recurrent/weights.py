@@ -27,7 +27,8 @@ class PackedMatrix(NamedTuple):
     first_k: int  # the operand's column that its first row meets
     depth: int
     blocks: range
-    whole_bytes: int  # of the weights that it was cut from
+    whole_bytes: float  # of the weights that it was cut from
+    names: tuple[str, ...] = ()
 
 
 def weight_bytes_of(p: Recurrent) -> int:
@@ -60,6 +61,11 @@ class Weights:
         self.arena = arena
         self.packing_kernels = packing_kernels
         self.matrices: dict[tuple[object, ...], PackedMatrix] = {}
+
+    @classmethod
+    def given_to(cls, p: Recurrent, arrays: Arrays, layer: int, direction: int) -> Arrays:
+        """Return the `given` of one direction of one layer."""
+        return {kind: arrays[name][direction] for kind, name in p.weight_names(0, layer).items() if name in arrays}
 
     def rows_of(self, name: str, slots: str) -> Pointer:
         p = self.problem
@@ -98,7 +104,7 @@ class Weights:
         blocks = blocks or range(len(rows.array) // microkernel.block_columns)
         sources = []  # each matrix as [row, k], and its first k in the stack
         end_k = 0
-        whole_bytes = 0
+        whole_bytes = 0.0
         for name in names:
             whole = self.given[name]
             whole_bytes += whole.size * microkernel.weight_bytes
@@ -131,4 +137,4 @@ class Weights:
                 tasks=tasks,
             )
             self.packing_kernels.append(bind(pack_kernel, args, tasks))
-        return PackedMatrix(microkernel, data, k_range.start if k_range else 0, depth, blocks, whole_bytes)
+        return PackedMatrix(microkernel, data, k_range.start if k_range else 0, depth, blocks, whole_bytes, names)

@@ -1,9 +1,15 @@
-"""AVX-512's dot product of bf16 pairs, which does two multiplications in each lane."""
+"""Dot products within each lane: of two bf16, of two s16, and of four bytes.
+
+The factors come as s32, of which a scalar is broadcast.
+"""
+
+from functools import reduce
+from operator import add
 
 from llvmlite import ir
 
-from nnbench.impls.numba.simd.host import AVX512, FEATURES
-from nnbench.impls.numba.simd.values import Value, builder, call, constant
+from nnbench.impls.numba.simd.host import AVX2, AVX512, FEATURES
+from nnbench.impls.numba.simd.values import Value, builder, call, constant, llvm_type
 
 
 class BfloatType(ir.Type):
@@ -28,3 +34,39 @@ def dot_bf16(a: Value, b: Value, total: Value) -> Value:
     pairs_type = ir.VectorType(BFLOAT, 2 * total.lanes)
     factors = [builder().bitcast(constant(pairs, "s32", total.lanes).code, pairs_type) for pairs in (a, b)]
     return total.wrap(call("llvm.x86.avx512bf16.dpbf16ps.512", total.code.type, total.code, *factors))
+
+
+def has_vnni() -> bool:
+    return "avx512vnni" in FEATURES if AVX512 else AVX2 and "avxvnni" in FEATURES
+
+
+def add_in_order(total: Value, term: Value) -> Value:
+    """Add integers in a register of x86. LLVM would else regroup a loop's additions, and spill all their terms."""
+    code = (total + term).code
+    return total.wrap(builder().asm(ir.FunctionType(code.type, [code.type]), "", "=v,0", [code], side_effect=False))
+
+
+def dot_s16(a: Value, b: Value, total: Value) -> Value:
+    """Return total + a0 * b0 + a1 * b1, by vpmaddwd. It needs AVX2."""
+    name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
+    factors = [constant(pairs, "s32", total.lanes).bitcast("s16").code for pairs in (a, b)]
+    return add_in_order(total, total.wrap(call(name, total.code.type, *factors)))
+
+
+def dot_bytes_in_pairs(unsigned: Value, signed: Value, total: Value) -> Value:
+    """Add four products of bytes by vpmaddubsw, which saturates the sum of each two in an s16. It needs AVX2."""
+    name = "llvm.x86.avx512.pmaddubs.w.512" if AVX512 else "llvm.x86.avx2.pmadd.ub.sw"
+    factors = [constant(quads, "s32", total.lanes).bitcast("u8").code for quads in (unsigned, signed)]
+    pairs = Value(call(name, llvm_type("s16", 2 * total.lanes), *factors), "s16", 2 * total.lanes)
+    return dot_s16(pairs.bitcast("s32"), constant(1, "s16", pairs.lanes).bitcast("s32"), total)
+
+
+def dot_bytes(unsigned: Value, signed: Value, total: Value) -> Value:
+    """Add four products of bytes exactly: by VNNI's vpdpbusd, or in plain operations."""
+    a = constant(unsigned, "s32", total.lanes)
+    b = constant(signed, "s32", total.lanes)
+    if has_vnni():
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
+        return total.wrap(call(name, total.code.type, total.code, a.code, b.code))
+    products = a.bitcast("u8").cast("s16") * b.bitcast("s8").cast("s16")
+    return reduce(add, (products.shuffle(range(byte, products.lanes, 4)).cast("s32") for byte in range(4)), total)
