@@ -2,7 +2,8 @@
 //
 // An item computes one vector in each of ROWS neighbouring rows. It sums the window's two other axes once for each
 // row that it reads, and adds that sum to every result whose window covers the row. So the loads for a result do not
-// grow with the window's height.
+// grow with the window's height. If the serial form KEEPS_ROWS, the window is compiled in on all axes. It then stores
+// each row's sum once, and a result adds those of its window.
 //
 // The backward pass takes two launches. PHASE tells them apart: GRADIENT writes the two terms of formula.cl's
 // Gradient in f32, and MIRROR sums one of them over the mirrored window.
@@ -37,7 +38,7 @@ typedef VECTOR(uint, WIDTH) Coordinates;
 #else
 #define UNROLL_INNER
 #endif
-#if SERIAL  // where only the innermost loop gains enough to be worth a program for each window
+#if SERIAL  // where only the innermost loop gains from unrolling
 #define UNROLL_OUTER NO_UNROLL
 #define FOR_ROWS(r, from, to) NO_UNROLL for (Index r = MAX_OF(from, 0), end = MIN_OF(to, ROWS); r < end; r++)
 #else  // where constant indices keep the sums in registers
@@ -85,6 +86,18 @@ INLINE Floats row_sum(const global Src *taps, Index at, bool inside, Coordinates
     return sum;
 }
 
+#if KEEPS_ROWS
+INLINE Floats window_sum(const Floats *row_sums) {
+    Floats sum = row_sums[0];
+    UNROLL for (int row = 1; row <= BELOW(rows) + ABOVE(rows); row++)
+        sum += row_sums[row];
+    return sum;
+}
+#define WINDOW_SUM(r) window_sum(row_sums + (r))
+#else
+#define WINDOW_SUM(r) sums[r]
+#endif
+
 // Loads the first `count` lanes, as floats.
 #define LOAD_LANES(type, p, count, into) \
     do { \
@@ -117,19 +130,30 @@ BODY box_of_item(Index id, BUFFERS(), Formula formula, Shape shape) {
     Coordinates inner = coordinates_on(shape.inner, origin);
 
     // Sum the windows.
+#if KEEPS_ROWS
+    Floats row_sums[BELOW(rows) + ROWS + ABOVE(rows)];
+#else
     Floats sums[ROWS];
     FOR_ROWS(r, 0, SERIAL ? rows + BELOW(rows) : ROWS)
         sums[r] = 0.0f;
+#endif
     Index behind = BELOW(outer) * shape.outer.stride.value + BELOW(inner) * shape.inner.stride.value;
     Index ahead = ABOVE(outer) * shape.outer.stride.value + ABOVE(inner) * shape.inner.stride.value + WIDTH;
     UNROLL_OUTER for (Index row = -BELOW(rows); row < (SERIAL ? MIN_OF(ROWS, rows - first) : ROWS) + ABOVE(rows);
                       row++) {
         Index at = origin + (first + row) * pitch;
         bool is_valid = is_within(first + row, rows);
+#if KEEPS_ROWS
+        Floats *sum = row_sums + BELOW(rows) + row;
+        if (!is_valid) *sum = 0.0f;
+        else if (at >= behind && at + ahead <= shape.size) *sum = row_sum(taps, at, true, outer, inner, shape);
+        else *sum = row_sum(taps, at, false, outer, inner, shape);
+#else
         if (!is_valid && (SERIAL || !SMALL)) continue;
         Floats sum = row_sum(taps, at, at >= behind && at + ahead <= shape.size, outer, inner, shape);
         FOR_ROWS(r, row - ABOVE(rows), row + BELOW(rows) + 1)
             sums[r] += is_valid ? sum : 0.0f;
+#endif
     }
 
     // Apply the formula, and store the results.
@@ -140,18 +164,18 @@ BODY box_of_item(Index id, BUFFERS(), Formula formula, Shape shape) {
         Floats dy;
         LOAD_LANES(TYPE, taps + at, lanes, x);
         LOAD_LANES(TYPE, other + at, lanes, dy);
-        Gradient gradient = gradient_of(x, dy, sums[r], formula);
+        Gradient gradient = gradient_of(x, dy, WINDOW_SUM(r), formula);
         STORE_LANES(f32, WIDTH, gradient.direct, direct + at, lanes);
         STORE_LANES(f32, WIDTH, gradient.cross, cross + at, lanes);
 #else
 #if PHASE == FORWARD
         LOAD_LANES(TYPE, taps + at, lanes, x);
-        Floats result = normalise(x, sums[r], formula).values;
+        Floats result = normalise(x, WINDOW_SUM(r), formula).values;
 #else
         Floats direct_term;
         LOAD_LANES(TYPE, other + at, lanes, x);
         LOAD_LANES(f32, direct + at, lanes, direct_term);
-        Floats result = direct_term - x * sums[r];
+        Floats result = direct_term - x * WINDOW_SUM(r);
 #endif
         VECTOR(STORED(TYPE), WIDTH) stored = NARROW(TYPE, WIDTH, result);
         STORE_LANES(TYPE, WIDTH, stored, dst + at, lanes);

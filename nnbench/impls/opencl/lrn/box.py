@@ -65,6 +65,9 @@ def launch_box(call: ClCall, operands: Operands) -> bool:
         knobs["WIDTH"] = math.gcd(knobs["WIDTH"], rows.stride, *(term.stride for term in terms))
         if rows.extent == 1:
             knobs["ROWS"] = 1
+    elif is_small and len(terms) > 1:  # windows along one axis have many sizes, which share a program
+        unrolled_axes = AXES
+        knobs["KEEPS_ROWS"] = True
 
     vectors_in_row = ceil_div(rows.stride, knobs["WIDTH"])
     chunks = ceil_div(rows.extent, knobs["ROWS"])

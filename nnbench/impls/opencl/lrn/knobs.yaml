@@ -41,6 +41,7 @@ lrn_walk:
     - {when: {order: pixels, elements: [0, 2000000], reach: [0, 2]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 8}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
+    - {device: cpu, when: {order: blocks, channels: [128, .inf], elements: [1000000, .inf]}, set: {PREFETCH: 256}}
 
 # This is the walk within a channel. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
 # Facts:  size, reach  as above

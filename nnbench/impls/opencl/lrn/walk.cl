@@ -110,6 +110,10 @@ BODY walk_tile(Index id, TENSORS, Formula formula, Shape shape) {
         for (Index step = MAX_OF(first - LEAD, 0); step < end + LAG; step++) {
             Floats dy = BACKWARD ? read_step(diff_dst, origin, step - AHEAD, shape) : 0.0f;
             Floats x = read_step(src, origin, step, shape);
+            if (!BACKWARD && step - LAG < first) {
+                take_in(&window, x);
+                continue;
+            }
             Floats result = slide(&window, x, dy, step, false, 0, formula, shape);
             if (step - LAG < first) continue;
             if (PREFETCH) prefetch_cache_line((global char *)(dst + offset_of(origin, step - LAG, shape)) + PREFETCH);

@@ -94,6 +94,14 @@ INLINE Floats zero_padding(Floats values, Index step, Shape shape) {
     return PADDED ? (LANE_NUMBERS(WIDTH) < (int)(shape.channels - step * WIDTH) ? values : 0.0f) : values;
 }
 
+#if SERIAL
+// A step whose result is not needed. In a short column, the powers of these would be much of the work.
+INLINE void take_in(Window *window, Floats x) {
+    shift_in(&window->x, x);
+    shift_in(&window->squares, x * x);
+}
+#endif
+
 // Takes in x at `step`, and dy at AHEAD steps before it. Returns the result at LAG steps before it.
 // `inside` tells that dy's step is known to lie in the tensor, which saves a test.
 INLINE Floats slide(Window *window, Floats x, Floats dy, Index step, bool inside, Item *item, Formula formula,
