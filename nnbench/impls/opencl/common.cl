@@ -183,6 +183,27 @@ ROUND_WITHIN(4)
 ROUND_WITHIN(8)
 ROUND_WITHIN(16)
 
+#define ROUNDING_SHIFT 0x1.8p23f  // adding it rounds a small float to a whole number, which lands in the lowest bits
+
+// ROUND_SMALL is round_within for limits of at most 2^22 in magnitude.
+#if ON_CPU  // where this takes half the instructions
+#define ROUND_SMALL(n, v, least, greatest) PASTE(round_small, n)(v, least, greatest)
+#define ROUNDING_BY_SHIFT(n) \
+    INLINE int##n round_small##n(float##n v, float least, float greatest) { \
+        v = v == v ? v : 0.0f; \
+        v = v > least ? v : (float##n)least; \
+        v = v < greatest ? v : (float##n)greatest; \
+        return AS(int, n, v + ROUNDING_SHIFT) - as_int(ROUNDING_SHIFT); \
+    }
+ROUNDING_BY_SHIFT(1)
+ROUNDING_BY_SHIFT(2)
+ROUNDING_BY_SHIFT(4)
+ROUNDING_BY_SHIFT(8)
+ROUNDING_BY_SHIFT(16)
+#else
+#define ROUND_SMALL(n, v, least, greatest) PASTE(round_within, n)(v, least, greatest)
+#endif
+
 // WIDEN makes floats of stored values. NARROW rounds floats to nearest even; integers saturate.
 #define WIDEN(type, n, v) PASTE(widen_, type)(n, v)
 #define widen_f32(n, v) (v)
@@ -196,8 +217,8 @@ ROUND_WITHIN(16)
 #define narrow_f16(n, v) PASTE(narrow_half, n)(v)
 #define narrow_bf16(n, v) PASTE(narrow_bfloat, n)(v)
 #define narrow_s32(n, v) PASTE(round_within, n)(v, INT_MIN, INT_MAX)
-#define narrow_s8(n, v) CONVERT(char, n, PASTE(round_within, n)(v, -128, 127))
-#define narrow_u8(n, v) CONVERT(uchar, n, PASTE(round_within, n)(v, 0, 255))
+#define narrow_s8(n, v) CONVERT(char, n, ROUND_SMALL(n, v, -128, 127))
+#define narrow_u8(n, v) CONVERT(uchar, n, ROUND_SMALL(n, v, 0, 255))
 
 // These load and store n floats at any element's address, in any address space.
 #define LOAD(type, n, p) WIDEN(type, n, VLOAD(n, p))

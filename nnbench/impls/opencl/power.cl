@@ -26,7 +26,6 @@ INLINE Powers reciprocal(Powers x) { return native_recip(x); }
 #else
 #define MANTISSA_BITS 23
 #define EXPONENT_BIAS 127.0f
-#define ROUNDING_SHIFT 0x1.8p23f  // adding it rounds a small float to a whole number, which lands in the lowest bits
 
 // x is 2^exponent * (1 + f), with 1 + f within a factor sqrt(2) of 1. The polynomial is a minimax fit of log2(1 + f),
 // good to 1e-7, in Estrin's form.

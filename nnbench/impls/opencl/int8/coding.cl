@@ -13,7 +13,7 @@ typedef struct { float scale, shift; int least, greatest, zero; float step; } Co
 typedef struct { Coding fixed; int levels; float least_step; } Scheme;
 
 INLINE Ints code_of(Coding coding, Floats values) {
-    return PASTE(round_within, WIDTH)(coding.scale * values + coding.shift, coding.least, coding.greatest);
+    return ROUND_SMALL(WIDTH, coding.scale * values + coding.shift, coding.least, coding.greatest);
 }
 
 INLINE Floats value_of(Coding coding, Ints codes) {
