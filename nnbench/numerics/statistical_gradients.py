@@ -13,6 +13,7 @@ from nnbench.numerics.functions import Activation
 from nnbench.numerics.overflowing import Overflowing, in_whole_rows
 from nnbench.numerics.products import NEARLY_ZERO, ROUNDING_VARIANCE, SIGMAS
 from nnbench.numerics.statistical import APPROXIMATION_WEIGHT, NORM_ROUNDINGS, Noisy, Statistical
+from nnbench.numerics.tape import GIVEN, RUNNING_SUM
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
 
@@ -79,7 +80,10 @@ class StatisticalGradients(Statistical):
         return x._replace(value=-x.value)
 
     def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
-        if name != "running sum":
+        """Every result has had its rounding, but these two are inputs."""
+        if name == GIVEN:
+            return self.rounded(x.value, x.squared_bound)
+        if name != RUNNING_SUM:
             return x
         return x._replace(squared_bound=x.squared_bound + times * self.running_sum_rounding * np.square(x.value))
 

@@ -16,6 +16,9 @@ from nnbench.numerics.slopes import IDENTITY
 from nnbench.numerics.value import Value, concatenate
 from nnbench.tensors.arrays import Array
 
+# The names of two marks of `may_round`: the gradient of an output, and what the gradient of a weight is added to.
+GIVEN = "given gradient"
+RUNNING_SUM = "running sum"
 Pull = Callable[[Value], None]  # hands the gradient of a result on to the operands
 
 
@@ -93,7 +96,7 @@ class Tape(Arithmetic[Traced]):
     def backward(self, results: Iterable[tuple[Value, Value]]) -> None:
         """Take each result with its gradient, and give the variables theirs. One that is not used gets none."""
         for result, gradient in results:
-            self.send(result.held.node, Value(self.below, gradient.operand, True))
+            self.send(result.held.node, Value(self.below, gradient.operand))
         while self.nodes:
             node = self.nodes.pop()
             if node.parts:

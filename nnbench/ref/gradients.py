@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnbench.numerics.arithmetic import Arithmetic
-from nnbench.numerics.tape import Tape, Traced
+from nnbench.numerics.tape import GIVEN, RUNNING_SUM, Tape, Traced
 from nnbench.numerics.value import Value, Values, where
 from nnbench.ref.recurrent import Network
 from nnbench.tensors.spec import TensorSpec, diff, old
@@ -51,9 +51,9 @@ def formula(
         variables[name] = live_part(network, variables[name], inputs["lens"])
     outputs = forward(network, variables, **parts)
     if network.mb:
-        tape.backward((output, inputs[diff(name)]) for name, output in outputs.items())
+        tape.backward((output, inputs[diff(name)].may_round(network.dt, GIVEN)) for name, output in outputs.items())
     results |= {name: output.held.value for name, output in outputs.items()}
     for name, spec in problem.outputs.items():
         if spec.is_updated:
-            results[name] = results[name] + inputs[old(name)].may_round("f32", "running sum", times=network.t)
+            results[name] = results[name] + inputs[old(name)].may_round(spec.type, RUNNING_SUM, times=network.t)
     return {name: results[name] for name in problem.outputs}

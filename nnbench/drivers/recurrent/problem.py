@@ -158,7 +158,7 @@ class Recurrent(Problem):
 
     @property
     def trivial(self) -> bool:
-        return self.t == 0
+        return self.t == 0 or self.mb == 0
 
     @property
     def rounds_evenly(self) -> bool:
