@@ -7,13 +7,13 @@ import numpy as np
 from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.drivers.recurrent.activations import Activation, show_activations
-from nnbench.drivers.recurrent.gradient_tensors import diff
 from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls._arrays.staging import Staging, aligned_zeros
 from nnbench.impls._peers import decline_if
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims
+from nnbench.tensors.spec import diff
 
 
 def lstm_features(problem: Lstm) -> dict[str, object]:
@@ -106,5 +106,5 @@ def stage_or_zeros(problem: Recurrent, staging: Staging, name: str, order: Dims 
     if name in staging.tensors:
         return staging.dense(name, order)
     specs = problem.optional_inputs() | problem.possible_outputs()
-    specs |= {diff(of): spec._replace(type=problem.gdt or problem.dt) for of, spec in specs.items()}
+    specs |= {diff(of): spec._replace(type=problem.gradient_type) for of, spec in specs.items()}
     return aligned_zeros(specs[name].dims, specs[name].type, order)

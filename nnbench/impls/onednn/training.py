@@ -3,7 +3,6 @@
 from ctypes import c_void_p
 from time import perf_counter
 
-from nnbench.drivers.recurrent.gradient_tensors import diff
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
@@ -12,6 +11,7 @@ from nnbench.impls.onednn.library import library
 from nnbench.impls.onednn.primitive import DIFF, Arg, Arguments, Primitive, in_order, preferred_memory, reordering
 from nnbench.impls.onednn.stacks import MATRICES, Stack, stacked_weights, stacks_of, with_any_layout, write_weights
 from nnbench.plugin import Call, Device
+from nnbench.tensors.spec import diff
 from nnbench.tensors.tensor import Tensors
 
 
@@ -112,7 +112,7 @@ class Backward(Step):
 
 def training(problem: Recurrent, tensors: Tensors, device: Device) -> Call:
     require_offered(problem)
-    decline_if((problem.gdt or problem.dt) != "f32", "oneDNN's gradients are those of --gdt=f32")
+    decline_if(problem.gradient_type != "f32", "oneDNN's gradients are those of --gdt=f32")
     return (Step if problem.prop == "TRAIN" else Backward)(problem, Staging(tensors))
 
 

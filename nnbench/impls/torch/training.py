@@ -2,7 +2,6 @@
 
 import torch
 
-from nnbench.drivers.recurrent.gradient_tensors import diff
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls._arrays.call import ArrayCall, Results
 from nnbench.impls._arrays.torch import TorchDevice
@@ -17,6 +16,7 @@ from nnbench.impls.torch.networks import (
     require_offered,
 )
 from nnbench.impls.torch.sequences import Sequences
+from nnbench.tensors.spec import diff
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import TYPES
 
@@ -28,7 +28,7 @@ def torch_type(type: str) -> torch.dtype:
 
 def working_type(problem: Recurrent, device: TorchDevice) -> str:
     """Without oneDNN or cuDNN, 16 bits are slower than f32 between casts, and round a gradient's sum at each step."""
-    has_one_type = problem.gdt in (None, problem.dt)
+    has_one_type = problem.gradient_type == problem.dt
     if device.kind == "gpu":
         decline_if(not has_one_type, "cuDNN's gradients have the type of its weights")
         return problem.dt
@@ -44,7 +44,7 @@ class Step(Sequences):
         self.network = float_network(problem, self.packed)
         self.working_type = torch_type(working_type(problem, device))
         self.result_type = torch_type(problem.dt)
-        self.gradient_type = torch_type(problem.gdt or problem.dt)
+        self.gradient_type = torch_type(problem.gradient_type)
         with device.scope():
             self.parameters = put_parameters(problem, tensors, device)
         self.parameter_names = [f"parameter{number}" for number in range(len(self.parameters))]
