@@ -48,8 +48,8 @@ class Devices:
 
         def prepare(problem: Problem, tensors: "Tensors", _: Device) -> Call | Callable[[], object]:
             if isinstance(function, KernelFunction):
-                call_type = importlib.import_module(f"{ARRAYS_PACKAGE}.function").FunctionCall
-                call: Call = call_type(function.function, problem, tensors, self.opened[function.arrays])
+                function_call = importlib.import_module(f"{ARRAYS_PACKAGE}.autograd").function_call
+                call: Call = function_call(function.function, problem, tensors, self.opened[function.arrays])
                 return call
             device = (self.opened[PLAIN],) if hasattr(self.module, "open_device") else ()
             run: Callable[[], object] = function(problem, tensors, *device)

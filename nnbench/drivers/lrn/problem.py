@@ -46,6 +46,11 @@ class Lrn(Problem):
     def backward(self) -> bool:
         return self.dir == "BWD_D"
 
+    @property
+    def inference(self) -> "Lrn":
+        """The forward pass alone."""
+        return self.replace(dir="FWD_I")
+
     @cached_property
     def window_axes(self) -> Dims:
         return (1,) if self.alg == "across" else tuple(range(2, len(self.dims)))

@@ -1,18 +1,17 @@
 """A computation on a library's arrays, as nnbench checks and times it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 from typing import Any
 
 from nnbench.impls._arrays.clock import Clock
-from nnbench.impls._arrays.device import ArrayDevice, Operand
+from nnbench.impls._arrays.device import ArrayDevice, Operand, Results
 from nnbench.impls._arrays.staging import Staging
 from nnbench.plugin import Call
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensors
 
-Results = Mapping[str, Any]  # the outputs that a computation allocated itself, by name
 Mode = Callable[[], AbstractContextManager[object]]
 
 
@@ -55,7 +54,7 @@ class Operands(Staging):
 
 class ArrayCall(Call):
     def __init__(self, compute: Callable[[], Any], operands: Operands, mode: Mode = nullcontext) -> None:
-        """`compute` runs within `mode()`, and may return Results. They are stored untimed."""
+        """`compute` runs within `mode()`, and may return outputs by name. They are stored untimed."""
         super().__init__(self.run_once)
         self.device = operands.device
         self.compute = self.device.blocking(compute)

@@ -1,10 +1,10 @@
 """What nnbench needs of an array library. The classes here are NumPy's, and each other library overrides a part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,18 @@ from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import GUARD, Tensor
 
 Launch = Callable[[], object]
+Results = Mapping[str, Any]  # a library's arrays, by name
+Pullback = Callable[[Results], Results]  # from the gradients of a function's outputs to those of its inputs
 BALLAST_SIZE = 4  # times the GPU's last cache
+
+
+class Autograd(NamedTuple):
+    """A library's automatic differentiation."""
+
+    # Calls a function on its inputs, and returns its outputs and their pullback, which may be called many times.
+    vjp: Callable[[Callable[[Results], Results], Results], tuple[Results, Pullback]]
+    # Returns the second function, compiled if the first is and the library would not do so by itself.
+    compiled_like: Callable[[Any, Any], Any] = lambda _, function: function
 
 
 class Operand:
@@ -48,6 +59,7 @@ class ArrayDevice(Device):
     array_types: ClassVar[tuple[type[Any], ...]] = (np.ndarray, np.generic)
     is_mutable: ClassVar[bool] = True  # its arrays have strides, and can be written
     has_graphs: ClassVar[bool] = False  # it launches on the GPU's stream, and can capture that in a CUDA graph
+    autograd: ClassVar[Autograd | None] = None
     queue_depth: ClassVar[int] = 256  # how many calls it can queue before it waits for the GPU
 
     def scope(self) -> AbstractContextManager[object]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from nnbench.drivers.base import Problem
 from nnbench.errors import suggestion
-from nnbench.impls._arrays.call import ArrayCall, Operands, Results
-from nnbench.impls._arrays.device import ArrayDevice
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.device import ArrayDevice, Results
 from nnbench.tensors.layout import Dims, show_dims
 from nnbench.tensors.tensor import Tensor, Tensors
 
@@ -36,6 +36,13 @@ def wanted_names(function: Callable[..., Any], problem: Problem) -> list[str]:
     return names
 
 
+def written_names(parameters: list[str], problem: Problem, device: type[ArrayDevice]) -> list[str]:
+    written = [name for name in problem.outputs if name in parameters]
+    if written and not device.is_mutable:
+        raise TypeError(f"these arrays cannot be written, so return {written[0]} and do not name it as a parameter")
+    return written
+
+
 def type_name(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
@@ -45,15 +52,41 @@ def without_ones(dims: Dims, values: Dims) -> Dims:
     return tuple(value for size, value in zip(dims, values, strict=True) if size != 1)
 
 
+def check_result(name: str, array: Any, dims: Dims, device: type[ArrayDevice]) -> None:
+    """Anything but an array could put off its work until it is read, which is not timed."""
+    if array is None:
+        raise TypeError(f"the function must return {name}, or take it as a parameter and write it")
+    if not isinstance(array, device.array_types):
+        raise TypeError(f"{name} must be an array of the kernel's library, not a {type(array).__name__}")
+    if type_name(array).startswith(UNREAL_TYPES):
+        raise TypeError(f"{name} must hold real numbers, but the function returned {type_name(array)}")
+    shape = tuple(array.shape)
+    if without_ones(shape, shape) != without_ones(dims, dims):
+        raise ValueError(f"{name} must be {show_dims(dims)}, but the function returned {show_dims(shape)}")
+
+
+def checked_results(result: Any, returned: Mapping[str, Dims], device: type[ArrayDevice]) -> Results:
+    """Return what the function gave, by name. `returned` has the shape of each output that it does not write."""
+    if not returned:
+        return {}
+    if isinstance(result, Mapping):
+        by_name = result
+    elif len(returned) == 1:
+        by_name = dict.fromkeys(returned, result)
+    else:
+        raise TypeError(f"the function must return a dict of {', '.join(returned)}, or take and write them")
+    for name, dims in returned.items():
+        check_result(name, by_name.get(name), dims, device)
+    return {name: by_name[name] for name in returned}
+
+
 class FunctionCall(ArrayCall):
     def __init__(self, function: Callable[..., Any], problem: Problem, tensors: Tensors, device: ArrayDevice) -> None:
         self.function = function
         self.problem = problem
         self.parameters = wanted_names(function, problem)
         self.returned = [name for name in problem.outputs if name not in self.parameters]
-        written = [name for name in problem.outputs if name in self.parameters]
-        if written and not device.is_mutable:
-            raise TypeError(f"these arrays cannot be written, so return {written[0]} and do not name it as a parameter")
+        written = written_names(self.parameters, problem, type(device))
         operands = Operands(tensors, device, keeps_skew=True)
         read = [name for name in problem.inputs if name in self.parameters or SOURCES in self.parameters]
         wanted = {*written, *(problem.input_tensors[name] for name in read)}
@@ -64,12 +97,15 @@ class FunctionCall(ArrayCall):
         self.converted_layouts = dict.fromkeys(operands.copies)
         self.converted_types: dict[str, str] = {}
 
-    def bound_function(self, operands: Operands) -> Callable[[], Any]:
+    def arguments(self, operands: Operands) -> dict[str, Any]:
         arrays = {name: operand.array for name, operand in operands.taken.items()}
         arrays |= {name: arrays[tensor] for name, tensor in self.problem.input_tensors.items() if tensor in arrays}
         if SOURCES in self.parameters:
             arrays[SOURCES] = [arrays[name] for name in self.problem.inputs]
-        return partial(self.function, self.problem, **{name: arrays[name] for name in self.parameters})
+        return {name: arrays[name] for name in self.parameters}
+
+    def bound_function(self, operands: Operands) -> Callable[[], Any]:
+        return partial(self.function, self.problem, **self.arguments(operands))
 
     def upload(self) -> None:
         super().upload()
@@ -77,30 +113,8 @@ class FunctionCall(ArrayCall):
             self.compute = self.device.blocking(self.bound_function(self.operands))
 
     def results(self) -> Results:
-        if not self.returned:
-            return {}
-        if isinstance(self.result, Mapping):
-            by_name = self.result
-        elif len(self.returned) == 1:
-            by_name = {self.returned[0]: self.result}
-        else:
-            raise TypeError(f"the function must return a dict of {', '.join(self.returned)}, or take and write them")
-        for name in self.returned:
-            self.check_result(name, by_name.get(name))
-        return {name: by_name[name] for name in self.returned}
-
-    def check_result(self, name: str, array: Any) -> None:
-        """Anything but an array could put off its work until it is read, which is not timed."""
-        if array is None:
-            raise TypeError(f"the function must return {name}, or take it as a parameter and write it")
-        if not isinstance(array, self.device.array_types):
-            raise TypeError(f"{name} must be an array of the kernel's library, not a {type(array).__name__}")
-        if type_name(array).startswith(UNREAL_TYPES):
-            raise TypeError(f"{name} must hold real numbers, but the function returned {type_name(array)}")
-        dims = self.operands.tensors[name].dims
-        shape = tuple(array.shape)
-        if without_ones(shape, shape) != without_ones(dims, dims):
-            raise ValueError(f"{name} must be {show_dims(dims)}, but the function returned {show_dims(shape)}")
+        returned = {name: self.problem.outputs[name].dims for name in self.returned}
+        return checked_results(self.result, returned, type(self.device))
 
     def download(self) -> None:
         super().download()

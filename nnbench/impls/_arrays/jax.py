@@ -12,12 +12,27 @@ import numpy as np
 from nnbench.errors import Unavailable
 from nnbench.host import processor_name, thread_count
 from nnbench.impls._arrays.cuda import Gpu, require_gpu
-from nnbench.impls._arrays.device import ArrayDevice, Operand
+from nnbench.impls._arrays.device import ArrayDevice, Autograd, Operand, Pullback, Results
 from nnbench.impls._peers import require_cpu
 from nnbench.plugin import Engine
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor
+
+
+def pull_back(pullback: Any, outputs: Results, given: Results) -> Results:
+    gradients: Results = pullback({name: given[name].astype(output.dtype) for name, output in outputs.items()})[0]
+    return gradients
+
+
+def vjp(function: Callable[[Results], Results], inputs: Results) -> tuple[Results, Pullback]:
+    """The pullback is a pytree, so that one compiled function can hand it to another."""
+    outputs, pullback = jax.vjp(function, inputs)
+    return outputs, jax.tree_util.Partial(pull_back, pullback, outputs)
+
+
+def compiled_like(model: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function) if isinstance(model, jax.stages.Wrapped) else function
 
 
 class Copy(Operand):
@@ -38,6 +53,7 @@ class JaxDevice(ArrayDevice):
 
     array_types = (jax.Array,)
     is_mutable = False
+    autograd = Autograd(vjp, compiled_like)
     queue_depth = 24  # XLA waits for the GPU once 32 computations are in flight
 
     def operand(self, tensor: Tensor, skew: int) -> Operand:

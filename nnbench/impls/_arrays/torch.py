@@ -1,7 +1,7 @@
 """PyTorch's tensors, on the CPU unless --engine asks for a CUDA GPU."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,16 @@ import torch
 from nnbench.errors import Unavailable
 from nnbench.host import processor_name, thread_count
 from nnbench.impls._arrays.cuda import Gpu, require_gpu
-from nnbench.impls._arrays.device import ArrayDevice, Launch, Operand, element_strides, first_byte
+from nnbench.impls._arrays.device import (
+    ArrayDevice,
+    Autograd,
+    Launch,
+    Operand,
+    Pullback,
+    Results,
+    element_strides,
+    first_byte,
+)
 from nnbench.impls._peers import require_cpu
 from nnbench.plugin import Engine
 from nnbench.tensors.arrays import FOREIGN_DTYPES, Array
@@ -34,6 +43,31 @@ def to_numpy(values: torch.Tensor) -> Array:
         bits = torch.int8 if values.itemsize == 1 else torch.int16
         return values.detach().view(bits).numpy(force=True).view(NUMPY_DTYPES[values.dtype])
     return values.numpy(force=True)
+
+
+def vjp(function: Callable[[Results], Results], inputs: Results) -> tuple[Results, Pullback]:
+    """torch.func.vjp would refuse an autograd.Function that lacks setup_context, as most do."""
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
+    with torch.enable_grad():
+        outputs = function(leaves)
+    tracked = {name: output for name, output in outputs.items() if output.requires_grad}
+    if not tracked and all(leaf.numel() for leaf in leaves.values()):
+        remedy = "wrap the kernel in a torch.autograd.Function, or take the diff_ tensors as parameters"
+        raise TypeError(f"autograd has not recorded how {', '.join(outputs)} came about; {remedy}")
+
+    def pullback(given: Results) -> Results:
+        if not tracked:
+            return {name: torch.zeros_like(leaf) for name, leaf in leaves.items()}
+        gradients = torch.autograd.grad(
+            list(tracked.values()),
+            list(leaves.values()),
+            [given[name].to(output.dtype) for name, output in tracked.items()],
+            retain_graph=True,
+            materialize_grads=True,
+        )
+        return {name: gradient.detach() for name, gradient in zip(leaves, gradients, strict=True)}
+
+    return {name: output.detach() for name, output in outputs.items()}, pullback
 
 
 class Mirror(Operand):
@@ -61,6 +95,7 @@ class TorchDevice(ArrayDevice):
 
     array_types = (torch.Tensor,)
     has_graphs = True
+    autograd = Autograd(vjp)
 
     @contextmanager
     def scope(self) -> Iterator[None]:

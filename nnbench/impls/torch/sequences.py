@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls._arrays.call import ArrayCall, Operands, Results
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.device import Results
 from nnbench.impls._arrays.staging import Staging
 from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers.recurrent import stage_or_zeros

@@ -3,7 +3,8 @@
 import torch
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls._arrays.call import ArrayCall, Results
+from nnbench.impls._arrays.call import ArrayCall
+from nnbench.impls._arrays.device import Results
 from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers import decline_if
 from nnbench.impls.torch.networks import (

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnbench.drivers.base import Problem
-from nnbench.impls._arrays.call import ArrayCall, Operands, Results
+from nnbench.impls._arrays.call import ArrayCall, Operands
+from nnbench.impls._arrays.device import Results
 from nnbench.impls._arrays.jax import JaxDevice
 from nnbench.impls._arrays.staging import outer_order
 from nnbench.impls._peers.formulas import Library, MakeFormula

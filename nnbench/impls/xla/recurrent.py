@@ -108,10 +108,14 @@ def network(problem: Recurrent) -> Computation:
     return compute
 
 
-def recurrent(problem: Recurrent, tensors: Tensors, device: JaxDevice) -> ArrayCall:
+def require_offered(problem: Recurrent) -> None:
     require_features(problem, "XLA", "--dir=rev", "--lbr=false", "--with=attention")
     if problem.driver == "elman":
         only_activation(problem, "XLA", ACTIVATIONS)
+
+
+def recurrent(problem: Recurrent, tensors: Tensors, device: JaxDevice) -> ArrayCall:
+    require_offered(problem)
     packed = {f"{name}{layer}": PACKED_ORDER for name in "wr" for layer in range(problem.l)}
     return compiled_call(network, problem, StoredOrder(tensors, device, packed))
 
