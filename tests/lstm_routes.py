@@ -1,12 +1,18 @@
 """Checks recurrent problems on one route of the OpenCL kernels."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
+import numpy as np
+import pytest
 import yaml
 
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.report.jsonl import read_records
+from nnbench.tensors.tensor import Tensor
 
 MMA = {"TENSOR": 1}
 WGMMA = {"TENSOR": 1, "WGMMA": 1}
@@ -25,6 +31,15 @@ OPTIONS = """
 --act=tanh+leakyrelu+affine:0.5:0.25,sigmoid+thresholdedrelu:0.25+scaledtanh:1.5:0.5 t3mb2sic20
 --tag=ntc,bfyx,fyxb --wtag=ldigo --trivial-strides=false --cdt=bf16 --dir=bi l2t2mb3sic18
 --dir=bisum t2mb0sic3
+""".strip()
+INT8_OPTIONS = """
+--quant=static,dynamic --dir=bi --with=bias+h0+c0+peep+ln+lens --scaling=per_oc --gates=ofzi l2t3mb11sic17slc33
+--quant=static,dynamic --dir=bisum --stack=split --rev-out=step --with=lens --empty-state=zero l2t3mb9sic5
+--quant=static --codes=s8 --coded=none,dst,state --dir=bisum --with=bias+h0+lens --tag=fyxb t3mb5sic20
+--quant=static --with=bias+h0+proj+projb+lens --scaling-proj=per_oc --proj-clip=0.5 t3mb5sic20slc9dhc40dic20
+--quant=static --with=h0+proj --out=hn,dst+cn --couple=cifg --clip=1 --trivial-strides=false t1mb2sic9dhc35dic67
+--gru --quant=static --lbr=true,false --dir=bi --with=bias+h0+lens+attention --wtag=ldigo l2t3mb5sic20slc9
+--gru --quant=dynamic --levels=128 --dir=rev --gates=run --scaling=per_oc --with=bias+h0+lens t4mb7sic70slc9
 """.strip()
 
 
@@ -48,3 +63,33 @@ def check_route(folder, route, text, *options, launcher=(), **knobs):
     assert result.returncode == 0, result.stdout + result.stderr
     assert {record.kernel for record in read_records(report) if "mb0" not in record.problem} == {route}
     return result.stderr
+
+
+def check_route_for_races(folder, route, text, group, **knobs):
+    """As check_route, on Oclgrind with groups of at most that many items. It must report nothing."""
+    if not shutil.which("oclgrind"):
+        pytest.skip("Oclgrind is not installed")
+    oclgrind = "oclgrind", "--data-races", "--max-wgsize", str(group)
+    errors = check_route(folder, route, text, "--fill=random", launcher=oclgrind, **knobs)
+    assert [line for line in errors.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)] == []
+
+
+def check_cancelling_sums(device, route):
+    """Products of codes that climb far beyond 2^24, and then cancel, must leave every gate at exactly 0."""
+    from nnbench.impls.opencl.int8 import lstm
+
+    half = 6000
+    problem = Lstm(quant="static", with_=(), mb=1, sic=8, slc=2 * half, dhc=8, dic=8)
+    tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
+    rng = np.random.default_rng(0)
+    rising = rng.integers(100, 128, (1, 4, 8, half))
+    weights = np.concatenate([rising, -rng.permuted(rising, axis=-1)], -1)
+    values = {"src": 255, "w0": weights, "data_scale": 1, "weights_scale": 1, "cn": 1}
+    for name, tensor in tensors.items():
+        tensor.write(np.broadcast_to(values.get(name, 0), tensor.dims))
+    call = lstm(problem, tensors, device)
+    call.upload()
+    call.run()
+    call.download()
+    assert call.kernel == route
+    np.testing.assert_array_equal(tensors["cn"].read(), 0)

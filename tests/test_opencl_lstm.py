@@ -1,9 +1,7 @@
 """The OpenCL LSTM's routes on a CPU device. The tensor cores are emulated there, with the same indexing."""
 
 import math
-import re
 import runpy
-import shutil
 import statistics
 import subprocess
 import sys
@@ -11,7 +9,17 @@ from itertools import product
 
 import pytest
 from helpers import ROOT
-from lstm_routes import EVERY_INPUT, FMA, MMA, ONLY_RESIDENT, ONLY_STREAMED, OPTIONS, WGMMA, check_route
+from lstm_routes import (
+    EVERY_INPUT,
+    FMA,
+    MMA,
+    ONLY_RESIDENT,
+    ONLY_STREAMED,
+    OPTIONS,
+    WGMMA,
+    check_route,
+    check_route_for_races,
+)
 
 from nnbench.drivers.lstm.problem import Lstm
 
@@ -108,11 +116,7 @@ def test_the_halves_of_a_step(tmp_path):
     ],
 )
 def test_oclgrind_finds_no_race_in_the_gpu_kernels_on_a_small_device(tmp_path, route, text, knobs, group):
-    if not shutil.which("oclgrind"):
-        pytest.skip("Oclgrind is not installed")
-    oclgrind = "oclgrind", "--data-races", "--max-wgsize", str(group)
-    errors = check_route(tmp_path, route, text, "--fill=random", launcher=oclgrind, lstm_recurrence=knobs)
-    assert [line for line in errors.splitlines() if not re.fullmatch(r"\d+ warnings? generated.", line)] == []
+    check_route_for_races(tmp_path, route, text, group, lstm_recurrence=knobs)
 
 
 WAITING = """

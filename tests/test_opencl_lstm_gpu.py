@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lstm_routes import EVERY_INPUT, check_route
+from lstm_routes import EVERY_INPUT, INT8_OPTIONS, check_cancelling_sums, check_route
 
 from nnbench import Engine
 from nnbench.drivers.lstm.problem import Lstm
@@ -24,6 +24,11 @@ CELLS = """
 --gru --dt=f32 --lbr=true,false --dir=bi --with=bias+h0+lens t5mb37sic300slc70
 --gru --dt=bf16 --lbr=false --dir=rev --with=bias+h0+attention t5mb150sic200
 --elman --dt=f32,f16 --dir=bi --with=bias+h0+lens --tag=tnc:fyxb t5mb70sic601slc70
+""".strip()
+INT8_LAYERS = """
+--quant=static,dynamic --dir=bi --with=bias+h0+c0+lens t5mb1sic256 t5mb37sic600slc70 t9mb300sic1100slc520
+--quant=static --with=bias+proj t5mb37sic100slc70dhc600dic100
+--gru --quant=static --lbr=true,false t5mb150sic520slc200
 """.strip()
 NORMS = f"""
 --dt=f32,bf16 --dir=bi {EVERY_INPUT}+ln t5mb37sic100slc70dhc300dic100
@@ -93,6 +98,22 @@ def test_layer_norm_in_the_resident_recurrence(tmp_path, level):
     if level == "plain":
         pytest.skip("only the tensor cores' kernel has it")
     check_route(tmp_path, "resident:mma", NORMS, "--engine=gpu", lstm_recurrence={"APART": 0})
+
+
+def int8_route(level):
+    return "int8:fma" if level == "plain" else "int8:mma"
+
+
+def test_int8(tmp_path, level):
+    check_route(tmp_path, int8_route(level), f"{INT8_OPTIONS}\n{INT8_LAYERS}", "--engine=gpu")
+
+
+def test_int8_without_steps(tmp_path, level):
+    check_route(tmp_path, "int8:vector", "--quant=static,dynamic t0mb2sic3", "--engine=gpu")
+
+
+def test_long_int8_sums_are_exact(level):
+    check_cancelling_sums(open_gpu(), int8_route(level))
 
 
 def test_groups_that_do_not_run_together_give_the_right_result(level):
