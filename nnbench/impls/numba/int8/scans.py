@@ -24,8 +24,10 @@ from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
 from nnbench.impls.numba.recurrent.scan import Scan
 from nnbench.impls.numba.recurrent.stages import Stage
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
+from nnbench.impls.numba.simd.host import PAGE
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.arrays import Array, Arrays
+from nnbench.tensors.layout import ceil_div
 
 
 class Int8Binder(Binder):
@@ -48,7 +50,9 @@ class Int8Binder(Binder):
         is_of_x = matrix.names == ("w",)
         most_rows = self.microbatch.rows * (self.decomposition.band_steps if is_of_x else 1)
         width = row_elements(unit, matrix.depth)
-        codes = self.workspace.row_major((unit, is_of_x), most_rows, width, UNITS[unit].code_type, self.team_size)
+        spare_rows = ceil_div(PAGE, width)  # so that no core's prefetcher takes lines that another one writes
+        code_type = UNITS[unit].code_type
+        codes = self.workspace.row_major((unit, is_of_x), most_rows + spare_rows, width, code_type, self.team_size)
         gemm = super().gemm(Placed(codes, self.microbatch.always_zero), rows, matrix, result, splits)
         gemm_function, gemm_args = gemm.addresses
         args = CodesArgs(

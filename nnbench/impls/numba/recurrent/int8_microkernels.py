@@ -19,7 +19,6 @@ instructions, as they do with vpmaddubsw when it saturates.
 Both factors end in a trailer. That of a panel has each column's step in f32, and then each column's sum in s32.
 """
 
-from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import product
 from operator import add
@@ -29,9 +28,9 @@ from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS
 from nnbench.impls.numba.recurrent.microkernels import CHAINS, GOOD_ROWS, UNROLL, MicroKernel, Tile
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, splat
 from nnbench.impls.numba.simd.control import for_range, switch
-from nnbench.impls.numba.simd.dots import dot_bytes, dot_bytes_in_pairs, dot_s16, has_vnni
+from nnbench.impls.numba.simd.dots import dot_bytes, dot_bytes_in_pairs, dot_s16, has_vnni, pinned
 from nnbench.impls.numba.simd.host import AVX2, LANES, REGISTERS
-from nnbench.impls.numba.simd.memory import Variable, load, reinterpret, store
+from nnbench.impls.numba.simd.memory import Variable, load, reinterpret, reload, store
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.tensors.layout import ceil_div
 
@@ -48,16 +47,16 @@ MAX_ROWS_IN_BYTES = 2  # so few rows wait for the weights, which take half as mu
 class Unit(NamedTuple):
     code_type: str  # what a code takes in the operand
     k_per_lane: int  # of one instruction
-    spare_registers: int  # that hold no sums
+    temporaries: int  # registers for codes, constants and products
     span: int = MAX_DEPTH  # the k that one sum may cover
 
 
 UNITS = {
-    "vnni": Unit("u8", 4, spare_registers=3),
-    "portable": Unit("u8", 4, spare_registers=8),
-    "pairs": Unit("u8", 4, spare_registers=4),
-    "signs": Unit("s16", 4, spare_registers=7),
-    "packed": Unit("s16", 2, spare_registers=4, span=512),
+    "vnni": Unit("u8", 4, temporaries=3),
+    "portable": Unit("u8", 4, temporaries=8),
+    "pairs": Unit("u8", 4, temporaries=3),
+    "signs": Unit("s16", 4, temporaries=7),
+    "packed": Unit("s16", 2, temporaries=2, span=512),
 }
 
 
@@ -79,7 +78,7 @@ class Int8MicroKernel(MicroKernel):
 
     @property
     def max_rows(self) -> int:
-        return min((REGISTERS - self.traits.spare_registers) // self.vectors, GOOD_ROWS)
+        return min((REGISTERS - self.traits.temporaries) // self.vectors, GOOD_ROWS)
 
     @property
     def bytes_per_k(self) -> int:
@@ -115,15 +114,18 @@ def int8_microkernel(levels: int, rows: int, slots: int) -> Int8MicroKernel:
     return wide._replace(panel_width=BLOCK // 2) if may_halve and wide.max_rows < min(rows, GOOD_ROWS) else wide
 
 
-def multiplier(unit: str, codes: Pointer, k: int) -> Callable[[Value, Value], Value]:
-    """Load the codes of one instruction, and return what adds their products with a vector of weights to a sum."""
+def load_codes(unit: str, group: Pointer, k: int) -> list[Value]:
+    """Broadcast the codes of one instruction; for `signs`, their magnitudes and their masks."""
+    words = [reinterpret(group, "u8") + (k + offset) for offset in (0, CODE_GROUP)] if unit == "signs" else [group + k]
+    return [splat(load(reinterpret(word, "s32"), 1, "s32"), LANES, "s32") for word in words]
+
+
+def multiply_add(unit: str, codes: list[Value], weights: Value, total: Value) -> Value:
     if unit == "signs":
-        word = reinterpret(codes, "u8") + k
-        magnitudes = reinterpret(word, "s32")[0]
-        masks = reinterpret(word + CODE_GROUP, "s32")[0]
-        return lambda weights, total: dot_bytes_in_pairs(magnitudes, weights ^ masks, total)
+        magnitudes, masks = codes
+        return dot_bytes_in_pairs(magnitudes, weights ^ masks, total)
     dot = {"packed": dot_s16, "pairs": dot_bytes_in_pairs}.get(unit, dot_bytes)
-    return partial(dot, reinterpret(codes + k, "s32")[0])
+    return dot(codes[0], weights, total)
 
 
 def sums_of_span(microkernel: Int8MicroKernel, tile: Tile, initial_sums: list[Value]) -> list[list[Value]]:
@@ -137,16 +139,20 @@ def sums_of_span(microkernel: Int8MicroKernel, tile: Tile, initial_sums: list[Va
         for row, vector in product(rows, vectors)
     }
 
-    def outer_products(codes: Pointer, weights: Pointer) -> None:
+    # The weights for which no register is left are read again for each row, as an instruction's operand.
+    held = max(0, REGISTERS - microkernel.traits.temporaries - chains * len(accumulators)) if len(rows) > 1 else 0
+
+    def outer_products(group: Pointer, weights: Pointer) -> None:
         for instruction in range(UNROLL):
             k = instruction * microkernel.traits.k_per_lane
             words = reinterpret(microkernel.weights_at(weights, k), "s32")
-            weight_vectors = [load(words + vector * LANES, LANES, "s32") for vector in vectors]
+            weight_vectors = [load(words + vector * LANES, LANES, "s32") for vector in vectors[:held]]
             for row in rows:
-                multiply_add = multiplier(microkernel.unit, codes + tile.operand_stride * row, k)
+                codes = load_codes(microkernel.unit, group + tile.operand_stride * row, k)
                 for vector in vectors:
                     accumulator = accumulators[row, vector][instruction % chains]
-                    accumulator.set(multiply_add(weight_vectors[vector], accumulator.get()))
+                    factor = weight_vectors[vector] if vector < held else reload(words + vector * LANES, LANES)
+                    accumulator.set(pinned(multiply_add(microkernel.unit, codes, factor, accumulator.get())))
 
     tile.for_rows(len(rows)).loop_over_k(outer_products)
     return [[reduce(add, map(Variable.get, accumulators[row, vector])) for vector in vectors] for row in rows]

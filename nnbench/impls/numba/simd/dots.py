@@ -40,17 +40,22 @@ def has_vnni() -> bool:
     return "avx512vnni" in FEATURES if AVX512 else AVX2 and "avxvnni" in FEATURES
 
 
-def add_in_order(total: Value, term: Value) -> Value:
-    """Add integers in a register of x86. LLVM would else regroup a loop's additions, and spill all their terms."""
-    code = (total + term).code
-    return total.wrap(builder().asm(ir.FunctionType(code.type, [code.type]), "", "=v,0", [code], side_effect=False))
+def pinned(value: Value) -> Value:
+    """On x86, hide where a register's value came from. This emits no instruction.
+
+    LLVM would regroup the additions to an integer accumulator, until their terms no longer fit the registers.
+    """
+    if not AVX2:
+        return value
+    type = value.code.type
+    return value.wrap(builder().asm(ir.FunctionType(type, [type]), "", "=v,0", [value.code], side_effect=False))
 
 
 def dot_s16(a: Value, b: Value, total: Value) -> Value:
     """Return total + a0 * b0 + a1 * b1, by vpmaddwd. It needs AVX2."""
     name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
     factors = [constant(pairs, "s32", total.lanes).bitcast("s16").code for pairs in (a, b)]
-    return add_in_order(total, total.wrap(call(name, total.code.type, *factors)))
+    return total + total.wrap(call(name, total.code.type, *factors))
 
 
 def dot_bytes_in_pairs(unsigned: Value, signed: Value, total: Value) -> Value:

@@ -55,6 +55,21 @@ def store(pointer: Pointer, value: Value) -> None:
     builder().store(stored, pointer.typed(stored.type), align=1)
 
 
+class VolatileLoad(ir.LoadInstr):
+    """LLVM's `load volatile`, which llvmlite lacks."""
+
+    def descr(self, text: list[str]) -> None:
+        super().descr(text)
+        text[-1] = text[-1].replace("load", "load volatile", 1)
+
+
+def reload(pointer: Pointer, lanes: int) -> Value:
+    """Load a vector for one use. LLVM does not merge it with an equal load, so it need not hold a register."""
+    value = load(pointer, lanes, pointer.element)
+    value.code.__class__ = VolatileLoad
+    return value
+
+
 def load_two_unordered(pointer: Pointer, lanes: int) -> list[Value]:
     """Load two vectors whose lanes may be in any order. bf16 is widened to f32 without a shuffle; other types stay."""
     if pointer.element != "bf16":
