@@ -73,7 +73,7 @@ def test_a_problem_without_a_meaning_is_refused(words, status, reason):
 
 
 def test_a_skipped_problem_counts_for_its_cell():
-    jobs = parse_jobs(["--rnn", "--prop=BWD_DW", "--alg=VANILLA_RNN,VANILLA_LSTM,LBR_AUGRU", "sic4"])
+    jobs = parse_jobs(["--rnn", "--alg=VANILLA_RNN,VANILLA_LSTM,LBR_AUGRU", "sic4dic5dhc6"])
     assert [job.driver for job in jobs] == ["elman", "lstm", "gru"]
 
 

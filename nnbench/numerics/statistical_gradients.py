@@ -81,11 +81,9 @@ class StatisticalGradients(Statistical):
 
     def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
         """Every result has had its rounding, but these two are inputs."""
-        if name == GIVEN:
-            return self.rounded(x.value, x.squared_bound)
-        if name != RUNNING_SUM:
-            return x
-        return x._replace(squared_bound=x.squared_bound + times * self.running_sum_rounding * np.square(x.value))
+        if name == RUNNING_SUM:
+            return self.rounded(x.value, times * self.running_sum_rounding * np.square(x.value))
+        return self.rounded(x.value, x.squared_bound) if name == GIVEN else x
 
     def activate(self, x: Noisy, activation: Activation, clip: float) -> Noisy:
         """A result near 1 is rounded by no more than its distance from 1. So a saturated gate's slope stays near 0."""

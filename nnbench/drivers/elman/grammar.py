@@ -13,7 +13,7 @@ CONVENTIONS: dict[str, Values] = {
 GRAMMAR = Grammar(Elman, CONVENTIONS)
 DRIVERS = (
     GRAMMAR.driver(
-        summary="Inference of an Elman network, the plain RNN of ONNX, PyTorch, Keras and oneDNN.",
+        summary="An Elman network, the plain RNN of ONNX, PyTorch, Keras and oneDNN.",
         examples=("--elman --act=tanh,relu --dir=bi l2t10mb4slc24sic32",),
         own_sizes="dhc cells (sic), ",
     ),

@@ -23,7 +23,7 @@ class GruGrammar(Grammar[Gru]):
 GRAMMAR = GruGrammar(Gru, CONVENTIONS)
 DRIVERS = (
     GRAMMAR.driver(
-        summary="GRU inference, with the reset gate before or after the product, and with attention.",
+        summary="The GRU, with the reset gate before or after the product, and with attention.",
         examples=(
             "--gru --like=torch --dir=bi --dt=f16 l2t10mb4slc24sic32",
             "--gru --lbr=true,false --with=bias+h0+attention t5mb2sic16",

@@ -42,7 +42,7 @@ class LstmGrammar(Grammar[Lstm]):
 GRAMMAR = LstmGrammar(Lstm, CONVENTIONS)
 DRIVERS = (
     GRAMMAR.driver(
-        summary="LSTM inference, with the options of clDNN, Arm, ONNX, PyTorch, TFLite and oneDNN.",
+        summary="The LSTM, with the options of clDNN, Arm, ONNX, PyTorch, TFLite and oneDNN.",
         examples=(
             "--lstm --dir=bi --dt=f16 l2t10mb4slc24sic32",
             "--lstm --with=bias+peep+proj --couple=cifg --cell-clip=3 t5mb2sic16dhc40dic16",

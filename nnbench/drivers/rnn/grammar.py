@@ -62,7 +62,7 @@ def parse_tags(text: str) -> tuple[str, str, str]:
 
 
 OPTIONS = (
-    Option("prop", choice("FWD_I", "FWD_D", "BWD_DW"), "Backward problems are skipped.", "FWD_I"),
+    Option("prop", choice("FWD_I", "FWD_D", "BWD_DW"), "As for --lstm. The gradients are f32.", "FWD_I"),
     Option("cfg", choice(*FLOAT_CONFIGS, *INT8_CONFIGS), "The types; int8 problems are skipped.", "f32"),
     Option("tag", Kind("SRC:WEIGHTS:DST", parse_tags, ":".join), "The layouts.", ("any", "any", "any")),
     Option("alg", choice(*CELLS), "The cell.", "VANILLA_RNN"),
@@ -76,7 +76,7 @@ OPTIONS = (
     ),
     Option("skip_nonlinear", BOOLEAN, "Each activation becomes a multiplication by a constant.", False),
     Option("trivial_strides", BOOLEAN, "As for --lstm.", True),
-    Option("flags", choice("O"), NO_EFFECT),
+    Option("flags", choice("O"), "The gradients of the weights are overwritten, not added to."),
 )
 DEFAULTS = {option.key: option.default for option in OPTIONS}
 
@@ -107,6 +107,16 @@ def activations(values: Values) -> Values:
     return {"act": parse_activations(ELMAN_ACTIVATIONS[values["activation"]])}
 
 
+def training(values: Values) -> Values:
+    if values["prop"] != "BWD_DW":
+        return {"prop": values["prop"]}
+    return {
+        "prop": "BWD_DW",
+        "grads": "overwrite" if values["flags"] else "add",
+        "gdt": None if values["cfg"] == "f32" else "f32",
+    }
+
+
 def translate(values: Values) -> Values:
     src, weights, dst = (
         default if tag == "any" else tag for tag, default in zip(values["tag"], ("tnc", "ldgoi", "tnc"), strict=True)
@@ -121,6 +131,7 @@ def translate(values: Values) -> Values:
         **CELLS[values["alg"]].options,
         **FLOAT_CONFIGS.get(values["cfg"], {}),
         **activations(values),
+        **training(values),
         **{key: values[key] for key in ("l", "t", "mb") if key in values},
     }
 
@@ -129,8 +140,6 @@ def runnable(given: Values, make: Callable[[Grammar[Recurrent], Values], Recurre
     """Skip what nnbench lacks and, since benchdnn's files count on it, what is invalid."""
     values = DEFAULTS | dict(given)
     problem = make(CELLS[values["alg"]].grammar, translate(values))
-    if values["prop"] == "BWD_DW":
-        raise Unsupported(f"backward {problem.cell_name}")
     if values["cfg"] in INT8_CONFIGS:
         raise Unsupported(f"int8 {problem.cell_name}")
     try:
