@@ -5,7 +5,8 @@ a kernel may hold NaN there. A set does neither. Each operation here is monotoni
 ends of its operands and that point give the ends of its result.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -17,9 +18,8 @@ from nnbench.numerics.arithmetic import Arithmetic
 from nnbench.numerics.bounded import SPECIAL_NUMBERS, Bounded, Special, Stored, flagged, has_any
 from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.overflow import flags_of
-from nnbench.numerics.rounding import rounded
 from nnbench.numerics.worst_case import LARGEST_LOGARITHM, NONNEGATIVE_ACTIVATIONS
-from nnbench.tensors.arrays import Array
+from nnbench.tensors.arrays import DTYPES, Array
 from nnbench.tensors.types import FLOATS, TYPES
 
 Function = Callable[..., Array]
@@ -65,33 +65,49 @@ class Interval(NamedTuple):
 
     def widened(self, error: Callable[[Array], Array]) -> "Interval":
         """`error` gives that of each end."""
-        return self._replace(low=self.low - error(self.low), high=self.high + error(self.high))
+        return Interval(self.value, self.low - error(self.low), self.high + error(self.high), self.flags)
 
-    def flushable(self, type: str) -> "Interval":
-        tiny = TYPES[type].tiny
-        low = np.where((self.low > 0) & (self.low < tiny), 0, self.low)
-        high = np.where((self.high < 0) & (self.high > -tiny), 0, self.high)
-        return self._replace(low=low, high=high)
+    def within_range(self, type: str) -> "Interval":
+        """Allow for a type's range: its subnormals may be flushed, and larger numbers than its greatest overflow."""
+        facts = TYPES[type]
+        ends = np.abs(self.low if self.high is self.low else np.array([self.low, self.high]))
+        if not has_any((ends > facts.greatest) | ((ends < facts.flushable) & (ends != 0))):
+            return self
+        low = np.where((self.low > 0) & (self.low < facts.flushable), 0, self.low)
+        high = np.where((self.high < 0) & (self.high > -facts.flushable), 0, self.high)
+        overflow = flagged(high > facts.greatest, Special.POSITIVE) | flagged(low < facts.least, Special.NEGATIVE)
+        return Interval(self.value, low, high, self.flags | overflow)
 
-    def points(self, turn: Array | float | None) -> Iterator[tuple[Array, Array]]:
-        """Yield the numbers at which a function has to be tried, each with the elements that may hold it.
+    def kept_in(self, type: str) -> "Interval":
+        """Allow for an ulp of a type, unless it holds the number."""
+        facts = TYPES[type]
+        is_inexact = (self.low < self.high) | (self.low.astype(DTYPES[type]) != self.low)
+        if not has_any(is_inexact):
+            return self._replace(high=self.low).within_range(type)
+        ulp = is_inexact * (2 * facts.unit)
+        return self.widened(lambda end: ulp * (np.abs(end) + facts.tiny * (end != 0))).within_range(type)
+
+    def points(self, turn: Array | float | None) -> list[tuple[Array, Array | None]]:
+        """List the numbers at which a function has to be tried, each with the elements that may hold it, or None.
 
         They are the ends, the special numbers, and the point `turn` with its neighbours.
         """
-        is_finite = ~np.isnan(self.low)
-        yield self.low, is_finite
-        if has_any(self.high > self.low):
-            yield self.high, is_finite
+        has_flags = has_any(self.flags)
+        is_finite = ~np.isnan(self.low) if has_flags else None
+        points: list[tuple[Array, Array | None]] = [(self.low, is_finite)]
+        if self.high is not self.low:
+            points.append((self.high, is_finite))
             if turn is not None and has_any(holds_turn := (self.low <= turn) & (turn <= self.high)):
-                for offset in (-LEAST_F32, 0, LEAST_F32):
-                    yield np.clip(turn + offset, self.low, self.high), holds_turn
-        for flag in NOT_FINITE if has_any(self.flags) else ():
+                offsets = (-LEAST_F32, 0, LEAST_F32)
+                points += [(np.clip(turn + offset, self.low, self.high), holds_turn) for offset in offsets]
+        for flag in NOT_FINITE if has_flags else ():
             if has_any(places := (self.flags & flag) != 0):
-                yield np.asarray(SPECIAL_NUMBERS[flag]), places
+                points.append((np.asarray(SPECIAL_NUMBERS[flag]), places))
+        return points
 
 
 def nonfinite_flags(values: Array) -> Array:
-    return NO_FLAGS if np.isfinite(values).all() else flags_of(values) & ~np.uint8(Special.ZERO)
+    return flags_of(values) & ~np.uint8(Special.ZERO) if has_any(~np.isfinite(values)) else NO_FLAGS
 
 
 def image(forms: Sequence[Function], *operands: Interval, turn: Array | float | None = None) -> Interval:
@@ -99,29 +115,27 @@ def image(forms: Sequence[Function], *operands: Interval, turn: Array | float | 
 
     The function is monotonic in each operand, on each side of `turn` if there is one.
     """
-    value = np.asarray(forms[0](*(x.value for x in operands)), np.float64)
-    low = high = np.full(value.shape, np.nan)
+    outcomes = []
     flags = NO_FLAGS
-    for chosen in product(*(list(x.points(turn)) for x in operands)):
-        numbers, masks = zip(*chosen, strict=True)
-        is_held = masks[0] & masks[-1]
+    for chosen in product(*(x.points(turn) for x in operands)):
+        numbers = [number for number, _ in chosen]
+        masks = [mask for _, mask in chosen if mask is not None]
         for form in forms:
-            outcome = form(*numbers)
-            is_finite = np.isfinite(outcome)
-            if not is_finite.all():
+            outcome = np.asarray(form(*numbers), np.float64)
+            if masks or has_any(~(np.abs(outcome) <= FAR_BEYOND_F32)):
+                is_held = reduce(np.logical_and, masks, np.True_)
                 flags = flags | np.where(is_held, nonfinite_flags(outcome), NO_FLAGS)
-                # An infinity that comes of ordinary numbers has every large number beside it.
-                are_ordinary = [np.isfinite(number) & (number != 0) for number in numbers]
-                is_finite = is_finite | (np.isinf(outcome) & are_ordinary[0] & are_ordinary[-1])
-            outcome = np.where(is_held & is_finite, outcome, np.nan)
-            low = np.fmin(low, outcome)
-            high = np.fmax(high, outcome)
-    return Interval(value, within_float64(low), within_float64(high), flags)
+                outcome = np.where(is_held, finite_part(outcome, numbers), np.nan)
+            outcomes.append(outcome)
+    value = np.asarray(forms[0](*(x.value for x in operands)), np.float64)
+    return Interval(value, reduce(np.fmin, outcomes), reduce(np.fmax, outcomes), flags)
 
 
-def within_float64(end: Array) -> Array:
-    result: Array = np.minimum(np.maximum(end, -FAR_BEYOND_F32), FAR_BEYOND_F32)
-    return result
+def finite_part(outcome: Array, operands: list[Array]) -> Array:
+    """An infinity that comes of ordinary numbers has every large number beside it. Any other is left out."""
+    are_ordinary = reduce(np.logical_and, [np.isfinite(number) & (number != 0) for number in operands])
+    limited = np.minimum(np.maximum(outcome, -FAR_BEYOND_F32), FAR_BEYOND_F32)
+    return np.where(are_ordinary | np.isfinite(outcome), limited, np.nan)
 
 
 def product_where_zero_wins(a: Array, b: Array) -> Array:
@@ -141,27 +155,15 @@ class Intervals(Arithmetic[Interval]):
 
     def constant(self, values: Array | float) -> Interval:
         value = np.asarray(values, np.float64)
-        finite = np.where(np.isfinite(value), value, np.nan)
-        return Interval(value, finite, finite, nonfinite_flags(value))
+        flags = nonfinite_flags(value)
+        finite = value if flags is NO_FLAGS else np.where(flags, np.nan, value)
+        return Interval(value, finite, finite, flags)
 
     def operand(self, held: Stored | Interval) -> Interval:
         if isinstance(held, Stored):
             x = self.constant(held.value)
-            held = x.flushable(held.type) if held.type in FLOATS else x
-        return self.kept_in(held, self.accuracy.intermediates)
-
-    def kept_in(self, x: Interval, type: str) -> Interval:
-        """Allow for an ulp of a type, unless it holds the number. It may also flush, or overflow."""
-        facts = TYPES[type]
-        is_inexact = (x.low < x.high) | (rounded(x.low, type) != x.low)
-        if has_any(is_inexact):
-            ulp = np.where(is_inexact, 2 * facts.unit, 0)
-            x = x.widened(lambda end: ulp * (np.abs(end) + facts.tiny * (end != 0)))
-        flags = x.flags
-        if has_any(np.maximum(x.high, -x.low) > facts.greatest):
-            flags = flags | flagged(x.high > facts.greatest, Special.POSITIVE)
-            flags = flags | flagged(x.low < facts.least, Special.NEGATIVE)
-        return x.flushable(type)._replace(flags=flags)
+            held = x.within_range(held.type) if held.type in FLOATS else x
+        return held.kept_in(self.accuracy.intermediates)
 
     def values(self, held: Stored | Interval) -> Array:
         return held.value
@@ -170,7 +172,7 @@ class Intervals(Arithmetic[Interval]):
         self.lacks("a move")
 
     def may_round(self, x: Interval, type: str, name: str, times: float) -> Interval:
-        return self.kept_in(x, type)
+        return x.kept_in(type)
 
     def add(self, a: Interval, b: Interval) -> Interval:
         return image([np.add], a, b)
@@ -186,7 +188,7 @@ class Intervals(Arithmetic[Interval]):
 
     def divide(self, a: Interval, b: Interval) -> Interval:
         """A kernel may multiply by the reciprocal, which may be flushed or overflow."""
-        reciprocal = self.kept_in(image([np.reciprocal], b, turn=0.0), "f32")
+        reciprocal = image([np.reciprocal], b, turn=0.0).kept_in("f32")
         result = image([np.multiply], a, reciprocal, turn=0.0)._replace(value=a.value / b.value)
         return result.widened(lambda end: self.accuracy.division_error * np.abs(end))
 

@@ -94,7 +94,8 @@ def post_op(problem: Chain, number: int, y: Value, inputs: Values) -> Value:
     result: Value
     if op.name == "sum":
         old = reinterpreted(operands[0], problem.ddt, op.type) if op.type else operands[0]
-        result = y + (old - op.beta) * op.alpha
+        shifted = old - op.beta if op.beta else old
+        result = y + (shifted if op.alpha == 1 else shifted * op.alpha)
     elif op.name in BINARY:
         result = BINARY[op.name](y, *operands)
     else:

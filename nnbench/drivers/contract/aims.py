@@ -24,7 +24,7 @@ QUARTERS = np.arange(1, 8, 0.25)
 BINADES = np.outer(2.0 ** np.r_[-8:0, 3:14], [1, 1.25, 1.5, 1.75]).ravel()
 MAGNITUDES = np.sort(np.r_[QUARTERS, BINADES])
 GRID = np.r_[-MAGNITUDES[::-1], 0, MAGNITUDES]
-SURVEYED_ROWS = 256  # the others take the aims of these
+SURVEYED_ROWS = 64  # the others take the aims of these
 # Two values of dst differ visibly if they do so by this share of their magnitude, or of the floor if that is more.
 VISIBLE_SHARE = 2.0**-9
 VISIBLE_FLOOR = 2.0**-3
