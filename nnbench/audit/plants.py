@@ -62,7 +62,7 @@ def plants(driver: str, family: str = "") -> list[Plant]:
     known: list[tuple[Problem, Arrays, Arrays]] = []  # each probe, with its inputs and its right outputs
 
     def changes_the_maths(fault: Fault, problem: Problem) -> bool:
-        if not fault.when(problem) or not fault.probed:
+        if not fault.when(problem) or not fault.is_probed_on(problem):
             return bool(fault.when(problem))
         if not known:
             probes = primitive.probes(problem, Seeds(str(problem)).fresh("probe"))

@@ -37,7 +37,10 @@ class Fault(NamedTuple):
     name: str
     compute: Compute
     when: Rule = always
-    probed: bool = True
+    probed: bool | Rule = True
+
+    def is_probed_on(self, problem: Problem) -> bool:
+        return bool(self.probed(problem) if callable(self.probed) else self.probed)
 
 
 class Variant(NamedTuple):

@@ -26,7 +26,7 @@ from nnbench.drivers.contract.faulty_rows import (
 from nnbench.drivers.contract.operands import after_post_ops
 from nnbench.drivers.contract.post_op_faults import POST_OP_FAULTS, post_op_probes
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
-from nnbench.drivers.contract.variants import finish
+from nnbench.drivers.contract.variants import finish, has_post_ops
 from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_options
 from nnbench.numerics.rounding import rounded, shortened, truncated, wrapped
 from nnbench.tensors.arrays import Arrays
@@ -101,8 +101,8 @@ def over_last_axes(p: Contract, inputs: Arrays) -> Arrays:
 
 
 def by_rule(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
-    """Make a fault whose rule alone says where it applies. No probe is asked."""
-    return Fault(kind, name, compute, when, probed=False)
+    """Make a fault whose rule alone says where it applies, unless there are post-ops that could hide it."""
+    return Fault(kind, name, compute, when, probed=has_post_ops)
 
 
 REDUCTION_FAULTS = [

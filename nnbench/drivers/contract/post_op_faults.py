@@ -13,6 +13,7 @@ from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.drivers.contract.variants import finish, has_post_ops
 from nnbench.drivers.default_faults import FEW_BITS, short_results
 from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_rules
+from nnbench.drivers.fills import sprinkle
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.rounding import rounded
 from nnbench.numerics.value import Value
@@ -26,12 +27,19 @@ Step = Callable[[Contract, int, Value, dict[str, Value]], Value]  # as `post_op`
 
 
 def post_op_probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
-    """Post-ops act on the problem's own results, of several magnitudes, with operands in their own types."""
+    """Post-ops act on the problem's own results, of several magnitudes, with operands in their own types.
+
+    The last probe has NaN in some rows.
+    """
     for scale in PROBE_SCALES:
         inputs = {name: convert(x, problem.inputs[name].type) for name, x in normal_inputs(problem, rng, scale).items()}
         for type in problem.sum_types:
             inputs[old("dst")] = convert(inputs[old("dst")], type).view(DTYPES[problem.ddt])
         yield problem, inputs
+    if problem.sdt in FLOATS and problem.ddt in FLOATS:
+        src = inputs["src"].copy()
+        sprinkle(rng, src, convert([np.nan, -np.nan], problem.sdt), share=0.5 / max(1, problem.length))
+        yield problem, inputs | {"src": src}
 
 
 def has(*kinds: str) -> Rule:
