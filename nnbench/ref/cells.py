@@ -1,6 +1,7 @@
 """What the cells of recurrent networks share. Each makes one step from a state to the next."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -9,6 +10,12 @@ from nnbench.numerics.functions import Activation
 from nnbench.numerics.value import Value, Values
 
 State = tuple[Value, ...]  # h first, each [N, width]
+# Takes the name of an operand ("x", "h" or "inner"), and the arguments of `Value.linear`.
+Product = Callable[[str, Value, Value | None, int], Callable[[Value], Value]]
+
+
+def in_floats(operand: str, matrix: Value, bias: Value | None, terms: int) -> Callable[[Value], Value]:
+    return matrix.linear(bias, terms)
 
 
 class CellOptions(Protocol):
@@ -31,7 +38,15 @@ class CellOptions(Protocol):
 class Cell(ABC):
     """One direction of one layer."""
 
-    def __init__(self, problem: CellOptions, weights: Values, layer: int, direction: int, like: Value) -> None:
+    def __init__(
+        self,
+        problem: CellOptions,
+        weights: Values,
+        layer: int,
+        direction: int,
+        like: Value,
+        product: Product = in_floats,
+    ) -> None:
         """`weights` are this cell's, without the layer's number. `like` is any value of the arithmetic to use."""
         self.problem = problem
         self.bias = self.in_gate_order(weights.get("b"))
@@ -39,7 +54,7 @@ class Cell(ABC):
         # A kernel may put W x, R h and the bias into one sum.
         self.terms = problem.input_width(layer) + problem.sic
         if "w" in weights:
-            self.times_w = self.gate_matrix(weights["w"]).linear(self.bias, self.terms)
+            self.times_w = product("x", self.gate_matrix(weights["w"]), self.bias, self.terms)
 
     def in_gate_order(self, values: Any, axis: int = 0) -> Any:
         """Bring a gate axis from the problem's order into the formula's. What follows the gates is left out."""

@@ -8,7 +8,7 @@ from nnbench.numerics.arithmetic import Arithmetic, Recurrence
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.value import Value, Values, concatenate, evaluate, map_rows
-from nnbench.ref.cells import Cell, State, plus
+from nnbench.ref.cells import Cell, Product, State, in_floats, plus
 from nnbench.ref.recurrent import Loop, Network, run_network, run_sequence
 from nnbench.tensors.arrays import Arrays
 
@@ -28,15 +28,24 @@ class GruCell(Cell):
 
     problem: GruNetwork
 
-    def __init__(self, problem: GruNetwork, weights: Values, layer: int, direction: int, like: Value) -> None:
-        super().__init__(problem, weights, layer, direction, like)
+    def __init__(
+        self,
+        problem: GruNetwork,
+        weights: Values,
+        layer: int,
+        direction: int,
+        like: Value,
+        product: Product = in_floats,
+    ) -> None:
+        super().__init__(problem, weights, layer, direction, like, product)
         self.gate_function, self.candidate_function = problem.activations(direction)
         self.has_attention = "attention" in problem.with_
         self.input_bias = None if self.bias is None else self.bias.reshape(-1)
         self.recurrent_bias = weights["b"][-1] if problem.lbr and "b" in weights else None
         recurrent = self.gate_matrix(weights["r"])
-        self.times_r = recurrent[: 2 * problem.dhc].linear(None, self.terms)
-        self.times_r_of_n = recurrent[2 * problem.dhc :].linear(self.recurrent_bias, self.terms)
+        self.times_r = product("h", recurrent[: 2 * problem.dhc], None, self.terms)
+        operand_of_n = "h" if problem.lbr else "inner"
+        self.times_r_of_n = product(operand_of_n, recurrent[2 * problem.dhc :], self.recurrent_bias, self.terms)
         self.state_rule = like.arithmetic.state_rule(Recurrence(width=problem.dhc, is_stacked=layer > 0))
 
     def from_input(self, x: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence
 from nnbench.numerics.exact import EXACT
 from nnbench.numerics.value import Value, Values, concatenate, evaluate, map_rows, stack
-from nnbench.ref.cells import Cell, State, plus
+from nnbench.ref.cells import Cell, Product, State, in_floats, plus
 from nnbench.ref.recurrent import Loop, Network, initial_state, run_network, run_sequence, weights_of
 from nnbench.tensors.arrays import Arrays
 
@@ -36,8 +36,16 @@ class LstmCell(Cell):
 
     problem: LstmNetwork
 
-    def __init__(self, problem: LstmNetwork, weights: Values, layer: int, direction: int, like: Value) -> None:
-        super().__init__(problem, weights, layer, direction, like)
+    def __init__(
+        self,
+        problem: LstmNetwork,
+        weights: Values,
+        layer: int,
+        direction: int,
+        like: Value,
+        product: Product = in_floats,
+    ) -> None:
+        super().__init__(problem, weights, layer, direction, like, product)
         self.gate_function, self.candidate_function, self.cell_function = problem.activations(direction)
         self.gain = self.by_gate(weights.get("ln"), problem.gates)
         self.peephole = self.by_gate(weights.get("peep"), PEEPHOLE_GATES)
@@ -45,9 +53,10 @@ class LstmCell(Cell):
         self.late_bias = self.by_gate(self.bias, "ifzo") if bias_is_late else {}
         self.early_bias = None if self.bias is None or bias_is_late else self.bias.reshape(-1)
         if "r" in weights:
-            self.times_r = self.gate_matrix(weights["r"]).linear(None, self.terms)
+            self.times_r = product("h", self.gate_matrix(weights["r"]), None, self.terms)
         self.projection_bias = weights.get("projb")
-        self.project = weights["proj"].linear(self.projection_bias, problem.dhc) if "proj" in weights else None
+        projection = weights.get("proj")
+        self.project = None if projection is None else product("inner", projection, self.projection_bias, problem.dhc)
         recurrence = Recurrence(
             width=problem.dhc,
             gates_read_state=bool(self.peephole),
