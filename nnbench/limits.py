@@ -12,7 +12,7 @@ WORKING_SETS = tuple(sorted([*(1 << power for power in range(14, 30)), *(3 << po
 class Limits:
     read: dict[int, float]  # bytes per second of a plain read, by working set
     copy: dict[int, float]  # bytes per second, read and written, of the fastest copy, by working set
-    peak: dict[str, float]  # operations per second of a matrix product with f32 sums, by type
+    peak: dict[str, float]  # operations per second of a matrix product with f32 or s32 sums, by type
     launch: float  # seconds for an empty kernel, timed as any other
     vector: float  # operations per second of the vector units' f32 FMAs, each of which counts as two
 

@@ -6,6 +6,7 @@ import pytest
 
 from nnbench import Device, Engine
 from nnbench.drivers.lrn.problem import Lrn
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.harness import limits
 from nnbench.limits import Limits
 from nnbench.result import Work
@@ -66,3 +67,12 @@ def test_arithmetic_limits_an_lrn_where_memory_is_fast(direction, beta, each):
     machine = Limits({1: 1e9}, {1: 1e9}, {}, 0, vector=2)
     share = limits.limit_share(Lrn(dir=direction, mb=2, ic=5, beta=beta), Work(0, 40, 40), machine, seconds=100)
     assert (share.limit_by, share.limit_share) == ("arithmetic", pytest.approx(each / 10))
+
+
+@pytest.mark.parametrize(("quant", "peak"), [("none", 2), ("static", 8), ("dynamic", 8)])
+def test_only_int8_problems_have_the_peak_of_bytes(quant, peak):
+    machine = Limits({1: 1e9}, {1: 1e9}, {"f32": 2, "s8": 8}, 0, vector=2)
+    problem = Lstm(quant=quant, sic=3, slc=3, dhc=3, dic=3)
+    work = Work(400, 4, 4)
+    assert limits.limit_share(problem, work, machine, seconds=400).limit_share == 1 / peak
+    assert limits.impossible_seconds(problem, work, machine, CARDS[0]) == 400 / peak / limits.COMPUTE_MARGIN

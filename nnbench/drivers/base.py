@@ -105,6 +105,11 @@ class Problem(ABC):
         return 0
 
     @property
+    def product_type(self) -> str:
+        """The type in which it multiplies matrices."""
+        return next(iter(self.inputs.values())).type
+
+    @property
     def multiplications(self) -> int:
         """Those outside of matrix products that no method avoids. Additions may have units of their own."""
         return 0

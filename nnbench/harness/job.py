@@ -161,7 +161,7 @@ class JobRun:
             return None
         # Loaded data may settle a result early, and a trivial problem needs no input.
         needs_all_work = not (self.load or self.problem.trivial)
-        if needs_all_work and seconds < impossible_seconds(self.work, limits, device):
+        if needs_all_work and seconds < impossible_seconds(self.problem, self.work, limits, device):
             message = f"{1e6 * seconds:.3g} us is far beyond this machine's limit, so the timed calls skip the work"
             check.stop(Outcome(Kind.TIMING, Stage.TIMING, message))
         return limit_share(self.problem, self.work, limits, seconds) if seconds else None

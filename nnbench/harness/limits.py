@@ -92,11 +92,13 @@ def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
     return None if is_another_card else limits
 
 
-def impossible_seconds(work: Work, limits: Limits, device: Device) -> float:
+def impossible_seconds(problem: Problem, work: Work, limits: Limits, device: Device) -> float:
     """No kernel that does the work is quicker, even if the limits were measured on a busy machine."""
     moved = work.input_bytes + work.output_bytes
     memory = moved / limits.bandwidth(work.input_bytes, work.output_bytes) / MEMORY_MARGIN
-    compute = work.flops / max(limits.peak.values(), default=math.inf) / COMPUTE_MARGIN
+    # Floats may be multiplied in any type of float, but not as bytes.
+    peaks = [rate for type, rate in limits.peak.items() if type != "s8" or problem.product_type == "s8"]
+    compute = work.flops / max(peaks, default=math.inf) / COMPUTE_MARGIN
     # A plug-in may use more threads than the limits were measured with.
     more_threads = max(1, (os.cpu_count() or 1) / thread_count()) if device.kind == "cpu" else 1
     return max(memory, compute) / more_threads
@@ -104,8 +106,7 @@ def impossible_seconds(work: Work, limits: Limits, device: Device) -> float:
 
 def limit_share(problem: Problem, work: Work, limits: Limits, seconds: float) -> LimitShare:
     bandwidth = limits.bandwidth(work.input_bytes, work.output_bytes)
-    source_type = next(iter(problem.inputs.values())).type
-    peak = limits.peak.get(source_type) if work.flops else None
+    peak = limits.peak.get(problem.product_type) if work.flops else None
     floors = {
         "launch": limits.launch,
         "memory": (work.input_bytes + work.output_bytes) / bandwidth,

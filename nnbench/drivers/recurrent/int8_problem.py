@@ -44,6 +44,10 @@ class Quantisable(Recurrent):
         return "int8" if self.quant != "none" else super().family
 
     @property
+    def product_type(self) -> str:
+        return "s8" if self.quant != "none" else super().product_type
+
+    @property
     def opt_in_keys(self) -> tuple[str, ...]:
         return ("quant",) if self.quant != "none" else super().opt_in_keys
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from nnbench.impls.numba.kernel import BoundKernel, bind, table, zeros
 from nnbench.impls.numba.recurrent.peak import peak_rates
+from nnbench.impls.numba.simd.amx import has_amx
 from nnbench.impls.numba.simd.arithmetic import fma, splat
-from nnbench.impls.numba.simd.dots import dot_bf16, has_bf16_dot
-from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LANES, PAGE
+from nnbench.impls.numba.simd.dots import dot_bf16, dot_bytes, dot_bytes_in_pairs, dot_s16, has_bf16_dot
+from nnbench.impls.numba.simd.host import AVX2, CACHE_LINE, L2_BYTES, LANES, PAGE
 from nnbench.impls.numba.simd.memory import (
     MAX_MEMCPY_BYTES,
     PREFETCH_BYTES,
@@ -42,6 +43,8 @@ SWEEPS = 3  # over all probes, since a shared machine has slow spells that last 
 
 FMA_CHAINS = 12  # as many independent FMAs as any processor keeps in flight
 FMA_ITERATIONS = 100_000
+# Each way to multiply bytes, and the products that it gets from a lane. Three vpmaddwd can serve four columns.
+INT8_DOTS = {"bytes": (dot_bytes, 4.0), "pairs": (dot_bytes_in_pairs, 4.0), "packed": (dot_s16, 2 * 4 / 3)}
 REPEATS = 8  # of the probes for arithmetic and for the launch
 
 SECONDS_PER_FIGURE = 0.002
@@ -55,7 +58,7 @@ class ProbeArgs(NamedTuple):
     target: Pointer
     length: int  # elements for each task; for `fma_kernel`, iterations
     streams: int
-    method: Constant[str]  # one of those in READS and COPIES; for `fma_kernel`, "fma" or "bf16"
+    method: Constant[str]  # one of those in READS and COPIES; for `fma_kernel`, "fma", "bf16" or one of INT8_DOTS
 
 
 def bandwidth_kernel(args: ProbeArgs, task: int, _: int) -> None:
@@ -98,6 +101,10 @@ def advance_chains(args: ProbeArgs, chains: list[Value], factor: Value) -> list[
     if args.method == "bf16":
         pairs = factor.bitcast("s32")
         return [dot_bf16(pairs, pairs, chain) for chain in chains]
+    if args.method in INT8_DOTS:
+        dot, _ = INT8_DOTS[args.method]
+        sums = [chain.bitcast("s32") for chain in chains]
+        return [dot(factor.bitcast("s32"), total, total).bitcast("f32") for total in sums]
     return [fma(chain, factor, factor) for chain in chains]
 
 
@@ -178,6 +185,12 @@ def instruction_rate(method: str) -> float:
     return FMA_CHAINS * LANES * FMA_ITERATIONS * THREADS / probe_seconds(method, FMA_ITERATIONS, THREADS)
 
 
+def int8_rate() -> float:
+    """Return the vector units' operations per second on bytes. That includes vpmaddubsw, though it may saturate."""
+    methods = INT8_DOTS if AVX2 else ["bytes"]
+    return max(2 * INT8_DOTS[method][1] * instruction_rate(method) for method in methods)
+
+
 def measure(_: Device) -> Limits:
     values = zeros(max(WORKING_SETS) // F32_BYTES + PAGE_FLOATS).array.view(np.float32)
     values.reshape(-1, PAGE_FLOATS)[:] = np.linspace(0.25, 0.5, PAGE_FLOATS)
@@ -186,13 +199,17 @@ def measure(_: Device) -> Limits:
     copy = dict.fromkeys(WORKING_SETS, 0.0)
     vector_rate = 0.0
     dot_rate = 0.0
+    byte_rate = 0.0
     for _sweep in range(SWEEPS):
         for working_set in WORKING_SETS:
             read[working_set] = max(read[working_set], bandwidth(floats, working_set, READS))
             copy[working_set] = max(copy[working_set], bandwidth(floats, working_set, COPIES))
         vector_rate = max(vector_rate, 2 * instruction_rate("fma"))
+        byte_rate = max(byte_rate, int8_rate())
         if has_bf16_dot():
             dot_rate = max(dot_rate, 4 * instruction_rate("bf16"))
     peak = peak_rates(vector_rate, best_seconds)
     peak["bf16"] = max(peak["bf16"], dot_rate)
+    # Floats can stand in for bytes, and AMX multiplies twice as many bytes as bf16.
+    peak["s8"] = max(byte_rate, peak["bf16"] * (2 if has_amx() else 1))
     return Limits(without_dips(read), without_dips(copy), peak, probe_seconds("fma", 0, 1), vector_rate)

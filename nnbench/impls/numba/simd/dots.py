@@ -3,9 +3,6 @@
 The factors come as s32, of which a scalar is broadcast.
 """
 
-from functools import reduce
-from operator import add
-
 from llvmlite import ir
 
 from nnbench.impls.numba.simd.host import AVX2, AVX512, FEATURES
@@ -73,5 +70,10 @@ def dot_bytes(unsigned: Value, signed: Value, total: Value) -> Value:
     if has_vnni():
         name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
         return total.wrap(call(name, total.code.type, total.code, a.code, b.code))
-    products = a.bitcast("u8").cast("s16") * b.bitcast("s8").cast("s16")
-    return reduce(add, (products.shuffle(range(byte, products.lanes, 4)).cast("s32") for byte in range(4)), total)
+    a = a.bitcast("s16")
+    b = b.bitcast("s16")
+    # A product fits an s16. Shifts take the lanes apart, since they are cheap on every processor.
+    for products in (a & 0xFF) * (b << 8 >> 8), (a >> 8 & 0xFF) * (b >> 8):
+        pairs = products.bitcast("s32")
+        total += (pairs << 16 >> 16) + (pairs >> 16)
+    return total
