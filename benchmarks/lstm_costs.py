@@ -152,7 +152,8 @@ def sampled_plans(problem, target, best, others):
     ranked = [plan for plan, _ in ranked_plans(problem, problem.slc, target, lambda kernel: {})]
     rest = ranked[best : best + 8 * others]
     for index, plan in enumerate(ranked[:best] + dice.sample(rest, min(others, len(rest)))):
-        inputs = sorted(input_plans(problem, plan, target), key=lambda each: input_time(problem, each, target))
+        fitting = input_plans(problem, plan.product, plan.padded, target)
+        inputs = sorted(fitting, key=lambda each: input_time(problem, each, target))
         yield plan, None if plan.is_fused else dice.choice(inputs[: 4 if index else 1])
 
 
@@ -200,7 +201,8 @@ def read_samples(path):
             problem = problem_of(text)
             target = target_of(level, row.units)
             plan = plans_of(problem, target).get(plan_name)
-            inputs = {name_of(each): each for each in input_plans(problem, plan, target)} if plan else {}
+            fitting = input_plans(problem, plan.product, plan.padded, target) if plan else []
+            inputs = {name_of(each): each for each in fitting}
             if plan and (plan.is_fused or input_name in inputs):
                 yield Sample(row, (problem, plan, inputs.get(input_name), target))
 

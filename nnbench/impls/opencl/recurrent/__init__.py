@@ -10,15 +10,14 @@ from nnbench.impls.opencl.recurrent.call import RecurrentCall
 from nnbench.impls.opencl.recurrent.cells import cell_of
 from nnbench.impls.opencl.recurrent.layer import Layer, add, new_sequence, stacked_layers, tensor_view
 from nnbench.impls.opencl.recurrent.planner import ROUTES, choose_plans
-from nnbench.impls.opencl.recurrent.target import target_for
+from nnbench.impls.opencl.recurrent.target import Target, target_for
 from nnbench.impls.opencl.recurrent.update import launch_elementwise_part
 from nnbench.impls.opencl.recurrent.vector import VectorLayer
 from nnbench.tensors.tensor import Tensors
 
 
-def launch_layer(layer: Layer) -> str:
+def launch_layer(layer: Layer, target: Target | None) -> str:
     """Returns the name of the route."""
-    target = target_for(layer)
     if target is None:
         VectorLayer(layer).launch_all()
         return VectorLayer.name
@@ -39,7 +38,7 @@ def launch_layers(problem: Recurrent, call: RecurrentCall) -> None:
     dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
     is_summed = p.dir == "bisum" and "dst" in p.out
     out = new_sequence(call, p) if is_summed else dst
-    routes = [launch_layer(layer) for layer in stacked_layers(call, p, src, out)]
+    routes = [launch_layer(layer, target_for(layer)) for layer in stacked_layers(call, p, src, out)]
     if is_summed:
         add(call, dst, out, out._replace(offset=out.direction), (p.t, p.mb, 1, p.dic))
     call.kernel = "+".join(dict.fromkeys(routes))

@@ -1,6 +1,6 @@
 """A call whose groups may wait for each other, and which stops relying on that where they do not run together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
+from nnbench.impls.opencl.launch import Launch
 from nnbench.tensors.tensor import Tensors
 
 # The devices on which a wait has run out. Finding that out takes a few tenths of a second, so it is done only once.
@@ -17,8 +18,10 @@ _cannot_wait: set[cl.Context] = set()
 class RecurrentCall(ClCall):
     """`plan` adds the launches. It runs again, with `may_wait` false, if a kernel gives up waiting."""
 
-    def __init__(self, device: ClDevice, tensors: Tensors, plan: Callable[["RecurrentCall"], None]) -> None:
-        super().__init__(device, tensors)
+    def __init__(
+        self, device: ClDevice, tensors: Tensors, plan: Callable[["RecurrentCall"], None], pooled: Sequence[str] = ()
+    ) -> None:
+        super().__init__(device, tensors, pooled)
         self.plan = plan
         self.may_wait = device.context not in _cannot_wait
         self.tensor_bytes = self.held
@@ -29,12 +32,20 @@ class RecurrentCall(ClCall):
         """The flag that a kernel sets when a wait runs out. Its results are then wrong."""
         return self.constant(np.zeros(1, np.int32))
 
+    @property
+    def may_give_up(self) -> bool:
+        return self.may_wait and "gave_up" in vars(self)
+
     def has_given_up(self) -> bool:
-        if not self.may_wait or "gave_up" not in vars(self):
+        if not self.may_give_up:
             return False
         flag = np.zeros(1, np.int32)
         cl.enqueue_copy(self.queue, flag, self.gave_up)
         return bool(flag[0])
+
+    def take_launches(self) -> list[Launch]:
+        launches, self.launches = self.launches, []
+        return launches
 
     def plan_without_waiting(self) -> None:
         _cannot_wait.add(self.device.context)

@@ -99,3 +99,13 @@ INLINE void emit_output(LAYER_ARGUMENTS, int direction, int step, int row, int l
     if (dst) STORE(T, 1, step < length ? h : 0.0f, output_at(p, dst, direction, step, row, length, channel));
     if (step == length - 1 && hn) WRITE(hn, 0, row, direction, channel, h);
 }
+
+// A kernel that TRAINS takes the tape too, and finds the scales of split weights on the device.
+#if TRAINS
+#include "../training/tape.cl"
+#else
+#define AND_TAPE_ARGUMENTS
+#define AND_TAPE
+#define SCALE_OF_W(from_host) from_host
+#define SCALE_OF_R(from_host) from_host
+#endif

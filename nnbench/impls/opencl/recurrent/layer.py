@@ -14,9 +14,10 @@ from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.knobs import Facts
+from nnbench.impls.opencl.knobs import Facts, Values
 from nnbench.impls.opencl.recurrent.call import RecurrentCall
 from nnbench.impls.opencl.recurrent.cells import Cell, cell_of
+from nnbench.impls.opencl.recurrent.packer import Packer
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
 
@@ -116,6 +117,19 @@ class Layer:
     def cell(self) -> Cell:
         return cell_of(self.problem)
 
+    @cached_property
+    def packer(self) -> Packer:
+        return Packer(self.call)
+
+    @property
+    def tape_defines(self) -> Values:
+        """These and the next are for training."""
+        return {}
+
+    @property
+    def tape_arguments(self) -> tuple[Any, ...]:
+        return ()
+
     @property
     def inputs(self) -> int:
         return self.problem.input_width(self.index)
@@ -151,7 +165,7 @@ class Layer:
         return f"{name}{self.index}" in self.call.tensors
 
     def weights(self, name: str) -> Array:
-        values = self.call.tensors[f"{name}{self.index}"].by_terms()
+        values = self.packer.read(f"{name}{self.index}")
         return self.in_gate_order(values) if name in ("w", "r", "b", "ln") else values
 
     def in_gate_order(self, values: Array) -> Array:
@@ -168,7 +182,7 @@ class Layer:
     def vectors(self, name: str, pitch: int, zero_rows: int = 0) -> cl.Buffer | None:
         """Weights with one value for each cell or output, as padded rows of f32. Absent, they are zeros or null."""
         if self.has(name):
-            return self.call.constant(padded(self.weights(name).astype(np.float32), pitch))
+            return self.packer.buffer(padded(self.packer.widened(self.weights(name)), pitch))
         if not zero_rows:
             return None
         return self.call.constant(np.zeros((self.problem.directions, zero_rows, pitch), np.float32))

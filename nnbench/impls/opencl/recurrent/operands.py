@@ -1,14 +1,15 @@
 """The formats of the products' operands, as operands.cl describes them."""
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.recurrent.scales import scale_for
-from nnbench.impls.opencl.recurrent.target import Product
 from nnbench.tensors.arrays import Array
 
+Product = Literal["fma", "mma", "wgmma"]
 LOW_SCALE = 2048
+GREATEST_SHIFT = 100  # keeps a scale and its reciprocal normal
 CHUNK = 32  # values
 KBLOCK_BYTES = 128
 
@@ -49,6 +50,11 @@ class Planes(NamedTuple):
 
     bits: Array
     scale: float
+
+
+def scale_for(greatest: float) -> float:
+    """The power of two that a magnitude is divided by to lie just below 2^15."""
+    return 2.0 ** max(-GREATEST_SHIFT, math.frexp(greatest)[1] - 15)
 
 
 def as_planes(weights: Array, format: Format) -> Planes:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.cells import cell_of
-from nnbench.impls.opencl.recurrent.operands import CHUNK, Format
-from nnbench.impls.opencl.recurrent.target import Product
+from nnbench.impls.opencl.recurrent.operands import CHUNK, Format, Product
 from nnbench.tensors.layout import ceil_div, round_up
 
 WARP = 32

@@ -90,7 +90,8 @@ def ranked_plans(
         key = plan.product == "fma", plan.padded.cells, plan.padded.x_width
         if key not in best_inputs:
             knobs = knobs_of("lstm_inputs")
-            candidates = (candidate for candidate in input_plans(p, plan, target) if candidate.agrees_with(knobs))
+            fitting = input_plans(p, plan.product, plan.padded, target)
+            candidates = (candidate for candidate in fitting if candidate.agrees_with(knobs))
             best_inputs[key] = min(candidates, key=lambda candidate: input_time(p, candidate, target), default=None)
         return best_inputs[key]
 
@@ -105,12 +106,15 @@ def ranked_plans(
     return sorted(pairs, key=lambda pair: rank_of(p, pair[0], pair[1], target))
 
 
-def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:
+def choose_plans(
+    layer: Layer, target: Target, recurrence_knobs: str = "lstm_recurrence", **fixed_knobs: int
+) -> tuple[Plan, Plan | None]:
     """The plan of the recurrence, and that of the input product unless the recurrence is fused."""
     p = layer.problem
 
     def knobs_of(kernel: str) -> Values:
-        knobs = layer.call.device.knobs(kernel, **layer.facts, product=target.product)
+        name = recurrence_knobs if kernel == "lstm_recurrence" else kernel
+        knobs = layer.call.device.knobs(name, **layer.facts, product=target.product) | fixed_knobs
         if not target.may_wait:  # no table can ask for waiting then
             knobs.pop("STEPWISE", None)
         return knobs

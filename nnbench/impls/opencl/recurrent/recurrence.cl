@@ -3,6 +3,8 @@
 // PROJECTS  a step's last phase is the projection; before it, each of the cell's ROUNDS is a phase
 // FUSED     the kernel multiplies x too, and starts from `gate_bias`; otherwise it starts from W x + b in `from_input`
 // STEPWISE  each phase is a launch, so no group waits for another; it is the projection's if PROJECTING
+// RECORDS   it is the forward pass of training, and writes each cell's slopes to the tape
+// BACKWARD  it is the backward pass, and training/recurrence.cl takes the place of the cell update
 
 #include "layer.cl"
 #include "cells/cell.cl"
@@ -14,8 +16,8 @@
 #define RECURRENCE_ARGUMENTS \
     LAYER_ARGUMENTS, OPERAND_ARGUMENTS, global const Four *from_input, global const float4 *gate_bias, \
     global const ushort *packed, float cached_share, const Scales scales, global int *gave_up, int first, \
-    int end
-#define RECURRENCE LAYER, OPERANDS, from_input, gate_bias, packed, cached_share, scales, gave_up, first, end
+    int end AND_TAPE_ARGUMENTS
+#define RECURRENCE LAYER, OPERANDS, from_input, gate_bias, packed, cached_share, scales, gave_up, first, end AND_TAPE
 
 #define STEP_PHASES (PROJECTS ? 2 : ROUNDS)
 #define ROUND_OF(phase) ((phase) / (PROJECTS ? 2 : 1))  // counted through all steps
@@ -53,3 +55,7 @@ INLINE ulong place_of_input(const Layer p, int direction, int step, int row, int
 INLINE float project(const Layer p, int channel, float sum) {
     return channel < p.outputs ? clipped(sum, p.proj_clip) : 0.0f;
 }
+
+#if BACKWARD
+#include "../training/recurrence.cl"
+#endif

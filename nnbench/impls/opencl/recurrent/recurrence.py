@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import Defines
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.recurrent.cells import SUMS, Kind, in_fours
 from nnbench.impls.opencl.recurrent.costs import CACHE_BYTES
 from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, LayerArguments, View, padded, tensor_view
-from nnbench.impls.opencl.recurrent.operands import as_planes, format_for
+from nnbench.impls.opencl.recurrent.operands import format_for
 from nnbench.impls.opencl.recurrent.plan import Plan
 from nnbench.impls.opencl.recurrent.ptx import for_lone_groups, retargeted
 from nnbench.impls.opencl.recurrent.scales import greatest_h0_shift, state_scales
@@ -32,6 +33,23 @@ UNIT_ITEMS = 2048  # that a multiprocessor runs at once
 SCALES = np.dtype([(name, "f4") for name in ("w", "r", "proj", "h", "unprojected", "to_h", "to_unprojected")])
 
 
+def launch_plan(
+    call: ClCall, target: Target, source: str, name: str, plan: Plan, defines: Defines, *arguments: Any
+) -> None:
+    program = call.device.program(FOLDER / source, {**plan.defines, **defines})
+    if plan.defines.get("TMA"):
+        program = retargeted(program)
+    elif target.has_ptx and not plan.tile_rows and math.prod(plan.groups) <= target.units:
+        program = for_lone_groups(program)
+    items = plan.groups[0] * plan.items, *plan.groups[1:]
+    call.launch(program, name, items, (plan.items, 1, 1), *arguments)
+
+
+def strip_height(w: cl.Buffer) -> int:
+    """Of inputs.cl, where each strip of tiles reads all of W."""
+    return 2 if w.size <= CACHE_BYTES else 4
+
+
 class Recurrence(ABC):
     """`input_plan` is that of inputs.cl, and None if the recurrence is fused."""
 
@@ -46,7 +64,7 @@ class Recurrence(ABC):
         self.format = format_for(layer.problem.dt, plan.product)
         self.arguments = layer.arguments(self.padded.cells, self.padded.width)
         bias = self.by_cell("b")
-        self.gate_bias = self.call.constant(np.zeros_like(bias) if layer.has("ln") else bias)  # it follows a norm
+        self.gate_bias = layer.packer.buffer(np.zeros_like(bias) if layer.has("ln") else bias)  # it follows a norm
         self.tensor_map = tensor_map(layer, input_plan or plan)
         self.is_mapped = self.tensor_map is not NO_MAP
 
@@ -119,7 +137,7 @@ class Recurrence(ABC):
         """Weights with a value for each sum of each cell. Absent, they are zeros."""
         layer = self.layer
         values = layer.sum_weights(name) if layer.has(name) else np.zeros((self.problem.directions, SUMS, 0))
-        return padded(values.astype(np.float32), self.padded.cells).swapaxes(1, 2)
+        return padded(layer.packer.widened(values), self.padded.cells).swapaxes(1, 2)
 
     def reserve_x(self) -> OperandLayout:
         if self.input_plan:
@@ -135,13 +153,8 @@ class Recurrence(ABC):
         return OperandLayout(place, place, step_rows, rows, self.padded.x_width, tile_rows)
 
     def launch(self, source: str, name: str, plan: Plan, defines: Defines, *arguments: Any) -> None:
-        program = self.call.device.program(FOLDER / source, {**self.operand_defines, **plan.defines, **defines})
-        if plan.defines.get("TMA"):
-            program = retargeted(program)
-        elif self.target.has_ptx and not plan.tile_rows and math.prod(plan.groups) <= self.target.units:
-            program = for_lone_groups(program)
-        items = plan.groups[0] * plan.items, *plan.groups[1:]
-        self.call.launch(program, name, items, (plan.items, 1, 1), *arguments)
+        defines = {**self.operand_defines, **defines, **self.layer.tape_defines}
+        launch_plan(self.call, self.target, source, name, plan, defines, *arguments)
 
     def launch_prepare(self) -> None:
         p = self.problem
@@ -163,13 +176,14 @@ class Recurrence(ABC):
     def launch_inputs(self, plan: Plan) -> cl.Buffer:
         """Returns W x + b."""
         p = self.problem
-        bits, scale = as_planes(self.layer.sum_weights("w"), self.format)
+        packer = self.layer.packer
+        bits, scale = packer.planes(self.layer.sum_weights("w"), self.format)
         run = 4 // self.format.weight_bytes  # the cells in a store of 16 bytes
-        w = as_kblocks(bits, self.format, self.padded.cells, self.padded.x_width, plan.defines["COLUMNS"], run)
+        columns = plan.defines["COLUMNS"]
+        w = packer.buffer(as_kblocks(bits, self.format, self.padded.cells, self.padded.x_width, columns, run))
         from_input = self.call.scratch(self.format.weight_bytes * p.directions * p.t * p.mb * 4 * self.padded.cells)
-        strip_height = 2 if w.nbytes <= CACHE_BYTES else 4  # each strip of tiles reads all of W
-        operands = self.workspace, self.x.struct, self.call.constant(w), scale, self.gate_bias
-        arguments = self.arguments.struct, *operands, from_input, strip_height
+        operands = self.workspace, self.x.struct, w, scale, self.gate_bias
+        arguments = self.arguments.struct, *operands, from_input, strip_height(w), *self.layer.tape_arguments
         self.launch("tiles/inputs.cl", "multiply_inputs", plan, {"MAPPED": self.is_mapped}, *arguments)
         return from_input
 
@@ -185,13 +199,13 @@ class Recurrence(ABC):
         packed = {}
         scales = np.ones((), SCALES)
         for name, (matrix, matrix_cells, depth) in matrices.items():
-            bits, scales[name] = as_planes(matrix, self.format)
+            bits, scales[name] = layer.packer.planes(matrix, self.format)
             packed[name] = self.pack(bits, matrix_cells, depth, is_projection=name == "proj")
         if self.format.is_split:
             scales["h"], scales["unprojected"] = state_scales(layer)
             scales["to_h"] = 1 / scales["h"]
             scales["to_unprojected"] = 1 / scales["unprojected"]
-        return self.call.constant(self.joined(packed)), scales[()]
+        return layer.packer.buffer(self.joined(packed)), scales[()]
 
     def with_gates_in(self, gates: View) -> LayerArguments:
         """The layer's arguments for cells/gates.cl."""
@@ -221,7 +235,8 @@ class Recurrence(ABC):
             is_projection = self.layer.projects and phase_in_step == 1
             defines["PROJECTING"] = is_projection
             for own in self.own_arguments(phase):
-                self.launch(source, "recur", plan, defines, *arguments, phase, phase + at_once, *own)
+                last = phase, phase + at_once, *self.layer.tape_arguments, *own
+                self.launch(source, "recur", plan, defines, *arguments, *last)
             if update and not is_projection:
                 width = self.padded.cells if self.layer.projects else self.padded.width
                 out = self.h._replace(values=self.cell_outputs_at(step), width=width)

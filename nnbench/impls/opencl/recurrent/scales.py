@@ -5,13 +5,7 @@ import math
 import numpy as np
 
 from nnbench.impls.opencl.recurrent.layer import Layer
-
-GREATEST_SHIFT = 100  # keeps a scale and its reciprocal normal
-
-
-def scale_for(greatest: float) -> float:
-    """The power of two that a magnitude is divided by to lie just below 2^15."""
-    return 2.0 ** max(-GREATEST_SHIFT, math.frexp(greatest)[1] - 15)
+from nnbench.impls.opencl.recurrent.operands import GREATEST_SHIFT, scale_for
 
 
 def greatest_h0_shift(layer: Layer) -> int:

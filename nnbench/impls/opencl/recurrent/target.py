@@ -1,12 +1,12 @@
 """What a layer's kernels may use of the device."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nnbench.impls.opencl.levels import HOPPER, SM80, SM90
 from nnbench.impls.opencl.recurrent.layer import Layer
+from nnbench.impls.opencl.recurrent.operands import Product
 
-Product = Literal["fma", "mma", "wgmma"]
 NVIDIA_REGISTERS = 255
 EMULATED_UNITS = 8  # few, so that small problems reach the loops over bands and tiles
 

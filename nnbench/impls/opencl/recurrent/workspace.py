@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.recurrent.operands import Format
-from nnbench.impls.opencl.recurrent.scales import GREATEST_SHIFT
+from nnbench.impls.opencl.recurrent.operands import GREATEST_SHIFT, Format
 from nnbench.tensors.layout import round_up
 
 OPERAND_LAYOUT = np.dtype("u8, u8, u4, u4, u4, u4, u4, i4")

@@ -61,3 +61,7 @@ INLINE Cell advance_cell(LAYER_ARGUMENTS, Site site, bool ends_step, float4 a, f
     return update_cell(LAYER, site, a, c);
 }
 #endif
+
+#if RECORDS
+#include "../../training/slopes.cl"
+#endif

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.cells import cell_of
-from nnbench.impls.opencl.recurrent.operands import CHUNK, Format, format_for
+from nnbench.impls.opencl.recurrent.operands import CHUNK, Format, Product, format_for
 from nnbench.impls.opencl.recurrent.plan import WARP, Padded, Plan, deal_rows, has_few_places, padded_width
-from nnbench.impls.opencl.recurrent.target import Product, Target
+from nnbench.impls.opencl.recurrent.target import Target
 from nnbench.tensors.layout import ceil_div, round_up
 
 VECTOR_BYTES = 16

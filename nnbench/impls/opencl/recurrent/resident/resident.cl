@@ -38,6 +38,9 @@
 #include "../state.cl"
 #include "norm.cl"
 #include "projection.cl"
+#if BACKWARD
+#include "../../training/resident.cl"
+#endif
 
 // Phase -1 of a FUSED recurrence does what prepare.cl would. It cannot reset what is awaited in the same launch.
 // So calls alternate between two halves of the workspace, and each leaves the other half unwritten.
@@ -55,6 +58,9 @@ INLINE void prepare_operands(RECURRENCE_ARGUMENTS, global uint4 *other_half, ulo
 
 // A row that has ended may take any value. In a loop over the bands, a load without a condition is scheduled better.
 INLINE Four input_of(global const Four *from_input, State own, int step) {
+#if BACKWARD
+    return 0;
+#endif
     if (FUSED) return 0;
     if (!UNROLLED) return from_input[step < own.length ? own.input : 0];
     return step < own.length ? from_input[own.input] : (Four)0;
@@ -69,7 +75,7 @@ INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int round, local c
                     Norm norm, global ushort *out) {
     int step = round / ROUNDS;
     float4 a = own_total(parts);
-    a = (SPLIT ? a * scales.r * own.h_scale : a) + from_x;
+    a = (SPLIT ? a * SCALE_OF_R(scales.r) * own.h_scale : a) + from_x;
 #if NORMS
     norm.places += wide_product((DIRECTION * p.steps + step) * h.step_rows + row, 2 * NORMS * get_num_groups(0));
     Cell new = update_normalised_cell(p, peep, norm, a, own.c);
@@ -78,6 +84,9 @@ INLINE State update(RECURRENCE_ARGUMENTS, State own, int row, int round, local c
     Cell new = advance_cell(LAYER, own_site(own, row, step), ENDS_STEP(round), a, own.c, &own.carried);
 #endif
     if (HAS_H) publish_outputs(handed_on(scales, own, step, new), out);
+#if RECORDS
+    record_cell(LAYER, TAPE, own_site(own, row, step), ENDS_STEP(round), a, own.c, own.carried);
+#endif
     return ENDS_STEP(round) ? finish_step(RECURRENCE, own, row, step, new) : own;
 }
 
@@ -183,9 +192,14 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             if (SPLIT) {  // the sums of x and of h have different scales
                 local const float4 *parts = share(&sums, &product, CELLS);
                 x_scale = await_scale(x_scale_at, x_scale, &patience, gave_up);
-                if (UPDATES) from_x += own_total(parts) * scales.w * x_scale;
+                if (UPDATES) from_x += own_total(parts) * SCALE_OF_W(scales.w) * x_scale;
                 sums = (Sums){0};
             }
+#endif
+
+#if BACKWARD
+            Turn turn = turn_at(TAPE, DIRECTION, round, row, OWN_CHANNEL);
+            Recalled recalled = recall_early(TAPE, turn);
 #endif
 
             // Multiply h. The compiler waits for all loads as one, so this band's W x must be here before the next
@@ -202,7 +216,11 @@ void recur(RECURRENCE_ARGUMENTS, int attempt, global uint *halves, ulong half_si
             // Update the cells, and publish their outputs.
             local const float4 *parts = share(&sums, &product, CELLS);
             global ushort *out = old_h + (own_out + band * BAND * out_width * VALUE_SIZE);
+#if BACKWARD
+            if (UPDATES) update_backward(TAPE, turn, recalled, own_total(parts), out);
+#else
             if (UPDATES) own = update(RECURRENCE, own, row, round, parts, from_x, norm, out);
+#endif
             if (ENDS_STEP(round)) own.output += output_stride;
             states[band] = own;
             if (!STEPWISE && !asks_for_next) pause(X_IN_DELAY ? 0 : DELAY);

@@ -118,13 +118,16 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_
                     put_x(inputs[0], next_state + own_place);
                 }
 #else
-                a = (SPLIT ? a * scales.r * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
+                a = (SPLIT ? a * SCALE_OF_R(scales.r) * own.h_scale : a) + WIDEN_FOUR(inputs[0]);
 #endif
                 Cell new = advance_cell(LAYER, own_site(own, row, step), ENDS_STEP(round), a, own.c, &own.carried);
                 Outputs values = handed_on(scales, own, step, new);
                 UNROLL for (int plane = 0; plane < PLANES; plane++)
                     FOR_OUTPUTS
                         next_state[own_place + plane * CHUNK + output] = PLANE_OF(1, plane, output_of(values, output));
+#if RECORDS
+                record_cell(LAYER, TAPE, own_site(own, row, step), ENDS_STEP(round), a, own.c, own.carried);
+#endif
                 if (ENDS_STEP(round)) own = finish_step(RECURRENCE, own, row, step, new);
             }
             own.output += output_stride;

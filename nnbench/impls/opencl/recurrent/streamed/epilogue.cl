@@ -62,7 +62,7 @@ INLINE Sums input_sums(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work) {
     Sums sums = start_as(gate_bias + work.direction * p.pitch + work.column * (COLUMNS / 4));
     RowScales row_scales = row_scales_of(workspace, x, row_in(x, work.direction, work.step, work.first_row));
     // Weight-stationary warpgroups send W x together with R h.
-    if (!(TMA && HELD_KBLOCKS)) add_product(pipeline, work.x_tile, &sums, scales.w, row_scales);
+    if (!(TMA && HELD_KBLOCKS)) add_product(pipeline, work.x_tile, &sums, SCALE_OF_W(scales.w), row_scales);
 #else
     Sums sums;
     FOR_RUNS UNROLL for (int i = 0; i < RUN; i += 2) {
@@ -85,6 +85,9 @@ INLINE void load_c(RECURRENCE_ARGUMENTS, Work work, Kept kept[OWN_ROWS][RUNS]) {
     }
 }
 
+#if BACKWARD
+#include "../../training/streamed.cl"
+#else
 INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, int *patience) {
     // With two consumers, the other one may still be in the step before.
     const bool loads_c_early = !TMA || CONSUMERS == 1;
@@ -97,7 +100,7 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
     RowScales row_scales = same_scales(scales.h);
     if (BLENDS || !work.step) row_scales = row_scales_of(workspace, h, row_in(h, work.direction, 0, work.first_row));
     await_rows(work, patience, gave_up);
-    add_product(pipeline, work.tile, &sums, scales.r, row_scales);
+    add_product(pipeline, work.tile, &sums, SCALE_OF_R(scales.r), row_scales);
     if (!loads_c_early) load_c(RECURRENCE, work, kept);
 
     Cell new[OWN_ROWS][RUNS][RUN];
@@ -115,6 +118,12 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
             float4 outputs = PIECE_OF(run_cells) * cell_output_scale(scales, row_scales.of[which]);
             publish(work, h, PROJECTS ? p.pitch : h.width, which, PIECE_CHANNEL, outputs, PIECE_SIZE);
         }
+#if RECORDS
+        Site start = {work.direction, work.step, OWN_ROW, lengths[which], OWN_CELL};
+        Slopes slopes[RUN];
+        FOR_RUN slopes[i] = slopes_of(LAYER, start, i, GATES(sums, i), c[i], carried[i]);
+        record_run(p, TAPE, start, work.ends_step, slopes, RUN);
+#endif
         if (!HAS_C || work.step >= lengths[which]) continue;
         if (work.ends_step) STORE_SOME(f32, RUN, OF_RUN(run_cells, c), OWN_C);
         else STORE_SOME(f32, RUN, (float4)(carried[0], carried[1], carried[2], carried[3]), OWN_CARRIED);
@@ -130,6 +139,7 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
         FOR_RUN emit_cell(LAYER, work.direction, OWN_ROW, opaque(OWN_CELL) + i, run_cells[i]);
     }
 }
+#endif
 
 // Every four outputs pose as the gates of one cell.
 INLINE void project_outputs(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, int *patience) {

@@ -1,7 +1,12 @@
 // W x + b for all steps, as [direction][step][row][cell][gate] in the problem's type. It is one large product, so it
 // runs near the peak rate, and takes half of the work out of the recurrence.
+//
+// RESULT  another type for the sums. The backward pass has its large products made here too, in f32.
 
-#define RUN (SIZE(T) == 4 ? 1 : 2)  // 16 bytes
+#ifndef RESULT
+#define RESULT T
+#endif
+#define RUN (SIZE(RESULT) == 4 ? 1 : 2)  // 16 bytes
 #define PRODUCERS 4
 #define FUSED 0
 #define HELD_KBLOCKS 0
@@ -27,7 +32,7 @@ INLINE Position position_of(uint index, uint row_tiles, uint column_tiles, uint 
     return position;
 }
 
-INLINE void store_sums(const Layer p, Position position, const Sums *sums, global STORED(T) *from_input) {
+INLINE void store_sums(const Layer p, Position position, const Sums *sums, global STORED(RESULT) *from_input) {
     uint rows = p.steps * p.rows;
     FOR_RUNS {
         uint row = position.row_tile * TILE_ROWS + own_row(which);
@@ -35,8 +40,8 @@ INLINE void store_sums(const Layer p, Position position, const Sums *sums, globa
         uint time = row / p.rows;
         uint step = MAPPED ? time_of(p, position.direction, time, p.steps) : time;
         ulong place = wide_product(position.direction * rows + row + (step - time) * p.rows, p.pitch) + cell;
-        global STORED(T) *to = from_input + 4 * place + 16 * RUN * run;
-#if SIZE(T) == 4
+        global STORED(RESULT) *to = from_input + 4 * place + 16 * RUN * run;
+#if SIZE(RESULT) == 4
         uint4 bits = as_uint4(GATES(*sums, 0));
 #else
         uint4 bits = as_uint4(NARROW(T, 8, (float8)(GATES(*sums, 0), GATES(*sums, 1))));
@@ -49,8 +54,8 @@ INLINE void store_sums(const Layer p, Position position, const Sums *sums, globa
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void multiply_inputs(const Layer p, global ushort *workspace, const OperandLayout x, global const ushort *w,
-                     float w_scale, global const float4 *restrict gate_bias, global STORED(T) *restrict from_input,
-                     uint height) {
+                     float w_scale, global const float4 *restrict gate_bias, global STORED(RESULT) *restrict from_input,
+                     uint height AND_TAPE_ARGUMENTS) {
     OPEN_PIPELINE(pipeline);
 #if TMA
     if (IS_PRODUCER(&pipeline)) start_producing(&pipeline, workspace + x.values);
@@ -72,7 +77,7 @@ void multiply_inputs(const Layer p, global ushort *workspace, const OperandLayou
 #endif
         Sums sums = start_as(gate_bias + w_tile * (COLUMNS / 4));
         RowScales row_scales = row_scales_of(workspace, x, row_in(x, position.direction, 0, first_row));
-        add_product(&pipeline, tile, &sums, w_scale, row_scales);
+        add_product(&pipeline, tile, &sums, SCALE_OF_W(w_scale), row_scales);
         store_sums(p, position, &sums, from_input);
     }
 }

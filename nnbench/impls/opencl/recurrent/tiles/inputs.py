@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.recurrent.costs import COSTS, MEMORY_RATE
-from nnbench.impls.opencl.recurrent.operands import Format, format_for
+from nnbench.impls.opencl.recurrent.operands import Format, Product, format_for
 from nnbench.impls.opencl.recurrent.plan import Padded, Plan
 from nnbench.impls.opencl.recurrent.target import Target
 from nnbench.impls.opencl.recurrent.tiles.shapes import (
@@ -44,12 +44,12 @@ def cooperative_plans(p: Recurrent, recurrence: Padded, target: Target) -> Itera
         yield Plan("inputs", target.product, defines, (groups, 1, 1), shape.items, padded)
 
 
-def input_plans(p: Recurrent, recurrence: Plan, target: Target) -> list[Plan]:
-    """They take x in the format in which the recurrence takes h, since one kernel prepares both."""
-    if recurrence.product == "fma":
+def input_plans(p: Recurrent, product: Product, recurrence: Padded, target: Target) -> list[Plan]:
+    """They take x in the format in which the recurrence's product takes h, since one kernel prepares both."""
+    if product == "fma":
         target = target._replace(product="fma")
     plans = wgmma_plans if target.product == "wgmma" else cooperative_plans
-    return [plan for plan in plans(p, recurrence.padded, target) if plan.items <= target.max_items]
+    return [plan for plan in plans(p, recurrence, target) if plan.items <= target.max_items]
 
 
 def reading_time(p: Recurrent, padded: Padded, format: Format) -> float:

@@ -3,6 +3,8 @@
 import numpy as np
 import pyopencl as cl
 
+from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, View, add, padded, tensor_view
@@ -13,6 +15,29 @@ from nnbench.tensors.layout import ceil_div, round_up
 PRODUCT, UPDATE, PROJECTION, PHASES = range(4)  # of a round
 QUARTERS = 4  # of a panel
 FEW_ROWS = 4  # below this, reading the weights is what takes a step's time
+
+
+def as_panels(matrix: Array, block: int) -> Array:
+    """From [direction, gate, cell, k], with whole panels of cells."""
+    directions, gates, _, depth = matrix.shape
+    if gates == QUARTERS:
+        panels = matrix.reshape(directions, QUARTERS, -1, block, depth).swapaxes(1, 2)
+    else:
+        panels = matrix.reshape(directions, -1, QUARTERS, block, depth)
+    return panels.swapaxes(3, 4)
+
+
+def vector_knobs(problem: Recurrent, device: ClDevice) -> Values:
+    work = len(problem.gates) * problem.dhc * problem.sic * max(FEW_ROWS, problem.mb)
+    return device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+
+
+def sharing_groups(layer: Layer, knobs: Values, spans: int, row_shares: int) -> tuple[int, int, int]:
+    """The rows are dealt out among the groups as far as that many spans of cells leave compute units idle."""
+    directions = layer.problem.directions
+    wanted = ceil_div(layer.call.device.compute_units * knobs["GROUPS_PER_UNIT"], directions)
+    across = min(wanted, spans)
+    return across, min(row_shares, ceil_div(wanted, across)), directions
 
 
 class VectorLayer:
@@ -56,17 +81,14 @@ class VectorLayer:
         self.proj = self.packed("proj") if layer.projects else None
 
     def chosen_knobs(self) -> Values:
-        p = self.problem
-        device = self.call.device
-        work = self.gate_count * p.dhc * p.sic * max(FEW_ROWS, p.mb)
-        return device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+        return vector_knobs(self.problem, self.call.device)
 
     def own_defines(self) -> Values:
-        return {}
+        return self.layer.tape_defines
 
     def own_arguments(self) -> tuple[object, ...]:
         """Those that end the list of `recur`."""
-        return ()
+        return self.layer.tape_arguments
 
     def odd_blocks(self, width: int) -> int:
         """Pads a row to an odd number of blocks, which keeps the rows of a tile in different cache sets."""
@@ -83,13 +105,7 @@ class VectorLayer:
         return self.by_gate(name, self.layer.weights(name))
 
     def packed(self, name: str) -> cl.Buffer:
-        whole = self.matrix(name)
-        directions, gates, _, depth = whole.shape
-        if gates == QUARTERS:
-            panels = whole.reshape(directions, QUARTERS, -1, self.block, depth).swapaxes(1, 2)
-        else:
-            panels = whole.reshape(directions, -1, QUARTERS, self.block, depth)
-        return self.call.constant(panels.swapaxes(3, 4))
+        return self.layer.packer.buffer(as_panels(self.matrix(name), self.block))
 
     def launch(self, name: str, groups: tuple[int, int, int], *arguments: object) -> None:
         self.call.launch(self.program, name, (groups[0] * self.group, *groups[1:]), (self.group, 1, 1), *arguments)
@@ -112,12 +128,9 @@ class VectorLayer:
         return ceil_div(self.problem.mb, self.knobs["ROWS"] if shares_cells else 1)
 
     def launch_phases(self, first: int, end: int, shares_cells: bool) -> None:
-        """The rows are dealt out among the groups as far as the cells leave compute units idle."""
-        p = self.problem
-        wanted = ceil_div(self.call.device.compute_units * self.knobs["GROUPS_PER_UNIT"], p.directions)
-        across = min(wanted, self.pitch // (self.span * self.block)) if shares_cells else 1
+        spans = self.pitch // (self.span * self.block) if shares_cells else 1
         buffers = self.gain, self.r, self.proj, self.from_input, self.sums, self.states, self.h_pitch, self.unprojected
-        groups = across, min(self.row_shares(shares_cells), ceil_div(wanted, across)), p.directions
+        groups = sharing_groups(self.layer, self.knobs, spans, self.row_shares(shares_cells))
         self.launch("recur", groups, *self.arguments, *buffers, first, end, *self.own_arguments())
 
     def launch_steps(self) -> None:

@@ -2,7 +2,7 @@
 
 #define ROW_ARGUMENTS \
     LAYER_ARGUMENTS, global const float *gain, Site site, bool ends_step, Range blocks, \
-    global const float *from_input, global float *sums, global float *h
+    global const float *from_input, global float *sums, global float *h AND_TAPE_ARGUMENTS
 // Of one gate at `cell`.
 #define OF_GATE(values, gate) LOAD_FLOATS((values) + (gate) * p.pitch + cell)
 
@@ -43,6 +43,7 @@ INLINE void update_row(ROW_ARGUMENTS) {
                 Floats a_f = LOAD_FLOATS(at + pitch);
                 Floats a_z = LOAD_FLOATS(at + 2 * pitch);
                 Cell new = update_c(p, direction, a_i, a_f, a_z, old);
+                RECORD(record_c(p, TAPE, site, cell, a_i, a_f, a_z, old);)
                 STORE_FLOATS(new.i, at);
                 STORE_FLOATS(new.f, at + pitch);
                 STORE_FLOATS(new.c, c + cell);
@@ -50,12 +51,14 @@ INLINE void update_row(ROW_ARGUMENTS) {
             }
             if (peep && gate != 2) u += LOAD_FLOATS(peep + (direction * 3 + min(gate, 2)) * pitch + cell) * old;
             STORE_FLOATS(u, at + gate * pitch);
+            RECORD(if (gain) record(TAPE, site, cell, tape.unnormalised + gate, u);)
         }
         int vector = (direction * 4 + gate) * pitch;
         finish_gate(sums + gate * pitch, gain ? gain + vector : 0, bias + vector, p.cells, blocks.first, blocks.end);
     }
     for (int cell = first; cell < end; cell += BLOCK) {
         Cell new = compute_h(p, direction, (Cell){.c = LOAD_FLOATS(c + cell)}, LOAD_FLOATS(sums + 3 * pitch + cell));
+        RECORD(record_h(p, TAPE, site, cell, LOAD_FLOATS(c + cell), OF_GATE(sums, 3), new.h);)
         STORE_FLOATS(new.o, sums + 3 * pitch + cell);
         STORE_FLOATS(new.h, h + cell);
         _Pragma("nounroll") for (int at = cell; site.step == site.length - 1 && at < cell + WIDTH; at++)
@@ -79,6 +82,11 @@ INLINE void update_row(ROW_ARGUMENTS) {
         Floats a_u = OF_GATE(sums, 0) + OF_GATE(from_input, 0) + OF_GATE(own_bias, 0);
         Floats from_h = ROUNDS == 1 ? r * (OF_GATE(sums, 2) + OF_GATE(own_bias, 3)) : OF_GATE(sums, 2);
         Floats new = blend(LAYER, site, a_u, OF_GATE(from_input, 2) + OF_GATE(own_bias, 2) + from_h, old);
+#if RECORDS
+        Floats a_r = OF_GATE(sums, 1) + OF_GATE(from_input, 1) + OF_GATE(own_bias, 1);
+        Floats before_reset = ROUNDS == 1 ? OF_GATE(sums, 2) + OF_GATE(own_bias, 3) : from_h;
+        record_gru(LAYER, TAPE, site, cell, a_u, a_r, OF_GATE(from_input, 2) + OF_GATE(own_bias, 2), before_reset, old);
+#endif
         STORE_FLOATS(new, c + cell);
         STORE_FLOATS(new, h + cell);
     }
@@ -88,6 +96,7 @@ INLINE void update_row(ROW_ARGUMENTS) {
     global const float *own_bias = bias + site.direction * p.pitch;
     for (int cell = FIRST_CELL(blocks.first); cell < blocks.end * BLOCK; cell += BLOCK) {
         Floats a = OF_GATE(sums, 0) + OF_GATE(from_input, 0) + OF_GATE(own_bias, 0);
+        RECORD(record(TAPE, site, cell, 0, elman_slope(p, site.direction, a));)
         STORE_FLOATS(elman_h(p, site.direction, a), h + cell);
     }
 }

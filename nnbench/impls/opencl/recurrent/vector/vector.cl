@@ -7,6 +7,7 @@
 // GATE_COUNT   the cell's gates
 // SPAN         blocks in a panel. A panel is the four gates of one block, or with fewer gates, four blocks of one gate.
 // QUANTISED    the products are of codes, and int8/codes.cl has all that differs for them
+// RECORDS      it is the forward pass of training, and each RECORD writes to the tape
 //
 // Weights are packed as [direction][panel][quarter][k][cell], so that a tile reads a few plain streams.
 
@@ -17,86 +18,12 @@
 #define RECTIFIES 0
 #include "../layer.cl"
 #include "../cells/cell.cl"
-
-#define BLOCK (WIDTH * GROUP)
-#define LOAD_FLOATS(at) LOAD_ALIGNED(f32, WIDTH, at)
-#define STORE_FLOATS(v, at) STORE_ALIGNED(f32, WIDTH, v, at)
-#define FIRST_CELL(block) ((block) * BLOCK + (int)get_local_id(0) * WIDTH)
-
-#if QUANTISED
-typedef global const ushort *Weights;  // pairs of s8
+#include "product.cl"
+#if RECORDS
+#include "../../training/recording.cl"
 #else
-typedef global const STORED(T) *Weights;
+#define RECORD(call)
 #endif
-typedef struct { int first, end; } Range;
-typedef struct { global float *values; long pitch; } Matrix;
-
-INLINE void group_barrier(void) {
-#if GROUP > 1
-    barrier(CLK_GLOBAL_MEM_FENCE);
-#endif
-}
-
-// This group's part of `count` things that the groups along an axis share.
-INLINE Range share_of(int count, int axis) {
-    long group = get_group_id(axis);
-    long groups = get_num_groups(axis);
-    return (Range){group * count / groups, (group + 1) * count / groups};
-}
-
-#if QUANTISED
-#include "../../int8/codes.cl"
-#else
-#define SCHEME_ARGUMENTS
-#define OPERAND_OF(values) values
-
-INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, int rows, int gate, int gates) {
-    long quarter_stride = SPAN == 1 ? out.pitch / 4 : BLOCK;
-    Floats sums[ROWS][4];
-    UNROLL for (int r = 0; r < ROWS; r++)
-        UNROLL for (int g = 0; g < 4; g++) sums[r][g] = 0.0f;
-    for (long k = 0; k < depth; k++)
-        UNROLL for (int g = 0; g < 4; g++) {
-            if (g >= gates) continue;
-            Floats weights = LOAD_ALIGNED(T, WIDTH, w + ((long)(gate + g) * depth + k) * BLOCK);
-            UNROLL for (int r = 0; r < ROWS; r++)
-                if (r < rows) sums[r][g] += weights * x.values[(row + r) * x.pitch + k];
-        }
-    UNROLL for (int r = 0; r < ROWS; r++)
-        UNROLL for (int g = 0; g < 4; g++)
-            if (r < rows && g < gates)
-                STORE_FLOATS(sums[r][g], out.values + (row + r) * out.pitch + (gate + g) * quarter_stride);
-}
-#endif
-
-// One panel of out = x times the weights.
-static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
-                                               global float *out_values, long out_pitch, int rows) {
-    Matrix x = {x_values, x_pitch};
-    Matrix out = {out_values, out_pitch};
-    int whole = rows / ROWS * ROWS;
-    int tiled = whole + (rows - whole >= 4 ? 4 : 0);
-    for (int gate = 0; gate < 4; gate += GATES) {
-        for (int row = 0; row < whole; row += ROWS) multiply_tile(x, w, depth, out, row, ROWS, gate, GATES);
-        if (ROWS > 4 && tiled > whole) multiply_tile(x, w, depth, out, whole, 4, gate, GATES);
-    }
-    for (int row = tiled; row < rows; row++) multiply_tile(x, w, depth, out, row, 1, 0, 4);
-}
-
-INLINE void multiply_panel(Matrix x, Weights packed, int depth, Matrix out, int direction, int panel, Range rows) {
-#if QUANTISED
-    depth = packed_depth(depth);
-#endif
-    long panels = out.pitch / 4 / BLOCK;
-    Weights w = packed + (direction * panels + panel) * 4 * depth * BLOCK + FIRST_CELL(0);
-    multiply(x.values + rows.first * x.pitch, x.pitch, w, depth,
-             out.values + rows.first * out.pitch + FIRST_CELL(panel * SPAN), out.pitch, rows.end - rows.first);
-}
-
-// Number `index` of several matrices that follow one another.
-INLINE Matrix nth(global float *values, int index, long rows, long pitch) {
-    return (Matrix){values + index * rows * pitch, pitch};
-}
 
 // Widens src into x, and starts h and the cells. A group takes one row.
 kernel void start(LAYER_ARGUMENTS, global const void *src, global const void *h0, global const void *c0,
@@ -145,7 +72,7 @@ enum { PRODUCT, UPDATE, PROJECTION, PHASES };
 // the rows along axis 1. They never wait for each other: where one needs another's cells, the launch ends.
 kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights proj, global const float *from_input,
                   global float *all_sums, global float *states, int h_pitch, global float *all_unprojected,
-                  int first, int end SCHEME_ARGUMENTS) {
+                  int first, int end SCHEME_ARGUMENTS AND_TAPE_ARGUMENTS) {
     int direction = get_group_id(2);
     Range rows = share_of(p.rows, 1);
     int all_spans = p.pitch / BLOCK / SPAN;
@@ -186,13 +113,15 @@ kernel void recur(LAYER_ARGUMENTS, global const float *gain, Weights r, Weights 
             Site site = {direction, step, row, length};
             if (kind == UPDATE && step < length)
                 update_row(LAYER, gain, site, ENDS_STEP(round), blocks, from_input + input_row * sums.pitch,
-                           sums.values + row * sums.pitch, proj ? unprojected.values + row * p.pitch : new_h);
+                           sums.values + row * sums.pitch, proj ? unprojected.values + row * p.pitch : new_h
+                           AND_TAPE);
             if (kind != (proj ? PROJECTION : UPDATE) || !ENDS_STEP(round)) continue;
             for (int quarter = 0; quarter < (proj ? 4 : 1); quarter++)
                 for (int block = outputs.first; block < outputs.end; block++) {
                     int channel = quarter * (h_pitch / 4) + FIRST_CELL(block);
                     if (proj && channel < p.outputs) {
                         Floats offset = LOAD_FLOATS(proj_bias + direction * h_pitch + channel);
+                        RECORD(record_projection(p, TAPE, site, channel, LOAD_FLOATS(new_h + channel) + offset);)
                         STORE_FLOATS(clipped(LOAD_FLOATS(new_h + channel) + offset, p.proj_clip), new_h + channel);
                     }
 #if QUANTISED

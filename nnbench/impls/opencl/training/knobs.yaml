@@ -1,0 +1,41 @@
+# The backward recurrence has the knobs of lstm_recurrence, except that it is never solo or fused. It poses as an Elman
+# network, so the fact `cells` counts four channels as one.
+# Facts: type, batch, cells, product (fma, mma or wgmma).
+lstm_backward:
+  choices:
+    RESIDENT: [0]
+    STEPWISE: [1]
+    FMA: [0]
+    CELLS: [4, 8, 16, 32]
+    WARPS: [2, 4, 8]
+    BAND: [1, 2, 4, 8]
+    TILES: [1, 2]
+    TEAMS: [1, 2, 3]
+    TILE_ROWS: [32, 64, 128]
+    COLUMNS: [32, 64, 128]
+    OWN_ROWS: [1, 2, 4, 8]
+    OWN_CELLS: [2, 4]
+    LAPS: [0]
+    HELD_LINES: [0]
+  rules: []
+
+# The products that give the gradients of x and of the weights have the knobs of lstm_inputs.
+# Facts: type, rows, columns, depth, product.
+lstm_gradients:
+  choices:
+    TEAMS: [1, 2]
+    CREWS: [1, 2]
+    TILE_ROWS: [32, 64, 128]
+    COLUMNS: [32, 64, 128]
+    OWN_ROWS: [2, 4, 8]
+  rules: []
+
+# The kernels that only move values.
+# GROUP: work-items that each take eight weights, or a line of a transposed operand.
+# ROW_GROUP: work-items that share a row of channels.
+lstm_moving:
+  choices: {}
+  gpu_choices: {GROUP: [128, 256], ROW_GROUP: [64, 128, 256]}
+  rules:
+    - set: {GROUP: 128, ROW_GROUP: 128}
+    - {device: cpu, set: {GROUP: 64, ROW_GROUP: 1}}

@@ -1,0 +1,76 @@
+"""Takes a layer backward through its steps. On a GPU that is a resident or a streamed recurrence: see recurrence.cl."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from nnbench.drivers.elman.problem import Elman
+from nnbench.impls.opencl.knobs import Values
+from nnbench.impls.opencl.recurrent.cells import RELU
+from nnbench.impls.opencl.recurrent.layer import Layer, LayerArguments, View
+from nnbench.impls.opencl.recurrent.packer import Packer
+from nnbench.impls.opencl.recurrent.plan import round_count
+from nnbench.impls.opencl.recurrent.planner import ROUTES, choose_plans
+from nnbench.impls.opencl.recurrent.target import Target
+from nnbench.impls.opencl.training.layer import TapeArguments, TrainedLayer
+from nnbench.impls.opencl.training.vector import VectorRecurrence
+from nnbench.tensors.arrays import Array
+
+RECALLING_REGISTERS = 40  # of a work-item, for what a step loads from the tape
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackwardLayer(Layer):
+    """The Elman layer that the backward pass poses as. It has no tensor but its weights."""
+
+    trained: TrainedLayer
+
+    @cached_property
+    def packer(self) -> Packer:
+        return self.trained.packer
+
+    @property
+    def tape_defines(self) -> Values:
+        tape = self.trained.tape
+        cell = {"STEP_KIND": int(tape.kind), "HAS_PEEPHOLES": tape.peephole_terms > 0, "HAS_ATTENTION": tape.attends}
+        return {"TRAINS": 1, "BACKWARD": 1, "SLOPES": tape.slopes, **cell}
+
+    @property
+    def tape_arguments(self) -> TapeArguments:
+        return self.trained.tape_arguments
+
+    def state(self, name: str) -> View:
+        return View()
+
+    def has(self, name: str) -> bool:
+        return name == "r"
+
+    def weights(self, name: str) -> Array:
+        return self.trained.transposed("r", list(range(len(self.trained.problem.gates))))[:, None]
+
+    def arguments(self, pitch: int, output_pitch: int) -> LayerArguments:
+        """Every row takes every step. The cell knows the lengths from the tape."""
+        return super().arguments(pitch, output_pitch)._replace(lens=None, cn=None)
+
+
+def posing_problem(layer: TrainedLayer) -> Elman:
+    p = layer.problem
+    sizes = {"t": round_count(p) + 1, "mb": p.mb, "sic": len(p.gates) * layer.tape.pitch, "slc": 0}
+    return Elman(dt=p.dt, dir=p.dir, with_=(), act=(RELU,), dhc=p.dhc, dic=p.dhc, **sizes)
+
+
+def backward_target(layer: TrainedLayer, target: Target) -> Target:
+    """Gradients have no bound, so they cannot be split for the tensor cores on their way from step to step."""
+    product = "fma" if layer.problem.dt == "f32" else target.product
+    return target._replace(product=product, registers=target.registers - RECALLING_REGISTERS)
+
+
+def launch_steps_backward(layer: TrainedLayer) -> str:
+    """Returns the name of the route."""
+    if layer.target is None:
+        VectorRecurrence(layer).launch_all()
+        return "vector"
+    target = backward_target(layer, layer.target)
+    posing = BackwardLayer(layer.call, posing_problem(layer), 0, View(), View(), trained=layer)
+    plan, _ = choose_plans(posing, target, "lstm_backward", SOLO=0, FUSED=0)
+    ROUTES[plan.kernel].recurrence(posing, target, plan, None).launch_all()
+    return plan.name
