@@ -53,6 +53,8 @@ ARGUMENTS: dict[str, Argument | None] = {
     "wrap": None,
     "saturate": None,
     "ints-as-f32": None,
+    "saturate-pairs": None,
+    "row-shares": None,
     "aligned": Argument(f"a power of two up to {MOST_BYTES}", canonical_alignment),
     "overread": Argument(f"a number of bytes from 1 to {MOST_BYTES}", canonical_bytes),
 }

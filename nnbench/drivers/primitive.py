@@ -50,12 +50,17 @@ class Primitive:
     # Takes a problem, its inputs, the accuracy, and whether the inputs are a user's own. By default, the formula runs
     # on whole tensors in the worst-case arithmetic.
     bound: Callable[[Any, Arrays, Accuracy, bool], dict[str, Expected]] | None = None
+    # For a problem in which a choice that is left to a kernel changes all that follows. It takes a problem, its inputs,
+    # the outputs that have missed `bound`, and the accuracy, and returns what is expected after that kernel's choices.
+    following: Callable[[Any, Arrays, Arrays, Accuracy], dict[str, Expected]] | None = None
     # Names the allowances that can change a problem's bounds. The others cost no time, and are never offered.
     touched_by: Callable[[Any], Collection[str]] = leeway.kinds_of_any_formula
     # Tells how far the allowances alone may move each result. By default, that is what they add to its bound.
     allowed_lean: Callable[[Any, Arrays, Accuracy], Arrays] | None = None
     # Yields the inputs of each run of a fill.
     generate: Callable[[Any, str, Seeds], Iterator[Arrays]] = default_data.generate
+    # Turns the inputs of the fill `random` into others, where an allowance excuses a kernel that is wrong on them.
+    timed_inputs: Callable[[Any, Arrays, Accuracy], Arrays | None] | None = None
     # Draws a problem of about so many elements, which may be invalid. The default draws a shape, and the options.
     random_problem: Callable[[Random, int], Problem] | None = None
     # Yields the candidates of one step of shrinking.

@@ -42,6 +42,8 @@ LADDERS: tuple[Sequence[str], ...] = (
     [RUNNING_SUM],
     [f"activations:{error!r}" for error in ERRORS],
     [f"pow:{error!r}" for error in ERRORS],
+    ["row-shares"],
+    ["saturate-pairs"],
     ["finite"],
     ["pow-by-cube"],
     ["ints-as-f32"],

@@ -17,7 +17,7 @@ from nnbench.harness.calls import call_splitter
 from nnbench.harness.guarded_call import POISONS, GuardedCall
 from nnbench.harness.judge import judged
 from nnbench.harness.mismatches import Mismatches, data_option
-from nnbench.harness.rounds import Round
+from nnbench.harness.rounds import Round, make_round
 from nnbench.outcome import Kind, Outcome, OutOfMemory, Stage, Stop
 from nnbench.plugins.interface import Implementation, PreparedCall, SingleTime
 from nnbench.tensors.arrays import Arrays
@@ -77,6 +77,7 @@ class Check:
         self.output_poison: int | None = None  # before the latest run
         self.outputs: Arrays = {}  # of the latest run
         self.rounds_passed = 0
+        self.own_timed_round: Round | None = None
         self.bound_used_by_fill: dict[str, float] = {}
         self.seconds = 0.0
 
@@ -148,6 +149,16 @@ class Check:
             return calls[key].run(given, poison, stage)
 
         return self.through_calls(inputs, run)
+
+    def to_time(self, round: Round) -> Round:
+        """Returns the round, or a stand-in on which this implementation does not need its allowances to be right."""
+        timed_inputs = primitive_for(self.problem).timed_inputs
+        if not timed_inputs or round.fill != "random" or round.file:
+            return round
+        if not self.own_timed_round and (inputs := timed_inputs(self.problem, round.inputs, self.accuracy)):
+            self.enter(Stage.REFERENCE)
+            self.own_timed_round = make_round(self.problem, round.fill, inputs, round.repeats, self.accuracy)
+        return self.own_timed_round or round
 
     def run(self, round: Round, stage: Stage = Stage.RUN) -> bool:
         """Runs the implementation on a round's inputs, and tells whether it was right."""
@@ -269,6 +280,7 @@ class Check:
         """
         round = round.under(self.problem, self.accuracy)
         judgement = judged(self.problem, round, self.outputs)
+        round = judgement.round
         self.bound_used_by_fill[round.fill] = max(self.bound_used_by_fill.get(round.fill, 0.0), judgement.bound_used)
         if self.thorough:
             self.mismatches.note_run(round, self.outputs)

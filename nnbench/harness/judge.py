@@ -10,6 +10,7 @@ from nnbench.tensors.arrays import Arrays
 
 
 class Judgement(NamedTuple):
+    round: Round  # with what is expected of these very outputs
     bound_used: float
     wrong: list[str]  # the outputs that miss their bounds
     bias: str = ""  # how an output that keeps to its bounds leans
@@ -19,7 +20,13 @@ class Judgement(NamedTuple):
         return not (self.wrong or self.bias)
 
 
-def judged(problem: Problem, round: Round, outputs: Arrays) -> Judgement:
+def compared(problem: Problem, round: Round, outputs: Arrays) -> Judgement:
     used = {name: worst_share(got, round.expected[name], problem.outputs[name].type) for name, got in outputs.items()}
     wrong = [name for name, share in used.items() if share > 1]
-    return Judgement(max(used.values(), default=0.0), wrong, "" if wrong else bias_of(problem, round, outputs))
+    return Judgement(round, max(used.values(), default=0.0), wrong, "" if wrong else bias_of(problem, round, outputs))
+
+
+def judged(problem: Problem, round: Round, outputs: Arrays) -> Judgement:
+    judgement = compared(problem, round, outputs)
+    followed = round.following(problem, outputs) if judgement.wrong else None
+    return compared(problem, followed, outputs) if followed else judgement

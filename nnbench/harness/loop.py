@@ -39,9 +39,11 @@ def check_rounds(
             for check in checks:
                 if check.goes_on:
                     was_passing = check.passing
-                    check.run(round)
+                    given = check.to_time(round) if settings.mode == "P" else round
+                    check.run(given)
                     if was_passing:
-                        after_run(check, round)
+                        after_run(check, given)
+                    del given
             del round  # so that two are not in memory at once
             if not any(check.goes_on for check in checks):
                 break
@@ -56,9 +58,10 @@ def time_checks(checks: Sequence[Check], data: TimedData, settings: Settings) ->
     """
     with np.errstate(all="ignore"):
         runnable = [check for check in checks if check.calls and not check.stopped]
-        right = [check for check in runnable if (check.passing if data.in_place else check.run(data.round))]
+        rounds = {check: check.to_time(data.round) for check in runnable}
+        right = [check for check in runnable if (check.passing if data.in_place else check.run(rounds[check]))]
         timings = measure([check for check in runnable if not check.stopped], settings)
-        return [timing for timing in timings if holds(timing, data.round, timing.check in right)]
+        return [timing for timing in timings if holds(timing, rounds[timing.check], timing.check in right)]
 
 
 def holds(timing: Timing, round: Round, was_right: bool) -> bool:

@@ -1,5 +1,6 @@
 """The data of a check, with the reference's results for it."""
 
+import hashlib
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,21 +28,33 @@ class Round(NamedTuple):
     repeats: int = 0  # further calls after a check's first run, for a race or a leak of state to show in
     file: str = ""  # of an exported run
     accuracy: Accuracy = STRICT  # that `expected` is for
-    other_accuracies: dict[Accuracy, dict[str, Expected]] | None = None  # a cache that its checks share
+    # A cache that its checks share: what is expected under another accuracy, or of certain outputs.
+    known: dict[object, dict[str, Expected]] | None = None
 
     def under(self, problem: Problem, accuracy: Accuracy) -> "Round":
         """Return it with what is expected of a kernel that has other allowances."""
         if accuracy == self.accuracy:
             return self
-        known = {} if self.other_accuracies is None else self.other_accuracies
+        known = {} if self.known is None else self.known
         if accuracy not in known:
             known[accuracy] = make_round(problem, self.fill, self.inputs, accuracy=accuracy).expected
         return self._replace(expected=known[accuracy], accuracy=accuracy)
 
+    def following(self, problem: Problem, outputs: Arrays) -> "Round | None":
+        """Return it with what is expected after the choices that these outputs show, if the primitive has such."""
+        follow = primitive_for(problem).following
+        if not follow:
+            return None
+        known = {} if self.known is None else self.known
+        key = (self.accuracy, *(hashlib.blake2b(values.tobytes()).digest() for values in outputs.values()))
+        if key not in known:
+            known[key] = follow(problem, self.inputs, outputs, self.accuracy)
+        return self._replace(expected=known[key])
+
 
 def make_round(problem: Problem, fill: str, inputs: Arrays, repeats: int = 0, accuracy: Accuracy = STRICT) -> Round:
     expected = primitive_for(problem).expected(problem, inputs, fill == "loaded", accuracy)
-    return Round(fill, inputs, expected, repeats, accuracy=accuracy, other_accuracies={})
+    return Round(fill, inputs, expected, repeats, accuracy=accuracy, known={})
 
 
 def generated_inputs(problem: Problem, seed: int, fills: tuple[str, ...]) -> Iterator[tuple[str, Arrays]]:

@@ -53,6 +53,8 @@ class Accuracy(NamedTuple):
     wrap: bool = False
     saturate: bool = False
     ints_as_f32: bool = False
+    saturate_pairs: bool = False
+    row_shares: bool = False
 
     @classmethod
     def allowing(cls, allowances: Allowances, narrowest: str = "f32") -> "Accuracy":
@@ -76,6 +78,8 @@ class Accuracy(NamedTuple):
             wrap="wrap" in allowances,
             saturate="saturate" in allowances,
             ints_as_f32="ints-as-f32" in allowances,
+            saturate_pairs="saturate-pairs" in allowances,
+            row_shares="row-shares" in allowances,
         )
 
     @property

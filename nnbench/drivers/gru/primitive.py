@@ -19,5 +19,5 @@ PRIMITIVE = recurrent_primitive(
     faults=faults.FAULTS,
     variants=variants.VARIANTS,
     conventions=faults.conventions,
-    families=("training",),
+    families=("training", "int8"),
 )

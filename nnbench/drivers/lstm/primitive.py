@@ -18,5 +18,5 @@ PRIMITIVE = recurrent_primitive(
     faults=faults.FAULTS,
     variants=[*variants.VARIANTS, NARROW_STATE],
     conventions=faults.conventions,
-    families=("training",),
+    families=("training", "int8"),
 )

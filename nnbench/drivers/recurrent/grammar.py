@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type
 from nnbench.drivers.descriptors import parse_keyed
 from nnbench.drivers.options import INTEGER, Option, Values, choice, declared_options
+from nnbench.drivers.recurrent.int8_problem import Quantisable, quantisation_in
 from nnbench.drivers.recurrent.problem import SIZES, Recurrent, link_prefix
 from nnbench.tensors.spec import diff, old
 from nnbench.tensors.types import USUAL_FLOATS
@@ -56,8 +57,10 @@ class Grammar(Generic[P]):
         sic = loaded_dims(headers, "r0", 4)[3]
         dic = loaded_dims(headers, "proj0", 3)[1] if "proj0" in headers else dhc
         layers = next(layer for layer in count() if f"w{layer}" not in headers)
+        of_int8 = quantisation_in(headers) if issubclass(self.problem, Quantisable) else {}
         found = {
-            "dt": values.get("dt") or loaded_type(headers, "src", USUAL_FLOATS),
+            **of_int8,
+            "dt": values.get("dt") or of_int8.get("dt") or loaded_type(headers, "src", USUAL_FLOATS),
             "with_": self.members_in(headers),
             "dir": "bi" if headers["w0"].dims[0] == 2 else "fwd",
             "chain": next(link for link in count() if f"{link_prefix(link)}w0" not in headers),

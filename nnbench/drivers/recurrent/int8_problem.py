@@ -1,13 +1,18 @@
 """The options and tensors of a recurrent network with s8 weights."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
-from nnbench.drivers.base import require
-from nnbench.drivers.options import choice, members, option
+from nnbench.drivers.base import Headers, loaded_type, require
+from nnbench.drivers.options import Values, choice, members, option
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
+from nnbench.tensors.types import FLOATS
 
+CODES = ("u8", "s8")
 MATRICES = ("w", "r", "proj")  # the kinds of weight that are s8
 MAX_PRODUCTS = 2**16  # of 255 and -128, whose sum fits s32
 LEAST_STEPS = {"256": 0.0, "128": 6.1e-5}  # by --levels: ONNX Runtime's and PyTorch's
@@ -26,12 +31,36 @@ def scale_spec(dims: Dims) -> TensorSpec:
     return TensorSpec("f32", make_layout(dims), "fixed")
 
 
+def quantisation_in(headers: Headers) -> Values:
+    """Return the options that a file's scales and types imply."""
+
+    def scaling_of(name: str) -> str:
+        """A dynamic scheme's steps have the directions first."""
+        sizes = headers[name].dims[-2:] if name in headers else ()
+        return "per_oc" if math.prod(sizes) > 1 else "common"
+
+    if "w_step0" in headers:
+        return {"quant": "dynamic", "scaling": scaling_of("w_step0")}
+    if "data_scale" not in headers:
+        return {}
+    in_floats = {name for name, header in headers.items() if header.type in FLOATS}
+    members = {"dst": {"dst"}, "state": {"h0", "hn"}}
+    return {
+        "quant": "static",
+        "dt": "f32",
+        "codes": loaded_type(headers, "src", CODES),
+        "coded": tuple(member for member, names in members.items() if not names & in_floats),
+        "scaling": scaling_of("weights_scale"),
+        "scaling_proj": scaling_of("proj_scale"),
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Quantisable(Recurrent):
     quant: str = option(
         "none", choice("none", "static", "dynamic"), "s8 weights, with fixed scales or with ranges taken at each call."
     )
-    codes: str = option("u8", choice("u8", "s8"), "Static: the type of src, and of h between the steps.")
+    codes: str = option("u8", choice(*CODES), "Static: the type of src, and of h between the steps.")
     coded: tuple[str, ...] = option(
         ("dst", "state"), members(("dst", "state")), "Static: which of dst and the state (h0, hn) are codes, not f32."
     )
@@ -52,6 +81,11 @@ class Quantisable(Recurrent):
         return ("quant",) if self.quant != "none" else super().opt_in_keys
 
     @property
+    def in_floats(self) -> Self:
+        """The same network without codes."""
+        return self.replace(quant="none", **{key: getattr(Quantisable, key) for key in SCHEMES_OF})
+
+    @property
     def least_step(self) -> float:
         """Dynamic: the step between the codes of x or h is never smaller."""
         return LEAST_STEPS[self.levels]
@@ -67,6 +101,14 @@ class Quantisable(Recurrent):
             require(self.chain == self.chunks == 1, "--quant takes no chain and no chunks")
             products = max(self.slc, self.input_width(self.l - 1)) + max(self.sic, self.dhc)
             require(products <= MAX_PRODUCTS, f"more than {MAX_PRODUCTS} products of codes could overflow s32")
+
+    def validate_values(self, read: Callable[[str], Any]) -> None:
+        super().validate_values(read)
+        scales = {"static": self.static_scales, "dynamic": self.dynamic_scales, "none": dict}[self.quant]()
+        for name in scales:
+            least = -math.inf if name == "data_shift" else 0
+            is_valid = all(least < value < math.inf for value in read(name).ravel().tolist())
+            require(is_valid, f"{name} must be finite" + ("" if least else " and positive"))
 
     def forward_tensors(self) -> dict[str, TensorSpec]:
         tensors = super().forward_tensors()

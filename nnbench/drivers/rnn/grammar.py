@@ -11,8 +11,9 @@ from nnbench.drivers.lstm.grammar import GRAMMAR as LSTM
 from nnbench.drivers.options import BOOLEAN, Kind, Option, Values, choice
 from nnbench.drivers.recurrent.activations import parse_activations
 from nnbench.drivers.recurrent.grammar import OVERRIDES, Grammar
+from nnbench.drivers.recurrent.int8_problem import CODES
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.errors import Invalid, InvalidCase, Unsupported
+from nnbench.errors import Invalid, InvalidCase
 
 
 class Cell(NamedTuple):
@@ -45,12 +46,20 @@ FLOAT_CONFIGS = {
     "bf16f32": {"dt": "bf16", "cdt": "f32"},
     "f16f32": {"dt": "f16", "cdt": "f32"},
 }
-INT8_CONFIGS = tuple(
-    form.format(q) for q in ("u8", "s8") for form in ("{0}{0}{0}{0}", "{0}{0}{0}f32", "f32{0}f32{0}", "f32{0}f32f32")
-)
+# Each names the types of h0, src, hn and dst.
+INT8_CONFIGS = {
+    f"{state}{codes}{state}{dst}": {
+        "quant": "static",
+        "codes": codes,
+        "coded": tuple(name for name, type in (("dst", dst), ("state", state)) if type == codes),
+    }
+    for codes in CODES
+    for state in (codes, "f32")
+    for dst in (codes, "f32")
+}
+SCALING = choice("none", "common", "per_oc")
 SEQUENCE_TAG = choice("any", "tnc", "ntc", aliases={"abc": "tnc", "abx": "tnc", "bac": "ntc"})
 WEIGHT_TAG = choice("any", "ldigo", "ldgoi", aliases={"abcde": "ldigo", "abx": "ldigo", "abdec": "ldgoi"})
-NO_EFFECT = "No effect on inference in floats."
 
 
 def parse_tags(text: str) -> tuple[str, str, str]:
@@ -63,13 +72,13 @@ def parse_tags(text: str) -> tuple[str, str, str]:
 
 OPTIONS = (
     Option("prop", choice("FWD_I", "FWD_D", "BWD_DW"), "As for --lstm. The gradients are f32.", "FWD_I"),
-    Option("cfg", choice(*FLOAT_CONFIGS, *INT8_CONFIGS), "The types; int8 problems are skipped.", "f32"),
+    Option("cfg", choice(*FLOAT_CONFIGS, *INT8_CONFIGS), "The types. Those of int8 are --quant=static.", "f32"),
     Option("tag", Kind("SRC:WEIGHTS:DST", parse_tags, ":".join), "The layouts.", ("any", "any", "any")),
     Option("alg", choice(*CELLS), "The cell.", "VANILLA_RNN"),
     Option("with_peephole", BOOLEAN, "Adds peep to --with.", False),
     Option("with_projection", BOOLEAN, "Adds proj to --with.", False),
-    Option("scaling", choice("none", "common", "per_oc"), NO_EFFECT),
-    Option("scaling_proj", choice("none", "common", "per_oc"), NO_EFFECT),
+    Option("scaling", SCALING, "As for --lstm. No effect on floats.", "common"),
+    Option("scaling_proj", SCALING, "Likewise, of the projection.", "common"),
     Option("direction", choice(*DIRECTIONS), "As --dir=fwd, rev, bi and bisum.", "left2right"),
     Option(
         "activation", choice(*ELMAN_ACTIVATIONS, "UNDEF"), "Of VANILLA_RNN. RELU has the slope 0.9 below 0.", "RELU"
@@ -117,6 +126,17 @@ def training(values: Values) -> Values:
     }
 
 
+def quantisation(values: Values) -> Values:
+    if values["cfg"] not in INT8_CONFIGS:
+        return {}
+    if driver_name(values) == "elman":
+        raise InvalidCase(Invalid("only an LSTM or a GRU has int8"))
+    keys = ("scaling", "scaling_proj") if values["with_projection"] else ("scaling",)
+    if any(values[key] == "none" for key in keys):
+        raise InvalidCase(Invalid("int8 needs a scaling, common or per_oc"))
+    return INT8_CONFIGS[values["cfg"]] | {key: values[key] for key in keys}
+
+
 def translate(values: Values) -> Values:
     src, weights, dst = (
         default if tag == "any" else tag for tag, default in zip(values["tag"], ("tnc", "ldgoi", "tnc"), strict=True)
@@ -130,6 +150,7 @@ def translate(values: Values) -> Values:
         "trivial_strides": values["trivial_strides"],
         **CELLS[values["alg"]].options,
         **FLOAT_CONFIGS.get(values["cfg"], {}),
+        **quantisation(values),
         **activations(values),
         **training(values),
         **{key: values[key] for key in ("l", "t", "mb") if key in values},
@@ -137,11 +158,9 @@ def translate(values: Values) -> Values:
 
 
 def runnable(given: Values, make: Callable[[Grammar[Recurrent], Values], Recurrent]) -> Recurrent:
-    """Skip what nnbench lacks and, since benchdnn's files count on it, what is invalid."""
+    """Skip what is invalid, since benchdnn's files count on that."""
     values = DEFAULTS | dict(given)
     problem = make(CELLS[values["alg"]].grammar, translate(values))
-    if values["cfg"] in INT8_CONFIGS:
-        raise Unsupported(f"int8 {problem.cell_name}")
     try:
         require(set(problem.with_) <= set(problem.optional), "only an LSTM has peepholes or a projection")
         problem.validate()

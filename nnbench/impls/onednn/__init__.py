@@ -8,7 +8,7 @@ from nnbench.plugin import Device, Engine
 load_cpp_runtime()
 
 # docs/peers.md tells where it needs each.
-allow = "finite+flush+ints-as-f32+pow-by-cube+running-sum+wrap"
+allow = "finite+flush+ints-as-f32+pow-by-cube+running-sum+saturate-pairs+wrap"
 
 
 def open_device(engine: Engine) -> Device:

@@ -6,7 +6,7 @@ from nnbench.impls._peers import cpu_device, installed, require_cpu
 from nnbench.plugin import Device, Engine
 
 # docs/peers.md tells where it needs each.
-allow = "finite+running-sum+truncate"
+allow = "finite+row-shares+running-sum+saturate-pairs+truncate"
 
 
 def open_device(engine: Engine) -> Device:

@@ -3,7 +3,7 @@
 from nnbench.impls._peers import installed
 from nnbench.plugin import Device, Engine
 
-allow = "saturate"
+allow = "saturate+saturate-pairs"
 
 
 def open_device(engine: Engine) -> Device:
