@@ -1,17 +1,22 @@
 """The phases that follow the backward scans of one direction, and turn its sections into gradients of the inputs."""
 
+from functools import partial
+
 import numpy as np
 
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, table
 from nnbench.impls.numba.recurrent.binder import Binder, RowRange
-from nnbench.impls.numba.recurrent.buffers import ZEROS, Arena, Buffer, Workspace
+from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS, ZEROS, Arena, Buffer, Workspace
+from nnbench.impls.numba.recurrent.choices import widest_input
+from nnbench.impls.numba.recurrent.microkernels import UNROLL
 from nnbench.impls.numba.recurrent.scan import calls
 from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.training.forward import RecordingScan
 from nnbench.impls.numba.training.matrices import Axis, Matrix, buffer_matrix, plain_axis, vector_matrix, weight_matrix
-from nnbench.impls.numba.training.products import MICROKERNEL, bind_column_sums, bind_product
+from nnbench.impls.numba.training.products import F32_BYTES, MICROKERNEL, bind_products
+from nnbench.impls.numba.training.results import bind_column_sums
 from nnbench.impls.numba.training.sections import sections_of, summed_sections
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
 from nnbench.tensors.arrays import Array, Arrays
@@ -30,7 +35,10 @@ class Gradients:
         self.threads = threads
         self.adds = adds
         self.sections = sections_of(problem)
-        self.packer = Packer(Arena(0), threads)
+        # With room for all that one direction packs, which is free until it is used.
+        widths = widest_input(problem) + problem.sic + (SLOTS + 1) * problem.dhc + SLOTS * BLOCK
+        packed_bytes = (live_rows.size + UNROLL) * widths * F32_BYTES
+        self.packer = Packer(Arena(packed_bytes), threads)
         self.subtotals: dict[tuple[str, int], Array] = {}
 
     def phases(
@@ -56,10 +64,10 @@ class Gradients:
 
         results = {kind: self.tensors[name][direction] for kind, name in p.weight_names(0, layer).items()}
         for name, section in self.sections.items():
-            for kind, input_name in section.products:
-                result = weight_matrix(results[kind], section.axis)
-                inputs = buffer_matrix(scans[0].tape.buffers[input_name], self.live_rows, result.columns.size)
-                phases.products.append(self.weight_gradient(result, matrices[name], inputs))
+            products = [
+                (scans[0].tape.buffers[x], weight_matrix(results[w], section.axis)) for w, x in section.products
+            ]
+            phases.products += self.weight_gradients(matrices[name], products) if products else []
         for name, section in summed_sections(p):
             if section.vector in results:
                 result = vector_matrix(results[section.vector], section.axis)
@@ -67,12 +75,15 @@ class Gradients:
         phases.loads += self.packer.take_kernels(reuse_memory=True)
         return [Phase(calls(kernels)) for kernels in (phases.loads, phases.products, phases.stores)]
 
-    def weight_gradient(self, result: Matrix, gradients: Matrix, inputs: Matrix) -> BoundKernel:
-        """The product's columns must be contiguous, so with --wtag=ldigo it is transposed."""
-        if result.columns.stride != 1:
-            result, gradients, inputs = result.transposed, inputs, gradients
-        second = self.packer.pack(inputs, MICROKERNEL)
-        return bind_product(result, gradients.transposed, second, self.adds, self.workspace, self.threads)
+    def weight_gradients(self, gradients: Matrix, products: list[tuple[Buffer, Matrix]]) -> list[BoundKernel]:
+        """Each product has the input of some weights, and their gradient, whose contiguous axis makes its columns."""
+        pack = partial(self.packer.pack, microkernel=MICROKERNEL)
+        multiply = partial(bind_products, adds=self.adds, workspace=self.workspace, team_size=self.threads)
+        pairs = [(buffer_matrix(x, self.live_rows, result.columns.size), result) for x, result in products]
+        if all(result.columns.stride == 1 for _, result in pairs):
+            return [multiply(gradients.transposed, [(pack(x), result) for x, result in pairs])]
+        packed = pack(gradients)
+        return [multiply(x.transposed, [(packed, result.transposed)]) for x, result in pairs]
 
     def add_sequence(
         self,
@@ -90,7 +101,7 @@ class Gradients:
         tape = scans[0].tape
         buffer = self.workspace.row_major(("gradient", name), tape.rows, width)
         result = buffer_matrix(buffer, self.live_rows, width)
-        phases.products.append(bind_product(result, first, second, term > 0, self.workspace, self.threads))
+        phases.products.append(bind_products(first, [(second, result)], term > 0, self.workspace, self.threads))
         is_last = term == terms - 1
         subtotal = (
             tensor if terms == 1 else self.subtotals.setdefault((name, width), np.empty(tensor.shape, np.float32))

@@ -14,7 +14,7 @@ from nnbench.impls.numba.simd.arithmetic import align_down, at_least, at_most, m
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import BF16_DROPPED_BITS, convert, truncate_to_bf16
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import load, load_masked, reinterpret, store
+from nnbench.impls.numba.simd.memory import load, load_masked, prefetch, reinterpret, store
 from nnbench.impls.numba.simd.shuffles import reduce_lanes, transpose
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
@@ -93,7 +93,11 @@ class Source(NamedTuple):
             put(row, branch(index >= 0, lambda: read(top + index * self.row_stride), zeros))
 
         def copy_whole() -> None:
-            for_range(start, stop, 1, partial(copy, lambda source: load(source, LANES)))
+            def read(source: Pointer) -> Value:
+                prefetch(source + COPIED_ROWS * self.row_stride, level=2)
+                return load(source, LANES)
+
+            for_range(start, stop, 1, partial(copy, read))
 
         def copy_some() -> None:
             count = present_lanes(columns)
@@ -112,6 +116,9 @@ class Source(NamedTuple):
         lanes = [self.data + at_least(columns[lane], 0) * self.column_stride for lane in range(LANES)]
 
         def in_registers(row: Value) -> None:
+            for part in range(2):
+                lane = (row // UNROLL * 2 + part) % LANES
+                prefetch(self.data + (columns[LANES + lane] * self.column_stride + self.rows[row]), level=2)
             pieces = [load(lane + self.rows[row], UNROLL, lane.element) for lane in lanes]
             for offset, value in enumerate(transpose(pieces, lambda value: convert(value, "f32"), "f32")):
                 put(row + offset, mask_tail(value, count))
