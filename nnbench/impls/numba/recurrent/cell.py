@@ -16,7 +16,7 @@ from nnbench.impls.numba.recurrent.limbs import store_operand
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail
 from nnbench.impls.numba.simd.control import for_range, switch
 from nnbench.impls.numba.simd.host import LANES
-from nnbench.impls.numba.simd.memory import load, prefetch
+from nnbench.impls.numba.simd.memory import load, prefetch, store
 from nnbench.impls.numba.simd.tracing import Constant, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 
@@ -46,6 +46,7 @@ class CellArgs(NamedTuple):
     activation_parameters: Pointer  # alpha and beta for each
     clip: float
     plain: Constant[bool] = False  # sigmoid and tanh; no clip, coupling or saved gates, which cost a little to test for
+    keeps_gates: Constant[bool] = False  # a plain update leaves them in place of W x, for a backward pass
 
     # A GRU's own.
     attention: Pointer = ZEROS.data
@@ -92,6 +93,11 @@ class CellVector(NamedTuple):
 
     def biased_wx(self, slot: int) -> Value:
         return self.load_wx(slot) + self.load_weight(self.args.bias, slot)
+
+    def keep(self, slot: int, value: Value) -> Value:
+        if self.args.keeps_gates:
+            store(self.wx + slot * LANES, value)
+        return value
 
     def masked(self, value: Value) -> Value:
         """Zero the lanes beyond the last cell."""

@@ -25,7 +25,8 @@ def preactivation(cells: CellVector, stage: Stage, gate: str) -> Value:
 
 
 def gate_value(cells: CellVector, stage: Stage, gate: str) -> Any:
-    return cells.activate(GATE, preactivation(cells, stage, gate), cells.args.clip)
+    value = cells.activate(GATE, preactivation(cells, stage, gate), cells.args.clip)
+    return cells.keep(stage.slots.index(gate), value)
 
 
 def old_h(cells: CellVector) -> Value:
@@ -38,7 +39,7 @@ def old_h(cells: CellVector) -> Value:
 
 def blend(cells: CellVector, u: Value, raw_n: Value) -> None:
     args = cells.args
-    n = cells.activate(CANDIDATE, raw_n, args.clip)
+    n = cells.keep(0, cells.activate(CANDIDATE, raw_n, args.clip))  # in any stage, n has the first slot
     v = u * (1 - args.attention[cells.buffer_row * args.attention_stride])
     h = fma(v, old_h(cells), (1 - v) * n)
     store(cells.state, h)
@@ -53,7 +54,8 @@ def update_linear_before_reset(args: CellArgs, step: Any, fields: tuple[Any, ...
     def open_gates(cells: CellVector) -> None:
         u = gate_value(cells, stage, "u")
         r = gate_value(cells, stage, "r")
-        raw_n = fma(r, preactivation(cells, stage, RECURRENT_N), cells.biased_wx(stage.slots.index("n")))
+        recurrent_n = cells.keep(stage.slots.index(RECURRENT_N), preactivation(cells, stage, RECURRENT_N))
+        raw_n = fma(r, recurrent_n, cells.biased_wx(stage.slots.index("n")))
         store(cells.sums, u)
         store(cells.sums + LANES, raw_n)
 

@@ -63,6 +63,11 @@ def update_c(cells: CellVector) -> None:
     raw_i = preactivation(cells, I)
     raw_f = preactivation(cells, F)
     raw_z = preactivation(cells, Z)
+    if args.keeps_gates:
+        i = cells.keep(I, sigmoid(raw_i).value)
+        f = cells.keep(F, sigmoid(raw_f).value)
+        store(cells.state, fma(f, c, i * cells.keep(Z, tanh(raw_z).value)))
+        return
     if args.plain:
         store(cells.state, fma(sigmoid(raw_f).value, c, sigmoid(raw_i).times(tanh(raw_z))))
         return
@@ -78,6 +83,9 @@ def update_c(cells: CellVector) -> None:
 def compute_h(cells: CellVector) -> None:
     raw_o = preactivation(cells, O)
     c = load(cells.state, LANES)
+    if cells.args.keeps_gates:
+        cells.store_output(cells.keep(O, sigmoid(raw_o).value) * tanh(c).value)
+        return
     if cells.args.plain:
         cells.store_output(sigmoid(raw_o).times(tanh(c)))
         return

@@ -1,7 +1,7 @@
 """What the backward updates of all kinds of cell share. An update is the epilogue of a GEMM with R transposed.
 
 It gets the gradient of a step's h, and gives those of the gates' inputs, which are the operand of the next GEMM. The
-tape has the gates' inputs, and the update computes their activations again. `d_x` stands for the gradient of x.
+tape has plain gates, and the inputs of all others, which the update activates again. `d_x` stands for the gradient of x.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
 from nnbench.impls.numba.simd.memory import address_of, load, prefetch, store
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
-from nnbench.impls.numba.training.slopes import unless_clipped, value_and_slope
+from nnbench.impls.numba.training.slopes import SLOPES, unless_clipped, value_and_slope
 
 
 class GradientArgs(NamedTuple):
@@ -36,10 +36,10 @@ class GradientArgs(NamedTuple):
     stride: int  # of the sections' rows
     d_dst: Pointer  # a section, whose rows are those of h
     d_gates: Pointer  # a section
-    gates: Pointer = ZEROS.data  # W x + R h, in the blocks of the forward pass
+    gates: Pointer = ZEROS.data  # on the tape, in the blocks of the forward pass
     gates_block_stride: int = 0
     bias: Pointer = ZEROS.data
-    plain: Constant[bool] = False  # sigmoid and tanh, and no clip or coupling
+    plain: Constant[bool] = False  # sigmoid and tanh; no clip, coupling or layer norm
     slope_function: int = 0  # for all other activations
     slope_args: int = 0
     clip: float = inf
@@ -47,7 +47,7 @@ class GradientArgs(NamedTuple):
     # A GRU's own.
     d_recurrent: Pointer = ZEROS.data  # a section, for the gates whose R multiplies h
     d_candidate: Pointer = ZEROS.data  # a section, for the one whose R multiplies r * h
-    candidate: Pointer = ZEROS.data  # that one's W x + R (r * h)
+    candidate: Pointer = ZEROS.data  # that gate on the tape
     candidate_block_stride: int = 0
     candidate_bias: Pointer = ZEROS.data
     attention: Pointer = ZEROS.data
@@ -132,7 +132,7 @@ class Cells(NamedTuple):
         return total + select(self.has_sums, load(self.sums, LANES), 0)
 
     def recorded(self, gates: Pointer, block_stride: Operand, column: Callable[["Cells"], Value]) -> Value:
-        """Load W x + R h from the tape. `column` finds some cells in the blocks of the forward pass."""
+        """Load a gate from the tape. `column` finds some cells in the blocks of the forward pass."""
 
         def place(cells: Cells, row: Value) -> Pointer:
             return gates + (column(cells) // BLOCK * block_stride + row * BLOCK + column(cells) % BLOCK)
@@ -140,20 +140,25 @@ class Cells(NamedTuple):
         prefetch(place(self.in_next_patch, self.old_row + self.rows_ahead), level=2)
         return load(place(self, self.old_row), LANES)
 
-    def preactivation(
-        self, gates: Pointer, block_stride: Operand, bias: Pointer, column: Callable[["Cells"], Value]
-    ) -> Value:
-        return self.recorded(gates, block_stride, column) + load(bias + column(self), LANES)
-
     def activate(self, which: int, x: Value, clip: Operand = inf) -> list[Value]:
         """Return the value and the slope of one of the problem's activations."""
         if self.args.plain:
-            return value_and_slope("sigmoid" if which == GATE else "tanh", x)
+            return value_and_slope(usual_activation(which), x)
         vectors = stack_array("f32", 2 * LANES)
         store(vectors, x)
         store(vectors + LANES, splat(clip, LANES))
         call_kernel(self.args.slope_function, self.args.slope_args, which, address_of(vectors))
         return [load(vectors, LANES), load(vectors + LANES, LANES)]
+
+    def gate(self, which: int, recorded: Value, preactivation: Callable[[], Value], clip: Operand) -> list[Value]:
+        """Return a gate's value and slope. The tape has the value of a plain one."""
+        if self.args.plain:
+            return [recorded, SLOPES[usual_activation(which)](recorded, recorded, 0, 0)]
+        return self.activate(which, preactivation(), clip)
+
+
+def usual_activation(which: int) -> str:
+    return "sigmoid" if which == GATE else "tanh"
 
 
 def single_gate_column(cells: Cells) -> Value:
@@ -195,8 +200,12 @@ def sweep(args: GradientArgs, step: Value, patch: Patch, body: Callable[[Cells],
 @traced
 def update_elman_patch(args: GradientArgs, step: Any, fields: tuple[Any, ...]) -> None:
     def update(cells: Cells) -> None:
-        x = cells.preactivation(args.gates, args.gates_block_stride, args.bias, single_gate_column)
-        _, slope = cells.activate(0, x, args.clip)
+        if args.plain:
+            h = cells.load_row(args.h, args.h_stride, cells.new_row)
+            slope = SLOPES["tanh"](h, h, 0, 0)
+        else:
+            x = cells.recorded(args.gates, args.gates_block_stride, single_gate_column)
+            _, slope = cells.activate(0, x + load(args.bias + single_gate_column(cells), LANES), args.clip)
         cells.store_slot(args.d_gates, 1, 0, cells.d_h() * slope)
 
     sweep(args, step, Patch(*fields), update)

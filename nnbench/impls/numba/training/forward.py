@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable
 
+from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.compiler import Kernel
 from nnbench.impls.numba.kernel import BoundKernel, bind
 from nnbench.impls.numba.recurrent.binder import Binder, Placed
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
+from nnbench.impls.numba.recurrent.cell import CellArgs
 from nnbench.impls.numba.recurrent.gru_scan import GruScan
 from nnbench.impls.numba.recurrent.lstm_scan import LstmScan
 from nnbench.impls.numba.recurrent.microkernels import MicroKernel
@@ -18,10 +20,25 @@ from nnbench.impls.numba.training.weights import fma_microkernel
 from nnbench.tensors.arrays import Arrays
 
 
-class RecordingScan(Scan):
-    """After it, the buffer of W x holds W x + R h for all steps."""
+class RecordingBinder(Binder):
+    @property
+    def is_plain(self) -> bool:
+        """Whether each slope follows from its gate's value, and nothing else of the gate's input is needed."""
+        p = self.problem
+        has_extras = isinstance(p, Lstm) and (p.couple != "none" or p.cell_clip or "ln" in p.with_)
+        return self.has_usual_activations and not has_extras
 
-    def __init__(self, binder: Binder, views: Arrays, tape: Tape, part: int) -> None:
+    def cell_args(self, stage: Stage, wx: Buffer, state: Buffer, gates: Buffer, output: Placed) -> CellArgs:
+        has_gates = bool(self.problem.gate_functions)  # Elman's cell has only h, which is on the tape anyway
+        return super().cell_args(stage, wx, state, gates, output)._replace(keeps_gates=self.is_plain and has_gates)
+
+
+class RecordingScan(Scan):
+    """After it, the buffer of W x holds the gates of all steps if they are plain, and else W x + R h."""
+
+    binder: RecordingBinder
+
+    def __init__(self, binder: RecordingBinder, views: Arrays, tape: Tape, part: int) -> None:
         self.tape = tape
         self.part = part
         super().__init__(binder, views, Workspace(tape.workspace.arena))
@@ -49,13 +66,14 @@ class RecordingScan(Scan):
         return super().stripes(stage, operand, result)
 
     def recorded(self, kernel: Kernel, stage: Stage, update: BoundKernel) -> BoundKernel:
-        return bind(kernel, self.record_args(stage, update)).keeping(update)
+        args = self.record_args(stage, update)
+        return bind(kernel, args).keeping(update) if args.width or args.kept_c_stride else update
 
     def record_args(self, stage: Stage, update: BoundKernel) -> RecordArgs:
         totals = self.wx_of(stage).from_column(stage.first_r_slot * LANES)
         return RecordArgs(
             *update.addresses,
-            width=len(stage.r_slots) * LANES,
+            width=0 if self.binder.is_plain else len(stage.r_slots) * LANES,
             totals=totals.data,
             block_stride=totals.vector_stride,
             first_row=self.batch.first_row,

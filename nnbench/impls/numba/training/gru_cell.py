@@ -25,20 +25,24 @@ SLOTS = "urn"  # of the sections; that for R lacks n if the reset comes before t
 U, R, N = range(len(SLOTS))
 
 
-def preactivation(cells: Cells, stage: Stage, gate: str) -> Value:
+def recorded(cells: Cells, stage: Stage, gate: str) -> tuple[Value, Value]:
+    """Return what the tape has of a gate, and that plus the bias."""
     args = cells.args
-    return cells.preactivation(args.gates, args.gates_block_stride, args.bias, gate_column(stage, gate))
+    column = gate_column(stage, gate)
+    value = cells.recorded(args.gates, args.gates_block_stride, column)
+    return value, value + load(args.bias + column(cells), LANES)
 
 
 def gate(cells: Cells, stage: Stage, name: str) -> list[Value]:
-    return cells.activate(GATE, preactivation(cells, stage, name), cells.args.clip)
+    value, biased = recorded(cells, stage, name)
+    return cells.gate(GATE, value, lambda: biased, cells.args.clip)
 
 
-def unblend(cells: Cells, stage: Stage, raw_n: Value) -> tuple[Value, Value]:
+def unblend(cells: Cells, stage: Stage, recorded_n: Value, raw_n: Value) -> tuple[Value, Value]:
     """Take d_h back through the blend. Return d_u and d_n, which this also stores for W."""
     args = cells.args
     u, u_slope = gate(cells, stage, "u")
-    n, n_slope = cells.activate(CANDIDATE, raw_n, args.clip)
+    n, n_slope = cells.gate(CANDIDATE, recorded_n, lambda: raw_n, args.clip)
     kept = 1 - args.attention[cells.old_row * args.attention_stride]
     v = u * kept
     d_h = cells.d_h()
@@ -58,8 +62,10 @@ def update_linear_before_reset(args: GradientArgs, step: Any, fields: tuple[Any,
 
     def update(cells: Cells) -> None:
         r, r_slope = gate(cells, stage, "r")
-        recurrent_n = preactivation(cells, stage, RECURRENT_N)
-        d_u, d_n = unblend(cells, stage, fma(r, recurrent_n, preactivation(cells, stage, "n")))
+        kept, biased = recorded(cells, stage, RECURRENT_N)
+        recurrent_n = kept if args.plain else biased
+        recorded_n, input_n = recorded(cells, stage, "n")
+        d_u, d_n = unblend(cells, stage, recorded_n, fma(r, recurrent_n, input_n))
         d_r = d_n * recurrent_n * r_slope
         cells.store_slot(args.d_gates, len(SLOTS), R, d_r)
         for slot, gradient in enumerate((d_u, d_r, d_n * r)):
@@ -71,10 +77,9 @@ def update_linear_before_reset(args: GradientArgs, step: Any, fields: tuple[Any,
 @traced
 def update_blend(args: GradientArgs, step: Any, fields: tuple[Any, ...]) -> None:
     def update(cells: Cells) -> None:
-        raw_n = cells.preactivation(
-            args.candidate, args.candidate_block_stride, args.candidate_bias, single_gate_column
-        )
-        d_u, d_n = unblend(cells, GRU_GATES, raw_n)
+        recorded_n = cells.recorded(args.candidate, args.candidate_block_stride, single_gate_column)
+        raw_n = recorded_n + load(args.candidate_bias + single_gate_column(cells), LANES)
+        d_u, d_n = unblend(cells, GRU_GATES, recorded_n, raw_n)
         cells.store_slot(args.d_recurrent, N, U, d_u)
         cells.store_slot(args.d_candidate, 1, 0, d_n)
 

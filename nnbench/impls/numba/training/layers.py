@@ -15,7 +15,6 @@ from nnbench.drivers.recurrent.gradient_tensors import diff
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import BoundKernel, data_of, table
-from nnbench.impls.numba.recurrent.binder import Binder
 from nnbench.impls.numba.recurrent.buffers import Arena, Buffer, Workspace
 from nnbench.impls.numba.recurrent.decomposition import Decomposition
 from nnbench.impls.numba.recurrent.layers import views_of
@@ -25,7 +24,7 @@ from nnbench.impls.numba.recurrent.team import Phase, bind_teams
 from nnbench.impls.numba.recurrent.weights import weight_bytes_of
 from nnbench.impls.numba.threads import launcher
 from nnbench.impls.numba.training.choices import decompose_training, product_threads
-from nnbench.impls.numba.training.forward import RECORDING_SCANS, RecordingScan
+from nnbench.impls.numba.training.forward import RECORDING_SCANS, RecordingBinder, RecordingScan
 from nnbench.impls.numba.training.gradients import Gradients
 from nnbench.impls.numba.training.scan import BACKWARD_SCANS
 from nnbench.impls.numba.training.sections import sections_of
@@ -104,7 +103,7 @@ class Network:
             tape = Tape(Workspace(self.arena), p.t, self.microbatches)
             scans = []
             for index, microbatch in enumerate(self.microbatches):
-                binder = Binder(p, layer, direction, weights, microbatch, self.decomposition)
+                binder = RecordingBinder(p, layer, direction, weights, microbatch, self.decomposition)
                 scans.append(RECORDING_SCANS[p.driver](binder, views, tape, index))
                 programs[self.team_of(direction, index, p.dir == "bi")] += scans[-1].phases()
             all_weights.append(weights)

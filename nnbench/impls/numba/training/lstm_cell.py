@@ -52,10 +52,15 @@ def c_seen_by(cells: Cells, gate: int) -> Value:
     return cells.load_row(cells.args.c, cells.args.c_stride, cells.new_row if gate == O else cells.old_row)
 
 
+def recorded(cells: Cells, gate: int) -> Value:
+    args = cells.args
+    return cells.recorded(args.gates, args.gates_block_stride, gate_column(LSTM, LSTM.slots[gate]))
+
+
 def gate_input(cells: Cells, gate: int) -> Any:
     """Return R h + W x + peephole * c."""
     args = cells.args
-    total = cells.recorded(args.gates, args.gates_block_stride, gate_column(LSTM, LSTM.slots[gate]))
+    total = recorded(cells, gate)
     if gate == Z:
         return total
 
@@ -74,6 +79,11 @@ def preactivation(cells: Cells, gate: int) -> Value:
     return total + weight(cells, args.bias, gate)
 
 
+def value_and_slope(cells: Cells, gate: int, clip: Operand) -> list[Value]:
+    which = CANDIDATE if gate == Z else GATE
+    return cells.gate(which, recorded(cells, gate), partial(preactivation, cells, gate), clip)
+
+
 def store_gradient(cells: Cells, gate: int, gradient: Value) -> None:
     args = cells.args
     cells.store_slot(args.bias_terms if args.layer_norm else args.d_gates, SLOTS, gate, gradient)
@@ -81,7 +91,7 @@ def store_gradient(cells: Cells, gate: int, gradient: Value) -> None:
 
 def update_output_gate(cells: Cells) -> None:
     args = cells.args
-    o, o_slope = cells.activate(GATE, preactivation(cells, O), args.output_gate_clip)
+    o, o_slope = value_and_slope(cells, O, args.output_gate_clip)
     q, q_slope = cells.activate(CELL, c_seen_by(cells, O))
     d_h = branch(args.is_projected != 0, lambda: load(cells.sums, LANES), cells.d_h)
     d_c = cells.by_cell(args.d_c)
@@ -91,10 +101,9 @@ def update_output_gate(cells: Cells) -> None:
 
 def update_other_gates(cells: Cells) -> None:
     args = cells.args
-    raw_f = preactivation(cells, F)
-    i, i_slope = cells.activate(GATE, preactivation(cells, I), args.clip)
-    f, f_slope = cells.activate(GATE, raw_f, args.clip)
-    z, z_slope = cells.activate(CANDIDATE, preactivation(cells, Z), args.clip)
+    i, i_slope = value_and_slope(cells, I, args.clip)
+    f, f_slope = value_and_slope(cells, F, args.clip)
+    z, z_slope = value_and_slope(cells, Z, args.clip)
     d_c = cells.by_cell(args.d_c)
     k = load(d_c, LANES)
     if not args.plain:
@@ -104,6 +113,7 @@ def update_other_gates(cells: Cells) -> None:
     if args.plain:
         d_raw_f = d_f * f_slope
     else:
+        raw_f = preactivation(cells, F)
         d_i, d_f, direct = switch(args.coupling, [partial(UNCOUPLINGS[name], d_i, d_f, i, raw_f) for name in COUPLINGS])
         i, f = switch(args.coupling, [partial(couple, i, f, raw_f) for couple in COUPLINGS.values()])
         d_raw_f = fma(d_f, f_slope, direct)

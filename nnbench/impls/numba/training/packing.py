@@ -21,9 +21,12 @@ from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
 
-COPIED_ROWS = 16  # so many rows of the source are read side by side
+GROUP = min(8, LANES)  # the rows that are moved together
+TRANSPOSED = 4  # the rows in one segment of a register
+PREFETCHED_ROWS = 2 * GROUP
 LOW_16_BITS = 0xFFFF
 Range = tuple[Any, Any]  # a start and a stop
+Put = Callable[[Value, list[Value]], None]  # stores one vector of each of some rows, from the given row on
 
 
 def present_lanes(indices: Pointer) -> Value:
@@ -31,23 +34,22 @@ def present_lanes(indices: Pointer) -> Value:
     return reduce_lanes((load(indices, LANES, "s64") >= 0).cast("s64"), operator.add)
 
 
-def store_in_panel(row: Pointer, width: Operand, column: Value, value: Value) -> None:
+def store_in_panel(rows: list[Pointer], width: Operand, column: Value, values: list[Value]) -> None:
     """Two vectors of bf16 are interleaved, as `load_weights` wants them. The first of them must be stored first."""
-    if row.element != "bf16":
-        store(row + column, value)
+
+    def store_each(make: Callable[[Pointer, Value], Value], element: str, offset: Value) -> None:
+        for row, value in zip(rows, values, strict=True):
+            target = reinterpret(row + offset, element)
+            store(target, make(target, value))
+
+    if rows[0].element != "bf16":
+        store_each(lambda _, value: value, rows[0].element, column)
         return
-    bits = value.bitcast("s32")
-    pair = reinterpret(row + align_down(column, 2 * LANES), "s32")
-
-    def first() -> None:
-        store(pair, (bits >> BF16_DROPPED_BITS) & LOW_16_BITS)
-
-    def second() -> None:
-        store(pair, load(pair, LANES, "s32") | bits)
-
-    def unpaired() -> None:
-        store(row + column, truncate_to_bf16(value))
-
+    first = partial(store_each, lambda _, value: value.bitcast("s32") >> BF16_DROPPED_BITS & LOW_16_BITS, "s32", column)
+    second = partial(
+        store_each, lambda pair, value: load(pair, LANES, "s32") | value.bitcast("s32"), "s32", column - LANES
+    )
+    unpaired = partial(store_each, lambda _, value: truncate_to_bf16(value), "bf16", column)
     branch((column & LANES) != 0, second, lambda: branch(column + LANES < width, first, unpaired))
 
 
@@ -63,65 +65,69 @@ class Source(NamedTuple):
     def pack(
         self, rows: Range, panels: Range, width: Value, target: Pointer, panel_stride: Operand, row_stride: Value
     ) -> None:
-        """Pack some rows of some panels. The range of rows begins and ends at multiples of UNROLL."""
+        """Pack some rows of some panels. The first row is a multiple of GROUP."""
         first_row, end_row = rows
-        is_copy = self.column_stride == 1
-        group = select(is_copy, splat(COPIED_ROWS, 1, "s64"), at_least(end_row - first_row, 1))
 
-        def pack_rows(start: Value) -> None:
-            stop = at_most(start + group, end_row)
+        def put(panel: Value, column: Value, row: Value, values: list[Value]) -> None:
+            top = target + (panel * panel_stride + (row - first_row) * row_stride)
+            store_in_panel([top + row_stride * offset for offset in range(len(values))], width, column, values)
 
-            def pack_vector(panel: Value, column: Value) -> None:
-                def put(row: Value, value: Value) -> None:
-                    store_in_panel(
-                        target + (panel * panel_stride + (row - first_row) * row_stride), width, column, value
-                    )
+        def for_each_vector(body: Callable[[Pointer, Put], None]) -> None:
+            def visit(panel: Value, column: Value) -> None:
+                body(self.columns + (panel * width + column), partial(put, panel, column))
 
-                arguments = self.columns + (panel * width + column), start, stop, put
-                branch(is_copy, partial(self.copy_vector, *arguments), partial(self.transpose_vector, *arguments))
+            for_range(*panels, 1, lambda panel: for_range(0, width, LANES, partial(visit, panel)))
 
-            for_range(*panels, 1, lambda panel: for_range(0, width, LANES, partial(pack_vector, panel)))
+        def copy() -> None:
+            for_range(first_row, end_row, GROUP, lambda row: for_each_vector(self.copier(row, end_row)))
 
-        for_range(first_row, end_row, group, pack_rows)
+        branch(self.column_stride == 1, copy, lambda: for_each_vector(partial(self.transpose, rows)))
 
-    def copy_vector(self, columns: Pointer, start: Value, stop: Value, put: Callable[[Value, Value], None]) -> None:
-        top = self.data + columns[0]
-        zeros = partial(splat, 0, LANES)
+    def is_whole(self, row: Value, end_row: Value) -> Value:
+        return (row + GROUP <= end_row) & (self.rows[row + (GROUP - 1)] >= 0)
 
-        def copy(read: Callable[[Pointer], Value], row: Value) -> None:
-            index = self.rows[row]
-            put(row, branch(index >= 0, lambda: read(top + index * self.row_stride), zeros))
+    def copier(self, row: Value, end_row: Value) -> Callable[[Pointer, Put], None]:
+        """Return what copies a vector from each of a group of rows."""
+        starts = [self.data + self.rows[row + offset] * self.row_stride for offset in range(GROUP)]
+        is_whole = self.is_whole(row, end_row)
+        ahead = (self.rows[row + PREFETCHED_ROWS] - self.rows[row]) * self.row_stride
 
-        def copy_whole() -> None:
-            def read(source: Pointer) -> Value:
-                prefetch(source + COPIED_ROWS * self.row_stride, level=2)
-                return load(source, LANES)
+        def copy(columns: Pointer, put: Put) -> None:
+            column = columns[0]
 
-            for_range(start, stop, 1, partial(copy, read))
+            def whole_vectors() -> None:
+                # Every other vector of a cache line prefetches every other row.
+                for start in starts[::2]:
+                    prefetch(start + (column + ahead + (column // LANES & 1) * self.row_stride), level=2)
+                put(row, [load(start + column, LANES) for start in starts])
 
-        def copy_some() -> None:
-            count = present_lanes(columns)
+            def one_row(index: Value) -> None:
+                count = select(self.rows[index] >= 0, present_lanes(columns), 0)
+                source = self.data + (self.rows[index] * self.row_stride + column)
+                put(index, [branch(count > 0, lambda: load_masked(source, count, LANES), lambda: splat(0, LANES))])
 
-            def read(source: Pointer) -> Any:
-                return branch(count > 0, lambda: load_masked(source, count, LANES), zeros)
+            row_by_row = partial(for_range, row, at_most(row + GROUP, end_row), 1, one_row)
+            branch(is_whole & (columns[LANES - 1] >= 0), whole_vectors, row_by_row)
 
-            for_range(start, stop, 1, partial(copy, read))
+        return copy
 
-        branch(columns[LANES - 1] >= 0, copy_whole, copy_some)
-
-    def transpose_vector(
-        self, columns: Pointer, start: Value, stop: Value, put: Callable[[Value, Value], None]
-    ) -> None:
+    def transpose(self, rows: Range, columns: Pointer, put: Put) -> None:
+        """Make one vector of each row."""
+        first_row, end_row = rows
         count = present_lanes(columns)
         lanes = [self.data + at_least(columns[lane], 0) * self.column_stride for lane in range(LANES)]
 
         def in_registers(row: Value) -> None:
-            for part in range(2):
-                lane = (row // UNROLL * 2 + part) % LANES
-                prefetch(self.data + (columns[LANES + lane] * self.column_stride + self.rows[row]), level=2)
-            pieces = [load(lane + self.rows[row], UNROLL, lane.element) for lane in lanes]
-            for offset, value in enumerate(transpose(pieces, lambda value: convert(value, "f32"), "f32")):
-                put(row + offset, mask_tail(value, count))
+            index = self.rows[row]
+            # Every other group of a cache line prefetches half of the next vector's lanes.
+            next_columns = columns + (LANES + (row // GROUP & 1) * (LANES // 2))
+            for lane in range(LANES // 2):
+                prefetch(self.data + (next_columns[lane] * self.column_stride + index), level=2)
+            vectors = []
+            for offset in range(0, GROUP, TRANSPOSED):
+                pieces = [load(lane + (index + offset), TRANSPOSED, lane.element) for lane in lanes]
+                vectors += transpose(pieces, lambda value: convert(value, "f32"), "f32")
+            put(row, [mask_tail(vector, count) for vector in vectors])
 
         def lane_by_lane(row: Value) -> None:
             values = stack_array("f32", LANES)
@@ -132,13 +138,13 @@ class Source(NamedTuple):
                 store(values + lane, load(self.data + (columns[lane] * self.column_stride + index), 1))
 
             for_range(0, select(index >= 0, count, 0), 1, fetch)
-            put(row, load(values, LANES))
+            put(row, [load(values, LANES)])
 
-        def transpose_rows(row: Value) -> None:
-            is_whole = self.rows[row + (UNROLL - 1)] >= 0
-            branch(is_whole, lambda: in_registers(row), lambda: for_range(row, row + UNROLL, 1, lane_by_lane))
+        def transpose_group(row: Value) -> None:
+            row_by_row = partial(for_range, row, at_most(row + GROUP, end_row), 1, lane_by_lane)
+            branch(self.is_whole(row, end_row), partial(in_registers, row), row_by_row)
 
-        for_range(start, stop, UNROLL, transpose_rows)
+        for_range(first_row, end_row, GROUP, transpose_group)
 
 
 class PackArgs(NamedTuple):

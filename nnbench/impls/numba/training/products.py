@@ -12,6 +12,7 @@ their registers straight to the gradient. A sum has one thread and one order, so
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
+from math import lcm
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -27,17 +28,16 @@ from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
-from nnbench.impls.numba.training.packing import Source, source_fields
+from nnbench.impls.numba.training.packing import GROUP, Source, source_fields
 from nnbench.impls.numba.training.results import Result, result_at, result_words
 from nnbench.tensors.layout import ceil_div, round_up
 
 MICROKERNEL = vector_microkernel("f32", GOOD_ROWS, SLOTS)
 WIDTH = MICROKERNEL.panel_width
 TILE_ROWS = MICROKERNEL.max_rows
-ROW_GRANULE = 2 * TILE_ROWS  # whole tiles, and whole groups of UNROLL rows for the packing
+ROW_GRANULE = lcm(TILE_ROWS, GROUP)  # whole tiles, and whole groups for the packing
 STRIP_BYTES = L2_BYTES // 3
-MIN_STRIP_ROWS = 2 * ROW_GRANULE  # each strip reads all of the second factors
-MAX_STRIP_ROWS = 8 * ROW_GRANULE
+MAX_STRIP_ROWS = 4 * ROW_GRANULE
 GROUP_BYTES = L2_BYTES // 4
 F32_BYTES = 4
 # A second factor is some words in a table: the address of its panels, their number, and then its `Result`.
@@ -161,7 +161,7 @@ class Strip:
             start = weights + (args.group_panels * args.panel_stride + tile * iterations * line_floats)
             return [address_of(start), select(tile < UNROLL * WIDTH // line_floats, splat(CACHE_LINE, 1, "s64"), 0)]
 
-        lines = (args.strip_rows + 2 * line_floats - UNROLL - 1) // line_floats
+        lines = (args.strip_rows + 2 * line_floats - GROUP - 1) // line_floats
         stream: list[Value] = branch((args.column_stride != 1) & (left < lines * UNROLL), next_strip, next_group)
         return stream
 
@@ -204,8 +204,8 @@ class Strip:
 
 @traced
 def multiply_share(args: ProductArgs, rank: Any) -> None:
-    granules = (args.used_rows[0] + (UNROLL - 1)) // UNROLL
-    first_row, end_row = (UNROLL * bound for bound in partition(granules, rank // args.column_parts, args.row_parts))
+    groups = (args.used_rows[0] + (GROUP - 1)) // GROUP
+    first_row, end_row = (GROUP * bound for bound in partition(groups, rank // args.column_parts, args.row_parts))
 
     def multiply_strip(top: Value) -> None:
         strip = Strip(args, rank, top, at_most(top + args.strip_rows, end_row))
@@ -222,7 +222,7 @@ def thread_grid(rows: int, panels: int, team_size: int) -> tuple[int, int]:
     """Return the parts of the rows and of the panels. Each thread reads its share of both factors, at a cost."""
 
     def cost(grid: tuple[int, int]) -> int:
-        own_rows = round_up(ceil_div(rows, grid[0]), UNROLL)
+        own_rows = round_up(ceil_div(rows, grid[0]), GROUP)
         own_columns = ceil_div(panels, grid[1]) * WIDTH
         return (own_rows + TILE_ROWS) * (own_columns + WIDTH)
 
@@ -235,7 +235,7 @@ def bind_products(
     """For each second factor and its result: result = first @ second, or with `adds`, result += first @ second."""
     depth = max(round_up(first.columns.size, UNROLL), UNROLL)
     rows_in_l2 = STRIP_BYTES // (depth * F32_BYTES) // ROW_GRANULE * ROW_GRANULE
-    strip_rows = min(max(rows_in_l2, MIN_STRIP_ROWS), MAX_STRIP_ROWS)
+    strip_rows = min(max(rows_in_l2, ROW_GRANULE), MAX_STRIP_ROWS)
     strips = workspace.row_major("strips", team_size * strip_rows, depth)
     factors = [
         [second.data.host_address, ceil_div(result.columns.size, WIDTH), *result_words(result, adds)]

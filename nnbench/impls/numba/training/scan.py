@@ -158,7 +158,7 @@ class BackwardScan:
             gates=gates.data,
             gates_block_stride=gates.vector_stride,
             bias=self.weights.vector("b", stage.slots),
-            plain=self.binder.has_usual_activations,
+            plain=self.binder.is_plain,
             clip=p.clip or inf,
         )
 
@@ -171,7 +171,7 @@ class BackwardScan:
 
     def step_kernels(self) -> tuple[Result, list[BoundKernel]]:
         """Return what gets the sums of a step's GEMM with R, and the kernel of each later phase of the step."""
-        return self.bind_update(elman_gradient_epilogue, self.cell_args()._replace(plain=False)), []
+        return self.bind_update(elman_gradient_epilogue, self.cell_args()), []
 
 
 class BackwardGruScan(BackwardScan):
@@ -214,7 +214,6 @@ class BackwardLstmScan(BackwardScan):
         args = super().cell_args()
         has_peepholes = "peep" in p.with_
         return args._replace(
-            plain=args.plain and p.couple == "none" and not p.cell_clip,
             c=self.forward.kept_c.data,
             c_stride=self.forward.kept_c.row_stride,
             d_c=self.d_c.data,
@@ -231,7 +230,6 @@ class BackwardLstmScan(BackwardScan):
             return self.bind_update(lstm_gradient_epilogue, self.cell_args()), []
         sums = self.forward.gates  # the forward pass has no more use for it
         args = self.cell_args()._replace(
-            plain=False,  # which spares compiling this long kernel twice
             layer_norm=True,
             gains=self.weights.vector("ln", LSTM.slots),
             sums=sums.data,

@@ -77,7 +77,7 @@ class RecordArgs(NamedTuple):
 
     update_function: int
     update_args: int
-    width: int  # of each block's sums
+    width: int  # of each block's sums; 0 if the update keeps its gates itself
     totals: Pointer  # W x, stored like a Patch
     block_stride: int
     first_row: Pointer  # by step
@@ -115,7 +115,7 @@ def record(args: RecordArgs, step: Any, fields: tuple[Any, ...], for_update: Any
         c = load(args.c + (block * args.c_vector_stride + row * LANES), LANES)
         store(kept_c + (row * args.kept_c_stride + block * LANES), c)
 
-    patch.for_each(move_sums)
+    branch(args.width != 0, lambda: patch.for_each(move_sums))
     call_kernel(args.update_function, args.update_args, step, for_update)
     branch(args.kept_c_stride != 0, lambda: patch.for_each(keep_c))
 
