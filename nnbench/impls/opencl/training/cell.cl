@@ -22,7 +22,7 @@ typedef struct { Lanes by_sum[4], by_old_state, by_new_c, diff_h, diff_c; } Reca
 // And what it gives.
 typedef struct { Lanes of_sum[4], of_c, of_attention; } Gradients;
 
-INLINE bool is_live_at(TAPE_ARGUMENTS, int step, int row) { return step >= 0 && (!lengths || step < lengths[row]); }
+INLINE bool is_live_at(TAPE_ARGUMENTS, int step, int row) { return step >= 0 && (!row_lengths || step < row_lengths[row]); }
 
 INLINE global float *plane_at(TAPE_ARGUMENTS, Spot spot, int plane) {
     return record_at(TAPE, spot.direction, max(spot.step, 0), spot.row) + spot.channel + plane * tape.pitch;

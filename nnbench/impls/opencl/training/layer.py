@@ -44,7 +44,7 @@ class TapeArguments(NamedTuple):
     diff_h: cl.Buffer
     diff_c: cl.Buffer
     diff_sums: cl.Buffer
-    lengths: cl.Buffer | None
+    row_lengths: cl.Buffer | None
     peepholes: cl.Buffer | None
     weight_scales: cl.Buffer
 
@@ -119,7 +119,7 @@ class TrainedLayer(Layer):
             diff_h=self.call.scratch(4 * (p.t + 1) * rows * tape.h_pitch),
             diff_c=self.call.scratch(4 * rows * tape.pitch),
             diff_sums=self.call.scratch(TYPES[self.diff_type].size * p.t * rows * tape.diff_size),
-            lengths=self.call.buffers.get("lens"),
+            row_lengths=self.call.buffers.get("lens"),
             peepholes=self.vectors("peep", tape.pitch),
             weight_scales=self.packer.weight_scales,
         )

@@ -11,12 +11,12 @@ import pyopencl as cl
 
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
-from nnbench.impls.opencl.recurrent.layer import VIEW_TYPES
+from nnbench.impls.opencl.recurrent.layer import VIEW_TYPES, padded
 from nnbench.impls.opencl.recurrent.operands import GREATEST_SHIFT, Format, Planes
 from nnbench.impls.opencl.recurrent.packer import Packer
 from nnbench.impls.opencl.training.slots import Job, launch_jobs, moving_group
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import ceil_div, round_up
 from nnbench.tensors.types import TYPES
 
 FOLDER = Path(__file__).parent
@@ -38,7 +38,7 @@ def marked(places: Array, mark: int) -> Array:
 
 def as_table(packed: Array, first_pattern: int) -> tuple[Array, Array]:
     """The entries and the patterns of packing.cl. The patterns are few, so the table takes a byte for each value."""
-    vectors = packed.reshape(-1, ENTRY_VALUES)
+    vectors = padded(packed.ravel(), round_up(packed.size, ENTRY_VALUES)).reshape(-1, ENTRY_VALUES)
     last = vectors.max(1)
     distances = np.where(vectors != 0, last[:, None] - vectors, -1).astype(np.int32, order="C")
     patterns, numbers = np.unique(distances.view(f"V{4 * ENTRY_VALUES}").ravel(), return_inverse=True)
@@ -93,8 +93,8 @@ class DevicePacker(Packer):
         is_split = bool(marks & SPLIT)
         from_type = marks // TYPE
         to_type = "f16" if is_split else "f32" if marks & WIDENED else VIEW_TYPES[from_type]
-        buffer = self.call.scratch(TYPES[to_type].size * packed.size)
         table, patterns = as_table(packed, first_pattern=sum(map(len, self.patterns)))
+        buffer = self.call.scratch(TYPES[to_type].size * ENTRY_VALUES * len(table))
         fields = sum(map(len, self.tables)), len(table), from_type, VIEW_TYPES.index(to_type), is_split
         self.jobs.append(Job(ceil_div(len(table), self.group), np.array(fields, PACKING), (buffer,)))
         self.tables.append(table)

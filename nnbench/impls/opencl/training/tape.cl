@@ -34,8 +34,8 @@ typedef struct {
 // `peepholes` has the tape's pitch. `weight_scales` are those of W and of R, if they are split.
 #define TAPE_ARGUMENTS \
     const Tape tape, global float *records, global float *diff_h, global float *diff_c, global STORED(T) *diff_sums, \
-    global const int *lengths, global const float *peepholes, constant float *weight_scales
-#define TAPE tape, records, diff_h, diff_c, diff_sums, lengths, peepholes, weight_scales
+    global const int *row_lengths, global const float *peepholes, constant float *weight_scales
+#define TAPE tape, records, diff_h, diff_c, diff_sums, row_lengths, peepholes, weight_scales
 #define AND_TAPE_ARGUMENTS , TAPE_ARGUMENTS
 #define AND_TAPE , TAPE
 #define SCALE_OF_W(from_host) (SPLIT ? weight_scales[0] : 1.0f)

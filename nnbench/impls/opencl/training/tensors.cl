@@ -56,7 +56,7 @@ kernel void sum_attention(const Layer p, TAPE_ARGUMENTS, global float *totals, i
     uint index = get_global_id(0);
     if (index >= p.steps * p.rows) return;
     int row = index % p.rows;
-    int length = length_of(p, lengths, row);
+    int length = length_of(p, row_lengths, row);
     float total = is_top ? 0.0f : totals[index];
     for (int direction = 0; direction < p.directions; direction++) {
         global const float *terms = diff_h_at(TAPE, direction, time_of(p, direction, index / p.rows, length), row);
