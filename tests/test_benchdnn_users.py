@@ -112,6 +112,7 @@ def test_a_template_has_what_was_typed():
     lstm = "--rnn --alg=VANILLA_LSTM --prop=FWD_D --attr-scratchpad=user t2sic4"
     words = "--mode=F", "--impl=torch", "--perf-template=%prop%|%attr%|%desc%|%-time%"
     lines = nnbench(*words, *lstm.split(), "--reduction", "4x6x8:4x1x8", "2x3:1x1").stdout.splitlines()
+    lines = [line for line in lines if "was allowed" not in line]
     rows = [line.split("|") for line in lines[2:5]]
     assert [row[:3] for row in rows] == [
         ["FWD_D", "--attr-scratchpad=user", "l1t2mb2sic4"],

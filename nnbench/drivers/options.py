@@ -165,4 +165,3 @@ def all_types(*names: str) -> Option:
 
 
 TYPE = element_type(*USUAL_TYPES)
-ALL_TYPES = all_types(*USUAL_TYPES)

@@ -35,7 +35,8 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
         high = least / 2 if least else top / 2
 
     def contest(some: Rows, places: Array) -> Array:
-        lead = sign * (high - low) * some.rng.uniform(0.1, 0.9, some.count)
+        least_lead = max(0.1, 4 * rows.source.unit, 4 * rows.target.unit)  # which outlasts the rounding to an f8
+        lead = sign * (high - low) * some.rng.uniform(least_lead, 0.9, some.count)
         return some.mark(some.between(low, high), places, (high if sign > 0 else low) + lead)
 
     def farthest(some: Rows) -> Array:

@@ -50,7 +50,7 @@ def conventions(problem: Contract) -> Iterator[Contract]:
 
 
 def sums_widely(p: Contract) -> bool:
-    return p.alg in SUMS and floats(p) and "f16" not in (p.sdt, p.ddt)
+    return p.alg in SUMS and floats(p) and {p.sdt, p.ddt} <= {"f32", "bf16"}
 
 
 def integer_product(p: Contract) -> bool:
@@ -76,6 +76,10 @@ def adds(p: Contract) -> bool:
 
 def floats(p: Contract) -> bool:
     return p.sdt in FLOATS and p.ddt in FLOATS and p.length > 0
+
+
+def has_infinity(p: Contract) -> bool:
+    return floats(p) and "f8_e4m3" not in (p.sdt, p.ddt)
 
 
 def zero_can_win(p: Contract) -> bool:
@@ -138,7 +142,7 @@ REDUCTION_FAULTS = [
         "INIT",
         "max and min start from a finite number",
         appending(lambda p: TYPES[p.ddt].least if p.alg == "max" else TYPES[p.ddt].greatest),
-        lambda p: floats(p) and p.alg in EXTREMES,
+        lambda p: has_infinity(p) and p.alg in EXTREMES,
     ),
     by_rule(
         "INIT",
@@ -317,7 +321,7 @@ REDUCTION_FAULTS = [
         "NAN",
         "infinity becomes NaN, as in a compensated sum",
         reading(lambda p, x: x + 0 * x),
-        lambda p: floats(p) and p.alg not in TRUTHS,
+        lambda p: has_infinity(p) and p.alg not in TRUTHS,
     ),
     by_rule(
         "LIMIT", "only the first 2^20 elements count", dropping(lambda n: np.s_[2**20 :]), longer_than(2**20, "sum")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from random import Random
 
 from nnbench.drivers.contract.post_ops import BINARY, ELTWISE, EVERY_AXIS, PostOp
-from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
+from nnbench.drivers.contract.problem import ALGORITHMS, CONTRACT_TYPES, LP_NORMS, Contract
 from nnbench.drivers.sizes import edgy_dims, edgy_tag, smaller_dims, without
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.types import TYPES, USUAL_FLOATS, USUAL_TYPES
@@ -46,14 +46,14 @@ def draw(rng: Random, elements: int) -> Contract:
     least_axes = 1 if rng.random() > EMPTY_AXES_CHANCE else 0
     axes = tuple(rng.sample(range(rank), rng.randint(least_axes, rank)))
     alg = rng.choice(LP_NORMS if rng.random() < LP_NORM_CHANCE else PLAIN_ALGORITHMS)
-    sdt = rng.choice((*USUAL_FLOATS, *USUAL_TYPES))
+    sdt = rng.choice((*USUAL_FLOATS, *USUAL_FLOATS, *USUAL_TYPES, *CONTRACT_TYPES))
 
     def border() -> Dims:
         return tuple(rng.choice((0, 0, 1, 2)) for _ in range(rank)) if rng.random() < BORDER_CHANCE else ()
 
     problem = Contract(
         sdt=sdt,
-        ddt=rng.choice((sdt, sdt, "f32", rng.choice(USUAL_TYPES))),
+        ddt=rng.choice((sdt, sdt, "f32", rng.choice(CONTRACT_TYPES))),
         stag=edgy_tag(rng, rank),
         dtag=rng.choice((None, None, edgy_tag(rng, rank))),
         alg=alg,

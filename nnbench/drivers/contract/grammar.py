@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from nnbench.drivers.base import Driver, Headers, loaded_dims, loaded_type, require
-from nnbench.drivers.contract.problem import LP_NORMS, Contract
+from nnbench.drivers.contract.problem import CONTRACT_TYPES, LP_NORMS, Contract
 from nnbench.drivers.descriptors import parse_shapes
-from nnbench.drivers.options import ALL_TYPES, Values, declared_options
+from nnbench.drivers.options import Values, all_types, declared_options
 from nnbench.errors import InvalidCase
 from nnbench.tensors.layout import Dims, show_dims
+
+ALL_TYPES = all_types(*CONTRACT_TYPES)
 
 
 def reduced_axes(src: Dims, dst: Dims) -> Dims:
@@ -42,7 +44,8 @@ def parse_reduction(values: Values, descriptor: str) -> Contract:
 
 def infer(values: Values, headers: Headers) -> Contract:
     dims = loaded_dims(headers, "src")
-    return Contract(**{**values, "sdt": values.get("sdt") or loaded_type(headers, "src")}, dims=dims)
+    sdt = values.get("sdt") or loaded_type(headers, "src", CONTRACT_TYPES)
+    return Contract(**{**values, "sdt": sdt}, dims=dims)
 
 
 CONTRACT = Driver(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from nnbench.drivers.base import Problem, require
+from nnbench.drivers.base import Problem, keys_of_rare_types, require
 from nnbench.drivers.contract.post_ops import BINARY, CONDITION_TYPE, EVERY_AXIS, POST_OPS, PostOps
 from nnbench.drivers.options import (
     BOOLEAN,
@@ -14,16 +14,17 @@ from nnbench.drivers.options import (
     NUMBER,
     TAG,
     TAG_HELP,
-    TYPE,
     Kind,
     choice,
+    element_type,
     option,
     parse_integer,
 )
 from nnbench.tensors.layout import Dims, Layout, Term, make_layout, show_dims
 from nnbench.tensors.spec import TensorSpec, old
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES, USUAL_TYPES
 
+CONTRACT_TYPES = (*USUAL_TYPES, *F8_TYPES)
 LP_NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 ALGORITHMS = ("sum", "prod", "max", "min", "mean", "all", "any", "l1", "l2", *LP_NORMS)
 BENCHDNN_NAMES = {f"reduction_{name}": name for name in ALGORITHMS} | {"mul": "prod", "reduction_mul": "prod"}
@@ -45,8 +46,8 @@ AXES = Kind("N+N...|all|none", parse_axes, lambda axes: "+".join(map(str, axes))
 class Contract(Problem):
     driver: ClassVar[str] = "contract"
 
-    sdt: str = option("f32", TYPE, "The type of src.")
-    ddt: str = option("", TYPE, "The type of dst; by default that of src.")
+    sdt: str = option("f32", element_type(*CONTRACT_TYPES), "The type of src.")
+    ddt: str = option("", element_type(*CONTRACT_TYPES), "The type of dst; by default that of src.")
     stag: str = option("abx", TAG, f"The layout of src, {TAG_HELP}.")
     dtag: str | None = option(None, DST_TAG, "The layout of dst; by default that of src.")
     alg: str = option("sum", choice(*ALGORITHMS, aliases=BENCHDNN_NAMES), "The reduction; mul means prod.")
@@ -94,7 +95,8 @@ class Contract(Problem):
 
     @property
     def opt_in_keys(self) -> tuple[str, ...]:
-        return ("attr_post_ops",) if self.attr_post_ops else ()
+        post_ops = ("attr_post_ops",) if self.attr_post_ops else ()
+        return (*keys_of_rare_types(self.sdt, self.ddt), *post_ops)
 
     @cached_property
     def operand_names(self) -> tuple[tuple[str, ...], ...]:

@@ -144,7 +144,7 @@ def next_to_a_tie(rows: Rows) -> Iterator[Array]:
     margin = 0 if problem.is_exact or problem.alg in ("sum", "l1") else 0.2 / length / problem.power
     for is_above in (True, False) if rows.is_small else (True,):
         rounded = as_stored(problem, results * (1 - margin if is_above else 1 + margin))
-        ties = np.flatnonzero(rounded[1:] != rounded[:-1])
+        ties = np.flatnonzero((rounded[1:] != rounded[:-1]) & ~np.isnan(rounded[:-1]))
         if not len(ties):
             return
         below_tie = ties[len(ties) // 2]
@@ -260,7 +260,7 @@ def sharp_sums(rows: Rows) -> Iterator[Array]:
         # There may be neither runs nor rows for small magnitudes, and this run loses nothing by having them.
         quantum = max(least_quantum(rows), rows.target.tiny)
     yield cancelling(rows, most_quanta, quantum)
-    if is_mean and rows.is_small and rows.target.size == 2:
+    if is_mean and rows.is_small and rows.target.size <= 2:
         # This shows a divisor that is off by one.
         yield from islice(next_to_a_tie(rows), 1)
 

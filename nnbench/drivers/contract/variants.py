@@ -12,7 +12,7 @@ from nnbench.numerics.functions import activate
 from nnbench.numerics.rounding import flushed, nudged
 from nnbench.ref.contract import finish_norm
 from nnbench.tensors.arrays import Array, Arrays, convert
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import FLOATS, USUAL_FLOATS
 
 
 def finish(problem: Contract, total: Array) -> Array:
@@ -77,7 +77,7 @@ VARIANTS = [
         computed_in(Emulated(orders.serial).replacing(power=power_by_exp)),
         lambda p: accumulates(p) and p.alg in LP_NORMS and p.p not in (1, 2),
     ),
-    Variant("subnormals flushed", flushing, lambda p: {p.sdt, p.ddt} <= {*FLOATS}),
+    Variant("subnormals flushed", flushing, lambda p: {p.sdt, p.ddt} <= {*USUAL_FLOATS}),
     Variant("post-ops in f32", post_ops_in(Emulated()), has_post_ops),
     Variant(
         "post-ops with functions 4 ulps high, and reciprocals", post_ops_in(with_nudged_functions(4)), has_post_ops

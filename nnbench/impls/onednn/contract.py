@@ -10,7 +10,7 @@ from nnbench.impls.onednn.library import create, engine, invoke, library
 from nnbench.impls.onednn.primitive import TYPE_CODES, Arg, Arguments, Memory, Primitive, memory, tensor_memory
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
-from nnbench.tensors.types import FLOATS
+from nnbench.tensors.types import USUAL_FLOATS
 
 REDUCTION_MAX = 0x2FFF2  # in dnnl_alg_kind_t, where the other reductions follow in this order
 ALGORITHMS = {name: code for code, name in enumerate(("max", "min", "sum", "prod", "mean", *LP_NORMS), REDUCTION_MAX)}
@@ -59,7 +59,7 @@ def post_op_attributes(problem: Contract, staging: Staging) -> tuple[c_void_p, A
 def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
     alg, p, eps = AS_NORMS.get(problem.alg, (problem.alg, problem.p, problem.eps))
     decline_if(alg not in ALGORITHMS, f"oneDNN has no --alg={alg}")
-    decline_if(alg in LP_NORMS and problem.sdt not in FLOATS, "oneDNN has no norm of integers")
+    decline_if(alg in LP_NORMS and problem.sdt not in USUAL_FLOATS, "oneDNN has no norm of integers or of f8")
     decline_if(problem.length == 1, "oneDNN's reduction must change the shape")
     staging = Staging(tensors)
     src = tensor_memory(staging, "src")

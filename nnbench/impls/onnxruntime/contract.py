@@ -13,6 +13,7 @@ from nnbench.impls._peers.post_ops import Operators, chain_of
 from nnbench.impls.onnxruntime.graph import Graph, element_type
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
+from nnbench.tensors.types import F8_TYPES
 
 OF_NUMBERS = ("sum", "prod", "max", "min", "mean", "l1", "l2", "sum_square")
 OF_BOOLS = {"all": "min", "any": "max"}
@@ -42,6 +43,7 @@ def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
     staging = GraphOperands(problem, tensors)
     src = staging.src
     dst = staging.dst
+    decline_if({problem.sdt, problem.ddt} & {*F8_TYPES}, "ONNX reduces no f8")
     graph = Graph()
 
     def reduce(name: str, values: str) -> str:

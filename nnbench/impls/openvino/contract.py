@@ -15,6 +15,7 @@ from nnbench.impls._peers.post_ops import ARRAY_FUNCTIONS, chain_of
 from nnbench.impls.openvino.model import Model, element_type, indices, zeros
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
+from nnbench.tensors.types import F8_TYPES
 
 OF_NUMBERS = ("sum", "prod", "max", "min", "mean", "l1", "l2")
 OF_BOOLS = {"all": opset.reduce_logical_and, "any": opset.reduce_logical_or}
@@ -39,6 +40,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 
 def contract(problem: Contract, tensors: Tensors, device: Device) -> Call:
     alg = plain_algorithm(problem)
+    decline_if({problem.sdt, problem.ddt} & {*F8_TYPES}, "OpenVINO reduces no f8")
     decline_if(0 in problem.dims, "OpenVINO is given no empty tensor")
     decline_if(not problem.axes, "OpenVINO takes an empty list of axes as a copy")
     staging = GraphOperands(problem, tensors)

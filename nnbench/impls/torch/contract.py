@@ -15,7 +15,7 @@ from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.post_ops import array_operators, chain_of, in_f32, operand_tensors
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensor, Tensors
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES
 
 EXTREMA = {"max": "amax", "min": "amin"}
 OPERATORS = array_operators(torch) | {
@@ -83,6 +83,7 @@ def with_post_ops(problem: Contract, src: torch.Tensor, operands: Operands, devi
 
 
 def contract(problem: Contract, tensors: Tensors, device: TorchDevice) -> ArrayCall:
+    decline_if(problem.sdt in F8_TYPES, "PyTorch reduces no f8")
     decline_if(not problem.axes, "PyTorch takes an empty list of axes as all of them")
     decline_if(not problem.length and problem.alg in EXTREMA, "PyTorch has no max or min of nothing")
     operands = Operands(tensors, device)

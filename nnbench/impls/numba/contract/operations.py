@@ -14,8 +14,7 @@ from nnbench.tensors.types import FLOATS, TYPES
 S32 = TYPES["s32"]
 MAPS_BY_POWER = {1.0: "abs", 2.0: "square"}
 INTEGERS_BY_BITS = {8: "u8", 16: "s16", 32: "s32"}
-NAN_PAYLOADS = {"f16": (1 << 10) - 1, "bf16": (1 << 7) - 1}  # of each sign
-MAGNITUDE_OF_16_BITS = 0x7FFF
+NAN_PAYLOADS = {"f16": (1 << 10) - 1, "bf16": (1 << 7) - 1, "f8_e5m2": 3, "f8_e4m3": 1}  # of each sign
 # The kinds of finish.
 UNCHANGED, MEAN, SQUARE_ROOT, NORM = range(4)
 
@@ -48,8 +47,10 @@ def operation_of(problem: Contract) -> Operation:
     accumulator = "f32" if is_float or not problem.length else "s32"
     if alg in ("max", "min") and not problem.length:
         return Operation("identity", alg, accumulator)
+    if alg in ("max", "min") and problem.sdt in NAN_PAYLOADS:
+        return Operation("key", alg, f"s{BITS[problem.sdt]}")
     if alg in ("max", "min"):
-        return Operation("key", alg, "s16") if problem.sdt in NAN_PAYLOADS else Operation("identity", alg, problem.sdt)
+        return Operation("identity", alg, problem.sdt)
     if alg in ("all", "any"):
         return Operation("bits", "unsigned_min" if alg == "all" else "or", INTEGERS_BY_BITS[BITS[problem.sdt]])
     if alg == "prod":
@@ -63,8 +64,9 @@ def operation_of(problem: Contract) -> Operation:
 
 
 def flip_negatives(bits: Value) -> Value:
-    """Turn the bits of 16-bit floats into integers that have the same order, or back."""
-    return bits ^ ((bits >> 15) & MAGNITUDE_OF_16_BITS)
+    """Turn the bits of short floats into integers that have the same order, or back."""
+    sign_bit = BITS[bits.element] - 1
+    return bits ^ ((bits >> sign_bit) & ((1 << sign_bit) - 1))
 
 
 def key_shift(operation: Operation, element: str) -> int:
@@ -75,7 +77,7 @@ def key_shift(operation: Operation, element: str) -> int:
 def apply_map(operation: Operation, stored: Value, p: Any) -> Value:
     """Turn elements of the source into the accumulator's type."""
     if operation.map == "key":
-        return flip_negatives(stored.bitcast("s16")) + key_shift(operation, stored.element)
+        return flip_negatives(stored.bitcast(operation.accumulator)) + key_shift(operation, stored.element)
     if operation.map == "bits":  # which are 0 only for a zero
         bits = stored.bitcast(operation.accumulator)
         return bits & ((1 << (BITS[stored.element] - 1)) - 1) if stored.element in FLOATS else bits

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.drivers.contract.problem import Contract
+from nnbench.drivers.contract.problem import CONTRACT_TYPES, Contract
 from nnbench.impls._post_ops import Operand, operands_of
 from nnbench.impls.numba.contract.accumulators import MAX_GROUP_RESULTS
 from nnbench.impls.numba.contract.epilogue import COUNT_WORD, RESULT_LANES, store_all, store_results
@@ -22,7 +22,6 @@ from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.tensor import Tensors
-from nnbench.tensors.types import USUAL_TYPES
 
 # A step reads one operand at most. So select takes two: one that only reads its operand, and one with its condition.
 FUNCTIONS = ("read", "sum", "select", *BINARY, *ELTWISE)
@@ -34,7 +33,7 @@ class Step(NamedTuple):
 
     function: int  # in FUNCTIONS
     address: int = 0
-    type: int = 0  # in USUAL_TYPES
+    type: int = 0  # in CONTRACT_TYPES
     starts: int = 0  # the address of that table
     run: int = 0
     stride: int = 0
@@ -72,7 +71,7 @@ def group_buffer() -> Pointer:
 
 
 def in_each_type(type: Value, action: Callable[[str], None]) -> None:
-    switch(type, [partial(action, element) for element in USUAL_TYPES])
+    switch(type, [partial(action, element) for element in CONTRACT_TYPES])
 
 
 def read_run(values: Pointer, source: Pointer, count: Value, stride: Value) -> None:
@@ -172,7 +171,7 @@ def bind_chain(problem: Contract, tensors: Tensors, results: Layout, target: Poi
     def reading(function: str, operand: Operand) -> Step:
         tables.append(table(operand.starts))
         address = data_of(tensors[operand.tensor]).host_address
-        type = USUAL_TYPES.index(operand.type)
+        type = CONTRACT_TYPES.index(operand.type)
         return Step(FUNCTIONS.index(function), address, type, tables[-1].host_address, operand.run, operand.stride)
 
     for op, operands in zip(problem.attr_post_ops, operands_of(problem, results), strict=True):
@@ -180,7 +179,7 @@ def bind_chain(problem: Contract, tensors: Tensors, results: Layout, target: Poi
         own.append(reading(op.name, operands[-1]) if operands else Step(FUNCTIONS.index(op.name)))
         steps += own
         constants += [(op.alpha, op.beta)] * len(own)
-    type = USUAL_TYPES.index(target.element)
+    type = CONTRACT_TYPES.index(target.element)
     args = ChainArgs(table(steps), table(constants, "f32"), len(steps), target.host_address, type)
     return bind(chain_kernel, args).keeping(tables, tensors, target)
 

@@ -48,6 +48,10 @@ READER(bf16)
 READER(s32)
 READER(s8)
 READER(u8)
+#ifdef F8_NAN
+READER(f8_e4m3)
+READER(f8_e5m2)
+#endif
 
 // These pass NaN on, which OpenCL's clamp, fmax and fmin do not.
 INLINE Floats at_least(Floats y, Floats floor) { return y < floor ? floor : y; }
