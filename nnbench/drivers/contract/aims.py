@@ -29,7 +29,7 @@ SURVEYED_ROWS = 64  # the others take the aims of these
 VISIBLE_SHARE = 2.0**-9
 VISIBLE_FLOOR = 2.0**-3
 UNWANTED = 0.01  # the weight of a live point that has not the wanted magnitude
-STRAYS = 4  # among rows that may stray, one in so many does
+STRAY_SHARE = 0.25
 QUANTA_PER_STEP = 4
 MOST_STEPS = 8  # of the grid, in a term of a sum or between a winner and a loser
 MOST_MEAN_SCALE = 2**10  # of a mean's terms, which f16 must hold
@@ -40,6 +40,7 @@ class Survey(NamedTuple):
     """What the post-ops do to the results that a row can have. The masks have a row for each surveyed one."""
 
     points: Array
+    surveyed: Array  # the rows' numbers
     is_live: Array
     is_finite: Array
 
@@ -69,7 +70,8 @@ def attainable(rows: Rows) -> Array:
 def survey(rows: Rows, operands: Arrays) -> Survey:
     problem = rows.problem
     count = min(rows.count, SURVEYED_ROWS)
-    own = {name: np.broadcast_to(x, problem.dst_dims).flat[:count][:, None] for name, x in operands.items()}
+    surveyed = np.linspace(0, rows.count - 1, count).round().astype(int)
+    own = {name: np.broadcast_to(x, problem.dst_dims).flat[surveyed][:, None] for name, x in operands.items()}
     points = attainable(rows)
     dst = rounded(after_post_ops(problem, np.tile(points, (count, 1)), own), problem.ddt)
     differs = np.abs(np.diff(dst)) > VISIBLE_SHARE * np.maximum(np.abs(dst[:, 1:]), VISIBLE_FLOOR)
@@ -77,7 +79,7 @@ def survey(rows: Rows, operands: Arrays) -> Survey:
     is_live = np.zeros_like(is_finite)
     is_live[:, 1:] = differs
     is_live[:, :-1] |= differs
-    return Survey(points, is_live & is_finite, is_finite)
+    return Survey(points, surveyed, is_live & is_finite, is_finite)
 
 
 def choose(rows: Rows, found: Survey, *, strays: bool, large: bool = False, between: bool = False) -> Aims:
@@ -88,12 +90,12 @@ def choose(rows: Rows, found: Survey, *, strays: bool, large: bool = False, betw
     """
     magnitudes = np.abs(found.points)
     is_wanted = (magnitudes > 2 * GREATEST) if large else (magnitudes >= LEAST) & (magnitudes <= 2 * GREATEST)
-    is_live = found.is_live.copy()
-    if strays:
-        is_live[STRAYS - 1 :: STRAYS] = found.is_finite[STRAYS - 1 :: STRAYS]
+    is_stray = rows.rng.random((len(found.surveyed), 1)) < (STRAY_SHARE if strays else 0)
+    is_live = np.where(is_stray, found.is_finite, found.is_live)
     weights = np.where(is_wanted, 1, UNWANTED) * np.where(is_live, 1, UNWANTED**3)
-    chosen = (weights * rows.rng.random(weights.shape)).argmax(1)
-    chosen = np.r_[chosen, rows.rng.choice(chosen, rows.count - len(chosen))]
+    own = (weights * rows.rng.random(weights.shape)).argmax(1)
+    chosen = rows.rng.choice(own, rows.count)
+    chosen[found.surveyed] = own
     gaps = np.diff(found.points)
     steps = np.maximum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])[chosen]
     results = found.points[chosen]

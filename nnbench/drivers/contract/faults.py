@@ -24,7 +24,7 @@ from nnbench.drivers.contract.faulty_rows import (
     totals,
 )
 from nnbench.drivers.contract.operands import after_post_ops
-from nnbench.drivers.contract.post_op_faults import POST_OP_FAULTS, post_op_probes
+from nnbench.drivers.contract.post_op_faults import POST_OP_FAULTS, as_far_as_visible, post_op_probes
 from nnbench.drivers.contract.problem import ALGORITHMS, LP_NORMS, Contract
 from nnbench.drivers.contract.variants import finish, has_post_ops
 from nnbench.drivers.faults import Compute, Fault, Probe, Rule, as_if_plain, normal_inputs, reference, with_options
@@ -352,4 +352,4 @@ REDUCTION_FAULTS = [
         lambda p: floats(p) and p.sdt == p.ddt and p.alg == "max" and p.length > 16,
     ),
 ]
-FAULTS = [*REDUCTION_FAULTS, *POST_OP_FAULTS]
+FAULTS = [as_far_as_visible(fault) for fault in (*REDUCTION_FAULTS, *POST_OP_FAULTS)]

@@ -74,13 +74,13 @@ def condition(rng: Generator, op: PostOp, dims: Dims, type: str) -> Array:
 
 
 def neutral_operands(problem: Contract) -> Arrays:
-    """Return scalars that leave a result as it is. A comparison has none, and gets 1."""
+    """Return scalars that leave a result as it is. A comparison has none, and gets one that tells 1 from 0."""
     operands = {}
     for op, names in zip(problem.attr_post_ops, problem.operand_names, strict=True):
         for name in names:
             stored_type = problem.inputs[name].type
             type = op.reads_as(stored_type)
-            zeros = dict.fromkeys(("add", "sub", "sum"), offset_of(op))
+            zeros = dict.fromkeys(("add", "sub", "sum", "gt", "le"), offset_of(op))
             value = (zeros | {"max": TYPES[type].least, "min": TYPES[type].greatest}).get(op.name, 1)
             operands[name] = convert(value, type).view(DTYPES[stored_type])
     return operands

@@ -5,6 +5,7 @@ problem would have without post-ops meet neutral operands, which keeps all that 
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -45,12 +46,10 @@ def aimed_runs(rows: Rows, kind: Draw, **wishes: bool) -> Iterator[Run]:
 
 def turns(rows: Rows) -> Iterator[Run]:
     """Let the places take turns at deciding a live result. In a sum every element does, in each run."""
-    problem = rows.problem
-    if problem.alg in ("sum", "mean"):
-        return
     operands, found = telling_operands(rows, moderate)
-    one_decides = problem.alg in ("max", "min")
-    for places in rows.all_turns(AIMED_TURNS) if one_decides else rows.turns(AIMED_TURNS):
+    alg = rows.problem.alg
+    all_places = rows.all_turns(AIMED_TURNS) if alg in ("max", "min") else rows.turns(AIMED_TURNS)
+    for places in islice(all_places, 1 if alg in ("sum", "mean") else None):
         yield aimed(rows, choose(rows, found, strays=False), places), operands
 
 
@@ -73,7 +72,8 @@ def with_operands(rows: Rows, fill: str, plain_runs: Callable[[str], Iterator[Ar
         yield from aimed_runs(rows, whole)
         yield from aimed_runs(rows, moderate, between=True)
         yield from turns(rows)
-        yield from with_neutral_operands(rows, plain_runs("random"))
+        # These results have more bits than an aimed row of a narrow type can give.
+        yield from ((values, draw_operands(problem, rows.rng, moderate)) for values in plain_runs("random"))
         if problem.alg in ("max", "min"):
             return
     elif fill == "extreme":

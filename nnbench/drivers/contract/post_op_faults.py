@@ -119,15 +119,17 @@ def only_of(kinds: tuple[str, ...]) -> Rule:
     return lambda p: has(*kinds)(p) and all(op.name in kinds or op.is_affine for op in p.attr_post_ops)
 
 
-def post_op_fault(kind: str, name: str, compute: Compute, when: Rule) -> Fault:
+def as_far_as_visible(fault: Fault) -> Fault:
     """Where dst's type hides the fault, it gives the reference's own value, so that no probe counts it as a change."""
 
-    def as_far_as_visible(p: Contract, inputs: Arrays) -> Arrays:
-        wrong = np.broadcast_to(compute(p, inputs)["dst"], p.dst_dims)
+    def compute(p: Contract, inputs: Arrays) -> Arrays:
+        if not p.attr_post_ops:
+            return fault.compute(p, inputs)
+        wrong = np.broadcast_to(fault.compute(p, inputs)["dst"], p.dst_dims)
         right = reference(p, inputs)["dst"]
         return {"dst": np.where(convert(wrong, p.ddt) == convert(right, p.ddt), right, wrong)}
 
-    return Fault(kind, name, as_far_as_visible, when)
+    return fault._replace(compute=compute)
 
 
 def first_is(*kinds: str) -> Rule:
@@ -142,91 +144,91 @@ def has_ties(p: Contract) -> bool:
 WITH_TWO_CONSTANTS = tuple(name for name, count in ELTWISE.items() if count == 2 and name != "clip")
 
 POST_OP_FAULTS = [
-    post_op_fault(
+    Fault(
         "STAGE",
         "the post-ops come before the mean's division or the norm's root",
         before_finish,
         lambda p: has_post_ops(p) and p.alg in ("mean", "l2", *LP_NORMS) and p.length > 0,
     ),
-    post_op_fault(
+    Fault(
         "STAGE",
         "the post-ops are applied to partial results too",
         on_partial_results,
         lambda p: has_post_ops(p) and p.alg in ("sum", "prod", "max", "min", "l1") and p.length > BLOCK,
     ),
-    post_op_fault("STAGE", "the post-ops are lost", stepping(lambda p, n, y, x: y), has_post_ops),
-    post_op_fault(
+    Fault("STAGE", "the post-ops are lost", stepping(lambda p, n, y, x: y), has_post_ops),
+    Fault(
         "STAGE",
         "the last post-op is lost",
         lambda p, x: reference(p.replace(attr_post_ops=p.attr_post_ops[:-1]), x),
         lambda p: len(p.attr_post_ops) > 1,
     ),
-    post_op_fault(
+    Fault(
         "NARROW",
         "the result is rounded to dst's type before the post-ops",
         rounding_before(lambda number: number == 0),
         lambda p: has_post_ops(p) and p.ddt != "f32",
     ),
-    post_op_fault(
+    Fault(
         "NARROW",
         "the result is rounded to dst's type between post-ops",
         rounding_before(lambda number: number > 0),
         lambda p: len(p.attr_post_ops) > 1 and p.ddt != "f32",
     ),
-    post_op_fault(
+    Fault(
         "NARROW",
         "an operand is rounded to dst's type",
         misreading(lambda p, x, spec: rounded(x.astype(np.float64), p.ddt)),
         lambda p: has(*BINARY)(p) and p.ddt != "f32",
     ),
-    post_op_fault(
+    Fault(
         "NARROW",
         f"a post-op's activation has {FEW_BITS} bits",
         with_rules(activate=short_results(EXACT.activate)),
         lambda p: p.ddt == "f32" and only_of(("logistic", "tanh"))(p),
     ),
-    post_op_fault(
+    Fault(
         "ORDER",
         "the post-ops run from right to left",
         stepping(lambda p, n, y, x: post_op(p, len(p.attr_post_ops) - 1 - n, y, x)),
         lambda p: len(p.attr_post_ops) > 1,
     ),
-    post_op_fault("ORDER", "sub and div swap their operands", stepping(with_swapped_operands), has("sub", "div")),
-    post_op_fault(
+    Fault("ORDER", "sub and div swap their operands", stepping(with_swapped_operands), has("sub", "div")),
+    Fault(
         "ORDER",
         "a post-op swaps alpha and beta",
         changing(WITH_TWO_CONSTANTS, lambda op: op._replace(alpha=op.beta, beta=op.alpha)),
         has(*WITH_TWO_CONSTANTS),
     ),
-    post_op_fault(
+    Fault(
         "DIM",
         "an operand's first element is broadcast",
         misreading(lambda p, x, spec: x.reshape(-1)[:1]),
         lambda p: has(*BINARY)(p) and math.prod(p.dst_dims) > 1,
     ),
-    post_op_fault("DIM", "an operand is broadcast along the wrong axes", misreading(by_flat_index), has(*BINARY)),
-    post_op_fault(
+    Fault("DIM", "an operand is broadcast along the wrong axes", misreading(by_flat_index), has(*BINARY)),
+    Fault(
         "LAYOUT", "an operand is read as if plain", misreading(lambda p, x, spec: as_if_plain(x, spec)), has(*BINARY)
     ),
-    post_op_fault("INIT", "sum is lost", changing(("sum",), lambda op: op._replace(alpha=0.0)), has("sum")),
-    post_op_fault(
+    Fault("INIT", "sum is lost", changing(("sum",), lambda op: op._replace(alpha=0.0)), has("sum")),
+    Fault(
         "INIT", "sum is applied twice", changing(("sum",), lambda op: op._replace(alpha=2 * op.alpha)), has("sum")
     ),
-    post_op_fault("ATTR", "sum ignores its scale", changing(("sum",), lambda op: op._replace(alpha=1.0)), has("sum")),
-    post_op_fault(
+    Fault("ATTR", "sum ignores its scale", changing(("sum",), lambda op: op._replace(alpha=1.0)), has("sum")),
+    Fault(
         "ATTR", "sum ignores its zero point", changing(("sum",), lambda op: op._replace(beta=0.0)), has("sum")
     ),
-    post_op_fault("ATTR", "sum ignores its type", changing(("sum",), lambda op: op._replace(type=None)), has("sum")),
-    post_op_fault(
+    Fault("ATTR", "sum ignores its type", changing(("sum",), lambda op: op._replace(type=None)), has("sum")),
+    Fault(
         "ATTR", "relu ignores its slope", changing(("relu",), lambda op: op._replace(alpha=0.0)), has("relu")
     ),
-    post_op_fault(
+    Fault(
         "ATTR",
         "one gelu stands in for the other",
         renaming(gelu_erf="gelu_tanh", gelu_tanh="gelu_erf"),
         lambda p: p.ddt == "f32" and only_of(("gelu_erf", "gelu_tanh"))(p),
     ),
-    post_op_fault(
+    Fault(
         "ATTR",
         "select takes only positive conditions as true",
         misreading(lambda p, x, spec: np.maximum(x, 0) if spec.type == "s8" else x),

@@ -43,7 +43,7 @@ def post_ops_in(arithmetic: Arithmetic[Array]) -> Compute:
 
 def with_nudged_functions(ulps: int) -> Arithmetic[Array]:
     def function(ufunc: np.ufunc, x: Array) -> Array:
-        return nudged(ufunc(x), 0 if ufunc is np.rint else ulps)
+        return np.rint(x) if ufunc is np.rint else nudged(ufunc(x), ulps)
 
     return Emulated().replacing(
         function=function,
