@@ -188,6 +188,11 @@ def is_padded(problem: Problem) -> bool:
     return main_output(problem).layout.padded_dims != main_output(problem).dims
 
 
+def has_padding_to_write(problem: Problem) -> bool:
+    """The padding of an updated output is 0 already."""
+    return is_padded(problem) and not main_output(problem).is_updated
+
+
 def is_permuted(problem: Problem) -> bool:
     layout = main_output(problem).layout
     stored = [term for term in layout.terms if term.extent > 1]
@@ -230,7 +235,7 @@ MEMORY_FAULTS = [
     MemoryFault("OOB-W", "the border is written", writing_outside(False, 0), lambda p: main_output(p).layout.bordered),
     MemoryFault("OOB-R", "one element is read after an input", reading_beyond(lambda n: n), is_float),
     MemoryFault("OOB-R", "one element is read before an input", reading_beyond(lambda n: -1), is_float),
-    MemoryFault("PAD-OUT", "the padding is not written", leaving_padding, is_padded),
+    MemoryFault("PAD-OUT", "the padding is not written", leaving_padding, has_padding_to_write),
     MemoryFault("PAD-OUT", "one element of padding is not 0", writing_outside(True, 1), is_padded),
     MemoryFault("LAYOUT", "the output is written as if plain", writing_plainly, is_permuted),
     MemoryFault(

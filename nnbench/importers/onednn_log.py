@@ -63,8 +63,8 @@ class Execution(NamedTuple):
         values = {key: declared[key].kind.parse(text) for key, text in options.items() if text}
         return all_drivers()[driver].parse(values, descriptor or self.descriptor)
 
-    def omissions(self) -> str:
-        names = [name for name, pattern in OMITTED.items() if re.search(pattern, self.facts)]
+    def omissions(self, kept: str = "") -> str:
+        names = [name for name, pattern in OMITTED.items() if name != kept and re.search(pattern, self.facts)]
         return f"without its {' and '.join(names)}" if names else ""
 
 
@@ -135,6 +135,23 @@ def concat(line: Execution) -> tuple[Problem, str]:
     return line.problem("concat", descriptor, dtag=dst.tag, axis=axis, **options), line.omissions()
 
 
+def post_op(entry: str) -> str:
+    """Spell an entry of a log as benchdnn does. An operand's strides are left out."""
+    name, *fields = (field for field in entry.split(":") if not re.fullmatch(r"\d+(x\d+)+", field))
+    if name == "binary_select":
+        operands = re.findall(r"\d+(?:\.[a-zA-Z]\w*)?", ".".join(fields[1:]))  # a mask, and perhaps a tag
+        return f"{name}:{'.'.join(fields[:1])}.{':'.join(operands)}"
+    if name.startswith("eltwise") and len(fields) == 3:  # before version 3, the result had a scale
+        return f"{name}:{fields[0]}:{fields[1]}+linear:{fields[2]}"
+    return ":".join([name, *fields])
+
+
+def post_ops(line: Execution) -> str:
+    """Older versions quote them, and end each with a semicolon."""
+    entries = re.split(r"\+(?![0-9])|;", line.find(r"post[-_]ops:'?([^ ,']+)"))
+    return "+".join(map(post_op, filter(None, entries)))
+
+
 def contract(line: Execution) -> tuple[Problem, str]:
     src = line.memory("src")
     dst = line.memory("dst")
@@ -143,7 +160,8 @@ def contract(line: Execution) -> tuple[Problem, str]:
         raise Unsupported("the line does not give the algorithm and both shapes")
     norm = {key: line.find(rf"\b{key}:([^ ,]+)") for key in ("p", "eps") if "norm" in alg}
     options = {"sdt": src.type, "ddt": dst.type, "stag": src.tag, "dtag": dst.tag if dst.tag != src.tag else ""}
-    return line.problem("contract", alg=alg, **options, **norm), line.omissions()
+    problem = line.problem("contract", alg=alg, attr_post_ops=post_ops(line), **options, **norm)
+    return problem, line.omissions(kept="post-ops")
 
 
 TRANSLATORS: dict[str, Callable[[Execution], tuple[Problem, str]]] = {

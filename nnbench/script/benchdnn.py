@@ -42,10 +42,15 @@ CONCAT_TRAP = (
 )
 
 
-def refuse_post_ops(text: str) -> None:
-    """oneDNN's other primitives here take none either. A misspelt one is still an error."""
+def check_post_ops(text: str) -> None:
+    """A misspelt one is an error for every driver."""
     with suppress(Unsupported):
         POST_OPS.parse(text)
+
+
+def refuse_post_ops(text: str) -> None:
+    """oneDNN's LRN and concat take none either."""
+    check_post_ops(text)
     raise Unsupported("post-ops outside contract")
 
 
@@ -102,3 +107,10 @@ ATTRIBUTES = (
     lacking("buffer_prefix", "raw input files (use --load)"),
     *map(harmless, ("ctx_init", "ctx_exe")),
 )
+# benchdnn's rnn driver reads this attribute, and does not hand it on.
+DROPPED_POST_OPS = Option("attr_post_ops", Kind(POST_OPS.synopsis, check_post_ops), "Accepted, without effect.")
+
+
+def attributes_of(driver: str) -> tuple[Option, ...]:
+    """Of two with the same name, the later one holds."""
+    return (*ATTRIBUTES, DROPPED_POST_OPS) if driver == "rnn" else ATTRIBUTES

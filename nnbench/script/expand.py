@@ -36,7 +36,7 @@ SCRIPT_FLAGS = ("--batch", "--load", "--match", "--expect", "--reset", "--repeat
 @cache
 def options_by_flag(driver: Driver) -> dict[str, Option]:
     own = {option.flag: option for option in driver.options}
-    return own | {option.flag: option for option in benchdnn.ATTRIBUTES if option.flag not in own}
+    return own | {option.flag: option for option in benchdnn.attributes_of(driver.name) if option.flag not in own}
 
 
 def parse_choice(option: Option, text: str, token: Token) -> Choice:

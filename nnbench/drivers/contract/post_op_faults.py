@@ -32,9 +32,10 @@ def post_op_probes(problem: Contract, rng: Generator) -> Iterator[Probe]:
     The last probe has NaN in some rows.
     """
     for scale in PROBE_SCALES:
-        inputs = {name: convert(x, problem.inputs[name].type) for name, x in normal_inputs(problem, rng, scale).items()}
+        drawn = normal_inputs(problem, rng, scale)
+        inputs = {name: convert(values, problem.inputs[name].type) for name, values in drawn.items()}
         for type in problem.sum_types:
-            inputs[old("dst")] = convert(inputs[old("dst")], type).view(DTYPES[problem.ddt])
+            inputs[old("dst")] = convert(drawn[old("dst")], type).view(DTYPES[problem.ddt])
         yield problem, inputs
     if problem.sdt in FLOATS and problem.ddt in FLOATS:
         src = inputs["src"].copy()
@@ -211,17 +212,11 @@ POST_OP_FAULTS = [
         "LAYOUT", "an operand is read as if plain", misreading(lambda p, x, spec: as_if_plain(x, spec)), has(*BINARY)
     ),
     Fault("INIT", "sum is lost", changing(("sum",), lambda op: op._replace(alpha=0.0)), has("sum")),
-    Fault(
-        "INIT", "sum is applied twice", changing(("sum",), lambda op: op._replace(alpha=2 * op.alpha)), has("sum")
-    ),
+    Fault("INIT", "sum is applied twice", changing(("sum",), lambda op: op._replace(alpha=2 * op.alpha)), has("sum")),
     Fault("ATTR", "sum ignores its scale", changing(("sum",), lambda op: op._replace(alpha=1.0)), has("sum")),
-    Fault(
-        "ATTR", "sum ignores its zero point", changing(("sum",), lambda op: op._replace(beta=0.0)), has("sum")
-    ),
+    Fault("ATTR", "sum ignores its zero point", changing(("sum",), lambda op: op._replace(beta=0.0)), has("sum")),
     Fault("ATTR", "sum ignores its type", changing(("sum",), lambda op: op._replace(type=None)), has("sum")),
-    Fault(
-        "ATTR", "relu ignores its slope", changing(("relu",), lambda op: op._replace(alpha=0.0)), has("relu")
-    ),
+    Fault("ATTR", "relu ignores its slope", changing(("relu",), lambda op: op._replace(alpha=0.0)), has("relu")),
     Fault(
         "ATTR",
         "one gelu stands in for the other",
