@@ -25,6 +25,8 @@ FAULTS_BY_KIND = {
         "the result is rounded to dst's type between post-ops",
         "an operand is rounded to dst's type",
     ),
+    "saturate-pairs": ("pairs of products saturate in 16 bits",),
+    "row-shares": ("each row has its own range of h",),
     "running-sum": ("the window is a running sum",),
     "finite": (
         "NaN becomes 0",

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench.numerics.value import Value, Values, concatenate, where
 from nnbench.ref.cells import Cell, State
-from nnbench.ref.quantiser import Grid, Quantiser, Scheme, Site, plain
+from nnbench.ref.quantiser import Grid, Matrix, Quantiser, Scheme, Site, plain
 from nnbench.ref.recurrent import Loop, Network, Stepper, initial_state, run_layers, run_sequence, weights_of
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec
@@ -93,7 +93,7 @@ class Pass:
 
     def product(self, operand: str, matrix: Value, bias: Value | None, terms: int) -> Callable[[Value], Value]:
         held = plain(matrix)
-        multiply = self.quantiser.product(held[:, :-1], held[:, -1:], matrix, bias, terms)
+        multiply = self.quantiser.product(Matrix(operand, held[:, :-1], held[:, -1:]), matrix, bias, terms)
         return lambda values: multiply(*self.on_grid(operand, values))
 
     def rounded_input(self, x: Value) -> Value:

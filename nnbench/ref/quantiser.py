@@ -42,11 +42,22 @@ class Habits(NamedTuple):
     share: int = 0  # the rows that have one range of h; 0 for all
 
 
+NO_HABITS = Habits()
+
+
 class Scheme(Protocol):
     @property
     def levels(self) -> str: ...
     @property
     def least_step(self) -> float: ...
+
+
+class Matrix(NamedTuple):
+    """A weight is its code times its row's step."""
+
+    operand: str  # that it multiplies
+    codes: Array  # [outputs, inputs]
+    steps: Array  # [outputs, 1]
 
 
 Multiply = Callable[[Value, Grid], Value]  # of an operand that lies on the grid
@@ -59,7 +70,7 @@ def plain(value: Value) -> Array:
 class Quantiser:
     """Rounds to nearest, in an arithmetic without errors. The checker and the planted faults override its steps."""
 
-    def __init__(self, problem: Scheme, habits: Habits = Habits()) -> None:  # noqa: B008 (it is immutable)
+    def __init__(self, problem: Scheme, habits: Habits = NO_HABITS) -> None:
         self.problem = problem
         self.habits = habits
 
@@ -104,20 +115,20 @@ class Quantiser:
         held = plain(values)
         return self.grid_between(-self.greatest(-held, site, live), self.greatest(held, site, live))
 
-    def exact_product(self, codes: Array, steps: Array, like: Value, bias: Value | None, terms: int) -> Multiply:
-        multiply = like.lift(codes * steps).linear(bias, terms)
+    def exact_product(self, matrix: Matrix, like: Value, bias: Value | None, terms: int) -> Multiply:
+        multiply = like.lift(matrix.codes * matrix.steps).linear(bias, terms)
         return lambda x, grid: multiply(x)
 
-    def product(self, codes: Array, steps: Array, like: Value, bias: Value | None, terms: int) -> Multiply:
-        """A weight is its code [outputs, inputs] times its step [outputs, 1]. The rest is as for `Value.linear`."""
-        multiply = self.exact_product(codes, steps, like, bias, terms)
+    def product(self, matrix: Matrix, like: Value, bias: Value | None, terms: int) -> Multiply:
+        """`like` is any value of the arithmetic to use, and the rest is as for `Value.linear`."""
+        multiply = self.exact_product(matrix, like, bias, terms)
         if not self.habits.saturates_pairs:
             return multiply
-        pairs = SaturatingPairs(codes)
+        pairs = SaturatingPairs(matrix.codes)
 
         def saturating(x: Value, grid: Grid) -> Value:
             # s8 codes are raised by 128 first.
             unsigned = np.rint(plain(x) * grid.scale + grid.shift) - grid.least
-            return multiply(x, grid) + pairs.loss(unsigned) * steps.T / grid.scale
+            return multiply(x, grid) + pairs.loss(unsigned) * matrix.steps.T / grid.scale
 
         return saturating

@@ -19,7 +19,7 @@ from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.products import SIGMAS
 from nnbench.numerics.statistical import Noisy
 from nnbench.numerics.value import Value
-from nnbench.ref.quantiser import Grid, Habits, Multiply, Quantiser, Site
+from nnbench.ref.quantiser import Grid, Habits, Matrix, Multiply, Quantiser, Site
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import F32_UNIT
 
@@ -39,8 +39,7 @@ class Ties(NamedTuple):
 
 def bound_of(values: Noisy) -> Array:
     """An error that float64 cannot hold is no longer bounded."""
-    bound: Array = np.sqrt(values.full_squared_bound())
-    bound[np.isnan(bound)] = np.inf
+    bound: Array = np.fmin(np.sqrt(values.full_squared_bound()), np.inf)
     return bound
 
 
@@ -168,10 +167,10 @@ class Follower(Quantiser):
         is_near_tie = np.abs(depth * grid.scale - grid.shift) + zero_bound >= HALF_CODE
         return grid._replace(scale_error=scale_error, shift_error=np.where(is_near_tie, zero_bound + 1, 0))
 
-    def exact_product(self, codes: Array, steps: Array, like: Value, bias: Value | None, terms: int) -> Multiply:
+    def exact_product(self, matrix: Matrix, like: Value, bias: Value | None, terms: int) -> Multiply:
         """The bound is that of a product in f32, and of the roundings with which a kernel scales an integer sum."""
-        multiply = super().exact_product(codes, steps, like, bias, terms)
-        row_sums = np.abs(codes.sum(1) * steps[:, 0])
+        multiply = super().exact_product(matrix, like, bias, terms)
+        row_sums = np.abs(matrix.codes.sum(1) * matrix.steps[:, 0])
 
         def bounded(x: Value, grid: Grid) -> Value:
             if self.habits.saturates_pairs and np.any(grid.shift_error):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from nnbench.drivers.gru.data import GruData
-from nnbench.drivers.int8 import data, fuzz, verdict
+from nnbench.drivers.int8 import data, faults, fuzz, variants, verdict
 from nnbench.drivers.lstm.data import LstmData
 from nnbench.drivers.primitive import Primitive
 from nnbench.drivers.recurrent.int8_problem import Quantisable
@@ -40,7 +40,8 @@ def derive(base: Primitive) -> Primitive:
         timed_inputs=data.timed_inputs,
         random_problem=partial(fuzz.draw, base.draw),
         simpler=fuzz.simpler,
-        faults=(),
-        variants=(),
+        faults=faults.faults_of(base),
+        variants=variants.VARIANTS,
+        probes=faults.probes,
         families=(),
     )

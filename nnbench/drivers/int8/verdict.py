@@ -16,7 +16,7 @@ from nnbench.host import thread_count
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.statistical import Statistical
 from nnbench.numerics.value import evaluate
-from nnbench.ref.quantiser import OPERANDS, Habits, Site
+from nnbench.ref.quantiser import NO_HABITS, OPERANDS, Habits, Site
 from nnbench.ref.recurrent import reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import ceil_div
@@ -66,7 +66,7 @@ def results_of(problem: Quantisable, inputs: Arrays, follower: Follower) -> Resu
 
 def expected(problem: Quantisable, inputs: Arrays, accuracy: Accuracy, loaded: bool) -> Results:
     """Return the results of a kernel that rounds every near-tie to the nearest code. Most small runs meet them."""
-    return results_of(problem, inputs, Follower(problem, accuracy, Habits(), shown={}))
+    return results_of(problem, inputs, Follower(problem, accuracy, NO_HABITS, shown={}))
 
 
 def by_step(problem: Quantisable, inputs: Arrays, dst: Array) -> dict[int, Array]:
