@@ -328,6 +328,30 @@ def test_the_other_cells_mean_what_they_do_in_onnx_runtime(save, tmp_path, opera
     assert judge(layer.load, dst=y.swapaxes(1, 2), hn=hn[None]) == "PASSED"
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_model_that_onnx_runtime_has_quantised(save, tmp_path, per_channel):
+    from onnxruntime.quantization import quantize_dynamic
+
+    rng = np.random.default_rng(2)
+    shapes = {"w": (2, 20, 4), "r": (2, 20, 5), "b": (2, 40)}
+    constants = {name: rng.uniform(-1, 1, dims).astype(np.float32) for name, dims in shapes.items()}
+    lstm = node("LSTM", ["x", "w", "r", "b"], ["y", "hn"], "lstm", hidden_size=5, direction="bidirectional")
+    model = onnx.load(save([lstm, node("Identity", ["y"], ["z"])], {"x": [6, 1, 4]}, constants))
+    model.graph.node.append(node("ReduceSum", ["hn"], ["sum"]))
+    path = tmp_path / "int8.onnx"
+    # On AVX2 its products of full-range weights would saturate.
+    quantize_dynamic(onnx.shape_inference.infer_shapes(model), path, per_channel=per_channel, reduce_range=True)
+    model = onnx.load(path)
+    del model.graph.value_info[:]
+    onnx.save(model, path)
+    layer, after = import_model(path, {}, tmp_path / "weights")
+    assert (layer.problem.quant, layer.problem.scaling) == ("dynamic", "per_oc" if per_channel else "common")
+    assert after.problem.dims == (2, 1, 5)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": np.load(layer.load)["src"]})
+    assert judge(layer.load, dst=y.swapaxes(1, 2)) == "PASSED"
+
+
 def test_saved_weights_replace_no_file(save, tmp_path):
     path = full_lstm(save)
     (first,) = import_model(path, {}, tmp_path)
@@ -436,6 +460,8 @@ def test_a_log_gives_back_each_cell_that_onednn_ran(tmp_path):
         "--alg=VANILLA_RNN,VANILLA_GRU,LBR_GRU,VANILLA_AUGRU,LBR_AUGRU",
         "--activation=LOGISTIC",
         "t3sic8",
+        *(["--lstm", "--like=onednn", "--prop=FWD_D", "t3sic8", "--prop=BWD_DW", "--grads=overwrite,add", "t3sic8"]),
+        *(["--lstm", "--like=onednn", "--quant=static", "--coded=dst,state", "t3sic8"]),
     ]
     done = command("--impl=onednn", "--mode=R", *words, env=os.environ | {"ONEDNN_VERBOSE": "1"})
     if done.returncode == 2:

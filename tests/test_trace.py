@@ -16,6 +16,7 @@ import nnbench
 from nnbench.script.expand import parse_jobs
 
 
+@torch.no_grad()
 def lines(model, *inputs, **keywords):
     return nnbench.trace(model, *inputs, **keywords).splitlines()[1:]
 
@@ -106,7 +107,7 @@ def test_elementwise_and_sliding_operators_are_no_reductions():
     ],
 )
 def test_the_other_cells(module, inputs, problem):
-    (line,) = nnbench.trace(module, *map(torch.ones, inputs)).splitlines()[1:]
+    (line,) = nnbench.trace(module.eval(), *map(torch.ones, inputs)).splitlines()[1:]
     assert line.startswith(f"{problem}_n")
 
 
@@ -128,7 +129,7 @@ class Net(nn.Module):
 
 
 def test_layers_are_named_and_counted_and_the_batch_runs(tmp_path):
-    text = nnbench.trace(Net(), channels_last(2, 6, 5, 5), steps=3)
+    text = nnbench.trace(Net().eval(), channels_last(2, 6, 5, 5), steps=3)
     assert text.splitlines() == [
         "# Traced from Net",
         "--lrn --dir=FWD_I --tag=axb 'mb2ic6ih5ls3alpha0.0001_nfeatures.0*2'  # also features.1",
@@ -242,3 +243,54 @@ def test_what_cannot_be_traced_is_refused(model, message):
 def test_pytorch_is_loaded_only_for_a_trace():
     script = "import sys\nfrom nnbench import *\nassert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_model_in_training_mode_has_its_backward_passes():
+    model = nn.Sequential(nn.Conv1d(4, 4, 1), nn.LocalResponseNorm(3), nn.GRU(5, 8))
+    lrn, gru = "mb2ic4iw5ls3alpha0.0001_n1", "l1t2mb4sic8slc5_n2"
+
+    def traced():
+        return nnbench.trace(model, ones(2, 4, 5)).splitlines()[1:]
+
+    inference = [f"--lrn --dir=FWD_I {lrn}", f"--gru --with=bias --gates=run {gru}"]
+    training = [f"--lrn {lrn}", f"--lrn --dir=BWD_D {lrn}", f"--gru --with=bias --gates=run --prop=TRAIN {gru}"]
+    assert traced() == training
+    assert lines(model, ones(2, 4, 5)) == inference  # without gradients
+    model[2].requires_grad_(False)
+    assert traced() == [*training[:2], inference[1]]
+    model.eval()
+    assert traced() == inference
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch means to move its quantisation elsewhere
+@pytest.mark.parametrize(
+    ("module", "src", "qconfig", "expected"),
+    [
+        (
+            nn.LSTM(5, 8, 2, bidirectional=True),
+            ones(7, 3, 5),
+            "default_dynamic_qconfig",
+            "--lstm --dir=bi --with=bias --quant=dynamic --levels=128 l2t7mb3sic8slc5_n0",
+        ),
+        (
+            nn.GRU(5, 8),
+            pack_padded_sequence(ones(4, 2, 5), [4, 4]),
+            "per_channel_dynamic_qconfig",
+            "--gru --with=bias+lens --gates=run --quant=dynamic --scaling=per_oc --levels=128 l1t4mb2sic8slc5_n0",
+        ),
+        (
+            nn.LSTMCell(5, 8),
+            ones(3, 5),
+            "default_dynamic_qconfig",
+            "--lstm --with=bias --out=hn+cn --quant=dynamic --levels=128 l1t1mb3sic8slc5_n0",
+        ),
+        (nn.GRU(5, 8), ones(7, 3, 5), "float16_dynamic_qconfig", "# Not translated (1): weights that are packed as"),
+        (nn.GRUCell(5, 8), ones(3, 5), "float16_dynamic_qconfig", "# Not translated (1): weights that are packed as"),
+    ],
+)
+def test_a_dynamically_quantised_layer(module, src, qconfig, expected):
+    from torch.ao import quantization
+
+    model = quantization.quantize_dynamic(nn.Sequential(module), {"0": getattr(quantization, qconfig)})
+    (line,) = lines(model, src)
+    assert line.startswith(expected)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from nnbench.drivers import all_drivers
 from nnbench.drivers.base import Problem
 from nnbench.drivers.descriptors import parse_shapes
+from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.rnn.grammar import CELLS, DIRECTIONS
 from nnbench.errors import Unsupported, UsageError
 from nnbench.importers.batch import Layer, translated
@@ -30,6 +31,7 @@ MEMORY = re.compile(r"(?<![a-z_])([a-z][a-z_]{0,30})[_:]([a-z]{1,2}\d\w{0,9}):[a
 OMITTED = {"scales": "scales:", "post-ops": "post[-_]ops:", "strides": r":blocked:\w+:\d+x"}
 # The role in a log of each optional input of a recurrent network.
 RECURRENT_ROLES = {"bias": "bias", "h0": "src_iter", "c0": "src_iter", "peep": "wei_peephole", "proj": "wei_proj"}
+CODES = ("u8", "s8")
 ELMAN_ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid"}
 
 
@@ -80,35 +82,55 @@ def elman_activation(line: Execution) -> tuple[str, str]:
     return ELMAN_ACTIVATIONS[name], "the log does not give the slope of its ReLU" if name == "relu" else ""
 
 
+def float_types(line: Execution) -> tuple[dict[str, str], str]:
+    """Return the options that give the types of a recurrent network, and a remark."""
+    dt = line.memory("src_layer").type
+    # The cell state and the bias share --cdt. A log that gives the type of only one stands for both.
+    cell_types = [memory.type for role in ("bias", "src_iter_c") for memory in line.memories(role)]
+    gradient_types = [memory.type for memory in line.memories("diff_src_layer")]
+    others = {"cdt": cell_types, "gdt": gradient_types}
+    options = {"dt": dt} | {key: types[0] for key, types in others.items() if types and types[0] != dt}
+    return options, f"with a cell state of {cell_types[0]}, as its bias" if len(set(cell_types)) > 1 else ""
+
+
+def int8_types(line: Execution) -> tuple[dict[str, str], str]:
+    """As `float_types`."""
+    roles = {"dst": ("dst_layer",), "state": ("src_iter", "dst_iter")}
+    coded = [name for name in roles if all(memory.type in CODES for memory in line.memories(*roles[name]))]
+    options = {"quant": "static", "codes": line.memory("src_layer").type, "coded": "+".join(coded) or "none"}
+    return options, "the log does not give its --scaling"
+
+
+def pass_options(line: Execution) -> dict[str, str]:
+    if line.find(",(backward)"):
+        return {"prop": "BWD_DW", "grads": "overwrite" if line.find("flags:(O)") else "add"}
+    return {"prop": "FWD_D"} if line.find(",(forward_training)") else {}
+
+
 def recurrent(line: Execution) -> tuple[Problem, str]:
     alg = line.find(r"alg:(\w+)")
     cell = next((cell for name, cell in CELLS.items() if alg.startswith(name.lower())), None)
     if not cell:
         raise Unsupported(f"cell type {alg or 'unknown'}")
     kind = cell.grammar.problem
-    if line.find(r",(backward)"):
-        raise Unsupported(f"backward {kind.cell_name}")
     src = line.memory("src_layer")
     dst = line.memory("dst_layer")
-    if {"u8", "s8"} & {src.type, line.memory("wei_layer").type}:
-        raise Unsupported(f"int8 {kind.cell_name}")
     tags = dict.fromkeys("ntc" if memory.tag == "bac" else "tnc" for memory in (src, dst))
     if not (direction := line.find(rf"directional_({'|'.join(DIRECTIONS)})")):
         raise Unsupported("the line does not give the direction")
     given = [name for name, role in RECURRENT_ROLES.items() if name in kind.optional and line.memories(role)]
     optional = "+".join([*given, *cell.inputs]) or "none"
     outputs = "+".join(kind.out) if line.memories("dst_iter") else "dst"
-    options = {"dt": src.type, "dir": DIRECTIONS[direction], "with_": optional, "out": outputs, "tag": ":".join(tags)}
-    # The cell state and the bias share --cdt. A log that gives the type of only one stands for both.
-    cell_types = [memory.type for role in ("bias", "src_iter_c") for memory in line.memories(role)]
-    if cell_types and cell_types[0] != src.type:
-        options["cdt"] = cell_types[0]
-    mixed = f"with a cell state of {cell_types[0]}, as its bias" if len(set(cell_types)) > 1 else ""
-    options |= {key: str(value) for key, value in cell.options.items()}
+    options = {"dir": DIRECTIONS[direction], "with_": optional, "out": outputs, "tag": ":".join(tags)}
+    is_int8 = src.type in CODES
+    if is_int8 and not issubclass(kind, Quantisable):
+        raise Unsupported(f"int8 {kind.cell_name}")
+    types, remark = int8_types(line) if is_int8 else float_types(line)
+    options |= types | pass_options(line) | {key: str(value) for key, value in cell.options.items()}
     slope = ""
     if kind.driver == "elman":
         options["act"], slope = elman_activation(line)
-    return line.problem(kind.driver, like="onednn", **options), comment(mixed, slope, line.omissions())
+    return line.problem(kind.driver, like="onednn", **options), comment(remark, slope, line.omissions())
 
 
 def lrn(line: Execution) -> tuple[Problem, str]:

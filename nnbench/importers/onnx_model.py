@@ -18,7 +18,7 @@ from nnbench.errors import Invalid, Unsupported, refusing_os_errors
 from nnbench.importers.batch import Layer, one_line, translated
 from nnbench.importers.onnx_file import called_nodes, check_sizes, read_model, with_shapes
 from nnbench.importers.onnx_inputs import complete_inputs, sizes_of
-from nnbench.importers.onnx_nodes import CELLS, RECURRENT_INPUTS, Node, is_related, translate
+from nnbench.importers.onnx_nodes import CELLS, RECURRENT_INPUTS, STEP_INPUTS, Node, is_related, translate
 from nnbench.importers.onnx_scope import MAX_ELEMENTS, Operands, Scope
 from nnbench.paths import add_file
 from nnbench.tensors import files
@@ -49,13 +49,28 @@ def from_onnx(role: str, values: Array, problem: Recurrent) -> Array:
     return values
 
 
+def quantised_weights(node: Node, problem: Recurrent) -> Arrays:
+    """Return a quantised LSTM's matrices, which it holds transposed, as s8 without a zero point, and their steps."""
+    arrays = {}
+    for kind, position in STEP_INPUTS.items():
+        places = (RECURRENT_INPUTS.index(kind), position, position + 1)
+        stored, steps, zero_points = (node.scope.evaluate(node.input(place)) for place in places)
+        codes = stored.astype(np.int16) - zero_points.reshape(problem.directions, 1, -1)
+        require((codes == codes.astype(np.int8)).all(), f"{kind} does not fit s8 without its zero point")
+        arrays[f"{kind}0"] = codes.astype(np.int8).swapaxes(1, 2).reshape(problem.inputs[f"{kind}0"].dims)
+        dims = problem.inputs[f"{kind}_step0"].dims
+        by_gate = steps.reshape(dims if steps.ndim > 1 else (problem.directions, 1, 1))
+        arrays[f"{kind}_step0"] = np.broadcast_to(by_gate, dims).astype(np.float32)
+    return arrays
+
+
 def recurrent_inputs(node: Node, problem: Recurrent) -> Arrays:
     """Return the model's constants, and seeded random values for the inputs that it gets at run time."""
-    arrays = {}
+    arrays = quantised_weights(node, problem) if node.is_quantised else {}
     rng = np.random.default_rng(0)
     for role, onnx_name in zip(RECURRENT_INPUTS, node.proto.input, strict=False):
         name = WEIGHTS.get(role, role)
-        if name not in problem.inputs:
+        if name not in problem.inputs or name in arrays:
             continue
         spec = problem.inputs[name]
         require(math.prod(spec.dims) <= MAX_ELEMENTS, f"{name} has more than the limit of {MAX_ELEMENTS} elements")
@@ -80,7 +95,7 @@ def with_weights(layer: Layer, node: Node, problem: Recurrent, stem: Path) -> La
     try:
         arrays = recurrent_inputs(node, problem)
     except (Unsupported, Invalid, ValueError) as refusal:
-        return replace(layer, remark=f"its weights are not saved: {refusal}")
+        return replace(layer, remark="; ".join(filter(None, [layer.remark, f"its weights are not saved: {refusal}"])))
     arrays[files.PROBLEM] = np.array(str(problem.replace(name=one_line(layer.name))))
     with refusing_os_errors("make the folder", stem.parent):
         stem.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from nnbench.drivers.recurrent.activations import NAME, PARAMETERS, Activation, 
 from nnbench.drivers.recurrent.grammar import Grammar
 from nnbench.errors import Invalid, Unsupported
 from nnbench.importers.onnx_file import node_name, plain
-from nnbench.importers.onnx_scope import STANDARD_DOMAINS, Scope
+from nnbench.importers.onnx_scope import QUANTISED_LSTM, STANDARD_DOMAINS, Scope
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.spec import Header
 
@@ -33,13 +33,14 @@ TYPES = {
 DIRECTIONS = {"forward": "fwd", "reverse": "rev", "bidirectional": "bi"}
 CELLS: dict[str, Grammar[Any]] = {"LSTM": LSTM, "GRU": GRU, "RNN": ELMAN}
 RECURRENT_INPUTS = ("src", "w", "r", "bias", "lens", "h0", "c0", "peep")  # in a node's order; two are the LSTM's own
+STEP_INPUTS = {"w": 8, "r": 10}  # where a quantised LSTM has each matrix's scale; its zero point follows
 REDUCTIONS: dict[str, dict[str, Any]] = {
     **{f"Reduce{alg.title()}": {"alg": alg} for alg in ("sum", "prod", "max", "min", "mean", "l1", "l2")},
     "ReduceSumSquare": {"alg": "norm_lp_power_p_sum", "p": 2.0},
 }
 BOOLEAN_REDUCTIONS = {"ReduceMax": {"alg": "any"}, "ReduceMin": {"alg": "all"}}
 WINDOW_POOLS = ("AveragePool", "MaxPool", "LpPool")  # each is a reduction if its window is the whole image
-# Variants such as DynamicQuantizeLSTM and QLinearConcat match too, so that they are listed as not translated.
+# Variants such as AttnLSTM and QLinearConcat match too, so that they are listed as not translated.
 RELATED = re.compile("LSTM|GRU|RNN|LRN|Concat|Reduce[A-Z]|Global.*Pool|ArgMax|ArgMin")
 
 
@@ -49,7 +50,8 @@ class Node:
     def __init__(self, proto: NodeProto, scope: Scope) -> None:
         self.proto = proto
         self.scope = scope
-        self.operator: str = plain(proto.op_type)
+        self.is_quantised = (proto.domain, proto.op_type) == QUANTISED_LSTM
+        self.operator: str = "LSTM" if self.is_quantised else plain(proto.op_type)
         self.name: str = node_name(proto)
 
     def attribute(self, name: str, kind: int, default: Any = None) -> Any:
@@ -105,6 +107,13 @@ def own_options(node: Node) -> dict[str, Any]:
     return {}
 
 
+def quantisation(node: Node) -> dict[str, Any]:
+    if not node.is_quantised:
+        return {}
+    ranks = [len(node.dims(position)) for position in STEP_INPUTS.values()]
+    return {"quant": "dynamic", "scaling": "per_oc" if max(ranks) > 1 else "common"}
+
+
 def recurrent(node: Node) -> Problem:
     grammar = CELLS[node.operator]
     kind = grammar.problem
@@ -114,7 +123,8 @@ def recurrent(node: Node) -> Problem:
         mb, t, slc = node.dims(0, rank=3)
     else:
         t, mb, slc = node.dims(0, rank=3)
-    cells = node.attribute("hidden_size", AttributeProto.INT, 0) or node.dims(RECURRENT_INPUTS.index("r"), rank=3)[-1]
+    cells = node.attribute("hidden_size", AttributeProto.INT, 0)
+    cells = cells or node.dims(RECURRENT_INPUTS.index("r"), rank=3)[1 if node.is_quantised else 2]
     direction = node.attribute("direction", AttributeProto.STRING, "forward")
     require(direction in DIRECTIONS, f"the direction {direction} is unknown")
     given = {name for position, name in enumerate(RECURRENT_INPUTS) if node.input(position)}
@@ -128,6 +138,7 @@ def recurrent(node: Node) -> Problem:
         "clip": node.attribute("clip", AttributeProto.FLOAT, 0.0),
         "tag": ("ntc" if batch_first else "tnc",),
         **own_options(node),
+        **quantisation(node),
     }
     problem: Problem = grammar.build(options, {"t": t, "mb": mb, "sic": cells, "slc": slc, "dhc": cells, "dic": cells})
     return problem
@@ -212,8 +223,9 @@ def is_related(node: Node) -> bool:
 
 
 def translate(node: Node) -> tuple[Problem, str]:
-    if node.proto.domain not in STANDARD_DOMAINS:
+    if node.proto.domain not in STANDARD_DOMAINS and not node.is_quantised:
         raise Unsupported(f"{node.operator} of the domain {plain(node.proto.domain)}")
     if node.operator not in TRANSLATORS:
         raise Unsupported(f"nnbench has no {node.operator}")
-    return TRANSLATORS[node.operator](node), ""
+    has_other_ranges = node.is_quantised and node.input(RECURRENT_INPUTS.index("lens"))
+    return TRANSLATORS[node.operator](node), "its ranges leave out what lies past lens" if has_other_ranges else ""

@@ -20,6 +20,7 @@ from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import Dims
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+QUANTISED_LSTM = ("com.microsoft", "DynamicQuantizeLSTM")  # its domain and operator
 # Only these operators are ever evaluated, since they take time in proportion to the size of their operands.
 FOLDED = {
     *("Constant", "ConstantOfShape", "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
@@ -42,6 +43,13 @@ def static_dims(type: TypeProto | None) -> Dims | None:
         return None
     dims = tuple(size.dim_value if size.HasField("dim_value") else -1 for size in type.tensor_type.shape.dim)
     return dims if min(dims, default=0) >= 0 else None
+
+
+def lstm_like(node: NodeProto) -> NodeProto:
+    """Return an LSTM with the outputs of a quantised one. Their shapes follow from X, which stands in for W and R."""
+    lstm = helper.make_node("LSTM", [node.input[0]] * 3, node.output)
+    lstm.attribute.extend(node.attribute)
+    return lstm
 
 
 @dataclass
@@ -91,9 +99,11 @@ class Scope:
                 yield from self.enter(inner).walk(inner)
             yield node, self
             self.is_fixed.update(dict.fromkeys(node.output, self.gives_fixed_values(node)))
-            if node.domain in STANDARD_DOMAINS:
-                with suppress(Exception):  # a malformed node leaves its results unknown
+            with suppress(Exception):  # a malformed node leaves its results unknown
+                if node.domain in STANDARD_DOMAINS:
                     self.propagate(node)
+                elif (node.domain, node.op_type) == QUANTISED_LSTM:
+                    self.propagate(lstm_like(node))
 
     def taken_branch(self, node: NodeProto) -> GraphProto | None:
         """Return the branch that an If takes, if its condition is a constant."""

@@ -12,11 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._ops import HigherOrderOperator
+from torch.ao.nn.quantized.dynamic.modules import rnn as quantised_rnn
 from torch.nn.functional import local_response_norm
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nnbench.drivers.lrn.problem import Lrn
 from nnbench.errors import UsageError
 from nnbench.importers.batch import Layer, batch_lines, translated
 from nnbench.importers.torch_ops import RECURRENT, Call, translator_of
@@ -27,6 +29,7 @@ COMPOSITES = {
     *("concat", "concatenate", "hstack", "vstack", "dstack", "row_stack", "column_stack"),
     *("linalg_norm", "linalg_matrix_norm", "frobenius_norm", "cosine_similarity", "pairwise_distance"),
 }
+RECURRENT_MODULES = (nn.RNNBase, nn.RNNCellBase, quantised_rnn.RNNBase, quantised_rnn.RNNCellBase)
 RUNNING_STATISTICS = ("running_mean", "running_var")  # the norms write to them, though their schemas do not say so
 
 
@@ -37,8 +40,9 @@ def tensors_in(value: Any) -> list[Tensor]:
 class Recorder:
     """Counts layers, each under the name of the module that is running."""
 
-    def __init__(self, owner: object, snapshot: Snapshot) -> None:
+    def __init__(self, owner: object, snapshot: Snapshot, is_grad_enabled: bool) -> None:
         self.snapshot = snapshot
+        self.is_grad_enabled = is_grad_enabled  # for the caller
         self.thread = threading.get_ident()
         modules = owner.named_modules() if isinstance(owner, nn.Module) else ()
         self.names = {id(module): name for name, module in modules}
@@ -70,19 +74,30 @@ class Recorder:
             return operator
         module = self.running[-1]
         name = self.names[id(module)] or type(module).__name__
-        return name if type(module).__module__.startswith("torch.nn.") else f"{name}/{operator}"
+        return name if type(module).__module__.startswith(("torch.nn.", "torch.ao.nn.")) else f"{name}/{operator}"
+
+    def trains(self) -> bool:
+        """The running module is in training mode, and the nearest one that has parameters learns."""
+        if not (self.is_grad_enabled and self.running and self.running[-1].training):
+            return False
+        parameters = (list(module.parameters()) for module in reversed(self.running))
+        return any(parameter.requires_grad for parameter in next(filter(None, parameters), []))
 
     def add(self, call: Call) -> None:
         if self.is_paused:
             return
-        if call.operator == "zeros" and self.running and isinstance(self.running[-1], nn.RNNBase | nn.RNNCellBase):
+        if call.operator == "zeros" and self.running and isinstance(self.running[-1], RECURRENT_MODULES):
             self.zero_states.add(call.results[0].untyped_storage())
         states = tensors_in(call.arguments.get("hx"))
         if states and all(state.untyped_storage() in self.zero_states for state in states):
             del call.arguments["hx"]
         translate = translator_of(call)
-        if translate is not None:
-            self.layers[translated(self.name(call.operator), partial(translate, call))] += 1
+        if translate is None:
+            return
+        layer = translated(self.name(call.operator), partial(translate, replace(call, trains=self.trains())))
+        self.layers[layer] += 1
+        if isinstance(layer.problem, Lrn) and layer.problem.dir == "FWD_D":  # no problem of LRN has both passes
+            self.layers[replace(layer, problem=layer.problem.replace(dir="BWD_D"))] += 1
 
     def add_untranslated(self, operator: str, reason: str) -> None:
         self.layers[Layer(self.name(operator), None, reason)] += 1
@@ -161,9 +176,10 @@ def trace(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> str:
         raise UsageError(f"trace takes a PyTorch module or a function, not a {type(model).__name__}")
     owner = getattr(model, "__self__", model)
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    is_grad_enabled = torch.is_grad_enabled()
     with torch.random.fork_rng(gpus), torch.inference_mode(), Snapshot() as snapshot:
         snapshot.add((owner, inputs, keywords))
-        recorder = Recorder(owner, snapshot)
+        recorder = Recorder(owner, snapshot, is_grad_enabled)
         snapshot.callback(torch.clear_autocast_cache)  # weights that were cast here could not be trained
         with (
             torch.compiler.set_stance("force_eager"),  # or a compiled model would be marked as one not to compile

@@ -39,6 +39,7 @@ RECURRENT: dict[str, tuple[type[Recurrent], dict[str, Any]]] = {
     "rnn_tanh": (Elman, {}),
     "rnn_relu": (Elman, {"act": (Activation("relu"),)}),
 }
+QUANTISED = re.compile(r"(?:quantized::)?quantized_((?:lstm|gru)(?:_cell(?=_dynamic))?)(?:_dynamic)?")
 NORMS = {1: "l1", 2: "l2"}
 POOL = re.compile(r"_?(adaptive_)?(avg|max)_pool([123])d(?:_with_indices)?")
 # These are listed as not translated.
@@ -54,6 +55,7 @@ class Call:
     operator: str
     arguments: dict[str, Any]  # by their names in the operator's schema
     results: Sequence[Tensor]
+    trains: bool = False  # a backward pass would follow
 
 
 def type_of(tensor: Tensor, offered: Collection[str] = USUAL_TYPES) -> str:
@@ -111,6 +113,7 @@ def recurrent(call: Call) -> tuple[Problem, str]:
     problem = kind(
         **options,
         dt=type_of(call.results[0]),  # under autocast, it is not that of the input
+        prop="TRAIN" if call.trains else "FWD_I",
         dir="bi" if arguments.get("bidirectional") else "fwd",
         with_=tuple(name for name in present if present[name]),
         l=arguments.get("num_layers", 1),
@@ -131,11 +134,31 @@ def recurrent(call: Call) -> tuple[Problem, str]:
     return problem, "; ".join(remarks)
 
 
+def quantised(call: Call) -> tuple[Problem, str]:
+    """A layer's packed weights say whether it halves the range of the codes. A cell always does."""
+    operator = QUANTISED.sub(r"\1", call.operator)
+    arguments = call.arguments
+    if "params" in arguments:
+        (scheme, _, _, reduce_range, matrices), _ = arguments["params"][0].__getstate__()
+        if scheme != "quantized_dynamic":
+            raise Unsupported(f"weights that are packed as {scheme}")
+    else:
+        reduce_range = [True]
+        matrices = [arguments["w_ih"]]
+    (weights, _), _ = matrices[0].__getstate__()
+    if not weights.is_quantized:
+        raise Unsupported("weights that are packed as quantized_fp16")
+    with_bias = arguments | {"has_biases": True}  # it adds one in any case
+    problem, remark = recurrent(Call(operator, with_bias, call.results))
+    scaling = "common" if weights.qscheme() == torch.per_tensor_affine else "per_oc"
+    return problem.replace(quant="dynamic", scaling=scaling, levels="128" if any(reduce_range) else "256"), remark
+
+
 def lrn(call: Call) -> tuple[Problem, str]:
     src = call.arguments["input"]
     size = call.arguments["size"]
     values = {key: float(call.arguments[key]) for key in ("alpha", "beta", "k")}
-    options = {"dir": "FWD_I", "ls": size, "tag": tag_of(src), **values}
+    options = {"dir": "FWD_D" if call.trains else "FWD_I", "ls": size, "tag": tag_of(src), **values}
     if size % 2 == 0:
         options["like"] = "torch"
     return all_drivers()["lrn"].infer(options, {"src": Header(type_of(src), tuple(src.shape))}), density_remark([src])
@@ -250,6 +273,8 @@ def translator_of(call: Call) -> Callable[[Call], tuple[Problem, str]] | None:
     """Return None for a call that has nothing to do with nnbench's primitives."""
     if call.operator in TRANSLATORS:
         return TRANSLATORS[call.operator]
+    if QUANTISED.fullmatch(call.operator):
+        return quantised
     if call.operator in REDUCTIONS and "other" not in call.arguments:  # max of two tensors is elementwise
         return reduction
     if pooled_axes(call):

@@ -67,7 +67,8 @@ class Passes:
         return {**outputs, **self.backward(pullback, arrays)}
 
 
-passes_of = lru_cache(maxsize=1)(Passes)  # a check prepares again whenever a fixed input changes
+# A check prepares again whenever a fixed input changes, which need not compile again.
+passes_of: Callable[..., Passes] = lru_cache(maxsize=1)(Passes)
 
 
 def takes_all_inputs(problem: Problem, **inputs: Any) -> None:

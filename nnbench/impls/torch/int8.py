@@ -10,9 +10,21 @@ from nnbench.impls._arrays.call import ArrayCall
 from nnbench.impls._arrays.torch import TorchDevice
 from nnbench.impls._peers import decline_if
 from nnbench.impls._peers.recurrent import gate_scales
-from nnbench.impls.torch.networks import GATE_ORDERS, of_each_cell, put_parameters, require_offered, whole_network
+from nnbench.impls.torch.networks import (
+    GATE_ORDERS,
+    Network,
+    of_each_cell,
+    put_parameters,
+    require_offered,
+    whole_network,
+)
 from nnbench.impls.torch.sequences import Sequences, inference_call
 from nnbench.tensors.tensor import Tensors
+
+OPERATORS: dict[str, Network] = {
+    "lstm": partial(torch.ops.aten.quantized_lstm, dtype=torch.qint8, use_dynamic=True),
+    "gru": torch.ops.aten.quantized_gru,
+}
 
 warnings.filterwarnings("ignore", ".*quantized tensor creation functions")  # they are deprecated, but have no successor
 
@@ -46,10 +58,7 @@ def quantised(problem: Quantisable, tensors: Tensors, device: TorchDevice) -> Ar
     require_offered(problem)
     ignores_reduce_range = torch.backends.quantized.engine == "qnnpack"
     decline_if(ignores_reduce_range and problem.levels != "256", "PyTorch's QNNPACK engine has only --levels=256")
-    if problem.driver == "lstm":
-        operator = partial(torch.ops.aten.quantized_lstm, dtype=torch.qint8, use_dynamic=True)
-    else:
-        operator = torch.ops.aten.quantized_gru
+    operator = OPERATORS[problem.driver]
     packed = "lens" in problem.with_
     with_bias = problem.replace(with_=(*problem.with_, "bias"))  # it insists on one, so it gets zeros
     network = partial(whole_network(with_bias, operator, packed), params=packed_cells(problem, tensors, device))
