@@ -123,7 +123,7 @@ def image(forms: Sequence[Function], *operands: Interval, turn: Array | float | 
         for form in forms:
             outcome = np.asarray(form(*numbers), np.float64)
             if masks or has_any(~(np.abs(outcome) <= FAR_BEYOND_F32)):
-                is_held = reduce(np.logical_and, masks, np.True_)
+                is_held = np.logical_and.reduce(np.broadcast_arrays(True, *masks))
                 flags = flags | np.where(is_held, nonfinite_flags(outcome), NO_FLAGS)
                 outcome = np.where(is_held, finite_part(outcome, numbers), np.nan)
             outcomes.append(outcome)

@@ -53,7 +53,7 @@ class Statistical(Arithmetic[Noisy]):
     Only a state that is f32 in a 16-bit problem has to keep its precision.
     """
 
-    slab = SLAB
+    slab: int | None = SLAB
     small_matrix: float = SMALL_MATRIX
 
     def __init__(self, accuracy: Accuracy, types: Sequence[str]) -> None:

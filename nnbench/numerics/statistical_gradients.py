@@ -163,7 +163,7 @@ class StatisticalGradients(Statistical):
             inherited += as_matrix(squares).T @ as_matrix(x.full_squared_bound())
         inherited *= np.minimum.outer(likeness(gradients.value), likeness(x.value))
         inherited += per_sum * np.square(value) + steps * self.flushing
-        causes = [None if gradients.overflow is None else as_matrix(gradients.overflow).any(0)[:, None]]
+        causes = [None if gradients.overflow is None else np.c_[as_matrix(gradients.overflow).any(0)]]
         causes.append(None if x.overflow is None else np.asarray(as_matrix(x.overflow).any(0)))
         result = self.marked(self.rounded(value, inherited), *causes)
         return self.index(result, np.s_[:, 0]) if inputs is None else result

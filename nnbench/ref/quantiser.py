@@ -129,6 +129,7 @@ class Quantiser:
         def saturating(x: Value, grid: Grid) -> Value:
             # s8 codes are raised by 128 first.
             unsigned = np.rint(plain(x) * grid.scale + grid.shift) - grid.least
-            return multiply(x, grid) + pairs.loss(unsigned) * matrix.steps.T / grid.scale
+            loss: Array = pairs.loss(unsigned) * matrix.steps.T / grid.scale
+            return multiply(x, grid) + loss
 
         return saturating

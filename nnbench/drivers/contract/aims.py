@@ -62,7 +62,7 @@ def attainable(rows: Rows) -> Array:
         return np.array([0.0, 1.0])
     terms = problem.length if problem.alg in ("sum", "l1") else 1
     least = rows.source.least * terms if problem.alg in ("sum", "mean", "prod", "max", "min") else 0
-    points = GRID[(least <= GRID) & (rows.source.greatest * terms >= GRID)]
+    points: Array = GRID[(least <= GRID) & (rows.source.greatest * terms >= GRID)]
     return points if rows.is_float else points[points % 1 == 0]
 
 

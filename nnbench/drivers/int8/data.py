@@ -1,5 +1,6 @@
 """The generated data of an int8 network: that of its cell in floats, turned into codes."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def calibration(problem: Quantisable, rng: Generator, fill: str, size: float) ->
         return Calibration(4 * scale, round(centre + rng.choice([-40, 40])))
     if fill == "special":
         # Coarse codes have few near-ties. With a power of two, ties are exact, and the shift is one.
-        return Calibration(2 ** np.round(np.log2(scale / 4)), 2 * round(centre / 2 - 10) + 0.5)
+        return Calibration(2.0 ** round(math.log2(scale / 4)), 2 * round(centre / 2 - 10) + 0.5)
     return Calibration(scale, round(centre + rng.uniform(-12, 12)) + rng.uniform(0.2, 0.8))
 
 
@@ -67,7 +68,7 @@ def varied(rng: Generator, problem: Quantisable, name: str, scale: float) -> Arr
 
 
 def static_weights(problem: Quantisable, rng: Generator, floats: Arrays) -> Arrays:
-    result = {}
+    result: Arrays = {}
     for scale_name, kinds in ("weights_scale", ("w", "r")), ("proj_scale", ("proj",)):
         if scale_name in problem.inputs:
             names = [f"{kind}{layer}" for kind in kinds for layer in range(problem.l)]
@@ -79,7 +80,7 @@ def static_weights(problem: Quantisable, rng: Generator, floats: Arrays) -> Arra
 
 def static_inputs(problem: Quantisable, rng: Generator, floats: Arrays, chosen: Calibration, size: float) -> Arrays:
     """src fills the codes whatever the scale is. W makes up for the `size` of h, with which it shares that scale."""
-    scale, shift = np.float32(chosen)
+    scale, shift = map(np.float32, chosen)
     inputs = floats | static_weights(problem, rng, floats | {"w0": floats["w0"] / np.float32(size)})
     inputs["src"] = convert(floats["src"] * SRC_CODES + shift, problem.codes)
     if "h0" in floats and "state" in problem.coded:

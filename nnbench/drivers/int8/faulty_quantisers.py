@@ -47,11 +47,13 @@ def unrounded(scaled: Array, grid: Grid) -> Array:
 
 
 def away_from_zero(scaled: Array, grid: Grid) -> Array:
-    return np.trunc(scaled + np.copysign(0.5, scaled))
+    codes: Array = np.trunc(scaled + np.copysign(0.5, scaled))
+    return codes
 
 
 def shifted_last(scaled: Array, grid: Grid) -> Array:
-    return np.rint(scaled - grid.shift) + np.rint(grid.shift)
+    codes: Array = np.rint(scaled - grid.shift) + np.rint(grid.shift)
+    return codes
 
 
 def with_one_flip(scaled: Array, grid: Grid) -> Array:

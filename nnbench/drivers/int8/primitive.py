@@ -8,11 +8,12 @@ from nnbench.drivers.int8 import data, faults, fuzz, variants, verdict
 from nnbench.drivers.lstm.data import LstmData
 from nnbench.drivers.primitive import Primitive
 from nnbench.drivers.recurrent.int8_problem import Quantisable
+from nnbench.ref.cells import Cell
 from nnbench.ref.gru import GruCell
 from nnbench.ref.int8 import formula
 from nnbench.ref.lstm import LstmCell
 
-CELLS = {"lstm": LstmCell, "gru": GruCell}
+CELLS: dict[str, type[Cell]] = {"lstm": LstmCell, "gru": GruCell}
 DATA = {"lstm": LstmData, "gru": GruData}
 
 

@@ -1,12 +1,10 @@
 """Right int8 networks, which take near-ties to different sides."""
 
-from functools import partial
-
 import numpy as np
 
-from nnbench.drivers import primitive_for
 from nnbench.drivers.faults import Compute, Variant, computed_in
 from nnbench.drivers.int8.faulty_quantisers import at, away_from_zero, rounding
+from nnbench.drivers.int8.verdict import formula_with
 from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.variants import HIGH, LOW, ONE_PASS, SINGLE
 from nnbench.numerics.value import Value, evaluate
@@ -35,7 +33,7 @@ class IntegerSums(Quantiser):
 
 
 def with_integer_sums(problem: Quantisable, inputs: Arrays) -> Arrays:
-    return evaluate(partial(primitive_for(problem).formula, quantiser=IntegerSums(problem)), problem, inputs, SINGLE)
+    return evaluate(formula_with(IntegerSums(problem), problem), problem, inputs, SINGLE)
 
 
 def with_leaning_ties(units: int) -> Compute:

@@ -1,7 +1,7 @@
 """What is expected of an int8 network, before and after its outputs are known. docs/int8.md tells how it is judged."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.host import thread_count
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.statistical import Statistical
-from nnbench.numerics.value import evaluate
-from nnbench.ref.quantiser import NO_HABITS, OPERANDS, Habits, Site
+from nnbench.numerics.value import Formula, Values, evaluate
+from nnbench.ref.quantiser import NO_HABITS, OPERANDS, Habits, Quantiser, Site
 from nnbench.ref.recurrent import reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import ceil_div
@@ -53,9 +53,14 @@ class Guess(NamedTuple):
     flips: tuple[Flip, ...]
 
 
+def formula_with(quantiser: Quantiser, problem: Quantisable) -> Formula:
+    formula: Callable[..., Values] = primitive_for(problem).formula
+    return partial(formula, quantiser=quantiser)
+
+
 def results_of(problem: Quantisable, inputs: Arrays, follower: Follower) -> Results:
     arithmetic = WholeRows(follower.accuracy, ["f32"])
-    outputs = evaluate(partial(primitive_for(problem).formula, quantiser=follower), problem, inputs, arithmetic)
+    outputs = evaluate(formula_with(follower, problem), problem, inputs, arithmetic)
     results = {}
     for name, held in outputs.items():
         output = arithmetic.operand(held)

@@ -104,7 +104,9 @@ class Quantisable(Recurrent):
 
     def validate_values(self, read: Callable[[str], Any]) -> None:
         super().validate_values(read)
-        scales = {"static": self.static_scales, "dynamic": self.dynamic_scales, "none": dict}[self.quant]()
+        if self.quant == "none":
+            return
+        scales = self.static_scales() if self.quant == "static" else self.dynamic_scales()
         for name in scales:
             least = -math.inf if name == "data_shift" else 0
             is_valid = all(least < value < math.inf for value in read(name).ravel().tolist())

@@ -45,7 +45,7 @@ def like_autograd(problem: Recurrent, inputs: Arrays) -> Arrays:
 
 def mean_slope_at_kinks(x: Array, y: Array, activation: Activation, clip: float) -> Array:
     """JAX splits the gradient of a tie between the two sides."""
-    below, above = (slopes.slope(np.nextafter(x, side), y, activation, clip) for side in np.float32([-np.inf, np.inf]))
+    below, above = (slopes.slope(np.nextafter(x, side), y, activation, clip) for side in (-np.inf, np.inf))
     result: Array = (below + above) / 2
     return result
 

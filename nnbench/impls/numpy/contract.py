@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import FLOATS
 
 ARITHMETIC = ("sum", "prod", "mean")  # these take the type of their accumulator
-OPERATORS = array_operators(np) | {
+OPERATORS: dict[str, Callable[..., Any]] = array_operators(np) | {
     "to_f32": lambda values: values.astype(np.float32, copy=False),
     "relu": partial(np.maximum, 0),
     "softplus": partial(np.logaddexp, 0),

@@ -186,4 +186,5 @@ def bind_chain(problem: Contract, tensors: Tensors, results: Layout, target: Poi
 
 def bind_finish(chain: BoundKernel, accumulator: str, finish: Finish) -> BoundKernel:
     """Return an epilogue that finishes the results in f32, and hands them to the chain."""
-    return bind(finish_kernel, FinishArgs(*chain.addresses, accumulator, *finish)).keeping(chain)
+    function, args = chain.addresses
+    return bind(finish_kernel, FinishArgs(function, args, accumulator, *finish)).keeping(chain)

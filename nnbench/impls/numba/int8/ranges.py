@@ -77,7 +77,9 @@ def measure_share(args: RangeArgs, rank: Any, first: Any, end: Any) -> None:
         for_range(first, at_most(end, args.lens[row]), 1, include_time)
 
     def load_rest(x: Pointer, channel: Value) -> Any:
-        return load_strided(args, x + channel * args.channel_stride, at_most(args.width - channel, LANES))
+        return load_strided(
+            x + channel * args.channel_stride, args.channel_stride, at_most(args.width - channel, LANES)
+        )
 
     for_range(0, args.rows, 1, include_row)
     for index, extreme in enumerate(extent.ends()):

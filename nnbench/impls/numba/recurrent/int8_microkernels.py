@@ -22,7 +22,7 @@ Both factors end in a trailer. That of a panel has each column's step in f32, an
 from functools import cache, partial, reduce
 from itertools import product
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS
 from nnbench.impls.numba.recurrent.microkernels import CHAINS, GOOD_ROWS, UNROLL, MicroKernel, Tile
@@ -91,8 +91,9 @@ class Int8MicroKernel(MicroKernel):
     def weights_at(self, weights: Pointer, k: Operand) -> Pointer:
         return weights + k * self.bytes_per_k
 
-    def panel_at(self, weights: Pointer, panel: Value, depth: Value) -> Pointer:
-        return weights + panel * (depth * self.bytes_per_k + self.panel_width * COLUMN_TRAILER_BYTES)
+    def panel_at(self, weights: Pointer, panel: Value, depth: Any) -> Pointer:
+        offset: Value = panel * (depth * self.bytes_per_k + self.panel_width * COLUMN_TRAILER_BYTES)
+        return weights + offset
 
     def multiply(self, tile: Tile) -> None:
         switch(tile.rows - 1, [partial(multiply_codes, self, tile, rows) for rows in range(1, self.max_rows + 1)])

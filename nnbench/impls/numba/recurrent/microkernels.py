@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import product
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS
 from nnbench.impls.numba.recurrent.limbs import AMX_OPERAND_TYPES, BF16_BYTES, LIMB_PRODUCTS, limb_count
@@ -96,7 +96,7 @@ class MicroKernel(NamedTuple):
         """Advance along k."""
         return weights + k * (self.panel_width * self.limbs)
 
-    def panel_at(self, weights: Pointer, panel: Value, depth: Value) -> Pointer:
+    def panel_at(self, weights: Pointer, panel: Value, depth: Any) -> Pointer:
         return self.weights_at(weights, panel * depth)
 
     def multiply(self, tile: "Tile") -> None:

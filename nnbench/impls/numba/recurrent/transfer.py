@@ -47,15 +47,15 @@ class TransferArgs(NamedTuple):
     coding: Pointer = ZEROS.data  # for that, and for a tensor of codes
 
 
-def load_strided(args: TransferArgs, source: Pointer, count: Value) -> Any:
+def load_strided(source: Pointer, stride: int, count: Value) -> Any:
     """Load `count` channels of the tensor. The other lanes are 0."""
 
     def lane_by_lane() -> Value:
         lanes = stack_array("f32", LANES)
-        for_range(0, count, 1, lambda lane: store(lanes + lane, load(source + lane * args.channel_stride, 1)))
+        for_range(0, count, 1, lambda lane: store(lanes + lane, load(source + lane * stride, 1)))
         return mask_tail(load(lanes, LANES), count)
 
-    return branch(args.channel_stride == 1, lambda: load_masked(source, count, LANES), lane_by_lane)
+    return branch(stride == 1, lambda: load_masked(source, count, LANES), lane_by_lane)
 
 
 def store_strided(args: TransferArgs, target: Pointer, count: Value, value: Value) -> None:
@@ -109,12 +109,12 @@ def transfer_row(
         in_buffer = buffer + vector * args.buffer_vector_stride
         count = at_most(args.width - vector * LANES, LANES)
         if args.gathers:
-            store_operand(in_buffer, gathered(args, load_strided(args, in_tensor, count)))
+            store_operand(in_buffer, gathered(args, load_strided(in_tensor, args.channel_stride, count)))
         else:
             value = load_operand(in_buffer)
             total = branch(
                 args.adds != 0,
-                lambda: scattered(args, value, load_strided(args, in_tensor, count)),
+                lambda: scattered(args, value, load_strided(in_tensor, args.channel_stride, count)),
                 lambda: scattered(args, value),
             )
             store_strided(args, in_tensor, count, total)

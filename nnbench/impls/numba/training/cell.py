@@ -1,7 +1,7 @@
 """What the backward updates of all kinds of cell share. An update is the epilogue of a GEMM with R transposed.
 
 It gets the gradient of a step's h, and gives those of the gates' inputs, which are the operand of the next GEMM. The
-tape has plain gates, and the inputs of all others, which the update activates again. `d_x` stands for the gradient of x.
+tape has plain gates, and the inputs of all others, which the update activates again. `d_x` is the gradient of x.
 """
 
 from collections.abc import Callable

@@ -11,7 +11,6 @@ from itertools import accumulate
 
 import numpy as np
 
-from nnbench.drivers.recurrent.gradient_tensors import diff
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.call import NativeCall, Route, route_name
 from nnbench.impls.numba.kernel import BoundKernel, data_of, table
@@ -32,6 +31,7 @@ from nnbench.impls.numba.training.tape import Tape, bind_live_rows
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import DTYPES
+from nnbench.tensors.spec import diff
 from nnbench.tensors.tensor import Tensors
 
 

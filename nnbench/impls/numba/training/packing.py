@@ -58,12 +58,12 @@ class Source(NamedTuple):
 
     data: Pointer
     rows: Pointer
-    row_stride: Value
+    row_stride: Any
     columns: Pointer
-    column_stride: Value
+    column_stride: Any
 
     def pack(
-        self, rows: Range, panels: Range, width: Value, target: Pointer, panel_stride: Operand, row_stride: Value
+        self, rows: Range, panels: Range, width: Any, target: Pointer, panel_stride: Operand, row_stride: Any
     ) -> None:
         """Pack some rows of some panels. The first row is a multiple of GROUP."""
         first_row, end_row = rows
@@ -84,7 +84,8 @@ class Source(NamedTuple):
         branch(self.column_stride == 1, copy, lambda: for_each_vector(partial(self.transpose, rows)))
 
     def is_whole(self, row: Value, end_row: Value) -> Value:
-        return (row + GROUP <= end_row) & (self.rows[row + (GROUP - 1)] >= 0)
+        is_whole: Value = (row + GROUP <= end_row) & (self.rows[row + (GROUP - 1)] >= 0)
+        return is_whole
 
     def copier(self, row: Value, end_row: Value) -> Callable[[Pointer, Put], None]:
         """Return what copies a vector from each of a group of rows."""

@@ -25,7 +25,7 @@ from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LANES
 from nnbench.impls.numba.simd.memory import Variable, address_of, load, pointer_to, prefetch, reinterpret, store
 from nnbench.impls.numba.simd.tracing import stack_array, traced
-from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
 from nnbench.impls.numba.training.packing import GROUP, Source, source_fields
@@ -113,10 +113,10 @@ class Strip:
         self.depth = align_down(args.used_depth[0] + (UNROLL - 1), UNROLL)
         own_copy = args.strips + rank * args.strip_rows * args.strip_stride
 
-        def in_place() -> list[Value]:
+        def in_place() -> list[Operand]:
             return [address_of(args.source + args.rows[top] * args.row_stride), args.row_stride]
 
-        def copied() -> list[Value]:
+        def copied() -> list[Operand]:
             source = Source(args.source, args.rows, args.row_stride, args.columns, args.column_stride)
             width = align_down(self.depth + (LANES - 1), LANES)
             source.pack((top, bottom), (0, 1), width, own_copy, 0, args.strip_stride)
@@ -152,7 +152,7 @@ class Strip:
         left = self.tiles_left.get()
         line_floats = CACHE_LINE // F32_BYTES
 
-        def next_strip() -> list[Value]:
+        def next_strip() -> list[Operand]:
             column = self.bottom + left // UNROLL * line_floats
             start = args.source + (args.columns[left % UNROLL * iterations] * args.column_stride + column)
             return [address_of(start), args.column_stride * F32_BYTES]

@@ -36,7 +36,8 @@ class Result(NamedTuple):
         switch(self.type, [partial(body, type) for type in RESULT_TYPES])
 
     def row_start(self, row: Operand) -> Pointer:
-        return self.data + self.rows[row] * self.row_bytes
+        offset: Value = self.rows[row] * self.row_bytes
+        return self.data + offset
 
     def store(self, sums: Pointer, first_row: Operand, rows: Operand, first_column: Operand, width: Operand) -> None:
         """The rows of `sums` lie BLOCK apart."""

@@ -1,6 +1,7 @@
 """A backward scan takes one microbatch through the steps of one direction of one layer, from the last to the first."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -137,6 +138,7 @@ class BackwardScan:
     def shared_args(self, cells: int) -> GradientArgs:
         """Return the arguments of an epilogue that applies no activation."""
         d_dst = self.sections["d_dst"]
+        sections: dict[str, Any] = {name: buffer.data for name, buffer in self.sections.items()}
         return GradientArgs(
             span=span_of(self.stage(cells).slots),
             cells=cells,
@@ -147,7 +149,7 @@ class BackwardScan:
             carry=self.carry.data,
             carry_vector_stride=self.carry.vector_stride,
             stride=d_dst.row_stride,
-            **{name: buffer.data for name, buffer in self.sections.items()},
+            **sections,
         )
 
     def cell_args(self) -> GradientArgs:

@@ -45,19 +45,19 @@ class LiveRowArgs(NamedTuple):
     steps: int
     part_start: int  # the microbatch's first row on the tape
     live_rows: Pointer
-    count: Pointer
+    listed: Pointer  # how many there are
 
 
 def live_rows_kernel(args: LiveRowArgs, _: int, __: int) -> None:
     """Append one microbatch's rows to the list, and pad it."""
-    count = args.count[0] if args.part_start else 0
+    count = args.listed[0] if args.part_start else 0
     for step in range(args.steps):
         for row in range(args.active_rows[step]):
             args.live_rows[count] = args.part_start + args.first_row[step] + row
             count += 1
     for place in range(count, count + BLOCK):
         args.live_rows[place] = PADDING
-    args.count[0] = count
+    args.listed[0] = count
 
 
 def bind_live_rows(steps: int, microbatches: list[Microbatch]) -> tuple[list[BoundKernel], Axis]:

@@ -109,8 +109,8 @@ class TiledLayer(QuantisedLayer):
         kblocks = as_kblocks(bits, self.format, fours, depth, plan.defines["COLUMNS"], run=1)
         space = Workspace(directions, self.format, self.encoder.group)
         codes = space.operand(rows, plan.padded.rows, depth, plan.tile_rows)
-        constants = map(self.call.constant, (kblocks, factors[..., 0], factors[..., 1]))
-        return Product(plan, *constants, self.call.scratch(2 * space.end), codes, gates.start * self.pitch)
+        packed, scales, offsets = map(self.call.constant, (kblocks, factors[..., 0], factors[..., 1]))
+        return Product(plan, packed, scales, offsets, self.call.scratch(2 * space.end), codes, gates.start * self.pitch)
 
     def multiply(self, source: Source, step: int, product: Product, out: cl.Buffer, start: int, pitch: int) -> None:
         """The directions' results follow one another in `out`, from the value number `start` on."""

@@ -154,8 +154,9 @@ class TiledProducts(Products):
         target = self.target
         posing = self.posing_problem(rows)
         sizes = Padded(0, round_up(ceil_div(columns, SUMS), WIDEST_TILE), 0, round_up(depth, self.format.kblock))
-        facts = {"type": self.problem.dt, "rows": rows, "columns": columns, "depth": depth, "product": target.product}
-        knobs = self.call.device.knobs("lstm_gradients", **facts)
+        knobs = self.call.device.knobs(
+            "lstm_gradients", type=self.problem.dt, rows=rows, columns=columns, depth=depth, product=target.product
+        )
         plans = [plan for plan in input_plans(posing, target.product, sizes, target) if plan.agrees_with(knobs)]
         if not plans:
             raise Unsupported("no tile of the gradients' products fits the device and agrees with the knobs")

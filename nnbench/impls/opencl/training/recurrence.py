@@ -54,8 +54,9 @@ class BackwardLayer(Layer):
 
 def posing_problem(layer: TrainedLayer) -> Elman:
     p = layer.problem
-    sizes = {"t": round_count(p) + 1, "mb": p.mb, "sic": len(p.gates) * layer.tape.pitch, "slc": 0}
-    return Elman(dt=p.dt, dir=p.dir, with_=(), act=(RELU,), dhc=p.dhc, dic=p.dhc, **sizes)
+    steps = round_count(p) + 1
+    depth = len(p.gates) * layer.tape.pitch
+    return Elman(dt=p.dt, dir=p.dir, with_=(), act=(RELU,), t=steps, mb=p.mb, sic=depth, slc=0, dhc=p.dhc, dic=p.dhc)
 
 
 def backward_target(layer: TrainedLayer, target: Target) -> Target:
