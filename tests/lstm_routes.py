@@ -41,6 +41,17 @@ INT8_OPTIONS = """
 --gru --quant=static --lbr=true,false --dir=bi --with=bias+h0+lens+attention --wtag=ldigo l2t3mb5sic20slc9
 --gru --quant=dynamic --levels=128 --dir=rev --gates=run --scaling=per_oc --with=bias+h0+lens t4mb7sic70slc9
 """.strip()
+TRAINING_OPTIONS = """
+--prop=TRAIN --dir=bi,bisum --stack=concat,split --rev-out=step --with=bias+h0+c0+lens l2t3mb11sic17slc33
+--prop=BWD_DW --grads=add --gdt=bf16 --with=bias+h0+c0+peep+proj+projb+ln --proj-clip=0.5 t3mb5sic20slc9dhc40dic20
+--prop=TRAIN --with=h0+proj --out=hn,dst+cn --couple=cifg --clip=1 --tag=fyxb --wtag=ldigo t1mb2sic9dhc35dic67
+--gru --prop=TRAIN --lbr=true,false --dir=bi --gates=run --with=bias+h0+lens+attention l2t3mb5sic20slc9
+--elman --prop=TRAIN --dir=rev --act=relu --with=bias+lens --empty-state=zero t4mb7sic70slc9
+""".strip()
+
+
+def training_route(forward, backward, product):
+    return f"{forward}+backward:{backward}+gradients:{product}"
 
 
 def check_route(folder, route, text, *options, launcher=(), **knobs):

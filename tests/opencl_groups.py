@@ -9,7 +9,8 @@ from nnbench.impls.opencl.knobs import Knobs
 from nnbench.impls.opencl.lrn import lrn
 
 __all__ = ["concat", "contract", "lrn", "open_device"]
-supports = {name: {"sdt": "any", "ddt": "any"} for name in ("concat", "contract")}
+ANY_TYPE = {"sdt": "any", "ddt": "any"}
+supports = {"concat": ANY_TYPE, "contract": ANY_TYPE | {"attr-post-ops": "any"}}
 
 
 def open_device(engine):

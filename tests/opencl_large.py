@@ -8,6 +8,7 @@ from nnbench.impls.opencl.knobs import Knobs
 from nnbench.impls.opencl.lrn import lrn
 
 __all__ = ["contract", "lrn", "open_device"]
+supports = {"contract": {"attr-post-ops": "any"}}
 
 KNOBS = {"contract_folds": {"GROUP": 64}, "lrn_walk": {"SPREAD": 4}}
 

@@ -11,7 +11,7 @@ import nnbench
 from nnbench.allowances import UNDECIDED, parse_allowances
 from nnbench.audit.findings import CORRECT, Subject
 from nnbench.audit.plants import Plant, as_implementation
-from nnbench.drivers import default_faults, primitive_of
+from nnbench.drivers import default_faults, family_primitive, primitive_of
 from nnbench.drivers.faults import computed_in, reference
 from nnbench.drivers.named_faults import NAMED_BY
 from nnbench.harness import allowance_search
@@ -70,7 +70,8 @@ def test_a_bad_allowance_is_refused_by_name(text):
 
 def test_each_named_fault_exists():
     drivers = ("concat", "contract", "lrn", "lstm")
-    faults = [*default_faults.FAULTS, *(fault for driver in drivers for fault in primitive_of(driver).faults)]
+    primitives = [*map(primitive_of, drivers), family_primitive("lstm", "int8")]
+    faults = [*default_faults.FAULTS, *(fault for primitive in primitives for fault in primitive.faults)]
     assert NAMED_BY.keys() <= {fault.name for fault in faults}
 
 

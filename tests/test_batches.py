@@ -14,7 +14,6 @@ from nnbench.script.expand import parse_jobs
 
 DRIVERS = ("lstm", "lrn", "concat", "contract")
 CELLS = ("gru", "elman")
-INT8 = {f"int8 {cell}" for cell in ("LSTM", "GRU", "RNN")}
 
 
 def batch(name):
@@ -111,10 +110,10 @@ def test_the_speed_batches_are_the_agreed_problems(name):
         ("lrn", "lrn/test_lrn_ci", 432, set()),
         ("concat", "concat/test_concat_ci", 2880, set()),
         ("reduction", "reduction/test_reduction_ci", 9120, set()),
-        ("rnn", "rnn/test_lstm_ci", 3666, {"int8 LSTM", "invalid case"}),
-        ("rnn", "rnn/test_gru_ci", 1092, {"int8 GRU", "invalid case"}),
+        ("rnn", "rnn/test_lstm_ci", 3666, {"invalid case"}),
+        ("rnn", "rnn/test_gru_ci", 1092, {"invalid case"}),
         ("rnn", "rnn/test_augru_ci", 240, {"invalid case"}),
-        ("rnn", "rnn/test_rnn_ci", 11784, {"invalid case", *INT8}),
+        ("rnn", "rnn/test_rnn_ci", 11784, {"invalid case"}),
     ],
 )
 def test_benchdnns_batches_expand_as_in_benchdnn(driver, file, count, lacking):

@@ -34,7 +34,7 @@ def require(peer):
         ("xla", "--mode=P --fix-times-per-prb=3 --lstm --dir=rev,bi --gates=iofz --tag=ntc l2t4mb2sic8slc5"),
         ("inductor", "--mode=P --fix-times-per-prb=3 --concat --dtag=nChw8c 2x5x3x4:2x0x3x4:2x9x3x4 --lrn ic9ih3"),
         ("openvino", "--lstm --dir=rev,bi --gates=iofz --with=bias+h0+c0,lens l2t4mb3sic8slc5"),
-        ("openvino", "--lrn --dt=f32,bf16 --alg=across,within mb2ic9ih5 --concat --stag=nhwc 2x5x3x4:2x11x3x4"),
+        ("openvino", "--lrn --alg=across,within mb2ic9ih5 --concat --dt=f32,bf16 --stag=nhwc 2x5x3x4:2x11x3x4"),
         ("openvino", "--contract --alg=sum,mean,l2,all,any --stag=axb --keepdims=false --axes=1+2 5x11x3x4"),
     ],
 )
@@ -52,10 +52,12 @@ def test_the_formulas_are_right_in_pytorch():
     """Without the compiler, which takes seconds for each problem."""
     require("inductor")
 
-    def formula(problem, **inputs):
+    def formula(problem, diff_dst=None, **inputs):
         from nnbench.impls.torch.library import LIBRARY
 
-        return getattr(formulas, f"{problem.driver}_formula")(LIBRARY, problem)(*inputs.values())
+        return getattr(formulas, f"{problem.driver}_formula")(LIBRARY, problem)(
+            *map({**inputs, "diff_dst": diff_dst}.get, problem.inputs)
+        )
 
     keys = {"lrn": ("dir", "dt", "alg"), "concat": ("sdt", "ddt", "attr-scales"), "contract": ("alg", "dt", "keepdims")}
     impls = [nnbench.kernel(formula, arrays="torch", supports=dict.fromkeys(named, "any")) for named in keys.values()]

@@ -339,6 +339,7 @@ def test_a_model_that_onnx_runtime_has_quantised(save, tmp_path, per_channel):
     lstm = node("LSTM", ["x", "w", "r", "b"], ["y", "hn"], "lstm", hidden_size=5, direction="bidirectional")
     model = onnx.load(save([lstm, node("Identity", ["y"], ["z"])], {"x": [6, 1, 4]}, constants))
     model.graph.node.append(node("ReduceSum", ["hn"], ["sum"]))
+    model.graph.output.append(onnx.ValueInfoProto(name="hn"))
     path = tmp_path / "int8.onnx"
     # On AVX2 its products of full-range weights would saturate.
     quantize_dynamic(onnx.shape_inference.infer_shapes(model), path, per_channel=per_channel, reduce_range=True)
@@ -348,8 +349,8 @@ def test_a_model_that_onnx_runtime_has_quantised(save, tmp_path, per_channel):
     layer, after = import_model(path, {}, tmp_path / "weights")
     assert (layer.problem.quant, layer.problem.scaling) == ("dynamic", "per_oc" if per_channel else "common")
     assert after.problem.dims == (2, 1, 5)
-    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": np.load(layer.load)["src"]})
-    assert judge(layer.load, dst=y.swapaxes(1, 2)) == "PASSED"
+    y, hn = onnxruntime.InferenceSession(path).run(None, {"x": np.load(layer.load)["src"]})
+    assert judge(layer.load, dst=y.swapaxes(1, 2), hn=hn[None]) == "PASSED"
 
 
 def test_saved_weights_replace_no_file(save, tmp_path):
@@ -434,8 +435,8 @@ LOG_LINES = {
     f"[rank 0] onednn_verbose,v1,1700000.25,primitive,exec,gpu:0,reduction,ocl,undef,"
     f"{described(V3, src='acb', dst='acb')},"
     "attr-post-ops:eltwise_relu,alg:reduction_norm_lp_sum p:2 eps:1e-05,2x3x4:2x1x4,2e-3": (
-        "--contract --sdt=bf16 --stag=acb --alg=norm_lp_sum --p=2 --eps=1e-05 --axes=1 2x3x4_nreduction:ocl"
-        "  # without its post-ops"
+        "--contract --sdt=bf16 --stag=acb --alg=norm_lp_sum --p=2 --eps=1e-05 --axes=1 --attr-post-ops=relu"
+        " 2x3x4_nreduction:ocl"
     ),
     f"onednn_verbose,primitive,exec,cpu,rnn,ref,forward_inference,{described(V3, **CELL)},,alg:new_cell,l1sic4,0.1": (
         "# Not translated (1): cell type new_cell: rnn:ref"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lstm_routes import EVERY_INPUT, INT8_OPTIONS, check_cancelling_sums, check_route
+from lstm_routes import EVERY_INPUT, INT8_OPTIONS, check_cancelling_sums, check_route, training_route
 
 from nnbench import Engine
 from nnbench.drivers.lstm.problem import Lstm
@@ -29,6 +29,11 @@ INT8_LAYERS = """
 --quant=static,dynamic --dir=bi --with=bias+h0+c0+lens t5mb1sic256 t5mb37sic600slc70 t9mb300sic1100slc520
 --quant=static --with=bias+proj t5mb37sic100slc70dhc600dic100
 --gru --quant=static --lbr=true,false t5mb150sic520slc200
+""".strip()
+TRAINED = """
+--prop=TRAIN --dt=f16,bf16 --dir=bi --grads=add --with=bias+h0+c0+peep+lens l2t5mb37sic300slc70
+--gru --prop=TRAIN --dt=bf16 --lbr=true,false --with=bias+h0+attention t5mb150sic200
+--elman --prop=BWD_DW --dt=f16 --gdt=f32 t5mb70sic601slc70
 """.strip()
 NORMS = f"""
 --dt=f32,bf16 --dir=bi {EVERY_INPUT}+ln t5mb37sic100slc70dhc300dic100
@@ -98,6 +103,17 @@ def test_layer_norm_in_the_resident_recurrence(tmp_path, level):
     if level == "plain":
         pytest.skip("only the tensor cores' kernel has it")
     check_route(tmp_path, "resident:mma", NORMS, "--engine=gpu", lstm_recurrence={"APART": 0})
+
+
+@pytest.mark.parametrize("kernel", ["resident", "streamed"])
+@pytest.mark.parametrize("stepwise", [0, 1])
+def test_training(tmp_path, level, kernel, stepwise):
+    if (level, kernel, stepwise) == ("plain", "streamed", 0):
+        pytest.skip("standard OpenCL has no counters to wait on")
+    recurrence = route_name(level, kernel, "stepwise") if stepwise else route_name(level, kernel)
+    route = training_route(recurrence, recurrence, PRODUCTS[level])
+    knobs = only(kernel, STEPWISE=stepwise)
+    check_route(tmp_path, route, TRAINED, "--engine=gpu", lstm_recurrence=knobs, lstm_backward=knobs)
 
 
 def int8_route(level):

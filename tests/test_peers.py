@@ -15,6 +15,10 @@ from nnbench.tensors.tensor import Tensor
 CPU_PEERS = "torch", "onnxruntime", "onednn", "numpy"
 PLAIN_LSTM = "--lstm --dir=fwd,bi --gates=iofz --tag=tnc,ntc --with=bias+h0+c0,none l1t5mb3sic9slc4 l2t4mb2sic8slc5"
 PLAIN_CELLS = "--gru --dir=bi --gates=nru --with=bias+h0,none l2t4mb2sic8slc5 --elman --dir=bi --act=tanh,relu l2t4sic8"
+TRAINING = (
+    "--lstm --prop=TRAIN,BWD_DW --dir=bi --grads=add l2t4mb2sic8slc5 "
+    "--gru --prop=TRAIN --gates=nru t4mb2sic8slc5 --elman --prop=TRAIN --act=tanh,relu t4sic8"
+)
 CONCAT = "--concat --dt=f32,s8 --stag=nchw,nChw8c:nhwc --dtag=nhwc,nChw16c --axis=1 2x5x3x4:2x11x3x4"
 CONTRACT = "--contract --alg=sum,mean,l1,l2,prod --stag=abx,axb,aBx8b --keepdims=true,false --axes=0,1+2 5x11x3x4"
 # Each runs and passes in full.
@@ -40,6 +44,13 @@ OFFERED = [
     ("onednn", "--lstm --dir=rev,bisum --stack=split,concat --with=bias+h0+peep+proj l2t3mb2sic5dhc7dic5"),
     ("onednn", "--lrn --dir=FWD_I,BWD_D --alg=across,within --tag=nchw,nhwc,nChw8c mb2ic19ih6"),
     ("onednn", "--concat --ddt=s8 --attr-scales=msrc1:common:0.5 4x3:4x5"),
+    *((peer, TRAINING) for peer in ("torch", "onednn")),
+    ("onednn", "--rnn --prop=BWD_DW --alg=VANILLA_GRU t3sic7 --alg=VANILLA_LSTM --with-peephole=true --flags=O t3sic7"),
+    ("xla", "--fill=random --gru --prop=TRAIN --with=bias+h0+attention t3mb2sic7"),
+    ("torch", "--lstm --like=torch --quant=dynamic --with=bias+h0+c0+lens l2t5mb3sic19"),
+    ("torch", "--gru --like=torch --quant=dynamic --dir=bi t5sic19"),
+    ("onnxruntime", "--lstm --like=onnx --quant=dynamic --dir=bi --scaling=common,per_oc t5mb3sic19"),
+    ("onednn", "--rnn --alg=VANILLA_LSTM,VANILLA_GRU --cfg=u8u8u8u8,f32u8f32f32 --scaling=per_oc l2t5mb3sic19"),
     ("numpy", "--contract --dt=f32,f16,s32 --alg=sum,mean,max,any --axes=1,none --spad=1x2 7x33"),
 ]
 

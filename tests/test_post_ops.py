@@ -249,7 +249,7 @@ def test_shrinking_can_drop_a_post_op_and_keeps_a_mask_on_its_axis():
 def test_a_dump_holds_the_operands_and_loads(tmp_path):
     problem = "--contract", "--axes=1", "--attr-post-ops=sum+add:s8:1", "37x30"
     assert nnbench("--impl=numpy", f"--dump={tmp_path}", *problem).returncode == 0
-    (file,) = tmp_path.iterdir()
+    file = min(tmp_path.iterdir())
     assert {"src", "operand1", "old_dst", "dst"} <= set(np.load(file))
     assert [record.status for record in api.check(f"--load={file}", "numpy")] == ["PASSED"]
 

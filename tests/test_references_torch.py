@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nnbench.drivers.faults import reference
 from nnbench.ref.concat import concat
 from nnbench.ref.contract import contract
 from nnbench.ref.elman import elman
@@ -45,6 +46,15 @@ def parameter_values(name, parameter, tensors):
     return values.reshape(parameter.shape)
 
 
+def module_of(p):
+    options = {"bidirectional": p.directions == 2, "dtype": torch.float64}
+    if p.driver == "lstm":
+        return torch.nn.LSTM(p.slc, p.dhc, p.l, proj_size=p.dic * ("proj" in p.with_), **options)
+    if p.driver == "gru":
+        return torch.nn.GRU(p.slc, p.dhc, p.l, **options)
+    return torch.nn.RNN(p.slc, p.dhc, p.l, p.act[0].name, **options)
+
+
 def run_module(module, tensors, state):
     if "lens" not in tensors:
         return module(tensors["src"], state)
@@ -60,8 +70,7 @@ def run_module(module, tensors, state):
 )
 def test_lstm(problem):
     p, (arrays, tensors) = problem, random_inputs(problem)
-    options = {"bidirectional": p.directions == 2, "proj_size": p.dic * ("proj" in p.with_), "dtype": torch.float64}
-    module = torch.nn.LSTM(p.slc, p.dhc, p.l, **options)
+    module = module_of(p)
     for name, parameter in module.named_parameters():
         parameter.data = parameter_values(name, parameter, tensors)
     state = (tensors["h0"].flatten(0, 1), tensors["c0"].flatten(0, 1)) if "h0" in tensors else None
@@ -77,17 +86,38 @@ def test_lstm(problem):
 )
 def test_gru_and_elman(problem):
     p, (arrays, tensors) = problem, random_inputs(problem)
-    options = {"bidirectional": p.directions == 2, "dtype": torch.float64}
-    if p.driver == "gru":
-        module = torch.nn.GRU(p.slc, p.dhc, p.l, **options)
-    else:
-        module = torch.nn.RNN(p.slc, p.dhc, p.l, p.act[0].name, **options)
+    module = module_of(p)
     for name, parameter in module.named_parameters():
         parameter.data = parameter_values(name, parameter, tensors)
     dst, hn = run_module(module, tensors, tensors["h0"].flatten(0, 1) if "h0" in tensors else None)
     results = (gru if p.driver == "gru" else elman)(p, arrays)
     assert_same(results["dst"], dst)
     assert_same(results["hn"], hn)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@problems(
+    "--lstm --prop=BWD_DW --like=torch --dir=fwd,bi --with=bias+h0+c0,bias+h0+c0+lens l3t6mb4slc5sic7"
+    " --with=bias+h0+c0+proj l2t5mb3slc4sic3dhc6dic3"
+    " --gru --prop=BWD_DW --like=torch --dir=bi --with=bias+h0,bias+h0+lens l3t6mb4slc5sic7"
+    " --elman --prop=BWD_DW --like=torch --dir=bi --act=tanh,relu --with=bias+h0+lens l3t6mb4slc5sic7"
+)
+def test_gradients(problem):
+    p, (arrays, tensors) = problem, random_inputs(problem)
+    inputs = {name: tensors[name].requires_grad_() for name in p.inference.inputs if name != "lens"}
+    module = module_of(p)
+    parameters = {name: parameter_values(name, parameter, tensors) for name, parameter in module.named_parameters()}
+    states = tuple(tensors[name].flatten(0, 1) for name in p.states)
+
+    def with_our_weights(*arguments):
+        return torch.func.functional_call(module, parameters, arguments)
+
+    dst, finals = run_module(with_our_weights, tensors, states if p.driver == "lstm" else states[0])
+    outputs = [dst, *finals] if p.driver == "lstm" else [dst, finals]
+    given = [tensors[f"diff_{name}"].reshape(output.shape) for name, output in zip(p.out, outputs, strict=True)]
+    results = reference(p, arrays)
+    for name, want in zip(inputs, torch.autograd.grad(outputs, list(inputs.values()), given), strict=True):
+        assert_same(results[f"diff_{name}"], want)
 
 
 @problems(

@@ -215,7 +215,9 @@ def test_a_scaled_concat_converts_nan_and_infinity_as_a_plain_one_does(ddt, want
 
 def test_generated_data_is_not_mistrusted():
     for job in islice(random_jobs([], 0, 3000), 400):
-        assert not all(mistrust(job.problem, round) for round in rounds(job.problem, None, Settings())), job.words
+        # A result that is not exact may rightly be equal to an operand or not, so there is nothing to check.
+        if not any(op.name in ("eq", "ne") for op in getattr(job.problem, "attr_post_ops", ())):
+            assert not all(mistrust(job.problem, round) for round in rounds(job.problem, None, Settings())), job.words
 
 
 @pytest.mark.parametrize("words", ["--lstm --with=bias+lens t3sic5", "--lrn --dir=BWD_D ic5", "--contract 3x700000"])

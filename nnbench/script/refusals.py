@@ -25,6 +25,7 @@ SHARPNESS = 1.3  # a small share of a refusal counts for still less, so that a b
 CAUTION = 3  # a trait with the blame for n refusals is drawn (1 + n) ** CAUTION times less often
 PLAIN_SHARES = 1.0, 1.0, 0.9, 0.8, 0.5  # of the fields that get their defaults, until some problem is accepted
 PATIENCE = 24  # refusals after which a primitive with no accepted problem counts as a suspect
+TRIAL_CHANCE = 0.1  # of trying a suspect alone in an accepted problem, which clears a bystander whatever its blame
 MOST_TRIES = 60  # for one problem; the options that the user holds may leave only unlikely ones
 
 
@@ -83,6 +84,8 @@ class Experience:
         self.refused: deque[list[Trait]] = deque(maxlen=MOST_REMEMBERED)
         self.cleared: set[Suspect] = set()
         self.blame: dict[Suspect, float] = {}
+        self.tried_alone: set[Trait] = set()
+        self.trial: Problem | None = None
 
     def add(self, problem: Problem, is_refused: bool) -> None:
         traits = traits_of(problem.replace())  # a copy, so that the problem keeps no tensors
@@ -106,6 +109,9 @@ class Experience:
         """With which a valid problem is kept."""
         if not self.refused:
             return 1.0
+        if problem == self.trial:
+            self.tried_alone.update(traits_of(problem.replace()))
+            return 1.0
         if not self.accepted:
             return min(1.0, PATIENCE / len(self.refused)) ** CAUTION
         traits = traits_of(problem.replace())
@@ -118,7 +124,13 @@ class Experience:
         if not self.accepted:
             return plainer(problem, rng)
         model = rng.choice(self.accepted)
-        keys = [key for key, traits in field_traits(problem).items() if rng.random() >= self.chance_of(traits)]
+        by_field = field_traits(problem)
+        untried = [key for key, traits in by_field.items() if set(traits) - self.cleared - self.tried_alone]
+        if untried and rng.random() < TRIAL_CHANCE:
+            key = rng.choice(untried)
+            self.trial = model.replace(**{key: getattr(problem, key)})
+            return self.trial
+        keys = [key for key, traits in by_field.items() if rng.random() >= self.chance_of(traits)]
         return problem.replace(**{key: getattr(model, key) for key in keys})
 
 

@@ -53,7 +53,7 @@ NNBENCH_INLINE unsigned nnbench_short_float(float value, int fraction, unsigned 
     unsigned magnitude = nnbench_bits_of(value) & 0x7fffffffu;
     unsigned tiny = (128u - bias) << 23;
     if (magnitude < tiny) {  // the subnormals are the multiples of the inverse of `steps`
-        float steps = nnbench_float_of((126u + bias + fraction) << 23);
+        float steps = nnbench_float_of((126u + bias + (unsigned)fraction) << 23);
         return (unsigned)NNBENCH_RINT(nnbench_float_of(magnitude) * steps);
     }
     unsigned code = nnbench_round_off(magnitude - ((127u - bias) << 23), 23 - fraction);

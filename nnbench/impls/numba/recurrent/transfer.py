@@ -140,7 +140,7 @@ def transfer_kernel(args: TransferArgs, chunk_start: int, rank: int) -> None:
     plain_vectors = args.width // LANES if args.channel_stride == 1 and not args.adds else 0
     end_plain = min(max(plain_vectors, first_vector), end_vector)
     for step in range(chunk_start + first_step, chunk_start + end_step):
-        rows = args.end[step] - args.begin[step]
+        rows = max(0, args.end[step] - args.begin[step])  # in a delayed schedule, rows begin where others would end
         first_row, end_row = partition(rows, share, shares) if shares_rows else (0, rows)
         for row in range(args.begin[step] + first_row, args.begin[step] + end_row):
             length = args.lens[row * args.order_stride]

@@ -1,0 +1,60 @@
+"""Verdicts on the gradients of the recurrent cells, and the Numba kernels that compute them."""
+
+import numpy as np
+import pytest
+from helpers import nnbench as command
+from numba_routes import routes, words
+
+from nnbench.harness.rounds import rounds
+from nnbench.script.expand import parse_jobs
+from nnbench.settings import Settings
+
+# With several threads these share out cells, rows, directions and the strips of the large products.
+SHARED = (
+    "--lstm --prop=TRAIN t3mb1sic300 t5mb150sic33 "
+    "--dir=bi --grads=add --with=bias+h0+c0+lens l2t20mb9slc7sic40 "
+    "--gru --prop=TRAIN --lbr=true,false --dir=bisum t11mb2sic150slc20"
+)
+
+
+def problem_of(text):
+    (job,) = parse_jobs(text.split())
+    return job.problem
+
+
+def test_every_float_input_has_a_gradient_of_its_shape():
+    problem = problem_of("--lstm --prop=BWD_DW --dt=bf16 --gdt=f32 --with=bias+h0+peep+ln+lens l2t3mb2sic5")
+    forward = {name: spec.dims for name, spec in problem.inference.inputs.items() if name != "lens"}
+    assert {name: (spec.dims, spec.type) for name, spec in problem.outputs.items()} == {
+        f"diff_{name}": (dims, "f32") for name, dims in forward.items()
+    }
+
+
+@pytest.mark.parametrize("driver", ["lstm", "gru", "elman"])
+def test_gradients_stay_alive_and_tightly_bounded_through_the_sequence(driver):
+    problem = problem_of(f"--{driver} --prop=BWD_DW --dt=bf16 t100mb3sic32")
+    expected = next(rounds(problem, None, Settings())).expected["diff_src"]
+    sizes = np.median(np.abs(expected.value), (1, 2))
+    assert sizes.min() > sizes.max() / 4
+    assert (np.median(expected.bound, (1, 2)) < sizes / 2).all()
+
+
+@pytest.mark.parametrize(("driver", "count"), [("--lstm", 30), ("--gru", 15), ("--elman", 10)])
+def test_random_problems_pass(tmp_path, driver, count):
+    options = "--prop=TRAIN", "--dt=f32", f"--count={count}", "--elements=1000", "--seed=5"
+    result = command("fuzz", "--impl=numba", driver, *options, cwd=tmp_path)
+    assert result.stdout.splitlines()[-1].startswith(f"tests:{count} passed:{count}"), result.stdout
+
+
+def test_the_edges_of_the_large_products():
+    rows = [f"t{steps}mb1sic19" for steps in (1, 3, 4, 5, 7, 8, 9, 24, 25, 97)]
+    widths = [f"t2mb3sic{cells}slc{cells + 1}" for cells in (1, 7, 8, 15, 16, 31, 32, 33, 65)]
+    options = "--lstm", "--prop=BWD_DW", "--fill=random", "--wtag=ldgoi,ldigo"
+    assert "products" in words(routes(*options, *rows, *widths, "t0mb2sic3", "t2mb0sic3"))
+
+
+@pytest.mark.parametrize("threads", ["1", "7"])
+def test_any_number_of_threads(threads):
+    shared = {"teams", "barriers", "threads"}
+    taken = words(routes("--fill=random", *SHARED.split(), NNBENCH_THREADS=threads))
+    assert taken & shared == (set() if threads == "1" else shared)
