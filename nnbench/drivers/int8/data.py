@@ -21,7 +21,7 @@ SCALE_FACTORS = (0.7, 1.3)  # by which the scales of channels, matrices and dire
 USUAL_SCALE = 110.0  # h from -1 to 1 then has most of the codes
 SRC_CODES = 80  # for an input of 1. The largest ones saturate.
 SUM_SHARE = 0.6  # of the scale, where the sum of two codes has to fit
-FAINT_INPUT = 2.0**-10  # its step is below PyTorch's least one
+FAINT_INPUT = 2.0**-10  # if no input is larger, the step is below PyTorch's least one
 LARGE_PADDING = 1000
 
 
@@ -45,7 +45,8 @@ def calibration(problem: Quantisable, rng: Generator, fill: str, size: float) ->
         return Calibration(4 * scale, round(centre + rng.choice([-40, 40])))
     if fill == "special":
         # Coarse codes have few near-ties. With a power of two, ties are exact, and the shift is one.
-        return Calibration(2.0 ** round(math.log2(scale / 4)), 2 * round(centre / 2 - 10) + 0.5)
+        even = 2 * round(centre / 2 - 10)
+        return Calibration(2.0 ** round(math.log2(scale / 4)), even + math.copysign(0.5, even))
     return Calibration(scale, round(centre + rng.uniform(-12, 12)) + rng.uniform(0.2, 0.8))
 
 
@@ -107,7 +108,8 @@ def with_ties(h0: Array, chosen: Calibration) -> Array:
 def with_telling_ranges(problem: Quantisable, fill: str, inputs: Arrays) -> Arrays:
     """On `sharp`, no range holds 0 by itself, and the padding is far outside. On `special`, that of src is tiny."""
     if fill == "special":
-        return inputs | {"src": inputs["src"] * FAINT_INPUT, "w_step0": inputs["w_step0"] / FAINT_INPUT}
+        factor = FAINT_INPUT / (float(np.nanmax(np.abs(inputs["src"]), initial=0)) or 1)
+        return inputs | {"src": inputs["src"] * factor, "w_step0": inputs["w_step0"] / factor}
     if fill != "sharp":
         return inputs
     src = np.abs(inputs["src"])

@@ -20,8 +20,9 @@ from nnbench.tensors.types import TYPES
 
 # The faults of the cell in floats that have nothing to do with its precision.
 SHARED_KINDS = ("ORDER", "ATTR", "SEQ", "EMPTY", "INIT", "DIM", "LAYOUT", "TAIL", "RACE")
-# These run a loop twice, leave NaN in dst, or need an f32 that is finer than any code.
+# These change the loop over the steps, leave NaN in dst, or need an f32 that is finer than any code.
 NOT_SHARED = (
+    "the final state is that of step T",
     "the final state is that of the step before",
     "dst is not written past the longest row",
     "the norm's epsilon is 1e-5",
@@ -84,6 +85,11 @@ def steps_swapped(p: Quantisable, inputs: Arrays) -> Arrays:
     return reference(p, inputs | {"w_step0": inputs["r_step0"], "r_step0": inputs["w_step0"]})
 
 
+def running_on(p: Quantisable, inputs: Arrays) -> Arrays:
+    at_the_end = reference(p, inputs | {"lens": np.full_like(inputs["lens"], p.t)})
+    return reference(p, inputs) | {name: at_the_end[name] for name in p.outputs if name != "dst"}
+
+
 def from_code_zero(p: Quantisable, inputs: Arrays) -> Arrays:
     other = p.replace(with_=(*p.with_, "h0"))
     zero = 0 if "state" in p.coded else -inputs["data_shift"] / inputs["data_scale"]
@@ -100,6 +106,7 @@ def with_one_shift(p: Quantisable, inputs: Arrays) -> Arrays:
 
 
 OF_BOTH_SCHEMES = [
+    Fault("SEQ", "the final state is that of step T", running_on, all_of(has("lens"), gives("hn"))),
     Fault("QUANT", "the zero point is lost", without_zero_point("x", "h", "inner")),
     Fault("QUANT", "R h loses the zero point", without_zero_point("h")),
     Fault("QUANT", "the weight -128 is read as -127", editing("(w|r|proj)[0-9]+", lambda p, x: np.maximum(x, -127))),
@@ -202,7 +209,7 @@ OF_CELLS = {
             "SCALE",
             "the projection has the first scale",
             editing("proj_scale", first_everywhere),
-            lambda p: p.scaling_proj == "per_oc",
+            lambda p: "proj" in p.with_ and p.scaling_proj == "per_oc",
         ),
     ],
     "gru": [Fault("ROUND", "the blend takes the rounded h", quantised_by(wrong.RoundingTheState), is_dynamic)],

@@ -8,7 +8,7 @@ from typing import ClassVar
 from nnbench.drivers.base import require
 from nnbench.drivers.options import NUMBER, choice, members, option
 from nnbench.drivers.recurrent.activations import USUAL, Activation, activations_option
-from nnbench.drivers.recurrent.int8_problem import Quantisable
+from nnbench.drivers.recurrent.int8_problem import SCALINGS, Quantisable, scale_spec
 from nnbench.drivers.recurrent.problem import gate_order
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
@@ -33,6 +33,7 @@ class Lstm(Quantisable):
         **Quantisable.weight_kinds,
         **{name: name for name in OWN_WEIGHTS},
     }
+    schemes_of: ClassVar[Mapping[str, tuple[str, ...]]] = {**Quantisable.schemes_of, "scaling_proj": ("static",)}
     ln_eps: ClassVar[float] = LN_EPS
 
     with_: tuple[str, ...] = option(("bias", "h0", "c0"), members(OPTIONAL), "The optional inputs, or none.")
@@ -51,6 +52,15 @@ class Lstm(Quantisable):
         "A half of one step; they meet in the tensor gates.",
         after="trivial_strides",
     )
+    scaling_proj: str = option(
+        "common", SCALINGS, "Static: proj has one scale, or one for each output.", after="scaling"
+    )
+
+    def static_scales(self) -> dict[str, TensorSpec]:
+        scales = super().static_scales()
+        if "proj" in self.with_:
+            scales["proj_scale"] = scale_spec((self.dic if self.scaling_proj == "per_oc" else 1,))
+        return scales
 
     @property
     def gate_functions(self) -> tuple[Activation, ...]:

@@ -1,9 +1,9 @@
 """The options and tensors of a recurrent network with s8 weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from nnbench.drivers.base import Headers, loaded_type, require
 from nnbench.drivers.options import Values, choice, members, option
@@ -17,14 +17,6 @@ MATRICES = ("w", "r", "proj")  # the kinds of weight that are s8
 MAX_PRODUCTS = 2**16  # of 255 and -128, whose sum fits s32
 LEAST_STEPS = {"256": 0.0, "128": 6.1e-5}  # by --levels: ONNX Runtime's and PyTorch's
 SCALINGS = choice("common", "per_oc")
-# The options that have a meaning only in one scheme, or in both.
-SCHEMES_OF = {
-    "codes": ("static",),
-    "coded": ("static",),
-    "scaling": ("static", "dynamic"),
-    "scaling_proj": ("static",),
-    "levels": ("dynamic",),
-}
 
 
 def scale_spec(dims: Dims) -> TensorSpec:
@@ -51,12 +43,20 @@ def quantisation_in(headers: Headers) -> Values:
         "codes": loaded_type(headers, "src", CODES),
         "coded": tuple(member for member, names in members.items() if not names & in_floats),
         "scaling": scaling_of("weights_scale"),
-        "scaling_proj": scaling_of("proj_scale"),
+        **({"scaling_proj": scaling_of("proj_scale")} if "proj_scale" in headers else {}),
     }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quantisable(Recurrent):
+    # The options that have a meaning only in one scheme, or in both.
+    schemes_of: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "codes": ("static",),
+        "coded": ("static",),
+        "scaling": ("static", "dynamic"),
+        "levels": ("dynamic",),
+    }
+
     quant: str = option(
         "none", choice("none", "static", "dynamic"), "s8 weights, with fixed scales or with ranges taken at each call."
     )
@@ -65,7 +65,6 @@ class Quantisable(Recurrent):
         ("dst", "state"), members(("dst", "state")), "Static: which of dst and the state (h0, hn) are codes, not f32."
     )
     scaling: str = option("common", SCALINGS, "w and r have one scale, or one for each gate of each cell.")
-    scaling_proj: str = option("common", SCALINGS, "Static: proj has one scale, or one for each output.")
     levels: str = option("256", choice("256", "128"), "Dynamic: the number of codes of x and h.")
 
     @property
@@ -83,7 +82,7 @@ class Quantisable(Recurrent):
     @property
     def in_floats(self) -> Self:
         """The same network without codes."""
-        return self.replace(quant="none", **{key: getattr(Quantisable, key) for key in SCHEMES_OF})
+        return self.replace(quant="none", **{key: getattr(type(self), key) for key in self.schemes_of})
 
     @property
     def least_step(self) -> float:
@@ -92,8 +91,8 @@ class Quantisable(Recurrent):
 
     def validate(self) -> None:
         super().validate()
-        for key, schemes in SCHEMES_OF.items():
-            is_default = getattr(self, key) == getattr(Quantisable, key)
+        for key, schemes in self.schemes_of.items():
+            is_default = getattr(self, key) == getattr(type(self), key)
             require(is_default or self.quant in schemes, f"--{key.replace('_', '-')} needs --quant={schemes[0]}")
         if self.quant != "none":
             require(self.prop == "FWD_I", "--quant is for inference only")
@@ -134,14 +133,11 @@ class Quantisable(Recurrent):
 
     def static_scales(self) -> dict[str, TensorSpec]:
         """These multiply: a code is the rounded data_scale * value + data_shift, or weights_scale * weight."""
-        scales = {
+        return {
             "data_scale": scale_spec((1,)),
             "data_shift": scale_spec((1,)),
             "weights_scale": scale_spec(self.gate_scale_dims),
         }
-        if "proj" in self.with_:
-            scales["proj_scale"] = scale_spec((self.dic if self.scaling_proj == "per_oc" else 1,))
-        return scales
 
     def dynamic_scales(self) -> dict[str, TensorSpec]:
         """These are steps: a weight is its code times its step."""

@@ -131,7 +131,8 @@ def quantisation(values: Values) -> Values:
         return {}
     if driver_name(values) == "elman":
         raise InvalidCase(Invalid("only an LSTM or a GRU has int8"))
-    keys = ("scaling", "scaling_proj") if values["with_projection"] else ("scaling",)
+    is_projected = values["with_projection"] and driver_name(values) == "lstm"
+    keys = ("scaling", "scaling_proj") if is_projected else ("scaling",)
     if any(values[key] == "none" for key in keys):
         raise InvalidCase(Invalid("int8 needs a scaling, common or per_oc"))
     return INT8_CONFIGS[values["cfg"]] | {key: values[key] for key in keys}
