@@ -1,4 +1,4 @@
-"""The backward pass of the recurrent cells, and a step of training. docs/numba-training.md tells how they work."""
+"""The backward pass of the recurrent cells, and a step of training. docs/numba-recurrent.md tells how they work."""
 
 from nnbench.impls.numba.training.layers import training
 
