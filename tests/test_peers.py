@@ -130,6 +130,13 @@ def test_a_change_of_layout_is_done_by_the_timed_call(peer, tmp_path):
     assert_passed(nnbench.run(problems, str(plug_in)))
 
 
+@pytest.mark.parametrize("cell", ["VANILLA_AUGRU", "LBR_AUGRU"])
+def test_onednns_augru_backward_is_not_the_gradient_of_its_forward_pass(cell):
+    forward, backward = run("onednn", f"--rnn --alg={cell} --prop=FWD_D,BWD_DW t3mb2sic7")
+    assert forward.status == "PASSED"
+    assert backward.status == "FAILED" and "the gradients take u for (1 - a) u" in backward.reason
+
+
 def test_a_peer_states_its_accuracy_and_is_not_excused_beyond_it():
     (record,) = run("onnxruntime", "--contract --dt=s32 --alg=mean --axes=1 64x3")
     assert record.status == "PASSED" and "truncate" in record.allow
