@@ -4,6 +4,7 @@ A problem meets them at twice the fastest peer or 90% of the machine's limit, un
 """
 
 import argparse
+import shlex
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
@@ -11,12 +12,15 @@ from typing import NamedTuple
 
 from nnbench.record import Record
 from nnbench.report.jsonl import read_records
+from nnbench.script.expand import parse_jobs
 
 OURS = ("numba", "opencl")
 MEAN_TARGETS = {
     "cpu": {"lstm": 1.8, "lrn": 8, "concat": 3, "contract": 4.5, "gru": 2, "elman": 2},
     "gpu": {"lstm": 4.5, "lrn": 2.6, "concat": 2, "contract": 1.4, "gru": 4, "elman": 4},
 }
+MEAN_TARGETS["cpu"] |= {"training": 1.5, "int8": 2}
+MEAN_TARGETS["gpu"] |= {"training": 3}
 GOOD_RATIO = 2
 NEAR_LIMIT = 0.9
 TIE = 1 / 1.03
@@ -52,6 +56,12 @@ def row_of(tests, impl):
     return Row(ours, peer, min(ours.limit_share, best_ms / ours.median_ms), tests.get("opencl"))
 
 
+def heading_of(record):
+    """Training and int8 have targets of their own, for all cells together."""
+    (job,) = parse_jobs(shlex.split(record.problem))
+    return job.problem.family or record.driver
+
+
 def rows_by_driver(records, impl):
     timed = defaultdict(dict)
     for record in records:
@@ -59,7 +69,7 @@ def rows_by_driver(records, impl):
             timed[record.run, record.index][record.impl] = record
     drivers = defaultdict(list)
     for tests in timed.values():
-        drivers[tests[impl].driver].append(row_of(tests, impl))
+        drivers[heading_of(tests[impl])].append(row_of(tests, impl))
     return drivers
 
 

@@ -17,6 +17,7 @@ from nnbench.impls.numba.contract.pointwise import BINARY, ELTWISE
 from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, data_of, table
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
+from nnbench.impls.numba.simd.conversions import opaque
 from nnbench.impls.numba.simd.memory import address_of, load, load_partial, pointer_to, store
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
@@ -118,6 +119,8 @@ def take_step(
     step = Step(*(args.steps[number * STEP_WORDS + word] for word in range(STEP_WORDS)))
     alpha = args.constants[2 * number]
     beta = args.constants[2 * number + 1]
+    # If LLVM saw that some lanes stay as they are, it would mask the store, which takes ten times as long on Zen 3.
+    target = pointer_to(opaque(address_of(results)), "f32")
 
     def apply(name: str, offset: Value) -> None:
         y = load(results + offset, RESULT_LANES)
@@ -129,7 +132,7 @@ def take_step(
             y = fma(load(own + offset, RESULT_LANES) - beta, alpha, y)
         elif name == "select":
             y = select(load(own + offset, RESULT_LANES) != 0, y, load(before + offset, RESULT_LANES))
-        store(results + offset, y)
+        store(target + offset, y)
 
     branch(step.address != 0, lambda: read_operand(step, own, first, count))
     switch(step.function, [partial(for_range, 0, count, RESULT_LANES, partial(apply, name)) for name in FUNCTIONS])

@@ -22,7 +22,7 @@ from nnbench.impls.numba.contract.accumulators import (
 )
 from nnbench.impls.numba.contract.operations import combine
 from nnbench.impls.numba.simd.arithmetic import align_down, select
-from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import opaque
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.lookups import permute
@@ -71,6 +71,10 @@ def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) 
         tail = tail_of(length)
         return [select(within_row < length - tail, vector, operation.identity) for vector in load_vectors(start + tail)]
 
+    def store_block(first_row: Value, vectors: list[Value]) -> None:
+        by_row = [row % rows_per_vector * row_lanes + row // rows_per_vector for row in range(LANES)]
+        store(results + first_row, reduce_each(vectors, combine_two).shuffle(by_row))
+
     def reduce_block(first_row: Value) -> None:
         def add(vectors: list[Value]) -> None:
             for total, vector in zip(totals, vectors, strict=True):
@@ -89,11 +93,16 @@ def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) 
         totals = [Variable(vector) for vector in load_tails(block + first_offset, first_length)]
         add_whole_vectors(block + first_offset, first_length)
         for_range(RECORD_WORDS, args.run_count * RECORD_WORDS, RECORD_WORDS, add_run)
-        reduced = reduce_each([total.get() for total in totals], combine_two)
-        by_row = [row % rows_per_vector * row_lanes + row // rows_per_vector for row in range(LANES)]
-        store(results + first_row, reduced.shuffle(by_row))
+        store_block(first_row, [total.get() for total in totals])
 
-    for_range(0, rows, LANES, reduce_block)
+    def reduce_dense_block(first_row: Value) -> None:
+        block = source + (first_row * row_lanes + first_offset)
+        store_block(first_row, [load_vector(block + vector * LANES) for vector in range(row_lanes)])
+
+    # Rows that are adjacent and fill their lanes need no permutation and no mask.
+    is_dense = (args.run_count == 1) & (first_length == row_lanes) & (args.row_stride == row_lanes)
+    each_block = partial(for_range, 0, rows, LANES)
+    branch(is_dense, partial(each_block, reduce_dense_block), partial(each_block, reduce_block))
 
 
 @traced
