@@ -41,6 +41,7 @@ ROUTES = {
     "--contract --axes=1 37x300": "rows",
     "--contract --axes=1 37x30": "short_rows",
     "--contract --axes=1 37x3": "short_rows+packed",
+    "--contract --axes=1 37x4": "short_rows+packed",
     "--contract --stag=nChw16c --dtag=nchw --axes=1 2x37x5x7": "short_rows",
     "--contract --axes=1 37x6x19": "panels",
     "--contract --axes=0 37x300": "columns",

@@ -204,6 +204,14 @@ def test_at_an_edge_each_side_is_right_and_nothing_else(chain, row, right, wrong
     assert verdicts == [True] * len(right) + [False] * len(wrong)
 
 
+@pytest.mark.parametrize("exponent", [-0.25, -0.5, -0.75])
+def test_a_very_wide_set_keeps_its_small_end(exponent):
+    """The comparison may give 1, which makes -1.5. Just above 0, the power is beyond 10^11."""
+    problem = f"--contract --ddt=s8 --alg=mean --attr-post-ops=ge:f32+pow:-1.5:{exponent} 1"
+    (record,) = api.check(f"--seed=7102 {problem}", "numba")
+    assert record.status == "PASSED"
+
+
 @pytest.mark.parametrize(("alg", "chain"), [("max", "relu"), ("l1", "tanh"), ("sum", "linear:0.25+round+clip:0:4")])
 def test_the_data_keeps_results_off_the_flat_parts_of_a_chain(alg, chain):
     problem = with_chain(chain, f"--alg={alg} --axes=1 200x300")

@@ -30,6 +30,7 @@ FAR_BEYOND_F32 = 1e150  # it stands for a finite number that overflows even floa
 # A set that is this wide, and reaches so many times as far on one side of the exact value, is judged from its middle.
 JUMP = 2.0**-8
 LOPSIDED = 3
+ROUNDED_UP = 1 + 4 * np.finfo(np.float64).eps
 
 
 class Interval(NamedTuple):
@@ -60,6 +61,8 @@ class Interval(NamedTuple):
         is_narrow = (below >= 0) & (above >= 0) & (below + above < JUMP)
         centre = np.where(is_even | is_narrow | np.isnan(self.low), self.value, (self.low + self.high) / 2)
         error = np.nan_to_num(np.maximum(centre - self.low, self.high - centre))
+        # Where the ends are many orders of magnitude apart, float64 would lose the smaller one.
+        error *= ROUNDED_UP
         flags = np.broadcast_to(self.flags, centre.shape)
         return Bounded(centre, absolute=error, overflow=flags if has_any(flags) else None)
 
