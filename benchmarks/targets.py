@@ -110,7 +110,7 @@ def details(drivers, standings):
             yield f"\n## {driver}\n\n" + table_head("Problem", "µs", "Fastest peer", "Ratio", "Limit", "Target")
         for row in shown:
             rival = (row.peer.impl, f"{row.ratio:.2f}") if row.peer else ("none", "")
-            problem = row.ours.problem.partition(" ")[2]
+            problem = row.ours.problem.removeprefix(f"--{driver} ")
             yield table_row(
                 f"`{problem}`", f"{1e3 * row.ours.median_ms:,.1f}", *rival, f"{row.share:.0%}", row.standing
             )
