@@ -119,7 +119,7 @@ def take_step(
     step = Step(*(args.steps[number * STEP_WORDS + word] for word in range(STEP_WORDS)))
     alpha = args.constants[2 * number]
     beta = args.constants[2 * number + 1]
-    # If LLVM saw that some lanes stay as they are, it would mask the store, which takes ten times as long on Zen 3.
+    # If LLVM saw that some lanes stay as they are, it would mask the store, which is several times slower on Zen 3.
     target = pointer_to(opaque(address_of(results)), "f32")
 
     def apply(name: str, offset: Value) -> None:
