@@ -22,6 +22,7 @@ from nnbench.harness.loop import check_rounds
 from nnbench.harness.rounds import make_round, rounds
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.allowed import using
+from nnbench.numerics.exact import Emulated
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import Settings
 
@@ -191,6 +192,25 @@ def test_a_running_sum_beside_a_spike_may_be_too_large_but_not_too_small():
     right = [0.5**0.5, 0.1, 1e6, np.inf, np.nan]
     tried = [*right, 1e-3, 0]
     assert [y for y in tried if is_right(words, inputs, np.float32([1, y, 1]), "running-sum")] == right
+
+
+def test_a_gradient_may_take_running_sums_in_both_passes():
+    """The second sum carries the rounding of terms whose omega the first has lost, as cuDNN's does."""
+
+    def sliding(x, window):
+        terms = np.pad(x, [(0, 0), (window.below + 1, window.above), *[(0, 0)] * (x.ndim - 2)])
+        size = window.below + 1 + window.above
+        total = np.zeros_like(terms[:, 0])
+        sums = []
+        for entering in range(size - window.above, terms.shape[1]):
+            total = total + terms[:, entering]
+            if entering >= size:
+                total = total - terms[:, entering - size]
+                sums.append(total)
+        return np.stack(sums, 1)
+
+    kernel = computed_in(Emulated().replacing(window_sum=sliding))
+    assert outcome_of("--lrn --dir=BWD_D mb2ic96ih20ls3alpha1", kernel, "running-sum+finite").passed
 
 
 def test_the_number_is_the_one_needed():

@@ -108,11 +108,10 @@ def with_running_sum(result: Bounded, x: Bounded, window: Window, accuracy: Accu
     """Widen the window sums of x for a kernel that adds the term which enters, and subtracts the one which leaves.
 
     Each step rounds twice, and its errors stay for the rest of the line, in whichever direction that runs. A term is
-    part of as many partial sums as the window has taps.
+    part of as many partial sums as the window has taps. It is the kernel's term that is rounded, error and all.
     """
-    magnitudes = np.abs(x.value)
-    is_finite = np.isfinite(magnitudes)
-    line = np.where(is_finite, magnitudes, 0).sum(window.axes, keepdims=True)
+    is_finite = np.isfinite(x.value)
+    line = np.where(is_finite, np.abs(x.value) + x.error(), 0).sum(window.axes, keepdims=True)
     steps = math.prod(x.value.shape[axis] for axis in window.axes)
     taps = window.taps(x.value.shape)
     drift = accuracy.partial_sums.unit * ((2 * taps + TERM_ROUNDINGS) * line + 2 * (steps + taps) * window.offset)

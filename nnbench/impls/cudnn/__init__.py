@@ -5,7 +5,7 @@ from nnbench.impls import torch
 from nnbench.plugin import Device, Engine
 
 # docs/peers.md tells where it needs each.
-allow = "running-sum"
+allow = "finite+running-sum"
 
 
 def open_device(engine: Engine) -> Device:

@@ -248,7 +248,7 @@ INLINE void store_lines(global Dst *dst, const local Dst *staged, Tile tile, Sha
 
 // SRC_ALONG, SRC_ACROSS: some line is contiguous in its source; some line is not. DST_ALONG: all are so in dst.
 KERNEL copy_lines(TENSORS, Shape shape) {
-    local Dst staged[LINES * PITCH] __attribute__((aligned(BANK_BYTES)));
+    local Dst staged[LINES * PITCH] __attribute__((aligned(MAX_OF(BANK_BYTES, SIZE(DST)))));
     Tile tile = tile_of_group(lines, scales, shape);
     if (SRC_ALONG) FOR_FULL_OR_NOT(load_lines, src, true);
     if (SRC_ACROSS) FOR_FULL_OR_NOT(load_lines, src, false);
