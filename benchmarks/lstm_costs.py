@@ -23,7 +23,7 @@ from nnbench.impls.opencl import open_device
 from nnbench.impls.opencl.levels import LEVELS
 from nnbench.impls.opencl.recurrent import costs
 from nnbench.impls.opencl.recurrent.call import RecurrentCall
-from nnbench.impls.opencl.recurrent.layer import Layer, tensor_view
+from nnbench.impls.opencl.recurrent.layer import Layer, View, tensor_view
 from nnbench.impls.opencl.recurrent.planner import (
     ROUTES,
     lead_time,
@@ -35,6 +35,8 @@ from nnbench.impls.opencl.recurrent.planner import (
 from nnbench.impls.opencl.recurrent.target import Target
 from nnbench.impls.opencl.recurrent.tiles.inputs import input_plans, input_time
 from nnbench.impls.opencl.timer import Timer
+from nnbench.impls.opencl.training.layer import TrainedLayer, weight_tensors
+from nnbench.impls.opencl.training.recurrence import backward_target, posing_layer, posing_problem
 from nnbench.script.expand import parse_jobs
 from nnbench.tensors.tensor import Tensor
 
@@ -70,7 +72,8 @@ def name_of(plan):
     if plan is None:
         return ""
     choices = (f"{name}={int(plan.defines[name])}" for name in CHOICES if plan.defines.get(name))
-    return " ".join([plan.kernel, plan.product, *choices])
+    parts = [f"K_PARTS={plan.k_parts}"] if plan.k_parts > 1 else []
+    return " ".join([plan.kernel, plan.product, *choices, *parts])
 
 
 def target_of(level, units):
@@ -83,6 +86,12 @@ def problem_of(text):
     """It is an LSTM unless the text begins with another driver."""
     words = shlex.split(text)
     return parse_jobs(words if words[0] in OTHER_DRIVERS else ["--lstm", *words])[0].problem
+
+
+def as_planned(problem, level, units):
+    """The problem and the target that the planner sees. Of a backward pass, only the recurrence is measured."""
+    target = target_of(level, units)
+    return (posing_problem(problem), backward_target(problem, target)) if problem.backward else (problem, target)
 
 
 # ---- Measuring
@@ -105,12 +114,26 @@ def random_tensors(problem):
 
 
 def prepared(level, units, problem, tensors, plan, input_plan):
+    _, target = as_planned(problem, level, units)
+    recurrence = ROUTES[plan.kernel].recurrence
+
     def add_launches(call):
         src = tensor_view(call, "src", "time", "row", "channel")
         dst = tensor_view(call, "dst", "time", "row", "direction", "channel")
-        layer = Layer(call, problem, 0, src, dst)
-        ROUTES[plan.kernel].recurrence(layer, target_of(level, units), plan, input_plan).launch_all()
+        recurrence(Layer(call, problem, 0, src, dst), target, plan, input_plan).launch_all()
 
+    def add_backward_launches(call):
+        layer = TrainedLayer(call, problem, 0, View(), View())
+        recurrence(posing_layer(layer), target, plan, None).launch_all()
+        timed = call.take_launches()
+        layer.packer.launch()
+        call.upload()
+        call.run()
+        call.queue.finish()
+        call.launches = timed
+
+    if problem.backward:
+        return RecurrentCall(device_at(level), tensors, add_backward_launches, weight_tensors(problem))
     return RecurrentCall(device_at(level), tensors, add_launches)
 
 
@@ -152,9 +175,12 @@ def sampled_plans(problem, target, best, others):
     ranked = [plan for plan, _ in ranked_plans(problem, problem.slc, target, lambda kernel: {})]
     rest = ranked[best : best + 8 * others]
     for index, plan in enumerate(ranked[:best] + dice.sample(rest, min(others, len(rest)))):
+        if plan.is_fused or target.is_backward:
+            yield plan, None
+            continue
         fitting = input_plans(problem, plan.product, plan.padded, target)
         inputs = sorted(fitting, key=lambda each: input_time(problem, each, target))
-        yield plan, None if plan.is_fused else dice.choice(inputs[: 4 if index else 1])
+        yield plan, dice.choice(inputs[: 4 if index else 1])
 
 
 def measure(arguments):
@@ -163,9 +189,8 @@ def measure(arguments):
     for job in parse_jobs([f"--batch={arguments.problems}"]):
         text = " ".join([*job.problem.option_words(), job.problem.descriptor()]).removeprefix("--lstm ")
         for level in arguments.levels:
-            pairs = list(
-                sampled_plans(job.problem, target_of(level, arguments.units), arguments.best, arguments.others)
-            )
+            problem, target = as_planned(job.problem, level, arguments.units)
+            pairs = list(sampled_plans(problem, target, arguments.best, arguments.others))
             for first in range(0, len(pairs), PLANS_IN_A_TASK):
                 tasks.append((level, arguments.units, text, pairs[first : first + PLANS_IN_A_TASK]))
     context = multiprocessing.get_context("spawn")
@@ -198,12 +223,11 @@ def read_samples(path):
     with path.open(newline="") as file:
         for level, units, text, plan_name, input_name, lead, total in list(csv.reader(file))[1:]:
             row = Row(level, int(units), text, plan_name, input_name, float(lead), float(total))
-            problem = problem_of(text)
-            target = target_of(level, row.units)
+            problem, target = as_planned(problem_of(text), level, row.units)
             plan = plans_of(problem, target).get(plan_name)
-            fitting = input_plans(problem, plan.product, plan.padded, target) if plan else []
+            fitting = input_plans(problem, plan.product, plan.padded, target) if plan and input_name else []
             inputs = {name_of(each): each for each in fitting}
-            if plan and (plan.is_fused or input_name in inputs):
+            if plan and (not input_name or input_name in inputs):
                 yield Sample(row, (problem, plan, inputs.get(input_name), target))
 
 

@@ -21,19 +21,20 @@ def test_every_option_on_vector_units(tmp_path, stepwise):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "product", "lstm", "text"),
+    ("kernel", "product", "lstm", "parts", "text"),
     [
-        ("resident", "fma", FMA, "--gru --prop=TRAIN --lbr=false --with=bias+h0+lens+attention t3mb5sic20slc9"),
-        ("streamed", "fma", FMA, "--elman --prop=BWD_DW --dt=f16 --dir=bi t2mb35sic40"),
-        ("resident", "mma", MMA, "--prop=TRAIN --dt=bf16 --grads=add --with=bias+h0+c0+peep+lens t3mb11sic20"),
-        ("streamed", "wgmma", WGMMA, "--prop=TRAIN --dt=f16 t2mb67sic20"),
+        ("resident", "fma", FMA, 1, "--gru --prop=TRAIN --lbr=false --with=bias+h0+lens+attention t3mb5sic20slc9"),
+        ("streamed", "fma", FMA, 1, "--elman --prop=BWD_DW --dt=f16 --dir=bi t2mb35sic40"),
+        ("resident", "mma", MMA, 1, "--prop=TRAIN --dt=bf16 --grads=add --with=bias+h0+c0+peep+lens t3mb11sic20"),
+        ("streamed", "wgmma", WGMMA, 4, "--prop=TRAIN --dt=f16 --dir=bi t2mb67sic20"),
     ],
 )
-def test_the_recurrences_of_a_gpu(tmp_path, kernel, product, lstm, text):
+def test_the_recurrences_of_a_gpu(tmp_path, kernel, product, lstm, parts, text):
     only = ONLY_RESIDENT if kernel == "resident" else ONLY_STREAMED
     recurrence = f"{kernel}:{product}:stepwise"
     route = training_route(recurrence, recurrence, product)
-    check_route(tmp_path, route, text, "--fill=random,special", lstm=lstm, lstm_recurrence=only, lstm_backward=only)
+    backward = only | {"K_PARTS": parts}
+    check_route(tmp_path, route, text, "--fill=random,special", lstm=lstm, lstm_recurrence=only, lstm_backward=backward)
 
 
 def test_oclgrind_finds_no_race(tmp_path):

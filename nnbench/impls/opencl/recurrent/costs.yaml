@@ -138,3 +138,10 @@ fma:  # used in tiles/ and streamed/estimates.py
   handoff: 1200  # from step to step, by a counter
   fused_tile: 143  # more for a tile that multiplies x too
   missed_byte: 0.0002  # of weights that the cache cannot keep
+
+backward:  # used in the estimates of training's backward recurrences
+  band: 200  # more for a resident recurrence's only band
+  banded: 800  # the same for each of several bands
+  update: 0.6  # more for each sum of a tile that a group finishes
+  exchange: 800  # of partial sums, where groups share a tile's k
+  partial_sum: 0.1  # more for each of them

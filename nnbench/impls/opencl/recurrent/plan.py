@@ -53,6 +53,11 @@ class Plan(NamedTuple):
         return self.defines.get("TILE_ROWS", 0)
 
     @property
+    def k_parts(self) -> int:
+        """The groups that share a tile's k."""
+        return self.defines.get("K_PARTS", 1)
+
+    @property
     def name(self) -> str:
         """For the records, such as `resident:fma:stepwise`."""
         words = [self.kernel, self.product]

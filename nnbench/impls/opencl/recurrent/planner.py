@@ -53,6 +53,8 @@ def with_layer_norm(p: Recurrent, plans: Iterable[Plan], target: Target) -> Iter
 def recurrence_plans(p: Recurrent, inputs: int, target: Target) -> list[Plan]:
     plans = (plan for route in ROUTES.values() for plan in route.plans(p, inputs, target))
     fitting = [plan for plan in plans if plan.items <= target.max_items]
+    if target.is_backward:  # it has no x
+        return [plan for plan in fitting if plan.kernel != "solo" and not plan.is_fused]
     return list(with_layer_norm(p, fitting, target)) if "ln" in p.with_ else fitting
 
 
@@ -95,26 +97,24 @@ def ranked_plans(
             best_inputs[key] = min(candidates, key=lambda candidate: input_time(p, candidate, target), default=None)
         return best_inputs[key]
 
-    knobs = knobs_of("lstm_recurrence")
+    knobs = knobs_of("lstm_backward" if target.is_backward else "lstm_recurrence")
     pairs = []
     for plan in recurrence_plans(p, inputs, target):
         if not plan.agrees_with(knobs):
             continue
-        input_plan = None if plan.is_fused else input_plan_for(plan)
-        if plan.is_fused or input_plan:
+        if plan.is_fused or target.is_backward:
+            pairs.append((plan, None))
+        elif input_plan := input_plan_for(plan):
             pairs.append((plan, input_plan))
     return sorted(pairs, key=lambda pair: rank_of(p, pair[0], pair[1], target))
 
 
-def choose_plans(
-    layer: Layer, target: Target, recurrence_knobs: str = "lstm_recurrence", **fixed_knobs: int
-) -> tuple[Plan, Plan | None]:
-    """The plan of the recurrence, and that of the input product unless the recurrence is fused."""
+def choose_plans(layer: Layer, target: Target, **fixed_knobs: int) -> tuple[Plan, Plan | None]:
+    """The plan of the recurrence, and that of the input product unless the recurrence is fused or backward."""
     p = layer.problem
 
     def knobs_of(kernel: str) -> Values:
-        name = recurrence_knobs if kernel == "lstm_recurrence" else kernel
-        knobs = layer.call.device.knobs(name, **layer.facts, product=target.product) | fixed_knobs
+        knobs = layer.call.device.knobs(kernel, **layer.facts, product=target.product) | fixed_knobs
         if not target.may_wait:  # no table can ask for waiting then
             knobs.pop("STEPWISE", None)
         return knobs

@@ -19,6 +19,7 @@ class Target(NamedTuple):
     registers: int  # of a work-item
     may_wait: bool  # groups may wait for each other
     has_ptx: bool
+    is_backward: bool = False  # the recurrence is that of training/recurrence.cl
 
     @property
     def is_emulated(self) -> bool:

@@ -76,12 +76,12 @@ class Backward:
         sums = products.over_all_steps(layer.diff_sums(len(gates.b)), x, h)
         self.store_weight("w", layer, sums, 0, gates.w)
         if not layer.has("ln"):
-            self.store_weight("b", layer, sums, x.width + h.width, gates.b)
+            self.store_weight("b", layer, sums, x.columns + h.columns, gates.b)
         if layer.tape.kind != Step.TWO_ROUND_GRU:
-            self.store_weight("r", layer, sums, x.width, gates.r)
+            self.store_weight("r", layer, sums, x.columns, gates.r)
             return
         # R_n has multiplied r * h.
-        self.store_weight("r", layer, sums, x.width, (*gates.r[:2], SKIPPED))
+        self.store_weight("r", layer, sums, x.columns, (*gates.r[:2], SKIPPED))
         of_new_gate = products.over_all_steps(layer.diff_sums(1), layer.recorded(RESET_H), NOTHING)
         self.store_weight("r", layer, of_new_gate, 0, (SKIPPED, SKIPPED, 0))
 
@@ -95,9 +95,10 @@ class Backward:
             self.store_weight("b", layer, sums, 0, range(NORMS))
             self.store_weight("ln", layer, sums, 0, range(NORMS, 2 * NORMS))
         if layer.projects:
-            sums = products.over_all_steps(layer.diff_h(), layer.recorded(tape.unprojected), NOTHING)
+            unprojected = layer.recorded(tape.unprojected)
+            sums = products.over_all_steps(layer.diff_h(), unprojected, NOTHING)
             self.store_weight("proj", layer, sums, 0, [0])
-            self.store_weight("projb", layer, sums, tape.channels, [0])
+            self.store_weight("projb", layer, sums, unprojected.columns, [0])
 
     def diff_states(self, layer: TrainedLayer) -> None:
         pitch = layer.tape.pitch

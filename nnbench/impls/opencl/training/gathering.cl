@@ -4,6 +4,7 @@
 #include "../recurrent/instructions.cl"
 #include "../recurrent/preparing.cl"
 
+#define GREATEST_SHIFT 100  // as in operands.py
 #define FOR_EIGHT UNROLL for (int i = 0; i < 8; i++)
 
 INLINE global const void *element_at(global const void *tensor, int type, ulong place) {
@@ -22,9 +23,14 @@ INLINE float8 gather_eight(global const void **at, int type) {
     return type == F16 ? WIDEN(f16, 8, VLOAD(8, bits)) : WIDEN(bf16, 8, VLOAD(8, bits));
 }
 
-INLINE float greater_finite(float greatest, float value) {
-    return isfinite(value) ? max(greatest, fabs(value)) : greatest;
+INLINE float greatest_finite(float8 values) {
+    float8 magnitudes = isfinite(values) ? fabs(values) : 0.0f;
+    float4 four = max(magnitudes.lo, magnitudes.hi);
+    return max(max(four.x, four.y), max(four.z, four.w));
 }
+
+// Magnitudes are in the order of their bits.
+INLINE void raise_to(volatile local uint *greatest, float magnitude) { atomic_max(greatest, as_uint(magnitude)); }
 
 // As scale_for in operands.py.
 INLINE float scale_for(float greatest) {

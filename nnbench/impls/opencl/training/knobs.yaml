@@ -1,5 +1,5 @@
 # The backward recurrence has the knobs of lstm_recurrence, except that it is never solo or fused. It poses as an Elman
-# network, so the fact `cells` counts four channels as one.
+# network, so the fact `cells` counts four channels as one. K_PARTS groups share the k of a streamed tile.
 # Facts: type, batch, cells, product (fma, mma or wgmma).
 lstm_backward:
   choices:
@@ -17,6 +17,7 @@ lstm_backward:
     OWN_CELLS: [2, 4]
     LAPS: [0]
     HELD_LINES: [0]
+    K_PARTS: [1, 2, 4, 8]
   rules: []
 
 # The products that give the gradients of x and of the weights have the knobs of lstm_inputs.

@@ -21,6 +21,7 @@ from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
 SEQUENCE = np.dtype([("view", VIEW), ("reversed", "i4"), ("width", "i4")])
+STRIP = 8  # lines, as in transposing.cl
 RECORDING_REGISTERS = 12  # of a work-item, for the slopes and their address
 
 
@@ -30,6 +31,11 @@ class Sequence(NamedTuple):
     view: View = View()
     reversed: int = 0
     width: int = 0
+
+    @property
+    def columns(self) -> int:
+        """Those that it takes in the product for a weight's gradient."""
+        return round_up(self.width, STRIP)
 
     @property
     def arguments(self) -> tuple[Any, Any]:
@@ -51,6 +57,11 @@ class TapeArguments(NamedTuple):
 
 def weight_tensors(p: Recurrent) -> list[str]:
     return [name for layer in range(p.l) for name in p.weight_names(0, layer).values()]
+
+
+def gpu_pitch(p: Recurrent) -> int:
+    """Of the tape's planes, on a GPU's routes."""
+    return round_up(p.dhc, SUMS * WIDEST_TILE)
 
 
 @dataclass(frozen=True)
@@ -95,8 +106,7 @@ class TrainedLayer(Layer):
     def tape(self) -> Tape:
         p = self.problem
         if self.target:
-            pitch = round_up(p.dhc, SUMS * WIDEST_TILE)
-            return tape_for(p, pitch, pitch)
+            return tape_for(p, gpu_pitch(p), gpu_pitch(p))
         return tape_for(p, round_up(p.dhc, self.block), round_up(max(p.sic, p.dic), QUARTERS * self.block))
 
     @property

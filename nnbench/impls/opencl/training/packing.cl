@@ -39,18 +39,23 @@ kernel void pack(constant uint *ends, constant Packing *packings, SLOTS(global v
 
 // Finds the scales of W and of R in two launches. In the first, each group leaves the greatest magnitude of its share of
 // a matrix. In the second, one group for each matrix goes through those.
-kernel void measure_weights(global const float *from, uint2 starts, uint2 counts, global float *to,
-                            local float *greatests) {
+kernel void measure_weights(global const float *from, uint2 starts, uint2 counts, global float *to) {
+    local uint greatest;
     uint matrix = get_group_id(1);
-    uint item = get_local_id(0);
     uint count = matrix ? counts.y : counts.x;
+    uint items = get_global_size(0);
     from += matrix ? starts.y : starts.x;
-    float greatest = 0.0f;
-    _Pragma("unroll 8") for (uint at = get_global_id(0); at < count; at += get_global_size(0))
-        greatest = greater_finite(greatest, from[at]);
-    greatests[item] = greatest;
+    if (!get_local_id(0)) greatest = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (item) return;
-    for (uint other = 1; other < get_local_size(0); other++) greatest = max(greatest, greatests[other]);
-    to[matrix * get_num_groups(0) + get_group_id(0)] = get_num_groups(0) == 1 ? scale_for(greatest) : greatest;
+    float own = 0.0f;
+    for (uint at = get_global_id(0); at < count; at += 8 * items) {
+        float values[8];
+        FOR_EIGHT values[i] = from[min(at + i * items, count - 1)];
+        own = max(own, greatest_finite(VLOAD(8, values)));
+    }
+    raise_to(&greatest, own);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (get_local_id(0)) return;
+    float magnitude = as_float(greatest);
+    to[matrix * get_num_groups(0) + get_group_id(0)] = get_num_groups(0) == 1 ? scale_for(magnitude) : magnitude;
 }

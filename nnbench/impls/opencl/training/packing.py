@@ -12,7 +12,7 @@ import pyopencl as cl
 from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.recurrent.layer import VIEW_TYPES, padded
-from nnbench.impls.opencl.recurrent.operands import GREATEST_SHIFT, Format, Planes
+from nnbench.impls.opencl.recurrent.operands import Format, Planes
 from nnbench.impls.opencl.recurrent.packer import Packer
 from nnbench.impls.opencl.training.slots import Job, launch_jobs, moving_group
 from nnbench.tensors.arrays import Array
@@ -22,7 +22,7 @@ from nnbench.tensors.types import TYPES
 FOLDER = Path(__file__).parent
 PACKING = np.dtype("u4, u4, i4, i4, i4")
 ENTRY_VALUES = 8
-MEASURING_GROUPS = 128  # for each matrix
+MEASURING_GROUPS = 512  # for each matrix
 MATRICES = ("w", "r")  # in the order of their scales
 
 # A place counts elements in the pool, whose guards make it at least 1. These bits above it tell what it is for.
@@ -115,12 +115,12 @@ class DevicePacker(Packer):
             (1, (greatests, *shares, self.weight_scales)),
         ):
             items = groups * group, len(names)
-            call.launch(program, "measure_weights", items, (group, 1), *arguments, cl.LocalMemory(4 * group))
+            call.launch(program, "measure_weights", items, (group, 1), *arguments)
 
     def launch(self) -> None:
         """Fills all buffers that were asked for."""
         call = self.call
-        program = call.device.program(FOLDER / "packing.cl", {"GREATEST_SHIFT": GREATEST_SHIFT})
+        program = call.device.program(FOLDER / "packing.cl", {})
         if self.splits:
             self.launch_measuring(program)
         constants = call.constant(np.concatenate(self.tables)), call.constant(np.concatenate(self.patterns))

@@ -12,14 +12,16 @@ from nnbench.impls.opencl.device import Defines
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.recurrent.cells import SUMS, WIDEST_TILE, in_fours
 from nnbench.impls.opencl.recurrent.layer import Layer, View, add
-from nnbench.impls.opencl.recurrent.operands import CHUNK, GREATEST_SHIFT, Format, format_for
+from nnbench.impls.opencl.recurrent.operands import CHUNK, Format, format_for
 from nnbench.impls.opencl.recurrent.plan import WARP, Padded, Plan
+from nnbench.impls.opencl.recurrent.ptx import retargeted
 from nnbench.impls.opencl.recurrent.recurrence import PREPARE_GROUP, UNIT_ITEMS, launch_plan, strip_height
 from nnbench.impls.opencl.recurrent.target import Target
 from nnbench.impls.opencl.recurrent.tiles.inputs import input_plans, input_time
 from nnbench.impls.opencl.recurrent.tiles.packing import as_kblocks
+from nnbench.impls.opencl.recurrent.tiles.tensor_map import MAP_BYTES, NO_MAP, tensor_map
 from nnbench.impls.opencl.recurrent.workspace import OperandLayout, Workspace
-from nnbench.impls.opencl.training.layer import Sequence, TrainedLayer
+from nnbench.impls.opencl.training.layer import STRIP, Sequence, TrainedLayer
 from nnbench.impls.opencl.training.packing import FOLDER
 from nnbench.impls.opencl.training.slots import moving_group
 from nnbench.impls.opencl.training.vector import VectorKernels
@@ -27,7 +29,11 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import ceil_div, round_up
 from nnbench.tensors.types import TYPES
 
+NO_VIEW = View()
 MOST_GROUPS = 65535  # along a launch's second axis, on NVIDIA's GPUs
+# As in transposing.cl.
+K_LANES = 8
+MEASURED_STRIPS = 2
 
 
 class Sums(NamedTuple):
@@ -37,6 +43,14 @@ class Sums(NamedTuple):
     rows: int
     columns: int
     scales: cl.Buffer | None = None
+
+
+class Rows(NamedTuple):
+    """The left side of a product: an operand in the workspace, or a tensor map at its start."""
+
+    workspace: cl.Buffer
+    layout: OperandLayout
+    is_mapped: bool = False
 
 
 class Operands(NamedTuple):
@@ -76,8 +90,8 @@ class Products(ABC):
 
     @property
     def transposing(self) -> cl.Program:
-        defines = {**self.operand_defines, "GREATEST_SHIFT": GREATEST_SHIFT}
-        return self.call.device.program(FOLDER / "transposing.cl", defines)
+        short_type = "f16" if self.problem.dt == "f16" else "bf16"
+        return self.call.device.program(FOLDER / "transposing.cl", {**self.operand_defines, "SHORT_TYPE": short_type})
 
     def new_workspace(self) -> Workspace:
         return Workspace(self.problem.directions, self.format, fitted_group(self.call.device, PREPARE_GROUP))
@@ -95,14 +109,14 @@ class Products(ABC):
         sequences = *left.arguments, *x.arguments, *h.arguments, self.layer.state("h0").buffer
         layer = self.layer.backward_struct, call.buffers.get("lens")
         arguments = *layer, *sequences, workspace, rows.struct, columns.struct
-        lines = rows.direction_rows + columns.direction_rows
+        strips = ceil_div(rows.direction_rows, STRIP) + ceil_div(columns.direction_rows, STRIP)
         scales = None
         if self.format.is_split:
             scales = call.scratch(4 * directions * columns.direction_rows)
-            sharers = fitted_group(call.device, PREPARE_GROUP) // WARP
-            measures = *arguments, scales, cl.LocalMemory(4 * WARP * sharers)
-            call.launch(self.transposing, "measure_lines", (lines, sharers, directions), (WARP, sharers, 1), *measures)
-        items = lines, min(rows.width // CHUNK, MOST_GROUPS), directions
+            group = fitted_group(call.device, PREPARE_GROUP)
+            measuring_items = strips // MEASURED_STRIPS * group, directions
+            call.launch(self.transposing, "measure_lines", measuring_items, (group, 1), *arguments, scales)
+        items = strips * K_LANES, min(ceil_div(rows.width, STRIP * K_LANES), MOST_GROUPS), directions
         call.launch(self.transposing, "transpose", items, (moving_group(call, "GROUP"), 1, 1), *arguments)
         return scales
 
@@ -131,7 +145,7 @@ class VectorProducts(Products):
     def over_all_steps(self, left: Sequence, x: Sequence, h: Sequence) -> Sums:
         """Tiles of one row are plain rows."""
         depth = self.problem.t * self.problem.mb
-        sums = self.new_sums(left.width, round_up(x.width + h.width + 1, self.kernels.panel))
+        sums = self.new_sums(left.width, round_up(x.columns + h.columns + 1, self.kernels.panel))
         width = round_up(max(1, depth), CHUNK)
         operands = self.new_operands(sums.rows, sums.columns, width, 1, self.layer.block)
         self.transpose(left, x, h, operands)
@@ -146,13 +160,14 @@ class TiledProducts(Products):
         self.name = target.product
         self.format = format_for(self.problem.dt, target.product)
 
-    def posing_problem(self, rows: int) -> Elman:
+    def posing_layer(self, rows: int, depth: int = 1, src: View = NO_VIEW) -> Layer:
         """One whose input product has that many rows. A plan has its other sizes."""
-        return Elman(dt=self.problem.dt, dir=self.problem.dir, t=1, mb=rows, sic=1, slc=1, dhc=1, dic=1)
+        problem = Elman(dt=self.problem.dt, dir=self.problem.dir, t=1, mb=rows, sic=1, slc=depth, dhc=1, dic=1)
+        return Layer(self.call, problem, 0, src, NO_VIEW)
 
     def plan_for(self, rows: int, columns: int, depth: int) -> Plan:
         target = self.target
-        posing = self.posing_problem(rows)
+        posing = self.posing_layer(rows).problem
         sizes = Padded(0, round_up(ceil_div(columns, SUMS), WIDEST_TILE), 0, round_up(depth, self.format.kblock))
         knobs = self.call.device.knobs(
             "lstm_gradients", type=self.problem.dt, rows=rows, columns=columns, depth=depth, product=target.product
@@ -162,14 +177,15 @@ class TiledProducts(Products):
             raise Unsupported("no tile of the gradients' products fits the device and agrees with the knobs")
         return min(plans, key=lambda plan: input_time(posing, plan, target))
 
-    def multiply(self, plan: Plan, rows: int, workspace: cl.Buffer, x: OperandLayout, w: cl.Buffer, *tape: Any) -> Sums:
+    def multiply(self, plan: Plan, posing: Layer, x: Rows, w: cl.Buffer, *tape: Any) -> Sums:
         """With the arguments of the tape, the columns have the scale of W."""
         call = self.call
-        sums = self.new_sums(rows, SUMS * plan.padded.cells)
-        struct = Layer(call, self.posing_problem(rows), 0, View(), View()).struct(plan.padded.cells, View())
+        sums = self.new_sums(posing.problem.mb, SUMS * plan.padded.cells)
+        struct = posing.struct(plan.padded.cells, NO_VIEW)
         bias = call.constant(np.zeros((self.problem.directions, sums.columns), np.float32))
-        defines = {**self.operand_defines, "CHUNK_ROWS": 8, "MAPPED": False, "RESULT": "f32", "TRAINS": bool(tape)}
-        arguments = struct, workspace, x.struct, w, 1.0, bias, sums.buffer, strip_height(w), *tape
+        defines = {**self.operand_defines, "CHUNK_ROWS": 8, "RESULT": "f32"}
+        defines |= {"MAPPED": x.is_mapped, "TRAINS": bool(tape)}
+        arguments = struct, x.workspace, x.layout.struct, w, 1.0, bias, sums.buffer, strip_height(w), *tape
         launch_plan(call, self.target, "tiles/inputs.cl", "multiply_inputs", plan, defines, *arguments)
         return sums
 
@@ -183,32 +199,49 @@ class TiledProducts(Products):
         add(self.call, narrowed, sequence.view, View(), (p.t, p.mb, p.directions, sequence.width))
         return narrowed
 
-    def times_weights(self, diff_sums: Sequence, matrix: Array) -> Sums:
+    def mapped_rows(self, plan: Plan, posing: Layer) -> Rows | None:
+        """A map holds only an address and sizes, so it is written once."""
+        source = tensor_map(posing, plan)
+        if source is NO_MAP:
+            return None
+        call = self.call
+        workspace = call.scratch(MAP_BYTES)
+        program = retargeted(call.device.program(FOLDER / "mapping.cl", {"T": self.problem.dt}))
+        call.launch(program, "map_diff_sums", (WARP,), (WARP,), posing.src.buffer, source, workspace)
+        call.launches.pop().enqueue(call.queue).wait()
+        layout = OperandLayout(0, 0, self.problem.mb, plan.padded.rows, plan.padded.x_width, plan.tile_rows)
+        return Rows(workspace, layout, is_mapped=True)
+
+    def prepared_rows(self, plan: Plan, posing: Layer) -> Rows:
         p = self.problem
+        space = self.new_workspace()
+        x = space.operand(p.mb, plan.padded.rows, plan.padded.x_width, plan.tile_rows)
+        workspace = self.call.scratch(2 * space.end)
+        items = min(p.t * p.mb << x.log_lanes, UNIT_ITEMS * self.target.units), p.directions
+        group = fitted_group(self.call.device, PREPARE_GROUP), 1
+        arguments = self.layer.backward_struct, posing.src.buffer, posing.src.struct, posing.inputs, workspace, x.struct
+        self.call.launch(self.transposing, "prepare_diff_sums", items, group, *arguments)
+        return Rows(workspace, x)
+
+    def times_weights(self, diff_sums: Sequence, matrix: Array) -> Sums:
         layer = self.layer
-        rows = p.t * p.mb
+        rows = self.problem.t * self.problem.mb
         plan = self.plan_for(rows, matrix.shape[1], diff_sums.width)
-        padded_rows, cells, _, depth = plan.padded
+        _, cells, _, depth = plan.padded
         bits, _ = layer.packer.planes(in_fours(matrix), self.format)
         w = layer.packer.buffer(as_kblocks(bits, self.format, cells, depth, plan.defines["COLUMNS"], run=1))
-
-        space = self.new_workspace()
-        x = space.operand(p.mb, padded_rows, depth, plan.tile_rows)
-        workspace = self.call.scratch(2 * space.end)
-        view = self.in_own_type(diff_sums)
-        items = min(rows << x.log_lanes, UNIT_ITEMS * self.target.units), p.directions
-        group = fitted_group(self.call.device, PREPARE_GROUP), 1
-        arguments = layer.backward_struct, view.buffer, view.struct, diff_sums.width, workspace, x.struct
-        self.call.launch(self.transposing, "prepare_diff_sums", items, group, *arguments)
-        return self.multiply(plan, rows, workspace, x, w, *(layer.tape_arguments if self.format.is_split else ()))
+        posing = self.posing_layer(rows, diff_sums.width, self.in_own_type(diff_sums))
+        x = self.mapped_rows(plan, posing) or self.prepared_rows(plan, posing)
+        return self.multiply(plan, posing, x, w, *(layer.tape_arguments if self.format.is_split else ()))
 
     def over_all_steps(self, left: Sequence, x: Sequence, h: Sequence) -> Sums:
-        plan = self.plan_for(left.width, x.width + h.width + 1, self.problem.t * self.problem.mb)
+        plan = self.plan_for(left.width, x.columns + h.columns + 1, self.problem.t * self.problem.mb)
         rows, cells, _, depth = plan.padded
         operands = self.new_operands(rows, SUMS * cells, depth, plan.tile_rows, plan.defines["COLUMNS"])
         scales = self.transpose(left, x, h, operands)
         columns = operands.buffer_of(operands.columns)
-        return self.multiply(plan, left.width, operands.workspace, operands.rows, columns)._replace(scales=scales)
+        sums = self.multiply(plan, self.posing_layer(left.width), Rows(operands.workspace, operands.rows), columns)
+        return sums._replace(scales=scales)
 
 
 def products_for(layer: TrainedLayer) -> Products:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnbench.drivers.elman.problem import Elman
+from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.cells import RELU
 from nnbench.impls.opencl.recurrent.layer import Layer, LayerArguments, View
@@ -11,7 +12,7 @@ from nnbench.impls.opencl.recurrent.packer import Packer
 from nnbench.impls.opencl.recurrent.plan import round_count
 from nnbench.impls.opencl.recurrent.planner import ROUTES, choose_plans
 from nnbench.impls.opencl.recurrent.target import Target
-from nnbench.impls.opencl.training.layer import TapeArguments, TrainedLayer
+from nnbench.impls.opencl.training.layer import TapeArguments, TrainedLayer, gpu_pitch
 from nnbench.impls.opencl.training.vector import VectorRecurrence
 from nnbench.tensors.arrays import Array
 
@@ -52,17 +53,20 @@ class BackwardLayer(Layer):
         return super().arguments(pitch, output_pitch)._replace(lens=None, cn=None)
 
 
-def posing_problem(layer: TrainedLayer) -> Elman:
-    p = layer.problem
+def posing_problem(p: Recurrent) -> Elman:
     steps = round_count(p) + 1
-    depth = len(p.gates) * layer.tape.pitch
+    depth = len(p.gates) * gpu_pitch(p)
     return Elman(dt=p.dt, dir=p.dir, with_=(), act=(RELU,), t=steps, mb=p.mb, sic=depth, slc=0, dhc=p.dhc, dic=p.dhc)
 
 
-def backward_target(layer: TrainedLayer, target: Target) -> Target:
+def posing_layer(layer: TrainedLayer) -> BackwardLayer:
+    return BackwardLayer(layer.call, posing_problem(layer.problem), 0, View(), View(), trained=layer)
+
+
+def backward_target(p: Recurrent, target: Target) -> Target:
     """Gradients have no bound, so they cannot be split for the tensor cores on their way from step to step."""
-    product = "fma" if layer.problem.dt == "f32" else target.product
-    return target._replace(product=product, registers=target.registers - RECALLING_REGISTERS)
+    product = "fma" if p.dt == "f32" else target.product
+    return target._replace(product=product, registers=target.registers - RECALLING_REGISTERS, is_backward=True)
 
 
 def launch_steps_backward(layer: TrainedLayer) -> str:
@@ -70,8 +74,8 @@ def launch_steps_backward(layer: TrainedLayer) -> str:
     if layer.target is None:
         VectorRecurrence(layer).launch_all()
         return "vector"
-    target = backward_target(layer, layer.target)
-    posing = BackwardLayer(layer.call, posing_problem(layer), 0, View(), View(), trained=layer)
-    plan, _ = choose_plans(posing, target, "lstm_backward", SOLO=0, FUSED=0)
+    target = backward_target(layer.problem, layer.target)
+    posing = posing_layer(layer)
+    plan, _ = choose_plans(posing, target)
     ROUTES[plan.kernel].recurrence(posing, target, plan, None).launch_all()
     return plan.name

@@ -2,52 +2,87 @@
 // channels.
 
 #define T f32
+#define FMA 1
+#define CHUNK_ROWS 8
 #define TRAINS 1
-#include "../recurrent/layer.cl"
+#include "gathering.cl"
 #include "sequence.cl"
 #include "slots.cl"
 
-#define FOR_CHANNELS(count) for (int channel = get_local_id(0); channel < (count); channel += get_local_size(0))
+// A work-item takes eight channels at a time, which lie a group's size apart. So accesses coalesce at any alignment.
+#define FOR_CHANNELS(count) for (int channel = get_local_id(0); channel < (count); channel += 8 * get_local_size(0))
+#define OWN_CHANNEL (channel + i * (int)get_local_size(0))
+
+// It holds zeros past its channels.
+typedef struct { global const void *start; int type; uint stride; int channels; } Row;
+
+INLINE Row row_of(global const void *tensor, const View view, ulong place, int channels) {
+    return (Row){element_at(tensor, view.type, place), view.type, view.channel, tensor ? channels : 0};
+}
+
+INLINE Row row_of_floats(global float *start, int channels) { return (Row){start, F32, 1, channels}; }
+
+INLINE float8 read_eight(Row row, int channel) {
+    global const void *at[8];
+    FOR_EIGHT {
+        at[i] = element_at(row.start, row.type, wide_product(OWN_CHANNEL, row.stride));
+        if (OWN_CHANNEL >= row.channels) at[i] = 0;
+    }
+    return gather_eight(at, row.type);
+}
+
+INLINE void write_eight(Row row, int channel, float8 values) {
+    float each[8];
+    VSTORE(8, values, each);
+    FOR_EIGHT if (OWN_CHANNEL < row.channels)
+        write_at((global void *)row.start, row.type, wide_product(OWN_CHANNEL, row.stride), each[i]);
+}
 
 // The gradient of a layer's input has a term from each direction that reads it. A term may be null.
 #define TERM_ARGUMENTS \
     const Layer p, global const int *lens, global const void *first, const Sequence first_layout, \
     global const void *second, const Sequence second_layout
-#define TERMS p, lens, first, first_layout, second, second_layout
 
-INLINE float sum_of_terms(TERM_ARGUMENTS, int direction, int step, int row, int length, int channel) {
-    if (step < 0 || step >= length || channel >= first_layout.width) return 0.0f;
-    ulong in_first = place_of_step(p, first_layout, direction, step, row, length, channel);
-    ulong in_second = place_of_step(p, second_layout, direction, step, row, length, channel);
-    return read_at(first, first_layout.view.type, in_first) + read_at(second, second_layout.view.type, in_second);
+INLINE Row row_of_term(const Layer p, global const void *term, const Sequence layout, int direction, int step, int row,
+                       int length) {
+    ulong place = place_of_step(p, layout, direction, step, row, length, 0);
+    return row_of(step >= 0 && step < length ? term : 0, layout.view, place, layout.width);
 }
 
 // Fills diff_h and diff_c. A row's last step gets diff_hn too, which for a row of no steps is that of h0.
 kernel void start_backward(TERM_ARGUMENTS, TAPE_ARGUMENTS, global const void *hn, global const void *cn) {
-    int row = get_group_id(0) % p.rows;
-    int step = (int)(get_group_id(0) / p.rows) - 1;
+    int row = (uint)get_group_id(0) % p.rows;
+    int step = (int)((uint)get_group_id(0) / p.rows) - 1;
     int direction = get_group_id(1);
     int length = length_of(p, lens, row);
     bool has_final_state = length || !p.zero_empty;
     bool is_last = has_final_state && step == length - 1;
-    global float *to = diff_h_at(TAPE, direction, step, row);
+    Row first_term = row_of_term(p, first, first_layout, direction, step, row, length);
+    Row second_term = row_of_term(p, second, second_layout, direction, step, row, length);
+    Row of_hn = row_of(is_last ? hn : 0, p.hn, place_in(p.hn, 0, row, direction, 0), p.outputs);
     FOR_CHANNELS(tape.h_pitch) {
-        float sum = sum_of_terms(TERMS, direction, step, row, length, channel);
-        to[channel] = is_last && channel < p.outputs ? sum + READ(hn, 0, row, direction, channel) : sum;
+        float8 sum = read_eight(first_term, channel);
+        if (second) sum += read_eight(second_term, channel);
+        if (is_last) sum += read_eight(of_hn, channel);
+        write_eight(row_of_floats(diff_h_at(TAPE, direction, step, row), tape.h_pitch), channel, sum);
     }
-    to = diff_c_at(TAPE, direction, row);
-    if (step < 0) FOR_CHANNELS(tape.pitch)
-        to[channel] = has_final_state && channel < tape.channels ? READ(cn, 0, row, direction, channel) : 0.0f;
+    if (step >= 0) return;
+    Row of_cn = row_of(has_final_state ? cn : 0, p.cn, place_in(p.cn, 0, row, direction, 0), tape.channels);
+    FOR_CHANNELS(tape.pitch)
+        write_eight(row_of_floats(diff_c_at(TAPE, direction, row), tape.pitch), channel, read_eight(of_cn, channel));
 }
 
 kernel void store_diff_src(TERM_ARGUMENTS, global void *diff_src, const View view) {
-    int row = get_group_id(0) % p.rows;
-    int step = get_group_id(0) / p.rows;
+    int row = (uint)get_group_id(0) % p.rows;
+    int step = (uint)get_group_id(0) / p.rows;
     int length = length_of(p, lens, row);
-    int time = time_of(p, 0, step, length);
+    Row first_term = row_of_term(p, first, first_layout, 0, step, row, length);
+    Row second_term = row_of_term(p, second, second_layout, 0, step, row, length);
+    Row to = row_of(diff_src, view, place_in(view, time_of(p, 0, step, length), row, 0, 0), p.inputs);
     FOR_CHANNELS(p.inputs) {
-        float sum = sum_of_terms(TERMS, 0, step, row, length, channel);
-        write_at(diff_src, view.type, place_in(view, time, row, 0, channel), sum);
+        float8 sum = read_eight(first_term, channel);
+        if (second) sum += read_eight(second_term, channel);
+        write_eight(to, channel, sum);
     }
 }
 
@@ -83,18 +118,16 @@ kernel void store(constant uint *ends, constant Storing *storings, SLOTS(global 
     int gate = share.group / storing->rows % storing->gate_count;
     int direction = share.group / storing->rows / storing->gate_count;
     if (storing->gates[gate] < 0) return;
-    global const float *from = IN_SLOT(from, share.slot);
-    global const float *scales = IN_SLOT(scales, share.slot);
-    global void *to = IN_SLOT(to, share.slot);
-    View sums_view = storing->from;
-    View scales_view = storing->scales;
-    View view = storing->to;
-    bool adds = storing->adds;
     int channels = storing->channels;
+    ulong in_sums = place_in(storing->from, storing->gates[gate], row, direction, 0);
+    ulong in_scales = place_in(storing->scales, 0, 0, direction, 0);
+    Row sums = row_of(IN_SLOT(from, share.slot), storing->from, in_sums, channels);
+    Row scales = row_of(IN_SLOT(scales, share.slot), storing->scales, in_scales, channels);
+    Row to = row_of(IN_SLOT(to, share.slot), storing->to, place_in(storing->to, gate, row, direction, 0), channels);
     FOR_CHANNELS(channels) {
-        float sum = read_at(from, F32, place_in(sums_view, storing->gates[gate], row, direction, channel));
-        if (scales) sum *= scales[place_in(scales_view, 0, 0, direction, channel)];
-        ulong place = place_in(view, gate, row, direction, channel);
-        write_at(to, view.type, place, adds ? sum + read_at(to, view.type, place) : sum);
+        float8 sum = read_eight(sums, channel);
+        if (scales.channels) sum *= read_eight(scales, channel);
+        if (storing->adds) sum += read_eight(to, channel);
+        write_eight(to, channel, sum);
     }
 }

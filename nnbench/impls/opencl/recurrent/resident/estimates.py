@@ -76,6 +76,12 @@ def fma_band(p: Recurrent, plan: Plan) -> Band:
     return Band(summing + chunk * d["CHUNKS"], from_x, weights, projection)
 
 
+def backward_band(plan: Plan, band: Band) -> float:
+    """What a band takes more in the backward pass."""
+    cost = COSTS["backward"]
+    return float(cost.band if plan.defines["BANDS"] == 1 else cost.banded)
+
+
 def step_time(p: Recurrent, plan: Plan, target: Target) -> float:
     cost = COSTS[f"resident_{plan.product}"]
     d = plan.defines
@@ -84,6 +90,8 @@ def step_time(p: Recurrent, plan: Plan, target: Target) -> float:
     # W comes last among a group's weights, so it is the first to leave the registers.
     from_x = band.from_x + band.weights if plan.is_fused else 0
     band_time = band.from_h if plan.is_fused else band.from_h + band.weights
+    if target.is_backward:
+        band_time += backward_band(plan, band)
     if not d["UNROLLED"]:
         band_time += cost.looped_band
     missing = d["BANDS"] * cost.missed_byte * max(0, plan.streamed_bytes - CACHE_BYTES)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbench.impls.opencl.recurrent.cells import SUMS
 from nnbench.impls.opencl.recurrent.recurrence import Recurrence
 from nnbench.impls.opencl.recurrent.tiles.packing import as_kblocks
 from nnbench.tensors.arrays import Array
@@ -24,10 +25,13 @@ class Streamed(Recurrence):
         return self.h.values + place * h_bytes // 2
 
     def signal_bytes(self) -> int:
-        return COUNTER_BYTES * self.padded.rows // self.plan.tile_rows
+        rows = self.padded.rows
+        parts = self.plan.k_parts
+        partial_sums = parts * rows * SUMS * self.padded.cells if parts > 1 else 0
+        return COUNTER_BYTES * rows // self.plan.tile_rows + 4 * partial_sums
 
     def pack(self, bits: Array, cells: int, depth: int, is_projection: bool) -> Array:
-        run = min(LONGEST_RUN, self.plan.defines["OWN_CELLS"])
+        run = 1 if self.target.is_backward else min(LONGEST_RUN, self.plan.defines["OWN_CELLS"])
         return as_kblocks(bits, self.format, cells, depth, self.plan.defines["COLUMNS"], run)
 
     def joined(self, packed: dict[str, Array]) -> Array:
@@ -40,4 +44,7 @@ class Streamed(Recurrence):
         return super().cached_share() if self.padded.rows <= 2 * self.plan.tile_rows else 1.0
 
     def own_arguments(self, phase: int) -> Iterator[tuple[Any, ...]]:
-        yield (np.uint64(self.signals),)
+        """Groups that may not wait for each other's partial sums add them up in a second launch."""
+        yield np.uint64(self.signals), False
+        if self.plan.is_stepwise and self.plan.k_parts > 1:
+            yield np.uint64(self.signals), True

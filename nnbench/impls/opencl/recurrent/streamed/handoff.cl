@@ -10,6 +10,10 @@ typedef struct {
     global ushort *out;  // the operand that the next phase takes
     global uint *counter;
     uint ready_count;  // at which the rows of `tile` are complete
+    // These are for a tile whose k is shared.
+    int part;
+    global uint4 *partial_sums;
+    bool is_second_launch;
 } Work;
 
 #if PTX
@@ -56,9 +60,10 @@ INLINE void await_rows(Work work, int *patience, global int *gave_up) {}
 
 INLINE void signal_tile_done(const Pipeline *pipeline, Work work) {}
 #else
-// The others wait for this work-item at the barrier with which a product begins.
+// The others wait for this work-item at a barrier. A product on tensor cores begins with one.
 INLINE void await_rows(Work work, int *patience, global int *gave_up) {
     if (!get_local_id(0)) poll_counter(work, patience, gave_up);
+    if (FMA) barrier(CLK_GLOBAL_MEM_FENCE);
 }
 
 INLINE void signal_tile_done(const Pipeline *pipeline, Work work) {

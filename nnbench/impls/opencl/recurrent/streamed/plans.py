@@ -15,13 +15,14 @@ from nnbench.impls.opencl.recurrent.tiles.shapes import (
     tma_items,
     tma_kblocks,
 )
-from nnbench.tensors.layout import round_up
+from nnbench.tensors.layout import ceil_div, round_up
 
 MOST_OWN_CELLS = 16  # in all rows, that the epilogue has registers for
 MOST_TMA_STAGES = 12
 HELD_KBLOCKS = 18  # that fit into the weight-stationary warpgroups' registers
 EXCHANGE_KBLOCKS = 256  # rows of local memory, for their sums
 STATIONARY_STAGES = range(8, 17, 2)
+K_PARTS = (1, 2, 4, 8)
 
 
 def padded_for(p: Recurrent, x_width: int, tile_rows: int, columns: int, kblock: int) -> Padded:
@@ -30,29 +31,30 @@ def padded_for(p: Recurrent, x_width: int, tile_rows: int, columns: int, kblock:
     return Padded(round_up(p.mb, tile_rows), cells, padded_width(p, cells, width_multiple), x_width)
 
 
-def tile_counts(p: Recurrent, padded: Padded, tile_rows: int, columns: int) -> tuple[int, int]:
-    """The tiles of the cells, and those of the projection."""
+def tile_counts(p: Recurrent, padded: Padded, tile_rows: int, columns: int, parts: int) -> tuple[int, int]:
+    """The tiles of the cells, each counted once for each part of k, and those of the projection."""
     row_tiles = p.directions * padded.rows // tile_rows
     output_columns = padded.width // columns if "proj" in p.with_ else 0
-    return row_tiles * (4 * padded.cells // columns), row_tiles * output_columns
+    return parts * row_tiles * (4 * padded.cells // columns), row_tiles * output_columns
 
 
-def cooperative_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
-    """With pipeline.cl. Only tensor cores are so quick that a launch for each step would show."""
+def cooperative_plans(p: Recurrent, x_width: int, target: Target, parts: int) -> Iterator[Plan]:
+    """With pipeline.cl. Multiply-adds are so slow that one launch for each step would not show, but two would."""
     format = format_for(p.dt, target.product)
     shapes = fitting_shapes(format, target)
     for (shape, tile_defines), is_fused in product(shapes, (False, True)):
         if shape.own_rows * shape.own_cells > MOST_OWN_CELLS:
             continue
         padded = padded_for(p, x_width, shape.rows, shape.columns, format.kblock)
-        tiles, proj_tiles = tile_counts(p, padded, shape.rows, shape.columns)
+        tiles, proj_tiles = tile_counts(p, padded, shape.rows, shape.columns, parts)
         depth = padded.width + (x_width if is_fused else 0)
         streamed_bytes = p.directions * 4 * padded.cells * depth * format.weight_bytes
         defines = {**tile_defines, "FUSED": is_fused, "LAPS": False, "KEPT": 0, "HELD_KBLOCKS": 0, "CONSUMERS": 1}
+        defines["K_PARTS"] = parts
         groups = max(tiles, proj_tiles), 1, 1
         plan = Plan("streamed", target.product, defines, groups, shape.items, padded, streamed_bytes)
         yield plan.with_defines(STEPWISE=True)
-        if target.may_wait and not format.is_fma:
+        if target.may_wait and (not format.is_fma or (parts > 1 and target.has_ptx)):
             groups = min(tiles + proj_tiles, target.units), 1, 1
             yield plan._replace(groups=groups).with_defines(STEPWISE=False)
 
@@ -66,14 +68,14 @@ def kept_kblocks(p: Recurrent, target: Target, tile_rows: int, columns: int, kbl
     return min(kblocks, room), False
 
 
-def wgmma_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
+def wgmma_plans(p: Recurrent, x_width: int, target: Target, parts: int) -> Iterator[Plan]:
     format = format_for(p.dt, "wgmma")
     # Each is warpgroups and columns. Split sums take three times the registers, which leaves room for two warpgroups.
     shapes = [(1, 64), (2, 64)] if format.is_split else [(1, 64), (2, 64), (3, 64), (1, 128), (2, 128)]
     for (warpgroups, columns), is_fused, in_laps in product(shapes, (False, True), (False, True)):
         tile_rows = warpgroups * WARPGROUP_ROWS
         padded = padded_for(p, x_width, tile_rows, columns, kblock=64)
-        tiles, proj_tiles = tile_counts(p, padded, tile_rows, columns)
+        tiles, proj_tiles = tile_counts(p, padded, tile_rows, columns, parts)
         groups = min(tiles + proj_tiles, target.units)
         if in_laps:
             column_count = tiles * tile_rows // padded.rows
@@ -83,15 +85,15 @@ def wgmma_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Plan]:
             groups = column_count * sharers
             padded = padded._replace(rows=tile_rows * laps * sharers)
 
-        kblocks = (padded.width + (x_width if is_fused else 0)) // format.kblock
+        kblocks = ceil_div(padded.width + (x_width if is_fused else 0), format.kblock * parts)
         stays_with_weights = in_laps or max(tiles, proj_tiles) <= target.units
         kept, all_kept = kept_kblocks(p, target, tile_rows, columns, kblocks) if stays_with_weights else (0, False)
         stage_size = tile_rows if all_kept else tile_rows + columns
         stages = min(MOST_TMA_STAGES, (tma_kblocks(target) - kept * columns) // stage_size)
         consumers = 1 if format.is_split and warpgroups > 1 else 2
         defines = tma_defines(target, warpgroups, columns, consumers) | {"FUSED": is_fused, "LAPS": in_laps}
-        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": all_kept, "HELD_KBLOCKS": 0}
-        streamed_bytes = (kblocks - kept) * KBLOCK_BYTES * 4 * padded.cells * p.directions
+        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": all_kept, "HELD_KBLOCKS": 0, "K_PARTS": parts}
+        streamed_bytes = parts * (kblocks - kept) * KBLOCK_BYTES * 4 * padded.cells * p.directions
         yield Plan("streamed", "wgmma", defines, (groups, 1, 1), tma_items(defines), padded, streamed_bytes)
 
 
@@ -114,16 +116,32 @@ def stationary_plans(p: Recurrent, x_width: int, target: Target) -> Iterator[Pla
         laps, sharers = deal_rows(p, WARPGROUP_ROWS, column_count, target.units)
         padded = Padded(WARPGROUP_ROWS * laps * sharers, cells, width, depth - width if is_fused else x_width)
         defines = tma_defines(target, warpgroups=1, columns=64, consumers=1) | {"FUSED": is_fused, "LAPS": True}
-        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": True, "HELD_KBLOCKS": HELD_KBLOCKS}
+        defines |= {"STAGES": stages, "KEPT": kept, "ALL_KEPT": True, "HELD_KBLOCKS": HELD_KBLOCKS, "K_PARTS": 1}
         yield Plan("streamed", "wgmma", defines, (column_count * sharers, 1, 1), tma_items(defines), padded)
+
+
+def plans_in_parts(p: Recurrent, x_width: int, target: Target, parts: int) -> Iterator[Plan]:
+    if target.product != "wgmma":
+        yield from cooperative_plans(p, x_width, target, parts)
+        return
+    stationary = () if target.is_backward else stationary_plans(p, x_width, target)
+    for plan in *wgmma_plans(p, x_width, target, parts), *stationary:
+        yield plan.with_defines(STEPWISE=True)
+        if target.may_wait:
+            yield plan.with_defines(STEPWISE=False)
+
+
+def can_share_k(p: Recurrent, plan: Plan) -> bool:
+    """The parts are equal. Those that wait for each other run at once, and TMA's pipeline has no second launch."""
+    d = plan.defines
+    kblocks = plan.padded.width // format_for(p.dt, plan.product).kblock
+    if kblocks % plan.k_parts or d["OWN_ROWS"] * d["OWN_CELLS"] % plan.k_parts:
+        return False
+    tiles, _ = tile_counts(p, plan.padded, plan.tile_rows, d["COLUMNS"], plan.k_parts)
+    return not d["TMA"] if plan.is_stepwise else bool(d["LAPS"]) or tiles == plan.groups[0]
 
 
 def plans(p: Recurrent, inputs: int, target: Target) -> Iterator[Plan]:
     x_width = round_up(inputs, format_for(p.dt, target.product).kblock)
-    if target.product != "wgmma":
-        yield from cooperative_plans(p, x_width, target)
-        return
-    for plan in *wgmma_plans(p, x_width, target), *stationary_plans(p, x_width, target):
-        yield plan.with_defines(STEPWISE=True)
-        if target.may_wait:
-            yield plan.with_defines(STEPWISE=False)
+    for parts in K_PARTS if target.is_backward else (1,):
+        yield from (plan for plan in plans_in_parts(p, x_width, target, parts) if parts == 1 or can_share_k(p, plan))

@@ -6,8 +6,14 @@
 // Where the tiles are more than the groups, they are dealt out in order, or in LAPS: a group then stays with one column
 // of tiles, and so with its weights. With 2 column tiles, 4 row tiles and 4 groups, group 0 takes row tiles 0 and 2 of
 // column 0, and group 1 takes row tiles 1 and 3. Those two are the column's sharers. Here `columns` counts tiles.
+//
+// In the backward pass each tile may be cut into K_PARTS along k, which count as columns: see training/streamed.cl.
 
+#if BACKWARD
+#define RUN 1  // its cells have four channels each
+#else
 #define RUN (OWN_CELLS < 4 ? 2 : 4)
+#endif
 #define PRODUCERS 2
 #include "../recurrence.cl"
 #include "../tiles/tiles.cl"
@@ -18,18 +24,19 @@
 
 // That many neighbouring groups share their weights, which the cache then sends only once.
 INLINE uint sharers_of(const Layer p, const OperandLayout h) {
-    uint columns = p.directions * p.pitch / (COLUMNS / 4);
+    uint columns = p.directions * p.pitch / (COLUMNS / 4) * K_PARTS;
     return LAPS ? (uint)get_num_groups(0) / columns : h.direction_rows / TILE_ROWS;
 }
 
 // Goes through the group's tiles of all phases. Producers and consumers do so alike, and differ only at the end.
-INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pipeline, bool is_producer) {
+INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, bool is_second_launch, Pipeline *pipeline,
+                      bool is_producer) {
     uint row_tiles = h.direction_rows / TILE_ROWS;
     uint groups = get_num_groups(0);
     uint sharers = sharers_of(p, h);
-    uint cell_columns = p.pitch / (COLUMNS / 4);
+    uint cell_columns = p.pitch / (COLUMNS / 4) * K_PARTS;
     uint output_columns = PROJECTS ? h.width / COLUMNS : 0;
-    uint h_kblocks = h.width / KBLOCK;
+    uint h_kblocks = h.width / KBLOCK / K_PARTS;
     uint x_kblocks = FUSED ? x.width / KBLOCK : 0;
     ulong h_size = wide_product(p.directions * h.direction_rows, h.width * VALUE_SIZE);
     global ushort *states = workspace + h.values;
@@ -37,6 +44,7 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
     // A column's weights are its k-blocks of R, and then of W. The projection's follow those of all columns.
     global const ushort *proj = packed;
     proj += wide_product(p.directions * cell_columns, (h_kblocks + x_kblocks) * WEIGHTS_SIZE);
+    global uint4 *partial_sums = (global uint4 *)(counters + p.directions * row_tiles * COUNTER_SPACING);
     int patience = first_patience(gave_up);
 
     FOR_PHASES(first) {
@@ -58,14 +66,19 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
             uint w_tile = place / sharers;
             uint direction = w_tile >= columns;
             uint row_tile = place % sharers + (LAPS ? lap * sharers : 0);
-            Work work = {.direction = direction, .step = step, .column = w_tile - direction * columns};
+            uint column = w_tile - direction * columns;
+            Work work = {.direction = direction, .step = step, .column = column / K_PARTS, .part = column % K_PARTS};
             work.ends_step = ENDS_STEP(round);
             work.first_row = row_tile * TILE_ROWS;
             row_tile += direction * row_tiles;
             work.out = PROJECTS && !projecting ? unprojected : new_h;
             work.counter = counters + row_tile * COUNTER_SPACING;
             work.ready_count = ready_count;
-            work.tile.rows = (projecting ? unprojected : old_h) + wide_product(row_tile, kblocks * ROWS_SIZE);
+            work.partial_sums = partial_sums;
+            work.partial_sums += wide_product(row_tile * columns + column - work.part, TILE_ROWS * COLUMNS / 4);
+            work.is_second_launch = is_second_launch;
+            work.tile.rows = projecting ? unprojected : old_h;
+            work.tile.rows += wide_product(row_tile * K_PARTS + work.part, kblocks * ROWS_SIZE);
             work.tile.weights = (projecting ? proj : packed) + wide_product(w_tile, all_kblocks * WEIGHTS_SIZE);
             work.tile.kblocks = kblocks;
             work.tile.first_kblock = projecting ? KEPT : 0;
@@ -88,27 +101,28 @@ INLINE void run_tiles(RECURRENCE_ARGUMENTS, global uint *counters, Pipeline *pip
     }
 }
 
-// The counters lie in the workspace, from `counters_at` on.
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void recur(RECURRENCE_ARGUMENTS, ulong counters_at) {
+// The counters lie in the workspace, from `counters_at` on, and any partial sums follow them.
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+void recur(RECURRENCE_ARGUMENTS, ulong counters_at, int is_second_launch) {
     global uint *counters = (global uint *)(workspace + counters_at);
     OPEN_PIPELINE(pipeline);
 #if !TMA
-    run_tiles(RECURRENCE, counters, &pipeline, false);
+    run_tiles(RECURRENCE, counters, is_second_launch, &pipeline, false);
 #elif !HELD_KBLOCKS
     if (IS_PRODUCER(&pipeline)) {
         start_producing(&pipeline, workspace + x.values);
-        run_tiles(RECURRENCE, counters, &pipeline, true);
+        run_tiles(RECURRENCE, counters, is_second_launch, &pipeline, true);
     } else {
-        run_tiles(RECURRENCE, counters, &pipeline, false);
+        run_tiles(RECURRENCE, counters, is_second_launch, &pipeline, false);
     }
 #else
     if (IS_PRODUCER(&pipeline)) {
         yield_producer_registers();
         start_producing(&pipeline, workspace + x.values);
-        run_tiles(RECURRENCE, counters, &pipeline, true);
+        run_tiles(RECURRENCE, counters, is_second_launch, &pipeline, true);
     } else if (CONSUMER(&pipeline) < CONSUMERS) {
         yield_consumer_registers();
-        run_tiles(RECURRENCE, counters, &pipeline, false);
+        run_tiles(RECURRENCE, counters, is_second_launch, &pipeline, false);
     } else {
         run_stationary(&pipeline, (end - first) * (h.direction_rows / TILE_ROWS / sharers_of(p, h)));
     }
