@@ -116,6 +116,16 @@ def test_training(tmp_path, level, kernel, stepwise):
     check_route(tmp_path, route, TRAINED, "--engine=gpu", lstm_recurrence=knobs, lstm_backward=knobs)
 
 
+@pytest.mark.parametrize("parts", [2, 4])
+def test_training_with_groups_that_share_k(tmp_path, level, parts):
+    stepwise = level == "plain"
+    backward = route_name(level, "streamed", "stepwise") if stepwise else route_name(level, "streamed")
+    route = training_route(route_name(level, "resident"), backward, PRODUCTS[level])
+    knobs = {"lstm_recurrence": only("resident", STEPWISE=0)}
+    knobs["lstm_backward"] = only("streamed", STEPWISE=int(stepwise), K_PARTS=parts)
+    check_route(tmp_path, route, TRAINED.replace("sic601", "sic500"), "--engine=gpu", **knobs)
+
+
 def int8_route(level):
     return "int8:fma" if level == "plain" else "int8:mma"
 
