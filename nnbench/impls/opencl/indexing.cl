@@ -89,8 +89,13 @@ INLINE SrcVector gather_masked(const global Src *src, Index at, Index stride, In
 // NVIDIA's compiler would split a wide access to short elements into several, so it is made one of 32-bit words.
 #define IS_WIDE_AND_SHORT(type, n) (n > 4 && SIZE(type) * n == WIDEST_ACCESS)
 
+// With READ_ONCE, NVIDIA's caches evict these lines first, and so keep what they hold of the tensor until it is read.
 INLINE SrcVector load_aligned(const global Src *p) {
-#if PTX && IS_WIDE_AND_SHORT(SRC, WIDTH)
+#if PTX && READ_ONCE && SIZE(SRC) * WIDTH == WIDEST_ACCESS
+    uint a, b, c, d;
+    asm("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
+    return AS(STORED(SRC), WIDTH, (uint4)(a, b, c, d));
+#elif PTX && IS_WIDE_AND_SHORT(SRC, WIDTH)
     uint a, b, c, d;
     asm volatile("ld.global.nc.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(p));
     return AS(STORED(SRC), WIDTH, (uint4)(a, b, c, d));

@@ -22,7 +22,7 @@ SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
-LAUNCH_BYTES = 4 << 20  # are copied in about the time of a launch
+LAUNCH_BYTES = 1 << 20  # lose about the time of a launch if they are copied in poor lines
 
 
 def useful_length(copy: Copy) -> int:
@@ -103,9 +103,10 @@ def launch_tiles(call: ClCall, copy: Copy, table: Table, *variant: str) -> None:
 
 def copy_lines(call: ClCall, copy: Copy) -> None:
     """Lines can run along the joined axis only source by source. Large sources are worth a launch each for that."""
-    are_large = copy.layout.size * copy.element_size >= len(copy.sources) * LAUNCH_BYTES
-    separate = copy.split_by_source() if are_large else []
-    if separate and min(map(useful_length, separate)) > 2 * useful_length(copy):
+    least_elements = len(copy.sources) * LAUNCH_BYTES // copy.element_size
+    separate = copy.split_by_source() if copy.layout.size >= least_elements else []
+    gaining = [each for each in separate if useful_length(each) > 2 * useful_length(copy)]
+    if sum(each.sources[0].layout.size for each in gaining) >= least_elements:
         for each in separate:
             launch_lines(call, each, "by_source")
     else:

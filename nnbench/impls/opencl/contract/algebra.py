@@ -64,6 +64,7 @@ def algebra_defines(problem: Contract) -> dict[str, object]:
         "MAP": "truth" if problem.alg in ("all", "any") else element_map,
         "COMBINATION": combination,
         "IDENTITY": identity,
+        "TESTS_BYTES": problem.alg in ("all", "any") and problem.sdt in ("s8", "u8"),
     }
 
 

@@ -50,6 +50,23 @@ INLINE Step step_for_output(Step step, Index output_offset) {
     return step;
 }
 
+// What one step's vector adds to its output.
+INLINE Total total_of(SrcVector loaded, Step step, Norm norm) {
+    bool is_cut = RAGGED && (step.position < 0 || step.position + WIDTH > step.run_length);
+#if TESTS_BYTES && ROWS && WIDTH == 16
+    if (!is_cut) return test_bytes(as_uint4(loaded));
+#endif
+    Mapped values = map(loaded, norm);
+#if RAGGED
+    if (is_cut) values = mask_lanes(values, step.position, step.run_length);
+#endif
+#if ROWS
+    return PASTE(reduce_lanes, WIDTH)(values);
+#else
+    return values;
+#endif
+}
+
 // Takes an item's next BATCH_STEPS steps, from `number` on. A `full` batch, which is the usual kind, ends before `end`.
 INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, Index end, bool full,
                              const global Src *src, const global Run *runs, SrcShape shape, Norm norm) {
@@ -70,16 +87,7 @@ INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, 
 
     // Accumulate them.
     UNROLL for (int n = 0; n < OUTPUTS_PER_TEAM * BATCH_STEPS; n++) {
-        Mapped values = map(loaded[n], norm);
-#if RAGGED
-        if (steps[n].position < 0 || steps[n].position + WIDTH > steps[n].run_length)
-            values = mask_lanes(values, steps[n].position, steps[n].run_length);
-#endif
-#if ROWS
-        Total more = PASTE(reduce_lanes, WIDTH)(values);
-#else
-        Total more = values;
-#endif
+        Total more = total_of(loaded[n], steps[n], norm);
         if (RAGGED || (RUNS == LISTED ? steps[n].position < steps[n].run_length : is_valid[n / OUTPUTS_PER_TEAM]))
             totals[n % OUTPUTS_PER_TEAM] = COMBINE(totals[n % OUTPUTS_PER_TEAM], more);
     }

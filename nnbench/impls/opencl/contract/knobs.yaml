@@ -12,6 +12,7 @@
 #                                that cheaper than a team's exchange
 #               ITEMS_PER_UNIT   the items that fill a compute unit
 #               DEPTH            the steps that an item takes, roughly, where there are more items than that
+#               READ_ONCE        the loads tell the caches so, which pays for a tensor that is far larger than they are
 # Serial form:  STRIP            the accumulators that an item keeps
 #               DEPTH            the steps that it takes for each of them in turn
 #               WORK             the fewest vectors that an item reads
@@ -25,10 +26,11 @@ contract:
     ABREAST: [64, 128, 256, 512]
     PIECE: [32, 64, 512, 4096]
     ALONE: [16, 32, 64, 128]
-    ITEMS_PER_UNIT: [512, 1024, 1536, 2048]
+    ITEMS_PER_UNIT: [512, 1024, 1536, 2048, 12288]
+    READ_ONCE: [0, 1]
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
-    - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ALONE: 64, ITEMS_PER_UNIT: 1536}}
+    - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ALONE: 64, ITEMS_PER_UNIT: 1536, READ_ONCE: 0}}
     - {when: {rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
     - {when: {size: 4, rows: 0, length: [0, 255]}, set: {ABREAST: 256}}
     - {device: nvidia, when: {size: 4, rows: 0, length: [512, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}
@@ -44,6 +46,9 @@ contract:
     - {when: {elements: [0, 6000000], rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
     - {device: nvidia, when: {elements: [0, 6000000], rows: 0}, set: {GROUP: 512, LOADS: 8, ABREAST: 64}}
     - {device: nvidia, when: {elements: [0, 1000000], rows: 0, length: [512, .inf]}, set: {ABREAST: 32}}
+    - {device: nvidia, when: {size: [2, 4], elements: [40000000, .inf]}, set: {READ_ONCE: 1}}
+    # Many short groups end more evenly than few long ones.
+    - {device: nvidia, when: {size: 4, elements: [40000000, .inf]}, set: {ITEMS_PER_UNIT: 12288}}
     - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
 
 # This is folds.cl. It has no serial form, so GROUP 1 leaves the problem to the kernel above.

@@ -263,6 +263,7 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
         "ONE_BATCH": steps_per_split == teams.size * batch_steps,
         "ALL_FULL": vectors.steps % (teams.size * batch_steps) == 0,
         "SPLIT": splits > 1,
+        "READ_ONCE": knobs["READ_ONCE"],
         "DIMENSIONS": len(vectors.kept) if len(vectors.kept) <= 2 else 0,
         "LAST_GROUP_COMBINES": last_group_combines(splits, teams, device),
     }

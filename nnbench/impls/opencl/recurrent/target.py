@@ -19,7 +19,7 @@ class Target(NamedTuple):
     registers: int  # of a work-item
     may_wait: bool  # groups may wait for each other
     has_ptx: bool
-    is_backward: bool = False  # the recurrence is that of training/recurrence.cl
+    is_backward: bool = False  # the kernels are those of training's backward pass
 
     @property
     def is_emulated(self) -> bool:

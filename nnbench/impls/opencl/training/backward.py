@@ -24,6 +24,7 @@ class Backward:
         self.program = tensors_program(call)
         self.group = moving_group(call, "ROW_GROUP")
         self.storer = Storer(problem, call)
+        self.diff_src = tensor_view(call, "diff_src", "time", "row", "channel")
         self.attention_totals = call.scratch(4 * problem.t * problem.mb)
 
     def launch_on_terms(
@@ -43,13 +44,21 @@ class Backward:
         view = tensor_view(self.call, "diff_dst", "time", "row", "direction", "channel")
         return top.as_output(view._replace(direction=0) if self.problem.dir == "bisum" else view), NOTHING
 
+    def diff_src_as_sums(self) -> View:
+        """diff_src if it is just the first layer's product, row after row. Otherwise it is absent."""
+        p = self.problem
+        view = self.diff_src
+        is_dense = (view.offset, view.time, view.row, view.channel) == (0, p.mb * p.slc, p.slc, 1)
+        return view if is_dense and p.dir == "fwd" and "lens" not in p.with_ else View()
+
     def diff_x(self, layer: TrainedLayer, products: Products) -> Terms:
         """The gradient of the layer's input, as the layer below it sees that."""
         p = self.problem
         planes = layer.tape.gates.w
         w = layer.transposed("w", [planes.index(plane) for plane in range(len(planes))])
-        sums = products.times_weights(layer.diff_sums(len(planes)), w)
-        whole = layer.by_step(sums.buffer, "f32", sums.columns, p.dic if layer.index else p.slc)
+        to = View() if layer.index else self.diff_src_as_sums()
+        sums = products.times_weights(layer.diff_sums(len(planes)), w, to)
+        whole = layer.by_step(sums.buffer, sums.type, sums.columns, p.dic if layer.index else p.slc)
         if p.directions == 1 or (layer.index and p.stack == "split"):
             return whole, NOTHING
         # Both directions have read both halves of the input.
@@ -130,7 +139,8 @@ class Backward:
             self.diff_states(layer)
             if layer.tape.attends:
                 self.diff_attention(layer)
-        diff_src = tensor_view(self.call, "diff_src", "time", "row", "channel")
-        self.launch_on_terms("store_diff_src", layers[0], terms, (p.t * p.mb, 1), diff_src.buffer, diff_src.struct)
+        to = self.diff_src
+        if terms[0].view.buffer is not to.buffer:
+            self.launch_on_terms("store_diff_src", layers[0], terms, (p.t * p.mb, 1), to.buffer, to.struct)
         self.storer.launch()
         return names

@@ -24,7 +24,7 @@ lstm_backward:
 # Facts: type, rows, columns, depth, product.
 lstm_gradients:
   choices:
-    TEAMS: [1, 2]
+    TEAMS: [1, 2, 3, 4]
     CREWS: [1, 2]
     TILE_ROWS: [32, 64, 128]
     COLUMNS: [32, 64, 128]

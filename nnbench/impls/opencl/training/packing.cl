@@ -22,8 +22,10 @@ kernel void pack(constant uint *ends, constant Packing *packings, SLOTS(global v
     if (index >= packing.entries) return;
     uint2 entry = table[packing.first_entry + index];
     global const int *pattern = patterns + wide_product(8, PATTERN_OF(entry.y));
+    int distances[8];
+    VSTORE(8, *(global const int8 *)pattern, distances);
     global const void *at[8];
-    FOR_EIGHT at[i] = pattern[i] < 0 ? 0 : element_at(pool, packing.from_type, entry.x - pattern[i]);
+    FOR_EIGHT at[i] = distances[i] < 0 ? 0 : element_at(pool, packing.from_type, entry.x - distances[i]);
     float8 values = gather_eight(at, packing.from_type);
 
     global void *to = IN_SLOT(to, share.slot);

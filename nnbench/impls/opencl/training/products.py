@@ -1,4 +1,4 @@
-"""The large products of the backward pass, by the kernels that multiply a layer's inputs. Their sums are f32."""
+"""The large products of the backward pass, by the kernels that multiply a layer's inputs."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class Sums(NamedTuple):
     rows: int
     columns: int
     scales: cl.Buffer | None = None
+    type: str = "f32"
 
 
 class Rows(NamedTuple):
@@ -74,8 +75,11 @@ class Products(ABC):
         self.problem = layer.problem
 
     @abstractmethod
-    def times_weights(self, diff_sums: Sequence, matrix: Array) -> Sums:
-        """Multiplies each row of the sequence by W, which comes as [direction, column, k]."""
+    def times_weights(self, diff_sums: Sequence, matrix: Array, to: View) -> Sums:
+        """Multiplies each row of the sequence by W, which comes as [direction, column, k].
+
+        The sums go straight into the dense tensor `to`, if there is one and the product can write it.
+        """
 
     @abstractmethod
     def over_all_steps(self, left: Sequence, x: Sequence, h: Sequence) -> Sums:
@@ -135,7 +139,7 @@ class VectorProducts(Products):
         groups = slices, sums.columns // self.kernels.panel, self.problem.directions
         self.kernels.launch("multiply_matrices", groups, x, x_pitch, sums.rows, w, depth, sums.buffer, sums.columns)
 
-    def times_weights(self, diff_sums: Sequence, matrix: Array) -> Sums:
+    def times_weights(self, diff_sums: Sequence, matrix: Array, to: View) -> Sums:
         p = self.problem
         sums = self.new_sums(p.t * p.mb, round_up(matrix.shape[1], self.kernels.panel))
         w = self.kernels.packed(matrix, sums.columns)
@@ -156,7 +160,7 @@ class VectorProducts(Products):
 class TiledProducts(Products):
     def __init__(self, layer: TrainedLayer, target: Target) -> None:
         super().__init__(layer)
-        self.target = target
+        self.target = target._replace(is_backward=True)
         self.name = target.product
         self.format = format_for(self.problem.dt, target.product)
 
@@ -177,17 +181,15 @@ class TiledProducts(Products):
             raise Unsupported("no tile of the gradients' products fits the device and agrees with the knobs")
         return min(plans, key=lambda plan: input_time(posing, plan, target))
 
-    def multiply(self, plan: Plan, posing: Layer, x: Rows, w: cl.Buffer, *tape: Any) -> Sums:
+    def multiply(self, plan: Plan, posing: Layer, x: Rows, w: cl.Buffer, sums: Sums, *tape: Any) -> None:
         """With the arguments of the tape, the columns have the scale of W."""
         call = self.call
-        sums = self.new_sums(posing.problem.mb, SUMS * plan.padded.cells)
         struct = posing.struct(plan.padded.cells, NO_VIEW)
         bias = call.constant(np.zeros((self.problem.directions, sums.columns), np.float32))
-        defines = {**self.operand_defines, "CHUNK_ROWS": 8, "RESULT": "f32"}
+        defines = {**self.operand_defines, "CHUNK_ROWS": 8, "RESULT": sums.type}
         defines |= {"MAPPED": x.is_mapped, "TRAINS": bool(tape)}
         arguments = struct, x.workspace, x.layout.struct, w, 1.0, bias, sums.buffer, strip_height(w), *tape
         launch_plan(call, self.target, "tiles/inputs.cl", "multiply_inputs", plan, defines, *arguments)
-        return sums
 
     def in_own_type(self, sequence: Sequence) -> View:
         """The vector route's gradients are f32."""
@@ -223,16 +225,23 @@ class TiledProducts(Products):
         self.call.launch(self.transposing, "prepare_diff_sums", items, group, *arguments)
         return Rows(workspace, x)
 
-    def times_weights(self, diff_sums: Sequence, matrix: Array) -> Sums:
+    def times_weights(self, diff_sums: Sequence, matrix: Array, to: View) -> Sums:
         layer = self.layer
         rows = self.problem.t * self.problem.mb
         plan = self.plan_for(rows, matrix.shape[1], diff_sums.width)
         _, cells, _, depth = plan.padded
+        columns = SUMS * cells
+        if to.buffer and to.type == self.problem.dt and columns == matrix.shape[1]:
+            sums = Sums(to.buffer, rows, columns, type=to.type)
+        else:
+            sums = self.new_sums(rows, columns)
         bits, _ = layer.packer.planes(in_fours(matrix), self.format)
-        w = layer.packer.buffer(as_kblocks(bits, self.format, cells, depth, plan.defines["COLUMNS"], run=1))
+        run = 4 // TYPES[sums.type].size  # the cells in a store of 16 bytes
+        w = layer.packer.buffer(as_kblocks(bits, self.format, cells, depth, plan.defines["COLUMNS"], run))
         posing = self.posing_layer(rows, diff_sums.width, self.in_own_type(diff_sums))
         x = self.mapped_rows(plan, posing) or self.prepared_rows(plan, posing)
-        return self.multiply(plan, posing, x, w, *(layer.tape_arguments if self.format.is_split else ()))
+        self.multiply(plan, posing, x, w, sums, *(layer.tape_arguments if self.format.is_split else ()))
+        return sums
 
     def over_all_steps(self, left: Sequence, x: Sequence, h: Sequence) -> Sums:
         plan = self.plan_for(left.width, x.columns + h.columns + 1, self.problem.t * self.problem.mb)
@@ -240,8 +249,9 @@ class TiledProducts(Products):
         operands = self.new_operands(rows, SUMS * cells, depth, plan.tile_rows, plan.defines["COLUMNS"])
         scales = self.transpose(left, x, h, operands)
         columns = operands.buffer_of(operands.columns)
-        sums = self.multiply(plan, self.posing_layer(left.width), Rows(operands.workspace, operands.rows), columns)
-        return sums._replace(scales=scales)
+        sums = self.new_sums(left.width, SUMS * cells)._replace(scales=scales)
+        self.multiply(plan, self.posing_layer(left.width), Rows(operands.workspace, operands.rows), columns, sums)
+        return sums
 
 
 def products_for(layer: TrainedLayer) -> Products:

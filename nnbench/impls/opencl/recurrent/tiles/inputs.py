@@ -27,6 +27,8 @@ def tile_count(p: Recurrent, padded: Padded, tile_rows: int, columns: int) -> in
 def wgmma_plans(p: Recurrent, recurrence: Padded, target: Target) -> Iterator[Plan]:
     # Each is warpgroups, columns and consumers. Split sums take three times the registers.
     large = [(2, 64, 1)] if p.dt == "f32" else [(2, 128, 1), (2, 128, 2)]
+    if target.is_backward and p.dt != "f32":  # its long k hides the epilogue, and leaves few tiles to a wave
+        large += [(3, 128, 1), (4, 128, 1)]
     for warpgroups, columns, consumers in (1, 64, 1), (1, 128, 1), *large:
         defines = tma_defines(target, warpgroups, columns, consumers)
         tile_rows = defines["TILE_ROWS"]
