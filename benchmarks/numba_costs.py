@@ -8,10 +8,10 @@ from statistics import median
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.recurrent.buffers import SLOTS
-from nnbench.impls.numba.recurrent.costs import F32_BYTES, L2_FOR_WEIGHTS, MULTIPLIERS
+from nnbench.impls.numba.recurrent.costs import L2_FOR_WEIGHTS, MULTIPLIERS
 from nnbench.impls.numba.recurrent.decomposition import Decomposition
 from nnbench.impls.numba.recurrent.layers import decomposed_call
-from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.host import F32_BYTES, LANES
 from nnbench.tensors.tensor import Tensor
 
 STEPS = 200

@@ -98,7 +98,7 @@ class Quantisable(Recurrent):
             require(self.prop == "FWD_I", "--quant is for inference only")
             require(self.dt == "f32" and self.cdt in (None, "f32"), "under --quant, what is no code is f32")
             require(self.chain == self.chunks == 1, "--quant takes no chain and no chunks")
-            products = max(self.slc, self.input_width(self.l - 1)) + max(self.sic, self.dhc)
+            products = self.widest_input + max(self.sic, self.dhc)
             require(products <= MAX_PRODUCTS, f"more than {MAX_PRODUCTS} products of codes could overflow s32")
 
     def validate_values(self, read: Callable[[str], Any]) -> None:

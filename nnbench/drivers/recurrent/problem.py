@@ -157,6 +157,10 @@ class Recurrent(Problem):
         return self.dic * (self.directions if self.stack == "concat" else 1)
 
     @property
+    def widest_input(self) -> int:
+        return max(self.slc, self.input_width(self.l - 1))
+
+    @property
     def trivial(self) -> bool:
         return self.t == 0 or self.mb == 0
 
@@ -191,7 +195,7 @@ class Recurrent(Problem):
     def reference_bytes(self) -> int:
         """One layer's weights in float64, and the gates of all its steps with their bounds."""
         gate_width = len(self.gates) * self.dhc
-        weights = gate_width * (max(self.slc, self.input_width(self.l - 1)) + self.sic)
+        weights = gate_width * (self.widest_input + self.sic)
         forward = 24 * weights + 24 * self.t * self.mb * (gate_width + self.slc) + 2 * super().reference_bytes
         if not self.backward:
             return forward

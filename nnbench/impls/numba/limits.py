@@ -11,7 +11,7 @@ from nnbench.impls.numba.recurrent.peak import peak_rates
 from nnbench.impls.numba.simd.amx import has_amx
 from nnbench.impls.numba.simd.arithmetic import fma, splat
 from nnbench.impls.numba.simd.dots import dot_bf16, dot_bytes, dot_bytes_in_pairs, dot_s16, has_bf16_dot
-from nnbench.impls.numba.simd.host import AVX2, CACHE_LINE, L2_BYTES, LANES, PAGE
+from nnbench.impls.numba.simd.host import AVX2, F32_BYTES, L2_BYTES, LANES, LINE_FLOATS, PAGE
 from nnbench.impls.numba.simd.memory import (
     MAX_MEMCPY_BYTES,
     PREFETCH_BYTES,
@@ -29,14 +29,12 @@ from nnbench.impls.numba.threads import THREADS, launcher, task_count
 from nnbench.limits import WORKING_SETS, Limits
 from nnbench.plugin import Call, Device
 
-F32_BYTES = 4
 PAGE_FLOATS = PAGE // F32_BYTES
 UNROLLED_LANES = 4 * LANES
 MOST_STREAMS = 8  # some prefetchers follow several streams better than one
 # The variants of each probe, as a number of streams and a method.
 READS = ((1, "read"), (2, "read"), (MOST_STREAMS, "read"), (1, "prefetched read"))
 COPIES = (*product((1, MOST_STREAMS), ("store", "nontemporal")), (1, "memcpy"), (1, "prefetched nontemporal"))
-LINE_FLOATS = CACHE_LINE // F32_BYTES
 MEMCPY_FLOATS = MAX_MEMCPY_BYTES // F32_BYTES
 TASKS_PER_THREAD = 8  # a core that is nearer to the data then takes more of them
 SWEEPS = 3  # over all probes, since a shared machine has slow spells that last for seconds

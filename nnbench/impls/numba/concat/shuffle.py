@@ -44,7 +44,7 @@ class Slabs(NamedTuple):
     offsets: Array  # [slab, tensor], in elements
 
 
-class Plan(NamedTuple):
+class ShufflePlan(NamedTuple):
     cost: float
     width: int  # the bytes of a window
     nest: Nest
@@ -72,7 +72,7 @@ def slabs_of(nest: Nest, itemsize: int) -> Slabs:
 
 def cheapest_plan(
     tensors: Sequence[Pointer], layouts: tuple[Layout, ...], axis: int, converts: bool, budget: float
-) -> Plan | None:
+) -> ShufflePlan | None:
     """Try each width of a window. Return None if all cost more than the budget."""
     itemsize = tensors[0].itemsize
     best = None
@@ -89,11 +89,13 @@ def cheapest_plan(
         stores = len(columns.targets) * (repeats * store_cost(nest.run, lanes) + len(slabs.repeats) * COLUMN_COST)
         windows = windows_of(columns, max(1, reach(width) // itemsize), (most_accesses - stores) / repeats)
         if windows:
-            best = Plan(access_cost * (stores + repeats * len(windows.columns)), width, nest, columns, windows, slabs)
+            best = ShufflePlan(
+                access_cost * (stores + repeats * len(windows.columns)), width, nest, columns, windows, slabs
+            )
     return best
 
 
-def shuffle_table(plan: Plan, itemsize: int) -> tuple[Pointer, Array]:
+def shuffle_table(plan: ShufflePlan, itemsize: int) -> tuple[Pointer, Array]:
     """Return the different shuffles, and the address of each window's."""
     lanes = plan.windows.lanes[:, :, None]
     by_byte = np.where(lanes < 0, -1, lanes * itemsize + np.arange(itemsize)).reshape(len(lanes), -1)
@@ -113,7 +115,7 @@ def safe_repeats(source: Pointer, starts: Array, offsets: Array, step: int, widt
     return -((starts + offsets.min() - lowest) // step), (highest - starts - offsets.max()) // step + 1
 
 
-def slab_table(plan: Plan, tensors: Sequence[Pointer], steps: Array) -> Pointer:
+def slab_table(plan: ShufflePlan, tensors: Sequence[Pointer], steps: Array) -> Pointer:
     """A slab with repeats that are not safe is cut into those before the safe ones, these, and the rest."""
     repeats, offsets = plan.slabs
     starts = offsets * [data.itemsize for data in tensors] + [data.host_address for data in tensors]
@@ -149,7 +151,10 @@ def bind_shuffle(
     if not plan:
         return None
 
-    _, width, nest, columns, windows, _ = plan
+    width = plan.width
+    nest = plan.nest
+    columns = plan.columns
+    windows = plan.windows
     itemsize = tensors[0].itemsize
     column_count, lanes = columns.targets.shape
     steps = nest.pattern_rows * np.array(nest.rows.strides) * [data.itemsize for data in tensors]

@@ -34,7 +34,7 @@ KERNELS = {"rows": row_kernel, "short_rows": short_row_kernel, "columns": column
 
 
 def storing(target: Pointer, operation: Operation, finish: Finish = NO_FINISH) -> BoundKernel:
-    return bind(epilogue_kernel, EpilogueArgs(target, operation.accumulator, *finish))
+    return bind(epilogue_kernel, EpilogueArgs(operation.accumulator, *finish, target=target))
 
 
 def split_count(groups: int, runs: int, tasks: int) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish, decode
+from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.simd.arithmetic import align_down
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.conversions import convert
@@ -18,20 +19,22 @@ from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 
 RESULT_LANES = 16
 COUNT_WORD = -1  # a kernel takes only two integers, so the number of accumulators lies in the s64 before them
+NO_TARGET = table([0], "f32")
 
 
 class EpilogueArgs(NamedTuple):
-    """The fields after `accumulator` are those of a Finish."""
-
-    target: Pointer
     accumulator: Constant[str]
-    decoding: Constant[str]
+    decoding: Constant[str]  # this and the next six are those of a `Finish`
     key_shift: int
     kind: int
     divisor: int
     addend: float
     floor: float
     exponent: float
+    # The results go to the target, or to the chain of post-ops.
+    target: Pointer = NO_TARGET
+    chain_function: int = 0
+    chain_args: int = 0
 
 
 def store_all(target: Pointer, count: Any, results_at: Callable[[Value], Value]) -> None:
@@ -41,9 +44,7 @@ def store_all(target: Pointer, count: Any, results_at: Callable[[Value], Value])
 
 
 @traced
-def store_results(args: Any, accumulators: Pointer, target: Pointer, count: Any) -> None:
-    """`args` has the fields of a Finish."""
-
+def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, count: Any) -> None:
     def unchanged(offset: Value) -> Value:
         return convert(decode(args, load(accumulators + offset, RESULT_LANES, accumulators.element)), target.element)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from nnbench.drivers.contract.problem import CONTRACT_TYPES, Contract
 from nnbench.impls._post_ops import Operand, operands_of
 from nnbench.impls.numba.contract.accumulators import MAX_GROUP_RESULTS
-from nnbench.impls.numba.contract.epilogue import COUNT_WORD, RESULT_LANES, store_all, store_results
+from nnbench.impls.numba.contract.epilogue import COUNT_WORD, RESULT_LANES, EpilogueArgs, store_all, store_results
 from nnbench.impls.numba.contract.operations import Finish
 from nnbench.impls.numba.contract.pointwise import BINARY, ELTWISE
 from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, data_of, table
@@ -19,7 +19,7 @@ from nnbench.impls.numba.simd.arithmetic import at_most, fma, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
 from nnbench.impls.numba.simd.conversions import opaque
 from nnbench.impls.numba.simd.memory import address_of, load, load_partial, pointer_to, store
-from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
+from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.tensor import Tensors
@@ -49,21 +49,6 @@ class ChainArgs(NamedTuple):
     step_count: int
     target: int  # its address
     target_type: int
-
-
-class FinishArgs(NamedTuple):
-    """The epilogue of a reduction with post-ops. The fields after `accumulator` are those of a Finish."""
-
-    chain_function: int
-    chain_args: int
-    accumulator: Constant[str]
-    decoding: Constant[str]
-    key_shift: int
-    kind: int
-    divisor: int
-    addend: float
-    floor: float
-    exponent: float
 
 
 @traced
@@ -158,7 +143,7 @@ def chain_kernel(args: ChainArgs, results_address: int, first_result: int) -> No
     store_group(args, results, first_result, count)
 
 
-def finish_kernel(args: FinishArgs, accumulators_address: int, first_result: int) -> None:
+def finish_kernel(args: EpilogueArgs, accumulators_address: int, first_result: int) -> None:
     count = pointer_to(accumulators_address, "s64")[COUNT_WORD]
     results = group_buffer()
     store_results(args, pointer_to(accumulators_address, args.accumulator), results, count)
@@ -190,4 +175,6 @@ def bind_chain(problem: Contract, tensors: Tensors, results: Layout, target: Poi
 def bind_finish(chain: BoundKernel, accumulator: str, finish: Finish) -> BoundKernel:
     """Return an epilogue that finishes the results in f32, and hands them to the chain."""
     function, args = chain.addresses
-    return bind(finish_kernel, FinishArgs(function, args, accumulator, *finish)).keeping(chain)
+    return bind(finish_kernel, EpilogueArgs(accumulator, *finish, chain_function=function, chain_args=args)).keeping(
+        chain
+    )

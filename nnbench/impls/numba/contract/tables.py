@@ -41,7 +41,7 @@ MAX_PANEL = 1 << 14  # elements; it should stay in L1 from one vector of columns
 MAX_PANEL_COLUMNS = 128
 MAX_IDLE_VECTORS = 256  # where a panel's idle lanes add up to more, packing its rows is faster
 MIN_GROUP = 1 << 12  # elements, over which the epilogue's call is spread
-PREFETCH_BYTES = 4096  # of all streams together
+TOTAL_PREFETCH_BYTES = 4096  # of all streams
 # In a larger source, long streams are left to the hardware's prefetcher, which keeps more of them in the last cache.
 MAX_PREFETCHED_ROW_BYTES = LLC_BYTES // 2
 MAX_PREFETCHED_COLUMN_BYTES = LLC_BYTES * 3 // 2
@@ -53,7 +53,7 @@ MIN_GROUP_COLUMNS = 256
 FEW_GROUPS = 4  # for each task; fewer have to be shared out with care
 
 
-class Pass(NamedTuple):
+class Work(NamedTuple):
     """What the tables depend on, beyond the loops."""
 
     results: int
@@ -65,7 +65,7 @@ class Pass(NamedTuple):
     @property
     def ahead(self) -> int:
         """How many elements are prefetched."""
-        return PREFETCH_BYTES // self.itemsize
+        return TOTAL_PREFETCH_BYTES // self.itemsize
 
     @property
     def longest_run(self) -> int:
@@ -124,7 +124,7 @@ def in_memory_order(tables: list[Array]) -> Array:
     return runs[np.argsort(runs[:, OFFSET], kind="stable")]
 
 
-def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Pass) -> Tables:
+def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Work) -> Tables:
     stride = kept[0].stride
     rows = round_up(ceil_div(MIN_GROUP, int(runs[:, COUNT].sum())), WIDEST_VECTOR)
     groups = list_runs(0, kept, min(rows, MAX_GROUP_RESULTS))
@@ -133,14 +133,14 @@ def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Pass) -> Tables:
     return Tables("short_rows", table(groups), table(runs), work.results, stride, distance, row_lanes=row_lanes)
 
 
-def stream_count(work: Pass, prefetches: bool) -> int:
+def stream_count(work: Work, prefetches: bool) -> int:
     """Memory delivers several streams faster than one. But where Zen 5's last cache is tight, one stays in it best."""
     if ZEN_5 and prefetches:
         return PREFETCHED_STREAMS
     return 1 if ZEN_5 and work.size * work.itemsize <= MAX_ONE_STREAM_BYTES else STREAMS
 
 
-def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Pass) -> Tables:
+def row_tables(kept: tuple[Loop, ...], boxes: tuple[Box, ...], work: Work) -> Tables:
     kept = kept or (Loop(1, (0,)),)
     runs = in_memory_order(
         [list_runs(box.source_offset, innermost_with_stride(1, box.loops), work.longest_run) for box in boxes]
@@ -181,7 +181,7 @@ def suits_panels(kept: list[Loop], boxes: tuple[Box, ...]) -> bool:
     return len(kept) > 1 and is_small and idle_vectors <= MAX_IDLE_VECTORS
 
 
-def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Tables:
+def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Tables:
     columns = kept[0].extent
     stride = kept[1].stride
     row_stride, _ = row_nests(boxes)
@@ -217,7 +217,7 @@ def pack_runs(runs: Array, packed_rows: int, columns: int) -> Array:
     return in_memory_order([runs, tails])
 
 
-def column_groups(kept: list[Loop], work: Pass) -> Array:
+def column_groups(kept: list[Loop], work: Work) -> Array:
     """Cut the columns into nearly equal groups of whole strips.
 
     Wide groups read memory best. But where the rows are too few to be split cheaply, there are enough for all tasks.
@@ -235,7 +235,7 @@ def column_groups(kept: list[Loop], work: Pass) -> Array:
     return groups
 
 
-def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Tables:
+def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Tables:
     columns = kept[0].extent
     row_stride, nests = row_nests(boxes)
     packed_rows = rows_to_pack(columns, nests[0][0]) if nests else 1
@@ -261,7 +261,7 @@ def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Pass) -> Table
 def tables_for(layout: Layout, axes: Dims, itemsize: int, accumulator: str, tasks: int) -> Tables:
     kept = kept_loops(layout, axes)
     boxes = reduced_boxes(layout, axes)
-    work = Pass(math.prod(loop.extent for loop in kept), layout.size, itemsize, accumulator, tasks)
+    work = Work(math.prod(loop.extent for loop in kept), layout.size, itemsize, accumulator, tasks)
     if any(loop.stride == 1 for box in boxes for loop in box.loops):
         return row_tables(kept, boxes, work)
     loops = innermost_with_stride(1, kept)

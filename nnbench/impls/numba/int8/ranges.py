@@ -6,7 +6,7 @@ from nnbench.impls.numba.recurrent.coding import Coding
 from nnbench.impls.numba.recurrent.transfer import load_strided
 from nnbench.impls.numba.simd.arithmetic import align_down, at_least, at_most, select, splat
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
+from nnbench.impls.numba.simd.host import LANES, LINE_FLOATS
 from nnbench.impls.numba.simd.memory import Variable, load
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import traced
@@ -14,7 +14,7 @@ from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.tensors.types import TYPES
 
-SHARE_FLOATS = CACHE_LINE // 4  # each rank's range of x has a line of its own, which is padded with zeros
+SHARE_FLOATS = LINE_FLOATS  # each rank's range of x has a line of its own, which is padded with zeros
 
 
 class Range:

@@ -13,7 +13,7 @@ from nnbench.impls.numba.int8.operands import (
 )
 from nnbench.impls.numba.int8.ranges import SHARE_FLOATS, RangeArgs, range_kernel
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.binder import Binder, Placed, SumsTarget
 from nnbench.impls.numba.recurrent.buffers import Buffer, Workspace, strides_of
 from nnbench.impls.numba.recurrent.cell import CellArgs
 from nnbench.impls.numba.recurrent.coding import static_coding
@@ -44,7 +44,7 @@ class Int8Binder(Binder):
             self.coding = static_coding(given["data_scale"].item(), given["data_shift"].item(), self.problem.codes)
 
     def gemm(
-        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | BoundKernel, splits: int = 1
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: SumsTarget, splits: int = 1
     ) -> BoundKernel:
         unit = matrix.microkernel.unit
         is_of_x = matrix.names == ("w",)

@@ -59,7 +59,7 @@ class Shape(NamedTuple):
     @property
     def power_lag(self) -> int:
         """How far the power lags behind the input."""
-        return self.ahead + self.is_skewed
+        return self.ahead + 1 if self.is_skewed else self.ahead
 
     @property
     def lag(self) -> int:

@@ -16,7 +16,7 @@ def part_count(walk: Walk, tasks: int) -> int:
 
     def longest_task(parts: int) -> int:
         shares_stretches = len(walk.offsets) * parts % tasks != 0
-        strips = ceil_div(walk.strips * parts, tasks) + shares_stretches * SHARED_LINE_COST
+        strips = ceil_div(walk.strips * parts, tasks) + (SHARED_LINE_COST if shares_stretches else 0)
         return strips * (ceil_div(walk.blocks, parts) + walk.shape.idle_steps)
 
     return min(range(1, min(tasks, walk.blocks) + 1), key=longest_task)

@@ -112,8 +112,8 @@ def grow_tile(window_axes: list[TileAxis], loops: list[Loop]) -> tuple[list[Tile
     while True:
         loop = loops[0]
         lengthens_stretch = 0 < loop.stride < min_contiguous and loop.stride <= size
-        at_least = min_contiguous // loop.stride if lengthens_stretch else 1
-        extent = even_extent(loop, max(TILE_SIZE // size, at_least))
+        fewest = min_contiguous // loop.stride if lengthens_stretch else 1
+        extent = even_extent(loop, max(TILE_SIZE // size, fewest))
         if extent < loop.extent or len(loops) == 1 or 2 * size * extent > TILE_SIZE:
             return axes, loops, extent
         axes.append(plain_axis(extent, loop.stride))

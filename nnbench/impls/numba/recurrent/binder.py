@@ -43,6 +43,9 @@ class Placed(NamedTuple):
     first_row: Pointer
 
 
+SumsTarget = Placed | BoundKernel  # the buffer that gets a GEMM's sums, or the epilogue that does
+
+
 @lru_cache(maxsize=64)
 def activation_tables(activations: tuple[Activation, ...]) -> tuple[Pointer, Pointer]:
     indices = table([list(ACTIVATIONS).index(activation.name) for activation in activations])
@@ -120,9 +123,8 @@ class Binder:
         return bind(transfer_kernel, args)
 
     def gemm(
-        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: Placed | BoundKernel, splits: int = 1
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: SumsTarget, splits: int = 1
     ) -> BoundKernel:
-        """`result` is the buffer that gets the sums, or the epilogue that does."""
         if isinstance(result, Placed):
             sums = result
             epilogue_function = 0

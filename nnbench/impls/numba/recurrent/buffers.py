@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from nnbench.impls.numba.simd.amx import TILE_DEPTH
-from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
+from nnbench.impls.numba.simd.host import LANES, LINE_FLOATS
 from nnbench.impls.numba.simd.values import BITS, Pointer
 from nnbench.tensors.arrays import Array, location_of
 from nnbench.tensors.layout import ceil_div, round_up
@@ -13,7 +13,6 @@ from nnbench.tensors.tensor import aligned_bytes
 SLOTS = 4
 BLOCK = SLOTS * LANES  # of a GEMM's columns; stages.py tells which gates of which cells they are
 
-LINE_FLOATS = CACHE_LINE // 4
 ALIGNMENT = TILE_DEPTH * 8  # bytes, for the limbs of TILE_DEPTH split f32
 HUGE_PAGE = 2 << 20
 MIN_BYTES_FOR_HUGE_PAGES = 256 << 10

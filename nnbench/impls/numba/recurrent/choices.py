@@ -79,12 +79,8 @@ def with_stripes(p: Recurrent, rows: int, decomposition: Decomposition) -> Itera
         yield from (decomposition._replace(stripes=stripes) for stripes in range(2, min(most, MAX_STRIPES) + 1))
 
 
-def widest_input(p: Recurrent) -> int:
-    return max(p.slc, p.input_width(p.l - 1))
-
-
 def choose_chunk_steps(p: Recurrent, rows: int) -> int:
-    x_row_bytes = widest_input(p) * microkernel_of(p, MAX_CHUNK_ROWS).operand_bytes
+    x_row_bytes = p.widest_input * microkernel_of(p, MAX_CHUNK_ROWS).operand_bytes
     chunk_rows = min(max(L2_FOR_X // x_row_bytes, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
     chunks = max(1, round(p.t * rows / chunk_rows))
     return max(MIN_CHUNK_STEPS, ceil_div(p.t, chunks))
@@ -92,7 +88,7 @@ def choose_chunk_steps(p: Recurrent, rows: int) -> int:
 
 def weight_bytes_per_thread(p: Recurrent, microkernel: MicroKernel, team_size: int) -> float:
     """Of W and R together."""
-    return len(p.gates) * p.dhc * (widest_input(p) + p.sic) * microkernel.weight_bytes // team_size
+    return len(p.gates) * p.dhc * (p.widest_input + p.sic) * microkernel.weight_bytes // team_size
 
 
 def rereading_w_is_cheap(p: Recurrent, chunk_rows: int, team_size: int) -> bool:

@@ -7,14 +7,13 @@ from nnbench.impls.numba.recurrent.decomposition import Decomposition, microkern
 from nnbench.impls.numba.recurrent.microkernels import MicroKernel
 from nnbench.impls.numba.recurrent.stages import stages_of
 from nnbench.impls.numba.simd.amx import TILE_ROW_BYTES, TILE_ROWS
-from nnbench.impls.numba.simd.host import L2_BYTES, LANES
+from nnbench.impls.numba.simd.host import F32_BYTES, L2_BYTES, LANES
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.layout import ceil_div
 
 # From the processor: in a cycle, a core does two vector multiplications, and gets one vector from L2.
 MULTIPLIERS = 2
 WIDENING_ROWS = 0.5  # widening a vector to f32 is one instruction, which other units can run as well
-F32_BYTES = 4
 VECTOR_BYTES = F32_BYTES * LANES
 L2_FOR_WEIGHTS = L2_BYTES * 3 // 4  # the rest is for the operands and W x
 

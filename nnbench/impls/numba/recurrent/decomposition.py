@@ -29,6 +29,11 @@ class Decomposition(NamedTuple):
         """The calls that a GEMM with W takes. With several bands in a chunk, each step makes one for the next band."""
         return self.band_steps if self.band_steps < self.chunk_steps else 1
 
+    def team_of(self, direction: int, microbatch: int, are_parallel: bool) -> int:
+        """Deal the scans out to the teams. Directions that are not parallel share a team."""
+        first_scan = direction * self.microbatches if are_parallel else 0
+        return (first_scan + microbatch) % self.teams
+
 
 def scheme_of(p: Recurrent) -> str:
     """Return the value of --quant, which not every cell has."""

@@ -17,6 +17,7 @@ from nnbench.impls.numba.recurrent.scan import Scan
 from nnbench.impls.numba.recurrent.schedule import bind_schedule
 from nnbench.impls.numba.recurrent.team import Phase, bind_teams
 from nnbench.impls.numba.recurrent.weights import Weights, weight_bytes_of
+from nnbench.impls.numba.simd.values import Pointer
 from nnbench.impls.numba.threads import launcher
 from nnbench.plugin import Device
 from nnbench.tensors.arrays import DTYPES, Array, Arrays
@@ -26,8 +27,17 @@ STATES = ("h0", "c0", "hn", "cn")
 SCANS: dict[str, type[Scan]] = {"lstm": LstmScan, "gru": GruScan, "elman": Scan}
 
 
+def lens_table(p: Recurrent, tensors: Tensors) -> Pointer:
+    return data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
+
+
+def hidden_sequences(p: Recurrent, type: str) -> list[Array]:
+    """Return the buffers between layers. Two are enough, since they take turns."""
+    return [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[type]) for _ in range(min(2, p.l - 1))]
+
+
 def views_of(p: Recurrent, arrays: Arrays, hidden: list[Array], layer: int, direction: int) -> Arrays:
-    """Return what one direction of one layer reads and writes. The `hidden` sequences take turns between layers."""
+    """Return what one direction of one layer reads and writes."""
     views = {name: arrays[name][layer, direction] for name in STATES if name in arrays}
     if "attention" in arrays:
         views["attention"] = arrays["attention"][:, :, np.newaxis]
@@ -61,13 +71,13 @@ def decomposed_call(
     weights_class: type[Weights] = Weights,
 ) -> NativeCall:
     arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
-    hidden = [np.zeros((p.t, p.mb, p.directions, p.dic), DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
+    hidden = hidden_sequences(p, p.dt)
     arena = Arena(2 * weight_bytes_of(p))  # with room for padding and buffers, which is free until it is used
     workspaces = [Workspace(arena) for _ in range(decomposition.teams)]
 
     setup: list[BoundKernel] = []  # runs now
     routes = []  # run at each call
-    lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
+    lens = lens_table(p, tensors)
     delays = {is_delayed(p, direction) for direction in range(p.directions)}
     schedules = {delay: bind_schedule(lens, p.mb, p.t, decomposition, delay) for delay in delays}
     scheduling = [kernel for kernel, _ in schedules.values()]
@@ -83,10 +93,9 @@ def decomposed_call(
             _, microbatches = schedules[is_delayed(p, direction)]
             weights = weights_class(p, weights_class.given_to(p, arrays, layer, direction), arena, setup)
             views = views_of(p, arrays, hidden, layer, direction)
-            # With bisum, both directions of a microbatch go to one team, which adds the second to the first.
-            first_scan = direction * len(microbatches) if p.dir == "bi" else 0
             for index, microbatch in enumerate(microbatches):
-                team = (first_scan + index) % decomposition.teams
+                # With bisum, both directions of a microbatch go to one team, which adds the second to the first.
+                team = decomposition.team_of(direction, index, are_parallel=p.dir == "bi")
                 binder = Binder(p, layer, direction, weights, microbatch, decomposition)
                 scans.append(scan_classes[p.driver](binder, views, workspaces[team]))
                 programs[team] += scans[-1].phases()

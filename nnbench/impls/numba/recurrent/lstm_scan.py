@@ -6,7 +6,7 @@ import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.binder import Binder, Placed, SumsTarget
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
 from nnbench.impls.numba.recurrent.lstm_cell import COUPLINGS, F, I, O, layer_norm_cell_kernel, lstm_epilogue
 from nnbench.impls.numba.recurrent.scan import Scan, calls, with_overhang
@@ -15,6 +15,10 @@ from nnbench.impls.numba.recurrent.stripes import Stripe
 from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.tensors.arrays import Arrays
+
+
+def output_gate_clip(p: Lstm) -> float:
+    return p.clip if p.clip and "o" in p.clip_gates else inf
 
 
 class LstmScan(Scan):
@@ -58,7 +62,7 @@ class LstmScan(Scan):
             peepholes=weights.vector("peep", LSTM.slots) if has_peepholes else ZEROS.data,
             gains=weights.vector("ln", LSTM.slots) if layer_norm else ZEROS.data,
             coupling=list(COUPLINGS).index(p.couple),
-            output_gate_clip=p.clip if p.clip and "o" in p.clip_gates else inf,
+            output_gate_clip=output_gate_clip(p),
             cell_clip=p.cell_clip or inf,
         )
         return bind(layer_norm_cell_kernel if layer_norm else lstm_epilogue, args)
@@ -76,7 +80,7 @@ class LstmScan(Scan):
             later_stages.append(Stripe(binder.gemm(cell_output, batch.active_rows, projection, add_bias)))
 
         cell_update = self.cell_update(self.wx_of(LSTM), cell_output)
-        result: Placed | BoundKernel = cell_update
+        result: SumsTarget = cell_update
         if "ln" in p.with_:
             result = Placed(self.gates, batch.always_zero)
             later_stages.insert(0, Stripe(cell_update))

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench.impls.numba.call import route_name
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.binder import Binder, Placed, RowRange
+from nnbench.impls.numba.recurrent.binder import Binder, Placed, RowRange, SumsTarget
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
 from nnbench.impls.numba.recurrent.cell import elman_epilogue
 from nnbench.impls.numba.recurrent.decomposition import microkernel_of, recurrent_microkernel, stripe_bounds
@@ -53,6 +53,7 @@ class Scan:
         # The buffers hold the rows of a chunk's steps, and those of the h that its last step writes.
         self.chunk_rows = with_overhang((min(decomposition.chunk_steps, p.t) + 1) * batch.rows)
 
+        self.rows_per_band = min(decomposition.band_steps, p.t) * batch.rows
         x_width = p.input_width(binder.layer)
         h_width = max(p.sic, p.dic)
         microkernel = self.microkernel_of(self.stages[0])
@@ -74,8 +75,7 @@ class Scan:
         return recurrent_microkernel(self.problem, stage, self.batch.rows, self.binder.decomposition.stripes)
 
     def input_microkernel_of(self, stage: Stage) -> MicroKernel:
-        band_rows = min(self.binder.decomposition.band_steps, self.problem.t) * self.batch.rows
-        return microkernel_of(self.problem, band_rows, len(stage.w_slots))
+        return microkernel_of(self.problem, self.rows_per_band, len(stage.w_slots))
 
     def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
         """Each rank gets a copy of its own if it can, since gathering is quicker than reading another core's lines.
@@ -156,21 +156,21 @@ class Scan:
         args = self.binder.cell_args(stage, self.wx_of(stage), state=ZEROS, gates=ZEROS, output=self.new_h)
         return self.stripes(stage, self.old_h, bind(elman_epilogue, args)), []
 
-    def stripes(self, stage: Stage, operand: Placed, result: Placed | BoundKernel) -> list[Stripe]:
+    def stripes(self, stage: Stage, operand: Placed, result: SumsTarget) -> list[Stripe]:
         """Return the GEMMs of a stage that multiplies `operand` by R. `result` gets the diagonal ones' sums."""
         if self.fused:
             w_and_r = self.binder.weights.matrix(self.microkernel_of(stage), stage.slots, "w", "r")
             return [Stripe(self.binder.gemm(self.step_x, self.batch.active_rows, w_and_r, result))]
         return [self.stripe(stage, range(*bounds), operand, result) for bounds in pairwise(self.stripe_bounds(stage))]
 
-    def stripe(self, stage: Stage, blocks: range, operand: Placed, result: Placed | BoundKernel) -> Stripe:
+    def stripe(self, stage: Stage, blocks: range, operand: Placed, result: SumsTarget) -> Stripe:
         p = self.problem
         batch = self.batch
         binder = self.binder
         microkernel = self.microkernel_of(stage)
         wx = Placed(self.wx_of(stage), batch.first_row)
 
-        def recurrent_gemm(k_range: range, rows: Pointer, result: Placed | BoundKernel) -> BoundKernel:
+        def recurrent_gemm(k_range: range, rows: Pointer, result: SumsTarget) -> BoundKernel:
             r = binder.weights.matrix(microkernel, stage.r_slots, "r", blocks=blocks, k_range=k_range)
             return binder.gemm(operand, rows, r, result)
 

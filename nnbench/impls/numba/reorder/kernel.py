@@ -37,7 +37,7 @@ from nnbench.impls.numba.threads import partition
 
 # The tiles that are transposed in registers, as (width, height), by the size of the target's elements.
 TILE_SHAPES = {
-    1: ((4, 4), (8, 8), (16, 8), (32, 8), (32, 16), *[(64, 16)] * AVX512),
+    1: ((4, 4), (8, 8), (16, 8), (32, 8), (32, 16), *([(64, 16)] if AVX512 else [])),
     2: ((4, 4), (8, 8), (16, 8), (32, 8)),
     4: ((4, 4), (8, 4), (16, 4)),
     8: ((4, 2), (8, 2)),

@@ -31,7 +31,7 @@ GREATEST_F32_IN_S32 = 2.0**31 - 128
 
 
 class BFloatType(ir.Type):
-    """LLVM's own bf16, which llvmlite lacks. Only the instructions that round to it need it."""
+    """LLVM's own bf16, which llvmlite lacks. Only the instructions that round to it or multiply it need it."""
 
     def _to_string(self) -> str:
         return "bfloat"

@@ -5,18 +5,9 @@ The factors come as s32, of which a scalar is broadcast.
 
 from llvmlite import ir
 
+from nnbench.impls.numba.simd.conversions import BFLOAT
 from nnbench.impls.numba.simd.host import AVX2, AVX512, FEATURES
 from nnbench.impls.numba.simd.values import Value, builder, call, constant, llvm_type
-
-
-class BfloatType(ir.Type):
-    """LLVM's type for bf16, which llvmlite lacks."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-BFLOAT = BfloatType()
 
 
 def has_bf16_dot() -> bool:

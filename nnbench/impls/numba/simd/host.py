@@ -19,6 +19,8 @@ LANES = 16 if AVX512 else 8 if AVX2 else 4  # of f32 in a vector register
 REGISTERS = 32 if AVX512 or not X86 else 16
 CACHE_LINE = 64
 PAGE = 4096
+F32_BYTES = 4
+LINE_FLOATS = CACHE_LINE // F32_BYTES
 
 
 def _cache_bytes(index: int, default: int) -> int:

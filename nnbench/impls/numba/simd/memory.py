@@ -119,9 +119,9 @@ def load_partial(pointer: Pointer, count: Operand, lanes: int, element: str = "f
 
 
 @traced
-def load_masked(pointer: Pointer, count: Operand, lanes: int, element: str = "f32") -> Value:
+def load_masked(pointer: Pointer, count: Operand, lanes: int) -> Value:
     """Load the first `count` lanes, which must be one at least. The others are 0."""
-    return mask_tail(load_partial(pointer, count, lanes, element), count)
+    return mask_tail(load_partial(pointer, count, lanes), count)
 
 
 @traced

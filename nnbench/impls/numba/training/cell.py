@@ -15,7 +15,7 @@ from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
 from nnbench.impls.numba.recurrent.stages import Stage, span_of
 from nnbench.impls.numba.simd.arithmetic import at_most, mask_tail, select, splat
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
+from nnbench.impls.numba.simd.host import LANES, LINE_FLOATS
 from nnbench.impls.numba.simd.memory import address_of, load, prefetch, store
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
@@ -112,7 +112,7 @@ class Cells(NamedTuple):
 
     def store_slot(self, section: Pointer, slots: int, slot: int, value: Value) -> None:
         place = self.section(section, slots) + slot * LANES
-        if slot * LANES % (CACHE_LINE // 4) == 0:
+        if slot * LANES % LINE_FLOATS == 0:
             prefetch(place + (self.ahead * (slots * LANES) + self.rows_ahead * self.args.stride), level=2)
         store(place, self.masked(value))
 

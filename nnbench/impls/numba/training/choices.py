@@ -1,10 +1,10 @@
 """How training is cut up. It follows inference, but the whole sequence is one chunk."""
 
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.impls.numba.recurrent.choices import decompose, widest_input
-from nnbench.impls.numba.recurrent.costs import F32_BYTES, FORK_CYCLES, MULTIPLIERS
+from nnbench.impls.numba.recurrent.choices import decompose
+from nnbench.impls.numba.recurrent.costs import FORK_CYCLES, MULTIPLIERS
 from nnbench.impls.numba.recurrent.decomposition import Decomposition
-from nnbench.impls.numba.simd.host import LANES, LLC_BYTES
+from nnbench.impls.numba.simd.host import F32_BYTES, LANES, LLC_BYTES
 from nnbench.impls.numba.threads import THREADS
 from nnbench.tensors.layout import ceil_div
 
@@ -19,7 +19,7 @@ def decompose_training(p: Recurrent) -> Decomposition:
     inference = decompose(p)
     band_steps = inference.band_steps
     if band_steps == inference.chunk_steps:
-        step_bytes = ceil_div(p.mb, inference.microbatches) * widest_input(p) * F32_BYTES
+        step_bytes = ceil_div(p.mb, inference.microbatches) * p.widest_input * F32_BYTES
         bands = ceil_div(p.t * step_bytes, MAX_BAND_BYTES)
         band_steps = ceil_div(p.t, bands) if bands > 1 else whole
     return inference._replace(chunk_steps=whole, band_steps=band_steps, fused=False)

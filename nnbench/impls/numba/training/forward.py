@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.compiler import Kernel
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.binder import Binder, Placed
+from nnbench.impls.numba.recurrent.binder import Binder, Placed, SumsTarget
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer, Workspace
 from nnbench.impls.numba.recurrent.cell import CellArgs
 from nnbench.impls.numba.recurrent.gru_scan import GruScan
@@ -48,8 +48,7 @@ class RecordingScan(Scan):
         return fma_microkernel(self.problem.dt, steps * self.batch.rows, len(stage.r_slots))
 
     def input_microkernel_of(self, stage: Stage) -> MicroKernel:
-        band_rows = min(self.binder.decomposition.band_steps, self.problem.t) * self.batch.rows
-        return fma_microkernel(self.problem.dt, band_rows, len(stage.w_slots))
+        return fma_microkernel(self.problem.dt, self.rows_per_band, len(stage.w_slots))
 
     def on_tape(self, purpose: Hashable, width: int) -> Buffer:
         return self.tape.part(self.tape.add(purpose, width), self.part)
@@ -60,7 +59,7 @@ class RecordingScan(Scan):
     def step_operand(self, purpose: str) -> Placed:
         return Placed(self.on_tape(purpose, self.problem.dhc), self.batch.first_row)
 
-    def stripes(self, stage: Stage, operand: Placed, result: Placed | BoundKernel) -> list[Stripe]:
+    def stripes(self, stage: Stage, operand: Placed, result: SumsTarget) -> list[Stripe]:
         if isinstance(result, BoundKernel):
             result = self.recorded(recording_epilogue, stage, result)
         return super().stripes(stage, operand, result)

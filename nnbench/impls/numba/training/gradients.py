@@ -8,14 +8,14 @@ from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, table
 from nnbench.impls.numba.recurrent.binder import Binder, RowRange
 from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS, ZEROS, Arena, Buffer, Workspace
-from nnbench.impls.numba.recurrent.choices import widest_input
 from nnbench.impls.numba.recurrent.microkernels import UNROLL
 from nnbench.impls.numba.recurrent.scan import calls
 from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
+from nnbench.impls.numba.simd.host import F32_BYTES
 from nnbench.impls.numba.training.forward import RecordingScan
 from nnbench.impls.numba.training.matrices import Axis, Matrix, buffer_matrix, plain_axis, vector_matrix, weight_matrix
-from nnbench.impls.numba.training.products import F32_BYTES, MICROKERNEL, bind_products
+from nnbench.impls.numba.training.products import MICROKERNEL, bind_products
 from nnbench.impls.numba.training.results import bind_column_sums
 from nnbench.impls.numba.training.sections import sections_of, summed_sections
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
@@ -36,7 +36,7 @@ class Gradients:
         self.adds = adds
         self.sections = sections_of(problem)
         # With room for all that one direction packs, which is free until it is used.
-        widths = widest_input(problem) + problem.sic + (SLOTS + 1) * problem.dhc + SLOTS * BLOCK
+        widths = problem.widest_input + problem.sic + (SLOTS + 1) * problem.dhc + SLOTS * BLOCK
         packed_bytes = (live_rows.size + UNROLL) * widths * F32_BYTES
         self.packer = Packer(Arena(packed_bytes), threads)
         self.subtotals: dict[tuple[str, int], Array] = {}

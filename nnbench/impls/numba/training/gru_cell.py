@@ -21,8 +21,10 @@ from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Value
 from nnbench.impls.numba.training.cell import Cells, GradientArgs, gate_column, single_gate_column, sweep
 
-SLOTS = "urn"  # of the sections; that for R lacks n if the reset comes before the product
-U, R, N = range(len(SLOTS))
+SECTION_GATES = "urn"
+U, R, N = range(len(SECTION_GATES))
+ALL_SLOTS = len(SECTION_GATES)
+SLOTS_WITHOUT_N = ALL_SLOTS - 1  # of the section for R, if the reset comes before the product
 
 
 def recorded(cells: Cells, stage: Stage, gate: str) -> tuple[Value, Value]:
@@ -51,8 +53,8 @@ def unblend(cells: Cells, stage: Stage, recorded_n: Value, raw_n: Value) -> tupl
     d_n = d_h * (1 - v) * n_slope
     store(cells.by_cell(args.carry), d_h * v)
     branch(args.attention_stride != 0, lambda: cells.store_slot(args.attention_terms, 1, 0, -d_v * u))
-    cells.store_slot(args.d_gates, len(SLOTS), U, d_u)
-    cells.store_slot(args.d_gates, len(SLOTS), N, d_n)
+    cells.store_slot(args.d_gates, ALL_SLOTS, U, d_u)
+    cells.store_slot(args.d_gates, ALL_SLOTS, N, d_n)
     return d_u, d_n
 
 
@@ -67,9 +69,9 @@ def update_linear_before_reset(args: GradientArgs, step: Any, fields: tuple[Any,
         recorded_n, input_n = recorded(cells, stage, "n")
         d_u, d_n = unblend(cells, stage, recorded_n, fma(r, recurrent_n, input_n))
         d_r = d_n * recurrent_n * r_slope
-        cells.store_slot(args.d_gates, len(SLOTS), R, d_r)
+        cells.store_slot(args.d_gates, ALL_SLOTS, R, d_r)
         for slot, gradient in enumerate((d_u, d_r, d_n * r)):
-            cells.store_slot(args.d_recurrent, len(SLOTS), slot, gradient)
+            cells.store_slot(args.d_recurrent, ALL_SLOTS, slot, gradient)
 
     sweep(args, step, Patch(*fields), update)
 
@@ -80,7 +82,7 @@ def update_blend(args: GradientArgs, step: Any, fields: tuple[Any, ...]) -> None
         recorded_n = cells.recorded(args.candidate, args.candidate_block_stride, single_gate_column)
         raw_n = recorded_n + load(args.candidate_bias + single_gate_column(cells), LANES)
         d_u, d_n = unblend(cells, GRU_GATES, recorded_n, raw_n)
-        cells.store_slot(args.d_recurrent, N, U, d_u)
+        cells.store_slot(args.d_recurrent, SLOTS_WITHOUT_N, U, d_u)
         cells.store_slot(args.d_candidate, 1, 0, d_n)
 
     sweep(args, step, Patch(*fields), update)
@@ -94,8 +96,8 @@ def update_reset(args: GradientArgs, step: Any, fields: tuple[Any, ...]) -> None
         d_r = p * cells.load_row(args.h, args.h_stride, cells.old_row) * r_slope
         carry = cells.by_cell(args.carry)
         store(carry, fma(p, r, load(carry, LANES)))
-        cells.store_slot(args.d_gates, len(SLOTS), R, d_r)
-        cells.store_slot(args.d_recurrent, N, R, d_r)
+        cells.store_slot(args.d_gates, ALL_SLOTS, R, d_r)
+        cells.store_slot(args.d_recurrent, SLOTS_WITHOUT_N, R, d_r)
 
     sweep(args, step, Patch(*fields), update)
 

@@ -6,17 +6,14 @@
 In BWD_DW the forward pass and all packing of weights run while preparing.
 """
 
-from dataclasses import replace
 from itertools import accumulate
-
-import numpy as np
 
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.call import NativeCall, Route, route_name
-from nnbench.impls.numba.kernel import BoundKernel, data_of, table
+from nnbench.impls.numba.kernel import BoundKernel
 from nnbench.impls.numba.recurrent.buffers import Arena, Buffer, Workspace
 from nnbench.impls.numba.recurrent.decomposition import Decomposition
-from nnbench.impls.numba.recurrent.layers import views_of
+from nnbench.impls.numba.recurrent.layers import hidden_sequences, lens_table, views_of
 from nnbench.impls.numba.recurrent.scan import calls
 from nnbench.impls.numba.recurrent.schedule import bind_schedule
 from nnbench.impls.numba.recurrent.team import Phase, bind_teams
@@ -30,38 +27,33 @@ from nnbench.impls.numba.training.sections import sections_of
 from nnbench.impls.numba.training.tape import Tape, bind_live_rows
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
 from nnbench.plugin import Device
-from nnbench.tensors.arrays import DTYPES
 from nnbench.tensors.spec import diff
 from nnbench.tensors.tensor import Tensors
 
 
-def inference_of(p: Recurrent) -> Recurrent:
-    return replace(p, prop="FWD_I", grads="overwrite", gdt=None)
-
-
 def training(problem: Recurrent, tensors: Tensors, _: Device) -> NativeCall:
-    p = inference_of(problem)
+    p = problem.inference
     return Network(problem, tensors, decompose_training(p), product_threads(p)).native_call()
 
 
 class Network:
     def __init__(self, problem: Recurrent, tensors: Tensors, decomposition: Decomposition, threads: int) -> None:
-        p = self.problem = inference_of(problem)
+        p = problem.inference
+        self.problem = p
         self.times_forward = problem.prop == "TRAIN"
         self.decomposition = decomposition
         self.threads = threads
         self.arrays = {name: tensor.by_terms() for name, tensor in tensors.items()}
         self.gradients = {name: self.arrays[diff(name)] for name in p.tensors if diff(name) in tensors}
-        shape = (p.t, p.mb, p.directions, p.dic)
-        self.hidden = [np.zeros(shape, DTYPES[p.dt]) for _ in range(min(2, p.l - 1))]
-        self.d_hidden = [np.zeros(shape, np.float32) for _ in self.hidden]
+        self.hidden = hidden_sequences(p, p.dt)
+        self.d_hidden = hidden_sequences(p, "f32")
         self.arena = Arena(2 * weight_bytes_of(p))
         self.workspace = Workspace(self.arena)  # for what a layer's backward pass leaves to the next
         self.packer = Packer(Arena(4 * weight_bytes_of(p)), threads)
         self.setup: list[BoundKernel] = []  # runs now
         self.routes: list[Route] = []  # run at each call
 
-        lens = data_of(tensors["lens"]) if "lens" in tensors else table([p.t] * p.mb, "s32")
+        lens = lens_table(p, tensors)
         schedule, self.microbatches = bind_schedule(lens, p.mb, p.t, decomposition)
         list_rows, live_rows = bind_live_rows(p.t, self.microbatches)
         self.add(Route("sort", [schedule, *list_rows]), is_timed=self.times_forward and "lens" in tensors)
@@ -87,9 +79,6 @@ class Network:
         launcher(self.setup)()
         return NativeCall(*self.routes)
 
-    def team_of(self, direction: int, microbatch: int, are_parallel: bool) -> int:
-        return (direction * len(self.microbatches) * are_parallel + microbatch) % self.decomposition.teams
-
     def add_forward(self, layer: int) -> tuple[list[ChangingWeights], list[list[RecordingScan]]]:
         """Return each direction's weights and scans."""
         p = self.problem
@@ -97,7 +86,7 @@ class Network:
         all_weights = []
         all_scans = []
         for direction in range(p.directions):
-            given = {kind: self.arrays[name][direction] for kind, name in p.weight_names(0, layer).items()}
+            given = ChangingWeights.given_to(p, self.arrays, layer, direction)
             weights = ChangingWeights(p, given, self.arena, self.packer)
             views = views_of(p, self.arrays, self.hidden, layer, direction)
             tape = Tape(Workspace(self.arena), p.t, self.microbatches)
@@ -105,7 +94,7 @@ class Network:
             for index, microbatch in enumerate(self.microbatches):
                 binder = RecordingBinder(p, layer, direction, weights, microbatch, self.decomposition)
                 scans.append(RECORDING_SCANS[p.driver](binder, views, tape, index))
-                programs[self.team_of(direction, index, p.dir == "bi")] += scans[-1].phases()
+                programs[self.decomposition.team_of(direction, index, are_parallel=p.dir == "bi")] += scans[-1].phases()
             all_weights.append(weights)
             all_scans.append(scans)
         self.add_teams(all_scans[0][0].route_name(), programs, self.decomposition.team_size, self.times_forward)
@@ -127,7 +116,7 @@ class Network:
         for direction in directions:
             for index, forward in enumerate(scans[direction]):
                 scan = BACKWARD_SCANS[p.driver](forward, weights[direction], views[direction], sections[direction])
-                programs[self.team_of(direction, index, are_parallel=True)] += scan.phases()
+                programs[decomposition.team_of(direction, index, are_parallel=True)] += scan.phases()
         name = route_name("backward", teams=decomposition.teams > 1, barriers=decomposition.team_size > 1)
         self.add_teams(name, programs, decomposition.team_size)
 

@@ -195,12 +195,16 @@ def update_patch(args: GradientArgs, step: Any, fields: tuple[Any, ...]) -> None
     norm = RowNorm(args, step, patch)
     if args.layer_norm:
         norm.forward()
-    # The output gate comes first, since its peephole sees the new c.
-    for update, gates, peepholes in (update_output_gate, (O, SLOTS), (O,)), (update_other_gates, (I, O), (I, F)):
+
+    def take_back(update: Callable[[Cells], None], gates: range, peepholes: tuple[int, ...]) -> None:
         sweep(args, step, patch, update)
         if args.layer_norm:
-            for_range(*gates, 1, norm.backward)
+            for_range(gates.start, gates.stop, 1, norm.backward)
         branch(args.has_peepholes != 0, partial(sweep, args, step, patch, partial(update_peepholes, peepholes)))
+
+    # The output gate comes first, since its peephole sees the new c.
+    take_back(update_output_gate, gates=range(O, O + 1), peepholes=(O,))
+    take_back(update_other_gates, gates=range(I, Z + 1), peepholes=(I, F))
 
 
 def lstm_gradient_epilogue(args: GradientArgs, step: int, patch: int) -> None:

@@ -25,7 +25,7 @@ GROUP = min(8, LANES)  # the rows that are moved together
 TRANSPOSED = 4  # the rows in one segment of a register
 PREFETCHED_ROWS = 2 * GROUP
 LOW_16_BITS = 0xFFFF
-Range = tuple[Any, Any]  # a start and a stop
+Bounds = tuple[Any, Any]  # a start and a stop
 Put = Callable[[Value, list[Value]], None]  # stores one vector of each of some rows, from the given row on
 
 
@@ -53,7 +53,7 @@ def store_in_panel(rows: list[Pointer], width: Operand, column: Value, values: l
     branch((column & LANES) != 0, second, lambda: branch(column + LANES < width, first, unpaired))
 
 
-class Source(NamedTuple):
+class TracedMatrix(NamedTuple):
     """A `Matrix` in traced code."""
 
     data: Pointer
@@ -63,7 +63,7 @@ class Source(NamedTuple):
     column_stride: Any
 
     def pack(
-        self, rows: Range, panels: Range, width: Any, target: Pointer, panel_stride: Operand, row_stride: Any
+        self, rows: Bounds, panels: Bounds, width: Any, target: Pointer, panel_stride: Operand, row_stride: Any
     ) -> None:
         """Pack some rows of some panels. The first row is a multiple of GROUP."""
         first_row, end_row = rows
@@ -112,7 +112,7 @@ class Source(NamedTuple):
 
         return copy
 
-    def transpose(self, rows: Range, columns: Pointer, put: Put) -> None:
+    def transpose(self, rows: Bounds, columns: Pointer, put: Put) -> None:
         """Make one vector of each row."""
         first_row, end_row = rows
         count = present_lanes(columns)
@@ -148,8 +148,8 @@ class Source(NamedTuple):
         for_range(first_row, end_row, GROUP, transpose_group)
 
 
-class PackArgs(NamedTuple):
-    source: Pointer  # this and the next four are those of a `Source`
+class PanelArgs(NamedTuple):
+    source: Pointer  # this and the next four are those of a `TracedMatrix`
     rows: Pointer
     row_stride: int
     columns: Pointer
@@ -166,18 +166,23 @@ def source_fields(matrix: Matrix) -> tuple[Pointer, Pointer, int, Pointer, int]:
     return matrix.data, matrix.rows.indices, matrix.rows.stride, matrix.columns.indices, matrix.columns.stride
 
 
+def source_of(args: Any) -> TracedMatrix:
+    """`args` begins with what `source_fields` gives."""
+    return TracedMatrix(args.source, args.rows, args.row_stride, args.columns, args.column_stride)
+
+
 @traced
-def pack_share(args: PackArgs, rank: Any) -> None:
-    source = Source(args.source, args.rows, args.row_stride, args.columns, args.column_stride)
+def pack_share(args: PanelArgs, rank: Any) -> None:
+    source = source_of(args)
     rows = 0, align_down(args.used_rows[0] + (UNROLL - 1), UNROLL)
     panels = partition(args.panels, rank, args.team_size)
     source.pack(rows, panels, args.panel_width, args.target, args.panel_stride, row_stride=args.panel_width)
 
 
-def pack_panels_kernel(args: PackArgs, _: int, rank: int) -> None:
+def pack_panels_kernel(args: PanelArgs, _: int, rank: int) -> None:
     pack_share(args, rank)
 
 
 def bind_packing(matrix: Matrix, target: Pointer, panels: int, width: int, depth: int, team_size: int) -> BoundKernel:
-    args = PackArgs(*source_fields(matrix), matrix.rows.used_size, target, panels, width, depth * width, team_size)
+    args = PanelArgs(*source_fields(matrix), matrix.rows.used_size, target, panels, width, depth * width, team_size)
     return bind(pack_panels_kernel, args)

@@ -22,13 +22,13 @@ from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, UNROLL, Tile, 
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.simd.arithmetic import align_down, at_most, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range
-from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LANES
+from nnbench.impls.numba.simd.host import CACHE_LINE, F32_BYTES, L2_BYTES, LANES, LINE_FLOATS
 from nnbench.impls.numba.simd.memory import Variable, address_of, load, pointer_to, prefetch, reinterpret, store
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
-from nnbench.impls.numba.training.packing import GROUP, Source, source_fields
+from nnbench.impls.numba.training.packing import GROUP, source_fields, source_of
 from nnbench.impls.numba.training.results import Result, result_at, result_words
 from nnbench.tensors.layout import ceil_div, round_up
 
@@ -39,14 +39,13 @@ ROW_GRANULE = lcm(TILE_ROWS, GROUP)  # whole tiles, and whole groups for the pac
 STRIP_BYTES = L2_BYTES // 3
 MAX_STRIP_ROWS = 4 * ROW_GRANULE
 GROUP_BYTES = L2_BYTES // 4
-F32_BYTES = 4
 # A second factor is some words in a table: the address of its panels, their number, and then its `Result`.
 WEIGHTS, PANELS, RESULT = range(3)
 FACTOR_WORDS = RESULT + len(Result._fields)
 
 
 class ProductArgs(NamedTuple):
-    source: Pointer  # this and the next four are the `Source` of the first factor
+    source: Pointer  # this and the next four are the `TracedMatrix` of the first factor
     rows: Pointer
     row_stride: int
     columns: Pointer
@@ -82,7 +81,7 @@ def multiply_whole_tile(tile: Tile, result: Result, row_starts: list[Pointer], c
     """LLVM keeps these sums in registers, since they have an array of their own and constant places in it."""
     places = list(product(range(TILE_ROWS), range(0, WIDTH, LANES)))
     columns = {offset: result.columns[column + offset] for offset in range(0, WIDTH, LANES)}
-    for row_start, offset in product(row_starts, range(0, WIDTH, CACHE_LINE // F32_BYTES)):
+    for row_start, offset in product(row_starts, range(0, WIDTH, LINE_FLOATS)):
         prefetch(row_start + columns[offset] * result.itemsize)
     sums = stack_array("f32", TILE_ROWS * BLOCK)
     tile._replace(sums=sums).multiply_in_vectors(TILE_ROWS)
@@ -117,7 +116,7 @@ class Strip:
             return [address_of(args.source + args.rows[top] * args.row_stride), args.row_stride]
 
         def copied() -> list[Operand]:
-            source = Source(args.source, args.rows, args.row_stride, args.columns, args.column_stride)
+            source = source_of(args)
             width = align_down(self.depth + (LANES - 1), LANES)
             source.pack((top, bottom), (0, 1), width, own_copy, 0, args.strip_stride)
             return [address_of(own_copy), args.strip_stride]
@@ -150,18 +149,17 @@ class Strip:
         args = self.args
         iterations = self.depth // UNROLL
         left = self.tiles_left.get()
-        line_floats = CACHE_LINE // F32_BYTES
 
         def next_strip() -> list[Operand]:
-            column = self.bottom + left // UNROLL * line_floats
+            column = self.bottom + left // UNROLL * LINE_FLOATS
             start = args.source + (args.columns[left % UNROLL * iterations] * args.column_stride + column)
             return [address_of(start), args.column_stride * F32_BYTES]
 
         def next_group() -> list[Value]:
-            start = weights + (args.group_panels * args.panel_stride + tile * iterations * line_floats)
-            return [address_of(start), select(tile < UNROLL * WIDTH // line_floats, splat(CACHE_LINE, 1, "s64"), 0)]
+            start = weights + (args.group_panels * args.panel_stride + tile * iterations * LINE_FLOATS)
+            return [address_of(start), select(tile < UNROLL * WIDTH // LINE_FLOATS, splat(CACHE_LINE, 1, "s64"), 0)]
 
-        lines = (args.strip_rows + 2 * line_floats - GROUP - 1) // line_floats
+        lines = (args.strip_rows + 2 * LINE_FLOATS - GROUP - 1) // LINE_FLOATS
         stream: list[Value] = branch((args.column_stride != 1) & (left < lines * UNROLL), next_strip, next_group)
         return stream
 

@@ -9,9 +9,10 @@ from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.compiler import Kernel
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.binder import Placed, RowRange, activation_tables
+from nnbench.impls.numba.recurrent.binder import Placed, RowRange, SumsTarget, activation_tables
 from nnbench.impls.numba.recurrent.buffers import ZEROS, Buffer
 from nnbench.impls.numba.recurrent.lstm_cell import COUPLINGS
+from nnbench.impls.numba.recurrent.lstm_scan import output_gate_clip
 from nnbench.impls.numba.recurrent.scan import calls
 from nnbench.impls.numba.recurrent.stages import LSTM, Stage, single_gate_stage, span_of
 from nnbench.impls.numba.recurrent.team import Phase
@@ -33,8 +34,6 @@ from nnbench.impls.numba.training.sections import sections_of
 from nnbench.impls.numba.training.slopes import SlopeArgs, slope_kernel
 from nnbench.impls.numba.training.weights import ChangingWeights, fma_microkernel
 from nnbench.tensors.arrays import Array, Arrays
-
-Result = Placed | BoundKernel  # the buffer that gets a GEMM's sums, or the epilogue that does
 
 
 class BackwardScan:
@@ -117,7 +116,7 @@ class BackwardScan:
     def store_state(self) -> list[BoundKernel]:
         return self.store_initial("h0", self.d_h0)
 
-    def gemm(self, operand: Placed, name: str, section: str, cells: int, result: Result, depth: int) -> BoundKernel:
+    def gemm(self, operand: Placed, name: str, section: str, cells: int, result: SumsTarget, depth: int) -> BoundKernel:
         """Multiply so many columns of a section by the named weights, which gives the gradient of their input."""
         stage = self.stage(cells)
         microkernel = fma_microkernel(self.problem.dt, self.batch.rows, len(stage.slots))
@@ -125,12 +124,12 @@ class BackwardScan:
         matrix = self.weights.backward_matrix(microkernel, name, self.axes[section], blocks, range(depth))
         return self.binder.gemm(operand, self.batch.active_rows, matrix, result)
 
-    def recurrent_gemm(self, cells: int, first_row: Pointer, result: Result, is_empty: bool = False) -> BoundKernel:
+    def recurrent_gemm(self, cells: int, first_row: Pointer, result: SumsTarget, is_empty: bool = False) -> BoundKernel:
         section = self.recurrent_section
         depth = 0 if is_empty else self.axes[section].size
         return self.gemm(Placed(self.sections[section], first_row), "r", section, cells, result, depth)
 
-    def later_gemm(self, name: str, section: str, result: Result) -> BoundKernel:
+    def later_gemm(self, name: str, section: str, result: SumsTarget) -> BoundKernel:
         """Return the GEMM of a step's second stage."""
         operand = Placed(self.sections[section], self.batch.first_row)
         return self.gemm(operand, name, section, self.problem.dhc, result, self.axes[section].size)
@@ -171,7 +170,7 @@ class BackwardScan:
         function, slope_args = slopes.addresses
         return bind(kernel, args._replace(slope_function=function, slope_args=slope_args)).keeping(slopes)
 
-    def step_kernels(self) -> tuple[Result, list[BoundKernel]]:
+    def step_kernels(self) -> tuple[SumsTarget, list[BoundKernel]]:
         """Return what gets the sums of a step's GEMM with R, and the kernel of each later phase of the step."""
         return self.bind_update(elman_gradient_epilogue, self.cell_args()), []
 
@@ -181,7 +180,7 @@ class BackwardGruScan(BackwardScan):
     forward: RecordingGruScan
     recurrent_section = "d_recurrent"
 
-    def step_kernels(self) -> tuple[Result, list[BoundKernel]]:
+    def step_kernels(self) -> tuple[SumsTarget, list[BoundKernel]]:
         attention = self.forward.attention
         args = self.cell_args()._replace(attention=attention.data, attention_stride=attention.row_stride)
         if self.problem.lbr:
@@ -223,11 +222,11 @@ class BackwardLstmScan(BackwardScan):
             has_peepholes=has_peepholes,
             peepholes=self.weights.vector("peep", LSTM.slots) if has_peepholes else ZEROS.data,
             coupling=list(COUPLINGS).index(p.couple),
-            output_gate_clip=p.clip if p.clip and "o" in p.clip_gates else inf,
+            output_gate_clip=output_gate_clip(p),
             cell_clip=p.cell_clip or inf,
         )
 
-    def cell_kernels(self) -> tuple[Result, list[BoundKernel]]:
+    def cell_kernels(self) -> tuple[SumsTarget, list[BoundKernel]]:
         if "ln" not in self.problem.with_:
             return self.bind_update(lstm_gradient_epilogue, self.cell_args()), []
         sums = self.forward.gates  # the forward pass has no more use for it
@@ -241,7 +240,7 @@ class BackwardLstmScan(BackwardScan):
         )
         return Placed(sums, self.batch.always_zero), [self.bind_update(layer_norm_gradient_kernel, args)]
 
-    def step_kernels(self) -> tuple[Result, list[BoundKernel]]:
+    def step_kernels(self) -> tuple[SumsTarget, list[BoundKernel]]:
         p = self.problem
         result, later_stages = self.cell_kernels()
         if "proj" not in p.with_:

@@ -46,7 +46,7 @@ def lstm_sections(p: Lstm) -> dict[str, Section]:
 
 
 def gru_sections(p: Gru) -> dict[str, Section]:
-    gates = gate_axis(p.dhc, p.gates, gru_cell.SLOTS)
+    gates = gate_axis(p.dhc, p.gates, gru_cell.SECTION_GATES)
     sections = {"d_gates": Section(gates, (("w", "x"),), "b")}
     if p.lbr:
         sections["d_recurrent"] = Section(gates, (("r", "h"),))
