@@ -44,6 +44,9 @@ class Expected(NamedTuple):
         )
 
 
+Results = dict[str, Expected]  # by output
+
+
 def loosens_rounding(type: str, accuracy: Accuracy) -> bool:
     """Whether an allowance gives a result another way into its type."""
     if type in F8_TYPES:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnbench.allowances import ARGUMENTS
 from nnbench.drivers.base import Problem
-from nnbench.drivers.expected import Expected
+from nnbench.drivers.expected import Expected, Results
 from nnbench.numerics.arithmetic import Reduction
 from nnbench.numerics.exact import Exact
 from nnbench.numerics.rounding import flushed
@@ -14,7 +14,6 @@ from nnbench.numerics.value import Formula, evaluate
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES, USUAL_FLOATS
 
-Results = dict[str, Expected]
 OF_MEMORY = ("aligned", "overread")
 OF_INTEGER_RESULTS = ("truncate", "wrap")
 OF_FLOATS = ("finite", "flush")

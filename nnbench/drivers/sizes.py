@@ -50,10 +50,10 @@ def edgy_tag(rng: Random, rank: int) -> str:
     return outer + "".join(f"{rng.choice((2, 3, 4, 8))}{letter}" for letter in blocked)
 
 
-def smaller(size: int, least: int = 1) -> Iterator[int]:
+def smaller(size: int) -> Iterator[int]:
     """Yield smaller sizes, the boldest step first."""
-    steps = (least, 2, size // 2, size * 3 // 4, size - 16, size - 8, size - 4, size - 2, size - 1)
-    return (step for step in dict.fromkeys(steps) if least <= step < size)
+    steps = (1, 2, size // 2, size * 3 // 4, size - 16, size - 8, size - 4, size - 2, size - 1)
+    return (step for step in dict.fromkeys(steps) if 1 <= step < size)
 
 
 def without(dims: Dims, axis: int) -> Dims:

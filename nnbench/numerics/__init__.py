@@ -5,6 +5,7 @@
 | `Exact` | a float64 array | the reference |
 | `Emulated` | an f32 array, rounded as a correct kernel might | the correct variants of the audit |
 | `WorstCase` | the reference, with the largest error that `Accuracy` allows | the bound |
+| `Intervals` | the reference, with the set of numbers that a kernel may hold | the bound of post-ops |
 | `Statistical` | the reference, with the square of a bound on its error | the bound of a recurrent network |
 | `Overflowing` | the same, with where it may be infinite | that of a network whose state can explode |
 | `StatisticalGradients` | as in `Statistical` | the bound of a recurrent network's gradients |

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from nnbench.allowances import Allowances, amount_of, types_of
 from nnbench.tensors.types import F32_UNIT, TYPES, ElementType
 
-OPERAND_BITS = {"tf32": 11, "f16": 11, "bf16": 8}
+TF32_BITS = 11
+OPERAND_BITS = {"tf32": TF32_BITS, "f16": 11, "bf16": 8}
 # A tensor core cuts f32 to TF32 unless the kernel rounds it first, which doubles the error.
 OPERAND_ERRORS = {"tf32": 2.0**-10, "f16": TYPES["f16"].unit, "bf16": TYPES["bf16"].unit}
 

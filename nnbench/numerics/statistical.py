@@ -15,11 +15,12 @@ from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
 from nnbench.numerics.bounded import greatest, has_any
 from nnbench.numerics.functions import APPROXIMATED, Activation
 from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, SMALL_MATRIX, Weights
+from nnbench.numerics.slopes import SLOPES
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import SLAB, in_slabs
 from nnbench.tensors.types import F32_UNIT, TYPES
 
-SLOPES = {"sigmoid": lambda y: y * (1 - y), "tanh": lambda y: 1 - y * y}  # as functions of the result
+SMOOTH = ("sigmoid", "tanh")  # their slopes follow from their results
 SMALL_BOUND = 0.2  # within a bound r that is smaller than this, neither slope grows by more than 1 + 2r
 # An approximation's error is no noise: it may be at its greatest everywhere. So it counts this many times in a bound.
 APPROXIMATION_WEIGHT = 4
@@ -45,6 +46,11 @@ class Noisy(NamedTuple):
 
     def full_squared_bound(self) -> Array:
         return self.squared_bound if isinstance(self.squared_bound, np.ndarray) else np.zeros(self.value.shape)
+
+    def bound(self) -> Array:
+        """An error that float64 cannot hold is no longer bounded."""
+        bound: Array = np.fmin(np.sqrt(self.full_squared_bound()), np.inf)
+        return bound
 
 
 class Statistical(Arithmetic[Noisy]):
@@ -139,9 +145,9 @@ class Statistical(Arithmetic[Noisy]):
         name, alpha, beta = activation
         squared_bound = x.full_squared_bound()
         bound = np.sqrt(squared_bound)
-        if name in SLOPES and not clip and greatest(bound) < SMALL_BOUND:
+        if name in SMOOTH and not clip and greatest(bound) < SMALL_BOUND:
             value = functions.activate(x.value, activation)
-            error = SLOPES[name](value) * (bound + 2 * squared_bound)
+            error = SLOPES[name](x.value, value, alpha, beta) * (bound + 2 * squared_bound)
             if self.has_wide_state:
                 return self.rounded_gate(value, error * error + (self.after_activation - self.flushing))
             return self.rounded(value, error * error, self.after_activation)
@@ -158,6 +164,10 @@ class Statistical(Arithmetic[Noisy]):
             own_error += self.approximation * max(1, abs(alpha))
         return self.rounded_gate(value, error * error + own_error * own_error)
 
+    def norm_roundings(self, width: int) -> float:
+        """Return the squared relative bound of a normalisation's sums."""
+        return ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
+
     def normalise(self, x: Noisy, eps: float) -> Noisy:
         value = functions.normalise(x.value, eps)
         width = value.shape[-1]
@@ -169,7 +179,7 @@ class Statistical(Arithmetic[Noisy]):
         through_statistics = (x.squared_bound * (1 + square)).mean(-1, keepdims=True) * (1 + square) / width
         # The variance may be taken as mean(x^2) - mean(x)^2, from serial sums.
         cancellation = 1 + x.value.mean(-1, keepdims=True) ** 2 / spread
-        roundings = ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
+        roundings = self.norm_roundings(width)
         from_sums = roundings * (cancellation + square * cancellation**2)
         from_root = square * (APPROXIMATION_WEIGHT * self.accuracy.power_allowance) ** 2
         return self.rounded(value, (x.squared_bound + through_statistics) / spread + from_sums + from_root)

@@ -12,7 +12,7 @@ from nnbench.numerics.bounded import has_any
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.overflowing import Overflowing, in_whole_rows
 from nnbench.numerics.products import NEARLY_ZERO, ROUNDING_VARIANCE, SIGMAS
-from nnbench.numerics.statistical import APPROXIMATION_WEIGHT, NORM_ROUNDINGS, Noisy, Statistical
+from nnbench.numerics.statistical import APPROXIMATION_WEIGHT, Noisy, Statistical
 from nnbench.numerics.tape import GIVEN, RUNNING_SUM
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
@@ -121,7 +121,7 @@ class StatisticalGradients(Statistical):
         variance = x.value.var(-1, keepdims=True)
         # The sums may be taken of x itself, and the mean be subtracted afterwards.
         cancellation = 1 + np.square(row_mean(x.value)) / (variance + eps)
-        roundings = ROUNDING_VARIANCE * self.accuracy.partial_sums.unit**2 * (width + NORM_ROUNDINGS)
+        roundings = self.norm_roundings(width)
         numerator += roundings * np.square(cancellation) * (1 + square) * row_mean(np.square(gradient.value))
         # A kernel's standard deviation may be as small as this.
         shift = np.sqrt(row_mean(x.squared_bound * square) / width)

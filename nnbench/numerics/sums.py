@@ -226,9 +226,8 @@ def bounded_product(rows: Array, type: str, product: Array, accuracy: Accuracy) 
     is_negative = np.signbit(risky.astype(np.float32)).sum(1) % 2 == 1
     may_be_infinite = may_overflow | np.isinf(risky).any(1)
     may_be_zero = may_underflow | (risky == 0).any(1)
-    flags = flagged(may_overflow & ~is_negative, Special.POSITIVE) | flagged(
-        may_overflow & is_negative, Special.NEGATIVE
-    )
+    flags = flagged(may_overflow & ~is_negative, Special.POSITIVE)
+    flags |= flagged(may_overflow & is_negative, Special.NEGATIVE)
     flags |= flagged(may_be_infinite & may_be_zero, Special.NAN) | flagged(may_underflow, Special.ZERO)
     overflow = np.zeros(len(rows), np.uint8)
     overflow[at_risk] = flags

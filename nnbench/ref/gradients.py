@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnbench.numerics.arithmetic import Arithmetic
 from nnbench.numerics.tape import GIVEN, RUNNING_SUM, Tape, Traced
 from nnbench.numerics.value import Value, Values, where
-from nnbench.ref.recurrent import Network
+from nnbench.ref.recurrent import lens_of, live_steps
+from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec, diff, old
 
 SEQUENCES = ("src", "attention")
@@ -22,23 +22,17 @@ class Training(Protocol):
     def outputs(self) -> dict[str, TensorSpec]: ...
 
 
-def live_part(network: Network, sequence: Value, lens: Value) -> Value:
+def live_part(sequence: Value, lens: Array) -> Value:
     """Steps past a row's length may hold NaN, which a gradient of 0 would not cancel."""
-    is_live = np.arange(network.t)[:, None] < lens.arithmetic.values(lens.held)
+    is_live = live_steps(len(sequence), lens)
     return where(is_live.reshape(is_live.shape + (1,) * (sequence.ndim - 2)), sequence, 0)
 
 
-def formula(
-    forward: Callable[..., Values],
-    problem: Training,
-    inputs: Values,
-    make_tape: Callable[[Arithmetic[Any], int], Tape] = Tape,
-    **parts: Any,
-) -> Values:
-    """Return the gradients, and for TRAIN the forward outputs too. Planted faults pass another tape, cell or loop."""
+def formula(forward: Callable[..., Values], problem: Training, inputs: Values, **parts: Any) -> Values:
+    """Return the gradients, and for TRAIN the forward outputs too. Planted faults pass another cell or loop."""
     network = problem.inference
     src = inputs["src"]
-    tape = make_tape(src.arithmetic, network.mb)
+    tape = Tape(src.arithmetic, network.mb)
     results: dict[str, Value] = {}
     variables = {}
     for name, spec in network.inputs.items():
@@ -48,7 +42,7 @@ def formula(
         else:
             variables[name] = Value(tape, Traced(inputs[name]))
     for name in variables.keys() & SEQUENCES if "lens" in inputs else ():
-        variables[name] = live_part(network, variables[name], inputs["lens"])
+        variables[name] = live_part(variables[name], lens_of(network, inputs))
     outputs = forward(network, variables, **parts)
     if network.mb:
         tape.backward((output, inputs[diff(name)].may_round(network.dt, GIVEN)) for name, output in outputs.items())

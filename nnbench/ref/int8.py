@@ -8,7 +8,17 @@ import numpy as np
 from nnbench.numerics.value import Value, Values, concatenate, where
 from nnbench.ref.cells import Cell, State
 from nnbench.ref.quantiser import Grid, Matrix, Quantiser, Scheme, Site, plain
-from nnbench.ref.recurrent import Loop, Network, Stepper, initial_state, run_layers, run_sequence, weights_of
+from nnbench.ref.recurrent import (
+    Loop,
+    Network,
+    Stepper,
+    initial_state,
+    lens_of,
+    live_steps,
+    run_layers,
+    run_sequence,
+    weights_of,
+)
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.types import TYPES
@@ -144,7 +154,7 @@ def stored(problem: Int8Network, quantiser: Quantiser, grid: Grid, name: str, va
     # The sum of two codes carries the shift twice.
     grid_of_sums = grid._replace(shift=2 * grid.shift)
     sums = quantiser.stored_codes(values, grid_of_sums)
-    is_within = (np.arange(problem.t)[:, None] < lens)[..., None, None]
+    is_within = live_steps(problem.t, lens)[..., None, None]
     if is_coded:
         return where(is_within, sums, quantiser.stored_codes(values.lift(0), grid))
     return where(is_within, quantiser.values(sums, grid_of_sums), 0)
@@ -173,7 +183,7 @@ def formula(
         return one.run(loop, x, state, lens)
 
     src = inputs["src"]
-    lens = src.arithmetic.values(inputs["lens"].held) if "lens" in inputs else np.full(problem.mb, problem.t)
+    lens = lens_of(problem, inputs)
     attention = inputs["attention"][..., np.newaxis] if "attention" in inputs else None
     dst, state = run_layers(problem, make_pass, src, initial_state(problem, inputs, src), lens, run_pass, attention)
     results = {"dst": dst, **dict(zip(problem.states.values(), state, strict=True))}

@@ -12,7 +12,7 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.spec import TensorSpec
 
 ROWS_AT_ONCE = 256  # of the input's product: enough for its speed, and little memory
-Sequence = TypeVar("Sequence", Array, Value)  # [T, N, width]
+Steps = TypeVar("Steps", Array, Value)  # [T, N, width]
 
 
 class Network(CellOptions, Protocol):
@@ -55,7 +55,21 @@ class Stepper(Protocol):
 Loop = Callable[[Network, Stepper, Value, State, Array], tuple[Value, State]]
 
 
-def reverse_each(sequence: Sequence, lens: Array) -> Sequence:
+def lens_of(network: Network, inputs: Mapping[str, Array] | Values) -> Array:
+    """Return each row's length, which is T unless the inputs have `lens`."""
+    if "lens" not in inputs:
+        return np.full(network.mb, network.t)
+    lens = inputs["lens"]
+    return lens.arithmetic.values(lens.held) if isinstance(lens, Value) else lens
+
+
+def live_steps(steps: int, lens: Array) -> Array:
+    """Return the mask [T, N] of the steps within each row's length."""
+    mask: Array = np.arange(steps)[:, None] < lens
+    return mask
+
+
+def reverse_each(sequence: Steps, lens: Array) -> Steps:
     """Reverse the first `lens` steps of each row."""
     if (lens == len(sequence)).all():
         return sequence[::-1]
@@ -144,7 +158,7 @@ def run_network(
         latest[:] = [cell_type(network, weights_of(network, inputs, link, layer, direction), layer, direction, src)]
         return latest[0]
 
-    lens = src.arithmetic.values(inputs["lens"].held) if "lens" in inputs else np.full(network.mb, network.t)
+    lens = lens_of(network, inputs)
     state = initial_state(network, inputs, src)
     for link in range(network.chain):
         dst, state = run_layers(network, partial(make_cell, link), src, state, lens, loop, beside)

@@ -226,5 +226,11 @@ FAULTS = [
         lambda p, x: np.where((np.abs(x) > 2**-100) & (np.abs(x) < 2**-10), 0, x),
         lambda p: is_copy(p) and TYPES[p.sdt].tiny < 2**-10,
     ),
-    Fault("ZEROS", "a source of zeros is not copied", skipping_zeros, lambda p: sum(map(bool, widths(p))) > 1, False),
+    Fault(
+        "ZEROS",
+        "a source of zeros is not copied",
+        skipping_zeros,
+        lambda p: sum(map(bool, widths(p))) > 1,
+        probed=False,
+    ),
 ]

@@ -19,6 +19,7 @@ from nnbench.drivers.options import (
     parse_number,
     show_number,
 )
+from nnbench.errors import Invalid
 from nnbench.tensors.layout import Dims, make_layout, show_dims, tag_order
 from nnbench.tensors.spec import TensorSpec
 from nnbench.tensors.types import TYPES
@@ -110,7 +111,7 @@ class Concat(Problem):
             require(len(shape) == len(first), f"src{source} has rank {len(shape)}, but src0 has rank {len(first)}")
             if any(a != b for axis, (a, b) in enumerate(zip(first, shape, strict=True)) if axis != self.axis):
                 shown = f"src{source} is {show_dims(shape)} and src0 is {show_dims(first)}"
-                require(False, f"{shown}, but the shapes may differ only on axis {self.axis}")
+                raise Invalid(f"{shown}, but the shapes may differ only on axis {self.axis}")
         require(len(self.stag) in (1, count), f"--stag gives {len(self.stag)} tags for {count} sources")
         for source, _ in self.attr_scales:
             require(source < count, f"--attr-scales names msrc{source}, but there are {count} sources")

@@ -127,11 +127,7 @@ REDUCTION_FAULTS = [
         lambda p: counts_each(p) and p.length > 8 and p.length % 8,
     ),
     by_rule("LIMIT", "only the first 1024 elements count", dropping(lambda n: np.s_[1024:]), longer_than(1024)),
-    Fault(
-        "DIM",
-        "the last axes are reduced instead",
-        over_last_axes,
-    ),
+    Fault("DIM", "the last axes are reduced instead", over_last_axes),
     Fault(
         "LAYOUT",
         "src is read as if plain",

@@ -10,14 +10,15 @@ from nnbench.drivers.faults import Compute, Fault, reference, with_options
 from nnbench.drivers.gru.problem import Gru
 from nnbench.drivers.gru.variants import Blend, cell_with_blend
 from nnbench.drivers.recurrent import faults
-from nnbench.drivers.recurrent.faulty_steps import TF32_BITS, misled_by, reset_after_sixteen
+from nnbench.drivers.recurrent.faulty_steps import misled_by, reset_after_sixteen
 from nnbench.drivers.recurrent.mistakes import editing, has, is_f32, swapping, with_cell, with_loop, zeroing
+from nnbench.numerics.accuracy import TF32_BITS
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.rounding import shortened
 from nnbench.numerics.value import Value, where
 from nnbench.ref.cells import plus
 from nnbench.ref.gru import GruCell
-from nnbench.ref.recurrent import reverse_each
+from nnbench.ref.recurrent import lens_of, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 
 conventions = partial(faults.conventions, own_choices={"lbr": (True, False)})
@@ -128,7 +129,7 @@ def with_three_rows_a_direction(p: Gru, bias: Array) -> Array:
 
 
 def attention_by_step(p: Gru, inputs: Arrays) -> Arrays:
-    attention = reverse_each(inputs["attention"], inputs.get("lens", np.full(p.mb, p.t)))
+    attention = reverse_each(inputs["attention"], lens_of(p, inputs))
     return reference(p, inputs | {"attention": attention})
 
 

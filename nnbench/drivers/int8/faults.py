@@ -15,6 +15,7 @@ from nnbench.drivers.recurrent import faults as recurrent
 from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.mistakes import after, editing, gives, has
 from nnbench.ref.quantiser import Habits, Quantiser, Site
+from nnbench.ref.recurrent import live_steps
 from nnbench.tensors.arrays import Array, Arrays, convert
 from nnbench.tensors.types import TYPES
 
@@ -97,7 +98,7 @@ def from_code_zero(p: Quantisable, inputs: Arrays) -> Arrays:
 
 
 def padded_with_code_zero(p: Quantisable, inputs: Arrays) -> Arrays:
-    is_within = (np.arange(p.t)[:, None] < inputs["lens"])[..., None, None]
+    is_within = live_steps(p.t, inputs["lens"])[..., None, None]
     return after("dst", lambda p, dst: np.where(is_within, dst, 0))(p, inputs)
 
 

@@ -37,12 +37,6 @@ class Ties(NamedTuple):
     margins: Array  # each one's distance from the tie, as a share of its bound
 
 
-def bound_of(values: Noisy) -> Array:
-    """An error that float64 cannot hold is no longer bounded."""
-    bound: Array = np.fmin(np.sqrt(values.full_squared_bound()), np.inf)
-    return bound
-
-
 def noisy(like: Value, value: Array, bound: Array) -> Value:
     return Value(like.arithmetic, Noisy(value, np.square(bound)), True)
 
@@ -87,7 +81,7 @@ class Follower(Quantiser):
     def scaled(self, values: Noisy, grid: Grid) -> tuple[Array, Array]:
         """Return the values in codes, unrounded, and their bound."""
         product = values.value * grid.scale
-        bound = bound_of(values) * grid.scale
+        bound = values.bound() * grid.scale
         bound += (SCALING_ERROR + grid.scale_error) * np.abs(product) + SCALING_ERROR * np.abs(grid.shift)
         return product + grid.shift, bound
 
@@ -134,7 +128,7 @@ class Follower(Quantiser):
 
     def values(self, codes: Value, grid: Grid) -> Value:
         held: Noisy = codes.operand
-        bound = bound_of(held) + SCALING_ERROR * (np.abs(held.value) + np.abs(grid.shift))
+        bound = held.bound() + SCALING_ERROR * (np.abs(held.value) + np.abs(grid.shift))
         return noisy(codes, (held.value - grid.shift) / grid.scale, bound / grid.scale)
 
     def handed_on(self, h: Value, site: Site, live: Array) -> Value:
@@ -143,7 +137,7 @@ class Follower(Quantiser):
         if shown is None:
             return h
         own: Noisy = h.operand
-        bound = bound_of(own)
+        bound = own.bound()
         value = np.fmin(np.fmax(shown, own.value - bound), own.value + bound)
         # A kernel may hold h more precisely than it stores it.
         return noisy(h, np.where(live, value, own.value), np.where(live, F32_UNIT * np.abs(value), bound))
@@ -156,7 +150,7 @@ class Follower(Quantiser):
 
     def grid_of(self, values: Value, site: Site, live: Array) -> Grid:
         held: Noisy = values.operand
-        bound = bound_of(held)
+        bound = held.bound()
         high, high_bound = self.end_of_range(held.value, bound, site, live)
         depth, depth_bound = self.end_of_range(-held.value, bound, site, live)
         grid = self.grid_between(-depth, high)
@@ -175,7 +169,7 @@ class Follower(Quantiser):
         def bounded(x: Value, grid: Grid) -> Value:
             if self.habits.saturates_pairs and np.any(grid.shift_error):
                 # With another zero point, all codes are others, and so is what their pairs lose.
-                x = noisy(x, x.operand.value, bound_of(x.operand) + SIGMAS * grid.shift_error / grid.scale)
+                x = noisy(x, x.operand.value, x.operand.bound() + SIGMAS * grid.shift_error / grid.scale)
             result: Noisy = multiply(x, grid).operand
             scaling = (2 * SCALING_ERROR + grid.scale_error) * np.abs(result.value)
             # The shift's term may be taken off in f32, where it cancels.

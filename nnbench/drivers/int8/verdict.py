@@ -9,19 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers import primitive_for
-from nnbench.drivers.expected import Expected
-from nnbench.drivers.int8.follower import HALF_CODE, Follower, bound_of
+from nnbench.drivers.expected import Expected, Results
+from nnbench.drivers.int8.follower import HALF_CODE, Follower
 from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.host import thread_count
 from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.statistical import Statistical
 from nnbench.numerics.value import Formula, Values, evaluate
 from nnbench.ref.quantiser import NO_HABITS, OPERANDS, Habits, Quantiser, Site
-from nnbench.ref.recurrent import reverse_each
+from nnbench.ref.recurrent import lens_of, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.layout import ceil_div
 
-Results = dict[str, Expected]
 # The search for flips makes at most so many runs of the reference, and no more than fit into so much work.
 MOST_RUNS = 64
 MOST_WORK = 2e10  # in operations of a matrix product; about a second
@@ -65,7 +64,7 @@ def results_of(problem: Quantisable, inputs: Arrays, follower: Follower) -> Resu
     for name, held in outputs.items():
         output = arithmetic.operand(held)
         least = 0 if problem.outputs[name].type == "f32" else HALF_CODE
-        results[name] = Expected(np.ascontiguousarray(output.value), np.maximum(bound_of(output), least, order="C"))
+        results[name] = Expected(np.ascontiguousarray(output.value), np.maximum(output.bound(), least, order="C"))
     return results
 
 
@@ -76,7 +75,7 @@ def expected(problem: Quantisable, inputs: Arrays, accuracy: Accuracy, loaded: b
 
 def by_step(problem: Quantisable, inputs: Arrays, dst: Array) -> dict[int, Array]:
     """Split an array like dst into its directions, each in the order of its steps. A sum counts as the second one."""
-    lens = inputs.get("lens", np.full(problem.mb, problem.t))
+    lens = lens_of(problem, inputs)
     parts = {}
     for column, direction in enumerate([1] if problem.dir == "bisum" else range(problem.directions)):
         part = dst[:, :, column]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nnbench.drivers.lstm.problem import Lstm
-from nnbench.drivers.recurrent.faulty_steps import TF32_BITS
 from nnbench.numerics import functions
+from nnbench.numerics.accuracy import TF32_BITS
 from nnbench.numerics.rounding import rounded, shortened
 from nnbench.numerics.value import Value, where
 from nnbench.ref.cells import State
@@ -12,11 +12,15 @@ from nnbench.ref.lstm import LstmCell
 from nnbench.tensors.arrays import Array
 
 
-class OldCellAtOutputGate(LstmCell):
+class RemembersOldCell(LstmCell):
+    """It is right, and keeps the c that a step began with."""
+
     def update(self, products: Value, c: Value) -> State:
         self.old_c = c
         return super().update(products, c)
 
+
+class OldCellAtOutputGate(RemembersOldCell):
     def preactivation(self, gate: str, sums: Value, c: Value) -> Value:
         return super().preactivation(gate, sums, self.old_c)
 

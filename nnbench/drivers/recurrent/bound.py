@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.drivers.expected import Expected
+from nnbench.drivers.expected import Expected, Results
 from nnbench.drivers.faults import Compute, computed_in, reference
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.recurrent.scales import has_wide_cell
@@ -24,7 +24,6 @@ USUAL_SHARE = 0.7  # of the bound, which the witnesses use at most on stable pro
 WIDENING_POWER = 4
 MOST_HEADROOM = 20
 NOT_FINITE = Special.POSITIVE | Special.NEGATIVE | Special.NAN
-Results = dict[str, Expected]
 
 
 def touched_by(problem: Recurrent) -> list[str]:
@@ -76,11 +75,8 @@ def chaos_factor(share: float) -> float:
 
 
 def expected_of(result: Noisy) -> Expected:
-    squared_bound = result.full_squared_bound()
-    # An error that float64 cannot hold is no longer bounded.
-    bound = np.where(np.isnan(squared_bound), np.inf, np.sqrt(squared_bound))
     overflow = None if result.overflow is None else np.ascontiguousarray(flagged(result.overflow, NOT_FINITE))
-    return Expected(np.ascontiguousarray(result.value), bound, overflow=overflow)
+    return Expected(np.ascontiguousarray(result.value), result.bound(), overflow=overflow)
 
 
 def may_overflow(problem: Recurrent, accuracy: Accuracy) -> bool:

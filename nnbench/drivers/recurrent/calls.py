@@ -6,7 +6,7 @@ import numpy as np
 
 from nnbench.drivers.primitive import RunCall
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.ref.recurrent import reverse_each
+from nnbench.ref.recurrent import lens_of, reverse_each
 from nnbench.tensors.arrays import Arrays
 
 SEQUENCES = {"src", "attention"}  # the inputs that have steps
@@ -25,7 +25,7 @@ def next_state(problem: Recurrent, outputs: Arrays) -> Arrays:
 
 def run_chunks(problem: Recurrent, inputs: Arrays, link: int, run: RunCall) -> Arrays:
     chunks = list(pairwise(problem.t * number // problem.chunks for number in range(problem.chunks + 1)))
-    lens = inputs.get("lens", np.full(problem.mb, problem.t))
+    lens = lens_of(problem, inputs)
     dst_by_start = {}
     state: Arrays = {}
     for start, stop in reversed(chunks) if problem.dir == "rev" else chunks:

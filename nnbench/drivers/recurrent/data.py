@@ -14,6 +14,7 @@ from nnbench.drivers.recurrent.patterns import RowPattern, equal_and_short, impo
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.recurrent.scales import scale_in_place
 from nnbench.drivers.recurrent.weights import CANCELLING_CHANNELS, PEAK_FACTORS, Weights, has_cancelling_channels
+from nnbench.ref.recurrent import lens_of, live_steps
 from nnbench.tensors.arrays import Array, Arrays, convert
 
 SATURATING = 200  # times the usual input; the exponential of what then enters a gate overflows f32
@@ -70,8 +71,7 @@ def has_one_last_step(problem: Recurrent) -> bool:
 
 def past_the_end(problem: Recurrent, inputs: Arrays) -> Array:
     """Return the mask [T, N] of the steps that nothing may read."""
-    mask: Array = np.arange(problem.t)[:, None] >= inputs.get("lens", np.full(problem.mb, problem.t))
-    return mask
+    return ~live_steps(problem.t, lens_of(problem, inputs))
 
 
 class Data:
@@ -135,7 +135,7 @@ class Data:
         """Give each row a strong start, which the holding cells keep to the end."""
         problem = self.problem
         src = inputs["src"]
-        lens = inputs.get("lens", np.full(problem.mb, problem.t))
+        lens = lens_of(problem, inputs)
         steps = np.arange(problem.t)[:, None]
         starts_forward = (steps == 0) & (problem.dir != "rev")
         starts_reverse = (steps == lens - 1) & (problem.dir != "fwd")

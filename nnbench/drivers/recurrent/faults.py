@@ -34,7 +34,7 @@ from nnbench.drivers.recurrent.mistakes import (
     zeroing,
 )
 from nnbench.drivers.recurrent.problem import Recurrent
-from nnbench.ref.recurrent import reverse_each
+from nnbench.ref.recurrent import lens_of, live_steps, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.types import TYPES
 
@@ -52,7 +52,7 @@ def probes(problem: Recurrent, rng: Generator) -> Iterator[Probe]:
         yield problem, inputs
 
 
-def conventions(problem: Recurrent, own_choices: Mapping[str, tuple[Any, ...]] = {}) -> Iterator[Recurrent]:
+def conventions(problem: Recurrent, own_choices: Mapping[str, tuple[Any, ...]]) -> Iterator[Recurrent]:
     choices = {**own_choices, **CHOICES, "act": (problem.usual_act, *own_choices.get("act", ()))}
     yield from (problem.replace(**{key: value}) for key, values in choices.items() for value in values)
     yield from (problem.replace(gates="".join(order)) for order in permutations(problem.gate_names))
@@ -73,7 +73,7 @@ def first_layers_r(p: Recurrent, inputs: Arrays) -> Arrays:
 
 def reverse_from_the_end(p: Recurrent, inputs: Arrays) -> Arrays:
     """The steps past a row's length come first, and see inputs of 0."""
-    live = (np.arange(p.t)[:, None] < inputs["lens"])[..., None]
+    live = live_steps(p.t, inputs["lens"])[..., None]
     padded = {"src": np.where(live, inputs["src"], 0), "lens": np.full(p.mb, p.t)}
     if "attention" in inputs:
         padded["attention"] = np.where(live[..., 0], inputs["attention"], 0)
@@ -82,7 +82,7 @@ def reverse_from_the_end(p: Recurrent, inputs: Arrays) -> Arrays:
 
 
 def time_reversed(p: Recurrent, inputs: Arrays) -> Arrays:
-    return reference(p, inputs | {"src": reverse_each(inputs["src"], inputs.get("lens", np.full(p.mb, p.t)))})
+    return reference(p, inputs | {"src": reverse_each(inputs["src"], lens_of(p, inputs))})
 
 
 def unwritten_past_the_longest(p: Recurrent, inputs: Arrays) -> Arrays:
@@ -208,12 +208,7 @@ FAULTS = [
     ),
     Fault("NARROW", "f32 activations are off by 1e-4", activating(lambda _, x, y: y * (1 + 1e-4)), is_f32),
     Fault("NARROW", "tanh is a cubic ratio, off by 0.02", activating(pade), lambda p: p.dt != "bf16"),
-    Fault(
-        "NARROW",
-        "the results are truncated, not rounded",
-        truncating,
-        shows_bias,
-    ),
+    Fault("NARROW", "the results are truncated, not rounded", truncating, shows_bias),
     Fault(
         "SATURATE",
         "softplus is the logarithm of 1 + exp",

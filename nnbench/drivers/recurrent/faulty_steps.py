@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from nnbench.drivers.recurrent.problem import Recurrent
+from nnbench.numerics.accuracy import OPERAND_BITS
 from nnbench.numerics.rounding import rounded, shortened
 from nnbench.numerics.value import Value, where
 from nnbench.ref.cells import State
-from nnbench.ref.recurrent import Loop, Network, Stepper, run_sequence
+from nnbench.ref.recurrent import Loop, Network, Stepper, live_steps, run_sequence
 from nnbench.tensors.arrays import Array
 
-TF32_BITS = 11
-BF16_BITS = 8
 # It gets the state before each step so far, and returns the one that the present step sees.
 Misreading = Callable[[Network, list[State]], State]
 
@@ -59,20 +58,16 @@ def short_recurrence(network: Network, history: list[State]) -> State:
     return (h.apply(rounded, "f16"), *rest)
 
 
-def live_steps(x: Value, lens: Array) -> Array:
-    return (np.arange(len(x))[:, None] < lens)[..., None]
-
-
 def running_on(network: Network, cell: Stepper, x: Value, state: State, lens: Array) -> tuple[Value, State]:
     """The final state is that of step T, from inputs of 0 past each row's length."""
-    is_live = live_steps(x, lens)
+    is_live = live_steps(len(x), lens)[..., None]
     outputs, state = run_sequence(network, cell, where(is_live, x, 0), state, np.full_like(lens, len(x)))
     return where(is_live, outputs, 0), state
 
 
 def carrying_forward(network: Network, cell: Stepper, x: Value, state: State, lens: Array) -> tuple[Value, State]:
     outputs, state = run_sequence(network, cell, x, state, lens)
-    return where(live_steps(x, lens), outputs, state[0]), state
+    return where(live_steps(len(x), lens)[..., None], outputs, state[0]), state
 
 
 def masking_by_multiplying(network: Network, cell: Stepper, x: Value, state: State, lens: Array) -> tuple[Value, State]:
@@ -88,7 +83,7 @@ def one_step_short(network: Network, cell: Stepper, x: Value, state: State, lens
 
 
 def short_operands(problem: Recurrent, x: Array, columns: Array) -> Array:
-    bits = TF32_BITS if problem.dt == "f32" else BF16_BITS
+    bits = OPERAND_BITS["tf32" if problem.dt == "f32" else "bf16"]
     return shortened(x, bits) @ shortened(columns, bits)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from nnbench.drivers.base import Headers, loaded_type, require
-from nnbench.drivers.options import Values, choice, members, option
+from nnbench.drivers.options import Values, choice, flag_of, members, option
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
@@ -93,7 +93,7 @@ class Quantisable(Recurrent):
         super().validate()
         for key, schemes in self.schemes_of.items():
             is_default = getattr(self, key) == getattr(type(self), key)
-            require(is_default or self.quant in schemes, f"--{key.replace('_', '-')} needs --quant={schemes[0]}")
+            require(is_default or self.quant in schemes, f"{flag_of(key)} needs --quant={schemes[0]}")
         if self.quant != "none":
             require(self.prop == "FWD_I", "--quant is for inference only")
             require(self.dt == "f32" and self.cdt in (None, "f32"), "under --quant, what is no code is f32")

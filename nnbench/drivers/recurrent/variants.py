@@ -8,12 +8,12 @@ from nnbench.drivers.faults import Compute, Variant, computed_in, reference
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.recurrent.scales import has_wide_cell
 from nnbench.numerics import functions
+from nnbench.numerics.accuracy import TF32_BITS
 from nnbench.numerics.exact import Emulated
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.rounding import nudged, rounded, shortened
 from nnbench.tensors.arrays import Array, Arrays
 
-TF32_BITS = 11
 # Each hands h on in the problem's type.
 SINGLE = Emulated(rounds=("h",))
 NARROW_GATES = Emulated(rounds=("h", "c", "gate"))

@@ -16,19 +16,19 @@ from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.errors import Invalid, InvalidCase
 
 
-class Cell(NamedTuple):
+class Algorithm(NamedTuple):
     grammar: Grammar[Any]
     options: Values
     inputs: tuple[str, ...] = ()  # beside the bias and the initial states
 
 
 CELLS = {
-    "VANILLA_RNN": Cell(ELMAN, {}),
-    "VANILLA_LSTM": Cell(LSTM, {}),
-    "VANILLA_GRU": Cell(GRU, {"lbr": False}),
-    "LBR_GRU": Cell(GRU, {"lbr": True}),
-    "VANILLA_AUGRU": Cell(GRU, {"lbr": False}, ("attention",)),
-    "LBR_AUGRU": Cell(GRU, {"lbr": True}, ("attention",)),
+    "VANILLA_RNN": Algorithm(ELMAN, {}),
+    "VANILLA_LSTM": Algorithm(LSTM, {}),
+    "VANILLA_GRU": Algorithm(GRU, {"lbr": False}),
+    "LBR_GRU": Algorithm(GRU, {"lbr": True}),
+    "VANILLA_AUGRU": Algorithm(GRU, {"lbr": False}, ("attention",)),
+    "LBR_AUGRU": Algorithm(GRU, {"lbr": True}, ("attention",)),
 }
 # benchdnn's RELU is leaky.
 ELMAN_ACTIVATIONS = {"RELU": "leakyrelu:0.9", "LOGISTIC": "sigmoid", "TANH": "tanh"}
@@ -112,7 +112,7 @@ def activations(values: Values) -> Values:
     if driver != "elman":
         return {}
     if values["activation"] not in ELMAN_ACTIVATIONS:
-        raise InvalidCase(Invalid("VANILLA_RNN needs an activation"))
+        raise InvalidCase("VANILLA_RNN needs an activation")
     return {"act": parse_activations(ELMAN_ACTIVATIONS[values["activation"]])}
 
 
@@ -130,11 +130,11 @@ def quantisation(values: Values) -> Values:
     if values["cfg"] not in INT8_CONFIGS:
         return {}
     if driver_name(values) == "elman":
-        raise InvalidCase(Invalid("only an LSTM or a GRU has int8"))
+        raise InvalidCase("only an LSTM or a GRU has int8")
     is_projected = values["with_projection"] and driver_name(values) == "lstm"
     keys = ("scaling", "scaling_proj") if is_projected else ("scaling",)
     if any(values[key] == "none" for key in keys):
-        raise InvalidCase(Invalid("int8 needs a scaling, common or per_oc"))
+        raise InvalidCase("int8 needs a scaling, common or per_oc")
     return INT8_CONFIGS[values["cfg"]] | {key: values[key] for key in keys}
 
 

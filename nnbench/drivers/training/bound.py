@@ -1,7 +1,7 @@
 """The bounds of a training problem. Its forward outputs have those of inference."""
 
+from nnbench.drivers.expected import Results
 from nnbench.drivers.recurrent import bound
-from nnbench.drivers.recurrent.bound import Results
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.training.variants import WITNESSES
 from nnbench.numerics.accuracy import Accuracy

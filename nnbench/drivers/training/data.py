@@ -15,6 +15,7 @@ from nnbench.drivers.recurrent import patterns
 from nnbench.drivers.recurrent.data import Data, past_the_end
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.recurrent.scales import scale_in_place
+from nnbench.ref.recurrent import lens_of
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.spec import diff, old
 
@@ -28,7 +29,7 @@ OLD_SHARE = 0.25  # of the root of the number of terms, which is about the size 
 
 def loudness(problem: Recurrent, inputs: Arrays) -> Array:
     """Return factors [T, N] by which the first and last steps and rows count in a long sum as much as all others."""
-    lens = inputs.get("lens", np.full(problem.mb, problem.t))
+    lens = lens_of(problem, inputs)
     steps = np.arange(problem.t)[:, None]
     is_outer_step = (steps == 0) | (steps == lens - 1)
     is_outer_row = np.isin(np.arange(problem.mb), (0, problem.mb - 1))

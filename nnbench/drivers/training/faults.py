@@ -20,7 +20,7 @@ from nnbench.numerics.exact import EXACT
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.rounding import rounded, truncated
 from nnbench.ref.cells import State
-from nnbench.ref.recurrent import Network, reverse_each
+from nnbench.ref.recurrent import Network, lens_of, live_steps, reverse_each
 from nnbench.tensors.arrays import Array, Arrays
 from nnbench.tensors.spec import old
 
@@ -56,7 +56,7 @@ def untransposed(p: Recurrent, gradient: Array, weights: Array) -> Array:
 
 def reverse_unreversed(p: Recurrent, inputs: Arrays) -> Arrays:
     given = inputs["diff_dst"].copy()
-    given[:, :, -1] = reverse_each(given[:, :, -1], inputs.get("lens", np.full(p.mb, p.t)))
+    given[:, :, -1] = reverse_each(given[:, :, -1], lens_of(p, inputs))
     return reference(p, inputs | {"diff_dst": given})
 
 
@@ -66,7 +66,7 @@ def masked_by_multiplying(p: Recurrent, inputs: Arrays) -> Arrays:
 
 
 def unwritten_past_the_end(p: Recurrent, inputs: Arrays) -> Arrays:
-    is_live = (np.arange(p.t)[:, None] < inputs["lens"])[..., None]
+    is_live = live_steps(p.t, inputs["lens"])[..., None]
     return after("diff_src", lambda p, x: np.where(is_live, x, np.nan))(p, inputs)
 
 

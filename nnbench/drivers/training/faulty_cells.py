@@ -1,8 +1,9 @@
 """Cells whose forward pass is right, and whose gradient has one thing wrong."""
 
+from nnbench.drivers.lstm.faulty_cells import RemembersOldCell
 from nnbench.drivers.training.mistakes import detached, with_gradient_of
 from nnbench.numerics.value import Value
-from nnbench.ref.cells import State, plus
+from nnbench.ref.cells import plus
 from nnbench.ref.gru import GruCell
 from nnbench.ref.lstm import LstmCell
 
@@ -15,11 +16,7 @@ def without_peephole_terms(gates: str) -> type[LstmCell]:
     return Blind
 
 
-class OldCellInPeepholeGradient(LstmCell):
-    def update(self, products: Value, c: Value) -> State:
-        self.old_c = c
-        return super().update(products, c)
-
+class OldCellInPeepholeGradient(RemembersOldCell):
     def preactivation(self, gate: str, sums: Value, c: Value) -> Value:
         stand_in = super().preactivation(gate, sums, with_gradient_of(self.old_c, c))
         return with_gradient_of(super().preactivation(gate, sums, c), stand_in)
