@@ -1,8 +1,8 @@
 """Prints, as Markdown, how the Numba kernels would divide each problem among more threads than this machine may have.
 
 Each problem is planned for that many threads. A cell has the threads that get work, and their balance: the mean work
-over the greatest. A task's work is its time when it runs alone. An LSTM's threads meet in every step and cannot run
-alone, so there it is the cells of its rows. The model knows nothing of shared bandwidth, or of the cost of meeting.
+over the greatest. A task's work is its time when it runs alone. An LSTM's threads have a barrier in every step and
+cannot run alone, so there it is the cells of its rows. The model leaves out shared bandwidth and the barriers' cost.
 """
 
 import argparse

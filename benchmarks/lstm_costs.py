@@ -148,13 +148,13 @@ def measure_task(task):
 
 def sampled_plans(problem, target, best, others):
     """The plans that look quickest, and some of the next. All but the first take a random good input product."""
-    dice = random.Random(problem.descriptor())
+    rng = random.Random(problem.descriptor())
     ranked = [plan for plan, _ in ranked_plans(problem, problem.slc, target, lambda kernel: {})]
     rest = ranked[best : best + 8 * others]
-    for index, plan in enumerate(ranked[:best] + dice.sample(rest, min(others, len(rest)))):
+    for index, plan in enumerate(ranked[:best] + rng.sample(rest, min(others, len(rest)))):
         fitting = input_plans(problem, plan.product, plan.padded, target)
         inputs = sorted(fitting, key=lambda each: input_time(problem, each, target))
-        yield plan, None if plan.is_fused else dice.choice(inputs[: 4 if index else 1])
+        yield plan, None if plan.is_fused else rng.choice(inputs[: 4 if index else 1])
 
 
 def measure(arguments):

@@ -11,6 +11,7 @@ from nnbench.errors import suggestion
 Allowances = tuple[str, ...]  # such as ("pow:0.0001", "running-sum"); sorted, and each once
 MOST_BYTES = 4096
 EXAMPLE = "running-sum+pow:1e-4"
+A_BUG = "a bug, which no allowance explains"
 # The cause of a mismatch for which the search for allowances ran out of time. It must not be called a bug.
 UNDECIDED = "too large to try allowances on"
 

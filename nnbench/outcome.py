@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+BEYOND_ANY_BOUND = 1e30  # the figure for an infinite error, since JSON has no infinity
+
 
 class Stage(StrEnum):
     """What a worker is doing."""

@@ -201,10 +201,10 @@ def is_permuted(problem: Problem) -> bool:
 
 
 def is_float(problem: Problem) -> bool:
-    return has_input(problem) and {
-        main_output(problem).type,
-        problem.inputs[filled(problem.tensors, "input")[0]].type,
-    } <= {*FLOATS}
+    if not has_input(problem):
+        return False
+    source = problem.inputs[filled(problem.tensors, "input")[0]]
+    return source.type in FLOATS and main_output(problem).type in FLOATS
 
 
 MEMORY_FAULTS = [

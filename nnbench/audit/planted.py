@@ -26,7 +26,7 @@ def filled(specs: dict[str, TensorSpec], role: str) -> list[str]:
 
 
 class Library:
-    """Compute from the bytes of the inputs. It is cached, since calls repeat and many faults share a result."""
+    """What the prepared calls of one planted implementation share."""
 
     def __init__(self, compute: Compute, whole: Problem) -> None:
         self.compute = compute

@@ -51,7 +51,9 @@ def values(flag: str, start: str, driver: str) -> list[str]:
         return file_names(shipped_folders(all_drivers().get(driver))) + paths(start)
     if flag in options:
         return []
-    return {"--impl": built_in_names(), "--fill": list(FILLS)}.get(flag, []) + paths(start) * (flag != "--fill")
+    if flag == "--fill":
+        return list(FILLS)
+    return built_in_names() + paths(start) if flag == "--impl" else paths(start)
 
 
 def candidates(before: Sequence[str], word: str) -> Iterator[str]:

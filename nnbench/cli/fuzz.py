@@ -19,7 +19,7 @@ from nnbench.cli.options import (
     make_settings,
     single_option,
 )
-from nnbench.cli.report import exit_code
+from nnbench.cli.reporting import exit_code
 from nnbench.job import Job
 from nnbench.outcome import Kind
 from nnbench.paths import check_not_input, check_writable, user_path

@@ -1,4 +1,4 @@
-"""nnbench report, and the options that say how any run is reported."""
+"""nnbench report"""
 
 from pathlib import Path
 
@@ -6,43 +6,13 @@ import click
 
 from nnbench.cli import SUBCOMMANDS, warn
 from nnbench.cli.options import report_options
-from nnbench.drivers import all_drivers
-from nnbench.errors import UsageError, suggestion
+from nnbench.cli.reporting import check_baseline, make_template, tell_objections
 from nnbench.paths import is_among
 from nnbench.record import Record
 from nnbench.report.console import Console
 from nnbench.report.files import Reports, check_report_paths
 from nnbench.report.known import read_known
-from nnbench.report.template import Template
 from nnbench.report.verdict import Verdict, read_report
-
-
-def check_baseline(baseline: str | None, impls: list[str]) -> None:
-    if baseline and baseline not in impls:
-        raise UsageError(f"--baseline={baseline}: expected one of {', '.join(impls)}{suggestion(baseline, impls)}")
-
-
-def make_template(text: str | None) -> Template | None:
-    """It is given the options' defaults, since a record names only those that were changed."""
-    if not text:
-        return None
-    defaults = {
-        name: {option.flag[2:]: option.kind.show(option.default) for option in driver.options if option.default}
-        for name, driver in all_drivers().items()
-    }
-    return Template(text, defaults)
-
-
-def tell_objections(verdict: Verdict) -> None:
-    """The summary line tells of failed tests. Any other reason why a run is not green is told here."""
-    for objection in verdict.objections():
-        if objection.kind != "failed":
-            warn(objection.text)
-
-
-def exit_code(verdict: Verdict) -> int:
-    tell_objections(verdict)
-    return 1 if verdict.objections() else 0
 
 
 def merged(runs: tuple[Path, ...], verdict: Verdict) -> list[Record]:

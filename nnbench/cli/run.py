@@ -39,7 +39,7 @@ def early_worker(stack: ExitStack) -> "Worker":
 
 def run(template: str | None, verbose: bool, options: dict[str, Any], worker: "Worker | None") -> int:
     from nnbench.cli.plan import make_plan
-    from nnbench.cli.report import check_baseline, exit_code, make_template
+    from nnbench.cli.reporting import check_baseline, exit_code, make_template
     from nnbench.report.console import Console
 
     plan = make_plan(flags_of(command), **options)

@@ -1,17 +1,11 @@
 """A primitive may run one problem as several calls of an implementation."""
 
-from collections.abc import Callable
-
 from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.drivers.faults import Compute
 from nnbench.tensors.arrays import Arrays
 
 
-def call_splitter(problem: Problem) -> Callable[..., Arrays]:
-    return primitive_for(problem).run_calls
-
-
 def in_calls(compute: Compute, problem: Problem, inputs: Arrays) -> Arrays:
     """Return what an implementation gives whose every call is `compute`."""
-    return call_splitter(problem)(problem, inputs, lambda _, piece, given: compute(piece, given))
+    return primitive_for(problem).run_calls(problem, inputs, lambda _, piece, given: compute(piece, given))

@@ -13,7 +13,6 @@ from nnbench.allowances import Allowances, bytes_of
 from nnbench.drivers import primitive_for
 from nnbench.drivers.base import Problem
 from nnbench.errors import UsageError
-from nnbench.harness.calls import call_splitter
 from nnbench.harness.guarded_call import POISONS, GuardedCall
 from nnbench.harness.judge import judged
 from nnbench.harness.mismatches import Mismatches, data_option
@@ -136,7 +135,7 @@ class Check:
         self.seconds += perf_counter() - start
 
     def through_calls(self, inputs: Arrays, run: Callable[[Any, Any, Arrays], Arrays]) -> Arrays:
-        return call_splitter(self.problem)(self.problem, inputs, run)
+        return primitive_for(self.problem).run_calls(self.problem, inputs, run)
 
     def produce(self, inputs: Arrays, stage: Stage, alignment: int = ALIGNMENT) -> Arrays:
         calls = self.calls if alignment == ALIGNMENT else self.misaligned_calls.setdefault(alignment, {})

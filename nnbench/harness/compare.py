@@ -5,12 +5,12 @@ import numpy as np
 from nnbench.drivers.expected import Expected
 from nnbench.numerics.bounded import SPECIAL_NUMBERS, greatest
 from nnbench.numerics.rounding import half_ulp
+from nnbench.outcome import BEYOND_ANY_BOUND
 from nnbench.tensors.arrays import Array, convert
 from nnbench.tensors.slabs import SLAB, in_slabs, same_bytes
 from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES
 
 NEARLY_ZERO = 1e-300  # far below the spacing of any type
-BEYOND_ANY_BOUND = 1e30  # JSON has no infinity
 MOST_WHOLE = 2.0**53
 
 

@@ -16,7 +16,7 @@ from nnbench.drivers.named_faults import NAMED_BY
 from nnbench.drivers.options import declared_options
 from nnbench.errors import Invalid
 from nnbench.harness.calls import in_calls
-from nnbench.harness.compare import shares
+from nnbench.harness.compare import is_same, shares
 from nnbench.harness.explain import Place
 from nnbench.harness.rounds import Round
 from nnbench.tensors.arrays import Array, Arrays, convert
@@ -48,7 +48,7 @@ class Match(NamedTuple):
     allowance: str = ""  # the kind that names it
 
 
-class Sample(NamedTuple):
+class KeptRun(NamedTuple):
     """A run of the kernel, right or wrong."""
 
     round: Round
@@ -56,7 +56,7 @@ class Sample(NamedTuple):
 
 
 def candidates(problem: Problem) -> Iterator[Match]:
-    """Yield each other convention, and then of each fault."""
+    """Yield each other convention, and then each fault."""
     primitive = primitive_for(problem)
     seen = {problem}
     for other in primitive.conventions(problem):
@@ -111,8 +111,7 @@ class Evidence:
     def explained_by(self, candidate: Array) -> int | None:
         """Count the wrong elements that a candidate's output accounts for. Return None if it differs from this one."""
         value = convert(candidate.flat[self.places], self.type).astype(np.float64)
-        is_same = (value == self.got) | (np.isnan(value) & np.isnan(self.got))
-        distance = np.where(is_same, 0, np.abs(self.got - value))
+        distance = np.where(is_same(self.got, value), 0, np.abs(self.got - value))
         rounding = MATCH_ROUNDINGS * TYPES[self.type].unit * np.nan_to_num(np.abs(value), posinf=0)
         if not (distance <= (0 if self.leeway is None else self.leeway + rounding)).all():
             return None
@@ -126,10 +125,15 @@ def elements(problem: Problem) -> int:
     return sum(math.prod(spec.dims) for spec in problem.tensors.values())
 
 
+def reference_cost(problem: Problem) -> int:
+    """In elements."""
+    return elements(problem) + problem.flops // FLOPS_PER_ELEMENT
+
+
 def excerpt(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> tuple[Problem, Round, Arrays]:
     """Cut a large problem whose batch members are independent down to the member with the worst element."""
     batch = primitive_for(problem).batch
-    if not batch or elements(problem) + problem.flops // FLOPS_PER_ELEMENT < SMALL_PROBLEM:
+    if not batch or reference_cost(problem) < SMALL_PROBLEM:
         return problem, round, outputs
     member = worst.indices[problem.tensors[worst.tensor].axes.index(batch.axis)]
 
@@ -167,12 +171,12 @@ def diagnose(problem: Problem, round: Round, outputs: Arrays, worst: Place) -> t
 
 def is_small(problem: Problem) -> bool:
     """Tell whether to keep a few runs, and to compute a candidate on them, costs little."""
-    return elements(problem) + problem.flops // FLOPS_PER_ELEMENT <= CONFIRMED_UP_TO
+    return reference_cost(problem) <= CONFIRMED_UP_TO
 
 
-def is_confirmed(problem: Problem, match: Match, samples: list[Sample]) -> bool:
+def is_confirmed(problem: Problem, match: Match, kept_runs: list[KeptRun]) -> bool:
     """Among a hundred candidates, one may fit a few elements by chance. The true one fits the other runs too."""
-    for round, outputs in samples:
+    for round, outputs in kept_runs:
         results = match.compute(problem, round.inputs)
         for name, got in outputs.items():
             evidence = Evidence(got, round.expected[name], problem.outputs[name].type)

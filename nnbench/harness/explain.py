@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.drivers.expected import Expected
-from nnbench.harness.compare import BEYOND_ANY_BOUND, flattened, shares
+from nnbench.harness.compare import flattened, shares
+from nnbench.outcome import BEYOND_ANY_BOUND
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import in_slabs
 from nnbench.tensors.spec import TensorSpec

@@ -34,8 +34,9 @@ def check_rounds(
     with np.errstate(all="ignore"):
         for round in rounds:
             if settings.mode == "P":
-                is_better = timed is None or round.fill == "random"
-                timed = TimedData(round if is_better or not timed else timed.round, in_place=timed is None)
+                # The fill `random` is timed if there is one, and else the first.
+                chosen = round if timed is None or round.fill == "random" else timed.round
+                timed = TimedData(chosen, in_place=timed is None)
             for check in checks:
                 if check.goes_on:
                     was_passing = check.passing

@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.allowances import UNDECIDED, Allowances, allow_option, kind_of, merged
+from nnbench.allowances import A_BUG, UNDECIDED, Allowances, allow_option, kind_of, merged
 from nnbench.drivers.base import Problem
 from nnbench.harness.allowance_search import AllowanceSearch
-from nnbench.harness.diagnose import MOST_NAMED, Match, Sample, diagnose, is_confirmed, is_small
+from nnbench.harness.diagnose import MOST_NAMED, KeptRun, Match, diagnose, is_confirmed, is_small
 from nnbench.harness.explain import explain
 from nnbench.harness.rounds import Round
 from nnbench.outcome import Outcome
 from nnbench.tensors.arrays import Arrays
 
-A_BUG = "a bug, which no allowance explains"
 PLAIN_FILLS = ("random", "sharp")  # a fault that is named has to fit a run of each of these too
 # These widen a bound for any error that is small enough. So a known fault that gives the very same output goes first.
 VAGUE_KINDS = ("activations", "pow", "products", "accumulate", "intermediates")
@@ -40,20 +39,29 @@ class Mismatch(NamedTuple):
         return self.outcome._replace(message=f"{self.outcome.message}; {clause}", cause=f"matches {matches[0].name}")
 
 
+class AllowanceVerdict(NamedTuple):
+    """Whether allowances would pass a check, and which."""
+
+    text: str
+    would_pass_with: Allowances | None = None
+    cause: str = ""
+    fill: str = ""  # of the mismatch that shows it best
+
+
 class Mismatches:
     def __init__(self, problem: Problem, allow: Allowances | None) -> None:
         """`allow` is None for our own kernels, which can state nothing."""
         self.problem = problem
         self.search = None if allow is None else AllowanceSearch(problem, allow)
         self.by_fill: dict[str, Mismatch] = {}
-        self.samples: dict[str, Sample] = {}  # by fill
-        self.keeps_samples = is_small(problem)
+        self.kept_runs: dict[str, KeptRun] = {}  # by fill
+        self.keeps_runs = is_small(problem)
         self.needs: Allowances = ()  # that were found by calling the kernel again
 
     def note_run(self, round: Round, outputs: Arrays) -> None:
         """Call it for every run, right or wrong."""
-        if self.keeps_samples and round.fill in PLAIN_FILLS and round.fill not in self.samples:
-            self.samples[round.fill] = Sample(round, {name: values.copy() for name, values in outputs.items()})
+        if self.keeps_runs and round.fill in PLAIN_FILLS and round.fill not in self.kept_runs:
+            self.kept_runs[round.fill] = KeptRun(round, {name: values.copy() for name, values in outputs.items()})
 
     def note_failure(self, round: Round, outputs: Arrays) -> None:
         """Call it for every run that a wider bound might pass."""
@@ -99,9 +107,9 @@ class Mismatches:
                 self.by_fill[round.fill] = Mismatch(outcome, data_option(round), matches)
 
     def confirmed_matches(self, fill: str) -> list[Match]:
-        samples = list(self.samples.values())
+        kept_runs = list(self.kept_runs.values())
         with suppress(Exception):
-            return [match for match in self.by_fill[fill].matches if is_confirmed(self.problem, match, samples)]
+            return [match for match in self.by_fill[fill].matches if is_confirmed(self.problem, match, kept_runs)]
         return []
 
     @np.errstate(all="ignore")
@@ -113,7 +121,7 @@ class Mismatches:
         matches = {fill: self.confirmed_matches(fill) for fill in self.by_fill}
         verdict = self.verdict(matches)
         if verdict.would_pass_with and not is_whole:
-            verdict = Verdict("")
+            verdict = AllowanceVerdict("")
         if verdict.would_pass_with:
             kinds = set(map(kind_of, verdict.would_pass_with))
             matches = {fill: [each for each in found if each.allowance in kinds] for fill, found in matches.items()}
@@ -129,31 +137,24 @@ class Mismatches:
             cause=verdict.cause or first.cause,
         )
 
-    def verdict(self, matches: dict[str, list[Match]]) -> "Verdict":
+    def verdict(self, matches: dict[str, list[Match]]) -> AllowanceVerdict:
         search = self.search
         if search is None:
-            return Verdict("")
+            return AllowanceVerdict("")
         search.hints = {match.allowance for found in matches.values() for match in found}
         search.settle()
         if search.unexplained is not None:
-            return Verdict(A_BUG, fill=search.unexplained)
+            return AllowanceVerdict(A_BUG, fill=search.unexplained)
         if search.is_undecided:
-            return Verdict(f"perhaps within an allowance, but {UNDECIDED}", cause=UNDECIDED)
+            return AllowanceVerdict(f"perhaps within an allowance, but {UNDECIDED}", cause=UNDECIDED)
         if any(kind_of(allowance) in VAGUE_KINDS for allowance in search.found):
             fitting = {*VAGUE_KINDS, *map(kind_of, search.found)}
             for fill, found in matches.items():
                 is_telling = (self.by_fill[fill].outcome.wrong_elements or 0) >= TELLING_ELEMENTS
                 if is_telling and found and not any(match.allowance in fitting for match in found):
-                    return Verdict(A_BUG, fill=fill)
+                    return AllowanceVerdict(A_BUG, fill=fill)
         needs = merged([*search.found, *self.needs])
         if not needs:
-            return Verdict(A_BUG)
+            return AllowanceVerdict(A_BUG)
         cause = f"needs {'+'.join(dict.fromkeys(map(kind_of, needs)))}"
-        return Verdict(f"passes with {allow_option(needs)}", needs, cause)
-
-
-class Verdict(NamedTuple):
-    text: str
-    would_pass_with: Allowances | None = None
-    cause: str = ""
-    fill: str = ""  # of the mismatch that shows it best
+        return AllowanceVerdict(f"passes with {allow_option(needs)}", needs, cause)

@@ -49,10 +49,10 @@ def stored_outputs(problem: Problem, load: str | None) -> Arrays:
         )
     if is_untouched_dump(load):
         raise Stop(Kind.NO_OUTPUT, Stage.CHECK, "the file is as --dump wrote it; put your kernel's outputs into it")
-    return {name: read_output(load, name, spec.type) for name, spec in problem.outputs.items()}
+    return {name: stored_output(load, name, spec.type) for name, spec in problem.outputs.items()}
 
 
-def read_output(path: str, name: str, type: str) -> Array:
+def stored_output(path: str, name: str, type: str) -> Array:
     """Saturating or rounding an integer result is the kernel's job, so it is not done for it."""
     held = read_array(path, name)
     stored = convert(held, type).copy()

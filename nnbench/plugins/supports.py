@@ -109,7 +109,7 @@ def has_layout_among(problem: Problem, value: str | tuple[str, ...] | None, choi
         return False
 
 
-def is_among(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
+def is_chosen(problem: Problem, key: str, choices: tuple[str, ...]) -> bool:
     value: Any = DERIVED_KEYS[key](problem) if key in DERIVED_KEYS else getattr(problem, key)
     option = keys_of(type(problem))[key]
     if key not in options_of(type(problem)):
@@ -134,7 +134,7 @@ class Supports:
 
     def unmet_keys(self, problem: Problem) -> Iterator[str]:
         for key, choices in self.choices.items():
-            if not is_among(problem, key, choices):
+            if not is_chosen(problem, key, choices):
                 yield key
         yield from (key for key in problem.opt_in_keys if key not in {*self.choices, *self.free_keys})
         if self.allow_list:

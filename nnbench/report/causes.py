@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nnbench.allowances import UNDECIDED, allow_option, merged, names_of
-from nnbench.outcome import WRONG_RESULTS, Kind, Stage
+from nnbench.allowances import A_BUG, UNDECIDED, allow_option, merged, names_of
+from nnbench.outcome import BEYOND_ANY_BOUND, WRONG_RESULTS, Kind, Stage
 from nnbench.record import Record
 from nnbench.report.allowances import InForce
-from nnbench.report.text import BEYOND_ANY_BOUND, counted, printable, show_error, show_share
+from nnbench.report.text import counted, printable, show_error, show_share
 
 MOST_CAUSES = 200  # further ones share a group for each kind
 MOST_FIXED_SHOWN = 5
@@ -112,7 +112,7 @@ class Group:
             return "perhaps within an allowance"
         if self.cause.kind == Kind.EXCEPTION:  # which may come of its set-up as well as of a bug
             return "it raised an exception"
-        return NO_VERDICTS.get(self.cause.kind, "a bug, which no allowance explains")
+        return NO_VERDICTS.get(self.cause.kind, A_BUG)
 
     @property
     def title(self) -> str:

@@ -6,12 +6,13 @@ from typing import IO
 
 import jinja2
 
+from nnbench.outcome import BEYOND_ANY_BOUND
 from nnbench.record import Record
 from nnbench.report.plots import plots
 from nnbench.report.summary import Summary
 from nnbench.report.table import FAILING_BASELINE, Table
 from nnbench.report.tally import Tally
-from nnbench.report.text import BEYOND_ANY_BOUND, label, printable, printable_lines
+from nnbench.report.text import label, printable, printable_lines
 
 BAR_MARGIN = 1.18  # room at the end of the longest bar for its figure
 

@@ -7,10 +7,11 @@ from typing import IO, Any
 
 import msgspec
 
+from nnbench.outcome import BEYOND_ANY_BOUND
 from nnbench.record import Record
 from nnbench.report.causes import Causes
 from nnbench.report.summary import Summary
-from nnbench.report.text import BEYOND_ANY_BOUND, printable_lines
+from nnbench.report.text import printable_lines
 
 # After the record's own fields, a failure has those of its group.
 GROUP_COLUMNS = "group", "group_tests", "group_error", "group_example"

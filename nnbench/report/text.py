@@ -3,10 +3,10 @@
 import re
 import shlex
 
+from nnbench.outcome import BEYOND_ANY_BOUND
 from nnbench.record import Record
 
 LONGEST_LABEL = 160
-BEYOND_ANY_BOUND = 1e30  # a record's figure for an infinite error, since JSON has no infinity
 GREATEST_ERROR_SHOWN = 1e9
 LEAST_PERCENTAGE = 1e-4
 

@@ -27,7 +27,8 @@ def array_operators(xp: Any) -> dict[str, Callable[..., Any]]:
 
 def step_of(operators: Operators, op: PostOp) -> Step:
     """A constant that changes nothing costs no operator."""
-    alpha, beta = op.alpha, op.beta
+    alpha = op.alpha
+    beta = op.beta
 
     def own(name: str) -> Callable[..., Any]:
         decline_if(name not in operators, f"it has no operator for the post-op {op.name}")
