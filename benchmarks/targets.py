@@ -85,7 +85,9 @@ def summary(drivers, impl):
     all_rows = [row for rows in drivers.values() for row in rows]
     beside_pocl = impl == "numba" and all(row.pocl for row in all_rows)
     names = ["Driver", "Problems", "Mean ratio", "Target", *map(str.title, STANDINGS)]
-    yield table_head(*names, *["PoCL's time over Numba's"] * beside_pocl)
+    if beside_pocl:
+        names.append("PoCL's time over Numba's")
+    yield table_head(*names)
     for driver, rows in drivers.items():
         compared = [row for row in rows if row.peer]
         cells = [driver, len(rows), "", ""]

@@ -19,7 +19,8 @@ def lrn(problem, tensors):
     """The plug-in: real work, in as many passes as PASSES says; or with none, a call of 2 ms."""
     from nnbench.impls.numba.lrn import lrn as prepare
 
-    kernel, passes = prepare(problem, tensors, None), int(os.environ["PASSES"])
+    kernel = prepare(problem, tensors, None)
+    passes = int(os.environ["PASSES"])
 
     def work():
         for _ in range(passes):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from nnbench.drivers.base import Problem
 from nnbench.drivers.options import ordered_fields
 from nnbench.script.traits import WIDEST_VECTOR, Trait, field_traits, traits_of
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.types import TYPES
 
 Suspect = Trait | tuple[Trait, Trait]  # two traits may each be accepted, but not together
@@ -70,7 +70,7 @@ def plainer(problem: Problem, rng: Random) -> Problem:
         is_kept = (is_type and keeps_types) or (not field.metadata and keeps_sizes)
         if field.default is MISSING:
             if whole_vectors and isinstance(value, int):
-                changes[field.name] = ceil_div(value, WIDEST_VECTOR) * WIDEST_VECTOR
+                changes[field.name] = round_up(value, WIDEST_VECTOR)
         elif rng.random() < share and not is_kept:
             changes[field.name] = field.default
     return problem.replace(**changes)

@@ -8,7 +8,7 @@ from typing import Any
 from nnbench.drivers.base import Problem
 from nnbench.errors import suggestion
 from nnbench.impls._arrays.call import ArrayCall, Operands
-from nnbench.impls._arrays.device import ArrayDevice, Results
+from nnbench.impls._arrays.device import ArrayDevice, Results, element_strides
 from nnbench.tensors.layout import Dims, show_dims
 from nnbench.tensors.tensor import Tensor, Tensors
 
@@ -131,7 +131,7 @@ class FunctionCall(ArrayCall):
             return True
         if tensor.layout.blocked:
             return False
-        wanted = without_ones(tensor.dims, tuple(term.stride for term in tensor.layout.logical_terms))
+        wanted = without_ones(tensor.dims, element_strides(tensor))
         strides = without_ones(tuple(array.shape), self.device.strides(array))
         return wanted == tuple(stride // array.dtype.itemsize for stride in strides)
 

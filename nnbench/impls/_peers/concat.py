@@ -12,7 +12,7 @@ from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, tag_order
 
 
-class Operators(NamedTuple):
+class LayoutOperators(NamedTuple):
     transpose: Callable[[Any, Dims], Any]
     reshape: Callable[[Any, Dims], Any]
     crop: Callable[[Any, Dims], Any]  # keeps so many of the first elements of each axis
@@ -39,11 +39,11 @@ def terms_by_axis(layout: Layout, order: Dims) -> Dims:
     return tuple(sorted(range(len(layout.terms)), key=lambda index: order.index(layout.terms[index].axis)))
 
 
-def transposed(operators: Operators, values: Any, order: Dims) -> Any:
+def transposed(operators: LayoutOperators, values: Any, order: Dims) -> Any:
     return values if order == tuple(sorted(order)) else operators.transpose(values, order)
 
 
-def unpacked(operators: Operators, stored: Any, layout: Layout, order: Dims) -> Any:
+def unpacked(operators: LayoutOperators, stored: Any, layout: Layout, order: Dims) -> Any:
     """Turn a tensor as it is stored into one without blocks, whose axes are in that order."""
     values = transposed(operators, stored, terms_by_axis(layout, order))
     if layout.blocked:
@@ -53,7 +53,7 @@ def unpacked(operators: Operators, stored: Any, layout: Layout, order: Dims) -> 
     return values
 
 
-def packed(operators: Operators, pieces: list[Any], axis: int, layout: Layout, order: Dims) -> Any:
+def packed(operators: LayoutOperators, pieces: list[Any], axis: int, layout: Layout, order: Dims) -> Any:
     """Join the pieces along the axis, and return them as the layout stores them. Their axes are in that order."""
     dims = list(layout.dims)
 
@@ -82,7 +82,9 @@ def joining_order(problem: Concat) -> Dims:
     return tuple(reversed(from_innermost))
 
 
-def joined(operators: Operators, problem: Concat, staging: Staging, take: Callable[[Array], Any]) -> tuple[Any, Array]:
+def joined(
+    operators: LayoutOperators, problem: Concat, staging: Staging, take: Callable[[Array], Any]
+) -> tuple[Any, Array]:
     """Return the result, and the row-major array that it belongs in. `take` makes a source the library's value."""
     tensors = staging.tensors
     names = [name for name, spec in problem.inputs.items() if 0 not in spec.dims] or list(problem.inputs)

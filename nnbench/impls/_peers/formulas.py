@@ -13,7 +13,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.concat import Operators, changes_layout, joining_order, packed, unpacked
+from nnbench.impls._peers.concat import LayoutOperators, changes_layout, joining_order, packed, unpacked
 from nnbench.impls._peers.types import needs_saturation
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensors
@@ -100,7 +100,7 @@ def stored_concat_formula(library: Library, problem: Concat) -> Formula:
     def zeros(dims: Dims) -> Formula:
         return lambda *sources: library.cast(library.zeros(sources[0], dims), TYPES[problem.ddt].numpy_name)
 
-    operators = Operators(
+    operators = LayoutOperators(
         transpose=transpose,
         reshape=lambda step, dims: lambda *sources: step(*sources).reshape(dims),
         crop=crop,

@@ -6,7 +6,7 @@ from nnbench.drivers.concat.problem import Concat
 from nnbench.impls._arrays.call import ArrayCall, Operands
 from nnbench.impls._arrays.device import ArrayDevice
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.concat import Operators, changes_layout, joined
+from nnbench.impls._peers.concat import LayoutOperators, changes_layout, joined
 from nnbench.impls._peers.types import needs_saturation
 from nnbench.plugin import Call
 from nnbench.tensors.tensor import Tensors
@@ -14,7 +14,7 @@ from nnbench.tensors.tensor import Tensors
 
 def through_blocks(problem: Concat, operands: Operands) -> Call:
     """Each value is a function that computes it, so that the planning is not timed."""
-    operators = Operators(
+    operators = LayoutOperators(
         transpose=lambda values, order: lambda: values().transpose(order),
         reshape=lambda values, dims: lambda: values().reshape(dims),
         crop=lambda values, dims: lambda: values()[tuple(map(slice, dims))],

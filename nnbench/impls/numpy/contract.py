@@ -29,9 +29,8 @@ def norm(problem: Contract, src: Array) -> Callable[[], Array]:
         problem.alg in LP_NORMS and (problem.eps or "power" in problem.alg),
         "NumPy's norms have no eps, and take the root",
     )
-    power = {"l1": 1, "l2": 2}.get(problem.alg, problem.p)
     accumulator = np.float32 if problem.sdt in FLOATS else np.float64
-    vector_norm = partial(np.linalg.vector_norm, axis=problem.axes, keepdims=True, ord=power)
+    vector_norm = partial(np.linalg.vector_norm, axis=problem.axes, keepdims=True, ord=problem.power)
     return lambda: np.asarray(vector_norm(src.astype(accumulator, copy=False)))
 
 

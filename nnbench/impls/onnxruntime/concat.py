@@ -7,7 +7,7 @@ import numpy as np
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.concat import Operators, joined
+from nnbench.impls._peers.concat import LayoutOperators, joined
 from nnbench.impls.onnxruntime.graph import Graph
 from nnbench.plugin import Call, Device
 from nnbench.tensors.tensor import Tensors
@@ -22,7 +22,7 @@ def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     def integers(values: Sequence[int]) -> str:
         return graph.constant(np.array(values, np.int64))
 
-    operators = Operators(
+    operators = LayoutOperators(
         transpose=lambda values, order: graph.node("Transpose", [values], perm=order),
         reshape=lambda values, dims: graph.node("Reshape", [values, integers(dims)]),
         crop=lambda values, dims: graph.node("Slice", [values, integers([0] * len(dims)), integers(dims)]),

@@ -7,7 +7,7 @@ import openvino.opset13 as opset
 from nnbench.drivers.concat.problem import Concat
 from nnbench.impls._arrays.staging import StagedCall, Staging
 from nnbench.impls._peers import decline_if
-from nnbench.impls._peers.concat import Operators, joined
+from nnbench.impls._peers.concat import LayoutOperators, joined
 from nnbench.impls.openvino.model import Model, indices, zeros
 from nnbench.plugin import Call, Device
 from nnbench.tensors.layout import Dims
@@ -22,7 +22,7 @@ def concat(problem: Concat, tensors: Tensors, device: Device) -> Call:
     decline_if(problem.attr_scales or problem.sdt != problem.ddt, "OpenVINO's Concat neither scales nor converts")
     decline_if(problem.sdt == "f64", "OpenVINO runs f64 as f32")
     decline_if(0 in problem.dims, "OpenVINO is given no empty tensor")
-    operators = Operators(
+    operators = LayoutOperators(
         transpose=lambda values, order: opset.transpose(values, indices(order)),
         reshape=lambda values, dims: opset.reshape(values, indices(dims), special_zero=False),
         crop=crop,

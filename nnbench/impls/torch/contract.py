@@ -54,8 +54,7 @@ def reduction(problem: Contract, src: torch.Tensor) -> Callable[..., torch.Tenso
         return partial(torch.prod, src, axes[-1], keepdim=True, dtype=dtype)
     decline_if(problem.sdt not in FLOATS, "PyTorch has no norm of integers")
     decline_if(alg in LP_NORMS and (problem.eps or "power" in alg), "PyTorch's norms have no eps, and take the root")
-    power = {"l1": 1, "l2": 2}.get(alg, problem.p)
-    return partial(torch.linalg.vector_norm, src, power, axes, keepdim=True, dtype=dtype)
+    return partial(torch.linalg.vector_norm, src, problem.power, axes, keepdim=True, dtype=dtype)
 
 
 def saturated(result: torch.Tensor, type: str) -> torch.Tensor:

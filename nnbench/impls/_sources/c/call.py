@@ -11,7 +11,7 @@ from nnbench.impls._sources.description import SCRATCH_POISON
 from nnbench.outcome import Kind, Stop
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, location_of
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import round_up
 from nnbench.tensors.tensor import ALIGNMENT, GUARD, Tensor, Tensors
 
 NANOSECONDS = struct.Struct("<q")
@@ -77,7 +77,7 @@ class ProgramCall(Call):
                 gap = wanted - wanted % buffer.alignment
             else:
                 readable = buffer.size + self.overread
-                gap = ceil_div(readable, buffer.alignment) * buffer.alignment - buffer.size
+                gap = round_up(readable, buffer.alignment) - buffer.size
             poison = int(tensor.raw[-1]) if tensor else SCRATCH_POISON
             self.program.request(side, number, gap=gap, poison=poison)
 
