@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from nnbench.drivers.base import Headers, loaded_type, require
-from nnbench.drivers.options import Values, choice, members, option
+from nnbench.drivers.options import Values, choice, flag_of, members, option
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.tensors.layout import Dims, make_layout
 from nnbench.tensors.spec import TensorSpec
@@ -93,12 +93,12 @@ class Quantisable(Recurrent):
         super().validate()
         for key, schemes in self.schemes_of.items():
             is_default = getattr(self, key) == getattr(type(self), key)
-            require(is_default or self.quant in schemes, f"--{key.replace('_', '-')} needs --quant={schemes[0]}")
+            require(is_default or self.quant in schemes, f"{flag_of(key)} needs --quant={schemes[0]}")
         if self.quant != "none":
             require(self.prop == "FWD_I", "--quant is for inference only")
             require(self.dt == "f32" and self.cdt in (None, "f32"), "under --quant, what is no code is f32")
             require(self.chain == self.chunks == 1, "--quant takes no chain and no chunks")
-            products = max(self.slc, self.input_width(self.l - 1)) + max(self.sic, self.dhc)
+            products = self.widest_input + max(self.sic, self.dhc)
             require(products <= MAX_PRODUCTS, f"more than {MAX_PRODUCTS} products of codes could overflow s32")
 
     def validate_values(self, read: Callable[[str], Any]) -> None:
