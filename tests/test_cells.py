@@ -133,9 +133,16 @@ def test_a_source_file_defines_a_cell(tmp_path, suffix, start, keyword):
     assert [record.status for record in records] == ["PASSED", "SKIPPED"]
 
 
-def test_a_function_for_every_primitive_gets_every_cell():
+def test_a_function_for_every_primitive_gets_a_new_cell_only_by_its_name():
     def any_kernel(problem, tensors):
         raise nnbench.Unsupported("it was asked")
 
-    records = nnbench.run("--lstm sic4 --gru sic4 --elman sic4", any_kernel)
-    assert [record.reason for record in records] == ["it was asked"] * 3
+    def my_gru(problem, tensors):
+        raise nnbench.Unsupported("it was asked")
+
+    def asked(function):
+        records = nnbench.run("--lstm sic4 --gru sic4 --elman sic4", function)
+        return [record.driver for record in records if record.reason == "it was asked"]
+
+    assert asked(any_kernel) == ["lstm"]
+    assert asked(my_gru) == ["lstm", "gru"]

@@ -381,7 +381,7 @@ def test_exit_codes_of_compare(tmp_path):
     assert nnbench("compare", old, new, "--threshold=20%").returncode == 1
     save(old, read_records(old)[:2])
     assert nnbench("compare", old, new).returncode == 1
-    assert nnbench("compare", old, new, "--threshold=20%").returncode == 0
+    assert nnbench("compare", old, new, "--threshold=20%", "--fail-on=missing").returncode == 0
     assert nnbench("compare", old, new, "--threshold=0.2").returncode == 2
     assert nnbench("compare", old, save(tmp_path / "empty.jsonl", [])).returncode == 1
 

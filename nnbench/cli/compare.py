@@ -39,7 +39,7 @@ def read_run(path: Path, objections: list[str], kinds: tuple[str, ...]) -> list[
 @list_option("--fail-on", metavar="inconclusive", help="This verdict gives exit code 1 too.")
 def command(old: Path, new: Path, threshold: str, fail_on: str) -> int:
     least = parse_threshold(threshold)
-    gates = parse_names("--fail-on", fail_on, ("inconclusive",))
+    gates = parse_names("--fail-on", fail_on, ("missing", "inconclusive"))
     objections: list[str] = []
     # Failed tests are no objection here, since each is compared with what it was.
     before = read_run(old, objections, ("incomplete",))

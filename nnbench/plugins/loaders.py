@@ -17,6 +17,9 @@ from nnbench.plugin import KernelFunction
 from nnbench.plugins.functions import fitting_primitives, with_kernel_functions
 from nnbench.settings import Impl, installed_plug_ins
 
+# A function that serves every primitive may be older than these, so its name has to mention them.
+ONLY_BY_NAME = ("gru", "elman")
+
 
 class NeighbourFinder:
     """Modules beside a plug-in go before installed ones, as for a script. Otherwise an older copy might be checked.
@@ -62,7 +65,8 @@ def load_pickled(path: Path) -> Any:
     name = getattr(source, "__name__", "")
     if name in primitive_names():
         return SimpleNamespace(**{name: source})
-    primitives = fitting_primitives(source) if isinstance(source, KernelFunction) else primitive_names()
+    fitting = fitting_primitives(source) if isinstance(source, KernelFunction) else primitive_names()
+    primitives = [primitive for primitive in fitting if primitive not in ONLY_BY_NAME or primitive in name.lower()]
     return SimpleNamespace(**dict.fromkeys(primitives, source))
 
 
