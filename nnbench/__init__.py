@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nnbench.importers.torch_model import trace as trace  # not in __all__, as it needs PyTorch
     from nnbench.record import Record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # The garbage collector's threshold in our own processes. With Python's, it takes a fifth of the imports' time.
 YOUNG_OBJECTS = 100_000
 __all__ = [

@@ -88,7 +88,7 @@ def test_a_write_out_of_bounds_is_a_failure_and_no_skip(table, tmp_path, monkeyp
         assert "fails the check, and is left out: out-of-bounds write" in result.stderr
     else:
         assert result.returncode == 1 and "FAILED (out-of-bounds write" in result.stdout
-    assert not table.exists()
+    assert yaml.safe_load(table.read_text())["kernels"] == {}
 
 
 def test_tune_races_real_candidates_and_runs_name_a_saved_table(table, tmp_path):

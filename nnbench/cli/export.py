@@ -10,6 +10,7 @@ from nnbench.cli.options import GRAMMAR_CONTEXT, data_options, flags_of, make_se
 from nnbench.errors import UsageError, refusing_os_errors
 from nnbench.job import Job
 from nnbench.paths import user_path
+from nnbench.report.text import counted
 from nnbench.script.expand import parse_jobs
 
 BATCH = "batch"
@@ -65,7 +66,8 @@ def command(folder: Path, tokens: tuple[str, ...], primitive: str, seed: int, fi
         file_count += runs
     with refusing_os_errors("write to", folder):  # it comes last, so an export that was cut short cannot be judged
         (folder / BATCH).write_text("".join(lines))
-    click.echo(f"wrote {file_count} .npz files for {len(jobs)} problems. Add your kernel's outputs to each, then run:")
+    written = f"{counted(file_count, '.npz file')} for {counted(len(jobs), 'problem')}"
+    click.echo(f"wrote {written}. Add your kernel's outputs to each, then run:")
     primitive_words = [f"--primitive={primitive}"] if primitive else []
     click.echo(shlex.join(["nnbench", *primitive_words, "--impl=file", f"--batch={folder / BATCH}"]))
     return 0

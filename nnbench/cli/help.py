@@ -13,6 +13,7 @@ from nnbench.drivers.options import Option, flag_of, ordered_fields
 from nnbench.script.search import file_names, shipped_folders
 
 EXAMPLES = ("--mode=P --batch=demo", "--lstm --dir=bi --dt=f16", "--lrn --mode=P --impl=./mine.py,torch mb32ic96ih55")
+LONGEST_EXAMPLE = 150  # characters of an attribute's value; a whole problem or layout says no more than its type
 GRAMMAR = (
     ("--NAME=A,B", "Sets a driver option; each problem runs the product of the lists so far. --NAME= restores it."),
     ("--reset", "Restores the driver's options, --expect and --match."),
@@ -40,6 +41,10 @@ def type_name(annotation: object) -> str:
     return re.sub(r"\b(\w+\.)+", "", text)
 
 
+def example_of(value: object) -> str:
+    return "" if len(repr(value)) > LONGEST_EXAMPLE else f", such as {value!r}"
+
+
 def attribute_rows(problem: Problem) -> list[tuple[str, str]]:
     """The fields of a problem, then the properties that its own primitive adds, each with an example."""
     types = {field.name: field.type for field in ordered_fields(type(problem))}
@@ -48,7 +53,7 @@ def attribute_rows(problem: Problem) -> list[tuple[str, str]]:
         if isinstance(member, property | cached_property) and not (hasattr(Problem, name) or iskeyword(name)):
             getter = member.fget if isinstance(member, property) else member.func
             types[name] = getter.__annotations__.get("return", type(getattr(problem, name)))
-    return [(name, f"{type_name(kind)}, such as {getattr(problem, name)!r}") for name, kind in types.items()]
+    return [(name, type_name(kind) + example_of(getattr(problem, name))) for name, kind in types.items()]
 
 
 def write_examples(formatter: click.HelpFormatter, examples: tuple[str, ...]) -> None:

@@ -209,6 +209,10 @@ class Arithmetic(ABC, Generic[T]):
         """Return the function g W, which takes the gradient of `linear`'s result to that of its argument."""
         return lambda gradient: self.matmul(gradient, weights)
 
+    def add_to_old(self, new: T, old: T, steps: int) -> T:
+        """Add a weight's gradient to the one that its tensor holds, which a kernel may do step by step."""
+        self.lacks("a gradient that is added to")
+
     def sum_over_steps(self, gradients: T, inputs: T | None) -> T:
         """Add up the outer products of two arrays [steps, rows, width], or without `inputs` the rows of the first."""
         self.lacks("a weight's gradient")

@@ -141,6 +141,9 @@ class Exact(Arithmetic[Array]):
     def norm_gradient(self, x: Array, y: Array, gradient: Array, eps: float) -> Array:
         return slopes.norm_gradient(x, y, gradient, eps)
 
+    def add_to_old(self, new: Array, old: Array, steps: int) -> Array:
+        return old + new
+
     def sum_over_steps(self, gradients: Array, inputs: Array | None) -> Array:
         rows = gradients.reshape(-1, gradients.shape[-1])
         return self.total(rows.T, None) if inputs is None else self.matmul(rows.T, inputs.reshape(len(rows), -1))

@@ -13,7 +13,7 @@ from nnbench.numerics.functions import Activation
 from nnbench.numerics.overflowing import Overflowing, in_whole_rows
 from nnbench.numerics.products import NEARLY_ZERO, ROUNDING_VARIANCE, SIGMAS
 from nnbench.numerics.statistical import APPROXIMATION_WEIGHT, Noisy, Statistical
-from nnbench.numerics.tape import GIVEN, RUNNING_SUM
+from nnbench.numerics.tape import GIVEN
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.types import TYPES
 
@@ -80,10 +80,15 @@ class StatisticalGradients(Statistical):
         return x._replace(value=-x.value)
 
     def may_round(self, x: Noisy, type: str, name: str, times: float) -> Noisy:
-        """Every result has had its rounding, but these two are inputs."""
-        if name == RUNNING_SUM:
-            return self.rounded(x.value, times * self.running_sum_rounding * np.square(x.value))
+        """Every result has had its rounding, but a given gradient is an input."""
         return self.rounded(x.value, x.squared_bound) if name == GIVEN else x
+
+    def add_to_old(self, new: Noisy, old: Noisy, steps: int) -> Noisy:
+        """The sum keeps the gradients' type, since that is what a wider one is for."""
+        value = old.value + new.value
+        squares = (steps + 1) * np.square(old.value) + np.square(value)
+        squared_bound = new.squared_bound + self.running_sum_rounding * squares + 2 * self.flushing
+        return self.marked(Noisy(value, squared_bound), new.overflow)
 
     def activate(self, x: Noisy, activation: Activation, clip: float) -> Noisy:
         """A result near 1 is rounded by no more than its distance from 1. So a saturated gate's slope stays near 0."""

@@ -16,9 +16,7 @@ from nnbench.numerics.slopes import IDENTITY
 from nnbench.numerics.value import Value, concatenate
 from nnbench.tensors.arrays import Array
 
-# The names of two marks of `may_round`: the gradient of an output, and what the gradient of a weight is added to.
-GIVEN = "given gradient"
-RUNNING_SUM = "running sum"
+GIVEN = "given gradient"  # the name of `may_round`'s mark on the gradient of an output
 Pull = Callable[[Value], None]  # hands the gradient of a result on to the operands
 
 

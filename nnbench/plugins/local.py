@@ -47,6 +47,8 @@ def open_device(module: Any, engine: Engine) -> Device:
 
 def allow_of(owner: object) -> Allowances:
     text = getattr(owner, "allow", "")
+    if callable(text):  # a function of that name is the plug-in's own business
+        return parse_allowances("")
     try:
         return parse_allowances(text)
     except ValueError as error:

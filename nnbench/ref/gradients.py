@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnbench.numerics.tape import GIVEN, RUNNING_SUM, Tape, Traced
+from nnbench.numerics.tape import GIVEN, Tape, Traced
 from nnbench.numerics.value import Value, Values, where
 from nnbench.ref.recurrent import lens_of, live_steps
 from nnbench.tensors.arrays import Array
@@ -49,5 +49,5 @@ def formula(forward: Callable[..., Values], problem: Training, inputs: Values, *
     results |= {name: output.held.value for name, output in outputs.items()}
     for name, spec in problem.outputs.items():
         if spec.is_updated:
-            results[name] = results[name] + inputs[old(name)].may_round(spec.type, RUNNING_SUM, times=network.t)
+            results[name] = results[name].apply(src.arithmetic.add_to_old, inputs[old(name)].operand, network.t)
     return {name: results[name] for name in problem.outputs}

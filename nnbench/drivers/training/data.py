@@ -25,6 +25,17 @@ ROW_PATTERNS = (patterns.with_pauses, patterns.with_varied_steps, patterns.silen
 MAGNITUDES = (0.2, 1.6)
 LOSS_SCALE = 16  # for a gradient that enters only at the end, so that f16 holds it for longer
 OLD_SHARE = 0.25  # of the root of the number of terms, which is about the size of a weight's gradient
+DWARFING = 256  # old gradients of f32 are this much larger in one fill, where rounding them to 16 bits would show
+# A backward pass is linear in its gradients. So they may lie far below and above the range of f16, at no cost.
+WIDE_SCALES = {"extreme": 2.0**-40, "special": 2.0**20}
+
+
+def has_wide_range(problem: Recurrent) -> bool:
+    return "f16" not in (problem.dt, problem.state_type, problem.gradient_type)
+
+
+def has_wide_gradients(problem: Recurrent) -> bool:
+    return problem.gradient_type == "f32" and problem.dt != "f32"
 
 
 def loudness(problem: Recurrent, inputs: Arrays) -> Array:
@@ -39,7 +50,9 @@ def loudness(problem: Recurrent, inputs: Arrays) -> Array:
 
 def gradients(problem: Recurrent, rng: Generator, fill: str, inputs: Arrays) -> Arrays:
     """Every step gets a gradient of its own, so none depends on what survives from the end of the sequence."""
-    scale = 1 if "dst" in problem.out else LOSS_SCALE
+    scale = 1.0 if "dst" in problem.out else LOSS_SCALE
+    if has_wide_range(problem):
+        scale *= WIDE_SCALES.get(fill, 1)
     given = {}
     for name in map(diff, problem.out):
         spec = problem.inputs[name]
@@ -49,6 +62,8 @@ def gradients(problem: Recurrent, rng: Generator, fill: str, inputs: Arrays) -> 
     if "dst" in problem.out and fill == "special":
         given["diff_dst"][past_the_end(problem, inputs)] = np.nan
     old_size = scale * OLD_SHARE * math.sqrt(max(1, problem.t * problem.mb))
+    if fill == "extreme" and has_wide_gradients(problem):
+        old_size *= DWARFING
     for name in problem.updated:
         spec = problem.outputs[name]
         given[old(name)] = signed(rng, spec.dims, spec.type, *(old_size * end for end in MAGNITUDES))

@@ -8,6 +8,7 @@ from nnbench.drivers.recurrent.faulty_steps import misled_by
 from nnbench.drivers.recurrent.mistakes import after, editing, has, with_cell, with_loop, zeroing
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.training import faulty_cells as cells
+from nnbench.drivers.training.data import has_wide_gradients, has_wide_range
 from nnbench.drivers.training.mistakes import (
     backward_only,
     detached,
@@ -198,6 +199,20 @@ SHARED = [
         "the backward products' operands lose bits, as in TF32",
         with_transposed_product(faulty_steps.short_operands),
         is_all_f32,
+    ),
+    Fault(
+        "NARROW",
+        "gradients pass through f16, and so lose their range",
+        with_transposed_product(lambda p, gradient, weights: rounded(gradient, "f16") @ weights),
+        has_wide_range,
+        probed=False,
+    ),
+    Fault(
+        "NARROW",
+        "an old gradient of f32 is rounded to 16 bits",
+        with_rules(add_to_old=lambda p, new, old, steps: rounded(old, p.dt) + new),
+        lambda p: p.updated and has_wide_gradients(p),
+        probed=False,
     ),
     Fault("BIAS", "diff_src is truncated, not rounded", after("diff_src", lambda p, x: truncated(x, p.dt)), shows_bias),
 ]

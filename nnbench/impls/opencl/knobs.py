@@ -45,13 +45,23 @@ def is_rule(rule: Rule) -> bool:
     return all(isinstance(number, int) for number in (*rule["set"].values(), *ends))
 
 
+def write_table(rules: dict[str, list[Rule]]) -> None:
+    path = table_path()
+    text = yaml.safe_dump({"version": TABLE_VERSION, "kernels": rules}, default_flow_style=None, sort_keys=False)
+    with refusing_os_errors("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(HEADING + text, encoding="utf-8")
+
+
 def read_table() -> dict[str, list[Rule]]:
     """Returns the tuned rules of each kernel. Raises UsageError for a table that is damaged, or named but absent."""
     path = table_path()
     if not path.exists():
-        # Only `nnbench tune`, which sets the second variable, may name a table that is yet to be written.
-        if os.environ.get("NNBENCH_TUNING") and not os.environ.get("NNBENCH_TUNING_CREATE"):
-            raise UsageError(f"NNBENCH_TUNING names {path}, but there is no such file: nnbench tune writes it")
+        if os.environ.get("NNBENCH_TUNING"):
+            # `nnbench tune` sets this. Later runs need the table even if it finds no winner.
+            if not os.environ.get("NNBENCH_TUNING_CREATE"):
+                raise UsageError(f"NNBENCH_TUNING names {path}, but there is no such file: nnbench tune writes it")
+            write_table({})
         return {}
     try:
         table = yaml.safe_load(path.read_bytes())
@@ -120,7 +130,6 @@ class Knobs:
     def save_trial(self) -> Path:
         """Saves the trial as rules for this device, and for shapes like those that were looked up."""
         table = read_table()
-        path = table_path()
         for kernel, values in self.trial.items():
             if kernel not in self.asked:
                 continue
@@ -131,8 +140,5 @@ class Knobs:
                 same["set"] |= values
             else:
                 rules.append({"device": self.name, "when": when, "set": dict(values)})
-        text = yaml.safe_dump({"version": TABLE_VERSION, "kernels": table}, default_flow_style=None, sort_keys=False)
-        with refusing_os_errors("write", path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(HEADING + text, encoding="utf-8")
-        return path
+        write_table(table)
+        return table_path()

@@ -140,8 +140,12 @@ fma:  # used in tiles/ and streamed/estimates.py
   missed_byte: 0.0002  # of weights that the cache cannot keep
 
 backward:  # used in the estimates of training's backward recurrences
-  band: 200  # more for a resident recurrence's only band
-  banded: 800  # the same for each of several bands
-  update: 0.6  # more for each sum of a tile that a group finishes
-  exchange: 800  # of partial sums, where groups share a tile's k
-  partial_sum: 0.1  # more for each of them
+  mma_band: 91.1  # more for a resident recurrence's only band
+  banded_chunk: 127  # more for each chunk of each of several bands
+  fma_band: 22.5  # more for a band of multiply-adds
+  fma_group: 4.79  # for each group that shares its rows
+  fma_weights: 0.461  # factor: on the time to fetch its weights
+  shown_epilogue: 0.847  # factor: what a second consumer cannot hide of the next three
+  update: 1.01  # more for each sum of a tile that a group finishes
+  exchange: 17.4  # of partial sums, where groups share a tile's k
+  partial_sum: 0.229  # more for each of them

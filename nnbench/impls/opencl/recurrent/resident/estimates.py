@@ -79,7 +79,10 @@ def fma_band(p: Recurrent, plan: Plan) -> Band:
 def backward_band(plan: Plan, band: Band) -> float:
     """What a band takes more in the backward pass."""
     cost = COSTS["backward"]
-    return float(cost.band if plan.defines["BANDS"] == 1 else cost.banded)
+    d = plan.defines
+    if plan.product == "fma":
+        return float(cost.fma_band + cost.fma_weights * band.weights + cost.fma_group * plan.groups[0])
+    return float(cost.mma_band if d["BANDS"] == 1 else cost.banded_chunk * d["CHUNKS"])
 
 
 def step_time(p: Recurrent, plan: Plan, target: Target) -> float:

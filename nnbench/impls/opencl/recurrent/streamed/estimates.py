@@ -59,7 +59,7 @@ def wgmma_step(p: Recurrent, plan: Plan, target: Target, waves: int) -> float:
     tile = cost.tile + kblocks * wgmma_kblock_time(plan, format, d["KEPT"] / kblocks)
     if d["CONSUMERS"] == 1:
         tile += cost.lone_update * updating
-    tile = max(tile, (tile + backward_epilogue(plan, target)) / d["CONSUMERS"])
+    tile += COSTS["backward"].shown_epilogue * backward_epilogue(plan, target)
     if serial_waves > 1 or d["WARPGROUPS"] > 2:
         tile *= cost.crowding
     reading = waves // serial_waves * plan.streamed_bytes / MEMORY_RATE  # each lap reads them again
