@@ -6,6 +6,7 @@ thousand elements to well beyond the caches.
 
 import argparse
 import math
+import sys
 from random import Random
 from typing import NamedTuple
 
@@ -67,6 +68,15 @@ def lstm(rng, sizes):
         return products, f"l{layers}t{steps}mb{batch}sic{state}slc{features}dhc{cells}dic{state}"
 
     return f"--dt={rng.choice(USUAL_FLOATS)} --dir={direction} --with={inputs} {fitting(rng, sizes.products, draw)}"
+
+
+def training(rng, sizes):
+    """An LSTM, or without its c and any projection another cell."""
+    text = lstm(rng, sizes)
+    cell = "lstm" if "proj" in text else rng.choice(("lstm", "lstm", "gru", "elman"))
+    if cell != "lstm":
+        text = text.replace("+c0", "").partition("dhc")[0]
+    return f"--{cell} --prop=TRAIN {text}"
 
 
 def lrn(rng, sizes):
@@ -133,11 +143,17 @@ def problems(seed, engine, count):
             yield f"--{driver.__name__} {driver(rng, SIZES[engine])}"
 
 
+def training_problems(seed, engine, count):
+    return (training(Random(f"{seed} training {number}"), SIZES[engine]) for number in range(count))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seed", type=int)
     parser.add_argument("engine", choices=SIZES)
     parser.add_argument("--count", type=int, default=100, help="a quarter of them for each driver (100)")
+    parser.add_argument("--training", action="store_true", help="steps of training, in place of all those")
     arguments = parser.parse_args()
-    print(f"# python benchmarks/random_problems.py {arguments.seed} {arguments.engine} --count={arguments.count}\n")
-    print(*problems(**vars(arguments)), sep="\n")
+    drawn = training_problems if arguments.training else problems
+    print(f"# python benchmarks/random_problems.py {' '.join(sys.argv[1:])}\n")
+    print(*drawn(arguments.seed, arguments.engine, arguments.count), sep="\n")

@@ -32,6 +32,7 @@ INT8_LAYERS = """
 """.strip()
 TRAINED = """
 --prop=TRAIN --dt=f16,bf16 --dir=bi --grads=add --with=bias+h0+c0+peep+lens l2t5mb37sic300slc70
+--prop=TRAIN --dt=bf16 --with=bias+h0+c0+proj+projb+lens t5mb37sic100slc70dhc500dic100
 --gru --prop=TRAIN --dt=bf16 --lbr=true,false --with=bias+h0+attention t5mb150sic200
 --elman --prop=BWD_DW --dt=f16 --gdt=f32 t5mb70sic601slc70
 """.strip()

@@ -25,7 +25,13 @@ def test_every_option_on_vector_units(tmp_path, stepwise):
     [
         ("resident", "fma", FMA, 1, "--gru --prop=TRAIN --lbr=false --with=bias+h0+lens+attention t3mb5sic20slc9"),
         ("streamed", "fma", FMA, 1, "--elman --prop=BWD_DW --dt=f16 --dir=bi t2mb35sic40"),
-        ("resident", "mma", MMA, 1, "--prop=TRAIN --dt=bf16 --grads=add --with=bias+h0+c0+peep+lens t3mb11sic20"),
+        (
+            "resident",
+            "mma",
+            MMA,
+            1,
+            "--prop=TRAIN --dt=bf16 --grads=add --with=h0+c0+peep+proj+lens t3mb11sic9dhc20dic9",
+        ),
         ("streamed", "wgmma", WGMMA, 4, "--prop=TRAIN --dt=f16 --dir=bi t2mb67sic20"),
     ],
 )

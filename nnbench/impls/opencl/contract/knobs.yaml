@@ -26,7 +26,7 @@ contract:
     ABREAST: [64, 128, 256, 512]
     PIECE: [32, 64, 512, 4096]
     ALONE: [16, 32, 64, 128]
-    ITEMS_PER_UNIT: [512, 1024, 1536, 2048, 12288]
+    ITEMS_PER_UNIT: [512, 1024, 1536, 2048, 32768]
     READ_ONCE: [0, 1]
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
@@ -46,9 +46,9 @@ contract:
     - {when: {elements: [0, 6000000], rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
     - {device: nvidia, when: {elements: [0, 6000000], rows: 0}, set: {GROUP: 512, LOADS: 8, ABREAST: 64}}
     - {device: nvidia, when: {elements: [0, 1000000], rows: 0, length: [512, .inf]}, set: {ABREAST: 32}}
-    - {device: nvidia, when: {size: [2, 4], elements: [40000000, .inf]}, set: {READ_ONCE: 1}}
+    - {device: nvidia, when: {size: [2, 4], elements: [40000000, .inf], length: [8, .inf]}, set: {READ_ONCE: 1}}
     # Many short groups end more evenly than few long ones.
-    - {device: nvidia, when: {size: 4, elements: [40000000, .inf]}, set: {ITEMS_PER_UNIT: 12288}}
+    - {device: nvidia, when: {size: 4, elements: [40000000, .inf]}, set: {ITEMS_PER_UNIT: 32768}}
     - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
 
 # This is folds.cl. It has no serial form, so GROUP 1 leaves the problem to the kernel above.

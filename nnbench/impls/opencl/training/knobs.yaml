@@ -36,7 +36,7 @@ lstm_gradients:
 # ROW_GROUP: work-items that share a row of channels.
 lstm_moving:
   choices: {}
-  gpu_choices: {GROUP: [128, 256], ROW_GROUP: [64, 128, 256]}
+  gpu_choices: {GROUP: [128, 256], ROW_GROUP: [32, 64, 128]}
   rules:
-    - set: {GROUP: 128, ROW_GROUP: 128}
+    - set: {GROUP: 128, ROW_GROUP: 64}
     - {device: cpu, set: {GROUP: 64, ROW_GROUP: 1}}

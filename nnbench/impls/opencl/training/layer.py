@@ -79,16 +79,19 @@ class TrainedLayer(Layer):
 
     @cached_property
     def target(self) -> Target | None:
-        """That of the recurrences. Only the vector route takes a projection or a layer norm backward."""
+        """That of the recurrences. Only the vector route takes a norm, or a projection that clips or widens."""
         p = self.problem
-        target = self.product_target
-        if target is None or {"proj", "ln"} & set(p.with_) or p.sic != p.dhc:
-            return None
-        return target
+        has_plain_h = p.sic == p.dic <= p.dhc and not (self.projects and self.cell.proj_clip)
+        return self.product_target if has_plain_h and "ln" not in p.with_ else None
 
     @property
     def forward_target(self) -> Target | None:
-        return self.target and self.target._replace(registers=self.target.registers - RECORDING_REGISTERS)
+        """A projected f32 h is not split, since its bound would depend on the weights."""
+        target = self.target
+        if target is None:
+            return None
+        product = "fma" if self.projects and self.problem.dt == "f32" else target.product
+        return target._replace(product=product, registers=target.registers - RECORDING_REGISTERS)
 
     @cached_property
     def vector_knobs(self) -> Values:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from nnbench.drivers.elman.problem import Elman
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.knobs import Values
 from nnbench.impls.opencl.recurrent.cells import RELU
-from nnbench.impls.opencl.recurrent.layer import Layer, LayerArguments, View
+from nnbench.impls.opencl.recurrent.layer import Layer, LayerArguments, View, padded
 from nnbench.impls.opencl.recurrent.packer import Packer
 from nnbench.impls.opencl.recurrent.plan import round_count
 from nnbench.impls.opencl.recurrent.planner import ROUTES, choose_plans
@@ -33,6 +35,7 @@ class BackwardLayer(Layer):
     def tape_defines(self) -> Values:
         tape = self.trained.tape
         cell = {"STEP_KIND": int(tape.kind), "HAS_PEEPHOLES": tape.peephole_terms > 0, "HAS_ATTENTION": tape.attends}
+        cell["HAS_PROJECTION"] = self.trained.projects
         return {"TRAINS": 1, "BACKWARD": 1, "SLOPES": tape.slopes, **cell}
 
     @property
@@ -46,7 +49,12 @@ class BackwardLayer(Layer):
         return name == "r"
 
     def weights(self, name: str) -> Array:
-        return self.trained.transposed("r", list(range(len(self.trained.problem.gates))))[:, None]
+        layer = self.trained
+        p = layer.problem
+        matrices = [layer.transposed("r", list(range(len(p.gates))))]
+        if layer.projects:
+            matrices.append(padded(layer.weights("proj").swapaxes(1, 2), layer.tape.pitch))
+        return np.concatenate([padded(matrix, p.dhc, matrix.shape[2]) for matrix in matrices], 2)[:, None]
 
     def arguments(self, pitch: int, output_pitch: int) -> LayerArguments:
         """Every row takes every step. The cell knows the lengths from the tape."""
@@ -54,8 +62,9 @@ class BackwardLayer(Layer):
 
 
 def posing_problem(p: Recurrent) -> Elman:
-    steps = round_count(p) + 1
-    depth = len(p.gates) * gpu_pitch(p)
+    projects = "proj" in p.with_
+    steps = round_count(p) * (2 if projects else 1) + 1
+    depth = (len(p.gates) + projects) * gpu_pitch(p)
     return Elman(dt=p.dt, dir=p.dir, with_=(), act=(RELU,), t=steps, mb=p.mb, sic=depth, slc=0, dhc=p.dhc, dic=p.dhc)
 
 

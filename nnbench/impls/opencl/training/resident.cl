@@ -14,6 +14,6 @@ INLINE void update_backward(TAPE_ARGUMENTS, Turn turn, Recalled recalled, float4
     float4 of_h = whole_diff_h(turn.spot, recalled, sums);
     Gradients g = step_back(TAPE, turn.spot, recalled, of_h);
     uint gate_stride = place_in_chunks(0, tape.pitch, 0, 0);
-    FOR_HANDED_GATES publish_outputs(handed_back(tape, turn.spot, g, gate), out + gate * gate_stride);
+    FOR_HANDED_GATES publish_outputs(handed_back(tape, turn.spot, of_h, g, gate), out + gate * gate_stride);
     finish_turn(TAPE, turn, of_h, g);
 }

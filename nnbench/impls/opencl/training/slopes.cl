@@ -4,7 +4,7 @@
 // The values are computed again beside their slopes. Where the activations are inlined, the compiler merges the two.
 
 typedef struct { Floats value, slope; } Sloped;
-typedef struct { Floats of[MOST_SLOPES]; } Slopes;
+typedef struct { Floats of[MOST_SLOPES], unprojected; } Slopes;  // the latter is the cell's output
 
 // As activate_any. `y` holds the activation of x, and takes its slope.
 static __attribute__((noinline)) void differentiate_any(int kind, float a, float b, const Floats *at, Floats *y) {
@@ -80,6 +80,7 @@ INLINE Slopes with_slopes_of_h(const Layer p, int direction, Slopes slopes, Floa
     Sloped squashed = sloped(ACTIVATION(cell), TANH, new_c, INFINITY);
     slopes.of[OUTPUT_GATE] = squashed.value * o.slope;
     slopes.of[BY_NEW_C] = o.value * squashed.slope;
+    slopes.unprojected = o.value * squashed.value;
     return slopes;
 }
 #elif CELL == GRU_CELL
@@ -140,6 +141,9 @@ INLINE bool is_known(int plane, bool ends_step) {
     return ROUNDS == 1 || is_of_reset != ends_step;
 }
 
+// What a projection takes follows the slopes.
+INLINE float in_plane(Slopes slopes, int plane) { return plane < SLOPES ? slopes.of[plane] : slopes.unprojected; }
+
 // Writes the slopes of one, two or four neighbouring cells.
 INLINE void record_run(const Layer p, TAPE_ARGUMENTS, Site start, bool ends_step, const Slopes *run, int count) {
     if (start.step >= start.length || start.cell >= p.cells) return;
@@ -148,10 +152,10 @@ INLINE void record_run(const Layer p, TAPE_ARGUMENTS, Site start, bool ends_step
     UNROLL for (int i = 0; i < count; i++)
         ALIGNED(f32, 4, to + 4 * i) = (float4)(run[i].of[0], run[i].of[1], run[i].of[2], run[i].of[3]);
 #else
-#define PAIR(first) (float2)(run[(first) % count].of[plane], run[((first) + 1) % count].of[plane])
-    UNROLL for (int plane = 0; plane < SLOPES; plane++, to += tape.pitch) {
+#define PAIR(first) (float2)(in_plane(run[(first) % count], plane), in_plane(run[((first) + 1) % count], plane))
+    UNROLL for (int plane = 0; plane < SLOPES + PROJECTS; plane++, to += tape.pitch) {
         if (!is_known(plane, ends_step)) continue;
-        if (count == 1) *to = run[0].of[plane];
+        if (count == 1) *to = in_plane(run[0], plane);
         else if (count == 2) ALIGNED(f32, 2, to) = PAIR(0);
         else ALIGNED(f32, 4, to) = (float4)(PAIR(0), PAIR(2));
     }

@@ -82,7 +82,8 @@ INLINE void update_cells(RECURRENCE_ARGUMENTS, Pipeline *pipeline, Work work, in
             Gradients g = step_back(TAPE, turn.spot, recalled[i], of_h);
             FOR_HANDED_GATES {
                 int k = gate * tape.pitch + turn.spot.channel;
-                publish(work, h, h.width, (own + i) / OWN_CELLS, k, handed_back(tape, turn.spot, g, gate), OUTPUTS);
+                float4 handed = handed_back(tape, turn.spot, of_h, g, gate);
+                publish(work, h, h.width, (own + i) / OWN_CELLS, k, handed, OUTPUTS);
             }
             finish_turn(TAPE, turn, of_h, g);
         }
