@@ -6,7 +6,11 @@ from helpers import nnbench as command
 from numba_routes import routes, words
 
 import nnbench
+from nnbench.drivers.int8.follower import Follower
+from nnbench.drivers.int8.verdict import results_of
 from nnbench.harness.rounds import rounds
+from nnbench.numerics.accuracy import STRICT
+from nnbench.ref.quantiser import NO_HABITS
 from nnbench.script.expand import parse_jobs
 from nnbench.settings import Settings
 from nnbench.tensors.tensor import Tensor
@@ -52,6 +56,24 @@ def test_no_code_is_allowed_to_be_off_and_the_weights_fill_their_range():
     first = next(rounds(problem_of("--lstm --quant=static t50mb4sic64"), None, Settings()))
     assert first.expected["dst"].bound.max() < 1
     assert (first.inputs["r0"].min(), first.inputs["r0"].max()) == (-128, 127)
+
+
+def test_an_unsearched_tie_may_meet_any_large_weight():
+    problem = problem_of("--lstm --quant=dynamic t1mb1sic400slc8")
+    inputs = dict(next(rounds(problem, None, Settings())).inputs)
+    inputs["r0"] = np.ones_like(inputs["r0"])
+    inputs["r0"][..., 1::2] = -1
+    inputs["r0"][0, :, 7, :2] = 127
+    # The step is 1/256, and the second value lies between two codes.
+    inputs["h0"] = np.zeros_like(inputs["h0"])
+    inputs["h0"][0, 0, 0, 1:3] = 2.5 / 256, 255 / 256
+
+    def cn(unsearched):
+        follower = Follower(problem, STRICT, NO_HABITS, {}, unsearched=np.array([unsearched]))
+        return results_of(problem, inputs, follower)["cn"]
+
+    either, rounded = cn(True), cn(False)
+    assert (np.abs(rounded.value - either.value) < either.bound / 4).all()
 
 
 @pytest.mark.parametrize(("driver", "count"), [("--lstm", 30), ("--gru", 20)])

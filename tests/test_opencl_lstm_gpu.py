@@ -26,7 +26,7 @@ CELLS = """
 --elman --dt=f32,f16 --dir=bi --with=bias+h0+lens --tag=tnc:fyxb t5mb70sic601slc70
 """.strip()
 INT8_LAYERS = """
---lstm --quant=static,dynamic --dir=bi --with=bias+h0+c0+lens t5mb1sic256 t5mb37sic600slc70 t9mb300sic1100slc520
+--lstm --quant=static,dynamic --dir=bi --with=bias+h0+c0+lens t5mb1sic256 t5mb37sic600slc70 t3mb140sic1100slc520
 --quant=static --with=bias+proj t5mb37sic100slc70dhc600dic100
 --gru --quant=static --lbr=true,false t5mb150sic520slc200
 """.strip()

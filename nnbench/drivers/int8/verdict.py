@@ -1,6 +1,7 @@
 """What is expected of an int8 network, before and after its outputs are known. docs/int8.md tells how it is judged."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -59,6 +60,9 @@ def formula_with(quantiser: Quantiser, problem: Quantisable) -> Formula:
 
 def results_of(problem: Quantisable, inputs: Arrays, follower: Follower) -> Results:
     arithmetic = WholeRows(follower.accuracy, ["f32"])
+    if follower.unsearched.any():
+        # Few codes are in doubt, so each one's error meets its own weight, and not a typical one.
+        arithmetic.small_matrix = math.inf
     outputs = evaluate(formula_with(follower, problem), problem, inputs, arithmetic)
     results = {}
     for name, held in outputs.items():
