@@ -56,10 +56,14 @@ def row_of(tests, impl):
     return Row(ours, peer, min(ours.limit_share, best_ms / ours.median_ms), tests.get("opencl"))
 
 
+def problem_of(record):
+    (job,) = parse_jobs(shlex.split(record.problem))
+    return job.problem
+
+
 def heading_of(record):
     """Training and int8 have targets of their own, for all cells together."""
-    (job,) = parse_jobs(shlex.split(record.problem))
-    return job.problem.family or record.driver
+    return problem_of(record).family or record.driver
 
 
 def rows_by_driver(records, impl):
@@ -123,12 +127,18 @@ if __name__ == "__main__":
     parser.add_argument("report", type=Path)
     parser.add_argument("impl", choices=OURS)
     parser.add_argument("--all", action="store_true", help="lists the problems that meet the targets too")
+    parser.add_argument("--batch", help="takes only the problems of this batch")
     arguments = parser.parse_args()
     records = read_records(arguments.report)
+    if arguments.batch:
+        wanted = {job.problem for job in parse_jobs([f"--batch={arguments.batch}"])}
+        records = [record for record in records if problem_of(record) in wanted]
     drivers = rows_by_driver(records, arguments.impl)
     device = next(record.device for record in records if record.impl == arguments.impl)
-    print(f"# `--impl={arguments.impl}` on {device}\n")
+    print(f"# `--impl={arguments.impl}` on {device}: {arguments.batch or arguments.report.stem}\n")
     command = f"python benchmarks/targets.py {arguments.report} {arguments.impl}"
+    if arguments.batch:
+        command += f" --batch={arguments.batch}"
     scope = " --all`" if arguments.all else "`, which lists only the misses unless it is given `--all`"
     print(f"Printed by `{command}{scope}.\n[Speed](speed.md) has the method.\n")
     standings = STANDINGS if arguments.all else STANDINGS[1:]

@@ -182,7 +182,9 @@ def reduced(library: Library, problem: Contract, length: int, src: Any) -> tuple
     if problem.alg in ("all", "any"):
         return library.cast(getattr(xp, problem.alg)(src != 0, problem.axes), "int8"), "s8"
     if problem.alg in ("max", "min"):
-        return getattr(xp, f"a{problem.alg}")(src, problem.axes), problem.sdt
+        is_f8 = problem.sdt.startswith("f8")  # which PyTorch only stores
+        values = library.cast(src, "float32") if is_f8 else src
+        return getattr(xp, f"a{problem.alg}")(values, problem.axes), "f32" if is_f8 else problem.sdt
     is_float = problem.sdt in FLOATS
     if problem.alg in ("sum", "mean"):
         if is_float:
