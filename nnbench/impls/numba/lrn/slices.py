@@ -19,7 +19,7 @@ from nnbench.impls.numba.simd.memory import load, store, store_fence
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 
-RING_SIZE = 7 << 10  # elements of all delay lines of a slice, which should stay in L1
+RING_SIZE = 7 << 10  # the most elements of all delay lines of a slice
 
 # A row of the table of segments. A segment is one slice of a stretch, in a range of channels.
 SEGMENT_WORDS = 5

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench.impls.numba.lrn.pipeline import Shape
 from nnbench.impls.numba.lrn.slices import RING_SIZE
-from nnbench.impls.numba.simd.host import AVX512, LANES
+from nnbench.impls.numba.simd.host import AVX512, F32_BYTES, L1_BYTES, LANES
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, ceil_div
 from nnbench.tensors.loops import Loop, layout_loops, list_runs
@@ -23,6 +23,7 @@ MIN_PLANE_STRETCH = 128
 MIN_PLANE_ROWS = 8
 MAX_REACH = 16  # the taps are unrolled
 MAX_SLICE = 1024  # elements
+RING_ROOM = min(RING_SIZE, L1_BYTES * 7 // 12 // F32_BYTES)  # the delay lines should stay in L1, beside the tensors
 PREFETCH_DISTANCE = 1024  # elements
 
 
@@ -53,7 +54,7 @@ class Walk(NamedTuple):
     @property
     def slice_strips(self) -> int:
         """At most."""
-        fitting = min(RING_SIZE // sum(self.shape.delays), MAX_SLICE) // self.shape.lanes
+        fitting = min(RING_ROOM // sum(self.shape.delays), MAX_SLICE) // self.shape.lanes
         return min(max(1, fitting), self.stretch_strips)
 
     @property

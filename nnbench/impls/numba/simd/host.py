@@ -30,5 +30,6 @@ def _cache_bytes(index: int, default: int) -> int:
     return int(listing.read_text().strip().removesuffix("K")) << 10
 
 
+L1_BYTES = _cache_bytes(0, default=32 << 10)
 L2_BYTES = _cache_bytes(2, default=1 << 20)  # the largest cache that a core has to itself
 LLC_BYTES = _cache_bytes(3, default=32 << 20)  # the last-level cache, which the cores share
