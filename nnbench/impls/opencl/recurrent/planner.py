@@ -98,7 +98,7 @@ def ranked_plans(
         return best_inputs[key]
 
     knobs = knobs_of("lstm_backward" if target.is_backward else "lstm_recurrence")
-    pairs = []
+    pairs: list[tuple[Plan, Plan | None]] = []
     for plan in recurrence_plans(p, inputs, target):
         if not plan.agrees_with(knobs):
             continue
