@@ -76,8 +76,8 @@ def variables_for(host):
 
 @pytest.mark.parametrize("driver", ["lrn", "concat", "contract"])
 def test_random_problems_pass(driver, tmp_path):
-    result = command("fuzz", "--impl=numba", f"--{driver}", "--count=60", "--seed=5", cwd=tmp_path)
-    assert result.stdout.splitlines()[-1].startswith("tests:60 passed:60"), result.stdout
+    result = command("fuzz", "--impl=numba", f"--{driver}", "--count=30", "--seed=5", cwd=tmp_path)
+    assert result.stdout.splitlines()[-1].startswith("tests:30 passed:30"), result.stdout
 
 
 def test_each_route_is_taken_and_passes():

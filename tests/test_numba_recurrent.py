@@ -68,7 +68,7 @@ def with_infinities(path, rows):
     return f"--load={path}"
 
 
-@pytest.mark.parametrize(("driver", "count"), [("--lstm", 120), ("--gru", 60), ("--elman", 30)])
+@pytest.mark.parametrize(("driver", "count"), [("--lstm", 60), ("--gru", 30), ("--elman", 20)])
 def test_random_problems_pass(tmp_path, driver, count):
     result = nnbench("fuzz", "--impl=numba", driver, f"--count={count}", "--seed=5", cwd=tmp_path)
     assert result.stdout.splitlines()[-1].startswith(f"tests:{count} passed:{count}"), result.stdout

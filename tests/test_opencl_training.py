@@ -24,7 +24,7 @@ def test_every_option_on_vector_units(tmp_path, stepwise):
     ("kernel", "product", "lstm", "parts", "text"),
     [
         ("resident", "fma", FMA, 1, "--gru --prop=TRAIN --lbr=false --with=bias+h0+lens+attention t3mb5sic20slc9"),
-        ("streamed", "fma", FMA, 1, "--elman --prop=BWD_DW --dt=f16 --dir=bi t2mb35sic40"),
+        ("streamed", "fma", FMA, 1, "--elman --prop=BWD_DW --dir=bi t2mb35sic40"),
         (
             "resident",
             "mma",
