@@ -71,7 +71,7 @@ def lstm(rng, sizes):
 
 
 def training(rng, sizes):
-    """An LSTM, or without its c and any projection another cell."""
+    """A random LSTM to train. Half of those with no projection become a GRU or an Elman cell, which have no c."""
     text = lstm(rng, sizes)
     cell = "lstm" if "proj" in text else rng.choice(("lstm", "lstm", "gru", "elman"))
     if cell != "lstm":

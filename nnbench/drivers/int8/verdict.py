@@ -61,7 +61,7 @@ def formula_with(quantiser: Quantiser, problem: Quantisable) -> Formula:
 def results_of(problem: Quantisable, inputs: Arrays, follower: Follower) -> Results:
     arithmetic = WholeRows(follower.accuracy, ["f32"])
     if follower.unsearched.any():
-        # Few codes are in doubt, so each one's error meets its own weight, and not a typical one.
+        # Few codes are in doubt, so the bound multiplies each one's error by its own weight, not by a typical one.
         arithmetic.small_matrix = math.inf
     outputs = evaluate(formula_with(follower, problem), problem, inputs, arithmetic)
     results = {}

@@ -30,7 +30,8 @@ DWARFING = 256  # old gradients of f32 are this much larger in one fill, where r
 WIDE_SCALES = {"extreme": 2.0**-40, "special": 2.0**20}
 
 
-def has_wide_range(problem: Recurrent) -> bool:
+def has_f32_range(problem: Recurrent) -> bool:
+    """Tell whether all its types have f32's exponents, as bf16 does and f16 does not."""
     return "f16" not in (problem.dt, problem.state_type, problem.gradient_type)
 
 
@@ -51,7 +52,7 @@ def loudness(problem: Recurrent, inputs: Arrays) -> Array:
 def gradients(problem: Recurrent, rng: Generator, fill: str, inputs: Arrays) -> Arrays:
     """Every step gets a gradient of its own, so none depends on what survives from the end of the sequence."""
     scale = 1.0 if "dst" in problem.out else LOSS_SCALE
-    if has_wide_range(problem):
+    if has_f32_range(problem):
         scale *= WIDE_SCALES.get(fill, 1)
     given = {}
     for name in map(diff, problem.out):

@@ -8,7 +8,7 @@ from nnbench.drivers.recurrent.faulty_steps import misled_by
 from nnbench.drivers.recurrent.mistakes import after, editing, has, with_cell, with_loop, zeroing
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.drivers.training import faulty_cells as cells
-from nnbench.drivers.training.data import has_wide_gradients, has_wide_range
+from nnbench.drivers.training.data import has_f32_range, has_wide_gradients
 from nnbench.drivers.training.mistakes import (
     backward_only,
     detached,
@@ -204,7 +204,7 @@ SHARED = [
         "NARROW",
         "gradients pass through f16, and so lose their range",
         with_transposed_product(lambda p, gradient, weights: rounded(gradient, "f16") @ weights),
-        has_wide_range,
+        has_f32_range,
         probed=False,
     ),
     Fault(

@@ -17,7 +17,7 @@ from nnbench.impls._peers.concat import LayoutOperators, changes_layout, joining
 from nnbench.impls._peers.types import needs_saturation
 from nnbench.tensors.layout import Dims
 from nnbench.tensors.tensor import Tensors
-from nnbench.tensors.types import FLOATS, TYPES
+from nnbench.tensors.types import F8_TYPES, FLOATS, TYPES
 
 Formula = Callable[..., Any]
 LONGEST_SUM_OF_BYTES = 1 << 23  # that cannot overflow 32 bits
@@ -182,7 +182,7 @@ def reduced(library: Library, problem: Contract, length: int, src: Any) -> tuple
     if problem.alg in ("all", "any"):
         return library.cast(getattr(xp, problem.alg)(src != 0, problem.axes), "int8"), "s8"
     if problem.alg in ("max", "min"):
-        is_f8 = problem.sdt.startswith("f8")  # which PyTorch only stores
+        is_f8 = problem.sdt in F8_TYPES  # PyTorch stores these types, but cannot reduce them
         values = library.cast(src, "float32") if is_f8 else src
         return getattr(xp, f"a{problem.alg}")(values, problem.axes), "f32" if is_f8 else problem.sdt
     is_float = problem.sdt in FLOATS

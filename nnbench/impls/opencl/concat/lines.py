@@ -22,7 +22,7 @@ SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
-LAUNCH_BYTES = 1 << 20  # lose about the time of a launch if they are copied in poor lines
+LAUNCH_BYTES = 1 << 20  # copying this much in short lines wastes about the time of one launch
 
 
 def useful_length(copy: Copy) -> int:

@@ -111,8 +111,9 @@ REDUCE_LANES(16, 8)
 // `any` or `all` of sixteen bytes. Subtracting one from each sets a top bit that was clear only if one of them is zero.
 INLINE ACC test_bytes(uint4 words) {
     const bool is_all = IDENTITY;
-    uint4 signs = is_all ? words - 0x01010101u & ~words & 0x80808080u : words;
-    return is_all != ((signs.x | signs.y | signs.z | signs.w) != 0);
+    // A bit is set here if `all` has met a zero byte, or `any` a byte that is not zero.
+    uint4 found = is_all ? words - 0x01010101u & ~words & 0x80808080u : words;
+    return is_all != ((found.x | found.y | found.z | found.w) != 0);
 }
 #endif
 

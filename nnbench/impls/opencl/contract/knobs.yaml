@@ -12,7 +12,7 @@
 #                                that cheaper than a team's exchange
 #               ITEMS_PER_UNIT   the items that fill a compute unit
 #               DEPTH            the steps that an item takes, roughly, where there are more items than that
-#               READ_ONCE        the loads tell the caches so, which pays for a tensor that is far larger than they are
+#               READ_ONCE        loads are marked evict-first, which pays for a tensor far larger than the caches
 # Serial form:  STRIP            the accumulators that an item keeps
 #               DEPTH            the steps that it takes for each of them in turn
 #               WORK             the fewest vectors that an item reads

@@ -109,12 +109,12 @@ def ranked_plans(
     return sorted(pairs, key=lambda pair: rank_of(p, pair[0], pair[1], target))
 
 
-def choose_plans(layer: Layer, target: Target, **fixed_knobs: int) -> tuple[Plan, Plan | None]:
+def choose_plans(layer: Layer, target: Target) -> tuple[Plan, Plan | None]:
     """The plan of the recurrence, and that of the input product unless the recurrence is fused or backward."""
     p = layer.problem
 
     def knobs_of(kernel: str) -> Values:
-        knobs = layer.call.device.knobs(kernel, **layer.facts, product=target.product) | fixed_knobs
+        knobs = dict(layer.call.device.knobs(kernel, **layer.facts, product=target.product))
         if not target.may_wait:  # no table can ask for waiting then
             knobs.pop("STEPWISE", None)
         return knobs

@@ -45,7 +45,7 @@ class Backward:
         return top.as_output(view._replace(direction=0) if self.problem.dir == "bisum" else view), NOTHING
 
     def diff_src_as_sums(self) -> View:
-        """diff_src if it is just the first layer's product, row after row. Otherwise it is absent."""
+        """Return diff_src if the first layer's product can write straight into it, and otherwise an empty view."""
         p = self.problem
         view = self.diff_src
         is_dense = (view.offset, view.time, view.row, view.channel) == (0, p.mb * p.slc, p.slc, 1)

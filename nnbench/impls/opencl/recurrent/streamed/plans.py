@@ -39,7 +39,7 @@ def tile_counts(p: Recurrent, padded: Padded, tile_rows: int, columns: int, part
 
 
 def cooperative_plans(p: Recurrent, x_width: int, target: Target, parts: int) -> Iterator[Plan]:
-    """With pipeline.cl. Multiply-adds are so slow that one launch for each step would not show, but two would."""
+    """Plans for pipeline.cl. Without tensor cores a step is long enough to hide one launch, though not two."""
     format = format_for(p.dt, target.product)
     shapes = fitting_shapes(format, target)
     for (shape, tile_defines), is_fused in product(shapes, (False, True)):
@@ -132,13 +132,16 @@ def plans_in_parts(p: Recurrent, x_width: int, target: Target, parts: int) -> It
 
 
 def can_share_k(p: Recurrent, plan: Plan) -> bool:
-    """The parts are equal. Those that wait for each other run at once, and TMA's pipeline has no second launch."""
+    """Tell whether the plan can split a tile's sum over k into equal parts, one for each of several groups."""
     d = plan.defines
     kblocks = plan.padded.width // format_for(p.dt, plan.product).kblock
     if kblocks % plan.k_parts or d["OWN_ROWS"] * d["OWN_CELLS"] % plan.k_parts:
         return False
+    if plan.is_stepwise:
+        return not d["TMA"]  # a second launch adds the parts, and the TMA pipeline has none
+    # The parts of a tile wait for each other, so their groups must run at the same time.
     tiles, _ = tile_counts(p, plan.padded, plan.tile_rows, d["COLUMNS"], plan.k_parts)
-    return not d["TMA"] if plan.is_stepwise else bool(d["LAPS"]) or tiles == plan.groups[0]
+    return bool(d["LAPS"]) or tiles == plan.groups[0]
 
 
 def plans(p: Recurrent, inputs: int, target: Target) -> Iterator[Plan]:
