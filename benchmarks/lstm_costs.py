@@ -100,6 +100,7 @@ def as_planned(problem, level, units):
 @cache
 def device_at(level):
     os.environ["NNBENCH_OPENCL_LEVEL"] = level
+    os.environ["NNBENCH_OPENCL_LAUNCH"] = "queue"  # plans are made for it, since every level has it
     return open_device(Engine("gpu"))
 
 

@@ -29,7 +29,7 @@ def test_a_device_keeps_to_the_variables_and_tells_them(monkeypatch):
     assert device.local_bytes <= 32 << 10
 
 
-@pytest.mark.parametrize("setting", ["NNBENCH_OPENCL_LEVEL=sm70", "NNBENCH_OPENCL_UNITS=0"])
+@pytest.mark.parametrize("setting", ["NNBENCH_OPENCL_LEVEL=sm70", "NNBENCH_OPENCL_UNITS=0", "NNBENCH_OPENCL_LAUNCH=1"])
 def test_a_bad_value_is_refused_by_name(monkeypatch, setting):
     monkeypatch.setenv(*setting.split("="))
     with pytest.raises(UsageError, match=f"{setting}: expected"):

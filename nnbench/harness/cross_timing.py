@@ -15,9 +15,8 @@ import numpy as np
 
 from nnbench.drivers.base import Problem
 from nnbench.harness.rounds import Round, is_quick, make_round
-from nnbench.harness.timing import LEAST_TURNS, Timing
+from nnbench.harness.timing import LEAST_TURNS, Timing, single_turn
 from nnbench.outcome import Stage
-from nnbench.plugins.interface import Turn
 from nnbench.tensors.arrays import Arrays
 
 # A suspicion has to hold in each of this many tries, so that a busy machine seldom raises one.
@@ -98,7 +97,7 @@ class CrossTiming:
 
     def wall_and_own(self, calls: int) -> tuple[float, float]:
         """The seconds of a batch, by the checker's clock and by the implementation's."""
-        turn = Turn(calls, shortest_sample=0, warm_up_seconds=None, seconds=0, least_samples=1, cold_cache="none")
+        turn = single_turn(calls)
         heartbeat = partial(self.check.enter, Stage.TIMING)
         heartbeat()
         start = perf_counter()

@@ -69,7 +69,7 @@ def gpu_limits(index: int, timeout: float, again: bool) -> DeviceLimits:
     """They are kept under the name of the card that they were measured on, whatever a plug-in calls its own."""
     with closing(open_meter(GPU_METER, Engine("gpu", index), timeout)) as meter:
         card = meter.identity.device
-        path = limits_path(GPU_METER, card.name, card.hardware_id, card.versions.get("level"))
+        path = limits_path(GPU_METER, card.name, card.hardware_id, *map(card.versions.get, ("level", "launch")))
         return DeviceLimits(kept_or_measured(path, meter.measure_limits, again), card.hardware_id)
 
 

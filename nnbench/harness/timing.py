@@ -34,6 +34,11 @@ def median_noise(values: list[float]) -> float:
     return (ordered[-1 - outside] - ordered[outside]) / 2 / (statistics.median(ordered) or math.inf)
 
 
+def single_turn(calls: int) -> Turn:
+    """A turn of one sample, with no warming up."""
+    return Turn(calls, shortest_sample=0, warm_up_seconds=None, seconds=0, least_samples=1, cold_cache="none")
+
+
 class Timing:
     """The samples of one implementation."""
 
@@ -86,6 +91,14 @@ class Timing:
             cold_cache=self.settings.cold_cache,
         )
 
+    def rehearse(self) -> None:
+        """Our GPU kernels compile again for their first timed call. Other workers need not leave the GPU for that."""
+        check = self.check
+        if self.on_gpu and check.implementation.built_in and not check.implementation.isolated:
+            heartbeat = partial(check.enter, Stage.FIRST_RUN)
+            with check.guarded():
+                check.implementation.take_turn(check.prepared_calls, single_turn(calls=1), heartbeat)
+
     def take_turn(self, after_another: bool) -> None:
         check = self.check
         heartbeat = partial(check.enter, Stage.TIMING)
@@ -125,6 +138,8 @@ class Timing:
 
 def measure(checks: Sequence[Check], settings: Settings) -> list[Timing]:
     timings = [Timing(check, settings) for check in checks]
+    for timing in timings:
+        timing.rehearse()
     # Spinning threads would slow a kernel on the CPU. They do not reach a GPU's clock.
     needs_idle_threads = not all(timing.on_gpu for timing in timings)
     if needs_idle_threads:

@@ -1,7 +1,8 @@
 """The few calls of NVIDIA's driver that wait for a GPU and time it. All array libraries share its primary context."""
 
 import ctypes
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_char_p, c_float, c_int, c_uint64, c_void_p
 from functools import cache, cached_property, partial
 from time import perf_counter
@@ -14,7 +15,7 @@ STREAM_NON_BLOCKING = 1
 EVENT_DEFAULT = 0
 EVENT_DISABLE_TIMING = 2
 ATTRIBUTE_L2_CACHE_SIZE = 38
-CAPTURE_MODE_GLOBAL = 0
+CAPTURE_MODE_RELAXED = 2  # in which the garbage collector may free memory meanwhile
 UUID_BYTES = 16
 
 NAME_BYTES = 256
@@ -157,16 +158,27 @@ class Gpu:
         invoke("cuEventElapsedTime", byref(milliseconds), self.start, self.end)
         return milliseconds.value / 1e3
 
+    def capture(self, launches: Iterable[Callable[[], object]]) -> Callable[[], None]:
+        """Return the replay of a graph of what these functions queue on the stream."""
+        graph = c_void_p()
+        invoke("cuStreamBeginCapture_v2", self.stream, CAPTURE_MODE_RELAXED)
+        try:
+            for launch in launches:
+                launch()
+        finally:
+            invoke("cuStreamEndCapture", self.stream, byref(graph))
+        executable = create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        invoke("cuGraphDestroy", graph)
+        invoke("cuGraphUpload", executable, self.stream)  # or its first replay would
+        replay = partial(invoke, "cuGraphLaunch", executable, self.stream)
+        weakref.finalize(replay, driver().cuGraphExecDestroy, executable)
+        return replay
+
     def graph_launch_seconds(self) -> float:
         """The time of an empty kernel among many in a graph, which is the least that any launch takes."""
         nothing = create("cuModuleGetFunction", self.module, b"nothing")
-        graph = c_void_p()
-        invoke("cuStreamBeginCapture_v2", self.stream, CAPTURE_MODE_GLOBAL)
-        for _ in range(LAUNCHES_IN_GRAPH):
-            invoke("cuLaunchKernel", nothing, *ONE_THREAD, 0, self.stream, None, None)
-        invoke("cuStreamEndCapture", self.stream, byref(graph))
-        executable = create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
-        replay = partial(invoke, "cuGraphLaunch", executable, self.stream)
+        launch = partial(invoke, "cuLaunchKernel", nothing, *ONE_THREAD, 0, self.stream, None, None)
+        replay = self.capture([launch] * LAUNCHES_IN_GRAPH)
         return min(self.seconds(replay, GRAPH_HOLD_SECONDS, False) for _ in range(GRAPH_SAMPLES)) / LAUNCHES_IN_GRAPH
 
     def wall_seconds(self, launch: Callable[[], object]) -> float:

@@ -13,6 +13,7 @@ from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.indexing import SERIAL
 from nnbench.impls.opencl.launch import Launch, make_launch
 from nnbench.impls.opencl.native import Sizes
+from nnbench.impls.opencl.replay import Mirror, NotReplayable, Replay
 from nnbench.impls.opencl.timer import Timer
 from nnbench.plugin import Call
 from nnbench.tensors.arrays import Array, location_of
@@ -50,6 +51,7 @@ class ClCall(Call):
         self.tensors = tensors
         self.launches: list[Launch] = []
         self.held = 0  # bytes that this call has allocated on the device
+        self.mirror = Mirror(device)  # what replayed calls work on
 
         offsets = {}
         pool_bytes = 0
@@ -105,6 +107,12 @@ class ClCall(Call):
         if math.prod(items):
             self.launches.append(make_launch(self.device, cl.Kernel(program, name), items, group, *arguments))
 
+    def take_launches(self) -> list[Launch]:
+        """Returns the launches so far, and leaves the call with none."""
+        launches, self.launches = self.launches, []
+        vars(self).pop("timer", None)
+        return launches
+
     def name_kernel(self, group: int, *words: str) -> None:
         """Adds a kernel and its variant to the name in the record, such as `lrn_walk:pixels:serial`."""
         name = ":".join([*words, "serial" if group == SERIAL else "groups"])
@@ -116,9 +124,11 @@ class ClCall(Call):
         return [launch.fingerprint() for launch in self.launches]
 
     def enqueue(self) -> list[cl.Event]:
+        self.mirror.hand_back()
         return [launch.enqueue(self.queue) for launch in self.launches]
 
     def upload(self) -> None:
+        self.mirror.drop()
         events = [
             cl.enqueue_copy(self.queue, buffer, self.tensors[name].raw, dst_offset=offset, is_blocking=False)
             for name, (buffer, offset) in self.locations.items()
@@ -126,11 +136,14 @@ class ClCall(Call):
         self.queue.finish()
         del events  # only now, since dropping a transfer's event waits for it
 
+    def start_reading(self, host: Array, buffer: cl.Buffer, offset: int = 0) -> cl.Event | None:
+        if self.mirror.holds(buffer):
+            self.mirror.read(host, buffer, offset)
+            return None
+        return cl.enqueue_copy(self.queue, host, buffer, src_offset=offset, is_blocking=False)
+
     def download(self) -> None:
-        events = [
-            cl.enqueue_copy(self.queue, self.tensors[name].raw, buffer, src_offset=offset, is_blocking=False)
-            for name, (buffer, offset) in self.locations.items()
-        ]
+        events = [self.start_reading(self.tensors[name].raw, *location) for name, location in self.locations.items()]
         self.queue.finish()
         del events
 
@@ -142,7 +155,13 @@ class ClCall(Call):
             cl.enqueue_fill_buffer(self.queue, buffer, np.ones(1, np.uint32), 0, buffer.size).wait()
 
     @cached_property
-    def timer(self) -> Timer:
+    def timer(self) -> Timer | Replay:
+        if self.device.replays and self.launches:
+            try:
+                return Replay(self.launches, self.mirror)
+            except NotReplayable as reason:
+                self.warnings = [f"a CUDA graph cannot hold it ({reason}), so each launch takes a microsecond more"]
+        self.mirror.hand_back()
         return Timer(self.device, self.launches)
 
     def seconds(self, calls: int) -> float:

@@ -228,6 +228,27 @@ ROUNDING_BY_SHIFT(16)
 #define LOAD_ALIGNED(type, n, p) WIDEN(type, n, ALIGNED(type, n, p))
 #define STORE_ALIGNED(type, n, v, p) (ALIGNED(type, n, p) = NARROW(type, n, v))
 
+// In a CUDA graph on Hopper, a kernel that awaits the launch before it is started while that one ends. Until then it
+// may only read tables that no kernel writes. This returns 0. Add that to an index, and the compiler cannot move the
+// loads of a `restrict` tensor ahead of the wait.
+INLINE int await_earlier_launch(void) {
+    int zero = 0;
+#if PTX >= 90
+    asm volatile("griddepcontrol.wait;" : "+r"(zero) : : "memory");
+#endif
+    return zero;
+}
+
+// The next launch starts once every group has called this or has ended. Its groups then take whatever room is free,
+// and so spread unevenly, unless each compute unit has only one of this launch.
+INLINE void let_next_launch_start(void) {
+#if PTX >= 90
+    uint units;
+    asm("mov.u32 %0, %%nsmid;" : "=r"(units));
+    if ((uint)get_num_groups(0) <= units) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 #if PTX
 // Returns the value of the work-item whose number in the warp differs by these bits. All 32 items must call it.
 INLINE uint shuffle_xor(uint v, int bits) {

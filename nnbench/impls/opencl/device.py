@@ -63,6 +63,7 @@ class ClDevice(Device):
     local_bytes: int
     compute_units: int
     sub_groups: bool
+    replays: bool  # its kernels are timed in a CUDA graph
     programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)
 
     def trying(self, setting: Setting) -> Self:

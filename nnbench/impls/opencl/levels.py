@@ -44,6 +44,14 @@ def level_for(compute_capability: int) -> Level:
     return min(own, highest_allowed(), key=lambda level: level.ptx)
 
 
+def may_replay(level: Level) -> bool:
+    """Whether kernels are timed in a CUDA graph, rather than in OpenCL's queue."""
+    launch = os.environ.get("NNBENCH_OPENCL_LAUNCH") or "graph"
+    if launch not in ("graph", "queue"):
+        raise UsageError(f"NNBENCH_OPENCL_LAUNCH={launch}: expected graph or queue")
+    return launch == "graph" and level is not PLAIN
+
+
 def usable_units(compute_units: int) -> int:
     wanted = os.environ.get("NNBENCH_OPENCL_UNITS")
     if not wanted:

@@ -5,7 +5,7 @@ typedef uint16 Chunk;
 #else
 typedef uint4 Chunk;
 #endif
-#define FIRST (get_group_id(0) * (GROUP * VECTORS) + get_local_id(0))
+#define FIRST (get_group_id(0) * (GROUP * VECTORS) + get_local_id(0) + await_earlier_launch())
 
 #define NONE 0
 #define EVICT_FIRST 1
@@ -35,7 +35,10 @@ INLINE void store(Chunk v, global Chunk *p) {
 #endif
 }
 
-kernel void nothing(void) {}
+kernel void nothing(void) {
+    await_earlier_launch();
+    let_next_launch_start();
+}
 
 // Fills memory with a multiplicative hash, which no cache can compress.
 kernel void scramble(global uint *words) {
@@ -44,15 +47,18 @@ kernel void scramble(global uint *words) {
 }
 
 kernel void read(const global Chunk *restrict src, global Chunk *restrict dst) {
+    const size_t first = FIRST;
     Chunk sum = 0;
     _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
-        sum += load(src + FIRST + j * GROUP);
+        sum += load(src + first + j * GROUP);
+    let_next_launch_start();
     if (all(sum == 1)) *dst = sum;  // as good as never, but the compiler cannot know
 }
 
 kernel void copy(const global Chunk *restrict src, global Chunk *restrict dst) {
+    const size_t first = FIRST;
     _Pragma("unroll 8") for (int j = 0; j < VECTORS; j++)
-        store(load(src + FIRST + j * GROUP), dst + FIRST + j * GROUP);
+        store(load(src + first + j * GROUP), dst + first + j * GROUP);
 }
 
 // A round is 2 * CHAINS * LANES operations.

@@ -14,7 +14,7 @@ from nnbench.impls.opencl import discovery
 from nnbench.impls.opencl.caches import lack_of_room, repair_caches
 from nnbench.impls.opencl.device import FOLDER, ClDevice, read_source
 from nnbench.impls.opencl.knobs import Knobs
-from nnbench.impls.opencl.levels import level_for, usable_units
+from nnbench.impls.opencl.levels import level_for, may_replay, usable_units
 from nnbench.impls.opencl.native import device_uuid
 from nnbench.paths import cache_folder
 from nnbench.plugin import Engine
@@ -45,6 +45,9 @@ def describe(handle: cl.Device) -> ClDevice:
 
     driver = f"{vendor} {handle.driver_version}".strip()
     versions = {"pyopencl": cl.VERSION_TEXT, "driver": driver, "level": level.name, **knobs.versions}
+    replays = may_replay(level)
+    if replays:
+        versions["launch"] = "graph"
     if compute_units < handle.max_compute_units:
         versions["compute_units"] = str(compute_units)
     if os.environ.get("PYOPENCL_BUILD_OPTIONS"):
@@ -68,6 +71,7 @@ def describe(handle: cl.Device) -> ClDevice:
         max_group_size=min(level.max_group_size, handle.max_work_group_size, handle.max_work_item_sizes[0]),
         local_bytes=level.local_bytes if level.ptx else min(level.local_bytes, handle.local_mem_size),
         compute_units=compute_units,
+        replays=replays,
         sub_groups=bool(SUB_GROUP_EXTENSIONS.intersection(handle.extensions.split())),
     )
 

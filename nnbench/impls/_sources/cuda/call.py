@@ -59,7 +59,8 @@ class CudaCall(ArrayCall):
         for launch in launches:
             if 0 not in launch.items:
                 addresses = [operands.taken[name].array.data.ptr + GUARD for name in launch.args]
-                kernels.append(KernelLaunch(device.gpu, cubin.code, cubin.symbols[launch.kernel], launch, addresses))
+                pointers = [np.uint64(address).tobytes() for address in addresses]
+                kernels.append(KernelLaunch(device.gpu, cubin.code, cubin.symbols[launch.kernel], launch, pointers))
 
         def compute() -> None:
             for kernel in kernels:

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_int, c_uint, c_void_p
 from functools import cache
 from math import prod
 
@@ -18,10 +18,26 @@ FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 DEVICE_CAPABILITY_MAJOR = 75
 DEVICE_CAPABILITY_MINOR = 76
 DEVICE_MAX_SHARED_BYTES = 97
+PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 LARGEST_BLOCK = (1024, 1024, 64)
 LARGEST_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_THREADS = 256
+
+
+class LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_int * 16))
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", ctypes.POINTER(LaunchAttribute)),
+        ("attribute_count", c_uint),
+    )
 
 
 def attribute(function: str, number: int, owner: object) -> int:
@@ -63,9 +79,14 @@ def grid_and_block(launch: Launch, most_threads: int) -> tuple[list[int], list[i
 
 
 class KernelLaunch:
-    """A call of it queues the kernel on the GPU's stream. `launch` has at least one item."""
+    """A call of it queues the kernel on the GPU's stream. `launch` has at least one item.
 
-    def __init__(self, gpu: Gpu, code: bytes, symbol: bytes, launch: Launch, addresses: Sequence[int]) -> None:
+    A kernel that `starts_early` may begin before the last one has ended, and waits for that itself.
+    """
+
+    def __init__(
+        self, gpu: Gpu, code: bytes, symbol: bytes, launch: Launch, values: Sequence[bytes], starts_early: bool = False
+    ) -> None:
         function = create("cuModuleGetFunction", load_module(code), symbol)
         grid, block = grid_and_block(launch, attribute("cuFuncGetAttribute", FUNCTION_MAX_THREADS, function))
         if launch.shared:
@@ -74,9 +95,10 @@ class KernelLaunch:
             if launch.shared > room:
                 raise Unsupported(f"{launch.kernel} can have at most {room} bytes of dynamic shared memory")
             invoke("cuFuncSetAttribute", function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, room)
-        self.pointers = [c_void_p(address) for address in addresses]  # the parameters point to these
-        parameters = (c_void_p * len(addresses))(*map(ctypes.addressof, self.pointers))
-        self.arguments = (function, *grid, *block, launch.shared, gpu.stream, parameters, None)
+        early_start = LaunchAttribute(PROGRAMMATIC_STREAM_SERIALIZATION, 0, (True,))
+        config = LaunchConfig((*grid,), (*block,), launch.shared, gpu.stream, ctypes.pointer(early_start), starts_early)
+        parameters = (ctypes.c_char_p * len(values))(*values)
+        self.arguments = (ctypes.pointer(config), function, parameters, None)
 
     def __call__(self) -> None:
-        invoke("cuLaunchKernel", *self.arguments)
+        invoke("cuLaunchKernelEx", *self.arguments)

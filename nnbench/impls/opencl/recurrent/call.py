@@ -8,7 +8,6 @@ import pyopencl as cl
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.launch import Launch
 from nnbench.tensors.tensor import Tensors
 
 # The devices on which a wait has run out. Finding that out takes a few tenths of a second, so it is done only once.
@@ -40,18 +39,15 @@ class RecurrentCall(ClCall):
         if not self.may_give_up:
             return False
         flag = np.zeros(1, np.int32)
-        cl.enqueue_copy(self.queue, flag, self.gave_up)
+        self.start_reading(flag, self.gave_up)
+        self.queue.finish()
         return bool(flag[0])
-
-    def take_launches(self) -> list[Launch]:
-        launches, self.launches = self.launches, []
-        return launches
 
     def plan_without_waiting(self) -> None:
         _cannot_wait.add(self.device.context)
         self.may_wait = False
-        self.launches = []
-        vars(self).pop("timer", None)
+        self.take_launches()
+        self.mirror.drop()
         self.held = self.tensor_bytes
         self.plan(self)
 

@@ -14,7 +14,7 @@
 
 typedef struct { uint first_entry, entries; int from_type, to_type, is_split; } Packing;
 
-kernel void pack(constant uint *ends, constant Packing *packings, SLOTS(global void, to), global const void *pool,
+kernel void pack(global const uint *restrict ends, global const Packing *restrict packings, SLOTS(global void, to), global const void *pool,
                  global const uint2 *table, global const int *patterns, global const float *weight_scales) {
     Share share = own_share(ends);
     Packing packing = packings[share.slot];

@@ -202,7 +202,6 @@ class TiledProducts(Products):
         return narrowed
 
     def mapped_rows(self, plan: Plan, posing: Layer) -> Rows | None:
-        """A map holds only an address and sizes, so it is written once."""
         source = tensor_map(posing, plan)
         if source is NO_MAP:
             return None
@@ -210,7 +209,6 @@ class TiledProducts(Products):
         workspace = call.scratch(MAP_BYTES)
         program = retargeted(call.device.program(FOLDER / "mapping.cl", {"T": self.problem.dt}))
         call.launch(program, "map_diff_sums", (WARP,), (WARP,), posing.src.buffer, source, workspace)
-        call.launches.pop().enqueue(call.queue).wait()
         layout = OperandLayout(0, 0, self.problem.mb, plan.padded.rows, plan.padded.x_width, plan.tile_rows)
         return Rows(workspace, layout, is_mapped=True)
 

@@ -11,7 +11,7 @@
 // `group` is the group's number among those of the job.
 typedef struct { int slot; uint group; } Share;
 
-INLINE Share own_share(constant uint *ends) {
+INLINE Share own_share(global const uint *restrict ends) {
     uint group = get_group_id(0);
     int slot = 0;
     while (group >= ends[slot]) slot++;

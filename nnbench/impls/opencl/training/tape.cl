@@ -34,7 +34,7 @@ typedef struct {
 // `peepholes` has the tape's pitch. `weight_scales` are those of W and of R, if they are split.
 #define TAPE_ARGUMENTS \
     const Tape tape, global float *records, global float *diff_h, global float *diff_c, global STORED(T) *diff_sums, \
-    global const int *row_lengths, global const float *peepholes, constant float *weight_scales
+    global const int *row_lengths, global const float *peepholes, global const float *weight_scales
 #define TAPE tape, records, diff_h, diff_c, diff_sums, row_lengths, peepholes, weight_scales
 #define AND_TAPE_ARGUMENTS , TAPE_ARGUMENTS
 #define AND_TAPE , TAPE

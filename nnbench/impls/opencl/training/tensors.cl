@@ -109,11 +109,11 @@ typedef struct {
 } Storing;
 
 // A call whose groups gave up waiting is run again, so it must add nothing.
-kernel void store(constant uint *ends, constant Storing *storings, SLOTS(global const float, from),
+kernel void store(global const uint *restrict ends, global const Storing *restrict storings, SLOTS(global const float, from),
                   SLOTS(global const float, scales), SLOTS(global void, to), global const int *gave_up) {
     if (gave_up && *gave_up) return;
     Share share = own_share(ends);
-    constant Storing *storing = storings + share.slot;
+    global const Storing *storing = storings + share.slot;
     int row = share.group % storing->rows;
     int gate = share.group / storing->rows % storing->gate_count;
     int direction = share.group / storing->rows / storing->gate_count;
