@@ -16,8 +16,8 @@ from nnbench.tensors.tensor import Tensors
 
 Write = Callable[..., None]  # takes the output, and then the inputs
 
-# What the mode max-autotune does for kernels without matrix products: it tries more sizes of blocks.
-GPU_SEARCH = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True}
+# It tries more sizes of blocks, as the mode max-autotune does. On Hopper, a kernel starts while the last one ends.
+GPU_OPTIONS = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True, "triton.enable_pdl": True}
 
 
 @lru_cache(maxsize=1)  # a check prepares again whenever a fixed input changes
@@ -30,7 +30,7 @@ def compiled(make: Callable[..., Write], problem: Problem, on_gpu: bool, *option
     # With the code of earlier problems gone, and arguments that never change, a call need not test any guard.
     torch.compiler.reset()
     settings: dict[str, Any] = {"guard_filter_fn": lambda guards: [False] * len(guards)}
-    return torch.compile(write, fullgraph=True, dynamic=False, options=settings | (GPU_SEARCH if on_gpu else {}))
+    return torch.compile(write, fullgraph=True, dynamic=False, options=settings | (GPU_OPTIONS if on_gpu else {}))
 
 
 def of_formula(problem: Problem, make_formula: MakeFormula) -> Write:
