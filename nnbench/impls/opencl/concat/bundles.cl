@@ -21,8 +21,9 @@ typedef struct {
 
 #define FIELD(number) {((const global VECTOR(INDEX, WIDTH) *)(table + number * shape.lines))[vector]}
 
-KERNEL copy_bundles(const global Src *restrict src, global Dst *restrict dst, const global Index *restrict table,
-                    const global float *restrict scales, Shape shape) {
+// The tables are not `restrict`, or their loads would sink below the wait for the earlier launch.
+KERNEL copy_bundles(const global Src *restrict src, global Dst *restrict dst, const global Index *table,
+                    const global float *scales, Shape shape) {
     Index batch = GLOBAL_ID;
     if (batch >= shape.items) return;
     Index vector = div_mod(&batch, shape.vectors_in_bundle);
@@ -38,6 +39,7 @@ KERNEL copy_bundles(const global Src *restrict src, global Dst *restrict dst, co
     LANES(INDEX, WIDTH) dst_offsets = FIELD(3);
     VECTOR(float, WIDTH) scale = ALIGNED(f32, WIDTH, scales + vector * WIDTH);
 
+    first += await_earlier_launch();
     LANES(STORED(SRC), WIDTH) loaded[VECTORS];
     UNROLL for (int j = 0; j < WIDTH; j++) {
         const global Src *from = src + (offsets.lane[j] + batch * batch_strides.lane[j] + first * strides.lane[j]);
@@ -46,6 +48,7 @@ KERNEL copy_bundles(const global Src *restrict src, global Dst *restrict dst, co
             loaded[v].lane[j] = offsets.lane[j] < 0 ? 0 : from[v * (size_t)step];
     }
 
+    let_next_launch_start();
     dst += dst_offsets.lane[0] + batch * shape.dst_batch_stride + first * shape.dst_stride;
     Offset step = shape.places.value * shape.dst_stride;
     UNROLL for (int v = 0; v < VECTORS; v++) {

@@ -26,11 +26,12 @@ def launch_bundles(call: ClCall, copy: Copy, table: Table, *variant: str) -> boo
     aligned = math.gcd(bundle, np.gcd.reduce(table.dst_offsets[::bundle]), along.target_stride, batch.target_stride)
     knobs = call.device.knobs(
         "concat_bundles",
-        size=copy.element_size,
-        elements=copy.layout.size,
+        **copy.facts,
         bundle=bundle,
         width=math.gcd(aligned, USUAL_WIDTH),
         transposes=1 in along.strides,
+        transposed=round(100 * np.mean(table.src_strides == 1)),
+        length=along.extent,
     )
     if knobs["GROUP"] == SERIAL:
         return False

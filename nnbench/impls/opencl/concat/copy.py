@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.impls.opencl.indexing import Indexing
+from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
 from nnbench.tensors.loops import axis_terms
@@ -32,6 +33,7 @@ class Copy(NamedTuple):
     ddt: str
     layout: Layout  # of dst
     axis: int = 0
+    pack: int = 1  # in a copy of bits, the kernel takes that many elements for one
 
     @property
     def positions(self) -> list[int]:
@@ -63,8 +65,14 @@ class Copy(NamedTuple):
 
     @property
     def element_size(self) -> int:
-        """The bytes of the larger of the two types."""
-        return max(TYPES[self.sdt].size, TYPES[self.ddt].size)
+        """The bytes of the larger of the two types, or of a pack."""
+        return self.pack * max(TYPES[self.sdt].size, TYPES[self.ddt].size)
+
+    @property
+    def facts(self) -> Facts:
+        """Those that the knobs of all kernels know."""
+        elements = self.layout.size // self.pack
+        return {"elements": elements, "size": self.element_size, "bytes": elements * self.element_size}
 
     @property
     def copies_bits(self) -> bool:

@@ -250,8 +250,10 @@ INLINE void store_lines(global Dst *dst, const local Dst *staged, Tile tile, Sha
 KERNEL copy_lines(TENSORS, Shape shape) {
     local Dst staged[LINES * PITCH] __attribute__((aligned(MAX_OF(BANK_BYTES, SIZE(DST)))));
     Tile tile = tile_of_group(lines, scales, shape);
+    tile.first += await_earlier_launch();
     if (SRC_ALONG) FOR_FULL_OR_NOT(load_lines, src, true);
     if (SRC_ACROSS) FOR_FULL_OR_NOT(load_lines, src, false);
+    let_next_launch_start();
     barrier(CLK_LOCAL_MEM_FENCE);
     FOR_FULL_OR_NOT(store_lines, dst, DST_ALONG);
 }

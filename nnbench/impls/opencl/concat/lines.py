@@ -10,7 +10,7 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.bundles import launch_bundles
 from nnbench.impls.opencl.concat.copy import Copy, Source
-from nnbench.impls.opencl.concat.table import Table, choose_loops, make_table
+from nnbench.impls.opencl.concat.table import Table, choose_loops, make_table, packed
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
@@ -37,6 +37,7 @@ def fit_tile(device: ClDevice, knobs: Values, element_size: int) -> None:
         raise Unsupported("the tile does not fit in local memory")
     knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     knobs["LINES"] = min(knobs["LINES"], knobs["GROUP"])
+    knobs["GROUP"] = min(knobs["GROUP"], knobs["LINES"] * knobs["SPAN"])  # each item needs an element
     while knobs["LINES"] * (knobs["SPAN"] * element_size + max(BANK_BYTES, element_size)) > device.local_bytes:
         knobs["SPAN"] //= 2
 
@@ -54,7 +55,9 @@ def can_move_words(copy: Copy, table: Table, knobs: Values) -> bool:
 
 
 def launch_lines(call: ClCall, copy: Copy, *variant: str) -> None:
-    table = make_table(copy)
+    copy, table = packed(copy, make_table(copy))
+    if copy.pack > 1:
+        variant = (*variant, "packed")
     if not launch_bundles(call, copy, table, *variant):
         launch_tiles(call, copy, table, *variant)
 
@@ -63,16 +66,15 @@ def launch_tiles(call: ClCall, copy: Copy, table: Table, *variant: str) -> None:
     along, batch, lines, scales = table
     knobs = call.device.knobs(
         "concat_lines",
-        size=copy.element_size,
+        **copy.facts,
         lines=len(lines),
         multiple=math.gcd(len(lines), WARP),
         across=along.target_stride != 1,
-        elements=copy.layout.size,
         length=along.extent,
     )
     serial_arguments = []
     if knobs["GROUP"] == SERIAL:
-        serial_arguments.append(call.constant(np.zeros(knobs["LINES"], DTYPES[copy.sdt])))
+        serial_arguments.append(call.constant(np.zeros(knobs["LINES"] * copy.pack, DTYPES[copy.sdt])))
     else:
         fit_tile(call.device, knobs, copy.element_size)
         knobs["WORDS"] = can_move_words(copy, table, knobs)

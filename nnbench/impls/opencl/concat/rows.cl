@@ -173,6 +173,8 @@ KERNEL copy_rows(TENSORS, Shape shape) {
         scale.lane[j] = scales[position.source];
     }
 
+    pool += await_earlier_launch();
+
     // At the end of dst, test each element.
     LANES(STORED(SRC), WIDTH) loaded[VECTORS];
     if (first + (VECTORS - 1) * stripe + WIDTH > shape.size) {
@@ -192,6 +194,7 @@ KERNEL copy_rows(TENSORS, Shape shape) {
         UNROLL for (int j = 0; j < WIDTH; j++)
             loaded[v].lane[j] = pool[from[j] + v * stride[j]];
     }
+    let_next_launch_start();
     UNROLL for (int v = 0; v < VECTORS; v++)
         STORE_VECTOR(DST, WIDTH, CONVERTED(WIDTH, loaded[v].all, scale.all), dst + (Offset)(first + v * stripe));
 }
@@ -252,6 +255,7 @@ INLINE DstWords blend(DstWords earlier, DstWords later, int first) {
 KERNEL copy_rows(TENSORS, Shape shape) {
     Index first = ((Index)get_group_id(0) * (GROUP * VECTORS) + (Index)get_local_id(0)) * WIDTH;
     if (first >= shape.size) return;
+    pool += await_earlier_launch();
 
     Position positions[VECTORS];
     Index own_lanes[VECTORS];  // that the vector's first segment gives
@@ -267,6 +271,7 @@ KERNEL copy_rows(TENSORS, Shape shape) {
         loaded[v] = load_unaligned(pool, offset_in_pool(position, own));
         if (own_lanes[v] < WIDTH) following[v] = load_unaligned(pool, offset_in_pool(position, next));
     }
+    let_next_launch_start();
 
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Index at = first + v * GROUP * WIDTH;

@@ -61,6 +61,11 @@ def plan_serial(copy: Copy, row: int, knobs: Values) -> RowsLaunch:
     return RowsLaunch("stripes", {"WIDTH": 1}, items, (rows_in_stripe, elements_per_item))
 
 
+def vector_width(copy: Copy) -> int:
+    """That of the group form, unless it gathers."""
+    return max(LEAST_WIDTH, WIDEST_ACCESS // copy.element_size)
+
+
 def most_crossings(segments: list[Segment], width: int) -> int:
     """Returns how many ends of segments may lie within a vector. 2 stands for more too."""
     if all(segment.end % width == 0 for segment in segments):
@@ -76,7 +81,7 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
         vectors = knobs["STRIPES"]
         vectors_in_stripe = round_up(knobs["GROUP"], math.lcm(row, width) // width)
     else:
-        width = max(LEAST_WIDTH, WIDEST_ACCESS // copy.element_size)
+        width = vector_width(copy)
         vectors = knobs["VECTORS"]
         vectors_in_stripe = 1
     crossings = 0 if are_short else most_crossings(segments, width)
@@ -108,7 +113,11 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
 
     converts = not copy.copies_bits
     knobs = call.device.knobs(
-        "concat_rows", elements=copy.layout.size, size=copy.element_size, row=row, converts=converts
+        "concat_rows",
+        **copy.facts,
+        row=row,
+        converts=converts,
+        crossings=most_crossings(segments, vector_width(copy)),
     )
     group = fitted_group(call.device, knobs["GROUP"])
     knobs["GROUP"] = group

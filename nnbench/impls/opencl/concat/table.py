@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.impls.opencl.concat.copy import Copy
+from nnbench.impls.opencl.concat.copy import TYPE_OF_SIZE, Copy
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Term
 from nnbench.tensors.loops import Loop, axis_terms, element_offsets, merge_loops
@@ -91,3 +91,23 @@ def make_table(copy: Copy) -> Table:
     batch_strides = np.array([*batch.strides[:-1], 0])[owners]
     lines = np.stack([src.ravel()[order], strides, batch_strides, dst.ravel()[order]], axis=1)
     return Table(along, batch, lines, np.append(copy.scales, np.float32(1))[owners])
+
+
+def lines_pair_up(table: Table) -> bool:
+    """Tells whether each two lines lie side by side in both tensors, at even offsets, or are both padding."""
+    along, batch, lines, _ = table
+    if len(lines) % 2 or any(stride % 2 for stride in along.strides + batch.strides):
+        return False
+    first = lines[0::2]
+    is_data = first[:, 0] != PADDING
+    following = first + np.outer(is_data, [1, 0, 0, 0]) + [0, 0, 0, 1]
+    return np.array_equal(lines[1::2], following) and not (first[is_data, 0] % 2).any() and not (first[:, -1] % 2).any()
+
+
+def packed(copy: Copy, table: Table) -> tuple[Copy, Table]:
+    """Joins pairs of lines into one of wider elements, for as long as they pair up."""
+    while copy.copies_bits and 2 * copy.element_size in TYPE_OF_SIZE and lines_pair_up(table):
+        along, batch = (loop._replace(strides=tuple(stride // 2 for stride in loop.strides)) for loop in table[:2])
+        table = Table(along, batch, table.lines[::2] // 2, table.scales[::2])  # PADDING stays what it is
+        copy = copy._replace(pack=2 * copy.pack)
+    return copy, table

@@ -11,7 +11,7 @@ import pyopencl as cl
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
-from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros, norm_struct
+from nnbench.impls.opencl.contract.algebra import accumulator_type, algebra_defines, ignores_zeros, norm_struct
 from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
 from nnbench.impls.opencl.contract.post_ops import make_chain
@@ -26,12 +26,22 @@ from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_name("reduce.cl")
 WIDEST_ACCUMULATOR = 8  # bytes
+UNWRITTEN = 0xFFFFFFFF  # as in reduce.cl
+MOST_PARTIALS = 32  # that an item of the last split combines
 DST_BLOCKS = (2, 4, 8, 16)  # that are stored as one vector
 
 
 def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice) -> Schedule:
     size = TYPES[problem.sdt].size
-    facts: Facts = {"elements": elements, "size": size, "rows": nest.rows, "length": problem.length}
+    facts: Facts = {
+        "elements": elements,
+        "size": size,
+        "bytes": elements * size,
+        "rows": nest.rows,
+        "length": problem.length,
+        "results": nest.result.size,
+        "result_bytes": elements * size // nest.result.size,
+    }
     folded = schedule_folds(nest, size, facts, device)
     if folded:
         return folded
@@ -42,6 +52,18 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
     return schedule_serial(nest, knobs, device) if group == SERIAL else schedule_groups(nest, size, knobs, device)
 
 
+def last_split_combines(problem: Contract, schedule: Schedule, device: ClDevice) -> bool:
+    """Only a float has a value to spare for UNWRITTEN, and only NVIDIA's cards promise that groups see such stores.
+
+    The groups that wait leave a compute unit free. If each item had many totals to take, a launch would be quicker.
+    """
+    if not device.ptx or accumulator_type(problem) != "float":
+        return False
+    return (
+        1 < schedule.splits <= MOST_PARTIALS * schedule.team_size and schedule.groups_per_split < device.compute_units
+    )
+
+
 def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
     """Each result fills a `block` of elements, with zeros after it."""
     device = call.device
@@ -50,15 +72,21 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     group = schedule.group
     indexing = Indexing(nest.result.size * block, *(spec.layout.size for spec in problem.inputs.values()))
     chain = make_chain(call, problem, nest.result, indexing)
-    defines = schedule.defines | {"GROUP": group, "DST_BLOCK": block, "MEAN": problem.alg == "mean" and group != SERIAL}
+    combines = last_split_combines(problem, schedule, device)
+    defines = schedule.defines | {
+        "GROUP": group,
+        "DST_BLOCK": block,
+        "MEAN": problem.alg == "mean" and group != SERIAL,
+        "LAST_SPLIT_COMBINES": combines,
+    }
     program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines | chain.defines)
 
     partials = None
-    if schedule.splits > 1:
-        partials = call.scratch(WIDEST_ACCUMULATOR * schedule.splits * schedule.outputs * schedule.results_per_output)
-    arrivals = None
-    if schedule.defines.get("LAST_GROUP_COMBINES"):
-        arrivals = call.constant(np.zeros(schedule.groups_per_split, np.uint32))
+    partial_count = schedule.splits * schedule.outputs * schedule.results_per_output
+    if combines:
+        partials = call.constant(np.full(partial_count, UNWRITTEN, np.uint32))
+    elif schedule.splits > 1:
+        partials = call.scratch(WIDEST_ACCUMULATOR * partial_count)
 
     count = problem.length if problem.alg == "mean" else 1
     outputs_in_line = divisor(ceil_div(schedule.line, schedule.results_per_output))
@@ -73,9 +101,9 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     items = schedule.groups_per_split * schedule.splits * group
     src = call.with_overhang("src")
     call.name_kernel(group, "contract", *schedule.variant)
-    call.launch(program, "reduce", (items,), (group,), *dst_arguments, src, runs, kept, arrivals, shape)
+    call.launch(program, "reduce", (items,), (group,), *dst_arguments, src, runs, kept, shape)
 
-    if partials and not arrivals:
+    if partials and not combines:
         teams = schedule.combining_teams
         items = ceil_div(schedule.outputs, teams.per_group(group)) * group
         call.launch(program, "combine", (items,), (group,), *dst_arguments, indexing.struct(teams))

@@ -11,7 +11,7 @@
 //   SPLIT, MEAN             the steps are split among groups; the total is divided
 //   DIMENSIONS              that are kept, if they are one or two, and else 0
 //
-// With USES_LOCAL or LAST_GROUP_COMBINES, OUTPUTS_PER_TEAM is 1.
+// With USES_LOCAL or LAST_SPLIT_COMBINES, OUTPUTS_PER_TEAM is 1.
 #include "teams.cl"
 
 #define ONE 0
@@ -94,7 +94,7 @@ INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, 
 }
 
 KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
-    local Total exchange[USES_LOCAL || LAST_GROUP_COMBINES ? GROUP : 1];
+    local Total exchange[USES_LOCAL || LAST_SPLIT_COMBINES ? GROUP : 1];
 
     // Where rows are short, a test at run time would cost as much as an output's work.
     if (!SPLIT) dst_shape.splits = 1;
@@ -120,7 +120,9 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
 
     // Take the full batches, and then the rest. All items of a team leave the first loop together, or they would
     // wait for each other in both.
-    Index step = split * shape.steps_per_split + member.rank;
+    const int zero = await_earlier_launch();
+    member.output += zero;
+    Index step = split * shape.steps_per_split + member.rank + zero;
     Index end = member.is_active ? MIN_OF((split + 1) * shape.steps_per_split, shape.steps) : 0;
     Index last_full = end - BATCH_STEPS * TEAM_SIZE + member.rank;
     NO_UNROLL for (; !ONE_BATCH && step <= last_full; step += BATCH_STEPS * TEAM_SIZE)
@@ -129,15 +131,12 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
         accumulate_batch(totals, offsets, step, end, ALL_FULL, src, runs, shape, norm);
 
     // Combine the team's totals, and store them.
+    let_next_launch_start();
     UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
         Total total = reduce_team(totals[o], teams, member, USES_LOCAL, exchange);
         Index output = member.output + o * per_group;
         if (member.is_active && member.rank == 0 && output < dst_shape.outputs)
             store_total(DST_ARGUMENTS, split, output, total);
     }
-#if LAST_GROUP_COMBINES
-    local uint earlier;
-    if (arrives_last(arrivals + group, dst_shape.splits, &earlier))
-        combine_splits(DST_ARGUMENTS, teams, member, exchange);
-#endif
+    combine_if_last(DST_ARGUMENTS, split, teams, member, exchange);
 }

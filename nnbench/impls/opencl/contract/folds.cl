@@ -55,10 +55,13 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
     Index begin = origin + MIN_OF(phase, shape.phases - 1) * shape.step_stride;
     Index at = (begin & -WIDTH) + vector * WIDTH;
     if (phase >= shape.phases || at >= begin + (MERGED ? turn : results * run)) at = end;
+    const int zero = await_earlier_launch();
+    at += zero;
     Mapped lane_totals = INITIAL;
     NO_UNROLL for (; at + (BATCH_STEPS - 1) * turn + WIDTH <= end; at += BATCH_STEPS * turn)
         lane_totals = accumulate_batch(lane_totals, src, at, turn, end, true, norm);
     if (at < end) lane_totals = accumulate_batch(lane_totals, src, at, turn, end, false, norm);
+    let_next_launch_start();
     lanes[get_local_id(0)] = lane_totals;
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -77,11 +80,7 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
         total = COMBINE(total, own_lanes[tile + element]);
     }
     total = reduce_team(total, teams, member, true, exchange);
-    member.output += line * shape.results_in_line + first_result;
+    member.output += line * shape.results_in_line + first_result + zero;
     if (member.is_active && member.rank == 0) store_total(DST_ARGUMENTS, split, member.output, total);
-#if LAST_GROUP_COMBINES
-    local uint earlier;
-    if (arrives_last(arrivals + group, dst_shape.splits, &earlier))
-        combine_splits(DST_ARGUMENTS, teams, member, exchange);
-#endif
+    combine_if_last(DST_ARGUMENTS, split, teams, member, exchange);
 }

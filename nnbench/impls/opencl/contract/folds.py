@@ -3,14 +3,7 @@
 import math
 
 from nnbench.impls.opencl.contract.nest import NO_LOOP, Nest
-from nnbench.impls.opencl.contract.schedule import (
-    MOST_RESULTS,
-    SPLIT_FROM,
-    Schedule,
-    Teams,
-    aligned_width,
-    last_group_combines,
-)
+from nnbench.impls.opencl.contract.schedule import MOST_RESULTS, Schedule, Teams, aligned_width
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor
@@ -66,7 +59,7 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
     batch_steps = min(loads, 1 << (steps // phases).bit_length() - 1)
     groups = lines * tiles
     splits = 1
-    if steps > SPLIT_FROM * phases * loads:
+    if steps > knobs["SPLIT_FROM"] * phases * loads:
         splits = max(1, knobs["ITEMS_PER_UNIT"] * device.compute_units // (group * groups))
     steps_per_split = max(round_up(ceil_div(steps, splits), phases), phases * batch_steps)
     splits = ceil_div(steps, steps_per_split)
@@ -78,7 +71,7 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
         "FOLDED": True,
         "MERGED": merged,
         "BATCH_STEPS": batch_steps,
-        "LAST_GROUP_COMBINES": last_group_combines(splits, teams, device),
+        "READ_ONCE": knobs["READ_ONCE"],
     }
     shape = (
         steps,
@@ -93,4 +86,5 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
         teams,
     )
     outputs = nest.result.size
-    return Schedule(group, defines, tuple(outer) or (NO_LOOP,), 1, outputs, outputs, groups, splits, shape)
+    kept = tuple(outer) or (NO_LOOP,)
+    return Schedule(group, defines, kept, 1, outputs, outputs, groups, splits, shape, teams.size)

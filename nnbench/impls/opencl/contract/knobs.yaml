@@ -1,17 +1,21 @@
 # GROUP is the number of work-items in a group, and 1 selects the serial form. reduce.cl explains the other words.
 #
-# Facts:        elements         of src
+# Facts:        elements, bytes  of src
+#               results          their count
+#               result_bytes     the bytes of src for each of them
 #               size             the bytes of an element
 #               rows             1 if the innermost axis is reduced
 #               length, odd      the elements that make one result, and whether their count is odd
 #               runs, run_bytes  the runs that make one result, and the bytes of the longest
 # Group form:   LOADS            the vectors that an item has in flight
+#               RESULTS          the most results in an output, where the innermost axis is kept
 #               ABREAST          the bytes of neighbouring results that neighbouring items read
 #               PIECE            the fewest adjacent bytes that a team reads
 #               ALONE            an item reads up to this many bytes of a run by itself, since the first cache makes
 #                                that cheaper than a team's exchange
 #               ITEMS_PER_UNIT   the items that fill a compute unit
 #               DEPTH            the steps that an item takes, roughly, where there are more items than that
+#               SPLIT_FROM       the batches of loads for each item, beyond which an output is worth splitting
 #               READ_ONCE        loads are marked evict-first, which pays for a tensor far larger than the caches
 # Serial form:  STRIP            the accumulators that an item keeps
 #               DEPTH            the steps that it takes for each of them in turn
@@ -20,52 +24,87 @@
 
 contract:
   choices:
-    GROUP: [128, 256, 512]
+    GROUP: [64, 128, 256, 512, 1024]
     LOADS: [2, 4, 8]
+    RESULTS: [2, 4, 8]
+    SPLIT_FROM: [1, 4, 16]
     DEPTH: [8, 16, 32, 64]
-    ABREAST: [64, 128, 256, 512]
-    PIECE: [32, 64, 512, 4096]
+    ABREAST: [32, 64, 128, 256, 512]
+    PIECE: [32, 64, 128, 512, 4096]
     ALONE: [16, 32, 64, 128]
-    ITEMS_PER_UNIT: [512, 1024, 1536, 2048, 32768]
+    ITEMS_PER_UNIT: [256, 512, 1024, 2048, 32768]
     READ_ONCE: [0, 1]
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
-    - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, ABREAST: 128, PIECE: 64, ALONE: 64, ITEMS_PER_UNIT: 1536, READ_ONCE: 0}}
-    - {when: {rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
-    - {when: {size: 4, rows: 0, length: [0, 255]}, set: {ABREAST: 256}}
-    - {device: nvidia, when: {size: 4, rows: 0, length: [512, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}
+    - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, READ_ONCE: 0}}
+    - {set: {RESULTS: 4, ABREAST: 128, PIECE: 64, ALONE: 64}}
+    # Along rows.
     - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
     - {when: {size: [1, 2], rows: 1, length: [1, 3]}, set: {LOADS: 8}}
     - {when: {size: [1, 2], rows: 1, length: [5, 7], odd: 1}, set: {LOADS: 8}}
-    - {when: {rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 4096}}
-    - {when: {size: 1, rows: 0}, set: {ITEMS_PER_UNIT: 1024}}
-    - {device: nvidia, when: {rows: 0, length: [32768, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 1024}}
-    - {device: nvidia, when: {size: 1, rows: 0, length: [4096, .inf]}, set: {GROUP: 512}}
-    - {when: {size: 2, rows: 0, length: [4096, 32767]}, set: {ABREAST: 256, ITEMS_PER_UNIT: 1024}}
-    - {when: {elements: [0, 6000000]}, set: {GROUP: 256, ITEMS_PER_UNIT: 512}}
-    - {when: {elements: [0, 6000000], rows: 1}, set: {ITEMS_PER_UNIT: 1024}}
-    - {device: nvidia, when: {elements: [0, 6000000], rows: 0}, set: {GROUP: 512, LOADS: 8, ABREAST: 64}}
-    - {device: nvidia, when: {elements: [0, 1000000], rows: 0, length: [512, .inf]}, set: {ABREAST: 32}}
-    - {device: nvidia, when: {size: [2, 4], elements: [40000000, .inf], length: [8, .inf]}, set: {READ_ONCE: 1}}
-    # Many short groups end more evenly than few long ones.
-    - {device: nvidia, when: {size: 4, elements: [40000000, .inf]}, set: {ITEMS_PER_UNIT: 32768}}
+    - {when: {rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 512}}
+    - {when: {size: 2, rows: 1, run_bytes: [512, 2047], bytes: [25000000, 46000000]}, set: {PIECE: 32}}
+    - {when: {rows: 1, results: [32768, .inf], bytes: [0, 2000000]}, set: {GROUP: 512, ITEMS_PER_UNIT: 512}}
+    # A split costs as long as one group takes to read about 100 KB. Where it pays, small groups end soonest.
+    - {when: {rows: 1, result_bytes: [16385, .inf]}, set: {LOADS: 8, PIECE: 4096}}
+    - {when: {rows: 1, result_bytes: [16385, 32768], results: [1, 100]}, set: {GROUP: 512, LOADS: 4}}
+    - {when: {rows: 1, result_bytes: [32769, .inf]}, set: {GROUP: 512}}
+    - {when: {rows: 1, result_bytes: [32769, 65536], results: [97, .inf]}, set: {GROUP: 256}}
+    - {when: {rows: 1, result_bytes: [140001, .inf], results: [1, 48]}, set: {GROUP: 128, LOADS: 4, SPLIT_FROM: 2}}
+    - {when: {rows: 1, result_bytes: [100000, .inf], results: 1, bytes: [0, 1000000]}, set: {GROUP: 64, LOADS: 4}}
+    - {when: {rows: 1, results: 1, bytes: [32000000, .inf]}, set: {GROUP: 512}}
+    - {when: {rows: 1, results: [49, 132], result_bytes: [140001, 500000]}, set: {ITEMS_PER_UNIT: 512}}
+    # Down columns. In a small tensor, narrow outputs make more groups, and teams that have less to exchange.
+    - {when: {rows: 0}, set: {LOADS: 8}}
+    - {when: {rows: 0, bytes: [0, 4000000], length: [0, 1500]}, set: {RESULTS: 2}}
+    - {when: {rows: 0, bytes: [0, 2000000], length: [0, 512]}, set: {LOADS: 4}}
+    - {when: {rows: 0, results: [1, 1024]}, set: {ABREAST: 32, ITEMS_PER_UNIT: 512}}
+    - {when: {rows: 0, results: [1, 512], length: [513, 1500]}, set: {GROUP: 512}}
+    - {when: {rows: 0, length: [1501, .inf]}, set: {GROUP: 128, ABREAST: 128, ITEMS_PER_UNIT: 512, SPLIT_FROM: 2}}
+    - {when: {rows: 0, length: [16384, .inf], bytes: [4000000, .inf]}, set: {GROUP: 256}}
+    - when: {rows: 0, length: [16384, .inf], bytes: [16000000, .inf], results: [9, 256]}
+      set: {ITEMS_PER_UNIT: 1024}
+    - when: {rows: 0, length: [1501, 5000], results: [800, .inf]}
+      set: {GROUP: 512, ABREAST: 64, ITEMS_PER_UNIT: 1024, SPLIT_FROM: 8}
+    - {when: {rows: 0, size: 1, length: [16384, .inf], results: [128, .inf]}, set: {ABREAST: 256}}
+    # Beyond the cache. Many short groups end more evenly than few long ones.
+    - {when: {bytes: [46000000, .inf], rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 4096}}
+    - {when: {bytes: [46000000, .inf], rows: 1, length: [8, .inf]}, set: {LOADS: 4, SPLIT_FROM: 4}}
+    - {when: {bytes: [46000000, .inf], rows: 0}, set: {RESULTS: 8, ABREAST: 256, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024}}
+    - {device: nvidia, when: {bytes: [46000000, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 32768, READ_ONCE: 1}}
+    - when: {bytes: [46000000, .inf], rows: 1, results: [2, 200]}
+      set: {LOADS: 8, ITEMS_PER_UNIT: 2048}
+    - {when: {bytes: [46000000, .inf], rows: 0, results: [1, 100000], length: [0, 4095]}, set: {ITEMS_PER_UNIT: 1024}}
+    - when: {bytes: [46000000, .inf], rows: 0, size: [1, 2], length: [4096, .inf]}
+      set: {GROUP: 256, LOADS: 4, ITEMS_PER_UNIT: 1024}
+    - when: {bytes: [46000000, .inf], rows: 0, length: [32768, .inf]}
+      set: {GROUP: 256, LOADS: 8, ABREAST: 128, ITEMS_PER_UNIT: 2048}
+    # Lines that several groups share, and those of a tensor with a large dst, are better kept.
+    - {when: {rows: 1, runs: [2, .inf], run_bytes: [0, 511], results: [1024, .inf]}, set: {READ_ONCE: 0}}
+    - {when: {bytes: [100000000, .inf], length: [0, 7]}, set: {READ_ONCE: 0}}
     - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
 
 # This is folds.cl. It has no serial form, so GROUP 1 leaves the problem to the kernel above.
-# Facts:  elements, size, rows, length  as above
-#         aligned                       the bytes of the widest vector that the kernel above could load whole
-#         lines                         that are reduced side by side
-# Knobs:  LOADS, ITEMS_PER_UNIT         as above
-#         TILE                          the most bytes of a line that a group reads
+# It has the facts above but for odd, runs and run_bytes, and some of those knobs. Its own are:
+# Facts:  aligned  the bytes of the widest vector that the kernel above could load whole
+#         lines    that are reduced side by side
+# Knob:   TILE     the most bytes of a line that a group reads
 contract_folds:
-  choices: {GROUP: [1, 128, 256, 512], LOADS: [4, 8], ITEMS_PER_UNIT: [512, 1024, 2048], TILE: [128, 256, 512]}
+  choices:
+    GROUP: [1, 128, 256, 512]
+    LOADS: [4, 8]
+    SPLIT_FROM: [1, 4, 16]
+    ITEMS_PER_UNIT: [512, 1024, 2048]
+    TILE: [128, 256, 512]
+    READ_ONCE: [0, 1]
   cpu_choices: {}
   rules:
-    - {set: {GROUP: 256, LOADS: 4, ITEMS_PER_UNIT: 1024, TILE: 256}}
+    - {set: {GROUP: 256, LOADS: 4, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, TILE: 256, READ_ONCE: 0}}
     - {when: {size: 1}, set: {LOADS: 8}}
     - {when: {size: [2, 4], rows: 0}, set: {GROUP: 128}}
     - when: {size: [2, 4], rows: 0, length: [2048, .inf], lines: [1, 256]}
       set: {GROUP: 512, LOADS: 8, ITEMS_PER_UNIT: 512, TILE: 512}
     - {when: {aligned: [8, 16]}, set: {GROUP: 1}}
-    - {when: {elements: [0, 3000000]}, set: {GROUP: 1}}
+    - {when: {bytes: [0, 32000000]}, set: {GROUP: 1}}
+    - {device: nvidia, when: {bytes: [46000000, .inf]}, set: {READ_ONCE: 1}}
     - {device: cpu, set: {GROUP: 1}}

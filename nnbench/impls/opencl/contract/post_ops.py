@@ -31,7 +31,7 @@ def statement(op: PostOp, number: int, reads: list[str]) -> str:
 
 
 def chain_defines(problem: Contract, by_op: list[list[Operand]]) -> dict[str, object]:
-    parameters = {"constants": "constant Constants", "walks": "constant Walk", "starts": "const global Index"}
+    parameters = {"constants": "const global Constants", "walks": "const global Walk", "starts": "const global Index"}
     statements = []
     count = 0
     for number, (op, operands) in enumerate(zip(problem.attr_post_ops, by_op, strict=True)):

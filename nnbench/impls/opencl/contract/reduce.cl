@@ -12,7 +12,8 @@
 // Where dst has blocks on a reduced axis, each result is followed by the zeros that fill its block of DST_BLOCK.
 //
 // Where the outputs are too few to fill the device, their steps are cut into splits. Each split leaves a partial
-// total, and those are combined in a fixed order, so the results repeat from run to run.
+// total, and those are combined in a fixed order, so the results repeat from run to run. Another launch does that,
+// unless LAST_SPLIT_COMBINES. Then the last split polls the totals until none is UNWRITTEN, which needs no fence.
 #include "../indexing.cl"
 
 #if ROWS && !SERIAL
@@ -28,6 +29,10 @@
 #define POST_OP_ARGUMENTS
 #endif
 
+#define UNWRITTEN 0xffffffffu  // a NaN, which a partial total replaces by another
+#define OTHER_NAN 0x7fffffffu
+
+typedef union { Total all; uint word[sizeof(Total) / sizeof(uint)]; } Partial;
 typedef struct { Index offset, length; } Run;
 typedef struct {
     Divisor extent;
@@ -73,11 +78,10 @@ typedef struct {
 #define DST_PARAMETERS global STORED(DST) *dst, global Total *partials, DstShape dst_shape, Norm norm POST_OP_PARAMETERS
 #define DST_ARGUMENTS dst, partials, dst_shape, norm POST_OP_ARGUMENTS
 #define SRC_PARAMETERS \
-    const global Src *restrict src, const global Run *restrict runs, constant Dimension *kept, global uint *arrivals, \
-        SrcShape shape
+    const global Src *restrict src, const global Run *restrict runs, const global Dimension *kept, SrcShape shape
 
 // Turns an index into the kept dimensions into an offset in src.
-INLINE Index kept_offset(Index index, constant Dimension *kept, SrcShape shape) {
+INLINE Index kept_offset(Index index, const global Dimension *kept, SrcShape shape) {
     if (shape.dimensions == 1) return index * shape.outermost_stride;
     Index offset = div_mod(&index, shape.innermost.extent) * shape.innermost.stride;
     NO_UNROLL for (int number = 1; number < shape.dimensions - 1; number++)
@@ -117,10 +121,17 @@ INLINE void store_output(global STORED(DST) *dst, Index output, Total total, Dst
 
 // Stores the output itself, or one split's partial total.
 INLINE void store_total(DST_PARAMETERS, Index split, Index output, Total total) {
-    if (dst_shape.splits == 1)
+    if (dst_shape.splits == 1) {
         store_output(dst, output, total, dst_shape, norm POST_OP_ARGUMENTS);
-    else
+    } else if (LAST_SPLIT_COMBINES) {
+        Partial partial = {total};
+        UNROLL for (int j = 0; j < RESULTS; j++) {
+            if (partial.word[j] == UNWRITTEN) partial.word[j] = OTHER_NAN;
+        }
+        ((volatile global Total *)partials)[split * dst_shape.outputs + output] = partial.all;
+    } else {
         partials[split * dst_shape.outputs + output] = total;
+    }
 }
 
 #if SERIAL

@@ -22,9 +22,7 @@ MOST_RESULTS = 8  # in an output, which bounds the registers and the local memor
 SMALL_VECTOR = 8  # bytes; of smaller vectors, an item loads twice as many
 MASKED_FROM = 2  # full-width vectors in a row, from which masking its ends beats narrower aligned vectors
 MASKED_FROM_AT_HALF_WIDTH = 16  # the same, where the aligned vectors would be half as wide
-SPLIT_FROM = 4  # batches of loads for each item, beyond which an output is worth splitting
 COMBINING_INTERLEAVED = 8  # teams of the kernel `combine` that read neighbouring outputs
-MOST_PARTIALS = 32  # that an item of the last group combines
 SPLITS_PER_ITEM = 4  # in the kernel `combine`
 
 
@@ -48,6 +46,7 @@ class Schedule(NamedTuple):
     groups_per_split: int
     splits: int
     shape: tuple[int | tuple[int, ...], ...]  # the fields of struct SrcShape from `steps` on
+    team_size: int = 1
 
     @property
     def combining_teams(self) -> Teams:
@@ -78,6 +77,8 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
     results = nest.result.size
     # Rows of up to half a vector are read as columns instead, by gathering.
     rows = nest.rows and (nest.longest_run > width // 2 or inner.extent < width)
+    near = inner.stride if not rows and 1 < inner.stride <= NEAR_STRIDE else 0
+    taps = nest.longest_run if near and nest.rows and kind_of_runs(nest) != "LISTED" else 1
     if rows:
         kept = nest.kept
         outputs = ceil_div(results, width)
@@ -86,7 +87,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
     else:
         kept = vectorised(nest.kept, width)
         outputs = math.prod(loop.extent for loop in kept)
-        steps_per_run = max(1, nest.longest_run)
+        steps_per_run = max(1, nest.longest_run // taps)
         accumulators_per_output = 1
     steps = steps_per_run * len(nest.runs)
     vectors_per_output = steps * accumulators_per_output
@@ -109,7 +110,8 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         "WIDTH": width,
         "ROWS": rows,
         "GATHERS": not rows and inner.stride != 1,
-        "NEAR": inner.stride if not rows and 1 < inner.stride <= NEAR_STRIDE else 0,
+        "NEAR": near,
+        "TAPS": taps,
         "STRIP": knobs["STRIP"],
         "BLOCKED": outputs * vectors_per_output >= BLOCKED_FROM and not has_long_rows,
     }
@@ -151,8 +153,10 @@ def aligned_width(nest: Nest, widest: int, full: bool = True) -> int:
     return min(math.gcd(width, inner.extent, nest.stride), MOST_RESULTS)
 
 
-def choose_vectors(nest: Nest, element_size: int) -> Vectors:
+def choose_vectors(nest: Nest, element_size: int, knobs: Values) -> Vectors:
     widest = WIDEST_ACCESS // element_size
+    if not nest.rows:
+        widest = min(widest, knobs["RESULTS"])
     width = aligned_width(nest, widest)
     masked_from = MASKED_FROM_AT_HALF_WIDTH if 2 * width == widest else MASKED_FROM
     ragged = nest.rows and width < widest and nest.longest_run >= masked_from * widest
@@ -219,15 +223,10 @@ def kind_of_runs(nest: Nest) -> str:
     return "REGULAR" if nest.run_stride else "LISTED"
 
 
-def last_group_combines(splits: int, teams: Teams, device: ClDevice) -> bool:
-    """One group alone is slower than another launch if each of its items has to wait for many partial totals."""
-    return device.ptx > 0 and 1 < splits <= MOST_PARTIALS * teams.size
-
-
 def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevice) -> Schedule:
     group = knobs["GROUP"]
     resident_items = knobs["ITEMS_PER_UNIT"] * device.compute_units
-    vectors = choose_vectors(nest, element_size)
+    vectors = choose_vectors(nest, element_size, knobs)
     if vectors.bytes < SMALL_VECTOR:
         knobs = knobs | {"LOADS": 2 * knobs["LOADS"], "DEPTH": 2 * knobs["DEPTH"]}
     teams = choose_teams(nest, vectors, knobs, resident_items)
@@ -235,7 +234,7 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
 
     # Splits are the last means to fill the device, since they are combined through global memory.
     splits = 1
-    if vectors.steps > SPLIT_FROM * teams.size * knobs["LOADS"]:
+    if vectors.steps > knobs["SPLIT_FROM"] * teams.size * knobs["LOADS"]:
         splits = max(1, resident_items // (group * ceil_div(vectors.outputs, teams_per_group)))
     steps_per_item = max(1, ceil_div(vectors.steps, teams.size))
     batch_steps = steps_per_item if steps_per_item < 2 * knobs["LOADS"] else knobs["LOADS"]
@@ -265,7 +264,6 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
         "SPLIT": splits > 1,
         "READ_ONCE": knobs["READ_ONCE"],
         "DIMENSIONS": len(vectors.kept) if len(vectors.kept) <= 2 else 0,
-        "LAST_GROUP_COMBINES": last_group_combines(splits, teams, device),
     }
     shape = (
         vectors.steps,
@@ -277,5 +275,14 @@ def schedule_groups(nest: Nest, element_size: int, knobs: Values, device: ClDevi
     )
     line = nest.result.size
     return Schedule(
-        group, defines, vectors.kept, vectors.results_per_output, line, vectors.outputs, groups, splits, shape
+        group,
+        defines,
+        vectors.kept,
+        vectors.results_per_output,
+        line,
+        vectors.outputs,
+        groups,
+        splits,
+        shape,
+        teams.size,
     )

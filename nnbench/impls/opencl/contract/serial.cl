@@ -6,6 +6,7 @@
 //
 //   GATHERS  the lanes of a vector lie `lane_stride` apart
 //   NEAR     that stride if it is so small that the lanes lie within two wide vectors, and else 0
+//   TAPS     the neighbouring elements that a step takes for each lane: one, or with NEAR a whole short run
 //   BLOCKED  there is enough work to be worth a second loop, which advances WIDTH accumulators at once in registers
 
 #define PREFETCH 4096  // bytes ahead in a row
@@ -17,13 +18,33 @@
 #define LANE_STRIDE 1
 #endif
 
-INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
-    if (ROWS) prefetch_cache_line((const global char *)p + PREFETCH);
-#if NEAR && CPU_BUILTINS  // the second vector may overhang src
-    return map(__builtin_shufflevector(VLOAD(16, p), VLOAD(16, p + (NEAR > 2 ? 16 : 0)), 0, NEAR, 2 * NEAR, 3 * NEAR,
-                                       4 * NEAR, 5 * NEAR, 6 * NEAR, 7 * NEAR), norm);
+#if NEAR && CPU_BUILTINS
+// All taps are picked from the same NEAR vectors, of which the last may overhang src.
+#define TAP(j) \
+    __builtin_shufflevector(low, high, j, NEAR + j, 2 * NEAR + j, 3 * NEAR + j, 4 * NEAR + j, 5 * NEAR + j, \
+                            6 * NEAR + j, 7 * NEAR + j)
+#define NTH_VECTOR(n) map(VLOAD(WIDTH, p + MIN_OF(n, NEAR - 1) * WIDTH), norm)
+#else
+#define TAP(j) map(GATHERS ? gather(p + MIN_OF(j, TAPS - 1), LANE_STRIDE) : VLOAD(WIDTH, p), norm)
 #endif
-    return map(GATHERS ? gather(p, LANE_STRIDE) : VLOAD(WIDTH, p), norm);
+
+INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
+    if (ROWS || NEAR) prefetch_cache_line((const global char *)p + PREFETCH);
+#ifdef NTH_VECTOR
+    VECTOR(ACC, 16) low = (VECTOR(ACC, 16))(NTH_VECTOR(0), NTH_VECTOR(1));
+    VECTOR(ACC, 16) high = (VECTOR(ACC, 16))(NTH_VECTOR(2), NTH_VECTOR(3));
+    if (TAPS == 4) {  // LLVM has no quick way to pick every fourth lane
+        low = (VECTOR(ACC, 16))(COMBINE(low.even, low.odd), COMBINE(high.even, high.odd));
+        return COMBINE(low.even, low.odd);
+    }
+#endif
+    Mapped total = TAP(0);
+#if TAPS > 1
+    Mapped further[] = {TAP(1), TAP(2), TAP(3)};
+    UNROLL for (int j = 0; j < TAPS - 1; j++)
+        total = COMBINE(total, further[j]);
+#endif
+    return total;
 }
 
 // Takes `count` steps for one accumulator, from the offset `at` on.
@@ -31,8 +52,10 @@ INLINE Mapped accumulate(Mapped total, const global Src *src, Index at, Index co
     const long stride = ROWS ? WIDTH : shape.step_stride;
     // The last steps go first if their vectors reach beyond src.
     for (; count > 0 && at + (count - 1) * stride + (WIDTH - 1) * (long)LANE_STRIDE >= shape.size; count--) {
-        Mapped last = map(gather_masked(src, at + (count - 1) * stride, LANE_STRIDE, shape.size), norm);
-        total = COMBINE(total, last);
+        NO_UNROLL for (int j = 0; j < TAPS; j++) {
+            Mapped last = map(gather_masked(src, at + (count - 1) * stride + j, LANE_STRIDE, shape.size), norm);
+            total = COMBINE(total, last);
+        }
     }
     const global Src *p = src + at;
     if (count >= CHAINS) {
@@ -157,7 +180,7 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
 }
 
 KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
-    reduce_strip(GLOBAL_ID, DST_ARGUMENTS, src, runs, kept, arrivals, shape);
+    reduce_strip(GLOBAL_ID, DST_ARGUMENTS, src, runs, kept, shape);
 }
 
 // An item combines the splits of one output.

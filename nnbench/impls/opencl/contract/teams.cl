@@ -8,8 +8,6 @@
 //     rank   0 0 0 0 1 1 1 1 0 0 0 0 1 1 1 1 ...
 //
 // The kernel `reduce` is that of batches.cl or of folds.cl.
-//
-//   LAST_GROUP_COMBINES  the split that ends last combines them all, which saves the launch of `combine`
 
 #define RADIX 8  // totals that an item takes from local memory between two barriers
 #define PARTIALS_IN_FLIGHT (sizeof(Total) > WIDEST_ACCESS ? 4 : 8)
@@ -41,7 +39,7 @@ INLINE Total reduce_team(Total total, Teams teams, Member member, bool uses_loca
     int distance = 1;  // between the ranks that still hold a total
 #if PTX
     for (; popcount(interleaved) == 1 && distance < size && distance * interleaved < WARP; distance *= 2) {
-        union { Total all; uint word[sizeof(Total) / sizeof(uint)]; } other = {total};
+        Partial other = {total};
         UNROLL for (int j = 0; j < sizeof(Total) / sizeof(uint); j++)
             other.word[j] = shuffle_xor(other.word[j], distance * interleaved);
         total = COMBINE(total, other.all);
@@ -58,42 +56,74 @@ INLINE Total reduce_team(Total total, Teams teams, Member member, bool uses_loca
     return total;
 }
 
-INLINE void combine_splits(DST_PARAMETERS, Teams teams, Member member, local Total *exchange) {
-    const volatile global Total *written = partials;  // by other groups, so no cached copy will do
-    Total total = INITIAL;
-    Index splits = member.is_active && member.output < dst_shape.outputs ? dst_shape.splits : 0;
-    NO_UNROLL for (Index split = member.rank; split < splits;) {
-        Total loaded[PARTIALS_IN_FLIGHT];
-        UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++, split += teams.size) {
-            loaded[j] = INITIAL;
-            if (split < splits) loaded[j] = written[split * dst_shape.outputs + member.output];
-        }
-        UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++)
-            total = COMBINE(total, loaded[j]);
-    }
-    total = reduce_team(total, teams, member, true, exchange);
-    if (splits && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm POST_OP_ARGUMENTS);
+INLINE bool is_unwritten(Total total) {
+    Partial partial = {total};
+    uint greatest = 0;
+    UNROLL for (int j = 0; j < RESULTS; j++)
+        greatest = MAX_OF(greatest, partial.word[j]);
+    return greatest == UNWRITTEN;
 }
 
-#if LAST_GROUP_COMBINES
-// Counts this group's arrival, and tells whether every other split has stored its totals. The counter then wraps to 0,
-// ready for the next launch. OpenCL 1.2 has no atomic that orders memory between groups, so this needs PTX.
-INLINE bool arrives_last(global uint *arrivals, uint splits, local uint *earlier) {
-    barrier(CLK_GLOBAL_MEM_FENCE);
-    if (get_local_id(0) == 0) {
-        uint before;
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before)
-                     : "l"(arrivals), "r"(splits - 1) : "memory");
-        *earlier = before;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return *earlier == splits - 1;
-}
+// The items of a warp poll together. Once they had parted, each would take its loads and shuffles alone.
+INLINE bool must_poll_again(bool is_incomplete) {
+    uint any_item = 0;
+#if LAST_SPLIT_COMBINES
+    asm volatile("redux.sync.or.b32 %0, %1, -1;" : "=r"(any_item) : "r"((uint)is_incomplete));
 #endif
+    return any_item;
+}
+
+// Combines an item's next partial totals, which lie `stride` apart, from `first` on and before `end`.
+INLINE Total take_partials(global Total *partials, Index first, Index stride, Index end) {
+    const volatile global Total *written = partials;  // by other groups, so no cached copy will do
+    Total total;
+    bool is_incomplete;
+    do {
+        Total loaded[PARTIALS_IN_FLIGHT];
+        UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
+            loaded[j] = INITIAL;
+            if (first + j * stride < end) loaded[j] = written[first + j * stride];
+        }
+        total = INITIAL;
+        is_incomplete = false;
+        UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
+            is_incomplete |= is_unwritten(loaded[j]);
+            total = COMBINE(total, loaded[j]);
+        }
+    } while (must_poll_again(is_incomplete));
+
+#if LAST_SPLIT_COMBINES  // ready for the next launch
+    UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
+        if (first + j * stride < end) partials[first + j * stride] = (Total)as_float(UNWRITTEN);
+    }
+#endif
+    return total;
+}
+
+INLINE void combine_splits(DST_PARAMETERS, Teams teams, Member member, local Total *exchange) {
+    const bool has_output = member.is_active && member.output < dst_shape.outputs;
+    const Index stride = teams.size * dst_shape.outputs;
+    const Index end = has_output ? dst_shape.splits * dst_shape.outputs : 0;
+    Total total = INITIAL;
+    NO_UNROLL for (Index split = 0; split < dst_shape.splits; split += PARTIALS_IN_FLIGHT * teams.size) {
+        Total more = take_partials(partials, (split + member.rank) * dst_shape.outputs + member.output, stride, end);
+        total = COMBINE(total, more);
+    }
+    total = reduce_team(total, teams, member, true, exchange);
+    if (has_output && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm POST_OP_ARGUMENTS);
+}
+
+// Groups start in the order of their numbers, so the last split never waits for one that cannot start.
+INLINE void combine_if_last(DST_PARAMETERS, Index split, Teams teams, Member member, local Total *exchange) {
+    if (LAST_SPLIT_COMBINES && split == dst_shape.splits - 1) {
+        barrier(CLK_LOCAL_MEM_FENCE);  // `exchange` is used again
+        combine_splits(DST_ARGUMENTS, teams, member, exchange);
+    }
+}
 
 // A team combines the splits of one output.
 KERNEL combine(DST_PARAMETERS, Teams teams) {
     local Total exchange[GROUP];
-    Member member = member_of(teams, (Index)get_group_id(0) * teams_per_group(teams));
+    Member member = member_of(teams, (Index)get_group_id(0) * teams_per_group(teams) + await_earlier_launch());
     combine_splits(DST_ARGUMENTS, teams, member, exchange);
 }

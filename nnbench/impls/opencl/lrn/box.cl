@@ -184,5 +184,5 @@ BODY box_of_item(Index id, BUFFERS(), Formula formula, Shape shape) {
 }
 
 KERNEL box(BUFFERS(restrict), Formula formula, Shape shape) {
-    box_of_item(GLOBAL_ID, taps, other, dst, direct, cross, formula, shape);
+    box_of_item(GLOBAL_ID + await_earlier_launch(), taps, other, dst, direct, cross, formula, shape);
 }

@@ -8,6 +8,7 @@ import pyopencl as cl
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, Indexing, divisor
+from nnbench.impls.opencl.knobs import Facts
 from nnbench.impls.opencl.lrn.operands import Operands
 from nnbench.tensors.layout import Term, ceil_div
 from nnbench.tensors.types import TYPES
@@ -55,7 +56,8 @@ def launch_box(call: ClCall, operands: Operands) -> bool:
     axes = assign_axes(terms, layout.size)
     rows = axes["rows"]
 
-    knobs = call.device.knobs("lrn_box", elements=layout.size, taps=problem.divisor, backward=problem.backward)
+    facts: Facts = {"elements": layout.size, "backward": problem.backward, "taps": problem.divisor, "row": rows.stride}
+    knobs = call.device.knobs("lrn_box", **facts)
     knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
     is_small = problem.divisor <= knobs["UNROLLED"]
     unrolled_axes: tuple[str, ...] = ("inner",)

@@ -28,13 +28,14 @@ INLINE Normalised normalise(Floats values, Floats squares, Formula formula) {
 #if ON_NVIDIA  // whose reciprocal is good to two ulps, and takes a fifth of the instructions of a division
     return (Normalised){values * power(omega, formula.exponent), reciprocal(omega)};
 #else
-    if (formula.exponent != -0.75f || formula.k < FLT_MIN)
+    if ((formula.exponent != -0.75f && formula.exponent != -0.5f) || formula.k < FLT_MIN)
         return (Normalised){values * power(omega, formula.exponent), 1.0f / omega};
-    // For the usual beta, omega^-0.75 is r * sqrt(r) with r = rsqrt(omega). If r were exact, `one` would be 1.
-    // The factors 1 - 0.75 * (one - 1) and 1 - (one - 1) cancel r's error to the first order.
+    // For the usual betas, omega^-0.5 is r = rsqrt(omega), and omega^-0.75 is r * sqrt(r). If r were exact, `one` would
+    // be 1. The factors 1 - beta * (one - 1) and 1 - (one - 1) cancel r's error to the first order.
     Floats r = approximate_rsqrt(omega);
     Floats one = (omega < FLT_MAX ? omega : FLT_MAX) * r * r;
-    return (Normalised){values * r * (1.75f - 0.75f * one) * square_root(r), r * r * (2.0f - one)};
+    Floats factor = formula.exponent == -0.5f ? 1.5f - 0.5f * one : (1.75f - 0.75f * one) * square_root(r);
+    return (Normalised){values * r * factor, r * r * (2.0f - one)};
 #endif
 }
 

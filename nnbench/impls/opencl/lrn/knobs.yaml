@@ -24,6 +24,8 @@ lrn_walk:
     - {when: {size: 2, backward: 0, elements: [0, 1000000]}, set: {LONGEST: 1}}
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
     - {when: {order: channels, size: 4, multiple: [1, 2]}, set: {WIDTH: 8, LONGEST: 1}}
+    - {device: nvidia, when: {order: channels, size: 4, backward: 0}, set: {WIDTH: 4}}
+    - {when: {order: channels, elements: [0, 500000]}, set: {GROUP: 256, WIDTH: 4, LONGEST: 1}}
     - {when: {order: blocks}, set: {TILE: 8}}
     - {when: {order: blocks, backward: 1, channels: [0, 32]}, set: {LONGEST: 2}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
@@ -39,8 +41,11 @@ lrn_walk:
     - {when: {order: pixels, reach: [3, 5], backward: 1}, set: {LONGEST: 12}}
     - {when: {order: pixels, reach: [6, 8]}, set: {LONGEST: 32}}
     - {when: {order: pixels, elements: [0, 2000000], reach: [0, 2]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 8}}
+    - {when: {order: pixels, elements: [0, 2000000], backward: 1}, set: {GROUP: 128, WIDTH: 1}}
+    - {when: {order: pixels, elements: [0, 300000], reach: [0, 2], backward: 0}, set: {GROUP: 128, LONGEST: 4}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
+    - {device: cpu, when: {order: pixels, stride: [1, 127]}, set: {WIDTH: 8}}
     - {device: cpu, when: {order: blocks, channels: [128, .inf], elements: [1000000, .inf]}, set: {PREFETCH: 256}}
 
 # This is the walk within a channel. It has no serial form, so GROUP 1 leaves the problem to lrn_box.
@@ -65,7 +70,8 @@ lrn_beside:
     - {device: nvidia, when: {reach: [3, 7], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, ACROSS: 8}}
     - {device: cpu, set: {GROUP: 1}}
 
-# Fact:   taps      the elements in a window
+# Facts:  taps      the elements in a window
+#         row       those in a row
 # Knobs:  ROWS      the rows that an item computes
 #         UNROLLED  a window of up to this many taps is compiled in
 lrn_box:
@@ -75,3 +81,4 @@ lrn_box:
     - {set: {GROUP: 128, WIDTH: 4, ROWS: 8, UNROLLED: 125}}
     - {when: {backward: 1, taps: [1, 25]}, set: {ROWS: 4}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 8, ROWS: 64, UNROLLED: 49}}
+    - {device: cpu, when: {row: [64, .inf]}, set: {WIDTH: 16}}

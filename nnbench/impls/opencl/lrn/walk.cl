@@ -15,6 +15,7 @@
 //   PADDED             the last block has lanes beyond the channels
 //   LANE_STRIDE        the distance of a vector's pixels; at a warp's width, loads coalesce with no alignment
 //   WITHIN_CHANNEL     the steps are rows of a plane, and beside.cl adds the window's second axis
+//   ONE_WALK           a column is a single walk of constant LENGTH, so the steps beside it are known to be zero
 #include "formula.cl"
 
 typedef struct {
@@ -94,6 +95,12 @@ INLINE Index origin_of(Index column, Shape shape) {
 
 #if SERIAL  // An item takes one walk in each column of a tile, and prefetches PREFETCH bytes beyond each access.
 
+#if ONE_WALK
+#define UNROLL_WALK UNROLL
+#else
+#define UNROLL_WALK
+#endif
+
 INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape shape) {
     if (!is_within(step, shape.steps)) return 0.0f;
     if (PREFETCH) prefetch_cache_line((const global char *)(src + offset_of(origin, step, shape)) + PREFETCH);
@@ -102,12 +109,13 @@ INLINE Floats read_step(const global Src *src, Index origin, Index step, Shape s
 
 BODY walk_tile(Index id, TENSORS, Formula formula, Shape shape) {
     Index tile = id;
-    Index first = div_mod(&tile, shape.chunks) * LENGTH;
+    if (ONE_WALK) shape.steps = LENGTH;
+    Index first = ONE_WALK ? 0 : div_mod(&tile, shape.chunks) * LENGTH;
     Index end = MIN_OF(first + LENGTH, shape.steps);
     for (Index column = tile * TILE; column < MIN_OF((tile + 1) * TILE, shape.columns); column++) {
         Index origin = origin_of(column, shape);
         Window window = {{{0}}};
-        for (Index step = MAX_OF(first - LEAD, 0); step < end + LAG; step++) {
+        UNROLL_WALK for (Index step = MAX_OF(first - LEAD, 0); step < end + LAG; step++) {
             Floats dy = BACKWARD ? read_step(diff_dst, origin, step - AHEAD, shape) : 0.0f;
             Floats x = read_step(src, origin, step, shape);
             if (!BACKWARD && step - LAG < first) {
@@ -127,7 +135,6 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) { walk_tile(GLOBAL_ID, src, d
 #else  // An item takes one walk.
 
 // LAST_OVERLAPS: a column's last walk begins early, to be as long as the others, and stores only its own results.
-// ONE_WALK: a column is a single walk, so the compiler knows that the steps beside it are zero.
 #define LOADED_STEPS (LEAD + LENGTH + LAG)
 // An item's vectors of channels adjoin. Stored back to back, they reach the second cache as whole sectors. The ragged
 // backward pass has no registers to spare for that.
@@ -165,7 +172,7 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
     if (!WITHIN_CHANNEL && column >= shape.columns) return;
     Item item = WITHIN_CHANNEL ? item_in_stretch(tile, exchange, shape)
                                : (Item){.origin = origin_of(column, shape), .stores = true};
-    Index origin = item.origin;
+    Index origin = item.origin + await_earlier_launch();
 
     // Issue all loads.
     SrcVector xs[LOADED_STEPS];
@@ -176,6 +183,7 @@ KERNEL walk(TENSORS, Formula formula, Shape shape) {
             dys[LEAD + j] = load_step(diff_dst, origin, first + j - AHEAD, is_within(j - AHEAD, LENGTH), shape);
     }
     if (LOADS_FIRST) mem_fence(CLK_LOCAL_MEM_FENCE);
+    let_next_launch_start();
 
     // Slide the window over them.
     Window window = {{{0}}};

@@ -20,6 +20,8 @@ LONGEST_REACH = 8  # a window is compiled in, and may not reach beyond a neighbo
 BLOCK_SIZES = (4, 8, 16, 32, 64)
 NARROWEST_CHANNEL_VECTOR = 4  # lanes that window.cl can shift
 MASK_BITS = 31  # that window.cl uses
+SHORT_COLUMN = 6  # steps, which the serial form unrolls
+UNROLLED_FROM = 1 << 14  # elements that are worth the time to compile that
 HALF_WIDTH = 8  # lanes of the vectors that stand in where those of 16 do not fit
 
 
@@ -188,7 +190,9 @@ def launch_columns(call: ClCall, operands: Operands, columns: Columns, knobs: Va
         "ACROSS": knobs.get("ACROSS", 1),
     }
     if group == SERIAL:
-        defines["LENGTH"] = "shape.length"
+        is_unrolled = walks == 1 and length <= SHORT_COLUMN and layout.size >= UNROLLED_FROM
+        defines["LENGTH"] = length if is_unrolled else "shape.length"
+        defines["ONE_WALK"] = is_unrolled
         defines["PREFETCH"] = knobs["PREFETCH"]
     else:
         defines["LENGTH"] = length
