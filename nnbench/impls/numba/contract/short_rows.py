@@ -29,7 +29,7 @@ from nnbench.impls.numba.simd.lookups import permute
 from nnbench.impls.numba.simd.memory import Variable, address_of, pointer_to, store
 from nnbench.impls.numba.simd.shuffles import reduce_each, reduce_lanes
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import Pointer, Value, constant
+from nnbench.impls.numba.simd.values import BITS, Pointer, Value, constant
 from nnbench.impls.numba.threads import partition
 
 
@@ -62,7 +62,9 @@ def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) 
         vectors = [load_vector(pointer) for pointer in pointers]
         if rows_per_vector == 1:
             return vectors
-        return [permute(vector, row_of_lane * args.row_stride + within_row) for vector in vectors]
+        # Lanes are permuted in 32 bits. Narrower ones stay that wide until they are stored.
+        lanes = [vector.cast("s32") if BITS[vector.element] < 32 else vector for vector in vectors]
+        return [permute(vector, row_of_lane * args.row_stride + within_row) for vector in lanes]
 
     def tail_of(length: Value) -> Any:
         return align_down(length - 1, LANES) if rows_per_vector == 1 else 0
@@ -73,7 +75,7 @@ def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) 
 
     def store_block(first_row: Value, vectors: list[Value]) -> None:
         by_row = [row % rows_per_vector * row_lanes + row // rows_per_vector for row in range(LANES)]
-        store(results + first_row, reduce_each(vectors, combine_two).shuffle(by_row))
+        store(results + first_row, reduce_each(vectors, combine_two).shuffle(by_row).cast(results.element))
 
     def reduce_block(first_row: Value) -> None:
         def add(vectors: list[Value]) -> None:

@@ -8,16 +8,14 @@ from nnbench.impls.numba.simd.conversions import convert
 from nnbench.impls.numba.simd.host import AVX2, AVX512, LANES
 from nnbench.impls.numba.simd.memory import load, reinterpret
 from nnbench.impls.numba.simd.shuffles import concatenate, split
-from nnbench.impls.numba.simd.values import BITS, INT32, Pointer, Value, builder, call, llvm_type
+from nnbench.impls.numba.simd.values import INT32, Pointer, Value, builder, call, llvm_type
 from nnbench.tensors.arrays import Array
 
 MASK_BITS = 1 if AVX512 else 32  # for each lane, in a table of masks
 
 
 def permute(register: Value, indices: Value) -> Value:
-    """Select from LANES lanes of up to 32 bits. The indices are s32, and count modulo LANES."""
-    if BITS[register.element] < 32:
-        return permute(register.cast("s32"), indices).cast(register.element)
+    """Select from LANES lanes of 32 bits. The indices are s32, and count modulo LANES."""
     if indices.lanes > LANES:
         return concatenate([permute(register, part) for part in split(indices, LANES)])
     if AVX2:
