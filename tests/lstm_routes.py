@@ -70,7 +70,10 @@ def check_route(folder, route, text, *options, launcher=(), **knobs):
         tokens.insert(0, "--lstm")
     arguments = "--impl=opencl", "--fail-on=skipped,mistrusted", f"--report={report}", *options, *tokens
     command = [*launcher, sys.executable, "-m", "nnbench", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "NNBENCH_TUNING": str(table)})
+    environment = {**os.environ, "NNBENCH_TUNING": str(table)}
+    if "vector" not in route:  # PoCL takes longer to optimise a GPU's kernels than to run these small problems
+        environment["POCL_EXTRA_BUILD_FLAGS"] = "-cl-opt-disable"
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stdout + result.stderr
     assert {record.kernel for record in read_records(report) if "mb0" not in record.problem} == {route}
     return result.stderr

@@ -1,5 +1,6 @@
 """OpenCL's kernels in a CUDA graph. The tests that launch them need an NVIDIA GPU from Ampere on."""
 
+import ctypes
 import importlib
 
 import numpy as np
@@ -131,3 +132,56 @@ def test_a_users_kernel_is_replayed_or_else_warned_of(gpu, tmp_path):
     records = api.run("--engine=gpu --mode=P --max-ms-per-prb=10 --contract 30x40", [example, queued])
     assert [record.status for record in records] == ["PASSED", "PASSED"]
     assert ["constant memory" in " ".join(record.warnings) for record in records] == [False, True]
+
+
+class HostAsCuda:
+    """Stands in for CUDA's driver, with the host's memory as the card's."""
+
+    def __init__(self):
+        self.blocks = {}
+
+    def cuMemAlloc_v2(self, handle, size):
+        block = ctypes.create_string_buffer(size.value)
+        self.blocks[ctypes.addressof(block)] = block
+        handle._obj.value = ctypes.addressof(block)
+
+    def cuMemFree_v2(self, start):
+        del self.blocks[start.value]
+
+    def cuMemcpyHtoD_v2(self, target, source, size):
+        ctypes.memmove(target, source, size.value)
+
+    cuMemcpyDtoH_v2 = cuMemcpyHtoD_v2
+
+
+def test_a_call_sees_what_the_mirror_holds_until_it_uploads_anew(monkeypatch):
+    cuda = HostAsCuda()
+    monkeypatch.setattr("nnbench.impls._arrays.cuda.driver", lambda: cuda)
+    monkeypatch.setattr("nnbench.impls.opencl.replay.mirror.driver", lambda: cuda)
+    monkeypatch.setattr("nnbench.impls.opencl.replay.mirror.Mirror.idle_card", lambda mirror: None)
+    (job,) = parse_jobs(["--contract", "5"])
+    src = Tensor(job.problem.tensors["src"])
+    call = ClCall(open_device(api.Engine()), {"src": src})
+    scratch = call.constant(np.zeros(1, np.float32))
+
+    def on_card(buffer):
+        return ctypes.c_float.from_address(call.mirror.address(buffer))
+
+    src.data[:] = 1
+    call.upload()
+    first, kept = on_card(call.buffers["src"]), on_card(scratch)
+    call.mirror.fill()
+    assert (first.value, kept.value) == (1, 0)
+    first.value, kept.value = 2, 3  # as a replay would
+    call.download()
+    assert src.data.tolist() == [2, 1, 1, 1, 1]
+
+    # An upload replaces the tensors. The scratch space lives on, in the graph and in the queue.
+    src.data[:] = 4
+    call.upload()
+    call.mirror.fill()
+    assert (first.value, kept.value) == (4, 3)
+    call.mirror.release()
+    value = np.zeros(1, np.float32)
+    call.start_reading(value, scratch).wait()
+    assert value == 3 and not cuda.blocks

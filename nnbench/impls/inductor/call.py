@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import torch
+from torch._inductor import config
 
 from nnbench.drivers.base import Problem
 from nnbench.impls._arrays.call import ArrayCall, Operands
@@ -16,8 +17,10 @@ from nnbench.tensors.tensor import Tensors
 
 Write = Callable[..., None]  # takes the output, and then the inputs
 
-# It tries more sizes of blocks, as the mode max-autotune does. On Hopper, a kernel starts while the last one ends.
-GPU_OPTIONS = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True, "triton.enable_pdl": True}
+# What the mode max-autotune does for kernels without matrix products: it tries more sizes of blocks.
+GPU_OPTIONS = {"max_autotune_pointwise": True, "coordinate_descent_tuning": True}
+if hasattr(config.triton, "enable_pdl"):  # on Hopper, a kernel then starts while the last one ends
+    GPU_OPTIONS["triton.enable_pdl"] = True
 
 
 @lru_cache(maxsize=1)  # a check prepares again whenever a fixed input changes

@@ -44,6 +44,8 @@ class ClCall(Call):
     Their elements begin at the bytes in `pool_starts`.
     """
 
+    may_start_early = True  # its kernels are known to touch no tensor before `await_earlier_launch`
+
     def __init__(self, device: ClDevice, tensors: Tensors, pooled: Sequence[str] = ()) -> None:
         super().__init__(self.enqueue)
         self.device = device
@@ -128,7 +130,7 @@ class ClCall(Call):
         return [launch.enqueue(self.queue) for launch in self.launches]
 
     def upload(self) -> None:
-        self.mirror.drop()
+        self.mirror.drop(location.buffer for location in self.locations.values())
         events = [
             cl.enqueue_copy(self.queue, buffer, self.tensors[name].raw, dst_offset=offset, is_blocking=False)
             for name, (buffer, offset) in self.locations.items()
@@ -158,10 +160,10 @@ class ClCall(Call):
     def timer(self) -> Timer | Replay:
         if self.device.replays and self.launches:
             try:
-                return Replay(self.launches, self.mirror)
+                return Replay(self.launches, self.mirror, self.may_start_early)
             except NotReplayable as reason:
                 self.warnings = [f"a CUDA graph cannot hold it ({reason}), so each launch takes a microsecond more"]
-        self.mirror.hand_back()
+        self.mirror.release()
         return Timer(self.device, self.launches)
 
     def seconds(self, calls: int) -> float:

@@ -229,8 +229,8 @@ ROUNDING_BY_SHIFT(16)
 #define STORE_ALIGNED(type, n, v, p) (ALIGNED(type, n, p) = NARROW(type, n, v))
 
 // In a CUDA graph on Hopper, a kernel that awaits the launch before it is started while that one ends. Until then it
-// may only read tables that no kernel writes. This returns 0. Add that to an index, and the compiler cannot move the
-// loads of a `restrict` tensor ahead of the wait.
+// may only read tables that no kernel writes. This returns 0. Add that to an index, or the compiler may move the
+// loads of a `restrict` tensor ahead of the wait. Its assembler has kept the order, which a test on the GPU checks.
 INLINE int await_earlier_launch(void) {
     int zero = 0;
 #if PTX >= 90

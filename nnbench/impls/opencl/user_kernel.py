@@ -36,6 +36,7 @@ def prepare(
     types = device.rare_types([spec.type for spec in problem.tensors.values()])
     program = device.build(types + SCALARS + header(problem, "global") + expanded)
     call = ClCall(device, tensors)
+    call.may_start_early = False  # one that waited too late would overlap its own repeats, and look fast
     buffers = call.buffers | {name: call.scratch(size) for name, size in scratch_bytes(description, problem).items()}
     kernels = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
     for launch in launches:

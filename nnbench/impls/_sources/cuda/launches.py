@@ -96,7 +96,14 @@ class KernelLaunch:
                 raise Unsupported(f"{launch.kernel} can have at most {room} bytes of dynamic shared memory")
             invoke("cuFuncSetAttribute", function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, room)
         early_start = LaunchAttribute(PROGRAMMATIC_STREAM_SERIALIZATION, 0, (True,))
-        config = LaunchConfig((*grid,), (*block,), launch.shared, gpu.stream, ctypes.pointer(early_start), starts_early)
+        config = LaunchConfig(
+            grid=tuple(grid),
+            block=tuple(block),
+            shared_bytes=launch.shared,
+            stream=gpu.stream,
+            attributes=ctypes.pointer(early_start),
+            attribute_count=1 if starts_early else 0,
+        )
         parameters = (ctypes.c_char_p * len(values))(*values)
         self.arguments = (ctypes.pointer(config), function, parameters, None)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
-from nnbench.errors import Unsupported
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.bundles import launch_bundles
 from nnbench.impls.opencl.concat.copy import Copy, Source
@@ -33,8 +32,7 @@ def useful_length(copy: Copy) -> int:
 
 def fit_tile(device: ClDevice, knobs: Values, element_size: int) -> None:
     """Shrinks the group form's knobs to the device's limits."""
-    if knobs["LINES"] * knobs["SPAN"] * element_size > MOST_TILE_BYTES:
-        raise Unsupported("the tile does not fit in local memory")
+    knobs["SPAN"] = min(knobs["SPAN"], MOST_TILE_BYTES // (knobs["LINES"] * element_size))
     knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
     knobs["LINES"] = min(knobs["LINES"], knobs["GROUP"])
     knobs["GROUP"] = min(knobs["GROUP"], knobs["LINES"] * knobs["SPAN"])  # each item needs an element

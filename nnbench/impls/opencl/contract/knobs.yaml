@@ -8,7 +8,7 @@
 #               length, odd      the elements that make one result, and whether their count is odd
 #               runs, run_bytes  the runs that make one result, and the bytes of the longest
 # Group form:   LOADS            the vectors that an item has in flight
-#               RESULTS          the most results in an output, where the innermost axis is kept
+#               OUTPUT_WIDTH     the most results in an output, where the innermost axis is kept
 #               ABREAST          the bytes of neighbouring results that neighbouring items read
 #               PIECE            the fewest adjacent bytes that a team reads
 #               ALONE            an item reads up to this many bytes of a run by itself, since the first cache makes
@@ -26,7 +26,7 @@ contract:
   choices:
     GROUP: [64, 128, 256, 512, 1024]
     LOADS: [2, 4, 8]
-    RESULTS: [2, 4, 8]
+    OUTPUT_WIDTH: [2, 4, 8]
     SPLIT_FROM: [1, 4, 16]
     DEPTH: [8, 16, 32, 64]
     ABREAST: [32, 64, 128, 256, 512]
@@ -37,7 +37,7 @@ contract:
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
     - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, READ_ONCE: 0}}
-    - {set: {RESULTS: 4, ABREAST: 128, PIECE: 64, ALONE: 64}}
+    - {set: {OUTPUT_WIDTH: 4, ABREAST: 128, PIECE: 64, ALONE: 64}}
     # Along rows.
     - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
     - {when: {size: [1, 2], rows: 1, length: [1, 3]}, set: {LOADS: 8}}
@@ -56,7 +56,7 @@ contract:
     - {when: {rows: 1, results: [49, 132], result_bytes: [140001, 500000]}, set: {ITEMS_PER_UNIT: 512}}
     # Down columns. In a small tensor, narrow outputs make more groups, and teams that have less to exchange.
     - {when: {rows: 0}, set: {LOADS: 8}}
-    - {when: {rows: 0, bytes: [0, 4000000], length: [0, 1500]}, set: {RESULTS: 2}}
+    - {when: {rows: 0, bytes: [0, 4000000], length: [0, 1500]}, set: {OUTPUT_WIDTH: 2}}
     - {when: {rows: 0, bytes: [0, 2000000], length: [0, 512]}, set: {LOADS: 4}}
     - {when: {rows: 0, results: [1, 1024]}, set: {ABREAST: 32, ITEMS_PER_UNIT: 512}}
     - {when: {rows: 0, results: [1, 512], length: [513, 1500]}, set: {GROUP: 512}}
@@ -67,10 +67,11 @@ contract:
     - when: {rows: 0, length: [1501, 5000], results: [800, .inf]}
       set: {GROUP: 512, ABREAST: 64, ITEMS_PER_UNIT: 1024, SPLIT_FROM: 8}
     - {when: {rows: 0, size: 1, length: [16384, .inf], results: [128, .inf]}, set: {ABREAST: 256}}
-    # Beyond the cache. Many short groups end more evenly than few long ones.
+    # Beyond Hopper's second cache of 50 MB. Many short groups end more evenly than few long ones.
     - {when: {bytes: [46000000, .inf], rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 4096}}
     - {when: {bytes: [46000000, .inf], rows: 1, length: [8, .inf]}, set: {LOADS: 4, SPLIT_FROM: 4}}
-    - {when: {bytes: [46000000, .inf], rows: 0}, set: {RESULTS: 8, ABREAST: 256, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024}}
+    - when: {bytes: [46000000, .inf], rows: 0}
+      set: {OUTPUT_WIDTH: 8, ABREAST: 256, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024}
     - {device: nvidia, when: {bytes: [46000000, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 32768, READ_ONCE: 1}}
     - when: {bytes: [46000000, .inf], rows: 1, results: [2, 200]}
       set: {LOADS: 8, ITEMS_PER_UNIT: 2048}

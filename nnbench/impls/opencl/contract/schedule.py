@@ -156,7 +156,7 @@ def aligned_width(nest: Nest, widest: int, full: bool = True) -> int:
 def choose_vectors(nest: Nest, element_size: int, knobs: Values) -> Vectors:
     widest = WIDEST_ACCESS // element_size
     if not nest.rows:
-        widest = min(widest, knobs["RESULTS"])
+        widest = min(widest, knobs["OUTPUT_WIDTH"])
     width = aligned_width(nest, widest)
     masked_from = MASKED_FROM_AT_HALF_WIDTH if 2 * width == widest else MASKED_FROM
     ragged = nest.rows and width < widest and nest.longest_run >= masked_from * widest

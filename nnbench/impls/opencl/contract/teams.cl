@@ -113,7 +113,7 @@ INLINE void combine_splits(DST_PARAMETERS, Teams teams, Member member, local Tot
     if (has_output && member.rank == 0) store_output(dst, member.output, total, dst_shape, norm POST_OP_ARGUMENTS);
 }
 
-// Groups start in the order of their numbers, so the last split never waits for one that cannot start.
+// The host sees to it that the groups which wait are fewer than the compute units, so the others can always start.
 INLINE void combine_if_last(DST_PARAMETERS, Index split, Teams teams, Member member, local Total *exchange) {
     if (LAST_SPLIT_COMBINES && split == dst_shape.splits - 1) {
         barrier(CLK_LOCAL_MEM_FENCE);  // `exchange` is used again

@@ -47,7 +47,7 @@ class RecurrentCall(ClCall):
         _cannot_wait.add(self.device.context)
         self.may_wait = False
         self.take_launches()
-        self.mirror.drop()
+        self.mirror.release()
         self.held = self.tensor_bytes
         self.plan(self)
 

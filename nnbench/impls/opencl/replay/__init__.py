@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import pyopencl as cl
 
+from nnbench.errors import Unsupported
 from nnbench.impls._arrays.clock import Batch
 from nnbench.impls._sources import description
 from nnbench.impls._sources.cuda.launches import KernelLaunch
@@ -23,14 +24,16 @@ __all__ = ["Mirror", "NotReplayable", "Replay"]
 class Replay:
     """Raises NotReplayable."""
 
-    def __init__(self, launches: Sequence[Launch], mirror: Mirror) -> None:
+    def __init__(self, launches: Sequence[Launch], mirror: Mirror, may_start_early: bool) -> None:
         self.mirror = mirror
+        self.may_start_early = may_start_early
         self.batches: dict[int, Batch] = {}  # by the number of calls
         try:
             self.gpu = mirror.idle_card()
             self.kernels = [self.kernel_launch(launch) for launch in launches]
             self.batch(1)
-        except (RuntimeError, ValueError, AttributeError) as error:  # CUDA fails, lacks the card, or is too old
+        except (RuntimeError, ValueError, AttributeError, Unsupported) as error:
+            # CUDA fails, lacks the card, is too old, or has no room for the grid.
             raise NotReplayable(str(error)) from None
 
     def kernel_launch(self, launch: Launch) -> Callable[[], None]:
@@ -38,7 +41,8 @@ class Replay:
         ptx = for_cuda(cast("cl.Program", launch.kernel.program).binaries[0])
         sizes = description.Launch(name, launch.items, launch.group or (), shared=0, args=[])
         values = [self.bytes_of(value) for value in launch.arguments]
-        return KernelLaunch(self.gpu, ptx, name.encode(), sizes, values, starts_early=awaits_earlier_launch(ptx, name))
+        starts_early = self.may_start_early and awaits_earlier_launch(ptx, name)
+        return KernelLaunch(self.gpu, ptx, name.encode(), sizes, values, starts_early)
 
     def bytes_of(self, value: object) -> bytes:
         if isinstance(value, cl.Buffer):

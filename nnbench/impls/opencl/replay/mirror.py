@@ -1,7 +1,7 @@
 """Copies of OpenCL's buffers in CUDA's memory, since neither can reach the other's."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ctypes import c_size_t, c_void_p
 from functools import cache
 from typing import cast
@@ -38,6 +38,12 @@ def whole_of(buffer: cl.Buffer) -> cl.Buffer:
     return cast("cl.Buffer", buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer)
 
 
+def free_all(starts: dict[cl.Buffer, int]) -> None:
+    for start in starts.values():
+        driver().cuMemFree_v2(c_void_p(start))
+    starts.clear()
+
+
 class Mirror:
     """A filled copy stands in for its buffer, until it is handed back or dropped."""
 
@@ -45,6 +51,7 @@ class Mirror:
         self.device = device
         self.starts: dict[cl.Buffer, int] = {}  # the address of each copy
         self.filled: set[cl.Buffer] = set()
+        weakref.finalize(self, free_all, self.starts)
 
     def idle_card(self) -> Gpu:
         gpu = cuda_card(self.device.hardware_id)
@@ -55,9 +62,7 @@ class Mirror:
         """Makes room for a copy if there is none yet."""
         whole = whole_of(buffer)
         if whole not in self.starts:
-            start = create("cuMemAlloc_v2", c_size_t(whole.size))
-            weakref.finalize(self, driver().cuMemFree_v2, start)
-            self.starts[whole] = start.value or 0
+            self.starts[whole] = create("cuMemAlloc_v2", c_size_t(whole.size)).value or 0
         return self.starts[whole] + int(buffer.offset)
 
     def holds(self, buffer: cl.Buffer) -> bool:
@@ -85,7 +90,13 @@ class Mirror:
             for offset, host in pieces(buffer):
                 self.read(host, buffer, offset)
                 cl.enqueue_copy(self.device.queue, buffer, host, dst_offset=offset)
-        self.drop()
-
-    def drop(self) -> None:
         self.filled.clear()
+
+    def drop(self, buffers: Iterable[cl.Buffer]) -> None:
+        """For buffers that are written anew."""
+        self.filled.difference_update(buffers)
+
+    def release(self) -> None:
+        """Hands the copies back, and frees them."""
+        self.hand_back()
+        free_all(self.starts)

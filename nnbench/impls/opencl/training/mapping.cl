@@ -1,4 +1,4 @@
-// Writes the tensor map through which Hopper reads diff_sums where it lies. One warp runs it, while a call is prepared.
+// Writes the tensor map through which Hopper reads diff_sums where it lies. One warp runs it.
 
 #define MAPPED 1
 #define FMA 0
