@@ -1,5 +1,6 @@
 """A plug-in that runs the OpenCL kernels with a GPU's knobs on any device, so that a CPU tests their group forms."""
 
+import os
 from dataclasses import replace
 
 from nnbench.impls import opencl
@@ -14,4 +15,5 @@ supports = {"concat": ANY_TYPE, "contract": ANY_TYPE | {"attr-post-ops": "any"}}
 
 
 def open_device(engine):
+    os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-cl-opt-disable"  # the problems are small, and compiling is the cost
     return replace(opencl.open_device(engine), knobs=Knobs("gpu", "", ""))
