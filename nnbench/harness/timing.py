@@ -92,7 +92,7 @@ class Timing:
         )
 
     def rehearse(self) -> None:
-        """Our GPU kernels compile again for their first timed call. Other workers need not leave the GPU for that."""
+        """Makes an untimed call, so that our GPU kernels build their graph before the timing locks the GPU."""
         check = self.check
         if self.on_gpu and check.implementation.built_in and not check.implementation.isolated:
             heartbeat = partial(check.enter, Stage.FIRST_RUN)

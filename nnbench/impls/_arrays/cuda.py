@@ -169,7 +169,7 @@ class Gpu:
             invoke("cuStreamEndCapture", self.stream, byref(graph))
         executable = create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
         invoke("cuGraphDestroy", graph)
-        invoke("cuGraphUpload", executable, self.stream)  # or its first replay would
+        invoke("cuGraphUpload", executable, self.stream)  # or the first replay's time would include the upload
         replay = partial(invoke, "cuGraphLaunch", executable, self.stream)
         weakref.finalize(replay, driver().cuGraphExecDestroy, executable)
         return replay

@@ -228,9 +228,10 @@ ROUNDING_BY_SHIFT(16)
 #define LOAD_ALIGNED(type, n, p) WIDEN(type, n, ALIGNED(type, n, p))
 #define STORE_ALIGNED(type, n, v, p) (ALIGNED(type, n, p) = NARROW(type, n, v))
 
-// In a CUDA graph on Hopper, a kernel that awaits the launch before it is started while that one ends. Until then it
-// may only read tables that no kernel writes. This returns 0. Add that to an index, or the compiler may move the
-// loads of a `restrict` tensor ahead of the wait. Its assembler has kept the order, which a test on the GPU checks.
+// Waits until the previous kernel has ended. In a CUDA graph on Hopper, a kernel that calls this starts early (a
+// programmatic dependent launch), and before the call it may only read tables that no kernel writes.
+// It returns 0. Add that to an index, or the compiler may move the loads of a `restrict` tensor ahead of the wait.
+// That does not bind ptxas, so a test on the GPU checks the order.
 INLINE int await_earlier_launch(void) {
     int zero = 0;
 #if PTX >= 90
@@ -239,8 +240,8 @@ INLINE int await_earlier_launch(void) {
     return zero;
 }
 
-// The next launch starts once every group has called this or has ended. Its groups then take whatever room is free,
-// and so spread unevenly, unless each compute unit has only one of this launch.
+// The next launch starts once every group has called this or has ended. This does nothing if there are more groups
+// than compute units, since the next launch's groups would then be spread unevenly over the room that is left.
 INLINE void let_next_launch_start(void) {
 #if PTX >= 90
     uint units;

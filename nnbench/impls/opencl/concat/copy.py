@@ -33,7 +33,7 @@ class Copy(NamedTuple):
     ddt: str
     layout: Layout  # of dst
     axis: int = 0
-    pack: int = 1  # in a copy of bits, the kernel takes that many elements for one
+    pack: int = 1  # neighbouring elements that the kernel moves as one; above 1 only in a copy of bits
 
     @property
     def positions(self) -> list[int]:
@@ -70,7 +70,7 @@ class Copy(NamedTuple):
 
     @property
     def facts(self) -> Facts:
-        """Those that the knobs of all kernels know."""
+        """The facts of the shape that the rules of every concat kernel may test."""
         elements = self.layout.size // self.pack
         return {"elements": elements, "size": self.element_size, "bytes": elements * self.element_size}
 

@@ -25,7 +25,7 @@ concat_rows:
 # This has no serial form, so GROUP 1 leaves the copy to concat_lines.
 # Facts:  bundle          the lines that lie side by side in dst
 #         width           the most of them, up to 4, that make aligned vectors
-#         transposes      1 if a source is contiguous along the lines
+#         transposes      1 if a source is contiguous along the lines; saved tuning tables test it
 #         transposed      the percentage of lines that are so
 #         length          the elements in a line
 # Knobs:  WIDTH, VECTORS  an item writes VECTORS vectors of WIDTH elements

@@ -62,7 +62,7 @@ def plan_serial(copy: Copy, row: int, knobs: Values) -> RowsLaunch:
 
 
 def vector_width(copy: Copy) -> int:
-    """That of the group form, unless it gathers."""
+    """Returns the elements in a vector of the group form, where segments are long enough not to be gathered."""
     return max(LEAST_WIDTH, WIDEST_ACCESS // copy.element_size)
 
 

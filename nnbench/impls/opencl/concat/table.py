@@ -98,16 +98,22 @@ def lines_pair_up(table: Table) -> bool:
     along, batch, lines, _ = table
     if len(lines) % 2 or any(stride % 2 for stride in along.strides + batch.strides):
         return False
-    first = lines[0::2]
-    is_data = first[:, 0] != PADDING
-    following = first + np.outer(is_data, [1, 0, 0, 0]) + [0, 0, 0, 1]
-    return np.array_equal(lines[1::2], following) and not (first[is_data, 0] % 2).any() and not (first[:, -1] % 2).any()
+    src_offsets, strides, batch_strides, dst_offsets = lines[0::2].T
+    is_data = src_offsets != PADDING
+    if (src_offsets[is_data] % 2).any() or (dst_offsets % 2).any():
+        return False
+    next_src_offsets = np.where(is_data, src_offsets + 1, PADDING)
+    return np.array_equal(lines[1::2].T, [next_src_offsets, strides, batch_strides, dst_offsets + 1])
+
+
+def with_half_strides(loop: Loop) -> Loop:
+    return loop._replace(strides=tuple(stride // 2 for stride in loop.strides))
 
 
 def packed(copy: Copy, table: Table) -> tuple[Copy, Table]:
     """Joins pairs of lines into one of wider elements, for as long as they pair up."""
     while copy.copies_bits and 2 * copy.element_size in TYPE_OF_SIZE and lines_pair_up(table):
-        along, batch = (loop._replace(strides=tuple(stride // 2 for stride in loop.strides)) for loop in table[:2])
-        table = Table(along, batch, table.lines[::2] // 2, table.scales[::2])  # PADDING stays what it is
+        lines = table.lines[::2] // 2  # PADDING is -1, which this division keeps
+        table = Table(with_half_strides(table.along), with_half_strides(table.batch), lines, table.scales[::2])
         copy = copy._replace(pack=2 * copy.pack)
     return copy, table

@@ -53,15 +53,13 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
 
 
 def last_split_combines(problem: Contract, schedule: Schedule, device: ClDevice) -> bool:
-    """Only a float has a value to spare for UNWRITTEN, and only NVIDIA's cards promise that groups see such stores.
-
-    The groups that wait leave a compute unit free. If each item had many totals to take, a launch would be quicker.
-    """
+    """Tells whether the last split polls the others' partial totals, which saves the launch of `combine`."""
+    # Standard OpenCL does not promise that one group sees another's stores, and an integer has no NaN for UNWRITTEN.
     if not device.ptx or accumulator_type(problem) != "float":
         return False
-    return (
-        1 < schedule.splits <= MOST_PARTIALS * schedule.team_size and schedule.groups_per_split < device.compute_units
-    )
+    has_few_splits = 1 < schedule.splits <= MOST_PARTIALS * schedule.team_size
+    leaves_a_unit_free = schedule.groups_per_split < device.compute_units  # so the polling groups cannot deadlock
+    return has_few_splits and leaves_a_unit_free
 
 
 def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:

@@ -29,7 +29,7 @@
 #define POST_OP_ARGUMENTS
 #endif
 
-#define UNWRITTEN 0xffffffffu  // a NaN, which a partial total replaces by another
+#define UNWRITTEN 0xffffffffu  // this NaN marks an empty slot, so a total with these bits is stored as OTHER_NAN
 #define OTHER_NAN 0x7fffffffu
 
 typedef union { Total all; uint word[sizeof(Total) / sizeof(uint)]; } Partial;

@@ -78,7 +78,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
     # Rows of up to half a vector are read as columns instead, by gathering.
     rows = nest.rows and (nest.longest_run > width // 2 or inner.extent < width)
     near = inner.stride if not rows and 1 < inner.stride <= NEAR_STRIDE else 0
-    taps = nest.longest_run if near and nest.rows and kind_of_runs(nest) != "LISTED" else 1
+    step_length = nest.longest_run if near and nest.rows and kind_of_runs(nest) != "LISTED" else 1
     if rows:
         kept = nest.kept
         outputs = ceil_div(results, width)
@@ -87,7 +87,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
     else:
         kept = vectorised(nest.kept, width)
         outputs = math.prod(loop.extent for loop in kept)
-        steps_per_run = max(1, nest.longest_run // taps)
+        steps_per_run = max(1, nest.longest_run // step_length)
         accumulators_per_output = 1
     steps = steps_per_run * len(nest.runs)
     vectors_per_output = steps * accumulators_per_output
@@ -111,7 +111,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         "ROWS": rows,
         "GATHERS": not rows and inner.stride != 1,
         "NEAR": near,
-        "TAPS": taps,
+        "STEP_LENGTH": step_length,
         "STRIP": knobs["STRIP"],
         "BLOCKED": outputs * vectors_per_output >= BLOCKED_FROM and not has_long_rows,
     }

@@ -4,10 +4,10 @@
 // in turn. So it reads src nearly in the order of memory, whichever axes are reduced. With ROWS, each result has a
 // vector of its own, whose lanes are combined only at the end.
 //
-//   GATHERS  the lanes of a vector lie `lane_stride` apart
-//   NEAR     that stride if it is so small that the lanes lie within two wide vectors, and else 0
-//   TAPS     the neighbouring elements that a step takes for each lane: one, or with NEAR a whole short run
-//   BLOCKED  there is enough work to be worth a second loop, which advances WIDTH accumulators at once in registers
+//   GATHERS      the lanes of a vector lie `lane_stride` apart
+//   NEAR         that stride if it is so small that the lanes lie within two wide vectors, and else 0
+//   STEP_LENGTH  the neighbouring elements that a step takes for each lane: one, or with NEAR a whole short run
+//   BLOCKED      the work is worth a second loop, which advances WIDTH accumulators at once in registers
 
 #define PREFETCH 4096  // bytes ahead in a row
 #define CHAINS 4  // independent accumulators, which hide the latency of COMBINE
@@ -19,13 +19,13 @@
 #endif
 
 #if NEAR && CPU_BUILTINS
-// All taps are picked from the same NEAR vectors, of which the last may overhang src.
-#define TAP(j) \
+// All elements of a step are picked from the same NEAR vectors, of which the last may overhang src.
+#define NTH_ELEMENT(j) \
     __builtin_shufflevector(low, high, j, NEAR + j, 2 * NEAR + j, 3 * NEAR + j, 4 * NEAR + j, 5 * NEAR + j, \
                             6 * NEAR + j, 7 * NEAR + j)
 #define NTH_VECTOR(n) map(VLOAD(WIDTH, p + MIN_OF(n, NEAR - 1) * WIDTH), norm)
 #else
-#define TAP(j) map(GATHERS ? gather(p + MIN_OF(j, TAPS - 1), LANE_STRIDE) : VLOAD(WIDTH, p), norm)
+#define NTH_ELEMENT(j) map(GATHERS ? gather(p + MIN_OF(j, STEP_LENGTH - 1), LANE_STRIDE) : VLOAD(WIDTH, p), norm)
 #endif
 
 INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
@@ -33,15 +33,15 @@ INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
 #ifdef NTH_VECTOR
     VECTOR(ACC, 16) low = (VECTOR(ACC, 16))(NTH_VECTOR(0), NTH_VECTOR(1));
     VECTOR(ACC, 16) high = (VECTOR(ACC, 16))(NTH_VECTOR(2), NTH_VECTOR(3));
-    if (TAPS == 4) {  // LLVM has no quick way to pick every fourth lane
+    if (STEP_LENGTH == 4) {  // LLVM has no quick way to pick every fourth lane
         low = (VECTOR(ACC, 16))(COMBINE(low.even, low.odd), COMBINE(high.even, high.odd));
         return COMBINE(low.even, low.odd);
     }
 #endif
-    Mapped total = TAP(0);
-#if TAPS > 1
-    Mapped further[] = {TAP(1), TAP(2), TAP(3)};
-    UNROLL for (int j = 0; j < TAPS - 1; j++)
+    Mapped total = NTH_ELEMENT(0);
+#if STEP_LENGTH > 1
+    Mapped further[] = {NTH_ELEMENT(1), NTH_ELEMENT(2), NTH_ELEMENT(3)};
+    UNROLL for (int j = 0; j < STEP_LENGTH - 1; j++)
         total = COMBINE(total, further[j]);
 #endif
     return total;
@@ -52,7 +52,7 @@ INLINE Mapped accumulate(Mapped total, const global Src *src, Index at, Index co
     const long stride = ROWS ? WIDTH : shape.step_stride;
     // The last steps go first if their vectors reach beyond src.
     for (; count > 0 && at + (count - 1) * stride + (WIDTH - 1) * (long)LANE_STRIDE >= shape.size; count--) {
-        NO_UNROLL for (int j = 0; j < TAPS; j++) {
+        NO_UNROLL for (int j = 0; j < STEP_LENGTH; j++) {
             Mapped last = map(gather_masked(src, at + (count - 1) * stride + j, LANE_STRIDE, shape.size), norm);
             total = COMBINE(total, last);
         }

@@ -64,7 +64,7 @@ INLINE bool is_unwritten(Total total) {
     return greatest == UNWRITTEN;
 }
 
-// The items of a warp poll together. Once they had parted, each would take its loads and shuffles alone.
+// The items of a warp poll together. A warp that diverged here would run its later loads and shuffles item by item.
 INLINE bool must_poll_again(bool is_incomplete) {
     uint any_item = 0;
 #if LAST_SPLIT_COMBINES

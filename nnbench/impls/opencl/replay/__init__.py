@@ -22,7 +22,7 @@ __all__ = ["Mirror", "NotReplayable", "Replay"]
 
 
 class Replay:
-    """Raises NotReplayable."""
+    """Times launches as CUDA graphs, on the mirror's copies of their buffers. Creating it may raise NotReplayable."""
 
     def __init__(self, launches: Sequence[Launch], mirror: Mirror, may_start_early: bool) -> None:
         self.mirror = mirror
@@ -53,7 +53,7 @@ class Replay:
         if calls not in self.batches:
             self.gpu.synchronize()
             self.batches[calls] = Batch(self.gpu, self.gpu.capture(self.kernels * calls))
-            self.batches[calls].host_seconds = 0
+            self.batches[calls].host_seconds = 0  # a graph is quick to launch, so the GPU's first hold can be short
         return self.batches[calls]
 
     def seconds(self, calls: int) -> float:

@@ -14,8 +14,9 @@
 
 typedef struct { uint first_entry, entries; int from_type, to_type, is_split; } Packing;
 
-kernel void pack(global const uint *restrict ends, global const Packing *restrict packings, SLOTS(global void, to), global const void *pool,
-                 global const uint2 *table, global const int *patterns, global const float *weight_scales) {
+kernel void pack(global const uint *restrict ends, global const Packing *restrict packings, SLOTS(global void, to),
+                 global const void *pool, global const uint2 *table, global const int *patterns,
+                 global const float *weight_scales) {
     Share share = own_share(ends);
     Packing packing = packings[share.slot];
     uint index = share.group * get_local_size(0) + get_local_id(0);

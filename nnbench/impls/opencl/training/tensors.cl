@@ -109,8 +109,9 @@ typedef struct {
 } Storing;
 
 // A call whose groups gave up waiting is run again, so it must add nothing.
-kernel void store(global const uint *restrict ends, global const Storing *restrict storings, SLOTS(global const float, from),
-                  SLOTS(global const float, scales), SLOTS(global void, to), global const int *gave_up) {
+kernel void store(global const uint *restrict ends, global const Storing *restrict storings,
+                  SLOTS(global const float, from), SLOTS(global const float, scales), SLOTS(global void, to),
+                  global const int *gave_up) {
     if (gave_up && *gave_up) return;
     Share share = own_share(ends);
     global const Storing *storing = storings + share.slot;
