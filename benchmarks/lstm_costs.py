@@ -6,17 +6,19 @@ python benchmarks/lstm_costs.py fit reports/lstm-plans.csv --write
 
 import argparse
 import csv
-import multiprocessing
 import os
 import random
 import shlex
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+import gpu_timing
 import numpy as np
+from fitting import fit_costs, write_costs
+from gpu_timing import nanoseconds, random_tensors, write_measured
 
 from nnbench import Engine
 from nnbench.impls.opencl import open_device
@@ -38,7 +40,6 @@ from nnbench.impls.opencl.timer import Timer
 from nnbench.impls.opencl.training.layer import TrainedLayer, weight_tensors
 from nnbench.impls.opencl.training.recurrence import backward_target, posing_layer, posing_problem
 from nnbench.script.expand import parse_jobs
-from nnbench.tensors.tensor import Tensor
 
 PROBLEMS = Path(__file__).with_name("lstm-fit")  # a batch file, of single layers
 PRODUCTS = {"plain": "fma", "sm80": "mma", "sm90": "wgmma"}
@@ -48,14 +49,8 @@ CHOICES += ["CONSUMERS", "LAPS", "HELD_KBLOCKS"]
 OTHER_DRIVERS = "--gru", "--elman"
 LEADING_KERNELS = "prepare", "multiply_inputs"
 PLANS_IN_A_TASK = 4
-SAMPLE_SECONDS = 300e-6
-LEAST_SAMPLES = 4
-MOST_SAMPLES = 16
-DAMPING = 0.2  # of each step of the fit, which also leaves alone a cost that the times say nothing of
-FIT_STEPS = 12
 GOOD_PLAN = 1.35  # times the quickest one
 RANKING_WEIGHT = 4
-OUTLIER = 0.3  # from this error on, a time pulls no harder
 
 
 class Row(NamedTuple):
@@ -104,16 +99,6 @@ def device_at(level):
     return open_device(Engine("gpu"))
 
 
-def random_tensors(problem):
-    """They repeat a long stretch of values, which is quicker to make and runs no faster."""
-    stretch = np.random.default_rng(0).uniform(-1, 1, 100003)
-    tensors = {name: Tensor(spec) for name, spec in problem.tensors.items()}
-    for tensor in tensors.values():
-        scale = tensor.dims[-1] ** -0.5 if tensor.role == "fixed" else 1
-        tensor.data[:] = np.resize((scale * stretch).astype(tensor.dtype), tensor.data.size)
-    return tensors
-
-
 def prepared(level, units, problem, tensors, plan, input_plan):
     _, target = as_planned(problem, level, units)
     recurrence = ROUTES[plan.kernel].recurrence
@@ -138,22 +123,6 @@ def prepared(level, units, problem, tensors, plan, input_plan):
     return RecurrentCall(device_at(level), tensors, add_launches)
 
 
-def nanoseconds(timed):
-    """A process that builds a program may hold the GPU up. So this goes on until the least time has come twice."""
-    calls = min(8, int(SAMPLE_SECONDS / timed.seconds(1)) + 1)
-    times = []
-    while len(times) < MOST_SAMPLES:
-        times = sorted([*times, timed.seconds(calls)])
-        if len(times) >= LEAST_SAMPLES and times[1] < 1.01 * times[0]:
-            break
-    return round(1e9 * times[0] / calls)
-
-
-def share_lock(lock):
-    global gpu_lock
-    gpu_lock = lock
-
-
 def measure_task(task):
     level, units, text, pairs = task
     problem = problem_of(text)
@@ -161,7 +130,7 @@ def measure_task(task):
     rows = []
     for plan, input_plan in pairs:
         call = prepared(level, units, problem, tensors, plan, input_plan)
-        with gpu_lock:
+        with gpu_timing.gpu_lock:
             call.upload()
             total = nanoseconds(call)
             lead = [launch for launch in call.launches if launch.kernel.function_name in LEADING_KERNELS]
@@ -185,7 +154,6 @@ def sampled_plans(problem, target, best, others):
 
 
 def measure(arguments):
-    """Processes build the programs side by side, and take turns on the GPU."""
     tasks = []
     for job in parse_jobs([f"--batch={arguments.problems}"]):
         text = " ".join([*job.problem.option_words(), job.problem.descriptor()]).removeprefix("--lstm ")
@@ -194,13 +162,7 @@ def measure(arguments):
             pairs = list(sampled_plans(problem, target, arguments.best, arguments.others))
             for first in range(0, len(pairs), PLANS_IN_A_TASK):
                 tasks.append((level, arguments.units, text, pairs[first : first + PLANS_IN_A_TASK]))
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(None, share_lock, (context.Lock(),)) as pool, arguments.times.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(Row._fields)
-        for rows in pool.imap_unordered(measure_task, tasks):
-            writer.writerows(rows)
-            file.flush()
+    write_measured(arguments.times, Row._fields, measure_task, tasks)
 
 
 # ---- Fitting
@@ -252,26 +214,6 @@ def residuals_of(groups):
     return np.concatenate(residuals)
 
 
-def fit_costs(samples, kernels):
-    """Damped Gauss-Newton steps on the costs' logarithms, which keeps them positive."""
-    places = [(vars(costs.COSTS[kernel]), name) for kernel in kernels for name in vars(costs.COSTS[kernel])]
-    groups = by_problem(samples)
-    nudge = 1e-4
-    for _ in range(FIT_STEPS):
-        errors = residuals_of(groups)
-        slopes = []
-        for table, name in places:
-            value = table[name]
-            table[name] = value * (1 + nudge)
-            slopes.append((residuals_of(groups) - errors) / nudge)
-            table[name] = value
-        slopes = np.array(slopes)
-        weighted = slopes / np.maximum(1, np.abs(errors) / OUTLIER)
-        steps = np.linalg.solve(weighted @ slopes.T + DAMPING * np.eye(len(places)), -weighted @ errors)
-        for (table, name), step in zip(places, np.clip(steps, -0.3, 0.3), strict=True):
-            table[name] = float(f"{table[name] * np.exp(step):.3g}")
-
-
 def loss_of(group):
     """The time of the plan that the planner takes, over that of the quickest."""
     chosen = min(group, key=lambda sample: rank_of(*sample.arguments))
@@ -290,29 +232,16 @@ def report(samples):
             )
 
 
-def write_costs():
-    """Changes only the numbers, so that the comments stay."""
-    lines = []
-    for line in costs.PATH.read_text().splitlines():
-        name, colon, rest = line.partition(":")
-        if colon and name in costs.COSTS:
-            table = vars(costs.COSTS[name])
-        elif colon and name.startswith("  "):
-            _, mark, comment = rest.partition("  #")
-            line = f"{name}: {np.format_float_positional(table[name.strip()], trim='-')}{mark}{comment}"
-        lines.append(line)
-    costs.PATH.write_text("\n".join(lines) + "\n")
-
-
 def fit(arguments):
     samples = list(read_samples(arguments.times))
     print("With the present costs")
     report(samples)
-    fit_costs(samples, arguments.kernels)
+    tables = {kernel: vars(costs.COSTS[kernel]) for kernel in costs.COSTS}
+    fit_costs([tables[kernel] for kernel in arguments.kernels], partial(residuals_of, by_problem(samples)))
     print("With the fitted costs")
     report(samples)
     if arguments.write:
-        write_costs()
+        write_costs(costs.PATH, tables)
 
 
 if __name__ == "__main__":

@@ -293,7 +293,7 @@ def test_numba_applies_the_chain_once_on_every_route():
 CHAIN = "--contract --attr-post-ops=sum+linear:2:1+mul:f16:per_oc+select:s8.1.xba"
 GROUP_FORMS = {
     "contract:rows:ragged": (GROUPS, f"{CHAIN} --alg=mean --axes=2 3x7x49"),
-    "contract:columns:split": (GROUPS, f"{CHAIN} --axes=0 2001x3x4"),
+    "contract:columns:split": (GROUPS, f"{CHAIN} --axes=0 20001x3x4"),
     "contract:folds(:split)?": (AS_LARGE, f"{CHAIN} --alg=max --axes=1 2x67x77"),
 }
 

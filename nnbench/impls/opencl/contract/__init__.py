@@ -11,13 +11,15 @@ import pyopencl as cl
 from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
-from nnbench.impls.opencl.contract.algebra import accumulator_type, algebra_defines, ignores_zeros, norm_struct
+from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros, norm_struct
 from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
+from nnbench.impls.opencl.contract.planner import quickest_schedule
 from nnbench.impls.opencl.contract.post_ops import make_chain
-from nnbench.impls.opencl.contract.schedule import Schedule, schedule_groups, schedule_serial
+from nnbench.impls.opencl.contract.schedule import Schedule
+from nnbench.impls.opencl.contract.serial import schedule_serial
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.groups import fitted_group, with_groups_that_fit
+from nnbench.impls.opencl.groups import with_groups_that_fit
 from nnbench.impls.opencl.indexing import SERIAL, Indexing, divisor, nontrivial_terms
 from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.layout import Layout, ceil_div
@@ -25,9 +27,8 @@ from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_name("reduce.cl")
-WIDEST_ACCUMULATOR = 8  # bytes
-UNWRITTEN = 0xFFFFFFFF  # as in reduce.cl
-MOST_PARTIALS = 32  # that an item of the last split combines
+WIDEST_SLOT = 8  # bytes
+UNWRITTEN = np.int32(0x7FFFFFFF)  # as in reduce.cl
 DST_BLOCKS = (2, 4, 8, 16)  # that are stored as one vector
 
 
@@ -47,19 +48,9 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
         return folded
     run_bytes = nest.longest_run * size
     knobs = device.knobs("contract", **facts, odd=problem.length % 2, runs=len(nest.runs), run_bytes=run_bytes)
-    group = fitted_group(device, knobs["GROUP"])
-    knobs["GROUP"] = group
-    return schedule_serial(nest, knobs, device) if group == SERIAL else schedule_groups(nest, size, knobs, device)
-
-
-def last_split_combines(problem: Contract, schedule: Schedule, device: ClDevice) -> bool:
-    """Tells whether the last split polls the others' partial totals, which saves the launch of `combine`."""
-    # Standard OpenCL does not promise that one group sees another's stores, and an integer has no NaN for UNWRITTEN.
-    if not device.ptx or accumulator_type(problem) != "float":
-        return False
-    has_few_splits = 1 < schedule.splits <= MOST_PARTIALS * schedule.team_size
-    leaves_a_unit_free = schedule.groups_per_split < device.compute_units  # so the polling groups cannot deadlock
-    return has_few_splits and leaves_a_unit_free
+    if knobs.get("GROUP") == SERIAL:
+        return schedule_serial(nest, knobs, device)
+    return quickest_schedule(nest, size, knobs, device)
 
 
 def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
@@ -70,7 +61,7 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     group = schedule.group
     indexing = Indexing(nest.result.size * block, *(spec.layout.size for spec in problem.inputs.values()))
     chain = make_chain(call, problem, nest.result, indexing)
-    combines = last_split_combines(problem, schedule, device)
+    combines = schedule.last_split_combines(device)
     defines = schedule.defines | {
         "GROUP": group,
         "DST_BLOCK": block,
@@ -80,11 +71,11 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines | chain.defines)
 
     partials = None
-    partial_count = schedule.splits * schedule.outputs * schedule.results_per_output
+    partial_bytes = WIDEST_SLOT * schedule.splits * schedule.outputs * schedule.results_per_output
     if combines:
-        partials = call.constant(np.full(partial_count, UNWRITTEN, np.uint32))
+        partials = call.constant(np.full(partial_bytes // UNWRITTEN.nbytes, UNWRITTEN))
     elif schedule.splits > 1:
-        partials = call.scratch(WIDEST_ACCUMULATOR * partial_count)
+        partials = call.scratch(partial_bytes)
 
     count = problem.length if problem.alg == "mean" else 1
     outputs_in_line = divisor(ceil_div(schedule.line, schedule.results_per_output))
@@ -95,7 +86,10 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     dimensions = [(*divisor(loop.extent), loop.stride) for loop in schedule.kept]
     kept = call.constant(indexing.table(dimensions))
     outermost_stride = schedule.kept[-1].stride
-    shape = indexing.struct(elements, len(dimensions), dimensions[0], outermost_stride, nest.runs[0], *schedule.shape)
+    steps = schedule.steps, schedule.steps_per_split
+    shape = indexing.struct(
+        elements, len(dimensions), dimensions[0], outermost_stride, nest.runs[0], *steps, *schedule.shape
+    )
     items = schedule.groups_per_split * schedule.splits * group
     src = call.with_overhang("src")
     call.name_kernel(group, "contract", *schedule.variant)

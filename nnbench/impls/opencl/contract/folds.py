@@ -2,8 +2,9 @@
 
 import math
 
+from nnbench.impls.opencl.contract.batches import MOST_RESULTS, aligned_width
 from nnbench.impls.opencl.contract.nest import NO_LOOP, Nest
-from nnbench.impls.opencl.contract.schedule import MOST_RESULTS, Schedule, Teams, aligned_width
+from nnbench.impls.opencl.contract.schedule import Schedule, Teams
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor
@@ -62,7 +63,6 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
     if steps > knobs["SPLIT_FROM"] * phases * loads:
         splits = max(1, knobs["ITEMS_PER_UNIT"] * device.compute_units // (group * groups))
     steps_per_split = max(round_up(ceil_div(steps, splits), phases), phases * batch_steps)
-    splits = ceil_div(steps, steps_per_split)
 
     teams = Teams(results, group // results)
     defines: dict[str, object] = {
@@ -74,8 +74,6 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
         "READ_ONCE": knobs["READ_ONCE"],
     }
     shape = (
-        steps,
-        steps_per_split,
         stride,
         divisor(run),
         divisor(groups),
@@ -87,4 +85,4 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
     )
     outputs = nest.result.size
     kept = tuple(outer) or (NO_LOOP,)
-    return Schedule(group, defines, kept, 1, outputs, outputs, groups, splits, shape, teams.size)
+    return Schedule(group, defines, kept, 1, outputs, outputs, groups, steps, steps_per_split, shape, teams.size)

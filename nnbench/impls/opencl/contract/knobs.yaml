@@ -27,57 +27,30 @@ contract:
     GROUP: [64, 128, 256, 512, 1024]
     LOADS: [2, 4, 8]
     OUTPUT_WIDTH: [2, 4, 8]
-    SPLIT_FROM: [1, 4, 16]
+    SPLIT_FROM: [1, 4, 16, 1024]
     DEPTH: [8, 16, 32, 64]
     ABREAST: [32, 64, 128, 256, 512]
     PIECE: [32, 64, 128, 512, 4096]
     ALONE: [16, 32, 64, 128]
-    ITEMS_PER_UNIT: [256, 512, 1024, 2048, 32768]
+    ITEMS_PER_UNIT: [128, 256, 512, 1024, 2048, 32768]
     READ_ONCE: [0, 1]
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
-    - {set: {GROUP: 256, LOADS: 4, DEPTH: 32, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, READ_ONCE: 0}}
-    - {set: {OUTPUT_WIDTH: 4, ABREAST: 128, PIECE: 64, ALONE: 64}}
-    # Along rows.
-    - {when: {size: [1, 2], rows: 1, length: [1, 64]}, set: {PIECE: 32}}
-    - {when: {size: [1, 2], rows: 1, length: [1, 3]}, set: {LOADS: 8}}
-    - {when: {size: [1, 2], rows: 1, length: [5, 7], odd: 1}, set: {LOADS: 8}}
-    - {when: {rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 512}}
-    - {when: {size: 2, rows: 1, run_bytes: [512, 2047], bytes: [25000000, 46000000]}, set: {PIECE: 32}}
-    - {when: {rows: 1, results: [32768, .inf], bytes: [0, 2000000]}, set: {GROUP: 512, ITEMS_PER_UNIT: 512}}
-    # A split costs as long as one group takes to read about 100 KB. Where it pays, small groups end soonest.
-    - {when: {rows: 1, result_bytes: [16385, .inf]}, set: {LOADS: 8, PIECE: 4096}}
-    - {when: {rows: 1, result_bytes: [16385, 32768], results: [1, 100]}, set: {GROUP: 512, LOADS: 4}}
-    - {when: {rows: 1, result_bytes: [32769, .inf]}, set: {GROUP: 512}}
-    - {when: {rows: 1, result_bytes: [32769, 65536], results: [97, .inf]}, set: {GROUP: 256}}
-    - {when: {rows: 1, result_bytes: [140001, .inf], results: [1, 48]}, set: {GROUP: 128, LOADS: 4, SPLIT_FROM: 2}}
-    - {when: {rows: 1, result_bytes: [100000, .inf], results: 1, bytes: [0, 1000000]}, set: {GROUP: 64, LOADS: 4}}
-    - {when: {rows: 1, results: 1, bytes: [32000000, .inf]}, set: {GROUP: 512}}
-    - {when: {rows: 1, results: [49, 132], result_bytes: [140001, 500000]}, set: {ITEMS_PER_UNIT: 512}}
-    # Down columns. In a small tensor, narrow outputs make more groups, and teams that have less to exchange.
-    - {when: {rows: 0}, set: {LOADS: 8}}
-    - {when: {rows: 0, bytes: [0, 4000000], length: [0, 1500]}, set: {OUTPUT_WIDTH: 2}}
-    - {when: {rows: 0, bytes: [0, 2000000], length: [0, 512]}, set: {LOADS: 4}}
-    - {when: {rows: 0, results: [1, 1024]}, set: {ABREAST: 32, ITEMS_PER_UNIT: 512}}
-    - {when: {rows: 0, results: [1, 512], length: [513, 1500]}, set: {GROUP: 512}}
-    - {when: {rows: 0, length: [1501, .inf]}, set: {GROUP: 128, ABREAST: 128, ITEMS_PER_UNIT: 512, SPLIT_FROM: 2}}
-    - {when: {rows: 0, length: [16384, .inf], bytes: [4000000, .inf]}, set: {GROUP: 256}}
-    - when: {rows: 0, length: [16384, .inf], bytes: [16000000, .inf], results: [9, 256]}
-      set: {ITEMS_PER_UNIT: 1024}
-    - when: {rows: 0, length: [1501, 5000], results: [800, .inf]}
-      set: {GROUP: 512, ABREAST: 64, ITEMS_PER_UNIT: 1024, SPLIT_FROM: 8}
-    - {when: {rows: 0, size: 1, length: [16384, .inf], results: [128, .inf]}, set: {ABREAST: 256}}
-    # Beyond Hopper's second cache of 50 MB. Many short groups end more evenly than few long ones.
+    - {set: {READ_ONCE: 0}}
+    # Up to the size of Hopper's second cache, which is 50 MB, planner.py sets the other knobs of the group form.
+    # Beyond it, many short groups end more evenly than few long ones.
+    - when: {bytes: [46000000, .inf]}
+      set: {GROUP: 256, LOADS: 4, DEPTH: 32, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, ABREAST: 128, PIECE: 64, ALONE: 64}
+    - {when: {bytes: [46000000, .inf], size: [1, 2], rows: 1, length: [1, 7]}, set: {LOADS: 8}}
     - {when: {bytes: [46000000, .inf], rows: 1, runs: 1, run_bytes: [512, .inf]}, set: {PIECE: 4096}}
-    - {when: {bytes: [46000000, .inf], rows: 1, length: [8, .inf]}, set: {LOADS: 4, SPLIT_FROM: 4}}
-    - when: {bytes: [46000000, .inf], rows: 0}
-      set: {OUTPUT_WIDTH: 8, ABREAST: 256, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024}
+    - {when: {bytes: [46000000, .inf], rows: 1, result_bytes: [16385, .inf]}, set: {PIECE: 4096}}
+    - {when: {bytes: [46000000, .inf], rows: 0}, set: {LOADS: 8, OUTPUT_WIDTH: 8, ABREAST: 256}}
     - {device: nvidia, when: {bytes: [46000000, .inf]}, set: {GROUP: 512, ITEMS_PER_UNIT: 32768, READ_ONCE: 1}}
     - when: {bytes: [46000000, .inf], rows: 1, results: [2, 200]}
       set: {LOADS: 8, ITEMS_PER_UNIT: 2048}
     - {when: {bytes: [46000000, .inf], rows: 0, results: [1, 100000], length: [0, 4095]}, set: {ITEMS_PER_UNIT: 1024}}
     - when: {bytes: [46000000, .inf], rows: 0, size: [1, 2], length: [4096, .inf]}
-      set: {GROUP: 256, LOADS: 4, ITEMS_PER_UNIT: 1024}
+      set: {GROUP: 256, ITEMS_PER_UNIT: 512}
     - when: {bytes: [46000000, .inf], rows: 0, length: [32768, .inf]}
       set: {GROUP: 256, LOADS: 8, ABREAST: 128, ITEMS_PER_UNIT: 2048}
     # Lines that several groups share, and those of a tensor with a large dst, are better kept.

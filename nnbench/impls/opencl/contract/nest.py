@@ -1,7 +1,8 @@
 """Turns any layout and any axes into the loop nest of reduce.cl: kept dimensions, and runs of reduced elements."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,8 @@ NO_AXIS = -1
 NO_LOOP = Loop(1, (0,), (Term(NO_AXIS, 1, 1, 0),))
 
 
-class Nest(NamedTuple):
+@dataclass(frozen=True)
+class Nest:
     """A result reduces the elements at its offset in `kept`, plus a run's offset, plus multiples of `stride`."""
 
     kept: tuple[Loop, ...]  # from the innermost
@@ -23,11 +25,17 @@ class Nest(NamedTuple):
     rows: bool  # a run is contiguous, and neighbouring results are not
     result: Layout  # dense, in the order of `kept`
 
-    @property
+    @cached_property
     def longest_run(self) -> int:
         return int(self.runs[:, 1].max())
 
-    @property
+    @cached_property
+    def run_multiples(self) -> tuple[int, int]:
+        """The greatest numbers that divide the offsets of all runs, and their lengths."""
+        offsets, lengths = np.gcd.reduce(self.runs)
+        return int(offsets), int(lengths)
+
+    @cached_property
     def run_stride(self) -> int:
         """The distance between the runs if they are equally long and equally far apart, and else 0."""
         differences = np.diff(self.runs, axis=0)

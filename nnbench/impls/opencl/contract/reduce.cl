@@ -29,10 +29,19 @@
 #define POST_OP_ARGUMENTS
 #endif
 
-#define UNWRITTEN 0xffffffffu  // this NaN marks an empty slot, so a total with these bits is stored as OTHER_NAN
-#define OTHER_NAN 0x7fffffffu
+// A slot holds a partial total of one result. It is empty while its top word is UNWRITTEN. An integer that is polled
+// has 64 bits, and never grows that large. As a float it is a NaN, so a total with these bits is stored as OTHER_NAN.
+#define UNWRITTEN 0x7fffffff
+#define OTHER_NAN 0x7ffffffe
+#if EXACT && LAST_SPLIT_COMBINES
+#define SLOT long
+#else
+#define SLOT ACC
+#endif
+#define WORDS_IN(type) (sizeof(type) / sizeof(int))
+#define WITH_WORDS(type) union { type all; int word[WORDS_IN(type)]; }
 
-typedef union { Total all; uint word[sizeof(Total) / sizeof(uint)]; } Partial;
+typedef VECTOR(SLOT, RESULTS) Slots;
 typedef struct { Index offset, length; } Run;
 typedef struct {
     Divisor extent;
@@ -75,7 +84,7 @@ typedef struct {
 #endif
 } SrcShape;
 
-#define DST_PARAMETERS global STORED(DST) *dst, global Total *partials, DstShape dst_shape, Norm norm POST_OP_PARAMETERS
+#define DST_PARAMETERS global STORED(DST) *dst, global Slots *partials, DstShape dst_shape, Norm norm POST_OP_PARAMETERS
 #define DST_ARGUMENTS dst, partials, dst_shape, norm POST_OP_ARGUMENTS
 #define SRC_PARAMETERS \
     const global Src *restrict src, const global Run *restrict runs, const global Dimension *kept, SrcShape shape
@@ -121,16 +130,16 @@ INLINE void store_output(global STORED(DST) *dst, Index output, Total total, Dst
 
 // Stores the output itself, or one split's partial total.
 INLINE void store_total(DST_PARAMETERS, Index split, Index output, Total total) {
+    WITH_WORDS(Slots) slots = {CONVERT(SLOT, RESULTS, total)};
     if (dst_shape.splits == 1) {
         store_output(dst, output, total, dst_shape, norm POST_OP_ARGUMENTS);
     } else if (LAST_SPLIT_COMBINES) {
-        Partial partial = {total};
         UNROLL for (int j = 0; j < RESULTS; j++) {
-            if (partial.word[j] == UNWRITTEN) partial.word[j] = OTHER_NAN;
+            if (!EXACT && slots.word[j] == UNWRITTEN) slots.word[j] = OTHER_NAN;
         }
-        ((volatile global Total *)partials)[split * dst_shape.outputs + output] = partial.all;
+        ((volatile global Slots *)partials)[split * dst_shape.outputs + output] = slots.all;
     } else {
-        partials[split * dst_shape.outputs + output] = total;
+        partials[split * dst_shape.outputs + output] = slots.all;
     }
 }
 

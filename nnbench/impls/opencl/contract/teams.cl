@@ -10,7 +10,7 @@
 // The kernel `reduce` is that of batches.cl or of folds.cl.
 
 #define RADIX 8  // totals that an item takes from local memory between two barriers
-#define PARTIALS_IN_FLIGHT (sizeof(Total) > WIDEST_ACCESS ? 4 : 8)
+#define PARTIALS_IN_FLIGHT (sizeof(Slots) > WIDEST_ACCESS ? 4 : 8)
 
 typedef struct {
     Index output;
@@ -39,8 +39,8 @@ INLINE Total reduce_team(Total total, Teams teams, Member member, bool uses_loca
     int distance = 1;  // between the ranks that still hold a total
 #if PTX
     for (; popcount(interleaved) == 1 && distance < size && distance * interleaved < WARP; distance *= 2) {
-        Partial other = {total};
-        UNROLL for (int j = 0; j < sizeof(Total) / sizeof(uint); j++)
+        WITH_WORDS(Total) other = {total};
+        UNROLL for (int j = 0; j < WORDS_IN(Total); j++)
             other.word[j] = shuffle_xor(other.word[j], distance * interleaved);
         total = COMBINE(total, other.all);
     }
@@ -56,11 +56,11 @@ INLINE Total reduce_team(Total total, Teams teams, Member member, bool uses_loca
     return total;
 }
 
-INLINE bool is_unwritten(Total total) {
-    Partial partial = {total};
-    uint greatest = 0;
-    UNROLL for (int j = 0; j < RESULTS; j++)
-        greatest = MAX_OF(greatest, partial.word[j]);
+INLINE bool has_empty_slot(Slots loaded) {
+    WITH_WORDS(Slots) slots = {loaded};
+    int greatest = 0;
+    UNROLL for (int top = WORDS_IN(SLOT) - 1; top < WORDS_IN(Slots); top += WORDS_IN(SLOT))
+        greatest = MAX_OF(greatest, slots.word[top]);
     return greatest == UNWRITTEN;
 }
 
@@ -74,12 +74,12 @@ INLINE bool must_poll_again(bool is_incomplete) {
 }
 
 // Combines an item's next partial totals, which lie `stride` apart, from `first` on and before `end`.
-INLINE Total take_partials(global Total *partials, Index first, Index stride, Index end) {
-    const volatile global Total *written = partials;  // by other groups, so no cached copy will do
+INLINE Total take_partials(global Slots *partials, Index first, Index stride, Index end) {
+    const volatile global Slots *written = partials;  // by other groups, so no cached copy will do
     Total total;
     bool is_incomplete;
     do {
-        Total loaded[PARTIALS_IN_FLIGHT];
+        Slots loaded[PARTIALS_IN_FLIGHT];
         UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
             loaded[j] = INITIAL;
             if (first + j * stride < end) loaded[j] = written[first + j * stride];
@@ -87,14 +87,18 @@ INLINE Total take_partials(global Total *partials, Index first, Index stride, In
         total = INITIAL;
         is_incomplete = false;
         UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
-            is_incomplete |= is_unwritten(loaded[j]);
-            total = COMBINE(total, loaded[j]);
+            is_incomplete |= has_empty_slot(loaded[j]);
+            Total more = CONVERT(ACC, RESULTS, loaded[j]);
+            total = COMBINE(total, more);
         }
     } while (must_poll_again(is_incomplete));
 
 #if LAST_SPLIT_COMBINES  // ready for the next launch
+    WITH_WORDS(Slots) empty;
+    UNROLL for (int j = 0; j < WORDS_IN(Slots); j++)
+        empty.word[j] = UNWRITTEN;
     UNROLL for (int j = 0; j < PARTIALS_IN_FLIGHT; j++) {
-        if (first + j * stride < end) partials[first + j * stride] = (Total)as_float(UNWRITTEN);
+        if (first + j * stride < end) partials[first + j * stride] = empty.all;
     }
 #endif
     return total;
