@@ -11,6 +11,10 @@ from nnbench.errors import Unsupported
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.indexing import WARP
 from nnbench.impls.opencl.native import Sizes
+from nnbench.tensors.layout import ceil_div, round_up
+
+LEAST_EVEN_GROUP = 4 * WARP  # more groups that are smaller take longer to start than they save
+GROUP_STEP = 2 * WARP  # each size of group is a program of its own
 
 Result = TypeVar("Result")
 
@@ -58,6 +62,13 @@ def fitted_group(device: ClDevice, wanted: int) -> int:
     if size < min(wanted, WARP):
         raise Unsupported(f"the kernel needs groups of {WARP} items, and the device has room for {size}")
     return size
+
+
+def even_group(device: ClDevice, most: int, items: int) -> int:
+    """Shrinks a group of independent items, so that every compute unit gets about as many groups as the busiest."""
+    groups = round_up(ceil_div(max(1, items), most), device.compute_units)
+    even = round_up(ceil_div(items, groups), GROUP_STEP)
+    return min(most, max(LEAST_EVEN_GROUP, even))
 
 
 def with_groups_that_fit(device: ClDevice, attempt: Callable[[ClDevice], Result]) -> Result:

@@ -8,7 +8,7 @@ import numpy as np
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
 from nnbench.impls.opencl.concat.table import Table
-from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.groups import even_group, fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, divisor
 from nnbench.tensors.layout import ceil_div
 
@@ -32,18 +32,20 @@ def launch_bundles(call: ClCall, copy: Copy, table: Table, *variant: str) -> boo
         transposes=1 in along.strides,
         transposed=round(100 * np.mean(table.src_strides == 1)),
         length=along.extent,
+        apart=int(np.median(table.src_strides)) * copy.element_size,
     )
     if knobs["GROUP"] == SERIAL:
         return False
 
-    group = fitted_group(call.device, knobs["GROUP"])
+    most = fitted_group(call.device, knobs["GROUP"])
     width = math.gcd(knobs["WIDTH"], aligned)
     vectors = min(knobs["VECTORS"], along.extent)
     vectors_in_bundle = bundle // width
-    most_places = min(ceil_div(group, vectors_in_bundle), along.extent // vectors)
+    most_places = min(ceil_div(most, vectors_in_bundle), along.extent // vectors, knobs["PLACES"])
     tiles_along = ceil_div(along.extent, vectors * most_places)
     places = ceil_div(along.extent, vectors * tiles_along)
     items = len(lines) // width * places * tiles_along * batch.extent
+    group = even_group(call.device, most, items)
 
     indexing = copy.indexing
     divisors = map(divisor, (vectors_in_bundle, places, len(lines) // bundle, tiles_along))

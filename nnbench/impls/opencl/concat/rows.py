@@ -8,7 +8,7 @@ import numpy as np
 
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
-from nnbench.impls.opencl.groups import fitted_group
+from nnbench.impls.opencl.groups import even_group, fitted_group
 from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor, nontrivial_terms
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
@@ -16,6 +16,7 @@ from nnbench.tensors.loops import axis_terms
 
 SOURCE = Path(__file__).with_suffix(".cl")
 GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
+LONGEST_STRIPE = 128  # vectors, before it is rounded up to whole rows
 LEAST_WIDTH = 4  # so that a vector of any type has whole words
 FEW_SOURCES = 8  # whose segments are passed as an argument too
 
@@ -79,7 +80,7 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
     if are_short:
         width = GATHERED_WIDTH
         vectors = knobs["STRIPES"]
-        vectors_in_stripe = round_up(knobs["GROUP"], math.lcm(row, width) // width)
+        vectors_in_stripe = round_up(min(knobs["GROUP"], LONGEST_STRIPE), math.lcm(row, width) // width)
     else:
         width = vector_width(copy)
         vectors = knobs["VECTORS"]
@@ -119,9 +120,9 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
         converts=converts,
         crossings=most_crossings(segments, vector_width(copy)),
     )
-    group = fitted_group(call.device, knobs["GROUP"])
-    knobs["GROUP"] = group
-    launch = plan_serial(copy, row, knobs) if group == SERIAL else plan_groups(copy, row, segments, knobs)
+    most = knobs["GROUP"] = fitted_group(call.device, knobs["GROUP"])
+    launch = plan_serial(copy, row, knobs) if most == SERIAL else plan_groups(copy, row, segments, knobs)
+    group = even_group(call.device, most, launch.items)
     indexing = copy.indexing
     call.name_kernel(group, "concat_rows", launch.variant)
     call.launch(

@@ -25,8 +25,10 @@ lrn_walk:
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
     - {when: {order: channels, size: 4, multiple: [1, 2]}, set: {WIDTH: 8, LONGEST: 1}}
     - {device: nvidia, when: {order: channels, size: 4, backward: 0}, set: {WIDTH: 4}}
+    - {when: {order: channels, backward: 0, elements: [0, 2000000]}, set: {GROUP: 256}}
     - {when: {order: channels, elements: [0, 500000]}, set: {GROUP: 256, WIDTH: 4, LONGEST: 1}}
     - {when: {order: blocks}, set: {TILE: 8}}
+    - {when: {order: blocks, backward: 0, elements: [300000, 1000000]}, set: {WIDTH: 8}}
     - {when: {order: blocks, backward: 1, channels: [0, 32]}, set: {LONGEST: 2}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
     - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
@@ -55,16 +57,23 @@ lrn_walk:
 # Knobs:  LONGEST      as above
 #         ACROSS       the items that share the channels of a pixel
 lrn_beside:
-  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8, 16], LONGEST: [3, 8, 12, 16, 20, 28]}
+  choices: {GROUP: [1, 128, 256, 512], WIDTH: [1, 2, 4], ACROSS: [2, 4, 8, 16, 32], LONGEST: [3, 5, 8, 12, 16, 20, 28]}
   cpu_choices: {}
   rules:
     - {set: {GROUP: 256, WIDTH: 4, ACROSS: 4, LONGEST: 14}}
     - {when: {size: 4, backward: 0}, set: {LONGEST: 8}}
     - {when: {size: 2, backward: 1}, set: {GROUP: 128, ACROSS: 2, LONGEST: 11}}
     - {when: {size: 2, backward: 1, stride: [32, .inf]}, set: {GROUP: 256, ACROSS: 4, LONGEST: 8}}
-    - {when: {stride: [16, .inf], multiple: [1, 2], backward: 0}, set: {ACROSS: 16}}
     - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
+    - {when: {stride: 1, size: 4, backward: 0}, set: {GROUP: 256, LONGEST: 6}}
     - {when: {elements: [0, 1000000]}, set: {LONGEST: 3}}
+    - {when: {stride: 1, elements: [400000, 1000000]}, set: {LONGEST: 6}}
+    # Where a pixel's channels are not aligned, more items share them, so that less of each sector is read in vain.
+    - {when: {stride: [33, .inf], multiple: 4, backward: 0, elements: [1000000, .inf]}, set: {ACROSS: 16}}
+    - {when: {stride: [16, .inf], multiple: [1, 2], backward: 0}, set: {ACROSS: 16}}
+    - {when: {stride: [16, .inf], multiple: 1, backward: 1}, set: {GROUP: 256, ACROSS: 8}}
+    - {when: {stride: [16, .inf], multiple: 1, elements: [500000, .inf]}, set: {GROUP: 512, ACROSS: 16, LONGEST: 14}}
+    - {when: {stride: [64, .inf], multiple: 1, backward: 0, elements: [500000, .inf]}, set: {ACROSS: 32}}
     - {when: {reach: [3, 8]}, set: {GROUP: 256, WIDTH: 2, ACROSS: 4, LONGEST: 20}}
     - {when: {reach: [3, 8], backward: 1}, set: {WIDTH: 1}}
     - {device: nvidia, when: {reach: [3, 7], backward: 1, stride: [2, .inf]}, set: {GROUP: 512, ACROSS: 8}}
