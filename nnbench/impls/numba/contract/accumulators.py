@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from nnbench.impls.numba.contract.epilogue import COUNT_WORD
 from nnbench.impls.numba.contract.operations import Operation, apply_map, combine
 from nnbench.impls.numba.kernel import call_kernel
-from nnbench.impls.numba.simd.arithmetic import mask_tail, splat
+from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail, select, splat
+from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.host import CACHE_LINE, LANES
 from nnbench.impls.numba.simd.memory import (
+    Variable,
     address_of,
     load,
     load_partial,
@@ -22,7 +24,7 @@ from nnbench.impls.numba.simd.memory import (
 )
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
-from nnbench.impls.numba.simd.values import Pointer, Value
+from nnbench.impls.numba.simd.values import BITS, Pointer, Value
 from nnbench.impls.numba.threads import partition
 
 CHAINS = 4  # so many independent accumulators hide the latency of one
@@ -58,7 +60,7 @@ class ReduceArgs(NamedTuple):
     epilogue_args: int
     prefetches: Constant[bool]
     streams: Constant[int]  # that the row kernel reads side by side
-    row_lanes: Constant[int]  # that each short row gets in a vector
+    row_lanes: Constant[int]  # that each short row gets in a vector; more than LANES if it fills narrow registers
     operation: Constant[Operation]
 
 
@@ -118,6 +120,42 @@ def load_mapped(args: ReduceArgs, source: Pointer, lanes: int, count: Any = None
         return mapped(args, load(source, lanes, source.element))
     values = mapped(args, load_partial(source, count, lanes, source.element))
     return mask_tail(values, count, args.operation.identity)
+
+
+def register_lanes(accumulator: str) -> int:
+    """Narrow accumulators have more lanes in a register."""
+    return max(LANES, LANES * 32 // BITS[accumulator])
+
+
+def reduce_streams(args: ReduceArgs, streams: list[Pointer], length: Any) -> list[Value]:
+    """Return a register for each stream. The length is a multiple of two registers."""
+    lanes = register_lanes(args.operation.accumulator)
+    combine_two = partial(combine, args.operation)
+    registers = [Variable(identity(args, lanes)) for _ in streams]
+
+    def add_two_registers(offset: Value) -> None:
+        for stream, register in zip(streams, registers, strict=True):
+            prefetch_lanes(args, stream + args.prefetch_distance + offset, 2 * lanes)
+            register.set(combine_two(register.get(), combine_two(*load_unordered(args, stream + offset, lanes))))
+
+    for_range(0, length, 2 * lanes, add_two_registers)
+    return [register.get() for register in registers]
+
+
+def reduce_overlapping(args: ReduceArgs, rows: list[Pointer], length: Any) -> list[Value]:
+    """Return a register for each row, whose length is any from one register on.
+
+    Narrow accumulators only compare, so an element may count twice, and the last loads need no masks.
+    """
+    lanes = register_lanes(args.operation.accumulator)
+    tail = align_down(length - 1, 2 * lanes)
+    last = length - lanes
+    registers = reduce_streams(args, rows, tail)
+    for offset in (select(tail < last, tail, last), last):
+        for index, row in enumerate(rows):
+            prefetch_lanes(args, row + args.prefetch_distance + offset, 1)
+            registers[index] = combine(args.operation, registers[index], load_mapped(args, row + offset, lanes))
+    return registers
 
 
 @traced

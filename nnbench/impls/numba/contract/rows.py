@@ -19,19 +19,21 @@ from nnbench.impls.numba.contract.accumulators import (
     identity,
     load_accumulators,
     load_mapped,
-    load_unordered,
     prefetch_lanes,
+    reduce_overlapping,
+    reduce_streams,
+    register_lanes,
     run_epilogue,
     split_runs,
 )
 from nnbench.impls.numba.contract.operations import combine
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail
-from nnbench.impls.numba.simd.control import for_range
+from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, store
 from nnbench.impls.numba.simd.shuffles import concatenate, reduce_each
-from nnbench.impls.numba.simd.tracing import stack_array, traced
-from nnbench.impls.numba.simd.values import BITS, Pointer, Value
+from nnbench.impls.numba.simd.tracing import traced
+from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
 
 
@@ -51,57 +53,58 @@ def accumulate(
     store(accumulators, total.get())
 
 
-def register_lanes(args: ReduceArgs) -> int:
-    """Narrow accumulators have more lanes in a register."""
-    return max(LANES, LANES * 32 // BITS[args.operation.accumulator])
-
-
-def accumulate_streams(args: ReduceArgs, totals: Pointer, streams: list[Pointer], length: Any) -> None:
-    """Combine each stream into its own vector of `totals`. The length is a multiple of two registers."""
-    lanes = register_lanes(args)
-    combine_two = partial(combine, args.operation)
-    registers = [Variable(identity(args, lanes)) for _ in streams]
-
-    def add_two_registers(offset: Value) -> None:
-        for stream, register in zip(streams, registers, strict=True):
-            prefetch_lanes(args, stream + args.prefetch_distance + offset, 2 * lanes)
-            register.set(combine_two(register.get(), combine_two(*load_unordered(args, stream + offset, lanes))))
-
-    for_range(0, length, 2 * lanes, add_two_registers)
+def add_to_totals(args: ReduceArgs, totals: Pointer, registers: list[Value]) -> None:
+    """Combine each register into its own vector of `totals`."""
     for index, register in enumerate(registers):
         total = totals + index * LANES
-        store(total, combine_into(args, load_accumulators(args, total, LANES), register.get()))
+        store(total, combine_into(args, load_accumulators(args, total, LANES), register))
+
+
+def accumulate_rows(
+    args: ReduceArgs, totals: Pointer, rows: list[Pointer], length: Any, load_tail: Callable[[Pointer, Any], Value]
+) -> None:
+    """Read a row in each stream. `load_tail` is given a row's last vectors, and the elements that are left of it."""
+    lanes = register_lanes(args.operation.accumulator)
+    tail = align_down(length, 2 * lanes)
+
+    def load_tails(offset: Value) -> Value:
+        return concatenate([load_tail(row + (tail + offset), length - tail - offset) for row in rows])
+
+    def with_masks() -> None:
+        add_to_totals(args, totals, reduce_streams(args, rows, tail))
+        accumulate(args, totals, len(rows) * LANES, length - tail, LANES, load_tails)
+
+    if lanes > LANES:
+        branch(length >= lanes, lambda: add_to_totals(args, totals, reduce_overlapping(args, rows, length)), with_masks)
+    else:
+        with_masks()
 
 
 @traced
 def accumulate_one_row(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
-    """Read a row as several equal stretches, and then the tail that they leave."""
+    """Read a row as several equal stretches, and then what they leave."""
     streams = args.streams
-    lanes = streams * LANES
-    stretch = align_down(length // streams, 2 * register_lanes(args))
-    tail = source + streams * stretch
-    tail_length = length - streams * stretch
-    by_stream = stack_array(args.operation.accumulator, lanes)
-    store(by_stream, identity(args, lanes))
-    accumulate_streams(args, by_stream, [source + stream * stretch for stream in range(streams)], stretch)
-    store(totals, combine_into(args, load_accumulators(args, totals, LANES), load_accumulators(args, by_stream, lanes)))
-    accumulate(args, totals, LANES, tail_length, LANES, lambda i: load_mapped(args, tail + i, LANES, tail_length - i))
+    stretch = align_down(length // streams, 2 * register_lanes(args.operation.accumulator))
+
+    def add_stretches() -> None:
+        registers = reduce_streams(args, [source + stream * stretch for stream in range(streams)], stretch)
+        add_to_totals(args, totals, [concatenate(registers)])
+
+    branch(stretch > 0, add_stretches)
+    done = streams * stretch
+    accumulate_rows(args, totals, [source + done], length - done, lambda at, left: load_mapped(args, at, LANES, left))
 
 
 @traced
 def accumulate_several_rows(args: ReduceArgs, totals: Pointer, source: Pointer, length: Any) -> None:
-    """Read a row in each stream. The last vector of each reaches beyond its row."""
-    tail = align_down(length, 2 * register_lanes(args))
+    """The last vector of each row may reach beyond it."""
+
+    def load_tail(at: Pointer, left: Any) -> Value:
+        prefetch_lanes(args, at + args.prefetch_distance, 1)
+        return mask_tail(load_mapped(args, at, LANES), left, args.operation.identity)
+
     rows = [source + row * args.row_stride for row in range(args.streams)]
-
-    def load_tails(offset: Value) -> Value:
-        for row in rows:
-            prefetch_lanes(args, row + args.prefetch_distance + (tail + offset), 1)
-        vectors = (load_mapped(args, row + (tail + offset), LANES) for row in rows)
-        return concatenate([mask_tail(vector, length - tail - offset, args.operation.identity) for vector in vectors])
-
-    accumulate_streams(args, totals, rows, tail)
-    accumulate(args, totals, len(rows) * LANES, length - tail, LANES, load_tails)
+    accumulate_rows(args, totals, rows, length, load_tail)
 
 
 def row_kernel(args: ReduceArgs, task: int, _: int) -> None:

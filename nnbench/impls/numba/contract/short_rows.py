@@ -18,6 +18,7 @@ from nnbench.impls.numba.contract.accumulators import (
     identity,
     load_mapped,
     prefetch_lanes,
+    reduce_overlapping,
     run_epilogue,
 )
 from nnbench.impls.numba.contract.operations import combine
@@ -41,8 +42,20 @@ def row_pointers(first: Pointer, stride: Any, count: int) -> list[Pointer]:
     return pointers
 
 
-@traced
-def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) -> None:
+def reduce_narrow_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) -> None:
+    """Reduce LANES rows at a time, each of which is one run that fills a register of narrow accumulators."""
+    combine_two = partial(combine, args.operation)
+
+    def reduce_block(first_row: Value) -> None:
+        pointers = row_pointers(source + (first_row * args.row_stride + args.runs[OFFSET]), args.row_stride, LANES)
+        registers = reduce_overlapping(args, pointers, args.runs[COUNT])
+        vectors = [reduce_lanes(register, combine_two, LANES) for register in registers]
+        store(results + first_row, reduce_each(vectors, combine_two))
+
+    for_range(0, rows, LANES, reduce_block)
+
+
+def reduce_rows_by_vectors(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) -> None:
     """Reduce LANES rows at a time. This reads up to a vector beyond each row, and beyond the last row."""
     operation = args.operation
     combine_two = partial(combine, operation)
@@ -105,6 +118,12 @@ def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) 
     is_dense = (args.run_count == 1) & (first_length == row_lanes) & (args.row_stride == row_lanes)
     each_block = partial(for_range, 0, rows, LANES)
     branch(is_dense, partial(each_block, reduce_dense_block), partial(each_block, reduce_block))
+
+
+@traced
+def reduce_rows(args: ReduceArgs, results: Pointer, source: Pointer, rows: Any) -> None:
+    reduce = reduce_narrow_rows if args.row_lanes > LANES else reduce_rows_by_vectors
+    reduce(args, results, source, rows)
 
 
 @traced

@@ -16,6 +16,7 @@ from nnbench.impls.numba.contract.accumulators import (
     OFFSET,
     RECORD_WORDS,
     UNROLLED_LANES,
+    register_lanes,
 )
 from nnbench.impls.numba.contract.columns import BATCH, NARROW_STRIP
 from nnbench.impls.numba.kernel import table
@@ -129,6 +130,8 @@ def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Work) -> Tables:
     rows = round_up(ceil_div(MIN_GROUP, int(runs[:, COUNT].sum())), WIDEST_VECTOR)
     groups = list_runs(0, kept, min(rows, MAX_GROUP_RESULTS))
     row_lanes = min(1 << (stride - 1).bit_length(), LANES) if BITS[work.accumulator] <= 32 else LANES
+    if len(runs) == 1 and runs[0, COUNT] >= register_lanes(work.accumulator):
+        row_lanes = register_lanes(work.accumulator)
     distance = round_up(work.ahead // len(runs) + 1, LANES * stride)
     return Tables("short_rows", table(groups), table(runs), work.results, stride, distance, row_lanes=row_lanes)
 
