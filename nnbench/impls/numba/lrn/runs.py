@@ -4,6 +4,7 @@ A vector is contiguous both in the tensors and in scratch. A run is two nested l
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ def list_vectors(axes: list[TileAxis], scratch_strides: list[int], lanes: int) -
     """Return the four numbers of each `Vector` of a tile.
 
     Partial vectors come first, in the order of memory, so that what they store beyond their valid lanes is overwritten.
+    Those that lie wholly in a row's padding follow, which makes long runs of them.
     """
     memory, scratch, valid = list_elements(axes, scratch_strides)
     # A row is contiguous in memory and in scratch, and has padding only at its end.
@@ -71,7 +73,8 @@ def list_vectors(axes: list[TileAxis], scratch_strides: list[int], lanes: int) -
 
     column = (firsts - row_starts[firsts]) // lanes
     rank_if_whole = column if column.max() < MAX_COLUMNWISE_VECTORS else 0
-    order = np.where(valid_lanes < lanes, -1, rank_if_whole).argsort(kind="stable")
+    is_all_padding = (valid_lanes == 0) & (firsts + lanes <= row_stops[firsts])
+    order = np.select([is_all_padding, valid_lanes < lanes], [-1, -2], rank_if_whole).argsort(kind="stable")
     return np.array([memory[firsts], scratch[firsts], valid_lanes, writable_lanes]).T[order]
 
 
@@ -129,28 +132,39 @@ class Vector(NamedTuple):
             store_masked(tensor + self.offset, stored, self.writable_lanes)
 
 
-def for_each_vector(run: list[Value], tile_offset: Value, lanes: int, body: Callable[[Vector], None]) -> None:
-    """Loop over the vectors of a run, given its record. `body` is traced three times, so whole vectors need no mask."""
+Body = Callable[[Vector], None]
+
+
+def for_each_vector(run: list[Value], tile_offset: Value, lanes: int, body: Body, for_padding: Body | None) -> None:
+    """Loop over the vectors of a run, given its record. `body` is traced three times, so whole vectors need no mask.
+
+    Vectors that are all padding go to `for_padding` instead, if there is one.
+    """
     offset, scratch_offset, valid_lanes, writable_lanes, *loop_words = run
     first_offset = tile_offset + offset
 
-    def nest(loop_words: list[Value], vector: Vector) -> None:
+    def nest(visit: Body, loop_words: list[Value], vector: Vector) -> None:
         if not loop_words:
-            body(vector)
+            visit(vector)
             return
         *inner, stride, scratch_stride, count = loop_words
 
         def iteration(i: Value) -> None:
             offset = vector.offset + i * stride
             scratch_offset = vector.scratch_offset + i * scratch_stride
-            nest(inner, vector._replace(offset=offset, scratch_offset=scratch_offset))
+            nest(visit, inner, vector._replace(offset=offset, scratch_offset=scratch_offset))
 
         for_range(0, count, 1, iteration)
 
-    def with_limits(*limits: Value) -> Callable[[], None]:
-        return lambda: nest(loop_words, Vector(lanes, first_offset, scratch_offset, *limits))
+    def with_limits(visit: Body, *limits: Value) -> Callable[[], None]:
+        return lambda: nest(visit, loop_words, Vector(lanes, first_offset, scratch_offset, *limits))
 
-    def partial_vectors() -> None:
-        branch(writable_lanes == lanes, with_limits(valid_lanes), with_limits(valid_lanes, writable_lanes))
+    def partial_vectors(visit: Body | None) -> None:
+        if visit:
+            all_written = with_limits(visit, valid_lanes)
+            branch(writable_lanes == lanes, all_written, with_limits(visit, valid_lanes, writable_lanes))
 
-    branch(valid_lanes == lanes, with_limits(), partial_vectors)
+    def others() -> None:
+        branch(valid_lanes > 0, partial(partial_vectors, body), partial(partial_vectors, for_padding))
+
+    branch(valid_lanes == lanes, with_limits(body), others)

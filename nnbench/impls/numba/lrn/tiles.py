@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.lrn.formula import add_taps, gradient, gradient_terms, log2_of_scale, normalise
-from nnbench.impls.numba.lrn.runs import RUN_WORDS, Vector, for_each_vector
+from nnbench.impls.numba.lrn.runs import RUN_WORDS, Body, Vector, for_each_vector
 from nnbench.impls.numba.lrn.tiling import END_RUN, FIRST_RUN, OFFSET, TILE_WORDS, Window
-from nnbench.impls.numba.simd.arithmetic import select
+from nnbench.impls.numba.simd.arithmetic import select, splat
 from nnbench.impls.numba.simd.control import for_range
 from nnbench.impls.numba.simd.memory import Variable, address_of, load, prefetch, store
 from nnbench.impls.numba.simd.powers import exp2, fills_avx512
@@ -87,19 +87,22 @@ def run_tile(args: TileArgs, tile: Pointer, next_tile: Pointer, scratch: Pointer
     tile_offset = tile[OFFSET]
     to_next_tile = next_tile[OFFSET] - tile_offset
 
-    def sweep(body: Callable[[Vector], None]) -> None:
+    def store_zeros(vector: Vector) -> None:
+        vector.store(args.result, splat(0, args.lanes))
+
+    def sweep(body: Body, is_last: bool = False) -> None:
         def sweep_run(first_word: Value) -> None:
             run = [args.runs[first_word + word] for word in range(RUN_WORDS)]
-            for_each_vector(run, tile_offset, args.lanes, body)
+            for_each_vector(run, tile_offset, args.lanes, body, store_zeros if is_last else None)
 
         for_range(tile[FIRST_RUN] * RUN_WORDS, tile[END_RUN] * RUN_WORDS, RUN_WORDS, sweep_run)
 
-    def sweep_windows(values: Pointer, body: Callable[[Vector, Value], None], mirrored: bool) -> None:
-        """Give `body` each vector, and the sums of `values` over its windows."""
+    def with_sums(values: Pointer, body: Callable[[Vector, Value], None], mirrored: bool) -> Body:
+        """Return the body of a sweep that gives `body` each vector, and the sums of `values` over its windows."""
         sums = sum_outer_windows(args, values, partial_sums, mirrored)
         first_taps = sums - (args.above if mirrored else args.below) * args.tap_stride
         taps = args.unrolled_taps or args.below + args.above + 1
-        sweep(lambda vector: body(vector, sum_taps(args, first_taps + vector.scratch_offset, args.tap_stride, taps)))
+        return lambda vector: body(vector, sum_taps(args, first_taps + vector.scratch_offset, args.tap_stride, taps))
 
     def prefetch_next(vector: Vector, *tensors: Pointer) -> None:
         for tensor in tensors:
@@ -134,14 +137,14 @@ def run_tile(args: TileArgs, tile: Pointer, next_tile: Pointer, scratch: Pointer
 
     sweep(store_square)
     if args.backward:
-        sweep_windows(squares, store_terms, mirrored=False)
-        sweep_windows(indirect, store_gradient, mirrored=True)
+        sweep(with_sums(squares, store_terms, mirrored=False))
+        sweep(with_sums(indirect, store_gradient, mirrored=True), is_last=True)
     elif args.quarters or fills_avx512(args.lanes):
-        sweep_windows(squares, store_dst, mirrored=False)
+        sweep(with_sums(squares, store_dst, mirrored=False), is_last=True)
     else:
         # In one sweep, this power's chain of operations would be too long to overlap with the next.
-        sweep_windows(squares, store_exponent, mirrored=False)
-        sweep(store_dst_by_exponent)
+        sweep(with_sums(squares, store_exponent, mirrored=False))
+        sweep(store_dst_by_exponent, is_last=True)
 
 
 def tile_kernel(args: TileArgs, task: int, thread: int) -> None:

@@ -145,7 +145,8 @@ def tiling_for(layout: Layout, summed: Dims, below: int, above: int) -> Tiling:
     # Rows that windows or blocks keep apart in scratch waste fewer lanes in half vectors, if they are short and ragged.
     rows_lie_apart = blocked or axes[0].below or axes[0].above
     ragged = contiguous < 2 * FULL_LANES and 0 < contiguous % FULL_LANES <= HALF_LANES
-    lanes = HALF_LANES if ragged and rows_lie_apart else FULL_LANES
+    ends_in_half_block = blocked and axes[0].size < 2 * FULL_LANES and 0 < axes[0].size % FULL_LANES <= HALF_LANES
+    lanes = HALF_LANES if (ragged and rows_lie_apart) or ends_in_half_block else FULL_LANES
     strides = scratch_strides(axes, lanes, spare_vector=blocked and contiguous % lanes > 0)
     tiles, runs = tile_tables(loops, extent, lambda count: list_tile_runs(tile_axes(count), strides, lanes))
     windows = [Window(strides[n], axis.below, axis.above) for n, axis in enumerate(axes) if axis.below or axis.above]
