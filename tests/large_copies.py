@@ -22,6 +22,7 @@ shuffle.MIN_ELEMENTS = 1
 shuffle.MIN_CONVERTED_ELEMENTS = 1
 tables.MAX_PREFETCHED_ROW_BYTES = 1
 tables.MAX_PREFETCHED_COLUMN_BYTES = 1
+tables.gains_by_spreading = lambda chosen, work: chosen.prefetches
 PROT_NONE = 0
 
 

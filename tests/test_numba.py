@@ -103,7 +103,8 @@ def test_lrn_pipelines_at_the_ends_of_their_segments(threads):
 def test_reductions_that_keep_a_narrow_type():
     problems = (
         "--contract --dt=f16 --alg=max --axes=0,1 301x1027 --dt=bf16 --alg=min --axes=1 301x7 37x6x19 "
-        "--dt=u8 --alg=min --axes=0,1 301x1027 --dt=bf16 --alg=all --axes=1 301x29 --dt=s8 --alg=any --axes=0 301x29"
+        "--dt=u8 --alg=min --axes=0,1 301x1027 --dt=bf16 --alg=all --axes=1 301x29 --dt=s8 --alg=any --axes=0 301x29 "
+        "--dt=u8 --alg=min --axes=1 37x64 37x65 37x184 --axes=0+2 9x14x145 5x3x31"
     )
     assert words(routes(*problems.split())) >= {"rows", "short_rows", "columns", "panels"}
 
@@ -132,6 +133,7 @@ def test_shuffles_and_nontemporal_stores(host):
 def test_whole_vectors_are_not_read_beyond_the_source():
     problems = (
         "--contract --axes=1 37x3 32x29 9x1031 5x6x19 --axes=0 9x1031 1001x3 "
+        "--dt=u8 --alg=min --axes=1 32x65 --axes=0+2 3x16x65 "
         "--lrn --tag=nchw,nhwc,nChw16c mb2ic19ih11 --alg=within --tag=nhwc mb1ic19ih9"
     )
     taken = words(routes(*problems.split(), impl=ROOT / "tests" / "large_copies.py"))

@@ -96,6 +96,7 @@ def bind_reduction(
         epilogue_function=epilogue_function,
         epilogue_args=epilogue_args,
         prefetches=tables.prefetches,
+        spreads_prefetches=tables.spreads_prefetches,
         streams=tables.streams,
         row_lanes=tables.row_lanes,
         operation=operation,

@@ -21,6 +21,7 @@ from nnbench.impls.numba.simd.memory import (
     load_two_unordered,
     pointer_to,
     prefetch,
+    prefetch_next_pages,
 )
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
@@ -59,6 +60,7 @@ class ReduceArgs(NamedTuple):
     epilogue_function: int
     epilogue_args: int
     prefetches: Constant[bool]
+    spreads_prefetches: Constant[bool]  # over several pages
     streams: Constant[int]  # that the row kernel reads side by side
     row_lanes: Constant[int]  # that each short row gets in a vector; more than LANES if it fills narrow registers
     operation: Constant[Operation]
@@ -96,7 +98,10 @@ def mapped(args: ReduceArgs, stored: Value) -> Value:
 def prefetch_lanes(args: ReduceArgs, source: Pointer, lanes: int) -> None:
     """Operations that wait for a load keep the processor from starting enough further loads by itself."""
     for lane in range(0, lanes if args.prefetches else 0, CACHE_LINE // source.itemsize):
-        prefetch(source + lane)
+        if args.spreads_prefetches:
+            prefetch_next_pages(source + lane)
+        else:
+            prefetch(source + lane)
 
 
 def load_unordered(args: ReduceArgs, source: Pointer, lanes: int) -> list[Value]:

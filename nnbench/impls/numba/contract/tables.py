@@ -47,6 +47,7 @@ TOTAL_PREFETCH_BYTES = 4096  # of all streams
 MAX_PREFETCHED_ROW_BYTES = LLC_BYTES // 2
 MAX_PREFETCHED_COLUMN_BYTES = LLC_BYTES * 3 // 2
 MAX_ONE_STREAM_BYTES = LLC_BYTES * 3 // 2
+MIN_SPREAD_ROW_BYTES = 128  # shorter rows are bound by instructions, and a spread prefetch takes more of them
 STREAMS = 8
 PREFETCHED_STREAMS = 4
 MIN_SPLIT_ROWS = 128  # with fewer, a split's partial results are a cost that shows
@@ -92,6 +93,7 @@ class Tables(NamedTuple):
     panel_stride: int = 0
     row_lanes: int = 0
     prefetches: bool = True
+    spreads_prefetches: bool = False
     streams: int = 0
 
     @property
@@ -260,17 +262,31 @@ def column_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Table
     )
 
 
+def gains_by_spreading(tables: Tables, work: Work) -> bool:
+    """The source has to outgrow the last cache, and each group to read one stretch of it.
+
+    The gain was measured on Zen 3, and Zen 5 keeps the prefetches that were tuned on it.
+    """
+    if ZEN_5 or not tables.prefetches or tables.row_stride * work.itemsize < MIN_SPREAD_ROW_BYTES:
+        return False
+    offsets = tables.runs.array[:, OFFSET]
+    is_one_stretch = offsets[-1] - offsets[0] < work.size // len(tables.groups.array)
+    return bool(is_one_stretch and work.size * work.itemsize > MAX_ONE_STREAM_BYTES)
+
+
 @lru_cache(maxsize=64)
 def tables_for(layout: Layout, axes: Dims, itemsize: int, accumulator: str, tasks: int) -> Tables:
     kept = kept_loops(layout, axes)
     boxes = reduced_boxes(layout, axes)
     work = Work(math.prod(loop.extent for loop in kept), layout.size, itemsize, accumulator, tasks)
-    if any(loop.stride == 1 for box in boxes for loop in box.loops):
-        return row_tables(kept, boxes, work)
     loops = innermost_with_stride(1, kept)
-    if suits_panels(loops, boxes):
-        return panel_tables(loops, boxes, work)
-    return column_tables(loops, boxes, work)
+    if any(loop.stride == 1 for box in boxes for loop in box.loops):
+        tables = row_tables(kept, boxes, work)
+    elif suits_panels(loops, boxes):
+        tables = panel_tables(loops, boxes, work)
+    else:
+        tables = column_tables(loops, boxes, work)
+    return tables._replace(spreads_prefetches=gains_by_spreading(tables, work))
 
 
 @lru_cache(maxsize=1024)

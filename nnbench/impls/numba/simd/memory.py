@@ -22,6 +22,7 @@ from nnbench.impls.numba.simd.values import (
     llvm_type,
 )
 
+SPREAD_PAGES = 8
 PREFETCH_BYTES = 6 << 10  # how far ahead a stream from memory is best prefetched
 MAX_MEMCPY_BYTES = 256 << 10  # for more than L2 holds, the C library takes a way that is slower in L3
 
@@ -185,6 +186,18 @@ def prefetch(pointer: Pointer, level: int = 1) -> None:
     locality = INT32(4 - level)
     data_cache = INT32(1)
     call("llvm.prefetch.p0", ir.VoidType(), pointer.code, for_reading, locality, data_cache)
+
+
+def prefetch_next_pages(pointer: Pointer) -> None:
+    """Called for each line of a long stream, this prefetches the next SPREAD_PAGES pages side by side.
+
+    Memory delivers several streams faster than one.
+    """
+    address = address_of(pointer)
+    pages = SPREAD_PAGES * PAGE
+    line = (address & (pages - 1)) // CACHE_LINE
+    within = (line & (SPREAD_PAGES - 1)) * PAGE + line // SPREAD_PAGES * CACHE_LINE
+    prefetch(pointer_to((address & -pages) + pages + within, "u8"), level=2)
 
 
 class Variable:
