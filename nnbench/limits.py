@@ -15,6 +15,17 @@ class Limits:
     peak: dict[str, float]  # operations per second of a matrix product with f32 or s32 sums, by type
     launch: float  # seconds for an empty kernel, timed as any other
     vector: float  # operations per second of the vector units' f32 FMAs, each of which counts as two
+    measurements: int = 1  # of which these figures are the best
+
+    def best_with(self, other: "Limits") -> "Limits":
+        return Limits(
+            {size: max(rate, other.read[size]) for size, rate in self.read.items()},
+            {size: max(rate, other.copy[size]) for size, rate in self.copy.items()},
+            {type: max(rate, other.peak[type]) for type, rate in self.peak.items()},
+            min(self.launch, other.launch),
+            max(self.vector, other.vector),
+            self.measurements + other.measurements,
+        )
 
     def bandwidth(self, read_bytes: int, written_bytes: int) -> float:
         """No kernel reads faster than a read, copies faster than a copy, or moves its bytes faster than both."""

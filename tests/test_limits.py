@@ -76,3 +76,23 @@ def test_only_int8_problems_have_the_peak_of_bytes(quant, peak):
     work = Work(400, 4, 4)
     assert limits.limit_share(problem, work, machine, seconds=400).limit_share == 1 / peak
     assert limits.impossible_seconds(problem, work, machine, CARDS[0]) == 400 / peak / limits.COMPUTE_MARGIN
+
+
+def test_beaten_limits_of_a_cpu_keep_the_best_of_a_few_measurements(monkeypatch):
+    spells = iter([(2.0, 5.0), (4.0, 3.0), (3.0, 6.0), (9.0, 9.0)])
+
+    def measure(timeout):
+        read, copy = next(spells)
+        return Limits({1: read}, {1: copy}, {"f32": read}, 1 / read, copy)
+
+    def current():
+        return limits.limits_for(Device("CPU", "cpu"), Engine(), 1)
+
+    monkeypatch.setattr(limits, "measure_cpu", measure)
+    monkeypatch.setattr(limits, "raised", {})
+    for _ in range(5):
+        limits.raised_cpu_limits(current(), 1)
+    best = Limits({1: 4.0}, {1: 6.0}, {"f32": 4.0}, 1 / 4, 6.0, measurements=3)
+    assert current() == best
+    limits.raised.clear()  # as in a later run
+    assert current() == best

@@ -9,7 +9,7 @@ from nnbench.errors import UsageError
 from nnbench.harness.check import Check, checker_outcome
 from nnbench.harness.dumps import Dumps
 from nnbench.harness.implementations import forget, open_implementation, start_processes
-from nnbench.harness.limits import impossible_seconds, limit_share, limits_for
+from nnbench.harness.limits import impossible_seconds, limit_share, limits_for, raised_cpu_limits
 from nnbench.harness.loop import check_rounds, time_checks
 from nnbench.harness.mistrust import mistrust
 from nnbench.harness.rounds import Round, rounds
@@ -23,6 +23,7 @@ from nnbench.plugin import Engine
 from nnbench.result import LimitShare, Result, Work
 from nnbench.settings import UNJUDGED_MODES, Settings
 
+CLEARLY_BEATEN = 1.03  # a share of the limit
 limits_sought: set[tuple[str, Engine]] = set()  # by this worker, for a kind of device
 
 
@@ -122,7 +123,8 @@ class JobRun:
     def finish(self, number: int, check: Check) -> Result:
         timing = self.timings.get(check)
         times = timing.times() if timing else None
-        limit = self.judge_time(check, times.median_ms / 1e3) if times else None
+        is_built_in = self.settings.impls[number].role != "plug-in"
+        limit = self.judge_time(check, times.median_ms / 1e3, is_built_in) if times else None
         kernel = check.kernel
         warnings = tuple(dict.fromkeys(text for call in check.prepared_calls for text in call.warnings))
         check.release()
@@ -150,7 +152,7 @@ class JobRun:
             spoiled_worker=spoiled and not check.implementation.isolated,
         )
 
-    def judge_time(self, check: Check, seconds: float) -> LimitShare | None:
+    def judge_time(self, check: Check, seconds: float, is_built_in: bool) -> LimitShare | None:
         """Sets a time against the machine's limits. One that is far beyond them fails the test."""
         device = check.implementation.identity.device
         if (device.kind, self.settings.engine) not in limits_sought:  # this stage waits until the GPU is free
@@ -164,4 +166,11 @@ class JobRun:
         if needs_all_work and seconds < impossible_seconds(self.problem, self.work, limits, device):
             message = f"{1e6 * seconds:.3g} us is far beyond this machine's limit, so the timed calls skip the work"
             check.stop(Outcome(Kind.TIMING, Stage.TIMING, message))
-        return limit_share(self.problem, self.work, limits, seconds) if seconds else None
+        if not seconds:
+            return None
+        limit = limit_share(self.problem, self.work, limits, seconds)
+        # A built-in kernel that is right and beats a CPU's limits shows that they were measured in a slow spell.
+        if limit.limit_share > CLEARLY_BEATEN and device.kind == "cpu" and is_built_in and check.outcome.passed:
+            self.progress.enter(Stage.LIMITS)
+            limit = limit_share(self.problem, self.work, raised_cpu_limits(limits, self.settings.timeout), seconds)
+        return limit

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +24,11 @@ from nnbench.settings import Impl
 
 CPU_METER = Impl("numba", "numba")
 GPU_METER = Impl("opencl", "opencl")
+MOST_MEASUREMENTS = 3  # of a CPU, since each takes seconds
 MEMORY_MARGIN = 10
 COMPUTE_MARGIN = 50  # a device may have matrix units that our own kernels do not use
+
+raised: dict[Path, Limits] = {}  # by this process, since it read that file
 
 
 class DeviceLimits(NamedTuple):
@@ -57,12 +60,26 @@ def limits_path(meter: Impl, *facts: object) -> Path:
     return cache_folder() / "limits" / f"{meter.name}-{text_digest(*map(file_digest, probes), *facts)}.json"
 
 
-def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
-    def measure() -> Limits:
-        with closing(open_meter(CPU_METER, Engine("cpu"), timeout)) as meter:
-            return meter.measure_limits()
+def cpu_limits_path() -> Path:
+    return limits_path(CPU_METER, processor_name(), thread_count())
 
-    return DeviceLimits(kept_or_measured(limits_path(CPU_METER, processor_name(), thread_count()), measure, again))
+
+def measure_cpu(timeout: float) -> Limits:
+    with closing(open_meter(CPU_METER, Engine("cpu"), timeout)) as meter:
+        return meter.measure_limits()
+
+
+def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
+    return DeviceLimits(kept_or_measured(cpu_limits_path(), partial(measure_cpu, timeout), again))
+
+
+def raised_cpu_limits(beaten: Limits, timeout: float) -> Limits:
+    """Measures once more, and keeps the best of each figure. Limits that were measured in a slow spell need that."""
+    path = cpu_limits_path()
+    if beaten.measurements < MOST_MEASUREMENTS:
+        with suppress(Stop, UsageError):
+            raised[path] = kept_or_measured(path, lambda: beaten.best_with(measure_cpu(timeout)), again=True)
+    return raised.get(path, beaten)
 
 
 def gpu_limits(index: int, timeout: float, again: bool) -> DeviceLimits:
@@ -88,6 +105,8 @@ def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
     if engine.launcher and device.hardware_id == engine.launcher:  # it runs on some other machine
         return None
     limits, measured_on = device_limits(device.kind, engine.index, timeout)
+    if raised and device.kind == "cpu":
+        return raised.get(cpu_limits_path(), limits)
     is_another_card = device.hardware_id and measured_on and device.hardware_id != measured_on
     return None if is_another_card else limits
 
