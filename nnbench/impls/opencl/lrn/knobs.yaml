@@ -25,10 +25,10 @@ lrn_walk:
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
     - {when: {order: channels, size: 4, multiple: [1, 2]}, set: {WIDTH: 8, LONGEST: 1}}
     - {device: nvidia, when: {order: channels, size: 4, backward: 0}, set: {WIDTH: 4}}
-    - {when: {order: channels, backward: 0, elements: [0, 2000000]}, set: {GROUP: 256}}
+    - {when: {order: channels, size: 4, multiple: [4, 8], backward: 0, elements: [0, 2000000]}, set: {GROUP: 256}}
     - {when: {order: channels, elements: [0, 500000]}, set: {GROUP: 256, WIDTH: 4, LONGEST: 1}}
     - {when: {order: blocks}, set: {TILE: 8}}
-    - {when: {order: blocks, backward: 0, elements: [300000, 1000000]}, set: {WIDTH: 8}}
+    - {when: {order: blocks, backward: 0, channels: [0, 96], elements: [300000, 1000000]}, set: {WIDTH: 8}}
     - {when: {order: blocks, backward: 1, channels: [0, 32]}, set: {LONGEST: 2}}
     - {when: {order: pixels}, set: {GROUP: 256, WIDTH: 2, LONGEST: 16, TILE: 512}}
     - {when: {order: pixels, size: 2, backward: 1}, set: {GROUP: 128, LONGEST: 20}}
@@ -65,7 +65,7 @@ lrn_beside:
     - {when: {size: 2, backward: 1}, set: {GROUP: 128, ACROSS: 2, LONGEST: 11}}
     - {when: {size: 2, backward: 1, stride: [32, .inf]}, set: {GROUP: 256, ACROSS: 4, LONGEST: 8}}
     - {when: {stride: 1}, set: {GROUP: 128, LONGEST: 20}}
-    - {when: {stride: 1, size: 4, backward: 0}, set: {GROUP: 256, LONGEST: 6}}
+    - {when: {stride: 1, size: 4, backward: 0, elements: [5000000, .inf]}, set: {GROUP: 256, LONGEST: 6}}
     - {when: {elements: [0, 1000000]}, set: {LONGEST: 3}}
     - {when: {stride: 1, elements: [400000, 1000000]}, set: {LONGEST: 6}}
     # Where a pixel's channels are not aligned, more items share them, so that less of each sector is read in vain.
