@@ -7,6 +7,7 @@ import pytest
 from nnbench import Device, Engine
 from nnbench.drivers.lrn.problem import Lrn
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.errors import UsageError
 from nnbench.harness import limits
 from nnbench.limits import Limits
 from nnbench.result import Work
@@ -89,10 +90,25 @@ def test_beaten_limits_of_a_cpu_keep_the_best_of_a_few_measurements(monkeypatch)
         return limits.limits_for(Device("CPU", "cpu"), Engine(), 1)
 
     monkeypatch.setattr(limits, "measure_cpu", measure)
-    monkeypatch.setattr(limits, "raised", {})
+    monkeypatch.setattr(limits, "remeasured", {})
     for _ in range(5):
         limits.raised_cpu_limits(current(), 1)
     best = Limits({1: 4.0}, {1: 6.0}, {"f32": 4.0}, 1 / 4, 6.0, measurements=3)
     assert current() == best
-    limits.raised.clear()  # as in a later run
+    limits.remeasured.clear()  # as in a later run
     assert current() == best
+
+
+def test_a_meter_that_fails_is_not_tried_again_and_newer_limits_are_kept(monkeypatch):
+    attempts = []
+
+    def fail(timeout):
+        attempts.append(timeout)
+        raise UsageError("no meter")
+
+    monkeypatch.setattr(limits, "measure_cpu", fail)
+    monkeypatch.setattr(limits, "remeasured", {})
+    beaten = Limits({1: 1.0}, {1: 1.0}, {}, 1.0, 1.0)
+    limits.raised_cpu_limits(limits.raised_cpu_limits(beaten, 1), 1)
+    newer = limits.kept_or_measured(limits.cpu_limits_path(), lambda: beaten.best_with(beaten), again=True)
+    assert (limits.raised_cpu_limits(beaten, 1), len(attempts)) == (newer, 1)

@@ -55,3 +55,8 @@ def test_the_planner_keeps_to_the_devices_groups():
 )
 def test_few_groups_shrink_until_each_unit_has_as_many(most, items, group):
     assert even_group(card(), most, items) == group
+
+
+def test_a_tuned_groups_totals_fit_in_local_memory():
+    schedule = schedule_of("--dt=s8 --alg=prod --axes=0 256x131072", card({"contract": {"GROUP": 1024}}))
+    assert 8 * schedule.group * schedule.results_per_output <= 32 << 10

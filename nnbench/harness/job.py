@@ -123,8 +123,8 @@ class JobRun:
     def finish(self, number: int, check: Check) -> Result:
         timing = self.timings.get(check)
         times = timing.times() if timing else None
-        is_built_in = self.settings.impls[number].role != "plug-in"
-        limit = self.judge_time(check, times.median_ms / 1e3, is_built_in) if times else None
+        is_own_or_peer = self.settings.impls[number].role != "plug-in"
+        limit = self.judge_time(check, times.median_ms / 1e3, is_own_or_peer) if times else None
         kernel = check.kernel
         warnings = tuple(dict.fromkeys(text for call in check.prepared_calls for text in call.warnings))
         check.release()
@@ -152,7 +152,7 @@ class JobRun:
             spoiled_worker=spoiled and not check.implementation.isolated,
         )
 
-    def judge_time(self, check: Check, seconds: float, is_built_in: bool) -> LimitShare | None:
+    def judge_time(self, check: Check, seconds: float, is_own_or_peer: bool) -> LimitShare | None:
         """Sets a time against the machine's limits. One that is far beyond them fails the test."""
         device = check.implementation.identity.device
         if (device.kind, self.settings.engine) not in limits_sought:  # this stage waits until the GPU is free
@@ -170,7 +170,8 @@ class JobRun:
             return None
         limit = limit_share(self.problem, self.work, limits, seconds)
         # A built-in kernel that is right and beats a CPU's limits shows that they were measured in a slow spell.
-        if limit.limit_share > CLEARLY_BEATEN and device.kind == "cpu" and is_built_in and check.outcome.passed:
+        is_evidence = is_own_or_peer and needs_all_work and check.outcome.passed
+        if is_evidence and device.kind == "cpu" and limit.limit_share > CLEARLY_BEATEN:
             self.progress.enter(Stage.LIMITS)
             limit = limit_share(self.problem, self.work, raised_cpu_limits(limits, self.settings.timeout), seconds)
         return limit

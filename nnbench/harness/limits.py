@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +29,7 @@ MOST_MEASUREMENTS = 3  # of a CPU, since each takes seconds
 MEMORY_MARGIN = 10
 COMPUTE_MARGIN = 50  # a device may have matrix units that our own kernels do not use
 
-raised: dict[Path, Limits] = {}  # by this process, since it read that file
+remeasured: dict[Path, Limits] = {}  # by this process; they replace those that device_limits has cached
 
 
 class DeviceLimits(NamedTuple):
@@ -76,10 +77,16 @@ def cpu_limits(timeout: float, again: bool) -> DeviceLimits:
 def raised_cpu_limits(beaten: Limits, timeout: float) -> Limits:
     """Measures once more, and keeps the best of each figure. Limits that were measured in a slow spell need that."""
     path = cpu_limits_path()
-    if beaten.measurements < MOST_MEASUREMENTS:
-        with suppress(Stop, UsageError):
-            raised[path] = kept_or_measured(path, lambda: beaten.best_with(measure_cpu(timeout)), again=True)
-    return raised.get(path, beaten)
+    if beaten.measurements >= MOST_MEASUREMENTS:
+        return beaten
+    best = kept_or_measured(path, lambda: beaten, again=False)  # another process may have measured meanwhile
+    if best == beaten:
+        try:
+            best = kept_or_measured(path, lambda: beaten.best_with(measure_cpu(timeout)), again=True)
+        except (Stop, UsageError):
+            best = replace(beaten, measurements=MOST_MEASUREMENTS)  # so this process does not try again
+    remeasured[path] = best
+    return best
 
 
 def gpu_limits(index: int, timeout: float, again: bool) -> DeviceLimits:
@@ -105,8 +112,8 @@ def limits_for(device: Device, engine: Engine, timeout: float) -> Limits | None:
     if engine.launcher and device.hardware_id == engine.launcher:  # it runs on some other machine
         return None
     limits, measured_on = device_limits(device.kind, engine.index, timeout)
-    if raised and device.kind == "cpu":
-        return raised.get(cpu_limits_path(), limits)
+    if remeasured and device.kind == "cpu":
+        return remeasured.get(cpu_limits_path(), limits)
     is_another_card = device.hardware_id and measured_on and device.hardware_id != measured_on
     return None if is_another_card else limits
 

@@ -148,7 +148,7 @@ def reduce_streams(args: ReduceArgs, streams: list[Pointer], length: Any) -> lis
 
 
 def reduce_overlapping(args: ReduceArgs, rows: list[Pointer], length: Any) -> list[Value]:
-    """Return a register for each row, whose length is any from one register on.
+    """Return a register for each row. The rows must be at least one register long.
 
     Narrow accumulators only compare, so an element may count twice, and the last loads need no masks.
     """

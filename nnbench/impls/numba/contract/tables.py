@@ -269,8 +269,11 @@ def gains_by_spreading(tables: Tables, work: Work) -> bool:
     """
     if ZEN_5 or not tables.prefetches or tables.row_stride * work.itemsize < MIN_SPREAD_ROW_BYTES:
         return False
-    offsets = tables.runs.array[:, OFFSET]
-    is_one_stretch = offsets[-1] - offsets[0] < work.size // len(tables.groups.array)
+    first, last = tables.runs.array[[0, -1]]
+    span = last[OFFSET] - first[OFFSET]
+    if tables.kernel in ("columns", "panels"):
+        span += (last[COUNT] - 1) * tables.row_stride
+    is_one_stretch = span < work.size // len(tables.groups.array)
     return bool(is_one_stretch and work.size * work.itemsize > MAX_ONE_STREAM_BYTES)
 
 

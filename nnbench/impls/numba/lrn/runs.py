@@ -57,7 +57,7 @@ def list_vectors(axes: list[TileAxis], scratch_strides: list[int], lanes: int) -
     """Return the four numbers of each `Vector` of a tile.
 
     Partial vectors come first, in the order of memory, so that what they store beyond their valid lanes is overwritten.
-    Those that lie wholly in a row's padding follow, which makes long runs of them.
+    Then come the vectors that lie wholly in a row's padding, which makes long runs of them, and last the whole ones.
     """
     memory, scratch, valid = list_elements(axes, scratch_strides)
     # A row is contiguous in memory and in scratch, and has padding only at its end.

@@ -16,7 +16,7 @@ from nnbench.tensors.loops import axis_terms
 
 SOURCE = Path(__file__).with_suffix(".cl")
 GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
-LONGEST_STRIPE = 128  # vectors, before it is rounded up to whole rows
+STRIPE_VECTORS = 128  # before they are rounded up to whole rows
 LEAST_WIDTH = 4  # so that a vector of any type has whole words
 FEW_SOURCES = 8  # whose segments are passed as an argument too
 
@@ -80,7 +80,7 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
     if are_short:
         width = GATHERED_WIDTH
         vectors = knobs["STRIPES"]
-        vectors_in_stripe = round_up(min(knobs["GROUP"], LONGEST_STRIPE), math.lcm(row, width) // width)
+        vectors_in_stripe = round_up(min(knobs["GROUP"], STRIPE_VECTORS), math.lcm(row, width) // width)
     else:
         width = vector_width(copy)
         vectors = knobs["VECTORS"]

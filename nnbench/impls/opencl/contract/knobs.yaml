@@ -37,8 +37,8 @@ contract:
   cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
     - {set: {READ_ONCE: 0}}
-    # Up to the size of Hopper's second cache, which is 50 MB, planner.py sets the other knobs of the group form.
-    # Beyond it, many short groups end more evenly than few long ones.
+    # Below 46 MB, which Hopper's second cache can hold, planner.py sets the other knobs of the group form.
+    # Beyond that, many short groups end more evenly than few long ones.
     - when: {bytes: [46000000, .inf]}
       set: {GROUP: 256, LOADS: 4, DEPTH: 32, SPLIT_FROM: 4, ITEMS_PER_UNIT: 1024, ABREAST: 128, PIECE: 64, ALONE: 64}
     - {when: {bytes: [46000000, .inf], size: [1, 2], rows: 1, length: [1, 7]}, set: {LOADS: 8}}

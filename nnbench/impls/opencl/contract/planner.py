@@ -27,6 +27,7 @@ REGISTER_BYTES = 4
 
 OTHER_REGISTERS = 32  # that an item needs beside those for its loads
 MOST_WASTE = 3  # lines that are touched in vain for each one that is read; more hardly cost anything further
+MOST_EXCHANGED = 4096  # totals of a group; at 8 bytes each, they fill the local memory that OpenCL promises
 # These are as in teams.cl.
 RADIX = 8
 PARTIALS_IN_FLIGHT = 8
@@ -116,6 +117,7 @@ def candidate_schedules(nest: Nest, element_size: int, fixed: Values, device: Cl
     for candidate in TABLES["rows" if nest.rows else "columns"]:
         knobs = dict(zip(TABLES["knobs"], candidate, strict=True)) | fixed
         knobs["GROUP"] = fitted_group(device, knobs["GROUP"])
+        knobs["OUTPUT_WIDTH"] = min(knobs["OUTPUT_WIDTH"], MOST_EXCHANGED // knobs["GROUP"])
         schedules.append(schedule_batches(nest, element_size, knobs, device))
     return schedules
 

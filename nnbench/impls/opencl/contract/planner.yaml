@@ -47,7 +47,7 @@ costs:
   unit_byte: 0.00275  # that a unit reads
   line: 0.075  # that a unit asks for
   byte: 0.000141  # from the second cache, for all units together
-  waste_share: 0.216  # what each line adds to that which is touched in vain
+  waste_share: 0.216  # of `byte`, which each line adds that is touched in vain
   # Combining the splits
   partial_batch: 422  # the wait for a batch of partial totals
   polling: 120

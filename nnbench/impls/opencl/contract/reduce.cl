@@ -29,8 +29,8 @@
 #define POST_OP_ARGUMENTS
 #endif
 
-// A slot holds a partial total of one result. It is empty while its top word is UNWRITTEN. An integer that is polled
-// has 64 bits, and never grows that large. As a float it is a NaN, so a total with these bits is stored as OTHER_NAN.
+// A slot holds a partial total of one result. It is empty while its top word is UNWRITTEN. Polled integers are widened
+// to 64 bits, whose top word never reaches that. As a float it is a NaN, so a total with these bits becomes OTHER_NAN.
 #define UNWRITTEN 0x7fffffff
 #define OTHER_NAN 0x7ffffffe
 #if EXACT && LAST_SPLIT_COMBINES

@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
     groups_per_split: int
     steps: int  # for one output
     steps_per_split: int
-    shape: tuple[int | tuple[int, ...], ...]  # the fields of struct SrcShape after those two
+    shape: tuple[int | tuple[int, ...], ...]  # the fields of struct SrcShape from step_stride on
     team_size: int = 1
 
     @property

@@ -143,6 +143,8 @@ def within_channel(device: ClDevice, operands: Operands, facts: Facts) -> tuple[
     across = max(1, knobs["ACROSS"] * group // knobs["GROUP"])
     across = min(across, next_power_of_two(pixels.stride // width))
     halo = sum(problem.reach) if problem.backward else max(problem.reach)
+    while across > 1 and group // across <= 2 * halo:
+        across //= 2
     tile = group // across - 2 * halo
     if group == SERIAL or tile <= 0:
         return None
