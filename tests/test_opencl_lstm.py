@@ -225,7 +225,8 @@ def test_the_estimates_choose_what_was_measured_to_be_quickest_on_hopper(sizes, 
     assert (plan.kernel, plan.is_fused) == (kernel, fused)
 
 
-def test_the_costs_fit_the_recorded_times():
+def test_the_costs_fit_the_recorded_times(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     script = runpy.run_path(str(ROOT / "benchmarks/lstm_costs.py"))
     path = ROOT / "reports/lstm-plans.csv"
     samples = list(script["read_samples"](path))
