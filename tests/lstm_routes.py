@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import yaml
 
+from nnbench import Engine
 from nnbench.drivers.lstm.problem import Lstm
+from nnbench.impls.opencl import open_device
 from nnbench.report.jsonl import read_records
 from nnbench.tensors.tensor import Tensor
 
@@ -71,7 +73,9 @@ def check_route(folder, route, text, *options, launcher=(), **knobs):
     arguments = "--impl=opencl", "--fail-on=skipped,mistrusted", f"--report={report}", *options, *tokens
     command = [*launcher, sys.executable, "-m", "nnbench", *arguments]
     environment = {**os.environ, "NNBENCH_TUNING": str(table)}
-    if "vector" not in route:  # PoCL takes longer to optimise a GPU's kernels than to run these small problems
+    # PoCL takes longer to optimise a GPU's kernels than to run these small problems. But it cannot link sub-group
+    # functions otherwise, which a layer norm in a launch apart uses.
+    if "vector" not in route and not ("apart" in route and open_device(Engine()).sub_groups):
         environment["POCL_EXTRA_BUILD_FLAGS"] = "-cl-opt-disable"
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -112,14 +112,14 @@ typedef struct {
 kernel void store(global const uint *restrict ends, global const Storing *restrict storings,
                   SLOTS(global const float, from), SLOTS(global const float, scales), SLOTS(global void, to),
                   global const int *gave_up) {
-    if (gave_up && *gave_up) return;
     Share share = own_share(ends);
     global const Storing *storing = storings + share.slot;
     int row = share.group % storing->rows;
     int gate = share.group / storing->rows % storing->gate_count;
     int direction = share.group / storing->rows / storing->gate_count;
-    if (storing->gates[gate] < 0) return;
-    int channels = storing->channels;
+    // Early returns here would make PoCL 7.1 run a group of one item twice, and so add twice.
+    bool is_skipped = storing->gates[gate] < 0 || (gave_up && *gave_up);
+    int channels = is_skipped ? 0 : storing->channels;
     ulong in_sums = place_in(storing->from, storing->gates[gate], row, direction, 0);
     ulong in_scales = place_in(storing->scales, 0, 0, direction, 0);
     Row sums = row_of(IN_SLOT(from, share.slot), storing->from, in_sums, channels);
