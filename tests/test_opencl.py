@@ -116,6 +116,11 @@ def test_large_sources_joined_along_their_rows():
     assert_all_pass(problem, GROUPS, None, "concat_(lines|bundles):by_source")
 
 
+def test_sources_that_share_the_cache_lines_of_dst_share_a_launch():
+    problem = "--concat --stag=nChw16c:nhwc --dtag=nchw --axis=3 8x160x104x3:8x160x104x4"
+    assert_all_pass(problem, GROUPS, None, "concat_(lines|bundles)")
+
+
 def test_hundreds_of_sources():
     problem = "--concat --dt=s8 " + ":".join(f"3x{5 + n % 7}" for n in range(300))
     assert_all_pass(problem, "opencl", "concat_rows:stripes", "concat_rows:gathered")
@@ -174,6 +179,24 @@ def test_what_the_device_cannot_hold_is_declined_by_name():
 
     (record,) = api.run("--lrn ic4", lrn)
     assert record.status == "SKIPPED" and "cannot hold the scratch space" in record.reason
+
+
+def test_a_launch_that_the_driver_fails_is_no_mismatch():
+    def lrn(problem, tensors):
+        from types import SimpleNamespace
+
+        import pyopencl as cl
+
+        from nnbench.impls.opencl.call import ClCall
+
+        call = ClCall(open_device(api.Engine()), tensors)
+        event = cl.UserEvent(call.device.context)
+        event.set_status(-5)
+        call.launches.append(SimpleNamespace(kernel=SimpleNamespace(function_name="mine"), enqueue=lambda queue: event))
+        return call
+
+    (record,) = api.run("--lrn ic4", lrn)
+    assert record.status == "FAILED" and "the driver failed to run mine, with the status -5" in record.reason
 
 
 def test_limits_cover_every_working_set():

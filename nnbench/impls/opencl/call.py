@@ -52,6 +52,7 @@ class ClCall(Call):
         self.queue = device.queue
         self.tensors = tensors
         self.launches: list[Launch] = []
+        self.enqueued: list[tuple[Launch, cl.Event]] = []  # by the latest run
         self.held = 0  # bytes that this call has allocated on the device
         self.mirror = Mirror(device)  # what replayed calls work on
 
@@ -125,9 +126,17 @@ class ClCall(Call):
         """It is equal for calls that launch the same work."""
         return [launch.fingerprint() for launch in self.launches]
 
-    def enqueue(self) -> list[cl.Event]:
+    def enqueue(self) -> None:
         self.mirror.hand_back()
-        return [launch.enqueue(self.queue) for launch in self.launches]
+        self.enqueued = [(launch, launch.enqueue(self.queue)) for launch in self.launches]
+
+    def finish(self) -> None:
+        """Waits for the queue. A driver may tell only a launch's event that it has failed."""
+        self.queue.finish()
+        for launch, event in self.enqueued:
+            status = event.command_execution_status
+            if status < 0:
+                raise RuntimeError(f"the driver failed to run {launch.kernel.function_name}, with the status {status}")
 
     def upload(self) -> None:
         self.mirror.drop(location.buffer for location in self.locations.values())
@@ -146,7 +155,7 @@ class ClCall(Call):
 
     def download(self) -> None:
         events = [self.start_reading(self.tensors[name].raw, *location) for name, location in self.locations.items()]
-        self.queue.finish()
+        self.finish()
         del events
 
     def evict_caches(self) -> None:

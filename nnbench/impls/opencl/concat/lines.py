@@ -16,12 +16,15 @@ from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.arrays import DTYPES
 from nnbench.tensors.layout import Layout, ceil_div
+from nnbench.tensors.loops import axis_terms
+from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
 LAUNCH_BYTES = 1 << 20  # copying this much in short lines wastes about the time of one launch
+SECTOR_BYTES = 32  # a GPU's cache reads a sector from memory again for each launch that writes a part of it
 
 
 def useful_length(copy: Copy) -> int:
@@ -101,10 +104,17 @@ def launch_tiles(call: ClCall, copy: Copy, table: Table, *variant: str) -> None:
     )
 
 
+def segment_bytes(copy: Copy) -> float:
+    """Returns how many adjacent bytes of dst come from one source, on average."""
+    joined = axis_terms(copy.layout, copy.axis)[0]
+    return joined.extent * joined.stride * TYPES[copy.ddt].size / len(copy.sources)
+
+
 def copy_lines(call: ClCall, copy: Copy) -> None:
     """Lines can run along the joined axis only source by source. Large sources are worth a launch each for that."""
     least_elements = len(copy.sources) * LAUNCH_BYTES // copy.element_size
-    separate = copy.split_by_source() if copy.layout.size >= least_elements else []
+    may_split = copy.layout.size >= least_elements and segment_bytes(copy) >= SECTOR_BYTES
+    separate = copy.split_by_source() if may_split else []
     gaining = [each for each in separate if useful_length(each) > 2 * useful_length(copy)]
     if sum(each.sources[0].layout.size for each in gaining) >= least_elements:
         for each in separate:

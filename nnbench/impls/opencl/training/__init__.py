@@ -50,7 +50,7 @@ def launch_passes(p: Recurrent, call: RecurrentCall) -> None:
     if p.prop == "BWD_DW":
         call.upload()
         call.run()
-        call.queue.finish()
+        call.finish()
         call.take_launches()
     call.launches += backward
 
