@@ -20,6 +20,13 @@
 #else
 #define CPU_BUILTINS 0
 #endif
+// A function that is compiled once. With AVX-512, LLVM would split its vectors of 16 floats in two, unless one happens
+// to be an argument.
+#if CPU_BUILTINS
+#define OUT_OF_LINE static __attribute__((noinline, min_vector_width(512)))
+#else
+#define OUT_OF_LINE static __attribute__((noinline))
+#endif
 
 // OpenCL has no vectors of one element. With these, a width can be a knob.
 #define float1 float

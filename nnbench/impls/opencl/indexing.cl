@@ -22,7 +22,7 @@ typedef VECTOR(STORED(SRC), WIDTH) SrcVector;
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 // A serial kernel does its work in a BODY function, since PoCL would compile the kernel's own code three times.
 #if SERIAL
-#define BODY static __attribute__((noinline)) void
+#define BODY OUT_OF_LINE void
 #else
 #define BODY INLINE void
 #endif

@@ -146,7 +146,7 @@ INLINE void mma(float *sums, uint4 a, uint2 b) {
 #elif !FMA
 // The emulation is for tests. Here the lanes' parts lie side by side in memory: a's for the whole group, and b's for
 // the warp, with every other one skipped.
-static __attribute__((noinline)) void mma(float *sums, global const uint4 *a, local const uint2 *b) {
+OUT_OF_LINE void mma(float *sums, global const uint4 *a, local const uint2 *b) {
     int item = get_local_id(0);
     for (int q = 0; q < 4; q++)
         for (int i = 0; i < 4; i++) {

@@ -6,8 +6,7 @@
 #define LN_EPS 1e-8f
 
 // Takes the gradients of these gates through their norms. `spot` is at the work-item's first channel.
-static __attribute__((noinline)) void unnormalise(TAPE_ARGUMENTS, Spot spot, global const float *gains, int first_gate,
-                                                  int end_gate) {
+OUT_OF_LINE void unnormalise(TAPE_ARGUMENTS, Spot spot, global const float *gains, int first_gate, int end_gate) {
     Spot start = spot;
     start.channel = 0;
     for (int gate = first_gate; gate < end_gate; gate++) {

@@ -7,7 +7,7 @@ typedef struct { Floats value, slope; } Sloped;
 typedef struct { Floats of[MOST_SLOPES], unprojected; } Slopes;  // the latter is the cell's output
 
 // As activate_any. `y` holds the activation of x, and takes its slope.
-static __attribute__((noinline)) void differentiate_any(int kind, float a, float b, const Floats *at, Floats *y) {
+OUT_OF_LINE void differentiate_any(int kind, float a, float b, const Floats *at, Floats *y) {
     Floats x = *at;
     Floats zero = 0.0f;
     Floats one = 1.0f;

@@ -36,7 +36,7 @@ INLINE Floats quick_tanh(Floats x) { return 2.0f * logistic(x, 2.0f) - 1.0f; }
 INLINE Floats rectified(Floats x) { return x < 0.0f ? (Floats)0.0f : x; }
 
 // All gates call this one copy, which keeps the build short.
-static __attribute__((noinline)) void activate_any(int kind, float a, float b, Floats *value) {
+OUT_OF_LINE void activate_any(int kind, float a, float b, Floats *value) {
     Floats x = *value;
     Floats zero = 0.0f;
     switch (kind) {

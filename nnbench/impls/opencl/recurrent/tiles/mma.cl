@@ -48,8 +48,8 @@ INLINE void multiply_fragments(const Fragments *fragments, float *high, float *m
 }
 #else
 // The emulation is for tests. It stands in for wgmma too, whose operands and sums have the same layout.
-static __attribute__((noinline)) void multiply_planes(local const uint4 *rows, local const uint4 *weights,
-                                                      int row_plane, int weight_plane, float *sums) {
+OUT_OF_LINE void multiply_planes(local const uint4 *rows, local const uint4 *weights,
+                                 int row_plane, int weight_plane, float *sums) {
     for (int i = 0; i < SUM_COUNT; i++) {
         int which = i / 4 / OWN_CELLS;
         int cell = i / 4 % OWN_CELLS;

@@ -52,8 +52,8 @@ INLINE void multiply_tile(Matrix x, Weights w, int depth, Matrix out, int row, i
 #endif
 
 // One panel of out = x times the weights.
-static __attribute__((noinline)) void multiply(global float *x_values, long x_pitch, Weights w, int depth,
-                                               global float *out_values, long out_pitch, int rows) {
+OUT_OF_LINE void multiply(global float *x_values, long x_pitch, Weights w, int depth,
+                          global float *out_values, long out_pitch, int rows) {
     Matrix x = {x_values, x_pitch};
     Matrix out = {out_values, out_pitch};
     int whole = rows / ROWS * ROWS;

@@ -8,8 +8,8 @@
 
 #if CELL == LSTM_CELL
 // Layer norm, where the group holds all cells, and the bias.
-static __attribute__((noinline)) void finish_gate(global float *u, global const float *gain, global const float *bias,
-                                                  int cells, int first_block, int end_block) {
+OUT_OF_LINE void finish_gate(global float *u, global const float *gain, global const float *bias,
+                             int cells, int first_block, int end_block) {
     float mean = 0.0f;
     float squares = 0.0f;
     if (gain) {
