@@ -19,7 +19,6 @@ from nnbench.tensors.layout import round_up
 
 reorder.LLC_BYTES = 1
 shuffle.MIN_ELEMENTS = 1
-shuffle.MIN_CONVERTED_ELEMENTS = 1
 tables.MAX_PREFETCHED_ROW_BYTES = 1
 tables.MAX_PREFETCHED_COLUMN_BYTES = 1
 tables.gains_by_spreading = lambda chosen, work: chosen.prefetches

@@ -36,6 +36,8 @@ ROUTES = {
     "--concat --stag=nchw 2x19x7x5:2x13x7x5": "row_by_row",
     "--concat --ddt=bf16 --stag=ab 5x200:5x1:5x300": "row_by_row+convert",
     "--concat --stag=nhwc 2x19x7x5:2x13x7x5": "reorder",
+    "--concat --stag=nChw16c --dtag=nhwc 2x275x9x11:2x48x9x11": "reorder",  # in panels, with pixels left over
+    "--concat --stag=nhwc --dtag=nChw16c 2x304x9x11:2x35x9x11": "reorder",
     "--concat --stag=nchw --dtag=nhwc 2x19x7x5:2x13x7x5": "reorder+transpose",
     "--concat --ddt=f16 --stag=nchw --dtag=nChw16c 2x19x7x5:2x8x7x5": "reorder > reorder+transpose+convert",
     "--contract --axes=1 37x300": "rows",

@@ -18,7 +18,7 @@ from nnbench.tensors.loops import Loop, axis_offset, axis_terms, element_offsets
 MAX_ELEMENTS = 32 << 10  # of a pattern, whose tables have to stay in the cache
 MAX_RUN_VECTORS = 32
 SLAB_BYTES = 16 << 10  # of the target
-MIN_SLAB_REPEATS = 16
+MIN_SLAB_REPEATS = 32
 
 # These count loads and stores.
 UNALIGNED_STORE_COST = 1.5

@@ -20,22 +20,21 @@ from nnbench.impls.numba.concat.pattern import (
 )
 from nnbench.impls.numba.concat.shuffle_kernel import STAGE_BYTES, ShuffleArgs, shuffle_kernel
 from nnbench.impls.numba.kernel import bind, table, zeros
-from nnbench.impls.numba.reorder import Source, reorder_accesses, wants_nontemporal
+from nnbench.impls.numba.reorder import Source, reorder_accesses, stays_in_l2, wants_nontemporal
 from nnbench.impls.numba.reorder.kernel import CONVERTED_LANES
 from nnbench.impls.numba.simd.byte_shuffles import reach, stored_shuffles
-from nnbench.impls.numba.simd.host import AVX512, CACHE_LINE, L2_BYTES, PAGE
+from nnbench.impls.numba.simd.host import AVX512, CACHE_LINE, PAGE
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import THREADS, task_count
+from nnbench.impls.numba.threads import task_count
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, ceil_div, round_up
 
 MIN_ELEMENTS = 8 << 10  # of the target, that are worth the planning
-MIN_CONVERTED_ELEMENTS = 32 << 10  # that are worth a compilation for their pair of types
 
 # What a load or a store costs, as measured on Zen 5. The shuffle kernel's go by its width in bytes.
 ACCESS_COSTS = {64: 1.35 if AVX512 else 1.6, 32: 1, 16: 0.7}
 REORDER_COST_IN_L2 = 0.75  # its accesses are narrow, and need no shuffle
-REORDER_COST = 1.5  # it converts each piece by itself, and passes over the target once for each box
+REORDER_COST = 1.25  # it converts each piece by itself, and passes over the target once for each box
 REORDER_COST_BEYOND_CACHES = 2  # with short rows its stores cannot bypass them
 
 
@@ -138,13 +137,13 @@ def bind_shuffle(
     sources: Sequence[Source], padding: Source, target: Pointer, layouts: Sequence[Layout], axis: int, converts: bool
 ) -> Route | None:
     """Return the route, unless a reorder is the better way. `layouts` has the sources', and then the target's."""
-    if target.array.size < (MIN_CONVERTED_ELEMENTS if converts else MIN_ELEMENTS):
+    if target.array.size < MIN_ELEMENTS:
         return None
     tensors = [*(source.data for source in sources), target]
     moved_bytes = sum(data.array.nbytes for data in tensors)
-    stays_in_l2 = moved_bytes <= THREADS * L2_BYTES
+    is_in_l2 = stays_in_l2(moved_bytes)
     nontemporal = wants_nontemporal(target.array)
-    in_caches = REORDER_COST_IN_L2 if stays_in_l2 and not converts else REORDER_COST
+    in_caches = REORDER_COST_IN_L2 if is_in_l2 and not converts else REORDER_COST
     reorder_cost = REORDER_COST_BEYOND_CACHES if nontemporal else in_caches
     budget = reorder_cost * reorder_accesses([padding, *sources], target.itemsize, converts)
     plan = cheapest_plan(tensors, tuple(layouts), axis, converts, budget)
@@ -183,7 +182,7 @@ def bind_shuffle(
         target_type=target.element if converts else "s8",
         converted_lanes=lanes if converts else 0,
         nontemporal=nontemporal,
-        prefetches=nontemporal or (width == CACHE_LINE and not stays_in_l2),  # else it costs more than it gains
+        prefetches=nontemporal or (width == CACHE_LINE and not is_in_l2),  # else it costs more than it gains
     )
     name = route_name("shuffle", convert=converts, nontemporal=nontemporal)
     return Route(name, [bind(shuffle_kernel, args, tasks).keeping(shuffles, tensors)])

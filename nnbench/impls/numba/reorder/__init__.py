@@ -18,9 +18,9 @@ from nnbench.impls.numba.reorder.kernel import (
     reorder_kernel,
     short_row_methods,
 )
-from nnbench.impls.numba.simd.host import CACHE_LINE, LLC_BYTES
+from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LLC_BYTES, PAGE
 from nnbench.impls.numba.simd.values import Pointer
-from nnbench.impls.numba.threads import task_count
+from nnbench.impls.numba.threads import THREADS, task_count
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, ceil_div, round_up
 from nnbench.tensors.loops import Loop
@@ -31,12 +31,18 @@ MIN_SLAB_BYTES_PER_BOX = 1 << 10  # a box takes some divisions to find its place
 MIN_NONTEMPORAL_ROW = 256
 MIN_MEMCPY_ROW = 2 << 10
 MAX_ROW = 128 << 10
+MAX_PANEL_ROW = 2 * CACHE_LINE
+PANEL_BYTES = 32 << 10  # from its first pixel to its last
 MIN_ROWS = 32  # long rows are cut until the target has so many, which the threads can share
 
 # These count elements.
 MIN_TILE_SIDE = 4
 STRIP = 256  # the side of a matrix that is transposed in the cache, and the length of a loop that was moved inwards
 MIN_ELEMENTS_PER_CALL = 32  # of `copy_items`; for fewer, the bookkeeping between the calls dominates
+
+MIN_PANEL_PIXELS = 32
+JOINED_SLABS = 8  # beyond L2, where the prefetchers need longer streams
+L1_WAYS = 8  # the lines of one offset in their pages that L1 can hold
 
 ZEROS = zeros(2 * MAX_ROW, "u8")  # the source of padding; `strip_mine` leaves rows of up to twice their limit
 RAW_TYPES = {1: "u8", 2: "s16", 4: "s32", 8: "s64"}  # by size: a copy of bits needs no kernel for each type
@@ -63,6 +69,10 @@ def wants_nontemporal(target: Array) -> bool:
     return is_large and target.ctypes.data % CACHE_LINE == 0  # the routes count on that to align such stores
 
 
+def stays_in_l2(moved_bytes: int) -> bool:
+    return moved_bytes <= THREADS * L2_BYTES
+
+
 def with_long_item_loop(box: Box, item_rank: int) -> list[Box]:
     """Order the loops around an item by their target strides, but put a long one first if the first is too short."""
     item = box.loops[:item_rank]
@@ -75,7 +85,30 @@ def with_long_item_loop(box: Box, item_rank: int) -> list[Box]:
     return strip_mine(box.with_loops(*item, longest, *outer), item_rank, STRIP)
 
 
-def fitted_boxes(box: Box, max_row: int) -> Iterator[tuple[Box, bool]]:
+def in_panels(box: Box, itemsize: int) -> list[Box]:
+    """Cut a copy between nhwc and blocks of channels into panels, which take some pixels of one block after another.
+
+    Any box of short rows is such a copy if they adjoin along different loops on its two sides. For others, and where a
+    panel's stores would evict each other, return no boxes.
+    """
+    row, *outer = box.loops
+    if not outer or not row.source_stride or row.extent * itemsize > MAX_PANEL_ROW:
+        return []
+    along_source = min(outer, key=lambda loop: loop.source_stride)
+    along_target = min(outer, key=by_target_stride)
+    pixels, blocks = sorted([along_source, along_target], key=lambda loop: max(loop.strides))
+    if pixels is blocks or pixels.extent * row.extent < MIN_ELEMENTS_PER_CALL:
+        return []
+    storable = L1_WAYS * PAGE // math.gcd(pixels.target_stride * itemsize, PAGE)
+    if storable < MIN_PANEL_PIXELS:
+        return []
+    length = min(max(MIN_PANEL_PIXELS, PANEL_BYTES // (max(pixels.strides) * itemsize)), storable)
+    others = [loop for loop in outer if loop is not pixels and loop is not blocks]
+    strips = strip_mine(box.with_loops(row, pixels, blocks, *others), 1, length)
+    return [strip.with_loops(*strip.loops[:3], *sorted(strip.loops[3:], key=by_target_stride)) for strip in strips]
+
+
+def fitted_boxes(box: Box, max_row: int, itemsize: int) -> Iterator[tuple[Box, bool]]:
     """Yield boxes whose first loop is a row, or whose first two are a matrix; and whether it is a matrix."""
     loops = list(box.loops)
     along_target = loops[0] if loops and loops[0].target_stride == 1 else None
@@ -91,7 +124,8 @@ def fitted_boxes(box: Box, max_row: int) -> Iterator[tuple[Box, bool]]:
     else:
         strips = [box.with_loops(SINGLE_ELEMENT, *loops)]
     for strip in strips:
-        for fitted in with_long_item_loop(strip, item_rank=2 if transposes else 1):
+        panels = [] if transposes else in_panels(strip, itemsize)
+        for fitted in panels or with_long_item_loop(strip, item_rank=2 if transposes else 1):
             yield fitted, transposes
 
 
@@ -120,7 +154,7 @@ def reorder_accesses(sources: Sequence[Source], itemsize: int, converts: bool) -
     lanes = long_row_lanes(itemsize, converts)
     accesses = 0.0
     for whole in (box for source in sources for box in source.boxes):
-        for box, transposes in fitted_boxes(whole, MAX_ROW):
+        for box, transposes in fitted_boxes(whole, MAX_ROW, itemsize):
             elements = math.prod([loop.extent for loop in box.loops])
             width = box.loops[0].extent
             if transposes:
@@ -152,7 +186,7 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
     for source, boxes, scale in sources:
         source_address = source.host_address
         source_itemsize = source.itemsize
-        for box, transposes in (fitted for whole in boxes for fitted in fitted_boxes(whole, max_row)):
+        for box, transposes in (fitted for whole in boxes for fitted in fitted_boxes(whole, max_row, itemsize)):
             if transposes:
                 row, column, *outer = box.loops
                 method = transpose_method(box, itemsize, nontemporal)
@@ -184,6 +218,8 @@ def bind_reorder(sources: Sequence[Source], target: Pointer, converts: bool = Fa
     slab_bytes = max(SLAB_BYTES, MIN_SLAB_BYTES_PER_BOX * len(records))
     slabs = min(ceil_div(written_bytes, slab_bytes), max(record.items for record in records))
     tasks = task_count(2 * written_bytes, slabs)
+    if not stays_in_l2(2 * written_bytes):
+        slabs = ceil_div(slabs, JOINED_SLABS)
     args = ReorderArgs(
         boxes=table(records),
         loops=table(loop_words),
