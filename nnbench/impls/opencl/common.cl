@@ -20,6 +20,11 @@
 #else
 #define CPU_BUILTINS 0
 #endif
+#if CPU_BUILTINS && defined(__AVX512F__)
+#define ON_AVX512 1
+#define AVX512_ALL_LANES 0xffff
+#define AVX512_USUAL_ROUNDING 4
+#endif
 // A function that is compiled once. With AVX-512, LLVM would split its vectors of 16 floats in two, unless one happens
 // to be an argument.
 #if CPU_BUILTINS
@@ -127,8 +132,18 @@ SHORT_FLOATS(16, 8)
 #if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
 INLINE float8 widen_half8(ushort8 v) { return __builtin_ia32_vcvtph2ps256(as_short8(v)); }
 INLINE ushort8 narrow_half8(float8 v) { return as_ushort8(__builtin_ia32_vcvtps2ph256(v, 0)); }
+#if ON_AVX512
+INLINE float16 widen_half16(ushort16 v) {
+    return __builtin_ia32_vcvtph2ps512_mask(as_short16(v), (float16)0, AVX512_ALL_LANES, AVX512_USUAL_ROUNDING);
+}
+INLINE ushort16 narrow_half16(float16 v) {
+    return as_ushort16(__builtin_ia32_vcvtps2ph512_mask(v, 0, (short16)0, AVX512_ALL_LANES));
+}
+#else
+INLINE float16 widen_half16(ushort16 v) { return (float16)(widen_half8(v.lo), widen_half8(v.hi)); }
+INLINE ushort16 narrow_half16(float16 v) { return (ushort16)(narrow_half8(v.lo), narrow_half8(v.hi)); }
+#endif
 #define F16C_WIDTHS(name, to, from) \
-    INLINE to##16 name##16(from##16 v) { return (to##16)(name##8(v.lo), name##8(v.hi)); } \
     INLINE to##4 name##4(from##4 v) { return name##8((from##8)(v, v)).lo; } \
     INLINE to##2 name##2(from##2 v) { return name##4((from##4)(v, v)).lo; } \
     INLINE to name##1(from v) { return name##8((from##8)v).s0; }

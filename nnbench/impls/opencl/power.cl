@@ -55,7 +55,10 @@ INLINE Powers binary_exponential(Powers t) {
 INLINE Powers power(Powers x, float p) { return binary_exponential(p * binary_logarithm(x)); }
 
 // approximate_rsqrt is good to 11 bits or more.
-#if defined(__AVX__) && __has_builtin(__builtin_ia32_sqrtps256) && POWER_WIDTH >= 8  // where PoCL's roots are calls
+#if ON_AVX512 && __has_builtin(__builtin_ia32_sqrtps512) && POWER_WIDTH == 16
+#define square_root(x) __builtin_ia32_sqrtps512(x, AVX512_USUAL_ROUNDING)
+#define approximate_rsqrt(x) __builtin_ia32_rsqrt14ps512_mask(x, x, AVX512_ALL_LANES)
+#elif defined(__AVX__) && __has_builtin(__builtin_ia32_sqrtps256) && POWER_WIDTH >= 8  // where PoCL's roots are calls
 #if POWER_WIDTH == 8
 #define BY_AVX_REGISTERS(function, x) function(x)
 #else

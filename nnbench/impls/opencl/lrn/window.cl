@@ -32,28 +32,13 @@ INLINE uint pixel_starts(Index step, Shape shape) {
 }
 
 // Returns the lanes of `a` from number `by` on, followed by those of `b`.
-INLINE float8 shift_lanes8(float8 a, float8 b, int by) {
-    float16 v = (float16)(a, b);
-    return by == 0 ? a
-         : by == 1 ? v.s12345678
-         : by == 2 ? v.s23456789
-         : by == 3 ? v.s3456789a
-         : by == 4 ? v.s456789ab
-         : by == 5 ? v.s56789abc
-         : by == 6 ? v.s6789abcd
-         : by == 7 ? v.s789abcde
-         : b;
-}
-
 INLINE Floats shift_lanes(Floats a, Floats b, int by) {
-#if WIDTH == 4
-    return shift_lanes8((float8)(a, b), 0.0f, by).lo;
-#elif WIDTH == 8
-    return shift_lanes8(a, b, by);
-#else
-    if (by < 8) return (float16)(shift_lanes8(a.lo, a.hi, by), shift_lanes8(a.hi, b.lo, by));
-    return (float16)(shift_lanes8(a.hi, b.lo, by - 8), shift_lanes8(b.lo, b.hi, by - 8));
-#endif
+    LANES(float, WIDTH) first = {a};
+    LANES(float, WIDTH) second = {b};
+    LANES(float, WIDTH) shifted;
+    UNROLL for (int j = 0; j < WIDTH; j++)
+        shifted.lane[j] = j + by < WIDTH ? first.lane[(j + by) % WIDTH] : second.lane[(j + by) % WIDTH];
+    return shifted.all;
 }
 
 // Returns the lanes that lie `by` after those of the middle step, or before them if it is negative.
