@@ -40,7 +40,8 @@ PATTERNS = {
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7 3x347x7x7",
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
     "short runs": "--contract --axes=1 1001x2 1001x3 --dt=bf16 1001x4",
-    "few columns": "--contract --alg=l2 --axes=0 90001x3",
+    "few columns": "--contract --alg=l2 --axes=0 90001x3 150001x4",
+    "narrow matrices": "--contract --alg=min --axes=1 37x67x3",
     "padded results": "--contract --alg=l2 --stag=nChw8c --axes=0 30x19x3x5",
     "splits": "--contract --dt=s8 --ddt=s32 --axes=0+2 160x2x1027",
     "padded runs": "--contract --alg=max --stag=nChw8c --dtag=nhwc --axes=1 --spad=0x0x1x1 --dpad=0x0x1x0 2x19x3x5",
@@ -72,6 +73,7 @@ KERNELS = {
     "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
     "short runs": ("contract:columns", "contract:rows"),
     "few columns": ("contract:columns:split", "contract:columns:split"),
+    "narrow matrices": ("contract:columns", "contract:columns"),
     "padded results": ("contract:columns", "contract:columns"),
     "splits": ("contract:rows:split", "contract:rows:ragged:split"),
     "padded runs": ("contract:rows.*concat_lines", "contract:rows:ragged.*concat_lines"),

@@ -46,8 +46,8 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
     folded = schedule_folds(nest, size, facts, device)
     if folded:
         return folded
-    run_bytes = nest.longest_run * size
-    knobs = device.knobs("contract", **facts, odd=problem.length % 2, runs=len(nest.runs), run_bytes=run_bytes)
+    facts |= {"odd": problem.length % 2, "runs": len(nest.runs), "run_bytes": nest.longest_run * size}
+    knobs = device.knobs("contract", **facts, lanes=device.handle.native_vector_width_float)
     if knobs.get("GROUP") == SERIAL:
         return schedule_serial(nest, knobs, device)
     return quickest_schedule(nest, size, knobs, device)

@@ -84,8 +84,8 @@ INLINE Mapped map(SrcVector stored, Norm norm) {
 #define magnitude absolute
 #define square v * v
 #define raised power(absolute, norm.power)
-#if ON_CPU && !EXACT  // where LLVM would compare f16 before it is widened, one lane at a time
-#define truth AS(int, WIDTH, absolute) != 0 ? (Mapped)1 : (Mapped)0
+#if !EXACT && SIZE(SRC) == 2  // LLVM would compare f16 one lane at a time
+#define truth (CONVERT(int, WIDTH, stored) & SHRT_MAX) != 0 ? (Mapped)1 : (Mapped)0
 #else
 #define truth v != 0 ? (Mapped)1 : (Mapped)0
 #endif

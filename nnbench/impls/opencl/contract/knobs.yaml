@@ -7,6 +7,7 @@
 #               rows             1 if the innermost axis is reduced
 #               length, odd      the elements that make one result, and whether their count is odd
 #               runs, run_bytes  the runs that make one result, and the bytes of the longest
+#               lanes            the floats in the device's vectors
 # Group form:   LOADS            the vectors that an item has in flight
 #               OUTPUT_WIDTH     the most results in an output, where the innermost axis is kept
 #               ABREAST          the bytes of neighbouring results that neighbouring items read
@@ -17,7 +18,8 @@
 #               DEPTH            the steps that an item takes, roughly, where there are more items than that
 #               SPLIT_FROM       the batches of loads for each item, beyond which an output is worth splitting
 #               READ_ONCE        loads are marked evict-first, which pays for a tensor far larger than the caches
-# Serial form:  STRIP            the accumulators that an item keeps
+# Serial form:  WIDTH            the most lanes of a vector: 8 or 16
+#               STRIP            the accumulators that an item keeps
 #               DEPTH            the steps that it takes for each of them in turn
 #               WORK             the fewest vectors that an item reads
 #               GROUPS_PER_UNIT  the reduction is split until each core has this many items
@@ -34,7 +36,7 @@ contract:
     ALONE: [16, 32, 64, 128]
     ITEMS_PER_UNIT: [128, 256, 512, 1024, 2048, 32768]
     READ_ONCE: [0, 1]
-  cpu_choices: {STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
+  cpu_choices: {WIDTH: [8, 16], STRIP: [64, 128, 512, 1024], DEPTH: [4, 8, 16], GROUPS_PER_UNIT: [1, 4, 16]}
   rules:
     - {set: {READ_ONCE: 0}}
     # Below 46 MB, which Hopper's second cache can hold, planner.py sets the other knobs of the group form.
@@ -56,10 +58,11 @@ contract:
     # Lines that several groups share, and those of a tensor with a large dst, are better kept.
     - {when: {rows: 1, runs: [2, .inf], run_bytes: [0, 511], results: [1024, .inf]}, set: {READ_ONCE: 0}}
     - {when: {bytes: [100000000, .inf], length: [0, 7]}, set: {READ_ONCE: 0}}
-    - {device: cpu, set: {GROUP: 1, STRIP: 512, DEPTH: 8, WORK: 2048, GROUPS_PER_UNIT: 4}}
+    - {device: cpu, set: {GROUP: 1, WIDTH: 8, STRIP: 512, DEPTH: 8, WORK: 8192, GROUPS_PER_UNIT: 4}}
+    - {device: cpu, when: {lanes: 16}, set: {WIDTH: 16}}
 
 # This is folds.cl. It has no serial form, so GROUP 1 leaves the problem to the kernel above.
-# It has the facts above but for odd, runs and run_bytes, and some of those knobs. Its own are:
+# It has the facts above but for odd, runs, run_bytes and lanes, and some of those knobs. Its own are:
 # Facts:  aligned  the bytes of the widest vector that the kernel above could load whole
 #         lines    that are reduced side by side
 # Knob:   TILE     the most bytes of a line that a group reads

@@ -7,8 +7,10 @@
 //   GATHERS      the lanes of a vector lie `lane_stride` apart
 //   NEAR         that stride if it is so small that the lanes lie within two wide vectors, and else 0
 //   STEP_LENGTH  the neighbouring elements that a step takes for each lane: one, or with NEAR a whole short run
+//   PACKED       the rows of a narrow matrix that one vector takes, where it is reduced down its columns; else 1
 //   BLOCKED      the work is worth a second loop, which advances WIDTH accumulators at once in registers
 
+#define RUN_PER_STEP (ROWS ? WIDTH : PACKED)  // a run may end in a tail of fewer elements
 #define PREFETCH 4096  // bytes ahead in a row
 #define CHAINS 4  // independent accumulators, which hide the latency of COMBINE
 
@@ -29,7 +31,7 @@
 #endif
 
 INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
-    if (ROWS || NEAR) prefetch_cache_line((const global char *)p + PREFETCH);
+    if (RUN_PER_STEP > 1 || NEAR) prefetch_cache_line((const global char *)p + PREFETCH);
 #ifdef NTH_VECTOR
     VECTOR(ACC, 16) low = (VECTOR(ACC, 16))(NTH_VECTOR(0), NTH_VECTOR(1));
     VECTOR(ACC, 16) high = (VECTOR(ACC, 16))(NTH_VECTOR(2), NTH_VECTOR(3));
@@ -78,7 +80,7 @@ INLINE Mapped accumulate(Mapped total, const global Src *src, Index at, Index co
 }
 
 #if BLOCKED
-// Takes `count` steps, and then `tail` elements, for each of WIDTH accumulators. No vector may reach beyond src.
+// Takes `count` steps, and then `tail` lanes, for each of WIDTH accumulators. No vector may reach beyond src.
 INLINE void accumulate_block(Mapped *totals, const global Src *src, const Index *offsets, Index count, Index tail,
                              SrcShape shape, Norm norm) {
     Mapped block[WIDTH];
@@ -90,7 +92,7 @@ INLINE void accumulate_block(Mapped *totals, const global Src *src, const Index 
             block[j] = COMBINE(block[j], values);
         }
     }
-    if (ROWS && tail) {
+    if (RUN_PER_STEP > 1 && tail) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
             Mapped values = mask_lanes(load_step(src + offsets[j], shape, norm), 0, tail);
             block[j] = COMBINE(block[j], values);
@@ -101,20 +103,45 @@ INLINE void accumulate_block(Mapped *totals, const global Src *src, const Index 
 }
 #endif
 
+typedef VECTOR(ACC, 8) Eight;
+
 // Combines neighbouring lanes, as x86's hadd does. They stay in their half of the vector, where they move fastest.
-INLINE Mapped combine_pairs(Mapped a, Mapped b) {
-    Mapped even = (Mapped)(a.s02, b.s02, a.s46, b.s46);
-    Mapped odd = (Mapped)(a.s13, b.s13, a.s57, b.s57);
+INLINE Eight combine_pairs(Eight a, Eight b) {
+    Eight even = (Eight)(a.s02, b.s02, a.s46, b.s46);
+    Eight odd = (Eight)(a.s13, b.s13, a.s57, b.s57);
     return COMBINE(even, odd);
 }
 
 // Lane j of the result combines all lanes of totals[j].
-INLINE Total reduce_lanes_of_each(const Mapped *totals) {
-    Mapped a = combine_pairs(combine_pairs(totals[0], totals[1]), combine_pairs(totals[2], totals[3]));
-    Mapped b = combine_pairs(combine_pairs(totals[4], totals[5]), combine_pairs(totals[6], totals[7]));
-    Mapped low = (Mapped)(a.lo, b.lo);
-    Mapped high = (Mapped)(a.hi, b.hi);
+INLINE Eight reduce_lanes_of_eight(const Mapped *totals) {
+#if WIDTH == 8
+    const Eight *v = totals;
+#else
+    Eight v[8];
+    UNROLL for (int j = 0; j < 8; j++)
+        v[j] = COMBINE(totals[j].lo, totals[j].hi);
+#endif
+    Eight a = combine_pairs(combine_pairs(v[0], v[1]), combine_pairs(v[2], v[3]));
+    Eight b = combine_pairs(combine_pairs(v[4], v[5]), combine_pairs(v[6], v[7]));
+    Eight low = (Eight)(a.lo, b.lo);
+    Eight high = (Eight)(a.hi, b.hi);
     return COMBINE(low, high);
+}
+
+INLINE Total reduce_lanes_of_each(const Mapped *totals) {
+#if WIDTH == 8
+    return reduce_lanes_of_eight(totals);
+#else
+    return (Total)(reduce_lanes_of_eight(totals), reduce_lanes_of_eight(totals + 8));
+#endif
+}
+
+// Combines the PACKED rows of a total into its first one.
+INLINE Total unpacked(Total total, Index columns) {
+    LANES(ACC, WIDTH) rows = {total};
+    NO_UNROLL for (Index lane = PACKED * columns - 1; lane >= columns; lane--)
+        rows.lane[lane - columns] = COMBINE(rows.lane[lane - columns], rows.lane[lane]);
+    return rows.all;
 }
 
 BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
@@ -147,10 +174,11 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
         Index step_in_run = div_mod(&run_number, shape.steps_per_run);
         Index steps = MIN_OF(MIN_OF(shape.steps_per_run.value - step_in_run, end - step), shape.depth);
         Run run = runs[run_number];
-        Index full_in_run = ROWS ? run.length / WIDTH : run.length;
+        Index full_in_run = run.length / RUN_PER_STEP;
         Index full_steps = MIN_OF(steps, full_in_run - step_in_run);
         Index start = run.offset + step_in_run * shape.step_stride;
-        Index tail = is_within(full_in_run - step_in_run, steps) ? run.length % WIDTH : 0;
+        Index tail = is_within(full_in_run - step_in_run, steps) ? run.length % RUN_PER_STEP : 0;
+        if (PACKED > 1) tail *= dst_shape.line;
         int n = 0;
 #if BLOCKED
         for (; n + WIDTH <= accumulators; n += WIDTH) {
@@ -161,9 +189,9 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
 #endif
         for (; n < accumulators; n++) {
             totals[n] = accumulate(totals[n], src, offsets[n] + start, full_steps, shape, norm);
-#if ROWS
+#if RUN_PER_STEP > 1
             if (tail) {
-                SrcVector last = load_masked(src, offsets[n] + start + full_steps * WIDTH, shape.size);
+                SrcVector last = load_masked(src, offsets[n] + start + full_steps * shape.step_stride, shape.size);
                 Mapped values = mask_lanes(map(last, norm), 0, tail);
                 totals[n] = COMBINE(totals[n], values);
             }
@@ -175,7 +203,7 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
     for (int n = 0; n < outputs; n++) {
         Index output = first + n;
         Total total = ROWS ? reduce_lanes_of_each(totals + n * WIDTH) : totals[n];
-        store_total(DST_ARGUMENTS, split, output, total);
+        store_total(DST_ARGUMENTS, split, output, PACKED > 1 ? unpacked(total, dst_shape.line) : total);
     }
 }
 

@@ -9,21 +9,40 @@ from nnbench.impls.opencl.indexing import SERIAL, divisor
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import ceil_div
 
-SERIAL_WIDTH = 8
+USUAL_WIDTH = 8
+FEWEST_WIDE_STEPS = 2  # in a row
+PACKED_FROM = 64  # rows, which repay combining the lanes one by one
 NEAR_STRIDE = 4  # elements; lanes up to so far apart are picked from whole vectors
 SHORT_ROW = 32  # vectors; longer rows are read one at a time, which the prefetcher follows better
 BLOCKED_FROM = 4096  # vectors that are worth the time to compile serial.cl's blocked loop
 NARROW_STRIP = 64  # accumulators; a narrower strip takes that many more steps in a turn
 
 
-def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
-    width = SERIAL_WIDTH
+def packed_rows(nest: Nest, width: int) -> int:
+    """Returns how many rows a vector takes, which is more than one down the columns of a narrow and long matrix."""
     inner = nest.kept[0]
+    is_matrix = not nest.rows and inner.stride == 1 and nest.stride == inner.extent
+    return max(1, width // inner.extent) if is_matrix and nest.longest_run >= PACKED_FROM else 1
+
+
+def vector_width(nest: Nest, widest: int) -> int:
+    """A wide vector needs enough contiguous elements to fill it."""
+    inner = nest.kept[0]
+    if nest.rows:
+        return widest if nest.longest_run >= FEWEST_WIDE_STEPS * widest else USUAL_WIDTH
+    is_filled = inner.extent > USUAL_WIDTH or packed_rows(nest, widest) > 1
+    return widest if inner.stride == 1 and is_filled else USUAL_WIDTH
+
+
+def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
+    inner = nest.kept[0]
+    width = vector_width(nest, knobs["WIDTH"])
     results = nest.result.size
     # Rows of up to half a vector are read as columns instead, by gathering.
     rows = nest.rows and (nest.longest_run > width // 2 or inner.extent < width)
     near = inner.stride if not rows and 1 < inner.stride <= NEAR_STRIDE else 0
     step_length = nest.longest_run if near and nest.rows and kind_of_runs(nest) != "LISTED" else 1
+    packed = packed_rows(nest, width)
     if rows:
         kept = nest.kept
         outputs = ceil_div(results, width)
@@ -32,7 +51,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
     else:
         kept = vectorised(nest.kept, width)
         outputs = math.prod(loop.extent for loop in kept)
-        steps_per_run = max(1, nest.longest_run // step_length)
+        steps_per_run = max(1, ceil_div(nest.longest_run, step_length * packed))
         accumulators_per_output = 1
     steps = steps_per_run * len(nest.runs)
     vectors_per_output = steps * accumulators_per_output
@@ -57,11 +76,12 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         "GATHERS": not rows and inner.stride != 1,
         "NEAR": near,
         "STEP_LENGTH": step_length,
+        "PACKED": packed,
         "STRIP": knobs["STRIP"],
         "BLOCKED": outputs * vectors_per_output >= BLOCKED_FROM and not has_long_rows,
     }
     shape = (
-        width if rows else nest.stride,
+        width if rows else nest.stride * packed,
         divisor(steps_per_run),
         divisor(groups),
         outputs_per_item,
