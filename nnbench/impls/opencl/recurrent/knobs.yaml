@@ -61,7 +61,7 @@ lstm_recurrence:
 # vector/vector.cl explains WIDTH, GROUP, ROWS and GATES.
 # TILES: tiles of rows that a group takes in the product of the inputs.
 # STEPWISE: groups share the cells, with a launch for each step; else each takes whole rows through all steps.
-# Facts: work (multiplications in a step), lanes (floats in the device's vectors).
+# Facts: weights (in R), work (multiplications in a step), rows_per_unit, lanes (floats in the device's vectors).
 lstm_vector:
   choices: {ROWS: [4, 6, 8], GATES: [1, 2, 4], TILES: [1, 8], STEPWISE: [0, 1]}
   rules:
@@ -70,3 +70,4 @@ lstm_vector:
     - {device: cpu, set: {WIDTH: 16, GROUP: 1, ROWS: 6, GATES: 1, TILES: 8, GROUPS_PER_UNIT: 1}}
     - {device: cpu, when: {lanes: 16}, set: {GATES: 4}}
     - {device: cpu, when: {work: [0, 2000000]}, set: {STEPWISE: 0}}
+    - {device: cpu, when: {weights: [0, 1500000], rows_per_unit: [2, .inf]}, set: {STEPWISE: 0}}

@@ -28,8 +28,14 @@ def as_panels(matrix: Array, block: int) -> Array:
 
 
 def vector_knobs(problem: Recurrent, device: ClDevice) -> Values:
-    work = len(problem.gates) * problem.dhc * problem.sic * max(FEW_ROWS, problem.mb)
-    return device.knobs("lstm_vector", work=work, lanes=device.handle.native_vector_width_float)
+    weights = len(problem.gates) * problem.dhc * problem.sic
+    return device.knobs(
+        "lstm_vector",
+        weights=weights,
+        work=weights * max(FEW_ROWS, problem.mb),
+        rows_per_unit=problem.directions * problem.mb // device.compute_units,
+        lanes=device.handle.native_vector_width_float,
+    )
 
 
 def sharing_groups(layer: Layer, knobs: Values, spans: int, row_shares: int) -> tuple[int, int, int]:

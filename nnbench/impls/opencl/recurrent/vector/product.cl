@@ -62,7 +62,10 @@ OUT_OF_LINE void multiply(global float *x_values, long x_pitch, Weights w, int d
         for (int row = 0; row < whole; row += ROWS) multiply_tile(x, w, depth, out, row, ROWS, gate, GATES);
         if (ROWS > 4 && tiled > whole) multiply_tile(x, w, depth, out, whole, 4, gate, GATES);
     }
-    for (int row = tiled; row < rows; row++) multiply_tile(x, w, depth, out, row, 1, 0, 4);
+    // Each pass over the weights takes as long for two rows as for one, where the registers hold their sums.
+    int row = tiled;
+    for (; GATES == 4 && row + 2 <= rows; row += 2) multiply_tile(x, w, depth, out, row, 2, 0, 4);
+    for (; row < rows; row++) multiply_tile(x, w, depth, out, row, 1, 0, 4);
 }
 
 INLINE void multiply_panel(Matrix x, Weights packed, int depth, Matrix out, int direction, int panel, Range rows) {
