@@ -13,6 +13,7 @@ SMALL_MATRIX = 1 << 14  # up to this size, a second product for the bound costs 
 COHERENT_ROUNDINGS = 1 / 16  # the share of the weights' coherence that shows in the roundings of partial sums
 F16 = TYPES["f16"]
 NEARLY_ZERO = 1e-300
+FLUSHED_TERM = ROUNDING_VARIANCE * TYPES["f32"].tiny ** 2  # each product, or each partial sum, may be flushed
 
 
 class Weights:

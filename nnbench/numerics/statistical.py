@@ -14,7 +14,7 @@ from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.arithmetic import Arithmetic, Recurrence, StateRule
 from nnbench.numerics.bounded import greatest, has_any
 from nnbench.numerics.functions import APPROXIMATED, Activation
-from nnbench.numerics.products import ROUNDING_VARIANCE, SIGMAS, SMALL_MATRIX, Weights
+from nnbench.numerics.products import FLUSHED_TERM, ROUNDING_VARIANCE, SIGMAS, SMALL_MATRIX, Weights
 from nnbench.numerics.slopes import SLOPES
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.slabs import SLAB, in_slabs
@@ -187,7 +187,7 @@ class Statistical(Arithmetic[Noisy]):
     def linear(self, weights: Noisy, bias: Noisy | None, terms: int) -> Callable[[Noisy], Noisy]:
         known = Weights(weights.value, None if bias is None else bias.value, terms, self.accuracy, self.small_matrix)
         per_result = np.asarray(known.accumulation + self.rounding)
-        least = np.asarray(known.from_bias + self.flushing)
+        least = np.asarray(known.from_bias + self.flushing + terms * FLUSHED_TERM)
 
         def multiply(x: Noisy) -> Noisy:
             value = x.value @ known.matrix.T

@@ -11,7 +11,7 @@ from nnbench.numerics.accuracy import Accuracy
 from nnbench.numerics.bounded import has_any
 from nnbench.numerics.functions import Activation
 from nnbench.numerics.overflowing import Overflowing, in_whole_rows
-from nnbench.numerics.products import NEARLY_ZERO, ROUNDING_VARIANCE, SIGMAS
+from nnbench.numerics.products import FLUSHED_TERM, NEARLY_ZERO, ROUNDING_VARIANCE, SIGMAS
 from nnbench.numerics.statistical import APPROXIMATION_WEIGHT, Noisy, Statistical
 from nnbench.numerics.tape import GIVEN
 from nnbench.tensors.arrays import Array
@@ -167,7 +167,7 @@ class StatisticalGradients(Statistical):
         if has_any(np.asarray(x.squared_bound)):
             inherited += as_matrix(squares).T @ as_matrix(x.full_squared_bound())
         inherited *= np.minimum.outer(likeness(gradients.value), likeness(x.value))
-        inherited += per_sum * np.square(value) + steps * self.flushing
+        inherited += per_sum * np.square(value) + steps * (self.flushing + rows * FLUSHED_TERM)
         causes = [None if gradients.overflow is None else np.c_[as_matrix(gradients.overflow).any(0)]]
         causes.append(None if x.overflow is None else np.asarray(as_matrix(x.overflow).any(0)))
         result = self.marked(self.rounded(value, inherited), *causes)
