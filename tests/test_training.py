@@ -39,6 +39,24 @@ def test_gradients_stay_alive_and_tightly_bounded_through_the_sequence(driver):
     assert (np.median(expected.bound, (1, 2)) < sizes / 2).all()
 
 
+FLUSHING = """
+import torch
+from nnbench.impls.torch.training import elman
+
+supports = {"elman": {"prop": "any"}}
+torch.set_num_threads(1)  # the next setting holds for this thread only
+torch.set_flush_denormal(True)
+"""
+
+
+def test_vanishing_gradients_may_be_flushed_term_by_term(tmp_path):
+    plugin = tmp_path / "flushing.py"
+    plugin.write_text(FLUSHING)
+    problem = "--elman --out=hn --prop=BWD_DW l1t160mb4sic64"
+    result = command(f"--impl={plugin}", "--fill=extreme", *problem.split())
+    assert "tests:1 passed:1" in result.stdout, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize(("driver", "count"), [("--lstm", 30), ("--gru", 15), ("--elman", 10)])
 def test_random_problems_pass(tmp_path, driver, count):
     options = "--prop=TRAIN", "--dt=f32", f"--count={count}", "--elements=1000", "--seed=5"
@@ -46,10 +64,15 @@ def test_random_problems_pass(tmp_path, driver, count):
     assert result.stdout.splitlines()[-1].startswith(f"tests:{count} passed:{count}"), result.stdout
 
 
-def test_the_edges_of_the_large_products():
+@pytest.mark.parametrize("type", ["f32", "bf16"])
+def test_the_edges_of_the_large_products(type):
+    from nnbench.impls.numba.simd.dots import has_bf16_dot
+
+    if type == "bf16" and not has_bf16_dot():
+        pytest.skip("this processor multiplies bf16 as f32")
     rows = [f"t{steps}mb1sic19" for steps in (1, 3, 4, 5, 7, 8, 9, 24, 25, 97)]
     widths = [f"t2mb3sic{cells}slc{cells + 1}" for cells in (1, 7, 8, 15, 16, 31, 32, 33, 65)]
-    options = "--lstm", "--prop=BWD_DW", "--fill=random", "--wtag=ldgoi,ldigo"
+    options = "--lstm", "--prop=BWD_DW", f"--dt={type}", "--fill=random", "--wtag=ldgoi,ldigo"
     assert "products" in words(routes(*options, *rows, *widths, "t0mb2sic3", "t2mb0sic3"))
 
 

@@ -1,6 +1,7 @@
 """The scans of inference, with their buffers on a tape and their updates recorded."""
 
 from collections.abc import Hashable
+from functools import cached_property
 
 from nnbench.drivers.lstm.problem import Lstm
 from nnbench.impls.numba.compiler import Kernel
@@ -14,13 +15,44 @@ from nnbench.impls.numba.recurrent.microkernels import MicroKernel
 from nnbench.impls.numba.recurrent.scan import Scan
 from nnbench.impls.numba.recurrent.stages import LSTM, Stage
 from nnbench.impls.numba.recurrent.stripes import Stripe
+from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.simd.host import LANES
+from nnbench.impls.numba.simd.values import Pointer
+from nnbench.impls.numba.training.narrowing import NarrowingArgs, narrowing_gemm_kernel
 from nnbench.impls.numba.training.tape import RecordArgs, Tape, recording_epilogue, recording_rows_kernel
-from nnbench.impls.numba.training.weights import fma_microkernel
+from nnbench.impls.numba.training.weights import training_microkernel
 from nnbench.tensors.arrays import Arrays
 
 
 class RecordingBinder(Binder):
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.weights.arena)
+
+    def gemm(
+        self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: SumsTarget, splits: int = 1
+    ) -> BoundKernel:
+        """Only x is on the tape in bf16. The other operands have the rows of one step, or of two with stripes."""
+        type = matrix.microkernel.operand_type
+        if operand.buffer.data.element == type:
+            return super().gemm(operand, rows, matrix, result, splits)
+        most_rows = min(2, self.decomposition.stripes) * self.microbatch.rows
+        copy = self.workspace.row_major("narrowed", most_rows, matrix.depth, type, copies=self.team_size)
+        gemm = super().gemm(Placed(copy, self.microbatch.always_zero), rows, matrix._replace(first_k=0), result)
+        source = operand.buffer.from_column(matrix.first_k)
+        args = NarrowingArgs(
+            *gemm.addresses,
+            operand=source.data,
+            operand_stride=source.row_stride,
+            first_row=operand.first_row,
+            rows=rows,
+            depth=matrix.depth,
+            copy=copy.data,
+            copy_stride=copy.row_stride,
+            copy_rank_stride=copy.rank_stride,
+        )
+        return bind(narrowing_gemm_kernel, args).keeping(gemm)
+
     @property
     def is_plain(self) -> bool:
         """Whether each slope follows from its gate's value, and nothing else of the gate's input is needed."""
@@ -45,16 +77,17 @@ class RecordingScan(Scan):
 
     def microkernel_of(self, stage: Stage) -> MicroKernel:
         steps = 2 if self.binder.decomposition.stripes > 1 else 1
-        return fma_microkernel(self.problem.dt, steps * self.batch.rows, len(stage.r_slots))
+        return training_microkernel(self.problem.dt, steps * self.batch.rows, len(stage.r_slots))
 
     def input_microkernel_of(self, stage: Stage) -> MicroKernel:
-        return fma_microkernel(self.problem.dt, self.rows_per_band, len(stage.w_slots))
+        return training_microkernel(self.problem.dt, self.rows_per_band, len(stage.w_slots))
 
-    def on_tape(self, purpose: Hashable, width: int) -> Buffer:
-        return self.tape.part(self.tape.add(purpose, width), self.part)
+    def on_tape(self, purpose: Hashable, width: int, element: str = "f32") -> Buffer:
+        return self.tape.part(self.tape.add(purpose, width, element), self.part)
 
     def chunk_operand(self, purpose: Hashable, width: int, microkernel: MicroKernel, is_only_gathered: bool) -> Buffer:
-        return self.on_tape(purpose, width)
+        """x is exact in any type of operand. The slopes need h as it was computed."""
+        return self.on_tape(purpose, width, microkernel.operand_type if purpose == "x" else "f32")
 
     def step_operand(self, purpose: str) -> Placed:
         return Placed(self.on_tape(purpose, self.problem.dhc), self.batch.first_row)

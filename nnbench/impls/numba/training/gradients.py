@@ -8,14 +8,13 @@ from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.numba.kernel import BoundKernel, table
 from nnbench.impls.numba.recurrent.binder import Binder, RowRange
 from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS, ZEROS, Arena, Buffer, Workspace
-from nnbench.impls.numba.recurrent.microkernels import UNROLL
 from nnbench.impls.numba.recurrent.scan import calls
 from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.simd.host import F32_BYTES
 from nnbench.impls.numba.training.forward import RecordingScan
 from nnbench.impls.numba.training.matrices import Axis, Matrix, buffer_matrix, plain_axis, vector_matrix, weight_matrix
-from nnbench.impls.numba.training.products import MICROKERNEL, bind_products
+from nnbench.impls.numba.training.products import bind_products, product_microkernel
 from nnbench.impls.numba.training.results import bind_column_sums
 from nnbench.impls.numba.training.sections import sections_of, summed_sections
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
@@ -34,10 +33,11 @@ class Gradients:
         self.workspace = workspace
         self.threads = threads
         self.adds = adds
+        self.microkernel = product_microkernel(problem.dt)
         self.sections = sections_of(problem)
         # With room for all that one direction packs, which is free until it is used.
         widths = problem.widest_input + problem.sic + (SLOTS + 1) * problem.dhc + SLOTS * BLOCK
-        packed_bytes = (live_rows.size + UNROLL) * widths * F32_BYTES
+        packed_bytes = (live_rows.size + self.microkernel.k_step) * widths * F32_BYTES
         self.packer = Packer(Arena(packed_bytes), threads)
         self.subtotals: dict[tuple[str, int], Array] = {}
 
@@ -52,13 +52,13 @@ class Gradients:
             for name, buffer in buffers.items()
         }
         phases = Phases()
-        w = weights.backward_matrix(MICROKERNEL, "w", self.sections["d_gates"].axis, None, None)
+        w = weights.backward_matrix(self.microkernel, "w", self.sections["d_gates"].axis, None, None)
         shares_x = layer == 0 or p.stack == "concat"
         term = (direction, p.directions) if shares_x else (0, 1)
         self.add_sequence(phases, scans, "src", views["src"], matrices["d_gates"], w, *term)
         if "attention" in views:
             terms = matrices["attention_terms"]
-            ones = self.packer.pack(Matrix(table([1], "f32"), terms.columns.by(0), plain_axis(1)), MICROKERNEL)
+            ones = self.packer.pack(Matrix(table([1], "f32"), terms.columns.by(0), plain_axis(1)), self.microkernel)
             term = (p.l - 1 - layer) * p.directions + direction, p.l * p.directions
             self.add_sequence(phases, scans, "attention", views["attention"], terms, ones, *term)
 
@@ -77,7 +77,7 @@ class Gradients:
 
     def weight_gradients(self, gradients: Matrix, products: list[tuple[Buffer, Matrix]]) -> list[BoundKernel]:
         """Each product has the input of some weights, and their gradient, whose contiguous axis makes its columns."""
-        pack = partial(self.packer.pack, microkernel=MICROKERNEL)
+        pack = partial(self.packer.pack, microkernel=self.microkernel)
         multiply = partial(bind_products, adds=self.adds, workspace=self.workspace, team_size=self.threads)
         pairs = [(buffer_matrix(x, self.live_rows, result.columns.size), result) for x, result in products]
         if all(result.columns.stride == 1 for _, result in pairs):

@@ -1,4 +1,4 @@
-"""Packs a matrix into panels for the FMA micro-kernels. Training does so in every call.
+"""Packs a matrix into panels for the micro-kernels of the units fma and dot. Training does so in every call.
 
 Why it is fast: it moves whole vectors, transposes in registers, and reads the source along its contiguous axis.
 """
@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import BoundKernel, bind
-from nnbench.impls.numba.recurrent.microkernels import UNROLL
+from nnbench.impls.numba.recurrent.microkernels import K_STEPS
 from nnbench.impls.numba.simd.arithmetic import align_down, at_least, at_most, mask_tail, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range
-from nnbench.impls.numba.simd.conversions import BF16_DROPPED_BITS, convert, truncate_to_bf16
+from nnbench.impls.numba.simd.conversions import BF16_DROPPED_BITS, convert, convert_computed, truncate_to_bf16
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import load, load_masked, prefetch, reinterpret, store
-from nnbench.impls.numba.simd.shuffles import reduce_lanes, transpose
-from nnbench.impls.numba.simd.tracing import stack_array, traced
+from nnbench.impls.numba.simd.shuffles import concatenate, reduce_lanes, transpose
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
@@ -34,17 +34,36 @@ def present_lanes(indices: Pointer) -> Value:
     return reduce_lanes((load(indices, LANES, "s64") >= 0).cast("s64"), operator.add)
 
 
-def store_in_panel(rows: list[Pointer], width: Operand, column: Value, values: list[Value]) -> None:
+def store_in_rows(panel: Pointer, row_stride: Any, row: Value, column: Value, values: list[Value]) -> None:
+    for offset, value in enumerate(values):
+        store(panel + ((row + offset) * row_stride + column), convert_computed(value, panel.element))
+
+
+def store_for_dot(panel: Pointer, width: Any, row: Value, column: Value, values: list[Value]) -> None:
+    """Two rows of bf16 are interleaved. A lone row is one of a pair, whose first must be stored first."""
+    pairs = reinterpret(panel + (align_down(row, 2) * width + 2 * column), "s32")
+    if len(values) == 1:
+        bits = convert_computed(values[0], "bf16").cast("s32") & LOW_16_BITS
+        store(pairs, select(row % 2 == 0, bits, load(pairs, LANES, "s32") | bits << BF16_DROPPED_BITS))
+        return
+    interleaved = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+    for pair in range(len(values) // 2):
+        both = convert_computed(concatenate(values[2 * pair : 2 * pair + 2]), "bf16")
+        store(pairs + width * pair, both.shuffle(interleaved).bitcast("s32"))
+
+
+def store_for_fma(panel: Pointer, width: Any, row: Value, column: Value, values: list[Value]) -> None:
     """Two vectors of bf16 are interleaved, as `load_weights` wants them. The first of them must be stored first."""
+    if panel.element != "bf16":
+        store_in_rows(panel, width, row, column, values)
+        return
+    rows = [panel + (row + offset) * width for offset in range(len(values))]
 
     def store_each(make: Callable[[Pointer, Value], Value], element: str, offset: Value) -> None:
         for row, value in zip(rows, values, strict=True):
             target = reinterpret(row + offset, element)
             store(target, make(target, value))
 
-    if rows[0].element != "bf16":
-        store_each(lambda _, value: value, rows[0].element, column)
-        return
     first = partial(store_each, lambda _, value: value.bitcast("s32") >> BF16_DROPPED_BITS & LOW_16_BITS, "s32", column)
     second = partial(
         store_each, lambda pair, value: load(pair, LANES, "s32") | value.bitcast("s32"), "s32", column - LANES
@@ -63,14 +82,20 @@ class TracedMatrix(NamedTuple):
     column_stride: Any
 
     def pack(
-        self, rows: Bounds, panels: Bounds, width: Any, target: Pointer, panel_stride: Operand, row_stride: Any
+        self,
+        rows: Bounds,
+        panels: Bounds,
+        width: Any,
+        target: Pointer,
+        panel_stride: Operand,
+        row_stride: Any,
+        store_vectors: Callable[[Pointer, Any, Value, Value, list[Value]], None],
     ) -> None:
         """Pack some rows of some panels. The first row is a multiple of GROUP."""
         first_row, end_row = rows
 
         def put(panel: Value, column: Value, row: Value, values: list[Value]) -> None:
-            top = target + (panel * panel_stride + (row - first_row) * row_stride)
-            store_in_panel([top + row_stride * offset for offset in range(len(values))], width, column, values)
+            store_vectors(target + panel * panel_stride, row_stride, row - first_row, column, values)
 
         def for_each_vector(body: Callable[[Pointer, Put], None]) -> None:
             def visit(panel: Value, column: Value) -> None:
@@ -160,6 +185,7 @@ class PanelArgs(NamedTuple):
     panel_width: int
     panel_stride: int
     team_size: int
+    unit: Constant[str]
 
 
 def source_fields(matrix: Matrix) -> tuple[Pointer, Pointer, int, Pointer, int]:
@@ -174,15 +200,19 @@ def source_of(args: Any) -> TracedMatrix:
 @traced
 def pack_share(args: PanelArgs, rank: Any) -> None:
     source = source_of(args)
-    rows = 0, align_down(args.used_rows[0] + (UNROLL - 1), UNROLL)
+    k_step = K_STEPS[args.unit]
+    rows = 0, align_down(args.used_rows[0] + (k_step - 1), k_step)
     panels = partition(args.panels, rank, args.team_size)
-    source.pack(rows, panels, args.panel_width, args.target, args.panel_stride, row_stride=args.panel_width)
+    store_vectors = store_for_dot if args.unit == "dot" else store_for_fma
+    source.pack(rows, panels, args.panel_width, args.target, args.panel_stride, args.panel_width, store_vectors)
 
 
 def pack_panels_kernel(args: PanelArgs, _: int, rank: int) -> None:
     pack_share(args, rank)
 
 
-def bind_packing(matrix: Matrix, target: Pointer, panels: int, width: int, depth: int, team_size: int) -> BoundKernel:
-    args = PanelArgs(*source_fields(matrix), matrix.rows.used_size, target, panels, width, depth * width, team_size)
-    return bind(pack_panels_kernel, args)
+def bind_packing(
+    matrix: Matrix, target: Pointer, panels: int, width: int, depth: int, team_size: int, unit: str = "fma"
+) -> BoundKernel:
+    source = *source_fields(matrix), matrix.rows.used_size
+    return bind(pack_panels_kernel, PanelArgs(*source, target, panels, width, depth * width, team_size, unit))

@@ -18,23 +18,23 @@ from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import BoundKernel, bind, table
 from nnbench.impls.numba.recurrent.buffers import BLOCK, SLOTS, Workspace
-from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, UNROLL, Tile, vector_microkernel
+from nnbench.impls.numba.recurrent.microkernels import GOOD_ROWS, UNROLL, MicroKernel, Tile, vector_microkernel
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.simd.arithmetic import align_down, at_most, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range
-from nnbench.impls.numba.simd.host import CACHE_LINE, F32_BYTES, L2_BYTES, LANES, LINE_FLOATS
+from nnbench.impls.numba.simd.host import CACHE_LINE, L2_BYTES, LANES, LINE_FLOATS
 from nnbench.impls.numba.simd.memory import Variable, address_of, load, pointer_to, prefetch, reinterpret, store
-from nnbench.impls.numba.simd.tracing import stack_array, traced
+from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
 from nnbench.impls.numba.simd.values import Operand, Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import Matrix
-from nnbench.impls.numba.training.packing import GROUP, source_fields, source_of
+from nnbench.impls.numba.training.packing import GROUP, source_fields, source_of, store_in_rows
 from nnbench.impls.numba.training.results import Result, result_at, result_words
 from nnbench.tensors.layout import ceil_div, round_up
 
-MICROKERNEL = vector_microkernel("f32", GOOD_ROWS, SLOTS)
-WIDTH = MICROKERNEL.panel_width
-TILE_ROWS = MICROKERNEL.max_rows
+FMA = vector_microkernel("f32", GOOD_ROWS, SLOTS)  # the unit dot has tiles of the same shape
+WIDTH = FMA.panel_width
+TILE_ROWS = FMA.max_rows
 ROW_GRANULE = lcm(TILE_ROWS, GROUP)  # whole tiles, and whole groups for the packing
 STRIP_BYTES = L2_BYTES // 3
 MAX_STRIP_ROWS = 4 * ROW_GRANULE
@@ -61,6 +61,12 @@ class ProductArgs(NamedTuple):
     group_panels: int
     row_parts: int
     column_parts: int
+    microkernel: Constant[MicroKernel]
+
+
+def product_microkernel(type: str) -> MicroKernel:
+    microkernel = vector_microkernel(type, GOOD_ROWS, SLOTS)
+    return microkernel if microkernel.unit == "dot" else FMA
 
 
 class StridingTile(Tile):
@@ -70,11 +76,13 @@ class StridingTile(Tile):
         return self
 
     def loop_over_k(self, body: Callable[[Pointer, Pointer], None]) -> None:
+        k_step = self.microkernel.k_step
+
         def iteration(index: Value) -> None:
             prefetch(self.prefetch_from + index * self.prefetch_bytes, level=2)
-            body(self.operand + index * UNROLL, self.microkernel.weights_at(self.weights, index * UNROLL))
+            body(self.operand + index * k_step, self.microkernel.weights_at(self.weights, index * k_step))
 
-        for_range(0, self.depth // UNROLL, 1, iteration)
+        for_range(0, self.depth // k_step, 1, iteration)
 
 
 def multiply_whole_tile(tile: Tile, result: Result, row_starts: list[Pointer], column: Value) -> None:
@@ -109,7 +117,8 @@ class Strip:
         self.bottom = bottom
         self.rows = at_most(bottom, args.used_rows[0]) - top
         self.tiles = (self.rows + (TILE_ROWS - 1)) // TILE_ROWS
-        self.depth = align_down(args.used_depth[0] + (UNROLL - 1), UNROLL)
+        self.k_step = args.microkernel.k_step
+        self.depth = align_down(args.used_depth[0] + (self.k_step - 1), self.k_step)
         own_copy = args.strips + rank * args.strip_rows * args.strip_stride
 
         def in_place() -> list[Operand]:
@@ -118,12 +127,13 @@ class Strip:
         def copied() -> list[Operand]:
             source = source_of(args)
             width = align_down(self.depth + (LANES - 1), LANES)
-            source.pack((top, bottom), (0, 1), width, own_copy, 0, args.strip_stride)
+            source.pack((top, bottom), (0, 1), width, own_copy, 0, args.strip_stride, store_in_rows)
             return [address_of(own_copy), args.strip_stride]
 
         are_consecutive = args.rows[top + self.rows - 1] - args.rows[top] == self.rows - 1
-        address, self.stride = branch((args.column_stride == 1) & are_consecutive, in_place, copied)
-        self.operand = pointer_to(address, "f32")
+        is_usable = (args.column_stride == 1) & are_consecutive if args.source.element == own_copy.element else False
+        address, self.stride = branch(is_usable, in_place, copied)
+        self.operand = pointer_to(address, own_copy.element)
         self.tiles_left = Variable(splat(0, 1, "s64"))
         self.for_each_factor(lambda _, start, stop: self.count_tiles((stop - start) * self.tiles))
 
@@ -147,20 +157,22 @@ class Strip:
         cache lines. The others share the panel that has this one's place in the next group.
         """
         args = self.args
-        iterations = self.depth // UNROLL
+        k_step = self.k_step
+        iterations = self.depth // k_step
+        line = CACHE_LINE // args.source.itemsize
         left = self.tiles_left.get()
 
         def next_strip() -> list[Operand]:
-            column = self.bottom + left // UNROLL * LINE_FLOATS
-            start = args.source + (args.columns[left % UNROLL * iterations] * args.column_stride + column)
-            return [address_of(start), args.column_stride * F32_BYTES]
+            column = self.bottom + left // k_step * line
+            start = args.source + (args.columns[left % k_step * iterations] * args.column_stride + column)
+            return [address_of(start), args.column_stride * args.source.itemsize]
 
         def next_group() -> list[Value]:
-            start = weights + (args.group_panels * args.panel_stride + tile * iterations * LINE_FLOATS)
-            return [address_of(start), select(tile < UNROLL * WIDTH // LINE_FLOATS, splat(CACHE_LINE, 1, "s64"), 0)]
+            start = address_of(weights + args.group_panels * args.panel_stride) + tile * iterations * CACHE_LINE
+            return [start, select(tile < UNROLL * WIDTH // LINE_FLOATS, splat(CACHE_LINE, 1, "s64"), 0)]
 
-        lines = (args.strip_rows + 2 * LINE_FLOATS - GROUP - 1) // LINE_FLOATS
-        stream: list[Value] = branch((args.column_stride != 1) & (left < lines * UNROLL), next_strip, next_group)
+        lines = (args.strip_rows + 2 * line - GROUP - 1) // line
+        stream: list[Value] = branch((args.column_stride != 1) & (left < lines * k_step), next_strip, next_group)
         return stream
 
     def multiply(self, factor: Pointer, first_panel: Value, end_panel: Value) -> None:
@@ -175,12 +187,12 @@ class Strip:
             has_padding = reduce(or_, (result.rows[row + offset] for offset in range(TILE_ROWS))) < 0
 
             def multiply_tile(panel: Value) -> None:
-                weights = pointer_to(factor[WEIGHTS], "f32") + panel * args.panel_stride
+                weights = pointer_to(factor[WEIGHTS], args.microkernel.weight_type) + panel * args.panel_stride
                 self.count_tiles(-1)
                 address, stride = self.to_prefetch(weights, index)
                 operand = self.operand + index * TILE_ROWS * self.stride
                 factors = operand, self.stride, weights, self.depth
-                tile = StridingTile(MICROKERNEL, height, *factors, sums, pointer_to(address, "u8"), stride)
+                tile = StridingTile(args.microkernel, height, *factors, sums, pointer_to(address, "u8"), stride)
                 column = panel * WIDTH
                 last_columns = [result.columns[column + end - 1] for end in range(LANES, WIDTH + 1, LANES)]
 
@@ -231,10 +243,12 @@ def bind_products(
     first: Matrix, products: Sequence[tuple[PackedMatrix, Matrix]], adds: bool, workspace: Workspace, team_size: int
 ) -> BoundKernel:
     """For each second factor and its result: result = first @ second, or with `adds`, result += first @ second."""
-    depth = max(round_up(first.columns.size, UNROLL), UNROLL)
-    rows_in_l2 = STRIP_BYTES // (depth * F32_BYTES) // ROW_GRANULE * ROW_GRANULE
+    microkernel = products[0][0].microkernel
+    depth = round_up(max(first.columns.size, 1), microkernel.k_step)
+    row_bytes = depth * microkernel.operand_bytes
+    rows_in_l2 = STRIP_BYTES // row_bytes // ROW_GRANULE * ROW_GRANULE
     strip_rows = min(max(rows_in_l2, ROW_GRANULE), MAX_STRIP_ROWS)
-    strips = workspace.row_major("strips", team_size * strip_rows, depth)
+    strips = workspace.row_major("strips", team_size * strip_rows, depth, microkernel.operand_type)
     factors = [
         [second.data.host_address, ceil_div(result.columns.size, WIDTH), *result_words(result, adds)]
         for second, result in products
@@ -250,8 +264,9 @@ def bind_products(
         factors=table(factors),
         factor_count=len(factors),
         panel_stride=depth * WIDTH,
-        group_panels=max(1, GROUP_BYTES // (depth * WIDTH * F32_BYTES)),
+        group_panels=max(1, GROUP_BYTES // (WIDTH * row_bytes)),
         row_parts=row_parts,
         column_parts=column_parts,
+        microkernel=microkernel,
     )
     return bind(product_kernel, args).keeping(products)

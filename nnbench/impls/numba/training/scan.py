@@ -32,7 +32,7 @@ from nnbench.impls.numba.training.gru_cell import (
 from nnbench.impls.numba.training.lstm_cell import layer_norm_gradient_kernel, lstm_gradient_epilogue
 from nnbench.impls.numba.training.sections import sections_of
 from nnbench.impls.numba.training.slopes import SlopeArgs, slope_kernel
-from nnbench.impls.numba.training.weights import ChangingWeights, fma_microkernel
+from nnbench.impls.numba.training.weights import ChangingWeights, training_microkernel
 from nnbench.tensors.arrays import Array, Arrays
 
 
@@ -119,7 +119,7 @@ class BackwardScan:
     def gemm(self, operand: Placed, name: str, section: str, cells: int, result: SumsTarget, depth: int) -> BoundKernel:
         """Multiply so many columns of a section by the named weights, which gives the gradient of their input."""
         stage = self.stage(cells)
-        microkernel = fma_microkernel(self.problem.dt, self.batch.rows, len(stage.slots))
+        microkernel = training_microkernel(self.problem.dt, self.batch.rows, len(stage.slots))
         blocks = range(stage.blocks(cells))
         matrix = self.weights.backward_matrix(microkernel, name, self.axes[section], blocks, range(depth))
         return self.binder.gemm(operand, self.batch.active_rows, matrix, result)

@@ -27,8 +27,8 @@ class Tape:
         self.rows = self.part_rows * len(microbatches)
         self.buffers: dict[object, Buffer] = {}
 
-    def add(self, purpose: object, width: int) -> Buffer:
-        self.buffers[purpose] = self.workspace.row_major(purpose, self.rows, width)
+    def add(self, purpose: object, width: int, element: str) -> Buffer:
+        self.buffers[purpose] = self.workspace.row_major(purpose, self.rows, width, element)
         return self.buffers[purpose]
 
     def part(self, buffer: Buffer, microbatch: int) -> Buffer:

@@ -14,8 +14,10 @@ from nnbench.tensors.arrays import Arrays
 from nnbench.tensors.layout import ceil_div, round_up
 
 
-def fma_microkernel(type: str, rows: int, slots: int) -> MicroKernel:
+def training_microkernel(type: str, rows: int, slots: int = SLOTS) -> MicroKernel:
     """Few rows wait for their weights, which so keep their type. For more, packing widens them once and for all."""
+    if vector_microkernel(type, rows, slots).unit == "dot":
+        return vector_microkernel(type, rows, slots)
     return vector_microkernel("f32", rows, slots)._replace(weight_type=type if rows <= GOOD_ROWS else "f32")
 
 
@@ -35,14 +37,14 @@ class Packer:
 
     def pack(self, matrix: Matrix, microkernel: MicroKernel) -> PackedMatrix:
         """Pack the second factor of a product."""
-        depth = round_up(matrix.rows.size, UNROLL)
+        depth = round_up(matrix.rows.size, microkernel.k_step)
         width = microkernel.panel_width
         blocks = ceil_div(matrix.columns.size, microkernel.block_columns)
         panels = blocks * microkernel.panels_per_block
         count = panels * width * depth
         data = self.arena.allocate(count, microkernel.weight_type)
         if count:
-            self.kernels.append(bind_packing(matrix, data, panels, width, depth, self.team_size))
+            self.kernels.append(bind_packing(matrix, data, panels, width, depth, self.team_size, microkernel.unit))
         return PackedMatrix(microkernel, data, 0, depth, range(blocks), count * microkernel.weight_bytes)
 
     def take_kernels(self, reuse_memory: bool) -> list[BoundKernel]:
