@@ -1,7 +1,7 @@
-"""The post-ops, as the last part of the epilogue. They take a group's results while those are in L1.
+"""The post-ops, as the last part of the epilogue. They take a group's results piece by piece, while those are in L1.
 
 The chain is a table of steps that one kernel interprets, so it is compiled once for all chains and types. Each step
-is a loop over the whole group, which spreads the cost of choosing it.
+is a loop over the whole piece, which spreads the cost of choosing it.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from nnbench.drivers.contract.problem import CONTRACT_TYPES, Contract
 from nnbench.impls._post_ops import Operand, operands_of
-from nnbench.impls.numba.contract.accumulators import MAX_GROUP_RESULTS
 from nnbench.impls.numba.contract.epilogue import COUNT_WORD, RESULT_LANES, EpilogueArgs, store_all, store_results
 from nnbench.impls.numba.contract.operations import Finish
 from nnbench.impls.numba.contract.pointwise import BINARY, ELTWISE
@@ -18,7 +17,7 @@ from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, data_of, 
 from nnbench.impls.numba.simd.arithmetic import at_most, fma, select, splat
 from nnbench.impls.numba.simd.control import branch, for_range, switch
 from nnbench.impls.numba.simd.conversions import opaque
-from nnbench.impls.numba.simd.memory import address_of, load, load_partial, pointer_to, store
+from nnbench.impls.numba.simd.memory import address_of, load, load_partial, pointer_to, prefetch, store
 from nnbench.impls.numba.simd.tracing import stack_array, traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.tensors.layout import Layout
@@ -26,7 +25,9 @@ from nnbench.tensors.tensor import Tensors
 
 # A step reads one operand at most. So select takes two: one that only reads its operand, and one with its condition.
 FUNCTIONS = ("read", "sum", "select", *BINARY, *ELTWISE)
-MARGIN = RESULT_LANES  # on each side of a group's values: for their count, and for whole vectors
+PIECE = 512  # results; with so few at a time, reading the operands and writing dst overlap
+AHEAD = 2 * PIECE  # the distance of prefetches
+MARGIN = RESULT_LANES  # on each side of a piece: for their count, and for whole vectors
 
 
 class Step(NamedTuple):
@@ -52,8 +53,8 @@ class ChainArgs(NamedTuple):
 
 
 @traced
-def group_buffer() -> Pointer:
-    return stack_array("f32", MAX_GROUP_RESULTS + 2 * MARGIN) + MARGIN
+def piece_buffer() -> Pointer:
+    return stack_array("f32", PIECE + 2 * MARGIN) + MARGIN
 
 
 def in_each_type(type: Value, action: Callable[[str], None]) -> None:
@@ -69,7 +70,12 @@ def read_run(values: Pointer, source: Pointer, count: Value, stride: Value) -> N
 
     def contiguous() -> None:
         last = (count - 1) & -RESULT_LANES
-        for_range(0, last, RESULT_LANES, lambda i: store(values + i, load(source + i, RESULT_LANES)))
+
+        def read_vector(i: Value) -> None:
+            prefetch(source + (i + AHEAD))
+            store(values + i, load(source + i, RESULT_LANES))
+
+        for_range(0, last, RESULT_LANES, read_vector)
         store(values + last, load_partial(source + last, count - last, RESULT_LANES))
 
     def strided() -> None:
@@ -85,7 +91,7 @@ def read_operand(step: Any, values: Pointer, first_result: Value, count: Value) 
 
     def read_runs(element: str) -> None:
         def read(run: Value) -> None:
-            run_start = run * step.run - first_result  # counted from the group's first result
+            run_start = run * step.run - first_result  # counted from the piece's first result
             skipped = select(run_start < 0, -run_start, 0)
             start = run_start + skipped
             source = pointer_to(step.address, element) + (starts[run] + skipped * step.stride)
@@ -124,10 +130,15 @@ def take_step(
 
 
 @traced
-def store_group(args: ChainArgs, results: Pointer, first_result: Any, count: Any) -> None:
+def store_piece(args: ChainArgs, results: Pointer, first_result: Any, count: Any) -> None:
     def store_as(element: str) -> None:
         target = pointer_to(args.target, element) + first_result
-        store_all(target, count, lambda offset: load(results + offset, RESULT_LANES))
+
+        def results_at(offset: Value) -> Value:
+            prefetch(target + (offset + AHEAD))
+            return load(results + offset, RESULT_LANES)
+
+        store_all(target, count, results_at)
 
     in_each_type(args.target_type, store_as)  # type: ignore[arg-type]
 
@@ -135,20 +146,22 @@ def store_group(args: ChainArgs, results: Pointer, first_result: Any, count: Any
 def chain_kernel(args: ChainArgs, results_address: int, first_result: int) -> None:
     count = pointer_to(results_address, "s64")[COUNT_WORD]
     results = pointer_to(results_address, "f32")
-    own = group_buffer()
-    before = group_buffer()
+    own = piece_buffer()
+    before = piece_buffer()
     for number in range(args.step_count):
         take_step(args, number, results, own, before, first_result, count)
         own, before = before, own
-    store_group(args, results, first_result, count)
+    store_piece(args, results, first_result, count)
 
 
 def finish_kernel(args: EpilogueArgs, accumulators_address: int, first_result: int) -> None:
     count = pointer_to(accumulators_address, "s64")[COUNT_WORD]
-    results = group_buffer()
-    store_results(args, pointer_to(accumulators_address, args.accumulator), results, count)
-    pointer_to(address_of(results), "s64")[COUNT_WORD] = count
-    call_kernel(args.chain_function, args.chain_args, address_of(results), first_result)
+    results = piece_buffer()
+    for first in range(0, count, PIECE):
+        piece = min(PIECE, count - first)
+        store_results(args, pointer_to(accumulators_address, args.accumulator) + first, results, piece)
+        pointer_to(address_of(results), "s64")[COUNT_WORD] = piece
+        call_kernel(args.chain_function, args.chain_args, address_of(results), first_result + first)
 
 
 def bind_chain(problem: Contract, tensors: Tensors, results: Layout, target: Pointer) -> BoundKernel:
