@@ -41,6 +41,7 @@ def test_gradients_stay_alive_and_tightly_bounded_through_the_sequence(driver):
 
 FLUSHING = """
 import torch
+from nnbench.impls.torch import open_device
 from nnbench.impls.torch.training import elman
 
 supports = {"elman": {"prop": "any"}}
