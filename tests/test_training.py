@@ -77,6 +77,11 @@ def test_the_edges_of_the_large_products(type):
     assert "products" in words(routes(*options, *rows, *widths, "t0mb2sic3", "t2mb0sic3"))
 
 
+def test_long_sums_are_taken_in_slabs():
+    options = "--lstm --prop=BWD_DW --fill=random,sharp --wtag=ldgoi,ldigo --with=bias+lens t41mb79sic9"
+    assert "products" in words(routes(*options.split()))
+
+
 @pytest.mark.parametrize("threads", ["1", "7"])
 def test_any_number_of_threads(threads):
     shared = {"teams", "barriers", "threads"}

@@ -13,10 +13,11 @@ from nnbench.impls.numba.recurrent.team import Phase
 from nnbench.impls.numba.recurrent.weights import PackedMatrix
 from nnbench.impls.numba.simd.host import F32_BYTES
 from nnbench.impls.numba.training.forward import RecordingScan
-from nnbench.impls.numba.training.matrices import Axis, Matrix, buffer_matrix, plain_axis, vector_matrix, weight_matrix
+from nnbench.impls.numba.training.matrices import Matrix, buffer_matrix, plain_axis, vector_matrix, weight_matrix
 from nnbench.impls.numba.training.products import bind_products, product_microkernel
 from nnbench.impls.numba.training.results import bind_column_sums
 from nnbench.impls.numba.training.sections import sections_of, summed_sections
+from nnbench.impls.numba.training.tape import LiveRows
 from nnbench.impls.numba.training.weights import ChangingWeights, Packer
 from nnbench.tensors.arrays import Array, Arrays
 
@@ -25,11 +26,11 @@ class Gradients:
     """`tensors` holds the gradients, under the names of the forward pass's tensors. All threads form one team."""
 
     def __init__(
-        self, problem: Recurrent, tensors: Arrays, live_rows: Axis, workspace: Workspace, threads: int, adds: bool
+        self, problem: Recurrent, tensors: Arrays, live_rows: LiveRows, workspace: Workspace, threads: int, adds: bool
     ) -> None:
         self.problem = problem
         self.tensors = tensors
-        self.live_rows = live_rows
+        self.live_rows, self.slabs = live_rows
         self.workspace = workspace
         self.threads = threads
         self.adds = adds
@@ -37,7 +38,7 @@ class Gradients:
         self.sections = sections_of(problem)
         # With room for all that one direction packs, which is free until it is used.
         widths = problem.widest_input + problem.sic + (SLOTS + 1) * problem.dhc + SLOTS * BLOCK
-        packed_bytes = (live_rows.size + self.microkernel.k_step) * widths * F32_BYTES
+        packed_bytes = (self.live_rows.size + self.microkernel.k_step) * widths * F32_BYTES
         self.packer = Packer(Arena(packed_bytes), threads)
         self.subtotals: dict[tuple[str, int], Array] = {}
 
@@ -76,10 +77,22 @@ class Gradients:
         return [Phase(calls(kernels)) for kernels in (phases.loads, phases.products, phases.stores)]
 
     def weight_gradients(self, gradients: Matrix, products: list[tuple[Buffer, Matrix]]) -> list[BoundKernel]:
-        """Each product has the input of some weights, and their gradient, whose contiguous axis makes its columns."""
+        """Each product has the input of some weights, and their gradient, whose contiguous axis makes its columns.
+
+        A thread has the same sums in each slab, so it need not wait between them. A gradient of 16 bits takes all rows
+        at once, so that it is rounded only once.
+        """
+        is_f32 = all(result.data.element == "f32" for _, result in products)
+        kernels = []
+        for number, rows in enumerate(self.slabs if is_f32 else [self.live_rows]):
+            slab = gradients._replace(rows=rows.by(gradients.rows.stride))
+            kernels += self.slab_products(slab, products, adds=self.adds or number > 0)
+        return kernels
+
+    def slab_products(self, gradients: Matrix, products: list[tuple[Buffer, Matrix]], adds: bool) -> list[BoundKernel]:
         pack = partial(self.packer.pack, microkernel=self.microkernel)
-        multiply = partial(bind_products, adds=self.adds, workspace=self.workspace, team_size=self.threads)
-        pairs = [(buffer_matrix(x, self.live_rows, result.columns.size), result) for x, result in products]
+        multiply = partial(bind_products, adds=adds, workspace=self.workspace, team_size=self.threads)
+        pairs = [(buffer_matrix(x, gradients.rows, result.columns.size), result) for x, result in products]
         if all(result.columns.stride == 1 for _, result in pairs):
             return [multiply(gradients.transposed, [(pack(x), result) for x, result in pairs])]
         packed = pack(gradients)

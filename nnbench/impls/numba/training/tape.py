@@ -7,7 +7,7 @@ has a part of it, so that one product takes the rows of them all.
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.kernel import BoundKernel, bind, call_kernel, table
-from nnbench.impls.numba.recurrent.buffers import BLOCK, Buffer, Workspace
+from nnbench.impls.numba.recurrent.buffers import BLOCK, Buffer, Workspace, offset_by
 from nnbench.impls.numba.recurrent.epilogues import Patch, patch_at
 from nnbench.impls.numba.recurrent.schedule import Microbatch
 from nnbench.impls.numba.simd.arithmetic import splat
@@ -18,6 +18,9 @@ from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
 from nnbench.impls.numba.training.matrices import PADDING, Axis, plain_axis
+from nnbench.tensors.layout import ceil_div, round_up
+
+SLAB_ROWS = 1024  # the gradient of a weight sums about so many at a time, since a longer panel would not stay in L2
 
 
 class Tape:
@@ -45,7 +48,9 @@ class LiveRowArgs(NamedTuple):
     steps: int
     part_start: int  # the microbatch's first row on the tape
     live_rows: Pointer
-    listed: Pointer  # how many there are
+    listed: Pointer  # how many there are; then how many are in each slab
+    slabs: int
+    slab_rows: int
 
 
 def live_rows_kernel(args: LiveRowArgs, _: int, __: int) -> None:
@@ -58,18 +63,34 @@ def live_rows_kernel(args: LiveRowArgs, _: int, __: int) -> None:
     for place in range(count, count + BLOCK):
         args.live_rows[place] = PADDING
     args.listed[0] = count
+    for slab in range(args.slabs):
+        args.listed[1 + slab] = min(max(count - slab * args.slab_rows, 0), args.slab_rows)
 
 
-def bind_live_rows(steps: int, microbatches: list[Microbatch]) -> tuple[list[BoundKernel], Axis]:
-    """Return the kernels that list the rows of the tape that hold a step of a sequence, and that list."""
+class LiveRows(NamedTuple):
+    """The rows of the tape that hold a step of a sequence."""
+
+    all: Axis
+    slabs: list[Axis]  # the same in parts
+
+
+def bind_live_rows(steps: int, microbatches: list[Microbatch]) -> tuple[list[BoundKernel], LiveRows]:
+    """Return the kernels that list the rows, and that list."""
     size = steps * sum(microbatch.rows for microbatch in microbatches)
-    axis = Axis(table(plain_axis(size).indices.array), size, used_size=table([0]))
+    slab_rows = round_up(ceil_div(size, max(1, round(size / SLAB_ROWS))) or 1, BLOCK)
+    starts = range(0, size or 1, slab_rows)
+    indices = table(plain_axis(size).indices.array)
+    listed = table([0] * (1 + len(starts)))
+    slabs = [
+        Axis(offset_by(indices, start), min(slab_rows, size - start), used_size=offset_by(listed, 1 + number))
+        for number, start in enumerate(starts)
+    ]
     rows = part_rows(steps, microbatches)
     args = [
-        LiveRowArgs(microbatch.first_row, microbatch.active_rows, steps, index * rows, axis.indices, axis.used_size)
-        for index, microbatch in enumerate(microbatches)
+        LiveRowArgs(batch.first_row, batch.active_rows, steps, index * rows, indices, listed, len(slabs), slab_rows)
+        for index, batch in enumerate(microbatches)
     ]
-    return [bind(live_rows_kernel, one) for one in args], axis
+    return [bind(live_rows_kernel, one) for one in args], LiveRows(Axis(indices, size, listed), slabs)
 
 
 class RecordArgs(NamedTuple):
