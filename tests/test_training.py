@@ -77,9 +77,14 @@ def test_the_edges_of_the_large_products(type):
     assert "products" in words(routes(*options, *rows, *widths, "t0mb2sic3", "t2mb0sic3"))
 
 
-def test_long_sums_are_taken_in_slabs():
-    options = "--lstm --prop=BWD_DW --fill=random,sharp --wtag=ldgoi,ldigo --with=bias+lens t41mb79sic9"
-    assert "products" in words(routes(*options.split()))
+def test_sums_of_more_rows_than_a_slab_in_many_threads():
+    from nnbench.impls.numba.simd.dots import has_bf16_dot
+    from nnbench.impls.numba.training.tape import SLAB_ROWS
+
+    types = "f32,bf16" if has_bf16_dot() else "f32"
+    options = f"--lstm --prop=TRAIN --fill=random --dt={types} --gdt=f32 --wtag=ldgoi,ldigo --with=bias+lens"
+    taken = routes(*options.split(), f"t{SLAB_ROWS // 25}mb79sic33", "t9mb1sic500", NNBENCH_THREADS="7")
+    assert {"threads", "barriers"} <= words(taken)
 
 
 @pytest.mark.parametrize("threads", ["1", "7"])

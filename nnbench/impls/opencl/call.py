@@ -113,6 +113,7 @@ class ClCall(Call):
     def take_launches(self) -> list[Launch]:
         """Returns the launches so far, and leaves the call with none."""
         launches, self.launches = self.launches, []
+        self.enqueued = []
         vars(self).pop("timer", None)
         return launches
 

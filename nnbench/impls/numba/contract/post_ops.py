@@ -27,7 +27,7 @@ from nnbench.tensors.tensor import Tensors
 FUNCTIONS = ("read", "sum", "select", *BINARY, *ELTWISE)
 PIECE = 512  # results; with so few at a time, reading the operands and writing dst overlap
 AHEAD = 2 * PIECE  # the distance of prefetches
-MARGIN = RESULT_LANES  # on each side of a piece: for their count, and for whole vectors
+MARGIN = RESULT_LANES  # on each side of a piece: for its count of results, and for whole vectors
 
 
 class Step(NamedTuple):

@@ -32,7 +32,6 @@ MIN_NONTEMPORAL_ROW = 256
 MIN_MEMCPY_ROW = 2 << 10
 MAX_ROW = 128 << 10
 MAX_PANEL_ROW = 2 * CACHE_LINE
-PANEL_BYTES = 32 << 10  # from its first pixel to its last
 MIN_ROWS = 32  # long rows are cut until the target has so many, which the threads can share
 
 # These count elements.
@@ -40,6 +39,7 @@ MIN_TILE_SIDE = 4
 STRIP = 256  # the side of a matrix that is transposed in the cache, and the length of a loop that was moved inwards
 MIN_ELEMENTS_PER_CALL = 32  # of `copy_items`; for fewer, the bookkeeping between the calls dominates
 
+PANEL_BYTES = 32 << 10  # from its first pixel to its last, on the side where they lie further apart
 MIN_PANEL_PIXELS = 32
 JOINED_SLABS = 8  # beyond L2, where the prefetchers need longer streams
 L1_WAYS = 8  # the lines of one offset in their pages that L1 can hold
@@ -99,10 +99,10 @@ def in_panels(box: Box, itemsize: int) -> list[Box]:
     pixels, blocks = sorted([along_source, along_target], key=lambda loop: max(loop.strides))
     if pixels is blocks or pixels.extent * row.extent < MIN_ELEMENTS_PER_CALL:
         return []
-    storable = L1_WAYS * PAGE // math.gcd(pixels.target_stride * itemsize, PAGE)
-    if storable < MIN_PANEL_PIXELS:
+    most_in_l1 = L1_WAYS * PAGE // math.gcd(pixels.target_stride * itemsize, PAGE)
+    if most_in_l1 < MIN_PANEL_PIXELS:
         return []
-    length = min(max(MIN_PANEL_PIXELS, PANEL_BYTES // (max(pixels.strides) * itemsize)), storable)
+    length = min(max(MIN_PANEL_PIXELS, PANEL_BYTES // (max(pixels.strides) * itemsize)), most_in_l1)
     others = [loop for loop in outer if loop is not pixels and loop is not blocks]
     strips = strip_mine(box.with_loops(row, pixels, blocks, *others), 1, length)
     return [strip.with_loops(*strip.loops[:3], *sorted(strip.loops[3:], key=by_target_stride)) for strip in strips]

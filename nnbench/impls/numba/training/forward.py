@@ -32,10 +32,11 @@ class RecordingBinder(Binder):
     def gemm(
         self, operand: Placed, rows: Pointer, matrix: PackedMatrix, result: SumsTarget, splits: int = 1
     ) -> BoundKernel:
-        """Only x is on the tape in bf16. The other operands have the rows of one step, or of two with stripes."""
+        """The unit dot finds only x on the tape in bf16. Other operands have one step's rows, or two with stripes."""
         type = matrix.microkernel.operand_type
         if operand.buffer.data.element == type:
             return super().gemm(operand, rows, matrix, result, splits)
+        assert splits == 1
         most_rows = min(2, self.decomposition.stripes) * self.microbatch.rows
         copy = self.workspace.row_major("narrowed", most_rows, matrix.depth, type, copies=self.team_size)
         gemm = super().gemm(Placed(copy, self.microbatch.always_zero), rows, matrix._replace(first_k=0), result)

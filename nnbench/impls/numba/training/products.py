@@ -32,9 +32,9 @@ from nnbench.impls.numba.training.packing import GROUP, source_fields, source_of
 from nnbench.impls.numba.training.results import Result, result_at, result_words
 from nnbench.tensors.layout import ceil_div, round_up
 
-FMA = vector_microkernel("f32", GOOD_ROWS, SLOTS)  # the unit dot has tiles of the same shape
-WIDTH = FMA.panel_width
-TILE_ROWS = FMA.max_rows
+FMA_MICROKERNEL = vector_microkernel("f32", GOOD_ROWS, SLOTS)  # the unit dot has tiles of the same shape
+WIDTH = FMA_MICROKERNEL.panel_width
+TILE_ROWS = FMA_MICROKERNEL.max_rows
 ROW_GRANULE = lcm(TILE_ROWS, GROUP)  # whole tiles, and whole groups for the packing
 STRIP_BYTES = L2_BYTES // 3
 MAX_STRIP_ROWS = 4 * ROW_GRANULE
@@ -66,7 +66,7 @@ class ProductArgs(NamedTuple):
 
 def product_microkernel(type: str) -> MicroKernel:
     microkernel = vector_microkernel(type, GOOD_ROWS, SLOTS)
-    return microkernel if microkernel.unit == "dot" else FMA
+    return microkernel if microkernel.unit == "dot" else FMA_MICROKERNEL
 
 
 class StridingTile(Tile):

@@ -48,23 +48,23 @@ class LiveRowArgs(NamedTuple):
     steps: int
     part_start: int  # the microbatch's first row on the tape
     live_rows: Pointer
-    listed: Pointer  # how many there are; then how many are in each slab
+    counts: Pointer  # of all those rows, and then of each slab's
     slabs: int
     slab_rows: int
 
 
 def live_rows_kernel(args: LiveRowArgs, _: int, __: int) -> None:
     """Append one microbatch's rows to the list, and pad it."""
-    count = args.listed[0] if args.part_start else 0
+    count = args.counts[0] if args.part_start else 0
     for step in range(args.steps):
         for row in range(args.active_rows[step]):
             args.live_rows[count] = args.part_start + args.first_row[step] + row
             count += 1
     for place in range(count, count + BLOCK):
         args.live_rows[place] = PADDING
-    args.listed[0] = count
+    args.counts[0] = count
     for slab in range(args.slabs):
-        args.listed[1 + slab] = min(max(count - slab * args.slab_rows, 0), args.slab_rows)
+        args.counts[1 + slab] = min(max(count - slab * args.slab_rows, 0), args.slab_rows)
 
 
 class LiveRows(NamedTuple):
@@ -80,17 +80,17 @@ def bind_live_rows(steps: int, microbatches: list[Microbatch]) -> tuple[list[Bou
     slab_rows = round_up(ceil_div(size, max(1, round(size / SLAB_ROWS))) or 1, BLOCK)
     starts = range(0, size or 1, slab_rows)
     indices = table(plain_axis(size).indices.array)
-    listed = table([0] * (1 + len(starts)))
+    counts = table([0] * (1 + len(starts)))
     slabs = [
-        Axis(offset_by(indices, start), min(slab_rows, size - start), used_size=offset_by(listed, 1 + number))
+        Axis(offset_by(indices, start), min(slab_rows, size - start), used_size=offset_by(counts, 1 + number))
         for number, start in enumerate(starts)
     ]
     rows = part_rows(steps, microbatches)
     args = [
-        LiveRowArgs(batch.first_row, batch.active_rows, steps, index * rows, indices, listed, len(slabs), slab_rows)
+        LiveRowArgs(batch.first_row, batch.active_rows, steps, index * rows, indices, counts, len(slabs), slab_rows)
         for index, batch in enumerate(microbatches)
     ]
-    return [bind(live_rows_kernel, one) for one in args], LiveRows(Axis(indices, size, listed), slabs)
+    return [bind(live_rows_kernel, one) for one in args], LiveRows(Axis(indices, size, counts), slabs)
 
 
 class RecordArgs(NamedTuple):

@@ -7,10 +7,10 @@
 //   GATHERS      the lanes of a vector lie `lane_stride` apart
 //   NEAR         that stride if it is so small that the lanes lie within two wide vectors, and else 0
 //   STEP_LENGTH  the neighbouring elements that a step takes for each lane: one, or with NEAR a whole short run
-//   PACKED       the rows of a narrow matrix that one vector takes, where it is reduced down its columns; else 1
+//   PACKED_ROWS  the rows of a narrow matrix that one vector takes, where it is reduced down its columns; else 1
 //   BLOCKED      the work is worth a second loop, which advances WIDTH accumulators at once in registers
 
-#define RUN_PER_STEP (ROWS ? WIDTH : PACKED)  // a run may end in a tail of fewer elements
+#define ELEMENTS_IN_STEP (ROWS ? WIDTH : PACKED_ROWS)  // of a run, which may end in a tail of fewer
 #define PREFETCH 4096  // bytes ahead in a row
 #define CHAINS 4  // independent accumulators, which hide the latency of COMBINE
 
@@ -31,7 +31,7 @@
 #endif
 
 INLINE Mapped load_step(const global Src *p, SrcShape shape, Norm norm) {
-    if (RUN_PER_STEP > 1 || NEAR) prefetch_cache_line((const global char *)p + PREFETCH);
+    if (ELEMENTS_IN_STEP > 1 || NEAR) prefetch_cache_line((const global char *)p + PREFETCH);
 #ifdef NTH_VECTOR
     VECTOR(ACC, 16) low = (VECTOR(ACC, 16))(NTH_VECTOR(0), NTH_VECTOR(1));
     VECTOR(ACC, 16) high = (VECTOR(ACC, 16))(NTH_VECTOR(2), NTH_VECTOR(3));
@@ -92,7 +92,7 @@ INLINE void accumulate_block(Mapped *totals, const global Src *src, const Index 
             block[j] = COMBINE(block[j], values);
         }
     }
-    if (RUN_PER_STEP > 1 && tail) {
+    if (ELEMENTS_IN_STEP > 1 && tail) {
         UNROLL for (int j = 0; j < WIDTH; j++) {
             Mapped values = mask_lanes(load_step(src + offsets[j], shape, norm), 0, tail);
             block[j] = COMBINE(block[j], values);
@@ -136,10 +136,10 @@ INLINE Total reduce_lanes_of_each(const Mapped *totals) {
 #endif
 }
 
-// Combines the PACKED rows of a total into its first one.
+// Combines the PACKED_ROWS rows of a total into its first one.
 INLINE Total unpacked(Total total, Index columns) {
     LANES(ACC, WIDTH) rows = {total};
-    NO_UNROLL for (Index lane = PACKED * columns - 1; lane >= columns; lane--)
+    NO_UNROLL for (Index lane = PACKED_ROWS * columns - 1; lane >= columns; lane--)
         rows.lane[lane - columns] = COMBINE(rows.lane[lane - columns], rows.lane[lane]);
     return rows.all;
 }
@@ -174,11 +174,11 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
         Index step_in_run = div_mod(&run_number, shape.steps_per_run);
         Index steps = MIN_OF(MIN_OF(shape.steps_per_run.value - step_in_run, end - step), shape.depth);
         Run run = runs[run_number];
-        Index full_in_run = run.length / RUN_PER_STEP;
+        Index full_in_run = run.length / ELEMENTS_IN_STEP;
         Index full_steps = MIN_OF(steps, full_in_run - step_in_run);
         Index start = run.offset + step_in_run * shape.step_stride;
-        Index tail = is_within(full_in_run - step_in_run, steps) ? run.length % RUN_PER_STEP : 0;
-        if (PACKED > 1) tail *= dst_shape.line;
+        Index left_over = is_within(full_in_run - step_in_run, steps) ? run.length % ELEMENTS_IN_STEP : 0;
+        Index tail = PACKED_ROWS > 1 ? left_over * dst_shape.line : left_over;  // in lanes
         int n = 0;
 #if BLOCKED
         for (; n + WIDTH <= accumulators; n += WIDTH) {
@@ -189,7 +189,7 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
 #endif
         for (; n < accumulators; n++) {
             totals[n] = accumulate(totals[n], src, offsets[n] + start, full_steps, shape, norm);
-#if RUN_PER_STEP > 1
+#if ELEMENTS_IN_STEP > 1
             if (tail) {
                 SrcVector last = load_masked(src, offsets[n] + start + full_steps * shape.step_stride, shape.size);
                 Mapped values = mask_lanes(map(last, norm), 0, tail);
@@ -203,7 +203,7 @@ BODY reduce_strip(Index id, DST_PARAMETERS, SRC_PARAMETERS) {
     for (int n = 0; n < outputs; n++) {
         Index output = first + n;
         Total total = ROWS ? reduce_lanes_of_each(totals + n * WIDTH) : totals[n];
-        store_total(DST_ARGUMENTS, split, output, PACKED > 1 ? unpacked(total, dst_shape.line) : total);
+        store_total(DST_ARGUMENTS, split, output, PACKED_ROWS > 1 ? unpacked(total, dst_shape.line) : total);
     }
 }
 

@@ -76,7 +76,7 @@ def schedule_serial(nest: Nest, knobs: Values, device: ClDevice) -> Schedule:
         "GATHERS": not rows and inner.stride != 1,
         "NEAR": near,
         "STEP_LENGTH": step_length,
-        "PACKED": packed,
+        "PACKED_ROWS": packed,
         "STRIP": knobs["STRIP"],
         "BLOCKED": outputs * vectors_per_output >= BLOCKED_FROM and not has_long_rows,
     }

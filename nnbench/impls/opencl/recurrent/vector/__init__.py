@@ -3,6 +3,7 @@
 import numpy as np
 import pyopencl as cl
 
+from nnbench.drivers.recurrent.int8_problem import Quantisable
 from nnbench.drivers.recurrent.problem import Recurrent
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
@@ -29,11 +30,13 @@ def as_panels(matrix: Array, block: int) -> Array:
 
 def vector_knobs(problem: Recurrent, device: ClDevice) -> Values:
     weights = len(problem.gates) * problem.dhc * problem.sic
+    is_dynamic = isinstance(problem, Quantisable) and problem.quant == "dynamic"
+    separate_rows = 1 if is_dynamic else problem.mb  # a dynamic range covers all rows
     return device.knobs(
         "lstm_vector",
         weights=weights,
         work=weights * max(FEW_ROWS, problem.mb),
-        rows_per_unit=problem.directions * problem.mb // device.compute_units,
+        rows_per_unit=problem.directions * separate_rows // device.compute_units,
         lanes=device.handle.native_vector_width_float,
     )
 
