@@ -15,7 +15,7 @@ UNITS = 132
 
 def card(trial=None, max_group_size=1024):
     knobs = Knobs("gpu", "nvidia", "Card", trial)
-    return SimpleNamespace(knobs=knobs, ptx=90, compute_units=UNITS, max_group_size=max_group_size)
+    return SimpleNamespace(knobs=knobs, ptx=90, compute_units=UNITS, max_group_size=max_group_size, lanes=1)
 
 
 def schedule_of(text, device):

@@ -62,6 +62,7 @@ class ClDevice(Device):
     max_group_size: int  # this and the next two are the device's limits, lowered to those of the level
     local_bytes: int
     compute_units: int
+    lanes: int  # the floats in its native vectors
     sub_groups: bool
     replays: bool  # its kernels are timed in a CUDA graph
     programs: dict[tuple[object, ...], cl.Program] = field(default_factory=dict)

@@ -93,7 +93,7 @@ def least_launch(device: ClDevice, own_launch: float) -> float:
 
 def measure_in_groups(device: ClDevice) -> Limits:
     handle = device.handle
-    lanes = handle.native_vector_width_float if device.kind == "cpu" else 1
+    lanes = device.lanes if device.kind == "cpu" else 1
     variants = []
     for wanted, vectors, hint in SHAPES[device.kind]:
         group = fitted_group(device, wanted)

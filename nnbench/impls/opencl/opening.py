@@ -71,6 +71,7 @@ def describe(handle: cl.Device) -> ClDevice:
         max_group_size=min(level.max_group_size, handle.max_work_group_size, handle.max_work_item_sizes[0]),
         local_bytes=level.local_bytes if level.ptx else min(level.local_bytes, handle.local_mem_size),
         compute_units=compute_units,
+        lanes=handle.native_vector_width_float,
         replays=replays,
         sub_groups=bool(SUB_GROUP_EXTENSIONS.intersection(handle.extensions.split())),
     )

@@ -47,7 +47,7 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
     if folded:
         return folded
     facts |= {"odd": problem.length % 2, "runs": len(nest.runs), "run_bytes": nest.longest_run * size}
-    knobs = device.knobs("contract", **facts, lanes=device.handle.native_vector_width_float)
+    knobs = device.knobs("contract", **facts, lanes=device.lanes)
     if knobs.get("GROUP") == SERIAL:
         return schedule_serial(nest, knobs, device)
     return quickest_schedule(nest, size, knobs, device)

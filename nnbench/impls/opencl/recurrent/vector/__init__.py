@@ -37,7 +37,7 @@ def vector_knobs(problem: Recurrent, device: ClDevice) -> Values:
         weights=weights,
         work=weights * max(FEW_ROWS, problem.mb),
         rows_per_unit=problem.directions * separate_rows // device.compute_units,
-        lanes=device.handle.native_vector_width_float,
+        lanes=device.lanes,
     )
 
 
