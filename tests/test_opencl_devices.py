@@ -33,6 +33,7 @@ def mock(name, units=8, megahertz=1000, **facts):
         "opencl_c_version": "OpenCL C 1.2",
         "host_unified_memory": False,
         "max_compute_units": units,
+        "native_vector_width_float": 1,
         "max_clock_frequency": megahertz,
         "max_work_group_size": 1024,
         "max_work_item_sizes": [1024] * 3,
