@@ -168,9 +168,11 @@ def test_a_missing_device_is_named():
     assert result.returncode == 2 and "no OpenCL device cpu:63" in result.stderr
 
 
-def test_pocl_without_a_linker_gives_the_remedy(tmp_path):
-    result = nnbench("--impl=opencl", "--engine=cpu", "--lrn", "ic4", env=os.environ | {"PATH": str(tmp_path)})
-    assert result.returncode == 2 and "install binutils" in result.stderr
+def test_a_build_needs_no_linker_and_prints_nothing(tmp_path):
+    """Without AVX-512, PoCL warns of the vectors of 16 floats in this kernel."""
+    bare = os.environ | {"PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
+    result = nnbench("--impl=opencl", "--engine=cpu", "--contract", "--axes=1", "4x100", env=bare)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_what_the_device_cannot_hold_is_declined_by_name():

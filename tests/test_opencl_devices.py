@@ -126,6 +126,15 @@ def test_a_device_that_cannot_build_is_unavailable_with_the_reason(install, devi
         open_device(Engine())
 
 
+@pytest.mark.parametrize("version", ["3.0-rc2", "3.1+debian", "7.1"])
+def test_an_older_pocl_without_a_linker_gives_the_remedy(install, monkeypatch, version):
+    pocl = SimpleNamespace(name="Portable Computing Language", version=version)
+    install(mock("CPU", type=cl.device_type.CPU, platform=pocl, driver_version=version))
+    monkeypatch.setenv("PATH", "/nonexistent")
+    with pytest.raises(Unavailable, match="install binutils"):
+        open_device(Engine())
+
+
 def test_a_warm_start_tries_no_build(install):
     builders = install(CPU)
     open_device(Engine())

@@ -271,10 +271,10 @@ def test_a_home_that_cannot_be_written_costs_only_time(monkeypatch):
     assert nnbench("--concat", "2x3:2x4").stdout.splitlines()[-1].startswith("tests:2 passed:2")
 
 
-def test_without_a_linker_the_default_run_goes_on_with_numba(monkeypatch):
+def test_without_an_opencl_device_the_default_run_goes_on_with_numba(monkeypatch):
     if "gpu" in nnbench("devices").stdout:
-        pytest.skip("OpenCL needs no linker for this machine's GPU")
-    monkeypatch.setenv("PATH", "/nonexistent")
+        pytest.skip("this machine's GPU has OpenCL")
+    monkeypatch.setenv("POCL_DEVICES", "none")
     result = nnbench("--concat", "2x3:2x4")
     assert result.stdout.splitlines()[-1].startswith("tests:1 passed:1")
     assert result.stderr.count("going on without opencl") == 1

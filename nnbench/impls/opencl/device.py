@@ -1,8 +1,10 @@
 """An open OpenCL device, which builds programs."""
 
+import os
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -20,8 +22,22 @@ from nnbench.tune.race import Setting
 FOLDER = Path(__file__).parent
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 RARE_TYPE_FILES = {"f8_e4m3": "f8.cl", "f8_e5m2": "f8.cl", "f64": "f64.cl"}
+STDERR = 2
 
 Defines = Mapping[str, object]
+
+
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """Discards what native code writes to it."""
+    saved = os.dup(STDERR)
+    with Path(os.devnull).open("wb") as sink:
+        os.dup2(sink.fileno(), STDERR)
+    try:
+        yield
+    finally:
+        os.dup2(saved, STDERR)
+        os.close(saved)
 
 
 def expand_includes(path: Path, within: tuple[Path, ...] = ()) -> str:
@@ -93,8 +109,10 @@ class ClDevice(Device):
         if obstacle:
             raise Unsupported(obstacle)
         program = cl.Program(self.context, f"{self.preamble}{source}\n")
+        # PoCL 7 ignores -w and pragmas, and prints how many warnings there were. The build's log has all that it says.
+        quiet = muted_stderr() if self.vendor == "pocl" else nullcontext()
         try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            with quiet, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(["-w"])
         except cl.RuntimeError as error:
             raise BuildError(build_log(error)) from None

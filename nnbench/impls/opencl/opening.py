@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import shutil
 from contextlib import suppress
 
@@ -22,10 +23,11 @@ from nnbench.plugin import Engine
 SUB_GROUP_EXTENSIONS = {"cl_khr_subgroups", "cl_intel_subgroups"}
 TOO_OLD = "OpenCL C 1.0", "OpenCL C 1.1"
 GPU_REMEDY = "install the GPU's OpenCL driver"
+POCL_WITH_LINKER = [7, 2]  # the version of the first wheel that has one built in
 
 
 def cpu_remedy() -> str:
-    """The PoCL wheel is no remedy: it comes with nnbench where it exists, and does not know the newest CPUs."""
+    """The PoCL wheel is no remedy, since it comes with nnbench where it exists."""
     pocl = "install PoCL 7 or later (conda-forge has it), and name its etc/OpenCL/vendors folder in OCL_ICD_VENDORS"
     if platform.machine() == "x86_64":
         return f"for OpenCL on the CPU, run pip install intel-opencl-rt intel-cmplr-lib-rt; or {pocl}"
@@ -92,6 +94,12 @@ def try_a_build(device: ClDevice) -> None:
         passed.touch()
 
 
+def lacks_linker(device: ClDevice) -> bool:
+    version = [int(number) for number in re.findall(r"\d+", device.handle.driver_version)]
+    calls_ld = device.vendor == "pocl" and device.kind == "cpu" and version < POCL_WITH_LINKER
+    return calls_ld and not shutil.which("ld")
+
+
 def open_handle(handle: cl.Device) -> ClDevice:
     """Raises Unavailable with the reason why the device cannot run our kernels."""
     if not handle.compiler_available:
@@ -100,8 +108,8 @@ def open_handle(handle: cl.Device) -> ClDevice:
         raise Unavailable(f"it has {handle.opencl_c_version.strip()}, and the kernels need 1.2")
     try:
         device = describe(handle)
-        if device.vendor == "pocl" and device.kind == "cpu" and not shutil.which("ld"):
-            raise Unavailable("PoCL needs the linker ld on PATH: install binutils")
+        if lacks_linker(device):
+            raise Unavailable("this PoCL needs the linker ld on PATH: install binutils")
         obstacle = lack_of_room(device.vendor)
         if obstacle:
             raise Unavailable(obstacle)
