@@ -175,6 +175,17 @@ def test_a_build_needs_no_linker_and_prints_nothing(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_pocl_has_the_builtins_that_the_kernels_ask_for():
+    """LLVM drops builtins now and then. The kernels then stay right, and nothing else tells that they are slower."""
+    device = open_device(api.Engine("cpu"))
+    if device.vendor != "pocl" or device.lanes < 8:
+        pytest.skip("needs PoCL with AVX2")
+    sources = "".join(path.read_text() for path in (ROOT / "nnbench/impls/opencl").rglob("*.cl"))
+    names = set(re.findall(r"__has_builtin\((__\w+)\)", sources))
+    assert names
+    device.build("".join(f"#if !__has_builtin({name})\n#error {name}\n#endif\n" for name in names))
+
+
 def test_what_the_device_cannot_hold_is_declined_by_name():
     def lrn(problem, tensors):
         from nnbench.impls.opencl.call import ClCall

@@ -129,8 +129,9 @@ SHORT_FLOATS(8, 4)
 SHORT_FLOATS(16, 8)
 #else
 // PoCL's own conversions are four times slower, and go wrong on private memory in a group.
-#if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
-INLINE float8 widen_half8(ushort8 v) { return __builtin_ia32_vcvtph2ps256(as_short8(v)); }
+#if CPU_BUILTINS && __has_builtin(__builtin_ia32_vcvtps2ph256) && defined(__F16C__)
+typedef __fp16 EightHalves __attribute__((ext_vector_type(8)));
+INLINE float8 widen_half8(ushort8 v) { return __builtin_convertvector(__builtin_astype(v, EightHalves), float8); }
 INLINE ushort8 narrow_half8(float8 v) { return as_ushort8(__builtin_ia32_vcvtps2ph256(v, 0)); }
 #if ON_AVX512
 INLINE float16 widen_half16(ushort16 v) {

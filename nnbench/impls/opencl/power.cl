@@ -54,20 +54,22 @@ INLINE Powers binary_exponential(Powers t) {
 
 INLINE Powers power(Powers x, float p) { return binary_exponential(p * binary_logarithm(x)); }
 
-// approximate_rsqrt is good to 11 bits or more.
-#if ON_AVX512 && __has_builtin(__builtin_ia32_sqrtps512) && POWER_WIDTH == 16
-#define square_root(x) __builtin_ia32_sqrtps512(x, AVX512_USUAL_ROUNDING)
-#define approximate_rsqrt(x) __builtin_ia32_rsqrt14ps512_mask(x, x, AVX512_ALL_LANES)
-#elif defined(__AVX__) && __has_builtin(__builtin_ia32_sqrtps256) && POWER_WIDTH >= 8  // where PoCL's roots are calls
-#if POWER_WIDTH == 8
-#define BY_AVX_REGISTERS(function, x) function(x)
-#else
-#define BY_AVX_REGISTERS(function, x) (float16)(function((x).lo), function((x).hi))
-#endif
-#define square_root(x) BY_AVX_REGISTERS(__builtin_ia32_sqrtps256, x)
-#define approximate_rsqrt(x) BY_AVX_REGISTERS(__builtin_ia32_rsqrtps256, x)
+#if CPU_BUILTINS && __has_builtin(__builtin_elementwise_sqrt)  // PoCL's own root is a call
+#define square_root __builtin_elementwise_sqrt
 #else
 #define square_root sqrt
+#endif
+
+// approximate_rsqrt is good to 11 bits or more.
+#if ON_AVX512 && POWER_WIDTH == 16
+#define approximate_rsqrt(x) __builtin_ia32_rsqrt14ps512_mask(x, x, AVX512_ALL_LANES)
+#elif defined(__AVX__) && __has_builtin(__builtin_ia32_rsqrtps256) && POWER_WIDTH >= 8
+#if POWER_WIDTH == 8
+#define approximate_rsqrt __builtin_ia32_rsqrtps256
+#else
+#define approximate_rsqrt(x) (float16)(__builtin_ia32_rsqrtps256((x).lo), __builtin_ia32_rsqrtps256((x).hi))
+#endif
+#else
 #define approximate_rsqrt rsqrt
 #endif
 #endif
