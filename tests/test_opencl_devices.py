@@ -126,10 +126,19 @@ def test_a_device_that_cannot_build_is_unavailable_with_the_reason(install, devi
         open_device(Engine())
 
 
+def pocl(version):
+    host = SimpleNamespace(name="Portable Computing Language", version=version)
+    return mock(f"PoCL {version}", type=cl.device_type.CPU, platform=host, driver_version=version)
+
+
+def test_the_newest_pocl_is_the_first_cpu(install):
+    install(CPU, pocl("3.1+debian"), pocl("7.2"))
+    assert [open_device(Engine("cpu", index)).name for index in range(3)] == ["PoCL 7.2", "PoCL 3.1+debian", "CPU"]
+
+
 @pytest.mark.parametrize("version", ["3.0-rc2", "3.1+debian", "7.1"])
 def test_an_older_pocl_without_a_linker_gives_the_remedy(install, monkeypatch, version):
-    pocl = SimpleNamespace(name="Portable Computing Language", version=version)
-    install(mock("CPU", type=cl.device_type.CPU, platform=pocl, driver_version=version))
+    install(pocl(version))
     monkeypatch.setenv("PATH", "/nonexistent")
     with pytest.raises(Unavailable, match="install binutils"):
         open_device(Engine())

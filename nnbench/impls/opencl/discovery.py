@@ -3,6 +3,7 @@
 import ctypes
 import importlib.metadata
 import os
+import re
 import uuid
 from contextlib import suppress
 
@@ -22,6 +23,12 @@ def kind_of(handle: cl.Device) -> str:
 
 def vendor_of(handle: cl.Device) -> str:
     return "pocl" if handle.platform.name == "Portable Computing Language" else VENDORS.get(handle.vendor_id, "")
+
+
+def pocl_version(handle: cl.Device) -> list[int]:
+    """It is empty for another driver."""
+    numbers = re.findall(r"\d+", handle.driver_version) if vendor_of(handle) == "pocl" else []
+    return list(map(int, numbers))
 
 
 def compute_capability(handle: cl.Device) -> int:
@@ -99,6 +106,6 @@ def other_gpus(devices: list[cl.Device]) -> list[cl.Device]:
 
 
 def cpus(devices: list[cl.Device]) -> list[cl.Device]:
-    """PoCL comes first, since the shipped knobs were chosen on it."""
+    """The newest PoCL comes first, since the shipped knobs were chosen on it."""
     found = [handle for handle in devices if kind_of(handle) == "cpu"]
-    return sorted(found, key=lambda handle: vendor_of(handle) != "pocl")
+    return sorted(found, key=pocl_version, reverse=True)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import re
 import shutil
 from contextlib import suppress
 
@@ -95,9 +94,8 @@ def try_a_build(device: ClDevice) -> None:
 
 
 def lacks_linker(device: ClDevice) -> bool:
-    version = [int(number) for number in re.findall(r"\d+", device.handle.driver_version)]
-    calls_ld = device.vendor == "pocl" and device.kind == "cpu" and version < POCL_WITH_LINKER
-    return calls_ld and not shutil.which("ld")
+    is_pocl_cpu = device.vendor == "pocl" and device.kind == "cpu"
+    return is_pocl_cpu and discovery.pocl_version(device.handle) < POCL_WITH_LINKER and not shutil.which("ld")
 
 
 def open_handle(handle: cl.Device) -> ClDevice:
