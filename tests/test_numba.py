@@ -91,15 +91,16 @@ def test_each_route_is_taken_and_passes():
 @pytest.mark.parametrize("threads", [1, 7])
 def test_lrn_pipelines_at_the_ends_of_their_segments(threads):
     """Channels and pixels are fewer than a strip, no multiple of it, or so many that tables skip some."""
-    from nnbench.impls.numba.simd.host import AVX512
+    from nnbench.impls.numba.simd.host import AVX2, AVX512
 
     problems = (
         "--lrn --dir=BWD_D --dt=bf16 --tag=nchw,nhwc,nChw8c mb1ic3ih61ls4 mb3ic75ih9iw15ls4 mb1ic256ih7iw19ls4 "
         "--dir=FWD_I --dt=f32 --tag=nchw,nhwc,nChw16c mb2ic101ih13ls19beta0.5 mb1ic128ih12ls19beta0.5 "
-        "--alg=within --dt=bf16 --tag=nhwc,nChw16c mb2ic19ih33iw9ls4"
+        "--alg=within --dt=f32,bf16 --tag=nhwc,nChw16c mb2ic19ih33iw9ls4"
     )
     taken = words(routes(*problems.split(), NNBENCH_THREADS=str(threads)))
-    assert taken >= {"slices", "stream", *(("blocks", "whole_strips", "planes") if AVX512 else ())}
+    assert taken >= {"slices", "stream", *(("blocks", "whole_strips") if AVX512 else ())}
+    assert ("planes" in taken) == AVX2
 
 
 def test_reductions_that_keep_a_narrow_type():

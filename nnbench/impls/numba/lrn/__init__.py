@@ -145,7 +145,7 @@ def lrn(problem: Lrn, tensors: Tensors, _: Device) -> NativeCall:
         "beta": problem.beta,
         "quarters": int(4 * problem.beta) if 4 * problem.beta in FAST_QUARTERS else 0,
     }
-    walk = walk_for(layout, problem.window_axes, *problem.reach, problem.backward)
+    walk = walk_for(layout, src.data.itemsize, problem.window_axes, *problem.reach, problem.backward)
     if walk is None:
         routes = [bind_tiles(problem, layout, shared_args)]
     elif walk.is_sliced:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench.impls.numba.lrn.pipeline import Shape
 from nnbench.impls.numba.lrn.slices import RING_SIZE
-from nnbench.impls.numba.simd.host import AVX512, F32_BYTES, L1_BYTES, LANES
+from nnbench.impls.numba.simd.host import AVX2, AVX512, F32_BYTES, L1_BYTES, LANES
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Dims, Layout, ceil_div
 from nnbench.tensors.loops import Loop, layout_loops, list_runs
@@ -20,7 +20,9 @@ MAX_FLAT_CHANNELS = 1 << 16  # each has a row in the table of places
 MAX_RAGGED_CHANNELS = 128  # with more, a tile's last vector of each pixel hardly counts
 # In a smaller plane, starting a row or filling the pipeline costs more than tiles do.
 MIN_PLANE_STRETCH = 128
-MIN_PLANE_ROWS = 8
+MIN_PLANE_ROWS = 8 if AVX512 else 16
+NARROW_PIXEL = 16  # elements
+USUAL_REACH = 2
 MAX_REACH = 16  # the taps are unrolled
 MAX_SLICE = 1024  # elements
 RING_ROOM = min(RING_SIZE, L1_BYTES * 7 // 12 // F32_BYTES)  # the delay lines should stay in L1, beside the tensors
@@ -115,6 +117,9 @@ def plane_walk(layout: Layout, axes: list[int], below: int, above: int) -> Walk 
     stretch = columns.extent * columns.stride
     if stretch < MIN_PLANE_STRETCH or rows.extent < MIN_PLANE_ROWS:
         return None
+    # With AVX2, tiles are faster in nchw, and for wide windows over narrow pixels.
+    if not AVX512 and columns.stride <= (NARROW_PIXEL if max(below, above) > USUAL_REACH else 1):
+        return None
     lanes = strip_lanes(stretch, block=1, backward=False)
     left, right = clipped(below, above, columns.extent)
     sideways = (*range(-left, 0), *range(1, right + 1))
@@ -126,10 +131,11 @@ def plane_walk(layout: Layout, axes: list[int], below: int, above: int) -> Walk 
 
 
 @lru_cache(maxsize=64)
-def walk_for(layout: Layout, axes: Dims, below: int, above: int, backward: bool) -> Walk | None:
+def walk_for(layout: Layout, element_size: int, axes: Dims, below: int, above: int, backward: bool) -> Walk | None:
     """`axes` are those of the window, which reaches `below` and `above` along each. None asks for tiles."""
     long_axes = [axis for axis in axes if layout.dims[axis] > 1] or axes[:1]
-    if len(long_axes) == 2 and AVX512 and not backward and max(below, above) <= MAX_REACH:
+    has_masked_loads = AVX512 or (AVX2 and element_size == F32_BYTES)
+    if len(long_axes) == 2 and has_masked_loads and not backward and max(below, above) <= MAX_REACH:
         return plane_walk(layout, list(long_axes), below, above)
     if len(long_axes) != 1:
         return None

@@ -37,7 +37,9 @@ def mask_bytes(masks: Array) -> Array:
 
 
 def register_mask(mask: Pointer, first_lane: int) -> Value:
-    """Load a register's part of a mask that is kept as bits."""
+    """Load a register's part of a mask."""
+    if not AVX512:
+        return load(reinterpret(mask, "s32") + first_lane, LANES, "s32") < 0
     return Value(builder().load((mask + first_lane // 8).typed(llvm_type("bool", LANES)), align=1), "bool", LANES)
 
 
@@ -48,7 +50,10 @@ def select_by_mask(mask: Pointer, lanes: int, if_true: Value, if_false: Value) -
 
 
 def load_by_mask(pointer: Pointer, mask: Pointer, lanes: int) -> Value:
-    """With AVX-512, load as f32 the lanes that are true in a mask. The others are 0, and need not exist."""
+    """Load as f32 the lanes that are true in a mask. The others are 0, and need not exist.
+
+    AVX-512 has an instruction for each type, and AVX2 for those of 32 bits.
+    """
     zeros = splat(0, LANES, pointer.element)
     name = f"llvm.masked.load.{zeros.suffix}.p0"
     registers = []
