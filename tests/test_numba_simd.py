@@ -95,6 +95,12 @@ def test_narrowing_rounds_to_even_and_saturates(type):
     assert_same_numbers(elementwise(lambda x: x, values, type), convert(values, type))
 
 
+@pytest.mark.parametrize(("source", "type"), [(np.int32, "s8"), (np.int32, "u8"), (np.int8, "u8"), (np.uint8, "s8")])
+def test_integers_saturate(source, type):
+    values = np.append(np.arange(-511, 511), [-(2**31), 2**31 - 1]).astype(source)
+    assert_same_numbers(elementwise(lambda x: x, values, type), convert(values.astype(np.float64), type))
+
+
 def test_exp2_and_log2_keep_their_stated_accuracy(rng):
     x = rng.uniform(-126, 127, 100_000).astype(np.float32)
     assert ulps(elementwise(powers.exp2, x), np.exp2(x.astype(np.float64))) <= 2

@@ -179,4 +179,6 @@ def convert(value: Value, element: str) -> Value:
         return convert(value.cast("s32"), element)
     if element in ("f32", "f64", "s64"):
         return value.cast(element)
-    return to_integer(value if value.is_float else value.cast("f64"), element)
+    if value.is_float:
+        return to_integer(value, element)
+    return at_most(at_least(value, TYPES[element].least), TYPES[element].greatest).cast(element)
