@@ -107,7 +107,7 @@ def test_reductions_that_keep_a_narrow_type():
     problems = (
         "--contract --dt=f16 --alg=max --axes=0,1 301x1027 --dt=bf16 --alg=min --axes=1 301x7 37x6x19 "
         "--dt=u8 --alg=min --axes=0,1 301x1027 --dt=bf16 --alg=all --axes=1 301x29 --dt=s8 --alg=any --axes=0 301x29 "
-        "--dt=u8 --alg=min --axes=1 37x64 37x65 37x184 --axes=0+2 9x14x145 5x3x31"
+        "--dt=u8 --alg=min --axes=1 37x64 37x65 37x184 37x3x45 5x3x429 --axes=0+2 9x14x145 5x3x31"
     )
     assert words(routes(*problems.split())) >= {"rows", "short_rows", "columns", "panels"}
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnbench.impls.numba.contract.epilogue import COUNT_WORD
-from nnbench.impls.numba.contract.operations import Operation, apply_map, combine
+from nnbench.impls.numba.contract.operations import Operation, apply_map, combine, register_lanes
 from nnbench.impls.numba.kernel import call_kernel
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail, select, splat
 from nnbench.impls.numba.simd.control import for_range
@@ -25,7 +25,7 @@ from nnbench.impls.numba.simd.memory import (
 )
 from nnbench.impls.numba.simd.shuffles import reduce_lanes
 from nnbench.impls.numba.simd.tracing import Constant, stack_array, traced
-from nnbench.impls.numba.simd.values import BITS, Pointer, Value
+from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
 
 CHAINS = 4  # so many independent accumulators hide the latency of one
@@ -62,7 +62,7 @@ class ReduceArgs(NamedTuple):
     prefetches: Constant[bool]
     spreads_prefetches: Constant[bool]  # over several pages
     streams: Constant[int]  # that the row kernel reads side by side
-    row_lanes: Constant[int]  # that each short row gets in a vector; more than LANES if it fills narrow registers
+    row_lanes: Constant[int]  # that a short row, or a panel's row, gets in a vector; it may exceed LANES
     operation: Constant[Operation]
 
 
@@ -125,11 +125,6 @@ def load_mapped(args: ReduceArgs, source: Pointer, lanes: int, count: Any = None
         return mapped(args, load(source, lanes, source.element))
     values = mapped(args, load_partial(source, count, lanes, source.element))
     return mask_tail(values, count, args.operation.identity)
-
-
-def register_lanes(accumulator: str) -> int:
-    """Narrow accumulators have more lanes in a register."""
-    return max(LANES, LANES * 32 // BITS[accumulator])
 
 
 def reduce_streams(args: ReduceArgs, streams: list[Pointer], length: Any) -> list[Value]:

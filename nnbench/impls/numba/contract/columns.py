@@ -28,13 +28,14 @@ from nnbench.impls.numba.contract.accumulators import (
     split_runs,
     widens_pairs,
 )
+from nnbench.impls.numba.contract.operations import register_lanes
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail, select
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, store, store_masked
 from nnbench.impls.numba.simd.shuffles import concatenate
 from nnbench.impls.numba.simd.tracing import traced
-from nnbench.impls.numba.simd.values import BITS, Pointer, Value
+from nnbench.impls.numba.simd.values import Pointer, Value
 from nnbench.impls.numba.threads import partition
 
 NARROW_STRIP = 16  # columns: the usual block of channels
@@ -42,11 +43,15 @@ BATCH = 8  # rows
 LONG_BATCH = 64  # of rows that are no wider than one strip
 
 
+def widest_strip(args: ReduceArgs) -> int:
+    return CHAINS * register_lanes(args.operation.accumulator)
+
+
 def reduce_strip(args: ReduceArgs, source: Pointer, rows: Any, lanes: int, ahead: Any, count: Any = None) -> Value:
     """Combine so many lanes of each row, and prefetch `ahead` of them. With a count, no more columns are read."""
     in_pairs = widens_pairs(args) and lanes > NARROW_STRIP
     # A strip of few registers combines several rows with each other first, so that it does not wait for its total.
-    is_narrow = lanes <= NARROW_STRIP or BITS[args.operation.accumulator] < 32
+    is_narrow = lanes <= NARROW_STRIP or lanes < widest_strip(args)
     unroll = CHAINS if is_narrow and count is None else 1
     total = Variable(identity(args, lanes))
 
@@ -69,10 +74,10 @@ def reduce_strip(args: ReduceArgs, source: Pointer, rows: Any, lanes: int, ahead
     return total.get()
 
 
-def reduce_edge(args: ReduceArgs, source: Pointer, rows: Any, count: Any, ahead: Any) -> Value:
+def reduce_edge(args: ReduceArgs, source: Pointer, rows: Any, lanes: int, count: Any, ahead: Any) -> Value:
     """Combine a vector of each row, of which only `count` lanes need to exist. The others give anything."""
-    end = source + ((rows - 1) * args.row_stride + LANES)
-    strip = partial(reduce_strip, args, source, rows, LANES, ahead)
+    end = source + ((rows - 1) * args.row_stride + lanes)
+    strip = partial(reduce_strip, args, source, rows, lanes, ahead)
     return branch(is_within_source(args, end), strip, partial(strip, count))  # type: ignore[no-any-return]
 
 
@@ -89,7 +94,7 @@ def accumulate_rows(
         def strip(column: Value) -> None:
             distance = ahead + select(column < wrap, 0, BATCH * args.row_stride - width)
             if masked:
-                edge = reduce_edge(args, source + column, rows, width - column, distance)
+                edge = reduce_edge(args, source + column, rows, lanes, width - column, distance)
                 total = mask_tail(edge, width - column, args.operation.identity)
             else:
                 total = reduce_strip(args, source + column, rows, lanes, distance)
@@ -97,8 +102,11 @@ def accumulate_rows(
 
         for_range(start, stop, lanes, strip)
 
-    strips(0, align_down(width, UNROLLED_LANES), UNROLLED_LANES, masked=False)
-    strips(align_down(width, UNROLLED_LANES), width, LANES, masked=True)
+    start = 0
+    for lanes in sorted({widest_strip(args), UNROLLED_LANES}, reverse=True):
+        strips(start, align_down(width, lanes), lanes, masked=False)
+        start = align_down(width, lanes)
+    strips(start, width, LANES, masked=True)
 
 
 def column_kernel(args: ReduceArgs, task: int, _: int) -> None:

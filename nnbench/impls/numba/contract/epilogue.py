@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish, decode
+from nnbench.impls.numba.contract.operations import UNCHANGED, apply_finish, decode, register_lanes
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.simd.arithmetic import align_down
 from nnbench.impls.numba.simd.control import branch, for_range
@@ -37,23 +37,25 @@ class EpilogueArgs(NamedTuple):
     chain_args: int = 0
 
 
-def store_all(target: Pointer, count: Any, results_at: Callable[[Value], Value]) -> None:
-    tail = align_down(count, RESULT_LANES)
-    for_range(0, tail, RESULT_LANES, lambda offset: store(target + offset, results_at(offset)))
+def store_all(target: Pointer, count: Any, results_at: Callable[[Value], Value], lanes: int = RESULT_LANES) -> None:
+    tail = align_down(count, lanes)
+    for_range(0, tail, lanes, lambda offset: store(target + offset, results_at(offset)))
     branch(tail < count, lambda: store_masked(target + tail, results_at(tail), count - tail))
 
 
 @traced
 def store_results(args: EpilogueArgs, accumulators: Pointer, target: Pointer, count: Any) -> None:
+    lanes = max(RESULT_LANES, register_lanes(accumulators.element))
+
     def unchanged(offset: Value) -> Value:
-        return convert(decode(args, load(accumulators + offset, RESULT_LANES, accumulators.element)), target.element)
+        return convert(decode(args, load(accumulators + offset, lanes, accumulators.element)), target.element)
 
     def finished(offset: Value) -> Value:
-        totals = load(accumulators + offset, RESULT_LANES, "f32" if accumulators.element == "f32" else "f64")
+        totals = load(accumulators + offset, lanes, "f32" if accumulators.element == "f32" else "f64")
         return convert(apply_finish(args, totals), target.element)
 
     only_compares = bool(args.decoding) or BITS[accumulators.element] < 32
-    store_each = partial(store_all, target, count)
+    store_each = partial(store_all, target, count, lanes=lanes)
     branch(only_compares or args.kind == UNCHANGED, lambda: store_each(unchanged), lambda: store_each(finished))
 
 

@@ -7,6 +7,7 @@ from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.numba.simd.arithmetic import at_least, extreme, select, sqrt
 from nnbench.impls.numba.simd.control import switch
 from nnbench.impls.numba.simd.conversions import convert
+from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.powers import power
 from nnbench.impls.numba.simd.values import BITS, UNSIGNED, Value
 from nnbench.tensors.types import FLOATS, TYPES
@@ -34,6 +35,11 @@ class Operation(NamedTuple):
         count = 1 << BITS[self.accumulator]
         least = 0 if self.accumulator in UNSIGNED else -count // 2
         return least if self.combine == "max" else least + count - 1
+
+
+def register_lanes(accumulator: str) -> int:
+    """Narrow accumulators have more lanes in a register."""
+    return max(LANES, LANES * 32 // BITS[accumulator])
 
 
 def operation_of(problem: Contract) -> Operation:
@@ -137,7 +143,7 @@ def finish_of(problem: Contract, operation: Operation) -> Finish:
 def decode(args: Any, total: Value) -> Value:
     """`args` has the fields of a Finish."""
     if args.decoding == "truth":
-        return (total != 0).cast("s32")  # type: ignore[no-any-return]
+        return (total != 0).cast(total.element)  # type: ignore[no-any-return]
     return flip_negatives(total - args.key_shift).bitcast(args.decoding) if args.decoding else total
 
 

@@ -19,7 +19,6 @@ from nnbench.impls.numba.contract.accumulators import (
 )
 from nnbench.impls.numba.contract.columns import reduce_edge
 from nnbench.impls.numba.simd.control import for_range
-from nnbench.impls.numba.simd.host import LANES
 from nnbench.impls.numba.simd.memory import Variable, store
 from nnbench.impls.numba.simd.tracing import traced
 from nnbench.impls.numba.simd.values import Pointer, Value
@@ -28,20 +27,21 @@ from nnbench.impls.numba.threads import partition
 
 @traced
 def reduce_panels(args: ReduceArgs, results: Pointer, source: Pointer, panels: Any) -> None:
+    lanes = args.row_lanes
+
     def reduce_panel(panel: Value) -> None:
         def reduce_columns(column: Value) -> None:
             def add_run(word: Value) -> None:
                 strip = source + (panel * args.panel_stride + column + args.runs[word + OFFSET])
-                values = reduce_edge(
-                    args, strip, args.runs[word + COUNT], args.columns - column, args.prefetch_distance
-                )
+                rows = args.runs[word + COUNT]
+                values = reduce_edge(args, strip, rows, lanes, args.columns - column, args.prefetch_distance)
                 total.set(combine_into(args, total.get(), values))
 
-            total = Variable(identity(args, LANES))
+            total = Variable(identity(args, lanes))
             for_range(0, args.run_count * RECORD_WORDS, RECORD_WORDS, add_run)
             store(results + (panel * args.columns + column), total.get())
 
-        for_range(0, args.columns, LANES, reduce_columns)
+        for_range(0, args.columns, lanes, reduce_columns)
 
     for_range(0, panels, 1, reduce_panel)
 

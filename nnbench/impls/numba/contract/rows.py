@@ -22,11 +22,10 @@ from nnbench.impls.numba.contract.accumulators import (
     prefetch_lanes,
     reduce_overlapping,
     reduce_streams,
-    register_lanes,
     run_epilogue,
     split_runs,
 )
-from nnbench.impls.numba.contract.operations import combine
+from nnbench.impls.numba.contract.operations import combine, register_lanes
 from nnbench.impls.numba.simd.arithmetic import align_down, mask_tail
 from nnbench.impls.numba.simd.control import branch, for_range
 from nnbench.impls.numba.simd.host import LANES

@@ -16,9 +16,9 @@ from nnbench.impls.numba.contract.accumulators import (
     OFFSET,
     RECORD_WORDS,
     UNROLLED_LANES,
-    register_lanes,
 )
 from nnbench.impls.numba.contract.columns import BATCH, NARROW_STRIP
+from nnbench.impls.numba.contract.operations import register_lanes
 from nnbench.impls.numba.kernel import table
 from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE, ZEN_5
@@ -194,9 +194,9 @@ def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Tables
     panel_size = int(runs[:, COUNT].sum()) * columns
     groups = list_runs(0, kept[1:], min(ceil_div(MIN_GROUP, panel_size), MAX_GROUP_RESULTS // columns))
     distance = ceil_div(work.ahead, panel_size) * stride
-    return Tables(
-        "panels", table(groups), table(runs), work.results, row_stride, distance, columns=columns, panel_stride=stride
-    )
+    lanes = min(max(LANES, 1 << (columns - 1).bit_length()), max(WIDEST_VECTOR, register_lanes(work.accumulator)))
+    panels = {"columns": columns, "panel_stride": stride, "row_lanes": lanes}
+    return Tables("panels", table(groups), table(runs), work.results, row_stride, distance, **panels)
 
 
 def rows_to_pack(columns: int, rows: Loop) -> int:
