@@ -194,9 +194,10 @@ def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Tables
     panel_size = int(runs[:, COUNT].sum()) * columns
     groups = list_runs(0, kept[1:], min(ceil_div(MIN_GROUP, panel_size), MAX_GROUP_RESULTS // columns))
     distance = ceil_div(work.ahead, panel_size) * stride
-    lanes = min(max(LANES, 1 << (columns - 1).bit_length()), max(WIDEST_VECTOR, register_lanes(work.accumulator)))
-    panels = {"columns": columns, "panel_stride": stride, "row_lanes": lanes}
-    return Tables("panels", table(groups), table(runs), work.results, row_stride, distance, **panels)
+    most_lanes = max(WIDEST_VECTOR, register_lanes(work.accumulator))
+    lanes = min(max(LANES, 1 << (columns - 1).bit_length()), most_lanes)
+    tables = Tables("panels", table(groups), table(runs), work.results, row_stride, distance)
+    return tables._replace(columns=columns, panel_stride=stride, row_lanes=lanes)
 
 
 def rows_to_pack(columns: int, rows: Loop) -> int:

@@ -39,7 +39,7 @@ def mask_bytes(masks: Array) -> Array:
 def register_mask(mask: Pointer, first_lane: int) -> Value:
     """Load a register's part of a mask."""
     if not AVX512:
-        return load(reinterpret(mask, "s32") + first_lane, LANES, "s32") < 0
+        return load(reinterpret(mask, "s32") + first_lane, LANES, "s32") < 0  # type: ignore[no-any-return]
     return Value(builder().load((mask + first_lane // 8).typed(llvm_type("bool", LANES)), align=1), "bool", LANES)
 
 
