@@ -48,6 +48,7 @@ MAX_PREFETCHED_ROW_BYTES = LLC_BYTES // 2
 MAX_PREFETCHED_COLUMN_BYTES = LLC_BYTES * 3 // 2
 MAX_ONE_STREAM_BYTES = LLC_BYTES * 3 // 2
 MIN_SPREAD_ROW_BYTES = 128  # shorter rows are bound by instructions, and a spread prefetch takes more of them
+MIN_STREAMING_BATCH_BYTES = 2 * PAGE  # such a batch of rows is several streams already, and spreading slows it
 STREAMS = 8
 PREFETCHED_STREAMS = 4
 MIN_SPLIT_ROWS = 128  # with fewer, a split's partial results are a cost that shows
@@ -268,7 +269,10 @@ def gains_by_spreading(tables: Tables, work: Work) -> bool:
 
     The gain was measured on Zen 3, and Zen 5 keeps the prefetches that were tuned on it.
     """
-    if ZEN_5 or not tables.prefetches or tables.row_stride * work.itemsize < MIN_SPREAD_ROW_BYTES:
+    row_bytes = tables.row_stride * work.itemsize
+    if ZEN_5 or not tables.prefetches or row_bytes < MIN_SPREAD_ROW_BYTES:
+        return False
+    if tables.kernel == "columns" and BATCH * row_bytes >= MIN_STREAMING_BATCH_BYTES:
         return False
     first, last = tables.runs.array[[0, -1]]
     span = last[OFFSET] - first[OFFSET]
