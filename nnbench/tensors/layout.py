@@ -76,6 +76,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def next_power_of_two(count: int) -> int:
+    """Returns the least power of two that is not below `count`."""
+    return 1 << max(0, count - 1).bit_length()
+
+
 def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 

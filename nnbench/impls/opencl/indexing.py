@@ -14,11 +14,6 @@ SERIAL = 1  # the value of the knob GROUP that selects a kernel's serial form
 WIDE_FROM = 1 << 30  # elements; it is below 2^31 since kernels compute addresses somewhat beyond a tensor's end
 
 
-def next_power_of_two(count: int) -> int:
-    """Returns the least power of two that is not below `count`."""
-    return 1 << max(0, count - 1).bit_length()
-
-
 def nontrivial_terms(layout: Layout) -> list[Term]:
     return [term for term in layout.terms if term.extent != 1]
 

@@ -22,7 +22,7 @@ from nnbench.plugin import Engine
 SUB_GROUP_EXTENSIONS = {"cl_khr_subgroups", "cl_intel_subgroups"}
 TOO_OLD = "OpenCL C 1.0", "OpenCL C 1.1"
 GPU_REMEDY = "install the GPU's OpenCL driver"
-POCL_WITH_LINKER = [7, 2]  # the version of the first wheel that has one built in
+POCL_WITH_LINKER = [7, 2]  # from this version on, the wheel needs no ld
 
 
 def cpu_remedy() -> str:

@@ -24,7 +24,7 @@ from nnbench.impls.numba.reorder.boxes import Box, copy_boxes
 from nnbench.impls.numba.simd.host import LANES, LLC_BYTES, PAGE, ZEN_5
 from nnbench.impls.numba.simd.values import BITS, Pointer
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, round_up
+from nnbench.tensors.layout import Dims, Layout, Term, ceil_div, next_power_of_two, round_up
 from nnbench.tensors.loops import Loop, axis_terms, layout_loops, list_runs
 
 # A run is also the least work that threads share. These count elements.
@@ -132,7 +132,7 @@ def short_row_tables(kept: tuple[Loop, ...], runs: Array, work: Work) -> Tables:
     stride = kept[0].stride
     rows = round_up(ceil_div(MIN_GROUP, int(runs[:, COUNT].sum())), WIDEST_VECTOR)
     groups = list_runs(0, kept, min(rows, MAX_GROUP_RESULTS))
-    row_lanes = min(1 << (stride - 1).bit_length(), LANES) if BITS[work.accumulator] <= 32 else LANES
+    row_lanes = min(next_power_of_two(stride), LANES) if BITS[work.accumulator] <= 32 else LANES
     if len(runs) == 1 and runs[0, COUNT] >= register_lanes(work.accumulator):
         row_lanes = register_lanes(work.accumulator)
     distance = round_up(work.ahead // len(runs) + 1, LANES * stride)
@@ -196,7 +196,7 @@ def panel_tables(kept: list[Loop], boxes: tuple[Box, ...], work: Work) -> Tables
     groups = list_runs(0, kept[1:], min(ceil_div(MIN_GROUP, panel_size), MAX_GROUP_RESULTS // columns))
     distance = ceil_div(work.ahead, panel_size) * stride
     most_lanes = max(WIDEST_VECTOR, register_lanes(work.accumulator))
-    lanes = min(max(LANES, 1 << (columns - 1).bit_length()), most_lanes)
+    lanes = min(max(LANES, next_power_of_two(columns)), most_lanes)
     tables = Tables("panels", table(groups), table(runs), work.results, row_stride, distance)
     return tables._replace(columns=columns, panel_stride=stride, row_lanes=lanes)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from nnbench.impls.opencl.contract.nest import Nest
 from nnbench.impls.opencl.contract.schedule import Schedule, Teams, kind_of_runs, vectorised
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.indexing import WARP, WIDEST_ACCESS, divisor, next_power_of_two
+from nnbench.impls.opencl.indexing import WARP, WIDEST_ACCESS, divisor
 from nnbench.impls.opencl.knobs import Values
-from nnbench.tensors.layout import ceil_div, round_up
+from nnbench.tensors.layout import ceil_div, next_power_of_two, round_up
 from nnbench.tensors.loops import Loop
 
 MOST_RESULTS = 8  # in an output, which bounds the registers and the local memory of an item

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from nnbench.impls.opencl.contract.nest import Nest
 from nnbench.impls.opencl.device import ClDevice
-from nnbench.impls.opencl.indexing import next_power_of_two
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import ceil_div, next_power_of_two
 from nnbench.tensors.loops import Loop
 
 MOST_PARTIALS = 32  # that an item of the last split combines

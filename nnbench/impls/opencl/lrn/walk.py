@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.indexing import SERIAL, WARP, Indexing, divisor, next_power_of_two
+from nnbench.impls.opencl.indexing import SERIAL, WARP, Indexing, divisor
 from nnbench.impls.opencl.knobs import Facts, Values
 from nnbench.impls.opencl.lrn.operands import Operands
-from nnbench.tensors.layout import Term, ceil_div
+from nnbench.tensors.layout import Term, ceil_div, next_power_of_two
 from nnbench.tensors.loops import axis_terms
 from nnbench.tensors.types import TYPES
 

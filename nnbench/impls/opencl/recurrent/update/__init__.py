@@ -9,7 +9,7 @@ from nnbench.impls.opencl.recurrent.layer import FOLDER, Layer, LayerArguments, 
 from nnbench.impls.opencl.recurrent.plan import WARP
 from nnbench.impls.opencl.recurrent.workspace import OperandLayout
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import ceil_div
+from nnbench.tensors.layout import ceil_div, next_power_of_two
 
 ELEMENTWISE_GROUP = 256
 WIDEST_GROUP = 1024
@@ -17,7 +17,7 @@ WIDEST_GROUP = 1024
 
 def group_for(layer: Layer, widest: int) -> int:
     """A power of two, and no more work-items than a row has cells for."""
-    enough = 1 << (layer.problem.dhc - 1).bit_length()
+    enough = next_power_of_two(layer.problem.dhc)
     return fitted_group(layer.call.device, max(WARP, min(enough, widest)))
 
 
