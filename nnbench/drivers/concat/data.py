@@ -114,7 +114,7 @@ def as_sources(problem: Concat, values: Array) -> Arrays:
 def patterned(problem: Concat, rng: Generator, count: int) -> Array:
     """Make one of several sources all zeros, and give the patterns to the rest."""
     sizes = [math.prod(shape) for shape in problem.shapes]
-    silent = rng.integers(len(sizes))
+    silent = rng.choice(np.flatnonzero(sizes)) if count else 0
     silence = sizes[silent] if sizes[silent] < count else 0
     values = plain(problem, rng, count - silence)
     impose_patterns(problem, rng, values)

@@ -62,15 +62,17 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
 def truths(rows: Rows, fill: str) -> Iterator[Array]:
     """Yield the runs of all or any. A row is settled by one element, or by none."""
     is_all = rows.problem.alg == "all"
-    # These are true values that a narrower type, or a test of the sign, would take for false.
-    odd = [4 * rows.source.tiny, np.nan, -3, 0.25, -np.inf] if rows.is_float else [65536, -1, 128, 256, -(2**31), 2, 1]
+    # These are true values that a narrower type, a test of the sign, or one that drops it, would take for false.
+    odd_integers = [-(2**31), 65536, -128, -1, 128, 256, 2, 1]
+    odd = [4 * rows.source.tiny, np.nan, -3, 0.25, -np.inf] if rows.is_float else odd_integers
     true = np.array([v for v in odd if rows.is_float or rows.source.least <= v <= rows.source.greatest])
 
     def undecided(some: Rows) -> Array:
         return some.nonzero(0.25, 100) if is_all else some.full(0)
 
     def decided(some: Rows, places: Array) -> Array:
-        return some.mark(undecided(some), places, 0 if is_all else some.rng.choice(true, some.count))
+        """`all` is settled by -0, which a test of the bits would take for true."""
+        return some.mark(undecided(some), places, -0.0 if is_all else some.rng.choice(true, some.count))
 
     def crowded(some: Rows) -> Array:
         """Draw many deciding elements, which a count, a sum or a product in the reduction's place would show."""
@@ -93,7 +95,7 @@ def truths(rows: Rows, fill: str) -> Iterator[Array]:
     elif fill == "sharp":
         yield from (decided(rows, places) for places in rows.all_turns(PLACES))
     elif fill == "extreme":
-        kinds = true if rows.is_small else true[:1]
+        kinds = true if rows.is_small else true[: rows.count]  # which fit in one run
         yield from rows.alternate(*map(with_true, kinds))
     else:
         yield -undecided(rows) if rows.is_float else undecided(rows)

@@ -209,6 +209,18 @@ REDUCTION_FAULTS = [
     ),
     by_rule(
         "ATTR",
+        "-0 is true, as in a test of the bits",
+        reading(lambda p, x: (x != 0) | np.signbit(x)),
+        lambda p: p.alg in TRUTHS and p.sdt in FLOATS and p.length > 0,
+    ),
+    by_rule(
+        "ATTR",
+        "truth ignores an integer's top bit, as if it were a sign",
+        reading(lambda p, x: x % 2 ** (8 * TYPES[p.sdt].size - 1)),
+        lambda p: p.alg in TRUTHS and p.sdt not in FLOATS and p.length > 0,
+    ),
+    by_rule(
+        "ATTR",
         "any tests the sum",
         from_rows(lambda p, x: x.sum(1) != 0),
         lambda p: p.alg == "any" and has_negatives(p) and p.length > 1,
