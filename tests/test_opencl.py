@@ -40,6 +40,8 @@ PATTERNS = {
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7 3x347x7x7",
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
     "short runs": "--contract --axes=1 1001x2 1001x3 --dt=bf16 1001x4",
+    "packed rows": "--contract --axes=1 --alg=all --dt=bf16,f32 5x301 --alg=any,max --dt=f16 5x301",
+    "packed columns": "--contract --axes=0 --alg=any,min --dt=bf16 9x4096",
     "few columns": "--contract --alg=l2 --axes=0 90001x3 150001x4",
     "narrow matrices": "--contract --alg=min --axes=1 37x67x3",
     "padded results": "--contract --alg=l2 --stag=nChw8c --axes=0 30x19x3x5",
@@ -72,6 +74,8 @@ KERNELS = {
     "ragged rows": ("contract:rows", "contract:rows:ragged"),
     "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
     "short runs": ("contract:columns", "contract:rows"),
+    "packed rows": ("contract:rows", "contract:rows:ragged"),
+    "packed columns": ("contract:columns", "contract:columns"),
     "few columns": ("contract:columns:split", "contract:columns:split"),
     "narrow matrices": ("contract:columns", "contract:columns"),
     "padded results": ("contract:columns", "contract:columns"),
@@ -111,6 +115,11 @@ def test_wide_indices(pattern):
 @pytest.mark.parametrize("kernel", LARGE_PATTERNS)
 def test_pattern_of_large_problems(kernel):
     assert_all_pass(LARGE_PATTERNS[kernel], AS_LARGE, None, kernel)
+
+
+def test_truth_of_packed_integers():
+    """This is no pattern, since Oclgrind widens the result of comparing vectors to 255 in place of 1."""
+    assert_all_pass("--contract --axes=1 --alg=all --dt=s8,s32 5x301", GROUPS, None, "contract:rows:ragged")
 
 
 def test_large_sources_joined_along_their_rows():

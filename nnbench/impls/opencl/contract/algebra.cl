@@ -5,8 +5,10 @@
 //   COMBINATION  add, multiply, greater or lesser
 //   IDENTITY     the combination of no elements
 //   NORM         NO_NORM, L1_NORM, L2_NORM or LP_NORM
-//   TESTS_BYTES  it is `any` or `all` of integers of one byte
+//   LOGICAL      it is `any` or `all`
 //   INTEGER_DST  the result has an integer type, and no post-op takes it as a float
+//
+// For `max` and `min` of 16-bit floats, it defines PAIR_INSTRUCTION too, which is PTX's for two of them at once.
 
 #define NO_NORM 0
 #define L1_NORM 1
@@ -110,16 +112,6 @@ REDUCE_LANES(2, 1)
 REDUCE_LANES(4, 2)
 REDUCE_LANES(8, 4)
 REDUCE_LANES(16, 8)
-
-#if TESTS_BYTES
-// `any` or `all` of sixteen bytes. Subtracting one from each sets a top bit that was clear only if one of them is zero.
-INLINE ACC test_bytes(uint4 words) {
-    const bool is_all = IDENTITY;
-    // A bit is set here if `all` has met a zero byte, or `any` a byte that is not zero.
-    uint4 found = is_all ? words - 0x01010101u & ~words & 0x80808080u : words;
-    return is_all != ((found.x | found.y | found.z | found.w) != 0);
-}
-#endif
 
 // `count` is the number of elements in a mean, and 1 for all other algorithms.
 INLINE Finished finish(Total total, Index count, Norm norm) {

@@ -54,7 +54,7 @@ def algebra_defines(problem: Contract) -> dict[str, object]:
     combination, identity = COMBINATIONS.get(problem.alg, ("add", "0"))
     norm, element_map = NORMS.get(exponent(problem), ("LP_NORM", "raised"))
     accumulator = accumulator_type(problem)
-    return {
+    defines: dict[str, object] = {
         "SRC": problem.sdt,
         "DST": problem.ddt,
         "ACC": accumulator,
@@ -64,8 +64,11 @@ def algebra_defines(problem: Contract) -> dict[str, object]:
         "MAP": "truth" if problem.alg in ("all", "any") else element_map,
         "COMBINATION": combination,
         "IDENTITY": identity,
-        "TESTS_BYTES": problem.alg in ("all", "any") and problem.sdt in ("s8", "u8"),
+        "LOGICAL": problem.alg in ("all", "any"),
     }
+    if problem.alg in ("max", "min") and problem.sdt in ("f16", "bf16"):
+        defines["PAIR_INSTRUCTION"] = f'"{problem.alg}.NaN.{problem.sdt}x2"'
+    return defines
 
 
 def norm_struct(problem: Contract) -> Array:

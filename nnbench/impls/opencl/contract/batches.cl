@@ -50,25 +50,32 @@ INLINE Step step_for_output(Step step, Index output_offset) {
     return step;
 }
 
-// What one step's vector adds to its output.
-INLINE Total total_of(SrcVector loaded, Step step, Norm norm) {
-    bool is_cut = RAGGED && (step.position < 0 || step.position + WIDTH > step.run_length);
-#if TESTS_BYTES && ROWS && WIDTH == 16
-    if (!is_cut) return test_bytes(as_uint4(loaded));
-#endif
+INLINE bool is_cut(Step step) { return RAGGED && (step.position < 0 || step.position + WIDTH > step.run_length); }
+
+// An item accumulates each step's vector in a running total, which in the end becomes its total.
+#if WIDTH * SIZE(SRC) >= 4 && (LOGICAL || defined(PAIR_INSTRUCTION) && PTX >= 80)
+#include "packed.cl"
+#else
+typedef Total Running;
+#define FIRST_RUNNING INITIAL
+#define total_of(running, norm) (running)
+
+INLINE Running accumulate(Running running, SrcVector loaded, Step step, Norm norm) {
     Mapped values = map(loaded, norm);
 #if RAGGED
-    if (is_cut) values = mask_lanes(values, step.position, step.run_length);
+    if (is_cut(step)) values = mask_lanes(values, step.position, step.run_length);
 #endif
 #if ROWS
-    return PASTE(reduce_lanes, WIDTH)(values);
+    Total more = PASTE(reduce_lanes, WIDTH)(values);
 #else
-    return values;
+    Total more = values;
 #endif
+    return COMBINE(running, more);
 }
+#endif
 
 // Takes an item's next BATCH_STEPS steps, from `number` on. A `full` batch, which is the usual kind, ends before `end`.
-INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, Index end, bool full,
+INLINE void accumulate_batch(Running *totals, const Index *offsets, Index number, Index end, bool full,
                              const global Src *src, const global Run *runs, SrcShape shape, Norm norm) {
     Step steps[OUTPUTS_PER_TEAM * BATCH_STEPS];
     SrcVector loaded[OUTPUTS_PER_TEAM * BATCH_STEPS];
@@ -87,9 +94,9 @@ INLINE void accumulate_batch(Total *totals, const Index *offsets, Index number, 
 
     // Accumulate them.
     UNROLL for (int n = 0; n < OUTPUTS_PER_TEAM * BATCH_STEPS; n++) {
-        Total more = total_of(loaded[n], steps[n], norm);
+        Running with_step = accumulate(totals[n % OUTPUTS_PER_TEAM], loaded[n], steps[n], norm);
         if (RAGGED || (RUNS == LISTED ? steps[n].position < steps[n].run_length : is_valid[n / OUTPUTS_PER_TEAM]))
-            totals[n % OUTPUTS_PER_TEAM] = COMBINE(totals[n % OUTPUTS_PER_TEAM], more);
+            totals[n % OUTPUTS_PER_TEAM] = with_step;
     }
 }
 
@@ -112,10 +119,10 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
     }
     Member member = member_of(teams, group * per_group * OUTPUTS_PER_TEAM);
     Index offsets[OUTPUTS_PER_TEAM];
-    Total totals[OUTPUTS_PER_TEAM];
+    Running totals[OUTPUTS_PER_TEAM];
     UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
         offsets[o] = kept_offset(MIN_OF(member.output + o * per_group, dst_shape.outputs - 1), kept, shape);
-        totals[o] = INITIAL;
+        totals[o] = FIRST_RUNNING;
     }
 
     // Take the full batches, and then the rest. All items of a team leave the first loop together, or they would
@@ -133,7 +140,7 @@ KERNEL reduce(DST_PARAMETERS, SRC_PARAMETERS) {
     // Combine the team's totals, and store them.
     let_next_launch_start();
     UNROLL for (int o = 0; o < OUTPUTS_PER_TEAM; o++) {
-        Total total = reduce_team(totals[o], teams, member, USES_LOCAL, exchange);
+        Total total = reduce_team(total_of(totals[o], norm), teams, member, USES_LOCAL, exchange);
         Index output = member.output + o * per_group;
         if (member.is_active && member.rank == 0 && output < dst_shape.outputs)
             store_total(DST_ARGUMENTS, split, output, total);
