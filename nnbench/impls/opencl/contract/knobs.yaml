@@ -55,6 +55,13 @@ contract:
       set: {GROUP: 256, ITEMS_PER_UNIT: 512}
     - when: {bytes: [46000000, .inf], rows: 0, length: [32768, .inf]}
       set: {GROUP: 256, LOADS: 8, ABREAST: 128, ITEMS_PER_UNIT: 2048}
+    # These two were measured only on an H200, whose memory is faster than the H100's.
+    - device: H200
+      when: {bytes: [46000000, .inf], rows: 0, size: 4, length: [4096, .inf]}
+      set: {GROUP: 256, LOADS: 8, ABREAST: 512, ITEMS_PER_UNIT: 512}
+    - device: H200
+      when: {bytes: [46000000, .inf], rows: 1, size: 4, odd: 0, runs: 1, run_bytes: [48, 511]}
+      set: {LOADS: 2, DEPTH: 8, PIECE: 512, ALONE: 32}
     # Lines that several groups share, and those of a tensor with a large dst, are better kept.
     - {when: {rows: 1, runs: [2, .inf], run_bytes: [0, 511], results: [1024, .inf]}, set: {READ_ONCE: 0}}
     - {when: {bytes: [100000000, .inf], length: [0, 7]}, set: {READ_ONCE: 0}}
