@@ -25,6 +25,14 @@ concat_rows:
     - {when: {crossings: 1, bytes: [0, 250000]}, set: {SHORTEST: 32}}
     - {device: cpu, set: {GROUP: 1, SHARE: 262144, STRIPE: 8192}}
 
+# This is no kernel. It tells when the two below are launched for each source, to transpose along the joined axis.
+# Knob:  SOURCE_ELEMENTS  the fewest that repay a launch
+concat_launches:
+  choices: {SOURCE_ELEMENTS: [262144, 1500000, 8000000]}
+  rules:
+    - {set: {SOURCE_ELEMENTS: 1500000}}
+    - {device: cpu, set: {SOURCE_ELEMENTS: 262144}}
+
 # This has no serial form, so GROUP 1 leaves the copy to concat_lines.
 # Facts:  bundle          the lines that lie side by side in dst
 #         width           the most of them, up to 4, that make aligned vectors
@@ -52,6 +60,7 @@ concat_bundles:
     - {when: {transposed: [45, 100], bundle: [17, .inf], length: [33, .inf]}, set: {GROUP: 1}}
     - {when: {transposed: 100, bundle: [16, .inf], length: [256, .inf], size: 4}, set: {GROUP: 1}}
     - {when: {transposed: [45, 100], bundle: [17, 64], size: 1, width: 4}, set: {GROUP: 128}}
+    - {when: {transposed: [45, 60], bytes: [0, 1500000]}, set: {GROUP: 512}}
     - {when: {bundle: 1}, set: {GROUP: 1}}
     - {device: cpu, set: {GROUP: 1}}
 

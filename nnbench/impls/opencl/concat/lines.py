@@ -12,7 +12,7 @@ from nnbench.impls.opencl.concat.copy import Copy, Source
 from nnbench.impls.opencl.concat.table import Table, choose_loops, make_table, packed
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
+from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor, nontrivial_terms
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.arrays import DTYPES
 from nnbench.tensors.layout import Layout, ceil_div
@@ -23,7 +23,6 @@ SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
-LAUNCH_BYTES = 1 << 20  # copying this much in short lines wastes about the time of one launch
 SECTOR_BYTES = 32  # a GPU's cache reads a sector from memory again for each launch that writes a part of it
 
 
@@ -110,12 +109,18 @@ def segment_bytes(copy: Copy) -> float:
     return joined.extent * joined.stride * TYPES[copy.ddt].size / len(copy.sources)
 
 
+def innermost_axis(layout: Layout) -> int | None:
+    return next((term.axis for term in reversed(nontrivial_terms(layout))), None)
+
+
 def copy_lines(call: ClCall, copy: Copy) -> None:
-    """Lines can run along the joined axis only source by source. Large sources are worth a launch each for that."""
-    least_elements = len(copy.sources) * LAUNCH_BYTES // copy.element_size
+    """Lines can run along the joined axis only source by source. Large transposes are worth a launch each for that."""
+    least_elements = len(copy.sources) * call.device.knobs("concat_launches", **copy.facts)["SOURCE_ELEMENTS"]
     may_split = copy.layout.size >= least_elements and segment_bytes(copy) >= SECTOR_BYTES
     separate = copy.split_by_source() if may_split else []
-    gaining = [each for each in separate if useful_length(each) > 2 * useful_length(copy)]
+    # A source with the same innermost axis as dst is copied well across the lines, whichever way they run.
+    transposing = [each for each in separate if innermost_axis(each.sources[0].layout) != innermost_axis(copy.layout)]
+    gaining = [each for each in transposing if useful_length(each) > 2 * useful_length(copy)]
     if sum(each.sources[0].layout.size for each in gaining) >= least_elements:
         for each in separate:
             launch_lines(call, each, "by_source")

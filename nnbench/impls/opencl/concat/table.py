@@ -56,9 +56,9 @@ def possible_loops(copy: Copy) -> tuple[Loop, ...]:
 def choose_loops(copy: Copy) -> tuple[Loop, Loop]:
     """Returns the loop along the lines, and that over batches."""
 
-    def merit_as_line(loop: Loop) -> tuple[int, bool, int]:
-        is_contiguous_somewhere = min(loop.strides) == 1
-        return min(loop.extent, LONG_LINE), is_contiguous_somewhere, loop.extent
+    def merit_as_line(loop: Loop) -> tuple[int, int, int]:
+        """Among loops that are long enough, a short stride lets successive elements share cache lines."""
+        return min(loop.extent, LONG_LINE), -min(loop.strides), loop.extent
 
     loops = possible_loops(copy)
     no_loop = Loop(1, (0,) * (len(copy.sources) + 1))
