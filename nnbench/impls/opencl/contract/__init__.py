@@ -12,6 +12,7 @@ from nnbench.drivers.contract.problem import LP_NORMS, Contract
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.lines import reorder
 from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros, norm_struct
+from nnbench.impls.opencl.contract.batches import aligned_width
 from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
 from nnbench.impls.opencl.contract.planner import quickest_schedule
@@ -20,7 +21,7 @@ from nnbench.impls.opencl.contract.schedule import Schedule
 from nnbench.impls.opencl.contract.serial import schedule_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
-from nnbench.impls.opencl.indexing import SERIAL, Indexing, divisor, nontrivial_terms
+from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, Indexing, divisor, nontrivial_terms
 from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.layout import Layout, ceil_div
 from nnbench.tensors.tensor import Tensors
@@ -42,6 +43,8 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
         "length": problem.length,
         "results": nest.result.size,
         "result_bytes": elements * size // nest.result.size,
+        "aligned": size * aligned_width(nest, WIDEST_ACCESS // size),
+        "lines": nest.result.size // nest.kept[0].extent,
     }
     folded = schedule_folds(nest, size, facts, device)
     if folded:

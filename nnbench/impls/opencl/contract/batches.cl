@@ -53,7 +53,8 @@ INLINE Step step_for_output(Step step, Index output_offset) {
 INLINE bool is_cut(Step step) { return RAGGED && (step.position < 0 || step.position + WIDTH > step.run_length); }
 
 // An item accumulates each step's vector in a running total, which in the end becomes its total.
-#if WIDTH * SIZE(SRC) >= 4 && (LOGICAL || defined(PAIR_INSTRUCTION) && PTX >= 80)
+#define LEAST_PACKED_BYTES (ROWS ? 8 : 4)  // of a vector; rows of a single word are quicker element by element
+#if WIDTH * SIZE(SRC) >= LEAST_PACKED_BYTES && (LOGICAL || defined(PAIR_INSTRUCTION) && PTX >= 80)
 #include "packed.cl"
 #else
 typedef Total Running;

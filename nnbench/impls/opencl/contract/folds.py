@@ -2,7 +2,7 @@
 
 import math
 
-from nnbench.impls.opencl.contract.batches import MOST_RESULTS, aligned_width
+from nnbench.impls.opencl.contract.batches import MOST_RESULTS
 from nnbench.impls.opencl.contract.nest import NO_LOOP, Nest
 from nnbench.impls.opencl.contract.schedule import Schedule, Teams
 from nnbench.impls.opencl.device import ClDevice
@@ -27,9 +27,7 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
         stride = nest.stride if len(nest.runs) == 1 else 0
     if not stride or inner.stride != run:
         return None
-    lines = nest.result.size // inner.extent
-    aligned = element_size * aligned_width(nest, WIDEST_ACCESS // element_size)
-    knobs = device.knobs("contract_folds", **facts, aligned=aligned, lines=lines)
+    knobs = device.knobs("contract_folds", **facts)
     if knobs["GROUP"] == SERIAL:
         return None
     group = fitted_group(device, knobs["GROUP"])
@@ -58,7 +56,7 @@ def schedule_folds(nest: Nest, element_size: int, facts: Facts, device: ClDevice
 
     loads = knobs["LOADS"]
     batch_steps = min(loads, 1 << (steps // phases).bit_length() - 1)
-    groups = lines * tiles
+    groups = nest.result.size // inner.extent * tiles
     splits = 1
     if steps > knobs["SPLIT_FROM"] * phases * loads:
         splits = max(1, knobs["ITEMS_PER_UNIT"] * device.compute_units // (group * groups))

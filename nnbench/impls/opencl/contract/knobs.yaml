@@ -7,6 +7,8 @@
 #               rows             1 if the innermost axis is reduced
 #               length, odd      the elements that make one result, and whether their count is odd
 #               runs, run_bytes  the runs that make one result, and the bytes of the longest
+#               aligned          the bytes of the widest vector that is always aligned and whole
+#               lines            of neighbouring results; 1 for a matrix
 #               lanes            the floats in the device's vectors
 # Group form:   LOADS            the vectors that an item has in flight
 #               OUTPUT_WIDTH     the most results in an output, where the innermost axis is kept
@@ -57,10 +59,10 @@ contract:
       set: {GROUP: 256, LOADS: 8, ABREAST: 128, ITEMS_PER_UNIT: 2048}
     # These two were measured only on an H200, whose memory is faster than the H100's.
     - device: H200
-      when: {bytes: [46000000, .inf], rows: 0, size: 4, length: [4096, .inf]}
+      when: {bytes: [46000000, .inf], rows: 0, size: 4, lines: 1, results: [1, 12000], length: [4096, .inf]}
       set: {GROUP: 256, LOADS: 8, ABREAST: 512, ITEMS_PER_UNIT: 512}
     - device: H200
-      when: {bytes: [46000000, .inf], rows: 1, size: 4, odd: 0, runs: 1, run_bytes: [48, 511]}
+      when: {bytes: [46000000, .inf], rows: 1, size: 4, aligned: 16, runs: 1, run_bytes: [48, 511]}
       set: {LOADS: 2, DEPTH: 8, PIECE: 512, ALONE: 32}
     # Lines that several groups share, and those of a tensor with a large dst, are better kept.
     - {when: {rows: 1, runs: [2, .inf], run_bytes: [0, 511], results: [1024, .inf]}, set: {READ_ONCE: 0}}
@@ -69,10 +71,8 @@ contract:
     - {device: cpu, when: {lanes: 16}, set: {WIDTH: 16}}
 
 # This is folds.cl. It has no serial form, so GROUP 1 leaves the problem to the kernel above.
-# It has the facts above but for odd, runs, run_bytes and lanes, and some of those knobs. Its own are:
-# Facts:  aligned  the bytes of the widest vector that the kernel above could load whole
-#         lines    that are reduced side by side
-# Knob:   TILE     the most bytes of a line that a group reads
+# It has the facts above but for odd, runs, run_bytes and lanes, and some of those knobs.
+# Its own knob is TILE, the most bytes of a line that a group reads.
 contract_folds:
   choices:
     GROUP: [1, 128, 256, 512]

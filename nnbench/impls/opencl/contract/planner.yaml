@@ -16,44 +16,42 @@ columns:
   - [128, 4, 1024, 1024, 64, 128, 64, 4, 8]
   - [128, 8, 512, 1, 128, 4096, 64, 4, 8]
   - [128, 8, 1024, 1, 256, 4096, 64, 4, 32]
-  - [256, 4, 1024, 1024, 16, 4096, 16, 1, 8]
   - [256, 8, 512, 1, 32, 4096, 64, 2, 32]
   - [256, 8, 512, 1, 64, 4096, 16, 2, 32]
   - [256, 8, 512, 1, 128, 4096, 16, 2, 8]
   - [256, 8, 1024, 1, 32, 128, 16, 4, 8]
   - [256, 8, 1024, 1, 256, 128, 64, 2, 8]
   - [256, 8, 1024, 1024, 256, 128, 64, 8, 32]
-  - [512, 4, 1024, 1024, 16, 4096, 16, 4, 8]
 
-# These are nanoseconds on an H100 or H200, but for the shares. benchmarks/contract_costs.py fits them.
+# These are nanoseconds on an H100, but for the shares. benchmarks/contract_costs.py fits them.
 costs:
   # Starting
-  launch: 749
-  group: 41.5  # for each that a unit runs
-  warp: 3.87  # for each in a group
+  launch: 785
+  group: 40.3  # for each that a unit runs
+  warp: 5.61  # for each in a group
   # How long an item takes alone
-  batch: 153  # the wait for its loads
-  element: 3.55
-  mask: 4.44  # more for an element of a ragged row
-  locating: 10.1  # a step in one of several runs
-  shuffle: 30.3
-  barrier: 78.1
-  result_share: 0.0149  # what each result of an output adds to those two
+  batch: 151  # the wait for its loads
+  element: 3.16
+  mask: 5.14  # more for an element of a ragged row
+  locating: 11.8  # a step in one of several runs
+  shuffle: 22.9
+  barrier: 56
+  result_share: 0.11  # what each result of an output adds to those two
   # How long a warp keeps its unit from issuing others' instructions
-  element_issue: 0.602
-  mask_issue: 0.464
-  locating_issue: 1.77
-  barrier_issue: 2.11  # for each result
-  store_issue: 2.61  # likewise
+  element_issue: 0.563
+  mask_issue: 0.458
+  locating_issue: 1.81
+  barrier_issue: 2.33  # for each result
+  store_issue: 2.28  # likewise
   # The caches
-  unit_byte: 0.00162  # that a unit reads
-  line: 0.376  # that a unit asks for
-  byte: 0.00014  # from the second cache, for all units together
-  waste_share: 0.208  # of `byte`, which each line adds that is touched in vain
+  unit_byte: 0.00275  # that a unit reads
+  line: 0.075  # that a unit asks for
+  byte: 0.000141  # from the second cache, for all units together
+  waste_share: 0.216  # of `byte`, which each line adds that is touched in vain
   # Combining the splits
-  partial_batch: 388  # the wait for a batch of partial totals
-  polling: 108
-  partial: 0.0524  # for each that the polling group reads
-  polling_warp: 4.57  # for each barrier and result
-  second_launch: 142
-  second_result: 472
+  partial_batch: 422  # the wait for a batch of partial totals
+  polling: 120
+  partial: 0.0492  # for each that the polling group reads
+  polling_warp: 4.84  # for each barrier and result
+  second_launch: 188
+  second_result: 373
