@@ -4,8 +4,9 @@ import math
 from bisect import bisect
 from dataclasses import dataclass
 
-# The bytes touched: 16 KiB to 512 MiB, in two steps an octave where caches end.
-WORKING_SETS = tuple(sorted([*(1 << power for power in range(14, 30)), *(3 << power for power in range(16, 27))]))
+# The bytes touched: 16 KiB to 512 MiB, in two steps an octave where caches end, and in four where Hopper's does.
+OCTAVES = [1 << power for power in range(14, 30)]
+WORKING_SETS = tuple(sorted([*OCTAVES, *(3 << power for power in range(16, 27)), 40 << 20, 56 << 20]))
 
 
 @dataclass(frozen=True)

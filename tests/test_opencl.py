@@ -123,12 +123,17 @@ def test_truth_of_packed_integers():
 
 
 def test_large_sources_joined_along_their_rows():
-    problem = "--concat --stag=nchw --dtag=nChw8c --axis=3 3x13x9x3001:3x13x9x2002"
+    problem = "--concat --stag=nchw --dtag=nChw8c --axis=3 6x13x9x3001:6x13x9x2002"
     assert_all_pass(problem, GROUPS, None, "concat_(lines|bundles):by_source")
 
 
+def test_large_sources_that_need_no_transpose_share_a_launch():
+    problem = "--concat --dt=f16 --stag=nhwc:nChw16c --dtag=nhwc 25x160x24x24:25x64x24x24"
+    assert_all_pass(problem, GROUPS, None, "concat_bundles:packed")
+
+
 def test_sources_that_share_the_cache_lines_of_dst_share_a_launch():
-    problem = "--concat --stag=nChw16c:nhwc --dtag=nchw --axis=3 8x160x104x3:8x160x104x4"
+    problem = "--concat --dt=s8 --stag=nChw16c:nhwc --dtag=nchw --axis=3 32x160x104x3:32x160x104x4"
     assert_all_pass(problem, GROUPS, None, "concat_(lines|bundles)")
 
 

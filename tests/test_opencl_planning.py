@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from nnbench.impls.opencl.concat.copy import Copy, Source
+from nnbench.impls.opencl.concat.table import choose_loops
 from nnbench.impls.opencl.contract import make_schedule
 from nnbench.impls.opencl.contract.nest import make_nest
 from nnbench.impls.opencl.groups import even_group
@@ -60,3 +62,10 @@ def test_few_groups_shrink_until_each_unit_has_as_many(most, items, group):
 def test_a_tuned_groups_totals_fit_in_local_memory():
     schedule = schedule_of("--dt=s8 --alg=prod --axes=0 256x131072", card({"contract": {"GROUP": 1024}}))
     assert 8 * schedule.group * schedule.results_per_output <= 32 << 10
+
+
+def test_lines_run_along_the_pixels_of_a_block_even_if_the_batch_is_longer():
+    problem = parse_jobs(["--concat", "--stag=nChw16c", "256x15x7x7:256x10x7x7"])[0].problem
+    sources = [Source(spec.layout) for spec in problem.inputs.values()]
+    along, batch = choose_loops(Copy(None, "f32", sources, None, "f32", problem.tensors["dst"].layout, axis=1))
+    assert (along.extent, batch.extent) == (49, 256)

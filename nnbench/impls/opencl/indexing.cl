@@ -114,8 +114,11 @@ INLINE SrcVector load_aligned(const global Src *p) {
 #endif
 }
 
+// With WRITE_ONCE, they evict the stored lines first, and so keep more of what is still to be read.
 INLINE void store_words(uint4 v, global void *p) {
-#if PTX
+#if PTX && WRITE_ONCE
+    asm volatile("st.global.cs.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
+#elif PTX
     asm volatile("st.global.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
 #else
     // Pairs that are joined by a cast are also rounded by one instruction. Adding a zero that the compiler does not
@@ -127,6 +130,12 @@ INLINE void store_words(uint4 v, global void *p) {
 #endif
 }
 
+#if PTX && WRITE_ONCE
+#define STORES_WORDS(type, n) (SIZE(type) * n == WIDEST_ACCESS)
+#else
+#define STORES_WORDS(type, n) (!ON_CPU && IS_WIDE_AND_SHORT(type, n))
+#endif
+
 // These move stored elements without converting them. The group form needs aligned addresses; the serial form does not.
 #if SERIAL
 #define LOAD_VECTOR(p) VLOAD(WIDTH, p)
@@ -136,7 +145,7 @@ INLINE void store_words(uint4 v, global void *p) {
 #define STORE_VECTOR(type, n, v, p) \
     do { \
         union { VECTOR(STORED(type), n) all; uint4 words; } bits = {v}; \
-        if (!ON_CPU && IS_WIDE_AND_SHORT(type, n)) \
+        if (STORES_WORDS(type, n)) \
             store_words(bits.words, p); \
         else \
             ALIGNED(type, n, p) = bits.all; \

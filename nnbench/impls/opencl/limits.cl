@@ -10,6 +10,7 @@ typedef uint4 Chunk;
 #define NONE 0
 #define EVICT_FIRST 1
 #define EVICT_LAST 2
+#define EVICT_STORES_FIRST 3
 
 INLINE Chunk load(const global Chunk *p) {
 #if PTX && HINT == EVICT_FIRST
@@ -28,7 +29,7 @@ INLINE Chunk load(const global Chunk *p) {
 }
 
 INLINE void store(Chunk v, global Chunk *p) {
-#if PTX && HINT == EVICT_FIRST
+#if PTX && (HINT == EVICT_FIRST || HINT == EVICT_STORES_FIRST)
     asm volatile("st.global.cs.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));
 #else
     *p = v;

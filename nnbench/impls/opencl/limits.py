@@ -20,13 +20,14 @@ SAMPLES = 3
 MOST_CALLS = 256  # in a sample
 
 # The rates of memory are the best of several shapes. Each is the items in a group, the vectors for an item, and a
-# hint to the cache. With either hint, more of a working set stays in a cache that is too small for it.
+# hint to the cache. With any hint, more of a working set stays in a cache that is too small for it.
 SHAPES = {
     "gpu": (
         (256, 1, "NONE"),
         (256, 4, "NONE"),
         (256, 8, "NONE"),
         (256, 2, "EVICT_FIRST"),
+        (128, 1, "EVICT_STORES_FIRST"),
         (256, 1, "EVICT_LAST"),
         (128, 2, "EVICT_LAST"),
     ),

@@ -2,19 +2,26 @@
 # concat_rows and concat_bundles are made smaller, so that every compute unit gets as many.
 # All kernels have the facts `elements` (of dst), `size` (the bytes of the larger type) and `bytes` (their product).
 
-# Facts:        row        the elements in a row of dst
-#               converts   1 unless the elements keep their bits
-#               crossings  the ends of segments that may lie within a vector; 2 stands for more too
-# Group form:   VECTORS    the vectors that an item writes
-#               SHORTEST   segments that are on average shorter than this are gathered element by element
-#               STRIPES    the vectors that an item then writes
-# Serial form:  SHARE      the bytes that an item writes
-#               STRIPE     the bytes of rows that stay in the cache while the sources fill them
+# Facts:        moved       the bytes of all tensors
+#               row         the elements in a row of dst
+#               converts    1 unless the elements keep their bits
+#               crossings   the ends of segments that may lie within a vector; 2 stands for more too
+# Group form:   VECTORS     the vectors that an item writes
+#               SHORTEST    segments that are on average shorter than this are gathered element by element
+#               STRIPES     the vectors that an item then writes
+#               WRITE_ONCE  stores are marked evict-first, which pays where the tensors just outgrow the caches
+# Serial form:  SHARE       the bytes that an item writes
+#               STRIPE      the bytes of rows that stay in the cache while the sources fill them
 concat_rows:
-  choices: {GROUP: [64, 128, 256, 512], VECTORS: [1, 2, 4], SHORTEST: [1, 3, 8, 16, 32], STRIPES: [1, 2, 4, 8, 16]}
+  choices:
+    GROUP: [64, 128, 256, 512]
+    VECTORS: [1, 2, 4]
+    SHORTEST: [1, 3, 8, 16, 32]
+    STRIPES: [1, 2, 4, 8, 16]
+    WRITE_ONCE: [0, 1]
   cpu_choices: {SHARE: [65536, 262144, 1048576], STRIPE: [2048, 8192, 32768]}
   rules:
-    - {set: {GROUP: 128, VECTORS: 2, SHORTEST: 6, STRIPES: 4}}
+    - {set: {GROUP: 128, VECTORS: 2, SHORTEST: 6, STRIPES: 4, WRITE_ONCE: 0}}
     - {when: {crossings: 1, bytes: [0, 8000000]}, set: {GROUP: 256, VECTORS: 1}}
     - {when: {converts: 0, bytes: [35000000, .inf]}, set: {VECTORS: 1}}
     - {when: {crossings: 2}, set: {VECTORS: 1, SHORTEST: 24}}
@@ -23,6 +30,7 @@ concat_rows:
     - {when: {crossings: 2, bytes: [0, 700000]}, set: {GROUP: 512, STRIPES: 2}}
     - {when: {bytes: [0, 400000]}, set: {STRIPES: 2}}
     - {when: {crossings: 1, bytes: [0, 250000]}, set: {SHORTEST: 32}}
+    - {device: H200, when: {moved: [36000000, 60000000]}, set: {WRITE_ONCE: 1}}
     - {device: cpu, set: {GROUP: 1, SHARE: 262144, STRIPE: 8192}}
 
 # This is no kernel. It tells when the two below are launched for each source, to transpose along the joined axis.

@@ -13,6 +13,7 @@ from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor, nontri
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
 from nnbench.tensors.loops import axis_terms
+from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_suffix(".cl")
 GATHERED_WIDTH = 4  # elements in a vector that is gathered from short segments
@@ -93,6 +94,7 @@ def plan_groups(copy: Copy, row: int, segments: list[Segment], knobs: Values) ->
         "CROSSINGS": crossings,
         "SHORT_SEGMENTS": are_short,
         "SOURCES": sources_in_shape,
+        "WRITE_ONCE": knobs["WRITE_ONCE"],
     }
     items = round_up(ceil_div(copy.layout.size, width * vectors), vectors_in_stripe)
     rows_in_stripe = vectors_in_stripe * width // row
@@ -116,6 +118,7 @@ def copy_rows(call: ClCall, copy: Copy) -> bool:
     knobs = call.device.knobs(
         "concat_rows",
         **copy.facts,
+        moved=copy.layout.size * (TYPES[copy.sdt].size + TYPES[copy.ddt].size),
         row=row,
         converts=converts,
         crossings=most_crossings(segments, vector_width(copy)),

@@ -2,6 +2,7 @@
 # All kernels have the facts `elements` (of a tensor) and `backward`.
 
 # Facts:  size            the bytes of an element
+#         moved           those of all tensors
 #         order           what a vector holds: pixels, channels, or blocks of channels
 #         channels        their count
 #         multiple        the largest power of two, up to 8, that divides it
@@ -10,6 +11,7 @@
 # Knobs:  LONGEST         the most steps in a walk
 #         SPREAD          if above 1, a vector holds that many pixels, a warp apart, which need no alignment
 #         TILE, PREFETCH  see walk.cl
+#         WRITE_ONCE      stores are marked evict-first, which pays where the tensors just outgrow the caches
 lrn_walk:
   choices:
     GROUP: [64, 128, 256, 512]
@@ -17,9 +19,10 @@ lrn_walk:
     SPREAD: [1, 2, 4]
     LONGEST: [1, 2, 6, 8, 12, 16, 20, 32]
     TILE: [1, 8, 32, 512]
+    WRITE_ONCE: [0, 1]
   cpu_choices: {WIDTH: [8, 16], PREFETCH: [0, 128, 256, 1024], LONGEST: [8, 16, 32, 1024], TILE: [8, 64, 512]}
   rules:
-    - {set: {GROUP: 128, WIDTH: 4, SPREAD: 1, LONGEST: 1, TILE: 1}}
+    - {set: {GROUP: 128, WIDTH: 4, SPREAD: 1, LONGEST: 1, TILE: 1, WRITE_ONCE: 0}}
     - {when: {size: 2}, set: {WIDTH: 8, LONGEST: 2}}
     - {when: {size: 2, backward: 0, elements: [0, 1000000]}, set: {LONGEST: 1}}
     - {when: {order: channels, backward: 1}, set: {LONGEST: 2}}
@@ -45,6 +48,7 @@ lrn_walk:
     - {when: {order: pixels, elements: [0, 2000000], reach: [0, 2]}, set: {GROUP: 256, SPREAD: 1, LONGEST: 8}}
     - {when: {order: pixels, elements: [0, 2000000], backward: 1}, set: {GROUP: 128, WIDTH: 1}}
     - {when: {order: pixels, elements: [0, 300000], reach: [0, 2], backward: 0}, set: {GROUP: 128, LONGEST: 4}}
+    - {device: H200, when: {moved: [45000000, 60000000]}, set: {WRITE_ONCE: 1}}
     - {device: cpu, set: {GROUP: 1, WIDTH: 16, LONGEST: 256, TILE: 64, PREFETCH: 0}}
     - {device: cpu, when: {order: pixels}, set: {LONGEST: 96, TILE: 32, PREFETCH: 256}}
     - {device: cpu, when: {order: pixels, stride: [1, 127]}, set: {WIDTH: 8}}

@@ -200,6 +200,7 @@ def launch_columns(call: ClCall, operands: Operands, columns: Columns, knobs: Va
         defines["LENGTH"] = length
         defines["LAST_OVERLAPS"] = columns.steps % (length * walks_per_block) > 0
         defines["ONE_WALK"] = length == columns.steps
+        defines["WRITE_ONCE"] = knobs.get("WRITE_ONCE", 0)
 
     indexing = Indexing(layout.size, column_count)
     shape = indexing.struct(
@@ -233,6 +234,7 @@ def launch_walk(call: ClCall, operands: Operands) -> bool:
     facts: Facts = {
         "elements": operands.layout.size,
         "size": TYPES[problem.dt].size,
+        "moved": sum(spec.stored_bytes for spec in problem.tensors.values()),
         "backward": problem.backward,
         "reach": reach,
     }
