@@ -8,6 +8,10 @@ import multiprocessing
 import os
 import sys
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+
+from gpu_timing import nanoseconds
 
 from nnbench import Engine, Unsupported
 from nnbench.impls import inductor
@@ -15,8 +19,7 @@ from nnbench.plugins.local import primitive_module
 from nnbench.script.expand import parse_jobs
 from nnbench.tensors.tensor import Tensor
 
-CALLS = 4  # in a sample
-SAMPLES = 3
+MOST_CALLS = 4  # in a sample
 HOLD_SECONDS = 400e-6
 
 
@@ -27,12 +30,15 @@ def start(lock):
     device = inductor.open_device(Engine("gpu"))
 
     def milliseconds(tuner, launcher, *arguments, with_profiler=False, **keywords):
-        def launch():
-            for _ in range(CALLS):
+        def launch(calls):
+            for _ in range(calls):
                 launcher(*arguments, **keywords, stream=device.stream.cuda_stream)
 
+        def seconds(calls):
+            return device.gpu.seconds(partial(launch, calls), HOLD_SECONDS, False)
+
         with lock:
-            return 1e3 * min(device.gpu.seconds(launch, HOLD_SECONDS, False) for _ in range(SAMPLES)) / CALLS
+            return 1e-6 * nanoseconds(SimpleNamespace(seconds=seconds), MOST_CALLS)
 
     CachingAutotuner.bench = milliseconds
 
