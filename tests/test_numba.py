@@ -33,6 +33,8 @@ STRICT = "--fail-on=skipped,mistrusted"
 ROUTES = {
     "--concat --stag=ab 5000x3:5000x1": "interleave",
     "--concat --dt=s8 --stag=nChw16c 3x19x30x31:3x13x30x31": "shuffle",
+    "--concat --dt=u8 --stag=nhwc --dtag=nchw --axis=3 2x3x2x2100:2x3x2x1777": "shuffle+by_source",
+    "--concat --ddt=f16 --stag=nchw --dtag=nhwc --axis=3 2x3x2x1000:2x3x2x777": "shuffle+convert+by_source",
     "--concat --stag=nchw 2x19x7x5:2x13x7x5": "row_by_row",
     "--concat --ddt=bf16 --stag=ab 5x200:5x1:5x300": "row_by_row+convert",
     "--concat --stag=nhwc 2x19x7x5:2x13x7x5": "reorder",
@@ -119,6 +121,7 @@ def test_shuffles_and_nontemporal_stores(host):
         "2x19x8x16:2x45x8x16 1x1x9x9:1x2x9x9 3x7x11x13:3x130x11x13 "
         "--concat --ddt=f16 --dtag=nChw16c --stag=nhwc --attr-scales=msrc1:common:3 2x5x9x9:2x14x9x9 "
         "--concat --ddt=f16 9x5000:9x3:9x77 "
+        "--concat --stag=nhwc --dtag=nchw --axis=3 2x3x2x1000:2x3x2x777 "
         "--lrn --tag=nchw,nhwc mb2ic19ih12"
     )
     taken = routes(STRICT, *problems.split(), impl=ROOT / "tests" / "large_copies.py", **variables_for(host))
@@ -127,6 +130,7 @@ def test_shuffles_and_nontemporal_stores(host):
         "row_by_row+convert+nontemporal",
         "shuffle+nontemporal",
         "shuffle+convert+nontemporal",
+        "shuffle+nontemporal+by_source",
         "slices+nontemporal",
         "stream+nontemporal",
         "reorder+transpose+nontemporal",

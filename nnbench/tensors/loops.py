@@ -74,6 +74,26 @@ def axis_terms(layout: Layout, axis: int) -> list[Term]:
     return [term for term in layout.terms if term.axis == axis]
 
 
+def innermost_axis(layout: Layout) -> int | None:
+    """Return the axis along which neighbours in memory lie. A single element has none."""
+    return next((term.axis for term in reversed(layout.terms) if term.extent != 1), None)
+
+
+def axis_slices(layout: Layout, axis: int, sizes: Iterable[int]) -> list[Layout]:
+    """Cut an axis into slices of these sizes, each of which has the others as borders. A blocked axis gives none."""
+    whole, *blocks = axis_terms(layout, axis)
+    if blocks:
+        return []
+    slices = []
+    offset = layout.offset
+    for size in sizes:
+        dims = (*layout.dims[:axis], size, *layout.dims[axis + 1 :])
+        terms = tuple(term._replace(extent=size) if term is whole else term for term in layout.terms)
+        slices.append(Layout(dims, terms, offset, layout.size))
+        offset += size * whole.stride
+    return slices
+
+
 def axis_offset(terms: Sequence[Term], index: Index) -> Index:
     """Return what an index, or an array of them, adds to an address. `terms` come from `axis_terms`.
 

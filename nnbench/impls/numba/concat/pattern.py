@@ -97,6 +97,16 @@ def pattern_of(layouts: Sequence[Layout], concat_axis: int, shape: list[int]) ->
     return Pattern(element_offsets(layouts[-1], shape).ravel(), sources.ravel(), offsets.ravel())
 
 
+def contiguous_elements(layout: Layout) -> int:
+    """Return how many lie together, up to the first border."""
+    count = 1
+    for term in reversed(layout.terms):
+        if term.extent > 1 and term.stride != count:
+            break
+        count *= term.extent
+    return count
+
+
 def slab_repeats(pattern_bytes: int) -> int:
     return max(MIN_SLAB_REPEATS, SLAB_BYTES // pattern_bytes)
 
@@ -124,6 +134,8 @@ def nest_of(layouts: tuple[Layout, ...], concat_axis: int, lanes: int, itemsize:
     elements = math.prod(shape)
     for depth, loop in enumerate(loops):
         width = loop.target_stride
+        if width * loop.extent > contiguous_elements(layouts[-1]):
+            break
         whole_vectors = lanes // math.gcd(lanes, width)
         most = min(loop.extent, whole_vectors, MAX_RUN_VECTORS * lanes // width, MAX_ELEMENTS // elements)
         for rows in range(ceil_div(lanes, width), most + 1):

@@ -1,11 +1,13 @@
 """The host's side of the shuffle kernel: finds its cheapest plan, decides whether that pays, and fills its tables."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.impls.numba.call import Route, route_name
+from nnbench.impls.numba.concat.parts import Part, parts_by_source
 from nnbench.impls.numba.concat.pattern import (
     COLUMN_COST,
     PADDING,
@@ -19,7 +21,7 @@ from nnbench.impls.numba.concat.pattern import (
     windows_of,
 )
 from nnbench.impls.numba.concat.shuffle_kernel import STAGE_BYTES, ShuffleArgs, shuffle_kernel
-from nnbench.impls.numba.kernel import bind, table, zeros
+from nnbench.impls.numba.kernel import BoundKernel, bind, table, zeros
 from nnbench.impls.numba.reorder import Source, reorder_accesses, stays_in_l2, wants_nontemporal
 from nnbench.impls.numba.reorder.kernel import CONVERTED_LANES
 from nnbench.impls.numba.simd.byte_shuffles import reach, stored_shuffles
@@ -78,7 +80,7 @@ def cheapest_plan(
     for width, access_cost in ACCESS_COSTS.items():
         lanes = min(width // itemsize, CONVERTED_LANES) if converts else width // itemsize
         most_accesses = (best.cost if best else budget) / access_cost
-        fewest_accesses = tensors[-1].array.size / lanes
+        fewest_accesses = math.prod(layouts[-1].padded_dims) / lanes
         nest = nest_of(layouts, axis, lanes, tensors[-1].itemsize) if fewest_accesses < most_accesses else None
         if not nest:
             continue
@@ -133,23 +135,21 @@ def slab_table(plan: ShufflePlan, tensors: Sequence[Pointer], steps: Array) -> P
     return table(np.column_stack([counts[slab, part], at_edge, addresses[:, -1], addresses[:, :-1]]))
 
 
-def bind_shuffle(
-    sources: Sequence[Source], padding: Source, target: Pointer, layouts: Sequence[Layout], axis: int, converts: bool
-) -> Route | None:
-    """Return the route, unless a reorder is the better way. `layouts` has the sources', and then the target's."""
-    if target.array.size < MIN_ELEMENTS:
+def plan_part(part: Part, padding: Source, target: Pointer, converts: bool) -> ShufflePlan | None:
+    """Return the plan, unless a reorder is the better way."""
+    if math.prod(part.layouts[-1].padded_dims) < MIN_ELEMENTS:
         return None
-    tensors = [*(source.data for source in sources), target]
-    moved_bytes = sum(data.array.nbytes for data in tensors)
-    is_in_l2 = stays_in_l2(moved_bytes)
-    nontemporal = wants_nontemporal(target.array)
-    in_caches = REORDER_COST_IN_L2 if is_in_l2 and not converts else REORDER_COST
-    reorder_cost = REORDER_COST_BEYOND_CACHES if nontemporal else in_caches
-    budget = reorder_cost * reorder_accesses([padding, *sources], target.itemsize, converts)
-    plan = cheapest_plan(tensors, tuple(layouts), axis, converts, budget)
-    if not plan:
-        return None
+    in_caches = REORDER_COST_IN_L2 if stays_in_l2(part.moved_bytes(target)) and not converts else REORDER_COST
+    reorder_cost = REORDER_COST_BEYOND_CACHES if wants_nontemporal(target.array) else in_caches
+    budget = reorder_cost * reorder_accesses([padding, *part.sources], target.itemsize, converts)
+    tensors = [*(source.data for source in part.sources), target]
+    return cheapest_plan(tensors, part.layouts, part.axis, converts, budget)
 
+
+def bind_part(part: Part, plan: ShufflePlan, target: Pointer, converts: bool) -> BoundKernel:
+    tensors = [*(source.data for source in part.sources), target]
+    moved_bytes = part.moved_bytes(target)
+    nontemporal = wants_nontemporal(target.array)
     width = plan.width
     nest = plan.nest
     columns = plan.columns
@@ -160,14 +160,14 @@ def bind_shuffle(
     shuffles, shuffle_addresses = shuffle_table(plan, itemsize)
     window_words = [windows.sources, windows.offsets * itemsize, steps[windows.sources], shuffle_addresses]
     column_offsets = columns.targets[:, 0].reshape(-1, ceil_div(nest.run, lanes)) * target.itemsize  # [run, column]
-    scales = np.array([source.scale for source in sources])
+    scales = np.array([source.scale for source in part.sources])
     slabs = slab_table(plan, tensors, steps)
     slab_count, slab_words = slabs.array.shape
     tasks = task_count(moved_bytes, slab_count)
     args = ShuffleArgs(
         slabs=slabs,
         run_offsets=table(column_offsets[:, 0]),
-        column_offsets=table(column_offsets[0]),
+        column_offsets=table(column_offsets[0] - column_offsets[0, 0]),
         first_windows=table(np.searchsorted(windows.columns, np.arange(column_count + 1))),
         windows=table(np.stack(window_words, axis=1)),
         scales=table(np.where(columns.sources == PADDING, 0, scales[columns.sources]), "f32"),
@@ -182,7 +182,25 @@ def bind_shuffle(
         target_type=target.element if converts else "s8",
         converted_lanes=lanes if converts else 0,
         nontemporal=nontemporal,
-        prefetches=nontemporal or (width == CACHE_LINE and not is_in_l2),  # else it costs more than it gains
+        prefetches=nontemporal or (width == CACHE_LINE and not stays_in_l2(moved_bytes)),  # else it loses time
     )
-    name = route_name("shuffle", convert=converts, nontemporal=nontemporal)
-    return Route(name, [bind(shuffle_kernel, args, tasks).keeping(shuffles, tensors)])
+    return bind(shuffle_kernel, args, tasks).keeping(shuffles, tensors)
+
+
+def bind_shuffle(
+    sources: Sequence[Source], padding: Source, target: Pointer, layouts: Sequence[Layout], axis: int, converts: bool
+) -> Route | None:
+    """Return the route, unless a reorder is the better way. `layouts` has the sources', and then the target's."""
+    whole = Part(sources, tuple(layouts), axis)
+    choices = []
+    for parts in ([whole], [] if padding.boxes else parts_by_source(whole)):
+        plans = [plan for part in parts if (plan := plan_part(part, padding, target, converts))]
+        if parts and len(plans) == len(parts):
+            choices.append(list(zip(parts, plans, strict=True)))
+    if not choices:
+        return None
+    cheapest = min(choices, key=lambda choice: sum(plan.cost for _, plan in choice))
+    name = route_name(
+        "shuffle", convert=converts, nontemporal=wants_nontemporal(target.array), by_source=len(cheapest) > 1
+    )
+    return Route(name, [bind_part(part, plan, target, converts) for part, plan in cheapest])

@@ -1,6 +1,5 @@
 """What both concat kernels work on."""
 
-from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from nnbench.impls.opencl.indexing import Indexing
 from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout
-from nnbench.tensors.loops import axis_terms
+from nnbench.tensors.loops import axis_slices
 from nnbench.tensors.types import TYPES
 
 TYPE_OF_SIZE = {8: "s64", 4: "s32", 2: "bf16", 1: "u8"}  # a copy of bits is compiled only once for each size
@@ -42,17 +41,8 @@ class Copy(NamedTuple):
 
     def split_by_source(self) -> list["Copy"]:
         """Returns a copy for each source, into its own slice of dst, or none if dst has blocks along the axis."""
-        joined, *blocks = axis_terms(self.layout, self.axis)
-        if blocks:
-            return []
-        copies = []
-        for source, position in zip(self.sources, self.positions, strict=True):
-            own = joined._replace(extent=source.layout.dims[self.axis])
-            terms = tuple(own if term is joined else term for term in self.layout.terms)
-            offset = self.layout.offset + position * own.stride
-            dst_slice = replace(self.layout, dims=source.layout.dims, terms=terms, offset=offset)
-            copies.append(self._replace(sources=[source], layout=dst_slice))
-        return copies
+        slices = axis_slices(self.layout, self.axis, [source.layout.dims[self.axis] for source in self.sources])
+        return [self._replace(sources=[source], layout=own) for source, own in zip(self.sources, slices, strict=False)]
 
     @property
     def scales(self) -> Array:

@@ -12,11 +12,11 @@ from nnbench.impls.opencl.concat.copy import Copy, Source
 from nnbench.impls.opencl.concat.table import Table, choose_loops, make_table, packed
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import fitted_group
-from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor, nontrivial_terms
+from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.arrays import DTYPES
 from nnbench.tensors.layout import Layout, ceil_div
-from nnbench.tensors.loops import axis_terms
+from nnbench.tensors.loops import axis_terms, innermost_axis
 from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_suffix(".cl")
@@ -107,10 +107,6 @@ def segment_bytes(copy: Copy) -> float:
     """Returns how many adjacent bytes of dst come from one source, on average."""
     joined = axis_terms(copy.layout, copy.axis)[0]
     return joined.extent * joined.stride * TYPES[copy.ddt].size / len(copy.sources)
-
-
-def innermost_axis(layout: Layout) -> int | None:
-    return next((term.axis for term in reversed(nontrivial_terms(layout))), None)
 
 
 def copy_lines(call: ClCall, copy: Copy) -> None:

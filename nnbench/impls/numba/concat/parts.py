@@ -1,0 +1,45 @@
+"""What one launch of the shuffle kernel copies: the whole concat, or one source into its own slice of the target."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnbench.impls.numba.reorder import Source
+from nnbench.impls.numba.simd.values import Pointer
+from nnbench.tensors.layout import Layout
+from nnbench.tensors.loops import axis_slices, innermost_axis
+
+FEW_CHANNELS = 8
+
+
+class Part(NamedTuple):
+    sources: Sequence[Source]
+    layouts: tuple[Layout, ...]  # the sources', and then the target's
+    axis: int  # which the pattern spans whole; several sources are joined along it
+
+    def moved_bytes(self, target: Pointer) -> int:
+        written = math.prod(self.layouts[-1].padded_dims) * target.itemsize
+        return sum(source.data.array.nbytes for source in self.sources) + written
+
+
+def transposed_channels(source: Layout, target: Layout) -> int | None:
+    """Return the short one of the two axes that a copy transposes, if just one is short."""
+    axes = {innermost_axis(source), innermost_axis(target)}
+    short = [axis for axis in axes if axis is not None and target.dims[axis] <= FEW_CHANNELS]
+    return short[0] if len(axes) == 2 and len(short) == 1 else None
+
+
+def parts_by_source(whole: Part) -> list[Part]:
+    """Return a part for each source, if all transpose a few channels and are joined along another axis, or else none.
+
+    That axis makes the pattern of the whole long, whereas that of one source is only some pixels.
+    """
+    *layouts, target = whole.layouts
+    slices = axis_slices(target, whole.axis, [layout.dims[whole.axis] for layout in layouts])
+    parts = []
+    for source, layout, own in zip(whole.sources, layouts, slices, strict=False):
+        channels = transposed_channels(layout, own)
+        if channels is None or channels == whole.axis:
+            return []
+        parts.append(Part([source], (layout, own), channels))
+    return parts
