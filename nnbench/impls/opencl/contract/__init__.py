@@ -15,8 +15,9 @@ from nnbench.impls.opencl.contract.algebra import algebra_defines, ignores_zeros
 from nnbench.impls.opencl.contract.batches import aligned_width
 from nnbench.impls.opencl.contract.folds import schedule_folds
 from nnbench.impls.opencl.contract.nest import Nest, make_nest
+from nnbench.impls.opencl.contract.passes import Pass, suits_two_passes, two_passes
 from nnbench.impls.opencl.contract.planner import quickest_schedule
-from nnbench.impls.opencl.contract.post_ops import make_chain
+from nnbench.impls.opencl.contract.post_ops import Chain, make_chain
 from nnbench.impls.opencl.contract.schedule import Schedule
 from nnbench.impls.opencl.contract.serial import schedule_serial
 from nnbench.impls.opencl.device import ClDevice
@@ -56,14 +57,13 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
     return quickest_schedule(nest, size, knobs, device)
 
 
-def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
-    """Each result fills a `block` of elements, with zeros after it."""
+def launch_pass(call: ClCall, problem: Contract, own: Pass) -> None:
     device = call.device
-    elements = call.tensors["src"].layout.size
+    nest, src, elements, result, algebra, finishes, block = own
     schedule = make_schedule(problem, nest, elements, device)
     group = schedule.group
     indexing = Indexing(nest.result.size * block, *(spec.layout.size for spec in problem.inputs.values()))
-    chain = make_chain(call, problem, nest.result, indexing)
+    chain = make_chain(call, problem, nest.result, indexing) if finishes else Chain({}, [])
     combines = schedule.last_split_combines(device)
     defines = schedule.defines | {
         "GROUP": group,
@@ -71,7 +71,7 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
         "MEAN": problem.alg == "mean" and group != SERIAL,
         "LAST_SPLIT_COMBINES": combines,
     }
-    program = device.program(SOURCE, algebra_defines(problem) | indexing.defines | defines | chain.defines)
+    program = device.program(SOURCE, algebra | indexing.defines | defines | chain.defines)
 
     partials = None
     partial_bytes = WIDEST_SLOT * schedule.splits * schedule.outputs * schedule.results_per_output
@@ -80,7 +80,7 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
     elif schedule.splits > 1:
         partials = call.scratch(partial_bytes)
 
-    count = problem.length if problem.alg == "mean" else 1
+    count = problem.length if problem.alg == "mean" and finishes else 1
     outputs_in_line = divisor(ceil_div(schedule.line, schedule.results_per_output))
     dst_shape = indexing.struct(schedule.outputs, schedule.splits, count, schedule.line, outputs_in_line)
     dst_arguments = result, partials, dst_shape, norm_struct(problem), *chain.arguments
@@ -94,7 +94,6 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
         elements, len(dimensions), dimensions[0], outermost_stride, nest.runs[0], *steps, *schedule.shape
     )
     items = schedule.groups_per_split * schedule.splits * group
-    src = call.with_overhang("src")
     call.name_kernel(group, "contract", *schedule.variant)
     call.launch(program, "reduce", (items,), (group,), *dst_arguments, src, runs, kept, shape)
 
@@ -102,6 +101,14 @@ def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block
         teams = schedule.combining_teams
         items = ceil_div(schedule.outputs, teams.per_group(group)) * group
         call.launch(program, "combine", (items,), (group,), *dst_arguments, indexing.struct(teams))
+
+
+def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
+    elements = call.tensors["src"].layout.size
+    whole = Pass(nest, call.with_overhang("src"), elements, result, algebra_defines(problem), block=block)
+    takes_two = suits_two_passes(problem, whole) and make_schedule(problem, nest, elements, call.device).group == SERIAL
+    for each in two_passes(call, problem, whole) if takes_two else [whole]:
+        launch_pass(call, problem, each)
 
 
 def without_reduced_block(problem: Contract, dst: Layout) -> tuple[Layout, int]:
