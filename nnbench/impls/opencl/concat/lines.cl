@@ -102,6 +102,35 @@ INLINE void transpose_lines(const global Src *src, global Dst *dst, Tile tile, i
     }
 }
 
+// INTERLEAVED_COUNTS has a bit for each number of lines for which the next function is compiled.
+#define FEW_LINES 4
+#define IS_FEW(count) ((count) <= FEW_LINES && (INTERLEAVED_COUNTS >> (count) & 1))
+
+// Copies a few lines that make up all of a stretch on their strided side, as the channels of an RGB image do.
+// With a constant `count`, the compiler turns these loops into shuffles.
+INLINE void interleave_lines(const global Src *restrict src, global Dst *restrict dst, Tile tile, int first, int count,
+                             Shape shape) {
+    Line lines[FEW_LINES];
+    float scales[FEW_LINES];
+    UNROLL for (int j = 0; j < FEW_LINES; j++) {
+        lines[j] = line_of(tile, first + j, shape);
+        scales[j] = tile.scales[first + MIN_OF(j, count - 1)];
+    }
+    if (lines->stride == 1) {
+        for (long at = 0; at < tile.length; at++) {
+            UNROLL for (int j = 0; j < FEW_LINES; j++) {
+                if (j < count) dst[lines->dst + at * count + j] = CONVERTED(1, src[lines[j].src + at], scales[j]);
+            }
+        }
+    } else {
+        for (long at = 0; at < tile.length; at++) {
+            UNROLL for (int j = 0; j < FEW_LINES; j++) {
+                if (j < count) dst[lines[j].dst + at] = CONVERTED(1, src[lines->src + at * count + j], scales[j]);
+            }
+        }
+    }
+}
+
 // Counts the lines from number `first` on that are adjacent in memory, on each side where they are strided.
 INLINE int count_adjacent(Tile tile, int first, Shape shape) {
     const global Line *lines = tile.lines + first;
@@ -127,6 +156,10 @@ BODY copy_tile(const global Src *src, const global Src *zeros, global Dst *dst, 
         } else if (src_along != dst_along && line.src >= 0 && count >= WIDTH && tile.length >= WIDTH) {
             for (int next = 0; next < count; next += WIDTH)
                 transpose_lines(src, dst, tile, first + MIN_OF(next, count - WIDTH), shape);
+        } else if (src_along != dst_along && count == (src_along ? shape.dst_stride : line.stride) && IS_FEW(count)) {
+            UNROLL for (int few = 2; few <= FEW_LINES; few++) {
+                if (IS_FEW(few) && count == few) interleave_lines(src, dst, tile, first, few, shape);
+            }
         } else {
             // Each line is one piece if both sides are contiguous along it. Else it goes element by element.
             int width = src_along && dst_along ? tile.length : 1;

@@ -23,6 +23,8 @@ SOURCE = Path(__file__).with_suffix(".cl")
 MOST_TILE_BYTES = 16 << 10  # OpenCL promises 32 KiB, of which the tile's padding takes some
 BANK_BYTES = 4  # the padding after each line of a tile
 FULL_LINE = 64  # elements, from which on a tile has little waste
+FEW_LINES = (2, 3, 4)  # as in lines.cl
+INTERLEAVED_FROM = 16 << 10  # elements that are worth the time to compile a loop for such lines
 SECTOR_BYTES = 32  # a GPU's cache reads a sector from memory again for each launch that writes a part of it
 
 
@@ -75,6 +77,8 @@ def launch_tiles(call: ClCall, copy: Copy, table: Table, *variant: str) -> None:
     serial_arguments = []
     if knobs["GROUP"] == SERIAL:
         serial_arguments.append(call.constant(np.zeros(knobs["LINES"] * copy.pack, DTYPES[copy.sdt])))
+        strides = set(along.strides) if copy.layout.size >= INTERLEAVED_FROM else set()
+        knobs["INTERLEAVED_COUNTS"] = sum(1 << count for count in FEW_LINES if count in strides)
     else:
         fit_tile(call.device, knobs, copy.element_size)
         knobs["WORDS"] = can_move_words(copy, table, knobs)
