@@ -35,6 +35,7 @@ ROUTES = {
     "--concat --dt=s8 --stag=nChw16c 3x19x30x31:3x13x30x31": "shuffle",
     "--concat --dt=u8 --stag=nhwc --dtag=nchw --axis=3 2x3x2x2100:2x3x2x1777": "shuffle+by_source",
     "--concat --ddt=f16 --stag=nchw --dtag=nhwc --axis=3 2x3x2x1000:2x3x2x777": "shuffle+convert+by_source",
+    "--concat --ddt=s8 --stag=bca --dtag=acb --axis=0 19x6x1323:23x6x1323": "reorder+transpose+convert",  # no pixels
     "--concat --stag=nchw 2x19x7x5:2x13x7x5": "row_by_row",
     "--concat --ddt=bf16 --stag=ab 5x200:5x1:5x300": "row_by_row+convert",
     "--concat --stag=nhwc 2x19x7x5:2x13x7x5": "reorder",

@@ -74,9 +74,9 @@ def axis_terms(layout: Layout, axis: int) -> list[Term]:
     return [term for term in layout.terms if term.axis == axis]
 
 
-def innermost_axis(layout: Layout) -> int | None:
-    """Return the axis along which neighbours in memory lie. A single element has none."""
-    return next((term.axis for term in reversed(layout.terms) if term.extent != 1), None)
+def axes_from_innermost(layout: Layout) -> list[int]:
+    """Return the axis of each term that has several iterations. Neighbours in memory lie along the first."""
+    return [term.axis for term in reversed(layout.terms) if term.extent != 1]
 
 
 def axis_slices(layout: Layout, axis: int, sizes: Iterable[int]) -> list[Layout]:

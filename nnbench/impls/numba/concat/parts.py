@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nnbench.impls.numba.reorder import Source
 from nnbench.impls.numba.simd.values import Pointer
 from nnbench.tensors.layout import Layout
-from nnbench.tensors.loops import axis_slices, innermost_axis
+from nnbench.tensors.loops import axes_from_innermost, axis_slices
 
 FEW_CHANNELS = 8
 
@@ -23,10 +23,12 @@ class Part(NamedTuple):
 
 
 def transposed_channels(source: Layout, target: Layout) -> int | None:
-    """Return the short one of the two axes that a copy transposes, if just one is short."""
-    axes = {innermost_axis(source), innermost_axis(target)}
-    short = [axis for axis in axes if axis is not None and target.dims[axis] <= FEW_CHANNELS]
-    return short[0] if len(axes) == 2 and len(short) == 1 else None
+    """Return the axis of a few channels, if they lie side by side in one layout, and their pixels do in the other."""
+    for interleaved, planar in ((source, target), (target, source)):
+        axes = axes_from_innermost(interleaved)
+        if len(axes) > 1 and axes[1:2] == axes_from_innermost(planar)[:1] and target.dims[axes[0]] <= FEW_CHANNELS:
+            return axes[0]
+    return None
 
 
 def parts_by_source(whole: Part) -> list[Part]:

@@ -16,7 +16,7 @@ from nnbench.impls.opencl.indexing import SERIAL, WARP, divisor
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.arrays import DTYPES
 from nnbench.tensors.layout import Layout, ceil_div
-from nnbench.tensors.loops import axis_terms, innermost_axis
+from nnbench.tensors.loops import axes_from_innermost, axis_terms
 from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_suffix(".cl")
@@ -119,7 +119,8 @@ def copy_lines(call: ClCall, copy: Copy) -> None:
     may_split = copy.layout.size >= least_elements and segment_bytes(copy) >= SECTOR_BYTES
     separate = copy.split_by_source() if may_split else []
     # A source with the same innermost axis as dst is copied well across the lines, whichever way they run.
-    transposing = [each for each in separate if innermost_axis(each.sources[0].layout) != innermost_axis(copy.layout)]
+    innermost = axes_from_innermost(copy.layout)[:1]
+    transposing = [each for each in separate if axes_from_innermost(each.sources[0].layout)[:1] != innermost]
     gaining = [each for each in transposing if useful_length(each) > 2 * useful_length(copy)]
     if sum(each.sources[0].layout.size for each in gaining) >= least_elements:
         for each in separate:

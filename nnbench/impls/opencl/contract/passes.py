@@ -1,9 +1,9 @@
 """A reduction takes one pass as a rule. In the serial form, one of many short runs takes two.
 
-    run 0   a a a b b b c c c       The runs of neighbouring results lie side by side, so the first pass
-    run 1   a a a b b b c c c       goes down the columns in full vectors. The second one reduces the
-    ...                             short rows of its totals, and finishes the results.
-    totals  A A A B B B C C C
+run 0   a a a b b b c c c       The runs of neighbouring results lie side by side, so the first pass
+run 1   a a a b b b c c c       goes down the columns in full vectors. The second one reduces the
+...                             short rows of its totals, and finishes the results.
+totals  A A A B B B C C C
 """
 
 from typing import NamedTuple
