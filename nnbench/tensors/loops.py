@@ -74,9 +74,13 @@ def axis_terms(layout: Layout, axis: int) -> list[Term]:
     return [term for term in layout.terms if term.axis == axis]
 
 
+def nontrivial_terms(layout: Layout) -> list[Term]:
+    return [term for term in layout.terms if term.extent != 1]
+
+
 def axes_from_innermost(layout: Layout) -> list[int]:
-    """Return the axis of each term that has several iterations. Neighbours in memory lie along the first."""
-    return [term.axis for term in reversed(layout.terms) if term.extent != 1]
+    """Return the axis of each nontrivial term. Neighbours in memory lie along the first."""
+    return [term.axis for term in reversed(nontrivial_terms(layout))]
 
 
 def axis_slices(layout: Layout, axis: int, sizes: Iterable[int]) -> list[Layout]:

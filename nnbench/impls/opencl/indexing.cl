@@ -64,6 +64,13 @@ INLINE Index div_mod(Index *number, Divisor divisor) {
 // Tests 0 <= index < size with one comparison.
 INLINE bool is_within(Index index, Index size) { return (Offset)index < (Offset)size; }
 
+#define WORD_BITS 32
+
+// Returns one word of a mask for a whole vector, in which the bits from number `first` on are set.
+INLINE uint bits_from(int first, int word) {
+    return (ulong)UINT_MAX << clamp(first - WORD_BITS * word, 0, WORD_BITS);
+}
+
 // A CPU's own prefetcher follows only a few streams.
 INLINE void prefetch_cache_line(const global void *p) {
 #if CPU_BUILTINS

@@ -6,16 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.tensors.arrays import Array
-from nnbench.tensors.layout import Layout, Term
 
 WARP = 32  # neighbouring items, whose accesses a GPU coalesces
 WIDEST_ACCESS = 16  # bytes that one item of a GPU moves at once
 SERIAL = 1  # the value of the knob GROUP that selects a kernel's serial form
 WIDE_FROM = 1 << 30  # elements; it is below 2^31 since kernels compute addresses somewhat beyond a tensor's end
-
-
-def nontrivial_terms(layout: Layout) -> list[Term]:
-    return [term for term in layout.terms if term.extent != 1]
 
 
 class Divisor(NamedTuple):

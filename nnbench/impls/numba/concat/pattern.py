@@ -13,7 +13,7 @@ import numpy as np
 from nnbench.impls.numba.concat.shuffle_kernel import MAX_WINDOWS
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, ceil_div
-from nnbench.tensors.loops import Loop, axis_offset, axis_terms, element_offsets, merge_loops
+from nnbench.tensors.loops import Loop, axis_offset, axis_terms, element_offsets, layout_loops, merge_loops
 
 MAX_ELEMENTS = 32 << 10  # of a pattern, whose tables have to stay in the cache
 MAX_RUN_VECTORS = 32
@@ -98,13 +98,9 @@ def pattern_of(layouts: Sequence[Layout], concat_axis: int, shape: list[int]) ->
 
 
 def contiguous_elements(layout: Layout) -> int:
-    """Return how many lie together, up to the first border."""
-    count = 1
-    for term in reversed(layout.terms):
-        if term.extent > 1 and term.stride != count:
-            break
-        count *= term.extent
-    return count
+    """Return how many elements lie together. In a slice of a tensor, the other slices lie between such stretches."""
+    loops = layout_loops(layout, range(len(layout.dims)))
+    return loops[0].extent if loops and loops[0].stride == 1 else 1
 
 
 def slab_repeats(pattern_bytes: int) -> int:
@@ -132,9 +128,10 @@ def nest_of(layouts: tuple[Layout, ...], concat_axis: int, lanes: int, itemsize:
     shape, loops = periods(layouts, concat_axis)
     choices = []
     elements = math.prod(shape)
+    contiguous = contiguous_elements(layouts[-1])
     for depth, loop in enumerate(loops):
         width = loop.target_stride
-        if width * loop.extent > contiguous_elements(layouts[-1]):
+        if width * loop.extent > contiguous:  # the repeats have to follow each other without a gap
             break
         whole_vectors = lanes // math.gcd(lanes, width)
         most = min(loop.extent, whole_vectors, MAX_RUN_VECTORS * lanes // width, MAX_ELEMENTS // elements)

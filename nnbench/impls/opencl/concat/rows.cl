@@ -202,7 +202,6 @@ KERNEL copy_rows(TENSORS, Shape shape) {
 #else
 
 #define WORD_BYTES 4
-#define WORD_BITS 32
 #define SRC_WORDS (WIDTH * SIZE(SRC) / WORD_BYTES)
 #define DST_WORDS (WIDTH * SIZE(DST) / WORD_BYTES)
 
@@ -244,7 +243,7 @@ INLINE DstWords align_and_convert(Unaligned loaded, float scale) {
 // Returns `earlier`, with the lanes of `later` from number `first` on.
 INLINE DstWords blend(DstWords earlier, DstWords later, int first) {
     UNROLL for (int j = 0; j < DST_WORDS; j++) {
-        uint mask = (ulong)UINT_MAX << clamp(CHAR_BIT * SIZE(DST) * first - WORD_BITS * j, 0, WORD_BITS);
+        uint mask = bits_from(CHAR_BIT * SIZE(DST) * first, j);
         earlier.word[j] = later.word[j] & mask | earlier.word[j] & ~mask;
     }
     return earlier;

@@ -9,10 +9,10 @@ import numpy as np
 from nnbench.impls.opencl.call import ClCall
 from nnbench.impls.opencl.concat.copy import Copy
 from nnbench.impls.opencl.groups import even_group, fitted_group
-from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor, nontrivial_terms
+from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, divisor
 from nnbench.impls.opencl.knobs import Values
 from nnbench.tensors.layout import Layout, Term, ceil_div, round_up
-from nnbench.tensors.loops import axis_terms
+from nnbench.tensors.loops import axis_terms, nontrivial_terms
 from nnbench.tensors.types import TYPES
 
 SOURCE = Path(__file__).with_suffix(".cl")

@@ -22,9 +22,10 @@ from nnbench.impls.opencl.contract.schedule import Schedule
 from nnbench.impls.opencl.contract.serial import schedule_serial
 from nnbench.impls.opencl.device import ClDevice
 from nnbench.impls.opencl.groups import with_groups_that_fit
-from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, Indexing, divisor, nontrivial_terms
+from nnbench.impls.opencl.indexing import SERIAL, WIDEST_ACCESS, Indexing, divisor
 from nnbench.impls.opencl.knobs import Facts
 from nnbench.tensors.layout import Layout, ceil_div
+from nnbench.tensors.loops import nontrivial_terms
 from nnbench.tensors.tensor import Tensors
 from nnbench.tensors.types import TYPES
 

@@ -10,7 +10,6 @@
 #else
 #define WORDS 1
 #endif
-#define WORD_BITS 32
 typedef VECTOR(uint, WORDS) Running;
 
 #if LOGICAL
@@ -38,9 +37,9 @@ INLINE uint combine_words(uint a, uint b) {
 #endif
 
 // Returns the bits of a vector's word that belong to the lanes from number `first` on.
-INLINE uint bits_from(Index first, int word) {
+INLINE uint lanes_from(Index first, int word) {
     int lanes_before = MIN_OF(MAX_OF(first, 0), WIDTH);
-    return (ulong)UINT_MAX << clamp(CHAR_BIT * SIZE(SRC) * lanes_before - WORD_BITS * word, 0, WORD_BITS);
+    return bits_from(CHAR_BIT * SIZE(SRC) * lanes_before, word);
 }
 
 INLINE Running accumulate(Running running, SrcVector loaded, Step step, Norm norm) {
@@ -51,7 +50,7 @@ INLINE Running accumulate(Running running, SrcVector loaded, Step step, Norm nor
         after.lane[j] = combine_words(before.lane[j], more.lane[j]);
     if (is_cut(step)) {
         UNROLL for (int j = 0; j < WORDS; j++) {
-            uint in_run = bits_from(-step.position, j) & ~bits_from(step.run_length - step.position, j);
+            uint in_run = lanes_from(-step.position, j) & ~lanes_from(step.run_length - step.position, j);
             after.lane[j] = after.lane[j] & in_run | before.lane[j] & ~in_run;
         }
     }

@@ -6,9 +6,9 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.drivers.lrn.problem import Lrn
-from nnbench.impls.opencl.indexing import nontrivial_terms
 from nnbench.tensors.arrays import Array
 from nnbench.tensors.layout import Layout, Term
+from nnbench.tensors.loops import nontrivial_terms
 
 
 class Operands(NamedTuple):
