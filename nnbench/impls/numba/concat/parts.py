@@ -17,9 +17,13 @@ class Part(NamedTuple):
     layouts: tuple[Layout, ...]  # the sources', and then the target's
     axis: int  # which the pattern spans whole; several sources are joined along it
 
+    @property
+    def elements(self) -> int:
+        """How many it writes, padding included."""
+        return math.prod(self.layouts[-1].padded_dims)
+
     def moved_bytes(self, target: Pointer) -> int:
-        written = math.prod(self.layouts[-1].padded_dims) * target.itemsize
-        return sum(source.data.array.nbytes for source in self.sources) + written
+        return sum(source.data.array.nbytes for source in self.sources) + self.elements * target.itemsize
 
 
 def transposed_channels(source: Layout, target: Layout) -> int | None:

@@ -1,6 +1,5 @@
 """The host's side of the shuffle kernel: finds its cheapest plan, decides whether that pays, and fills its tables."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -71,21 +70,19 @@ def slabs_of(nest: Nest, itemsize: int) -> Slabs:
     return Slabs(np.resize(repeats, len(offsets)), offsets)
 
 
-def cheapest_plan(
-    tensors: Sequence[Pointer], layouts: tuple[Layout, ...], axis: int, converts: bool, budget: float
-) -> ShufflePlan | None:
+def cheapest_plan(part: Part, target: Pointer, converts: bool, budget: float) -> ShufflePlan | None:
     """Try each width of a window. Return None if all cost more than the budget."""
-    itemsize = tensors[0].itemsize
+    itemsize = part.sources[0].data.itemsize
     best = None
     for width, access_cost in ACCESS_COSTS.items():
         lanes = min(width // itemsize, CONVERTED_LANES) if converts else width // itemsize
         most_accesses = (best.cost if best else budget) / access_cost
-        fewest_accesses = math.prod(layouts[-1].padded_dims) / lanes
-        nest = nest_of(layouts, axis, lanes, tensors[-1].itemsize) if fewest_accesses < most_accesses else None
+        fewest_accesses = part.elements / lanes
+        nest = nest_of(part.layouts, part.axis, lanes, target.itemsize) if fewest_accesses < most_accesses else None
         if not nest:
             continue
         columns = columns_of(nest, lanes)
-        slabs = slabs_of(nest, tensors[-1].itemsize)
+        slabs = slabs_of(nest, target.itemsize)
         repeats = slabs.repeats.sum()
         stores = len(columns.targets) * (repeats * store_cost(nest.run, lanes) + len(slabs.repeats) * COLUMN_COST)
         windows = windows_of(columns, max(1, reach(width) // itemsize), (most_accesses - stores) / repeats)
@@ -137,13 +134,12 @@ def slab_table(plan: ShufflePlan, tensors: Sequence[Pointer], steps: Array) -> P
 
 def plan_part(part: Part, padding: Source, target: Pointer, converts: bool) -> ShufflePlan | None:
     """Return the plan, unless a reorder is the better way."""
-    if math.prod(part.layouts[-1].padded_dims) < MIN_ELEMENTS:
+    if part.elements < MIN_ELEMENTS:
         return None
     in_caches = REORDER_COST_IN_L2 if stays_in_l2(part.moved_bytes(target)) and not converts else REORDER_COST
     reorder_cost = REORDER_COST_BEYOND_CACHES if wants_nontemporal(target.array) else in_caches
     budget = reorder_cost * reorder_accesses([padding, *part.sources], target.itemsize, converts)
-    tensors = [*(source.data for source in part.sources), target]
-    return cheapest_plan(tensors, part.layouts, part.axis, converts, budget)
+    return cheapest_plan(part, target, converts, budget)
 
 
 def bind_part(part: Part, plan: ShufflePlan, target: Pointer, converts: bool) -> BoundKernel:
@@ -192,15 +188,19 @@ def bind_shuffle(
 ) -> Route | None:
     """Return the route, unless a reorder is the better way. `layouts` has the sources', and then the target's."""
     whole = Part(sources, tuple(layouts), axis)
+    divisions = [[whole]]
+    if not padding.boxes and (by_source := parts_by_source(whole)):
+        divisions.append(by_source)
+
     choices = []
-    for parts in ([whole], [] if padding.boxes else parts_by_source(whole)):
-        plans = [plan for part in parts if (plan := plan_part(part, padding, target, converts))]
-        if parts and len(plans) == len(parts):
-            choices.append(list(zip(parts, plans, strict=True)))
+    for parts in divisions:
+        planned = [(part, plan) for part in parts if (plan := plan_part(part, padding, target, converts))]
+        if len(planned) == len(parts):
+            choices.append(planned)
     if not choices:
         return None
-    cheapest = min(choices, key=lambda choice: sum(plan.cost for _, plan in choice))
-    name = route_name(
-        "shuffle", convert=converts, nontemporal=wants_nontemporal(target.array), by_source=len(cheapest) > 1
-    )
-    return Route(name, [bind_part(part, plan, target, converts) for part, plan in cheapest])
+
+    cheapest = min(choices, key=lambda planned: sum(plan.cost for _, plan in planned))
+    kernels = [bind_part(part, plan, target, converts) for part, plan in cheapest]
+    nontemporal = wants_nontemporal(target.array)
+    return Route(route_name("shuffle", convert=converts, nontemporal=nontemporal, by_source=len(kernels) > 1), kernels)

@@ -58,10 +58,9 @@ def make_schedule(problem: Contract, nest: Nest, elements: int, device: ClDevice
     return quickest_schedule(nest, size, knobs, device)
 
 
-def launch_pass(call: ClCall, problem: Contract, own: Pass) -> None:
+def launch_pass(call: ClCall, problem: Contract, work: Pass, schedule: Schedule) -> None:
     device = call.device
-    nest, src, elements, result, algebra, finishes, block = own
-    schedule = make_schedule(problem, nest, elements, device)
+    nest, src, elements, result, algebra, finishes, block = work
     group = schedule.group
     indexing = Indexing(nest.result.size * block, *(spec.layout.size for spec in problem.inputs.values()))
     chain = make_chain(call, problem, nest.result, indexing) if finishes else Chain({}, [])
@@ -107,9 +106,12 @@ def launch_pass(call: ClCall, problem: Contract, own: Pass) -> None:
 def launch(call: ClCall, problem: Contract, nest: Nest, result: cl.Buffer, block: int = 1) -> None:
     elements = call.tensors["src"].layout.size
     whole = Pass(nest, call.with_overhang("src"), elements, result, algebra_defines(problem), block=block)
-    takes_two = suits_two_passes(problem, whole) and make_schedule(problem, nest, elements, call.device).group == SERIAL
-    for each in two_passes(call, problem, whole) if takes_two else [whole]:
-        launch_pass(call, problem, each)
+    schedule = make_schedule(problem, nest, elements, call.device)
+    if schedule.group == SERIAL and suits_two_passes(problem, whole):
+        for each in two_passes(call, problem, whole):
+            launch_pass(call, problem, each, make_schedule(problem, each.nest, each.elements, call.device))
+    else:
+        launch_pass(call, problem, whole, schedule)
 
 
 def without_reduced_block(problem: Contract, dst: Layout) -> tuple[Layout, int]:

@@ -37,7 +37,7 @@ class Pass(NamedTuple):
 
 def suits_two_passes(problem: Contract, whole: Pass) -> bool:
     nest = whole.nest
-    has_short_runs = nest.rows and nest.longest_run < USUAL_WIDTH and nest.kept[0].stride in range(1, USUAL_WIDTH + 1)
+    has_short_runs = nest.rows and nest.longest_run < USUAL_WIDTH and 0 < nest.kept[0].stride <= USUAL_WIDTH
     has_many_runs = nest.run_stride and len(nest.runs) >= FEWEST_RUNS and whole.elements >= FEWEST_ELEMENTS
     return bool(has_short_runs and has_many_runs and accumulator_type(problem) in TYPE_OF_TOTALS)
 
