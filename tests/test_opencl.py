@@ -42,8 +42,8 @@ PATTERNS = {
     "ragged rows": "--contract --alg=mean --dt=f16 --axes=2+3 3x7x7x7 3x347x7x7",
     "columns": "--contract --alg=l2 --axes=0 300x36 1001x67",
     "short runs": "--contract --axes=1 1001x2 1001x3 --dt=bf16 1001x4",
-    "packed rows": "--contract --axes=1 --alg=all --dt=bf16,f32 5x301 --alg=any,max --dt=f16 5x301",
-    "packed columns": "--contract --axes=0 --alg=any,min --dt=bf16 9x4096",
+    "rows in words": "--contract --axes=1 --alg=all --dt=bf16,f32 5x301 --alg=any,max --dt=f16 5x301",
+    "columns in words": "--contract --axes=0 --alg=any,min --dt=bf16 9x4096",
     "many short runs": "--contract --alg=l2 --dt=f16 --axes=0+2 1801x15x5",
     "few columns": "--contract --alg=l2 --axes=0 90001x3 150001x4",
     "narrow matrices": "--contract --alg=min --axes=1 37x67x3",
@@ -79,8 +79,8 @@ KERNELS = {
     "ragged rows": ("contract:rows", "contract:rows:ragged"),
     "columns": ("contract:columns(:split)?", "contract:columns(:split)?"),  # which depends on the compute units
     "short runs": ("contract:columns", "contract:rows"),
-    "packed rows": ("contract:rows", "contract:rows:ragged"),
-    "packed columns": ("contract:columns", "contract:columns"),
+    "rows in words": ("contract:rows", "contract:rows:ragged"),
+    "columns in words": ("contract:columns", "contract:columns"),
     "many short runs": (r"contract:columns:split:serial\+contract:rows", "contract:rows(:split)?"),
     "few columns": ("contract:columns:split", "contract:columns:split"),
     "narrow matrices": ("contract:columns", "contract:columns"),
@@ -123,8 +123,8 @@ def test_pattern_of_large_problems(kernel):
     assert_all_pass(LARGE_PATTERNS[kernel], AS_LARGE, None, kernel)
 
 
-def test_truth_of_packed_integers():
-    """This is no pattern, since Oclgrind widens the result of comparing vectors to 255 in place of 1."""
+def test_truth_of_integers_in_words():
+    """This stays out of PATTERNS, since Oclgrind widens the result of comparing vectors to 255 in place of 1."""
     assert_all_pass("--contract --axes=1 --alg=all --dt=s8,s32 5x301", GROUPS, None, "contract:rows:ragged")
 
 

@@ -62,7 +62,7 @@ def selections(rows: Rows, fill: str) -> Iterator[Array]:
 def truths(rows: Rows, fill: str) -> Iterator[Array]:
     """Yield the runs of all or any. A row is settled by one element, or by none."""
     is_all = rows.problem.alg == "all"
-    # These are true values that a narrower type, a test of the sign, or one that drops it, would take for false.
+    # A kernel takes these true values for false if it narrows them, tests for > 0, or masks off the top bit.
     odd_integers = [-(2**31), 65536, -128, -1, 128, 256, 2, 1]
     odd = [4 * rows.source.tiny, np.nan, -3, 0.25, -np.inf] if rows.is_float else odd_integers
     true = np.array([v for v in odd if rows.is_float or rows.source.least <= v <= rows.source.greatest])

@@ -121,7 +121,7 @@ INLINE SrcVector load_aligned(const global Src *p) {
 #endif
 }
 
-// With WRITE_ONCE, they evict the stored lines first, and so keep more of what is still to be read.
+// With WRITE_ONCE, NVIDIA's caches evict the stored lines first, and so keep more of the inputs.
 INLINE void store_words(uint4 v, global void *p) {
 #if PTX && WRITE_ONCE
     asm volatile("st.global.cs.v4.u32 [%4], {%0,%1,%2,%3};" : : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "l"(p));

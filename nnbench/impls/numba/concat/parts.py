@@ -15,7 +15,7 @@ FEW_CHANNELS = 8
 class Part(NamedTuple):
     sources: Sequence[Source]
     layouts: tuple[Layout, ...]  # the sources', and then the target's
-    axis: int  # which the pattern spans whole; several sources are joined along it
+    axis: int  # the pattern holds all of it: the concat's axis, or for a single source that of the channels
 
     @property
     def elements(self) -> int:
@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
 
 def transposed_channels(source: Layout, target: Layout) -> int | None:
-    """Return the axis of a few channels, if they lie side by side in one layout, and their pixels do in the other."""
+    """Return the axis of a few channels that one layout interleaves, as nhwc does, and the other keeps in planes."""
     for interleaved, planar in ((source, target), (target, source)):
         axes = axes_from_innermost(interleaved)
         if len(axes) > 1 and axes[1:2] == axes_from_innermost(planar)[:1] and target.dims[axes[0]] <= FEW_CHANNELS:

@@ -33,8 +33,8 @@ concat_rows:
     - {device: H200, when: {moved: [36000000, 60000000]}, set: {WRITE_ONCE: 1}}
     - {device: cpu, set: {GROUP: 1, SHARE: 262144, STRIPE: 8192}}
 
-# This is no kernel. It tells when the two below are launched for each source, to transpose along the joined axis.
-# Knob:  SOURCE_ELEMENTS  the fewest that repay a launch
+# This is no kernel. It decides whether the two kernels below are launched once, or once for each source.
+# Knob:  SOURCE_ELEMENTS  the elements that transposed sources need, for each launch, to make separate launches pay
 concat_launches:
   choices: {SOURCE_ELEMENTS: [262144, 1500000, 8000000]}
   rules:

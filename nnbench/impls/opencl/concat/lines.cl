@@ -106,7 +106,7 @@ INLINE void transpose_lines(const global Src *src, global Dst *dst, Tile tile, i
 #define FEW_LINES 4
 #define IS_FEW(count) ((count) <= FEW_LINES && (INTERLEAVED_COUNTS >> (count) & 1))
 
-// Copies a few lines that make up all of a stretch on their strided side, as the channels of an RGB image do.
+// Copies a few lines that are interleaved without gaps in one of the two tensors, as the channels of an RGB image are.
 // With a constant `count`, the compiler turns these loops into shuffles.
 INLINE void interleave_lines(const global Src *restrict src, global Dst *restrict dst, Tile tile, int first, int count,
                              Shape shape) {

@@ -8,7 +8,7 @@
 //   LOGICAL      it is `any` or `all`
 //   INTEGER_DST  the result has an integer type, and no post-op takes it as a float
 //
-// For `max` and `min` of 16-bit floats, it defines PAIR_INSTRUCTION too, which is PTX's for two of them at once.
+// For `max` and `min` of 16-bit floats, PAIR_INSTRUCTION names the PTX instruction that takes two of them at once.
 
 #define NO_NORM 0
 #define L1_NORM 1

@@ -52,10 +52,11 @@ INLINE Step step_for_output(Step step, Index output_offset) {
 
 INLINE bool is_cut(Step step) { return RAGGED && (step.position < 0 || step.position + WIDTH > step.run_length); }
 
-// An item accumulates each step's vector in a running total, which in the end becomes its total.
-#define LEAST_PACKED_BYTES (ROWS ? 8 : 4)  // of a vector; rows of a single word are quicker element by element
-#if WIDTH * SIZE(SRC) >= LEAST_PACKED_BYTES && (LOGICAL || defined(PAIR_INSTRUCTION) && PTX >= 80)
-#include "packed.cl"
+// An item accumulates its steps in a `Running`, and `total_of` turns that into a `Total`. Here the two are the same.
+// words.cl keeps the elements in 32-bit words instead, which along rows pays only if a vector has several words.
+#define HAS_ENOUGH_WORDS (WIDTH * SIZE(SRC) >= (ROWS ? 8 : 4))
+#if HAS_ENOUGH_WORDS && (LOGICAL || defined(PAIR_INSTRUCTION) && PTX >= 80)
+#include "words.cl"
 #else
 typedef Total Running;
 #define FIRST_RUNNING INITIAL

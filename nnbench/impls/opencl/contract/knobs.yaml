@@ -8,7 +8,7 @@
 #               length, odd      the elements that make one result, and whether their count is odd
 #               runs, run_bytes  the runs that make one result, and the bytes of the longest
 #               aligned          the bytes of the widest vector that is always aligned and whole
-#               lines            of neighbouring results; 1 for a matrix
+#               lines            the results, divided by the extent of the innermost kept loop; 1 for a matrix
 #               lanes            the floats in the device's vectors
 # Group form:   LOADS            the vectors that an item has in flight
 #               OUTPUT_WIDTH     the most results in an output, where the innermost axis is kept

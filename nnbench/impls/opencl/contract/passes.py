@@ -1,9 +1,11 @@
-"""A reduction takes one pass as a rule. In the serial form, one of many short runs takes two.
+"""A reduction usually takes one pass. The serial form takes two where each result has many short runs.
 
-run 0   a a a b b b c c c       The runs of neighbouring results lie side by side, so the first pass
-run 1   a a a b b b c c c       goes down the columns in full vectors. The second one reduces the
-...                             short rows of its totals, and finishes the results.
-totals  A A A B B B C C C
+The runs of neighbouring results lie side by side, so the first pass goes down the columns in full vectors. The second
+one reduces the short rows of those totals, and finishes the results. Here the results are a, b and c:
+
+    run 0   a a a b b b c c c
+    run 1   a a a b b b c c c
+    totals  A A A B B B C C C
 """
 
 from typing import NamedTuple
@@ -20,7 +22,7 @@ from nnbench.tensors.layout import Layout, Term
 from nnbench.tensors.loops import Loop
 from nnbench.tensors.types import TYPES
 
-TYPE_OF_TOTALS = {"float": "f32", "int": "s32"}  # by the accumulator; src cannot have the type of a long one
+TYPE_OF_TOTALS = {"float": "f32", "int": "s32"}  # by accumulator; `long` is absent, since no pass reads s64
 FEWEST_RUNS = 64
 FEWEST_ELEMENTS = 128 << 10  # that repay the further launches
 

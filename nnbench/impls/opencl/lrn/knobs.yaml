@@ -2,7 +2,7 @@
 # All kernels have the facts `elements` (of a tensor) and `backward`.
 
 # Facts:  size            the bytes of an element
-#         moved           those of all tensors
+#         moved           the bytes of all tensors
 #         order           what a vector holds: pixels, channels, or blocks of channels
 #         channels        their count
 #         multiple        the largest power of two, up to 8, that divides it

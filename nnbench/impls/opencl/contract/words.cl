@@ -1,4 +1,4 @@
-// The running total of batches.cl for `any` and `all`, and for the extremes of 16-bit floats.
+// The running total of batches.cl for `any` and `all`, and for `max` and `min` of 16-bit floats.
 //
 // These need no wider type than the elements have. So they work on whole words, each of which holds up to four
 // elements, and only the last vector is widened.
